@@ -1,0 +1,3 @@
+from .program import main
+
+main(prog_name="mixcal-cli")

@@ -1,0 +1,22 @@
+"""The command group."""
+
+import click
+
+from .fit_command import fit
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="keras-mixcal", prog_name="mixcal-cli")
+def main() -> None:
+    """Train classifiers whose confidence can be trusted.
+
+    \b
+    Try it, with no download:
+      mixcal-cli fit digits --method lambda
+
+    Results go to stdout and progress to stderr. The exit status is 0, 2 for bad input, and 1
+    otherwise.
+    """
+
+
+main.add_command(fit)

@@ -1,0 +1,68 @@
+"""Shows how far training is, on stderr."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import keras
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+
+class _ProgressCallback(keras.callbacks.Callback):
+    """Moves a bar with each step, and prints a line for each epoch, which a log file keeps."""
+
+    async_safe = True
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self._progress = progress
+        self._epoch = 0
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        self._started = time.monotonic()
+        self._task = self._progress.add_task("", total=self.params["epochs"] * self.params["steps"])
+        self._progress.start()
+
+    def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        self._epoch = epoch
+        self._progress.update(self._task, description=f"epoch {epoch + 1}/{self.params['epochs']}")
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, Any] | None = None) -> None:
+        self._progress.update(self._task, completed=self._epoch * self.params["steps"] + batch + 1)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        done, total = epoch + 1, self.params["epochs"]
+        left = timedelta(seconds=round((time.monotonic() - self._started) / done * (total - done)))
+        self._progress.console.print(
+            f"epoch {done:>{len(str(total))}}/{total}  loss {logs['loss']:.3f}  validation "
+            f"accuracy {logs['val_accuracy']:6.1%}  ECE {logs['val_ece']:5.1%}  {left} left"
+        )
+
+    def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
+        self._progress.stop()
+
+
+@contextlib.contextmanager
+def training_progress() -> Iterator[keras.callbacks.Callback]:
+    """Yield the callback, and give the terminal back however training ends."""
+    console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+    progress = Progress(
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TextColumn("{task.percentage:3.0f}%"),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=console,
+        transient=True,
+        refresh_per_second=2,
+        speed_estimate_period=300,
+        disable=not console.is_terminal,
+    )
+    try:
+        yield _ProgressCallback(progress)
+    finally:
+        if progress.live.is_started:
+            progress.stop()

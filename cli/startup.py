@@ -1,0 +1,69 @@
+"""Loads the library, which takes seconds, and turns its errors into messages."""
+
+import contextlib
+import importlib
+import importlib.util
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+
+import click
+
+BACKENDS = ("tensorflow", "jax", "torch")
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+@contextlib.contextmanager
+def library(backend: str | None, verbose: bool) -> Iterator[None]:
+    """Import `keras_mixcal` on a backend, and report what the block raises in one message."""
+    os.environ["KERAS_BACKEND"] = _choose_backend(backend)
+    # TensorFlow leaves oneDNN off on some processors where it is much the faster.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if verbose:
+        importlib.import_module("keras_mixcal")
+        yield
+        return
+
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with _native_stderr_discarded():
+        mixcal = importlib.import_module("keras_mixcal")
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: click.echo(
+            f"Warning: {message}", file=sys.stderr
+        )
+        try:
+            yield
+        except mixcal.InputError as error:
+            raise BadInput(str(error)) from error
+        except (mixcal.NonFiniteLossError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+def _choose_backend(asked: str | None) -> str:
+    installed = [name for name in BACKENDS if importlib.util.find_spec(name)]
+    backend = asked or next(iter(installed), BACKENDS[0])
+    if backend not in installed:
+        raise BadInput(f"The backend {backend} is not installed. Run `pip install {backend}`.")
+    return backend
+
+
+@contextlib.contextmanager
+def _native_stderr_discarded() -> Iterator[None]:
+    """TensorFlow prints notices that look like errors before it reads its own log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "w") as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(saved, 2)
+            os.close(saved)

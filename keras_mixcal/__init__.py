@@ -1,0 +1,28 @@
+"""Train Keras classifiers whose confidence can be trusted.
+
+Importing the package registers its classes with `keras.saving.load_model`.
+"""
+
+from keras_mixcal import calibration, data, layers, metrics, models, training
+from keras_mixcal.errors import CalibrationWarning, InputError, NonFiniteLossError
+from keras_mixcal.serving import CalibratedClassifier, calibrate
+from keras_mixcal.training import LambdaMixupTraining, MixupInferenceTraining, MixupTraining
+from keras_mixcal.version import __version__
+
+__all__ = [
+    "CalibratedClassifier",
+    "CalibrationWarning",
+    "InputError",
+    "LambdaMixupTraining",
+    "MixupInferenceTraining",
+    "MixupTraining",
+    "NonFiniteLossError",
+    "__version__",
+    "calibrate",
+    "calibration",
+    "data",
+    "layers",
+    "metrics",
+    "models",
+    "training",
+]

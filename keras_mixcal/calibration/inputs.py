@@ -1,0 +1,104 @@
+"""Checks labels, logits and probabilities, and brings each to one form."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_mixcal.errors import InputError
+
+# Wide enough for a softmax that was computed in bfloat16.
+ROW_SUM_TOLERANCE = 0.02
+
+
+def first_row(flags: np.ndarray) -> int | None:
+    """Return the first row in which any flag is set, or None."""
+    rows = flags.any(axis=tuple(range(1, flags.ndim)))
+    return int(rows.argmax()) if rows.any() else None
+
+
+def require_finite(values: np.ndarray, name: str) -> None:
+    """Raise, naming the row, if a float array holds NaN or infinity."""
+    if values.dtype.kind == "f" and (row := first_row(~np.isfinite(values))) is not None:
+        raise InputError(f"{name} has NaN or infinity in row {row}. Remove or fill such rows.")
+
+
+def require_class_ids(ids: np.ndarray, num_classes: int, name: str) -> None:
+    """Raise, naming the row, unless every value is a whole number in [0, num_classes)."""
+    require_finite(ids, name)
+    row = first_row((ids < 0) | (ids >= num_classes) | (ids % 1 != 0))
+    if row is not None:
+        raise InputError(
+            f"{name} has the label {ids[row].item()} in row {row}, but with {num_classes} classes "
+            f"a label is a whole number from 0 to {num_classes - 1}. Renumber the labels."
+        )
+
+
+def as_class_ids(labels: ArrayLike, num_classes: int, name: str = "y_true") -> np.ndarray:
+    """Turn class ids, `(rows,)` or `(rows, 1)`, or one-hot rows into `(rows,)` integers."""
+    values = np.asarray(labels)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be class ids or one-hot rows. Received: {values.dtype}")
+    if values.ndim == 2 and values.shape[1] == num_classes > 1:
+        require_finite(values, name)
+        row = first_row(((values != 0) & (values != 1)).any(axis=1) | (values.sum(axis=1) != 1))
+        if row is not None:
+            raise InputError(f"Row {row} of {name} is not one-hot. Give each row one class.")
+        return values.argmax(axis=1)
+    if values.ndim == 0 or values.shape[1:] not in ((), (1,)):
+        raise InputError(
+            f"{name} must be class ids, or one-hot rows of {num_classes} classes. "
+            f"Received: shape {values.shape}"
+        )
+    require_class_ids(values.reshape(-1), num_classes, name)
+    return values.reshape(-1).astype(np.int64)
+
+
+def as_logits(logits: ArrayLike) -> np.ndarray:
+    """Return `(rows, classes)` logits. A single column is the log-odds of class 1."""
+    values = _as_scores(logits, "logits").astype(np.float64, copy=False)
+    return np.hstack([np.zeros_like(values), values]) if values.shape[1] == 1 else values
+
+
+def as_probabilities(probs: ArrayLike) -> np.ndarray:
+    """Return `(rows, classes)` probabilities. A single column is the probability of class 1."""
+    values = _as_scores(probs, "probs")
+    if values.shape[1] == 1:
+        values = np.hstack([1 - values, values])
+    off_sum = np.abs(values.sum(axis=1) - 1) > ROW_SUM_TOLERANCE
+    row = first_row(off_sum | (values.min(axis=1) < 0))
+    if row is not None:
+        raise InputError(
+            f"Row {row} of probs is not a distribution: values must lie in [0, 1] and sum to 1. "
+            "If these are logits, apply `calibration.softmax` first."
+        )
+    return values
+
+
+def labels_for(y_true: ArrayLike, scores: np.ndarray) -> np.ndarray:
+    """Return one class id for each row of `scores`."""
+    ids = as_class_ids(y_true, scores.shape[1])
+    if len(ids) != len(scores):
+        raise InputError(
+            f"There are {len(ids)} labels for {len(scores)} predictions. Give one label a row."
+        )
+    return ids
+
+
+def require_binning(num_bins: int, binning: str) -> None:
+    """Raise unless the two settings describe a binning."""
+    if not isinstance(num_bins, int | np.integer) or num_bins < 1:
+        raise InputError(f"`num_bins` must be a positive integer. Received: num_bins={num_bins}")
+    if binning not in ("width", "mass"):
+        raise InputError(f"`binning` must be 'width' or 'mass'. Received: binning={binning!r}")
+
+
+def _as_scores(scores: ArrayLike, name: str) -> np.ndarray:
+    values = np.asarray(scores)
+    if values.dtype not in (np.float32, np.float64):
+        values = values.astype(np.float64)
+    if values.ndim not in (1, 2) or values.size == 0:
+        raise InputError(
+            f"{name} must have shape (rows, classes), with at least one row. "
+            f"Received: shape {values.shape}"
+        )
+    require_finite(values, name)
+    return values.reshape(len(values), -1)

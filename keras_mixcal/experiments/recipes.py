@@ -1,0 +1,108 @@
+"""Recipes: the network, optimiser, schedule and augmentation of a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.layers import RandomCropFlip
+from keras_mixcal.models import NETWORKS
+from keras_mixcal.training import CoupledSGD
+
+AUGMENTATIONS = ("none", "crop", "crop-flip")
+PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped")
+# A mirrored character is another character, or none.
+_CHARACTER_DATASETS = ("digits", "mnist", "emnist", "kmnist", "cmaterdb", "omniglot")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train.
+
+    Attributes:
+        model: A key of `NETWORKS`.
+        learning_rate: The highest rate of the schedule.
+        l2: The weight decay, which enters the gradient.
+        warmup: The share of the run over which the rate rises, before a cosine takes it to 0.
+        drops: If given, the shares of the run at which a constant rate drops tenfold instead.
+        objective: What the temperature minimises.
+        method_options: Overrides the defaults of the methods that have these options.
+    """
+
+    model: str
+    epochs: int
+    learning_rate: float
+    l2: float
+    momentum: float = 0.9
+    nesterov: bool = False
+    batch_size: int = 128
+    warmup: float = 0.0
+    drops: tuple[float, ...] = ()
+    augment: str = "crop-flip"
+    objective: str = "nll"
+    method_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def steps_per_epoch(self, rows: int) -> int:
+        """Return the batches in one pass over `rows` images."""
+        return -(-rows // self.batch_size)
+
+    def make_optimizer(self, rows: int) -> keras.Optimizer:
+        """Return the optimiser, with its schedule stretched over this run."""
+        steps = self.epochs * self.steps_per_epoch(rows)
+        schedules = keras.optimizers.schedules
+        if self.drops:
+            last_steps = [max(round(share * steps), 1) - 1 for share in self.drops]
+            rates = [self.learning_rate * 0.1**drop for drop in range(len(self.drops) + 1)]
+            schedule = schedules.PiecewiseConstantDecay(last_steps, rates)
+        else:
+            warmup_steps = max(round(self.warmup * steps), 1)
+            schedule = schedules.CosineDecay(
+                self.learning_rate / 25,
+                decay_steps=max(steps - warmup_steps, 1),
+                warmup_target=self.learning_rate,
+                warmup_steps=warmup_steps,
+            )
+        return CoupledSGD(schedule, self.momentum, self.nesterov, self.l2)
+
+    def make_network(self, dataset: ImageDataset) -> keras.Model:
+        """Return a network that takes the data's raw pixels, and augments and standardises them."""
+        mean, variance = dataset.channel_moments()
+        variance = np.where(variance > 0, variance, 1.0)
+        preprocessing = [
+            keras.layers.Normalization(
+                mean=mean.tolist(), variance=variance.tolist(), dtype="float32", name="standardise"
+            )
+        ]
+        if self.augment != "none":
+            padding = min(dataset.image_shape[:2]) // 8
+            flip = self.augment == "crop-flip"
+            preprocessing.insert(0, RandomCropFlip(padding, flip, dtype="float32", name="augment"))
+        return NETWORKS[self.model](dataset.image_shape, len(dataset.class_names), preprocessing)
+
+
+RECIPES: dict[str, Recipe] = {
+    "quick": Recipe("small", epochs=20, learning_rate=0.2, l2=5e-4, nesterov=True, warmup=0.25),
+    "lambda-paper": Recipe(
+        "preact-resnet18", epochs=200, learning_rate=0.1, l2=1e-4, drops=(100 / 200, 150 / 200)
+    ),
+    "mit-paper": Recipe(
+        "resnet18",
+        epochs=350,
+        learning_rate=0.1,
+        l2=1e-4,
+        drops=(150 / 350, 250 / 350),
+        objective="ece",
+        method_options={"pairing": "permutation"},
+    ),
+}
+
+
+def augmentation_for(dataset_name: str) -> str:
+    """Return the augmentation that suits a data set."""
+    name = dataset_name.lower()
+    if name.startswith("svhn"):
+        return "none"
+    return "crop" if name.startswith(_CHARACTER_DATASETS) else "crop-flip"

@@ -1,0 +1,68 @@
+"""A run's folder: claiming one that is free, and writing its files."""
+
+import itertools
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from keras_mixcal.errors import InputError
+
+FORMAT = 1
+DEFAULT_PARENT = Path("runs")
+
+CONFIG = "config.json"
+HISTORY = "history.csv"
+METRICS = "metrics.json"
+MODEL = "model.keras"
+PREDICTIONS = "predictions.npz"
+
+
+def check_destination(out: Path | None) -> None:
+    """Raise if a run could not be written to `out`, or under `runs/`. Nothing is left behind."""
+    folder = DEFAULT_PARENT if out is None else out
+    try:
+        if out is not None and out.is_dir() and any(out.iterdir()):
+            raise _taken(out)
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise _unwritable(folder, error) from error
+
+
+def claim_folder(out: Path | None, label: str, config: dict[str, Any]) -> Path:
+    """Write `config.json` into `out`, or into the first free `runs/<label>`, `runs/<label>-2`…
+
+    The file is created exclusively, so two runs that start together never share a folder.
+    """
+    check_destination(out)
+    label = re.sub(r"[^\w.-]+", "_", label)
+    numbered = (DEFAULT_PARENT / (label if n == 1 else f"{label}-{n}") for n in itertools.count(1))
+    for folder in numbered if out is None else [out]:
+        try:
+            folder.mkdir(parents=True, exist_ok=out is not None)
+            write_json(folder / CONFIG, config)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise _unwritable(folder, error) from error
+        return folder
+    raise _taken(folder)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Write a new JSON file, with the format's version first."""
+    with path.open("x", encoding="utf-8") as file:
+        json.dump(
+            {"format": FORMAT, **content}, file, indent=2, ensure_ascii=False, allow_nan=False
+        )
+        file.write("\n")
+
+
+def _taken(folder: Path) -> InputError:
+    return InputError(f"{folder} is not empty, and a run never overwrites. Choose another --out.")
+
+
+def _unwritable(folder: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.")

@@ -1,0 +1,149 @@
+"""Turns what a user asked for into every setting of a run, or says why it cannot be done."""
+
+import math
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from keras_mixcal.data import ImageDataset, load_dataset
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import machine
+from keras_mixcal.experiments.methods import METHODS
+from keras_mixcal.experiments.recipes import (
+    AUGMENTATIONS,
+    PAPER_DATASETS,
+    RECIPES,
+    Recipe,
+    augmentation_for,
+)
+from keras_mixcal.models import NETWORKS
+
+# The settings that replace the recipe's field of the same name, and those that `load_dataset` takes.
+_RECIPE_OVERRIDES = ("model", "epochs", "batch_size", "learning_rate", "augment")
+_DATA_OPTIONS = ("train_size", "validation_size", "image_size")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """What a user asks for. Each field is a flag of `mixcal-cli fit`; None leaves it open."""
+
+    data: str
+    method: str
+    recipe: str | None = None
+    model: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    augment: str | None = None
+    train_size: int | None = None
+    validation_size: int | None = None
+    image_size: int | None = None
+    seed: int = 0
+    method_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def given(self, names: Collection[str]) -> dict[str, Any]:
+        """Return those of the named settings that are not left open."""
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """A run with nothing left open.
+
+    Attributes:
+        recipe_note: Why this recipe was taken and how to get the other; empty if it was asked for.
+    """
+
+    settings: RunSettings
+    dataset: ImageDataset
+    recipe_name: str
+    recipe: Recipe
+    method_options: Mapping[str, Any]
+    recipe_note: str
+
+    def command(self) -> str:
+        """Return the command line that repeats the run on any machine."""
+        flags = {
+            "method": self.settings.method,
+            "recipe": self.recipe_name,
+            **{name: getattr(self.recipe, name) for name in _RECIPE_OVERRIDES},
+            **self.settings.given(_DATA_OPTIONS),
+            **self.method_options,
+            "seed": self.settings.seed,
+        }
+        words = [w for name, value in flags.items() for w in (f"--{name.replace('_', '-')}", value)]
+        return shlex.join(["mixcal-cli", "fit", self.settings.data, *map(str, words)])
+
+    def config(self) -> dict[str, Any]:
+        """Return the content of `config.json`."""
+        dataset = self.dataset
+        recipe = {
+            key: value for key, value in asdict(self.recipe).items() if key != "method_options"
+        }
+        return {
+            "command": self.command(),
+            "method": self.settings.method,
+            "method_options": dict(self.method_options),
+            "seed": self.settings.seed,
+            "recipe": {"name": self.recipe_name, **recipe},
+            "data": {
+                "source": self.settings.data,
+                "name": dataset.name,
+                **{name: getattr(self.settings, name) for name in _DATA_OPTIONS},
+                "rows": {p: len(getattr(dataset, p)) for p in ("train", "validation", "test")},
+                "image_shape": dataset.image_shape,
+                "class_names": dataset.class_names,
+                "sha256": dataset.fingerprint(),
+            },
+            **machine.describe_machine(),
+        }
+
+
+def plan_run(settings: RunSettings) -> RunPlan:
+    """Check the settings, read the data and choose what was left open."""
+    _check(settings)
+    method = METHODS[settings.method]
+    dataset = load_dataset(settings.data, **settings.given(_DATA_OPTIONS))
+    name, note = (settings.recipe, "") if settings.recipe else _default_recipe(dataset.name)
+    name = method.paper_recipe if name == "paper" else name
+    overrides = {"augment": augmentation_for(dataset.name), **settings.given(_RECIPE_OVERRIDES)}
+    recipe = replace(RECIPES[name], **overrides)
+    asked = {**method.options, **recipe.method_options, **settings.method_options}
+    return RunPlan(settings, dataset, name, recipe, {k: asked[k] for k in method.options}, note)
+
+
+def _default_recipe(dataset_name: str) -> tuple[str, str]:
+    if dataset_name not in PAPER_DATASETS:
+        reason = "this is not one of the papers' data sets"
+    elif not machine.has_gpu():
+        reason = "there is no GPU"
+    else:
+        return "paper", "there is a GPU. Pass --recipe quick for a run of minutes."
+    return "quick", f"{reason}. Pass --recipe paper for the paper's full schedule."
+
+
+def _check(settings: RunSettings) -> None:
+    known: dict[str, Collection[str]] = {
+        "method": METHODS,
+        "recipe": ["paper", *RECIPES],
+        "model": NETWORKS,
+        "augment": AUGMENTATIONS,
+    }
+    for name, value in settings.given(known).items():
+        if value not in known[name]:
+            raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(known[name])}.")
+    for name, value in settings.given(
+        ("epochs", "batch_size", "learning_rate", *_DATA_OPTIONS)
+    ).items():
+        if not (math.isfinite(value) and value > 0):
+            raise InputError(f"The {name.replace('_', ' ')} must be positive. Received: {value}")
+    if not 0 <= settings.seed < 2**31:
+        raise InputError(f"The seed must be from 0 to {2**31 - 1}. Received: {settings.seed}")
+    for option in settings.method_options:
+        if option not in METHODS[settings.method].options:
+            takers = [name for name, method in METHODS.items() if option in method.options]
+            raise InputError(
+                f"The method {settings.method} has no {option}. Leave it out"
+                + (f", or choose from: {', '.join(takers)}." if takers else ".")
+            )

@@ -1,0 +1,25 @@
+"""Layers for mixing, λ-conditioning, decoupling, calibration and augmentation."""
+
+from keras_mixcal.layers.concat_squash import ConcatSquash
+from keras_mixcal.layers.concat_squash_conv2d import ConcatSquashConv2D
+from keras_mixcal.layers.concat_squash_dense import ConcatSquashDense
+from keras_mixcal.layers.constant_lambda import ConstantLambda
+from keras_mixcal.layers.decouple import Decouple
+from keras_mixcal.layers.lambda_gate import LambdaGate
+from keras_mixcal.layers.mix_up import MixUp
+from keras_mixcal.layers.mixing_layer import MixingLayer
+from keras_mixcal.layers.random_crop_flip import RandomCropFlip
+from keras_mixcal.layers.temperature_scaling import TemperatureScaling
+
+__all__ = [
+    "ConcatSquash",
+    "ConcatSquashConv2D",
+    "ConcatSquashDense",
+    "ConstantLambda",
+    "Decouple",
+    "LambdaGate",
+    "MixUp",
+    "MixingLayer",
+    "RandomCropFlip",
+    "TemperatureScaling",
+]

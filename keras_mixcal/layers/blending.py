@@ -1,0 +1,82 @@
+"""The arithmetic of mixing rows and of separating them again."""
+
+from collections.abc import Callable
+
+import keras
+from keras import ops
+
+from keras_mixcal.keras_internals import get_mask, set_mask
+from keras_mixcal.tensor_types import Tensor
+
+# Decoupling divides by the gap between two λs.
+MIN_GAP = 1e-3
+
+
+def dtype_of(tensor: Tensor) -> str:
+    """Return the name of a tensor's dtype, the same on every backend."""
+    return str(keras.backend.standardize_dtype(tensor.dtype))
+
+
+def per_row(values: Tensor, rank: int) -> Tensor:
+    """Shape one value a row, or one for all rows, to broadcast over a tensor of this rank."""
+    return ops.reshape(values, (-1,) + (1,) * (rank - 1))
+
+
+def random_partners(count: Tensor, seed: keras.random.SeedGenerator) -> Tensor:
+    """Return a random permutation of `count` rows, as int32."""
+    return ops.cast(
+        ops.argsort(keras.random.uniform((count,), dtype="float32", seed=seed)), "int32"
+    )
+
+
+def reorder_rows(tensor: Tensor, reorder: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply `reorder` to a tensor and to its Keras mask."""
+    reordered = reorder(tensor)
+    if (mask := get_mask(tensor)) is not None:
+        set_mask(reordered, reorder(mask))
+    return reordered
+
+
+def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    """Return the given rows, with their Keras mask."""
+    return reorder_rows(tensor, lambda values: ops.take(values, rows, axis=0))
+
+
+def blend(own: Tensor, other: Tensor, lam: Tensor) -> Tensor:
+    """Return λ·own + (1 − λ)·other, row by row.
+
+    The arithmetic is float32, and so is the result unless `own` is another float. Boolean tensors
+    and Keras masks are joined instead: a position counts if it does in either row.
+    """
+    other_share = per_row(1 - ops.cast(lam, "float32"), len(own.shape))
+    dtype = dtype_of(own)
+    if dtype == "bool":
+        return ops.logical_or(own, ops.logical_and(other, ops.not_equal(other_share, 0)))
+    start = ops.cast(own, "float32")
+    blended = start + other_share * (ops.cast(other, "float32") - start)
+    if keras.backend.is_float_dtype(dtype):
+        blended = ops.cast(blended, dtype)
+    _join_masks(blended, get_mask(own), get_mask(other), lam)
+    return blended
+
+
+def carry_mask(mixture: Tensor, source: Tensor, partner: Tensor, lam: Tensor) -> None:
+    """Give a mixture of the rows of `source` their joined Keras masks, if there are any."""
+    if (mask := get_mask(source)) is not None:
+        _join_masks(mixture, mask, ops.take(mask, partner, axis=0), lam)
+
+
+def remix_weight(lam1: Tensor, lam2: Tensor, target: Tensor | float) -> Tensor:
+    """Return the c for which c·f₁ + (1 − c)·f₂ holds `target` of a and 1 − `target` of b.
+
+    Here fₖ = λₖ·a + (1 − λₖ)·b. A target of 1 recovers a and a target of 0 recovers b; any other
+    decouples and mixes again in one step.
+    """
+    gap = lam1 - lam2
+    floored = ops.where(gap < 0, ops.minimum(gap, -MIN_GAP), ops.maximum(gap, MIN_GAP))
+    return (target - lam2) / floored
+
+
+def _join_masks(mixture: Tensor, own: Tensor | None, other: Tensor | None, lam: Tensor) -> None:
+    if own is not None and other is not None:
+        set_mask(mixture, blend(ops.cast(own, "bool"), ops.cast(other, "bool"), lam))

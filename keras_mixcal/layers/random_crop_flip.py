@@ -1,0 +1,66 @@
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.layers.pipeline_layer import PipelineLayer
+from keras_mixcal.tensor_types import Tensor
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class RandomCropFlip(PipelineLayer):
+    """Pads with zeros, crops back to size and mirrors, with one draw for each image.
+
+    `keras.layers.RandomCrop` shares one offset over the batch; this layer does not. Images are
+    `(batch, height, width, channels)`. Like dropout, it acts only with `training=True`, so pass
+    that in `tf.data`.
+
+    Args:
+        padding: The largest shift, in pixels, along each axis.
+        flip: Mirror half of the images left to right.
+        seed: Makes the draws repeatable.
+
+    Example:
+        >>> layer = mixcal.layers.RandomCropFlip(padding=4)
+        >>> tuple(layer(np.ones((2, 32, 32, 3), "uint8"), training=True).shape)
+        (2, 32, 32, 3)
+    """
+
+    def __init__(
+        self, padding: int = 4, flip: bool = True, seed: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(padding, int) or padding < 0:
+            raise InputError(f"`padding` must be a whole number, 0 or more. Received: {padding=}")
+        self.padding = padding
+        self.flip = flip
+        self.seed = seed
+        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.input_spec = keras.InputSpec(ndim=4)
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        images = ops.cast(inputs, self.compute_dtype)
+        if not training:
+            return images
+        count, height, width, channels = ops.shape(images)
+        pad = self.padding
+        draws = keras.random.uniform((3, count, 1, 1), dtype="float32", seed=self.seed_generator)
+        top, left = (ops.cast(draws[axis] * (2 * pad + 1), "int32") for axis in (0, 1))
+        rows = ops.reshape(ops.arange(height, dtype="int32"), (1, -1, 1))
+        columns = ops.reshape(ops.arange(width, dtype="int32"), (1, 1, -1))
+        if self.flip:
+            columns = ops.where(draws[2] < 0.5, width - 1 - columns, columns)
+
+        # One gather from the flattened batch crops and mirrors every image.
+        image = ops.reshape(ops.arange(count, dtype="int32"), (-1, 1, 1))
+        pixel = (image * (height + 2 * pad) + top + rows) * (width + 2 * pad) + left + columns
+        padded = ops.pad(images, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
+        return ops.take(ops.reshape(padded, (-1, channels)), pixel, axis=0)
+
+    def compute_output_spec(self, inputs: Tensor, training: bool = False) -> keras.KerasTensor:
+        return keras.KerasTensor(inputs.shape, self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"padding": self.padding, "flip": self.flip, "seed": self.seed}
+        return {**super().get_config(), **own}

@@ -1,0 +1,78 @@
+"""What the metrics share: reading a batch, and keeping weighted sums."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE
+from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import LowerIsBetter
+from keras_mixcal.layers.predictions import SMALLEST_PROBABILITY, as_targets
+from keras_mixcal.tensor_types import Tensor
+
+
+class ProbabilityMetric(LowerIsBetter, keras.metrics.Metric):
+    """A metric of predicted probabilities, for which lower is better.
+
+    Labels are class ids, one-hot or soft rows. A single output stands for class 1 of two. Compiled
+    code cannot raise on a value, so a label out of range, or outputs that are not probabilities
+    though `from_logits` is false, make the result NaN.
+    """
+
+    def __init__(self, from_logits: bool, name: str, dtype: str | None = None) -> None:
+        # Half-precision sums stop growing after a few thousand rows.
+        super().__init__(name=name, dtype="float32")
+        self.from_logits = from_logits
+
+    def add_sum(self, name: str, shape: tuple[int, ...] = ()) -> keras.Variable:
+        """Create a state variable that replicas add up."""
+        return self.add_variable(shape=shape, initializer="zeros", name=name, aggregation="sum")
+
+    def accumulate(self, targets: Tensor, probs: Tensor, log_probs: Tensor, weight: Tensor) -> None:
+        """Add a batch: three `(rows, classes)` tensors and `(rows,)` weights, all float32."""
+        raise NotImplementedError
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        scores = ops.cast(ops.convert_to_tensor(y_pred), "float32")
+        if len(scores.shape) > 2:
+            raise InputError(f"Predictions must be (rows, classes). Received: {scores.shape}")
+        if len(scores.shape) == 1 or scores.shape[1] == 1:
+            scores = ops.reshape(scores, (-1, 1))
+            other = ops.zeros_like(scores) if self.from_logits else 1 - scores
+            scores = ops.concatenate([other, scores], axis=1)
+        targets = as_targets(ops.convert_to_tensor(y_true), scores.shape[1])
+
+        weight = ops.ones_like(scores[:, 0])
+        if sample_weight is not None:
+            weight = weight * ops.reshape(ops.convert_to_tensor(sample_weight, "float32"), (-1,))
+        if self.from_logits:
+            probs, log_probs = ops.softmax(scores), ops.log_softmax(scores)
+        else:
+            probs, log_probs = scores, ops.log(ops.maximum(scores, SMALLEST_PROBABILITY))
+        sums_to_one = ops.abs(ops.sum(probs, axis=1) - 1) <= ROW_SUM_TOLERANCE
+        valid = sums_to_one & (ops.min(probs, axis=1) >= 0) & ~ops.isnan(targets[:, 0])
+        self.accumulate(targets, probs, log_probs, ops.where(valid, weight, float("nan")))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "from_logits": self.from_logits}
+
+
+class MeanScore(ProbabilityMetric):
+    """The weighted mean of a score that each row has by itself."""
+
+    def __init__(self, from_logits: bool, name: str, dtype: str | None = None) -> None:
+        super().__init__(from_logits, name, dtype)
+        self.total = self.add_sum("total")
+        self.weight = self.add_sum("weight")
+
+    def score(self, targets: Tensor, probs: Tensor, log_probs: Tensor) -> Tensor:
+        """Return the `(rows,)` scores."""
+        raise NotImplementedError
+
+    def accumulate(self, targets: Tensor, probs: Tensor, log_probs: Tensor, weight: Tensor) -> None:
+        self.total.assign_add(ops.sum(weight * self.score(targets, probs, log_probs)))
+        self.weight.assign_add(ops.sum(weight))
+
+    def result(self) -> Tensor:
+        return ops.divide_no_nan(self.total, self.weight)

@@ -1,0 +1,54 @@
+"""Reads labelled batches from arrays, `tf.data` or a PyDataset."""
+
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training.fit_checks import check_arrays
+
+_TF_INFINITE_CARDINALITY = -1
+
+
+def labelled_batches(x: Nested, y: Nested, batch_size: int) -> Iterator[tuple[Nested, np.ndarray]]:
+    """Yield inputs with their labels, in one pass: a shuffled stream has no second like it."""
+    is_stream = isinstance(x, keras.utils.PyDataset) or (
+        hasattr(x, "__iter__") and not tree.is_nested(x) and not hasattr(x, "shape")
+    )
+    if is_stream == (y is not None):
+        raise InputError("Pass arrays as `x` and `y`, or batches of (x, y) as `x` alone.")
+    for batch in _stream(x) if is_stream else _slices(x, y, batch_size):
+        if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
+            raise InputError("Each batch must be (x, y): calibration needs labels.")
+        labels = _to_numpy(batch[1])
+        if labels.ndim == 0:
+            raise InputError("The data set gives single rows. Batch it first.")
+        keeps_tensors = keras.backend.backend() == "tensorflow"  # they may be strings or ragged
+        yield batch[0] if keeps_tensors else tree.map_structure(_to_numpy, batch[0]), labels
+
+
+def _stream(data: Nested) -> Iterator[Nested]:
+    if isinstance(data, keras.utils.PyDataset):
+        endless = data.num_batches is None
+        batches = (data[index] for index in range(data.num_batches or 0))
+    else:
+        endless = hasattr(data, "cardinality") and data.cardinality() == _TF_INFINITE_CARDINALITY
+        batches = (batch for batch in data)
+    if endless:
+        raise InputError("The data set never ends. Pass one without `repeat()`.")
+    return batches
+
+
+def _slices(x: Nested, y: Nested, batch_size: int) -> Iterator[Nested]:
+    x, y = tree.map_structure(_to_numpy, x), _to_numpy(y)
+    check_arrays(x, y, num_outputs=None, ignore_class=None)
+    for start in range(0, len(y), batch_size):
+        rows = slice(start, start + batch_size)
+        yield tree.map_structure(lambda array, rows=rows: array[rows], (x, y))
+
+
+def _to_numpy(values: Nested) -> np.ndarray:
+    return ops.convert_to_numpy(values) if ops.is_tensor(values) else np.asarray(values)

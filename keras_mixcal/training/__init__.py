@@ -1,0 +1,19 @@
+"""Wrappers that change what `fit` does, and the pieces that the papers' recipes need."""
+
+from keras_mixcal.training.class_crossentropy import ClassCrossentropy
+from keras_mixcal.training.coupled_sgd import CoupledSGD
+from keras_mixcal.training.lambda_mixup_training import LambdaMixupTraining
+from keras_mixcal.training.mixing_wrapper import MixingWrapper
+from keras_mixcal.training.mixup_inference_training import MixupInferenceTraining
+from keras_mixcal.training.mixup_training import MixupTraining
+from keras_mixcal.training.non_finite_loss_guard import NonFiniteLossGuard
+
+__all__ = [
+    "ClassCrossentropy",
+    "CoupledSGD",
+    "LambdaMixupTraining",
+    "MixingWrapper",
+    "MixupInferenceTraining",
+    "MixupTraining",
+    "NonFiniteLossGuard",
+]

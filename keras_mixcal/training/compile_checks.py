@@ -1,0 +1,61 @@
+"""Reads what a user's loss and metrics expect of the model's outputs."""
+
+import functools
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.tensor_types import Nested, Tensor
+
+
+def option_of(scorer: Any, name: str) -> Any:
+    """Return an argument that a loss or metric was made with, or None."""
+    if isinstance(scorer, functools.partial):
+        return scorer.keywords.get(name)
+    if hasattr(scorer, name):
+        return getattr(scorer, name)
+    is_stock = type(scorer).__module__.startswith("keras.")
+    return scorer.get_config().get(name) if is_stock and hasattr(scorer, "get_config") else None
+
+
+def name_of(scorer: Any) -> str:
+    """Return a name by which users know a loss or metric."""
+    if isinstance(scorer, str):
+        return scorer
+    scorer = getattr(scorer, "func", scorer)
+    return str(getattr(scorer, "__name__", type(scorer).__name__))
+
+
+def expects_logits(scorer: Any) -> bool | None:
+    """Return the `from_logits` of a loss or metric, or None if it has no such thing."""
+    if (declared := option_of(scorer, "from_logits")) is not None:
+        return bool(declared)
+    name = name_of(scorer).lower()
+    function = getattr(scorer, "func", scorer)
+    is_stock = isinstance(scorer, str) or getattr(function, "__module__", "").startswith("keras.")
+    return False if is_stock and ("crossentropy" in name or name in ("ce", "bce", "cce")) else None
+
+
+def require_agreement(scorers: Nested, from_logits: bool) -> None:
+    """Raise if a loss or metric takes logits for probabilities, or the other way round."""
+    for scorer in keras.tree.flatten(scorers):
+        if expects_logits(scorer) == (not from_logits):
+            returned, expected = ("logits", "probabilities")[:: 1 if from_logits else -1]
+            raise InputError(
+                f"The model returns {returned}, but {name_of(scorer)} expects {expected}. "
+                f"Construct it with `from_logits={from_logits}`."
+            )
+
+
+def require_loss_by_row(loss: Any, y_true: Tensor, y_pred: Tensor) -> None:
+    """Raise if a user's loss averages over the batch itself: λ could not weigh its rows."""
+    if isinstance(loss, str) or loss is None:
+        return
+    by_row = loss.call if isinstance(loss, keras.Loss) else loss
+    if len(by_row(ops.cast(y_true, "float32"), y_pred).shape) == 0:
+        raise InputError(
+            f"The loss {name_of(loss)} returns one number for the whole batch, but mixup weighs "
+            "each row by its λ. Return one value a row; Keras takes the mean."
+        )

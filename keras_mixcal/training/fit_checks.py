@@ -1,0 +1,55 @@
+"""Checks arrays before `fit` trains on them."""
+
+import keras
+import numpy as np
+
+from keras_mixcal.calibration.inputs import require_class_ids, require_finite
+from keras_mixcal.errors import InputError
+from keras_mixcal.tensor_types import Nested
+
+
+def check_arrays(
+    x: Nested,
+    y: Nested,
+    sample_weight: Nested = None,
+    *,
+    num_outputs: int | None,
+    ignore_class: int | None,
+    prefix: str = "",
+) -> None:
+    """Raise on unequal lengths, NaN, or labels out of range. Streams are left unread.
+
+    Args:
+        x, y, sample_weight: As `fit` takes them.
+        num_outputs: The width of the model's output, if known.
+        ignore_class: A label that the loss skips.
+        prefix: Put before each array's name in a message.
+    """
+    arrays = [
+        (f"{prefix}{name}", np.asarray(leaf))
+        for name, nested in (("x", x), ("y", y), ("sample_weight", sample_weight))
+        for leaf in keras.tree.flatten(nested)
+        if isinstance(leaf, np.ndarray) or hasattr(leaf, "to_numpy")
+    ]
+    if len({len(array) for _, array in arrays}) > 1:
+        lengths = ", ".join(f"{name} has {len(array)} rows" for name, array in arrays)
+        raise InputError(f"The lengths differ: {lengths}. Give one label for each row.")
+    for name, array in arrays:
+        require_finite(array, name)
+        if name == f"{prefix}y" and num_outputs is not None:
+            _check_labels(array, num_outputs, ignore_class, name)
+
+
+def _check_labels(y: np.ndarray, num_outputs: int, ignore_class: int | None, name: str) -> None:
+    if y.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be class ids or one-hot rows, not text. Number the classes.")
+    if y.shape[1:] not in ((), (1,), (num_outputs,)):
+        raise InputError(
+            f"{name} has shape {y.shape}, but the model has {num_outputs} outputs. "
+            "Give class ids, or one column for each output."
+        )
+    if num_outputs == 1:
+        # Hinge losses take −1 and 1, and soft labels lie between.
+        require_class_ids(np.where(np.abs(y) <= 1, 0, y).reshape(-1), 2, name)
+    elif y.shape[1:] != (num_outputs,):
+        require_class_ids(np.where(y == ignore_class, 0, y).reshape(-1), num_outputs, name)

@@ -1,0 +1,61 @@
+"""What a training pass hands to the loss and the metrics, and how labels are matched to it."""
+
+from collections.abc import Mapping
+from typing import TypedDict
+
+from keras import ops
+
+from keras_mixcal.layers.blending import take_rows
+from keras_mixcal.layers.predictions import holds_class_ids, is_valid_id
+from keras_mixcal.tensor_types import Tensor
+
+
+class MixedBatch(TypedDict):
+    """The terms of a mixed loss: Σₖ sharesₖ · w[rowsₖ] · L(y[rowsₖ], logitsₖ) over the batch size.
+
+    There are one or two terms for each row of the batch, and the shares add up to its size.
+    """
+
+    logits: Tensor  # (terms, classes), float32
+    rows: Tensor  # (terms,): the row whose label and weight each term takes
+    shares: Tensor  # (terms,)
+    metric_rows: Tensor  # (batch,): the labels that metrics hold the first logits against
+
+
+def loss_terms(
+    batch: MixedBatch, y: Tensor, sample_weight: Tensor | None, loss_sums: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the label and the weight of each term, for a loss that sums or averages them."""
+    weight = batch["shares"]
+    if not loss_sums:
+        weight = weight / ops.mean(weight)  # a mean over terms must be a mean over rows
+    if sample_weight is not None:
+        by_row = ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
+        weight = weight * take_rows(by_row, batch["rows"])
+    return take_rows(y, batch["rows"]), weight
+
+
+def spread_class_weights(
+    y: Tensor, weight: Tensor, class_weight: Mapping[int, float]
+) -> tuple[Tensor, Tensor]:
+    """Let each class of a soft label have its own weight; Keras gave all that of the largest."""
+    if holds_class_ids(y):
+        return y, weight
+    y = ops.cast(y, "float32")
+    table = [class_weight.get(index, 1.0) for index in range(y.shape[1])]
+    by_class = ops.convert_to_tensor(table, "float32")
+    mean_weight = ops.divide_no_nan(ops.sum(y * by_class, axis=1), ops.sum(y, axis=1))
+    given = ops.take(by_class, ops.argmax(y, axis=1))
+    spread = ops.divide_no_nan(y * by_class, mean_weight[:, None])
+    return spread, weight * ops.divide_no_nan(mean_weight, given)
+
+
+def nan_if_out_of_range(y: Tensor, num_outputs: int, ignore_class: int | None) -> Tensor:
+    """Return NaN if a class id is out of range, else 0. XLA would skip such a row in silence."""
+    if num_outputs == 1 or not holds_class_ids(y):
+        return 0.0
+    ids = ops.cast(y, "float32")
+    valid = is_valid_id(ids, num_outputs)
+    if ignore_class is not None:
+        valid = ops.logical_or(valid, ops.equal(ids, ignore_class))
+    return ops.where(ops.all(valid), 0.0, float("nan"))
