@@ -1,12 +1,16 @@
 """Every use of Keras that its public API does not cover."""
 
+from typing import Any
+
 import keras
 from keras.src.backend.common.masking import get_keras_mask as get_mask
 from keras.src.backend.common.masking import set_keras_mask as set_mask
+from keras.src.saving import serialization_lib
 
 __all__ = [
     "RECORDED_TRAINING_FLAG_WINS",
     "LowerIsBetter",
+    "deserialize_built",
     "get_mask",
     "set_mask",
     "sublayers",
@@ -22,6 +26,23 @@ class LowerIsBetter:
     """Lets `ModelCheckpoint` and `EarlyStopping` monitor a metric with `mode="auto"`."""
 
     _direction = "down"
+
+
+def deserialize_built(config: dict[str, Any], custom_objects: Any) -> dict[str, Any]:
+    """Deserialise a constructor's arguments, with every model among them built.
+
+    From 3.16, Keras builds nested models only once the outermost constructor has returned, which
+    is too late for a constructor that traces them.
+    """
+    deferral = getattr(serialization_lib, "DeferredBuildScope", None)
+    if deferral is None:
+        return dict(keras.saving.deserialize_keras_object(config, custom_objects))
+    outer = deferral.get_state()
+    deferral.set_state(None)
+    try:
+        return dict(keras.saving.deserialize_keras_object(config, custom_objects))
+    finally:
+        deferral.set_state(outer)
 
 
 def sublayers(layer: keras.Layer) -> list[keras.Layer]:

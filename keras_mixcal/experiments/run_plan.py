@@ -19,7 +19,7 @@ from keras_mixcal.experiments.recipes import (
 )
 from keras_mixcal.models import NETWORKS
 
-# The settings that replace the recipe's field of the same name, and those that `load_dataset` takes.
+# Settings that replace the recipe's field of the same name, and those that `load_dataset` takes.
 _RECIPE_OVERRIDES = ("model", "epochs", "batch_size", "learning_rate", "augment")
 _DATA_OPTIONS = ("train_size", "validation_size", "image_size")
 

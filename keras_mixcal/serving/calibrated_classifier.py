@@ -4,6 +4,7 @@ from typing import Any, Self
 import keras
 
 from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import deserialize_built
 from keras_mixcal.models.copying import fresh_inputs
 
 
@@ -57,4 +58,4 @@ class CalibratedClassifier(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
+        return cls(**deserialize_built(config, custom_objects))

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.keras_internals import deserialize_built, sublayers
 from keras_mixcal.layers.blending import take_rows
 from keras_mixcal.layers.predictions import activate, activation_for
 from keras_mixcal.metrics import ExpectedCalibrationError
@@ -217,7 +217,7 @@ class MixingWrapper(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
+        return cls(**deserialize_built(config, custom_objects))
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))

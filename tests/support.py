@@ -1,0 +1,148 @@
+"""Tiny models, data and helpers that several test files use."""
+
+import subprocess
+import sys
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+import keras_mixcal as mixcal
+
+# On torch, `jit_compile` means `torch.compile`, which takes minutes and needs a C++ compiler.
+XLA = keras.backend.backend() != "torch"
+
+WRAPPERS = {
+    "mixup": mixcal.MixupTraining,
+    "lambda": mixcal.LambdaMixupTraining,
+    "mit": mixcal.MixupInferenceTraining,
+}
+
+
+def to_numpy(tensor):
+    return ops.convert_to_numpy(ops.cast(tensor, "float32"))
+
+
+def dtype_of(tensor):
+    return keras.backend.standardize_dtype(tensor.dtype)
+
+
+def logits_loss(**kwargs):
+    return keras.losses.SparseCategoricalCrossentropy(from_logits=True, **kwargs)
+
+
+def blobs(rows=48, features=4, classes=3, seed=0):
+    rng = np.random.default_rng(seed)
+    y = np.arange(rows) % classes
+    return (rng.normal(size=(rows, features)) + 2 * np.eye(features)[y]).astype("float32"), y
+
+
+def mlp(activation=None, classes=3, **hidden):
+    return keras.Sequential(
+        [
+            keras.Input((4,)),
+            layers.Dense(8, activation="relu", name="hidden1", **hidden),
+            layers.Dense(8, activation="relu", name="hidden2"),
+            layers.Dense(classes, activation=activation, name="head"),
+        ]
+    )
+
+
+def constant_model(logits, activation=None):
+    """Gives these logits for an input of zeros; the gradient of its bias is that of the logits."""
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(len(logits), activation=activation)])
+    model.set_weights([np.zeros((1, len(logits))), np.array(logits)])
+    return model
+
+
+def nested_convnet():
+    """A residual backbone inside a Sequential, with batch norm and a softmax head."""
+    images = keras.Input((8, 8, 1))
+    x = layers.Conv2D(4, 3, padding="same", name="conv")(images)
+    x = layers.ReLU(name="stem")(layers.BatchNormalization(momentum=0.5)(x))
+    x = layers.Add(name="block")([x, layers.Conv2D(4, 3, padding="same", activation="relu")(x)])
+    x = layers.Conv2D(8, 3, strides=2, activation="relu", name="down")(x)
+    backbone = keras.Model(images, x, name="backbone")
+    top = [layers.Flatten(), layers.Dense(8, activation="tanh"), layers.Dense(3, "softmax")]
+    return keras.Sequential([keras.Input((8, 8, 1)), backbone, *top])
+
+
+def stripes(rows=33):
+    """Images whose class is the place of a bright band."""
+    y = np.arange(rows) % 3
+    x = np.random.default_rng(0).normal(0, 0.2, (rows, 8, 8, 1)).astype("float32")
+    for row, label in enumerate(y):
+        x[row, 2 * label : 2 * label + 2] += 1
+    return x, y
+
+
+def twin_of(model):
+    twin = keras.models.clone_model(model, recursive=True)
+    twin.set_weights(model.get_weights())
+    return twin
+
+
+def loss_and_gradients(model, loss, x, y, **kwargs):
+    """One SGD step of rate 1 moves each weight by minus its gradient."""
+    model.compile(keras.optimizers.SGD(1.0), loss)
+    before = [to_numpy(weight).copy() for weight in model.trainable_weights]
+    history = model.fit(x, y, batch_size=len(y), shuffle=False, verbose=0, **kwargs)
+    moves = [old - to_numpy(new) for old, new in zip(before, model.trainable_weights, strict=True)]
+    return history.history["loss"][0], np.concatenate([move.ravel() for move in moves])
+
+
+def run_python(*arguments, cwd=None):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, encoding="utf-8"
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+class FixedMixer(mixcal.layers.MixingLayer):
+    """Mixes each row with the next, with one given λ."""
+
+    def __init__(self, lam):
+        super().__init__()
+        self.lam = lam
+
+    def mix(self, images, targets):
+        rows = ops.arange(ops.shape(images)[0], dtype="int32")
+        partner = (rows + 1) % ops.shape(images)[0]
+        mixed = self.lam * images + (1 - self.lam) * ops.take(images, partner, axis=0)
+        return mixed, self.lam * ops.ones_like(rows, dtype="float32"), partner
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class Subclassed(keras.Model):
+    def __init__(self, activation=None, **kwargs):
+        super().__init__(**kwargs)
+        self.activation = activation
+        self.dense = layers.Dense(3, activation=activation)
+
+    def build(self, input_shape):
+        self.dense.build(input_shape)
+
+    def call(self, inputs):
+        return self.dense(inputs)
+
+    def get_config(self):
+        return {**super().get_config(), "activation": self.activation}
+
+
+def subclassed(activation=None):
+    model = Subclassed(activation)
+    model(np.zeros((1, 4), "float32"))
+    return model
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self, *arrays, size=16):
+        super().__init__()
+        self.arrays, self.size = arrays, size
+
+    def __len__(self):
+        return -(-len(self.arrays[0]) // self.size)
+
+    def __getitem__(self, index):
+        return tuple(a[index * self.size : (index + 1) * self.size] for a in self.arrays)

@@ -1,0 +1,52 @@
+"""The examples, the docstrings and the Python in the README and the docs all run."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import keras_mixcal as mixcal
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = [module.name for module in pkgutil.walk_packages(mixcal.__path__, "keras_mixcal.")]
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_docstring_examples():
+    names = {"keras": keras, "mixcal": mixcal, "np": np}
+    results = [doctest.testmod(importlib.import_module(m), extraglobs=names) for m in MODULES]
+    assert sum(result.attempted for result in results) > 30
+    assert sum(result.failed for result in results) == 0
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_an_example_learns_its_task(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(example), run_name="__main__")
+    accuracies = re.findall(r"accuracy (\d+\.\d)%", capsys.readouterr().out)
+    assert min(map(float, accuracies)) > 88
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("page", [*filter(python_blocks, PAGES)], ids=lambda path: path.stem)
+def test_a_pages_python_runs_and_ends_with_a_calibrated_model(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(python_blocks(page)), {})
+    assert keras.saving.load_model("model.keras").temperature > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

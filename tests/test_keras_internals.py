@@ -1,0 +1,63 @@
+"""Each private part of Keras that we rely on. `LowerIsBetter` is tested with the metrics."""
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from keras_mixcal import keras_internals
+from keras_mixcal.models.graph import run_training, trace
+from support import mlp, to_numpy
+
+
+def test_masks_can_be_read_and_set():
+    embedded = layers.Embedding(3, 1, mask_zero=True)(np.array([[1, 0]]))
+    mask = keras_internals.get_mask(embedded)
+    values = ops.array([[[2.0], [100.0]]])
+    keras_internals.set_mask(values, mask)
+    assert to_numpy(layers.GlobalAveragePooling1D()(values)).item() == 2
+
+
+def test_sublayers_reach_every_depth():
+    inner = layers.Dense(1)
+    outer = keras.Sequential([layers.TimeDistributed(inner)])
+    assert {outer, inner} <= set(keras_internals.sublayers(outer))
+
+
+def test_variable_index_follows_the_build_order():
+    variables = [keras.Variable([0.0]), keras.Variable([1.0])]
+    optimizer = keras.optimizers.SGD()
+    optimizer.build(variables)
+    assert [keras_internals.variable_index(optimizer, v) for v in variables[::-1]] == [1, 0]
+
+
+def test_a_recorded_training_flag_is_treated_as_keras_treats_it():
+    inputs = keras.Input((200,))
+    held = keras.Sequential([layers.Dropout(0.5)])(layers.Dropout(0.5)(inputs), training=False)
+    model, x = keras.Model(inputs, held), np.ones((1, 200), "float32")
+    graph = trace(model)
+    values = graph.start(x)
+    run_training(graph.steps, values, {})
+    # Each dropout that acts doubles what it keeps.
+    expected = 2 if keras_internals.RECORDED_TRAINING_FLAG_WINS else 4
+    assert (
+        to_numpy(values[graph.outputs[0]]).max()
+        == to_numpy(model(x, training=True)).max()
+        == expected
+    )
+
+
+def test_a_nested_model_is_built_before_its_owner_is_constructed():
+    class Owner(keras.Layer):
+        def __init__(self, model):
+            super().__init__()
+            self.model, self.model_was_built = model, model.built
+
+        def get_config(self):
+            return {"model": self.model}
+
+        @classmethod
+        def from_config(cls, config):
+            return cls(**keras_internals.deserialize_built(config, None))
+
+    config = keras.saving.serialize_keras_object(Owner(mlp()))
+    assert keras.saving.deserialize_keras_object(config, {"Owner": Owner}).model_was_built

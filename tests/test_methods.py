@@ -1,0 +1,112 @@
+"""The tests that every row of the table of methods must pass."""
+
+import keras
+import numpy as np
+import pytest
+
+import keras_mixcal as mixcal
+from keras_mixcal.experiments import METHODS
+from keras_mixcal.metrics import ExpectedCalibrationError
+from support import (
+    XLA,
+    blobs,
+    dtype_of,
+    logits_loss,
+    mlp,
+    nested_convnet,
+    run_python,
+    stripes,
+    to_numpy,
+)
+
+VARIANTS = {name: (name, {}) for name in METHODS}
+VARIANTS["mit-a-permutation"] = ("mit-a", {"pairing": "permutation"})
+
+
+def wrap(variant, network):
+    name, options = VARIANTS[variant]
+    return METHODS[name].wrap(network, **{**METHODS[name].options, **options})
+
+
+class Float32Crossentropy(keras.losses.SparseCategoricalCrossentropy):
+    """Fails if a wrapper hands the loss half-precision outputs or weights while training."""
+
+    def __call__(self, y_true, y_pred, sample_weight=None):
+        if sample_weight is not None:
+            assert dtype_of(y_pred) == dtype_of(sample_weight) == "float32"
+        return super().__call__(y_true, y_pred, sample_weight)
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_method_trains_compiled_saves_and_goes_on(variant, policy, use_policy, tmp_path):
+    use_policy(policy)
+    x, y = stripes(33)
+    augmented = [keras.Input((8, 8, 1)), mixcal.layers.RandomCropFlip(0), nested_convnet()]
+    model = wrap(variant, keras.Sequential(augmented))
+    metrics = ["accuracy", ExpectedCalibrationError()]
+    model.compile(
+        keras.optimizers.Adam(0.01), Float32Crossentropy(), metrics=metrics, jit_compile=XLA
+    )
+    assert model.jit_compile == XLA
+    assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer) == (
+        policy == "mixed_float16"
+    )
+    history = model.fit(x, y, batch_size=11, epochs=12, verbose=0).history
+    assert np.isfinite(history["ece"]).all()
+    predictions = to_numpy(model(x))
+    assert np.mean(predictions.argmax(axis=1) == y) > 0.9
+
+    model.save(tmp_path / "model.keras")
+    if variant != "erm":  # a plain Sequential does not store the policy that scales its loss
+        use_policy("float32")
+    custom = {"Float32Crossentropy": Float32Crossentropy}
+    loaded = keras.saving.load_model(tmp_path / "model.keras", custom_objects=custom)
+    np.testing.assert_array_equal(to_numpy(loaded(x)), predictions)
+    for old, new in zip(model.optimizer.variables, loaded.optimizer.variables, strict=True):
+        np.testing.assert_array_equal(old.numpy(), new.numpy())
+    if policy == "float32":
+        assert loaded.fit(x, y, batch_size=11, verbose=0).history["loss"][0] < history["loss"][0]
+        assert not np.array_equal(to_numpy(loaded(x)), predictions)
+
+
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "erm"])
+def test_evaluate_and_predict_are_those_of_the_network(variant):
+    model, (x, y) = wrap(variant, mlp()), blobs(32)
+    model.compile(keras.optimizers.Adam(0.1))
+    model.train_on_batch(x, y)
+    logits = to_numpy(model.network([x, np.ones(32)] if model.takes_lambda else x))
+    np.testing.assert_allclose(model.predict(x, verbose=0), logits, atol=1e-5)
+    probs, measures = mixcal.calibration.softmax(logits), mixcal.calibration
+    expected = [measures.nll(y, probs), measures.accuracy(y, probs), measures.ece(y, probs)]
+    np.testing.assert_allclose(model.evaluate(x, y, verbose=0), expected, atol=1e-5)
+
+
+RELOAD = """
+import pathlib, keras, numpy as np, keras_mixcal
+for path in sorted(pathlib.Path().glob("*.keras")):
+    model, saved = keras.saving.load_model(path), np.load(path.with_suffix(".npz"))
+    np.testing.assert_allclose(model.predict_on_batch(saved["x"]), saved["outputs"], atol=1e-5)
+    if model.compiled:
+        model.train_on_batch(saved["x"], saved["y"])
+        print(path.stem, getattr(model, "alpha", None), int(model.optimizer.iterations.numpy()))
+    else:
+        print(path.stem, model.temperature, *model.class_names)
+"""
+
+
+def test_saved_models_predict_and_train_in_a_new_process(tmp_path):
+    x, y = blobs(32)
+    models, expected = {}, []
+    for name, method in METHODS.items():
+        options = {"alpha": 0.4} if "alpha" in method.options else {}
+        model = models[name] = method.wrap(mlp(), **options)
+        model.compile(keras.optimizers.Adam(0.1), logits_loss())
+        model.train_on_batch(x, y)
+        expected.append(f"{name} {options.get('alpha')} 2")
+    calibrated = models["calibrated"] = mixcal.calibrate(models["lambda"], x, y, class_names="abc")
+    expected.append(f"calibrated {calibrated.temperature} a b c")
+    for name, model in models.items():
+        model.save(tmp_path / f"{name}.keras")
+        np.savez(tmp_path / name, x=x, y=y, outputs=to_numpy(model(x)))
+    assert sorted(run_python("-c", RELOAD, cwd=tmp_path).stdout.splitlines()) == sorted(expected)
