@@ -20,7 +20,7 @@ for wrapper in (mixcal.MixupTraining, mixcal.LambdaMixupTraining):
     )
     model = wrapper(base)
     model.compile(keras.optimizers.Adam(0.01))  # cross-entropy, accuracy and ECE by default
-    model.fit(train.images, train.labels, batch_size=64, epochs=30, verbose=0)
+    model.fit(train.images, train.labels, batch_size=64, epochs=15, verbose=0)
     scores = model.evaluate(test.images, test.labels, return_dict=True, verbose=0)
     print(f"{wrapper.__name__:>19}: accuracy {scores['accuracy']:.1%}, raw ECE {scores['ece']:.1%}")
 

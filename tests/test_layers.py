@@ -1,3 +1,5 @@
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -50,6 +52,11 @@ LAYERS = {
 }
 
 
+def config_of(layer):
+    """As JSON, in which a tuple and a list are the same."""
+    return json.loads(json.dumps(layer.get_config()))
+
+
 def test_every_public_layer_is_in_the_shared_test():
     assert set(LAYERS) == set(mixcal.layers.__all__) - {"MixingLayer"}
 
@@ -68,7 +75,7 @@ def test_layer_builds_compiles_and_saves(name, policy, use_policy, tmp_path):
     model.save(tmp_path / "model.keras")
     use_policy("float32")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert loaded.get_layer(layer.name).get_config() == layer.get_config()
+    assert config_of(loaded.get_layer(layer.name)) == config_of(layer)
 
     outputs = tree.flatten(model(data, training=True))
     assert dtype_of(outputs[0]) == ("float32" if stays_float32 else layer.compute_dtype)

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+from keras import layers
 
 import keras_mixcal as mixcal
 from keras_mixcal.experiments import METHODS
@@ -13,7 +14,6 @@ from support import (
     dtype_of,
     logits_loss,
     mlp,
-    nested_convnet,
     run_python,
     stripes,
     to_numpy,
@@ -37,22 +37,39 @@ class Float32Crossentropy(keras.losses.SparseCategoricalCrossentropy):
         return super().__call__(y_true, y_pred, sample_weight)
 
 
-@pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"])
+def tiny_network():
+    """As small as can hold augmentation, nesting, batch norm and a cut: XLA is slow to compile."""
+    backbone = keras.Sequential(
+        [
+            layers.Conv2D(4, 3, strides=2, use_bias=False),
+            layers.BatchNormalization(momentum=0.5),
+            layers.ReLU(),
+        ]
+    )
+    top = [layers.Flatten(), layers.Dense(3, "softmax", use_bias=False)]
+    return keras.Sequential(
+        [keras.Input((8, 8, 1)), mixcal.layers.RandomCropFlip(0), backbone, *top]
+    )
+
+
+@pytest.mark.parametrize(
+    "policy", ["float32", "mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_method_trains_compiled_saves_and_goes_on(variant, policy, use_policy, tmp_path):
+def test_method_trains_compiled_saves_and_reloads(variant, policy, use_policy, tmp_path):
     use_policy(policy)
     x, y = stripes(33)
-    augmented = [keras.Input((8, 8, 1)), mixcal.layers.RandomCropFlip(0), nested_convnet()]
-    model = wrap(variant, keras.Sequential(augmented))
-    metrics = ["accuracy", ExpectedCalibrationError()]
+    model = wrap(variant, tiny_network())
+    optimizer = mixcal.training.CoupledSGD(0.05, momentum=0.5)
     model.compile(
-        keras.optimizers.Adam(0.01), Float32Crossentropy(), metrics=metrics, jit_compile=XLA
+        optimizer, Float32Crossentropy(), metrics=[ExpectedCalibrationError()], jit_compile=XLA
     )
     assert model.jit_compile == XLA
-    assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer) == (
-        policy == "mixed_float16"
-    )
-    history = model.fit(x, y, batch_size=11, epochs=12, verbose=0).history
+    scales_loss = isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
+    assert scales_loss == (policy == "mixed_float16")
+    history = model.fit(
+        np.tile(x, (8, 1, 1, 1)), np.tile(y, 8), batch_size=11, epochs=2, verbose=0
+    ).history
     assert np.isfinite(history["ece"]).all()
     predictions = to_numpy(model(x))
     assert np.mean(predictions.argmax(axis=1) == y) > 0.9
@@ -63,17 +80,15 @@ def test_method_trains_compiled_saves_and_goes_on(variant, policy, use_policy, t
     custom = {"Float32Crossentropy": Float32Crossentropy}
     loaded = keras.saving.load_model(tmp_path / "model.keras", custom_objects=custom)
     np.testing.assert_array_equal(to_numpy(loaded(x)), predictions)
+    assert getattr(loaded, "cuts", None) == getattr(model, "cuts", None)
     for old, new in zip(model.optimizer.variables, loaded.optimizer.variables, strict=True):
         np.testing.assert_array_equal(old.numpy(), new.numpy())
-    if policy == "float32":
-        assert loaded.fit(x, y, batch_size=11, verbose=0).history["loss"][0] < history["loss"][0]
-        assert not np.array_equal(to_numpy(loaded(x)), predictions)
 
 
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "erm"])
 def test_evaluate_and_predict_are_those_of_the_network(variant):
     model, (x, y) = wrap(variant, mlp()), blobs(32)
-    model.compile(keras.optimizers.Adam(0.1))
+    model.compile(keras.optimizers.SGD(0.5, momentum=0.5))
     model.train_on_batch(x, y)
     logits = to_numpy(model.network([x, np.ones(32)] if model.takes_lambda else x))
     np.testing.assert_allclose(model.predict(x, verbose=0), logits, atol=1e-5)
@@ -89,6 +104,7 @@ for path in sorted(pathlib.Path().glob("*.keras")):
     np.testing.assert_allclose(model.predict_on_batch(saved["x"]), saved["outputs"], atol=1e-5)
     if model.compiled:
         model.train_on_batch(saved["x"], saved["y"])
+        assert not np.allclose(model.predict_on_batch(saved["x"]), saved["outputs"], atol=1e-3)
         print(path.stem, getattr(model, "alpha", None), int(model.optimizer.iterations.numpy()))
     else:
         print(path.stem, model.temperature, *model.class_names)
@@ -101,7 +117,7 @@ def test_saved_models_predict_and_train_in_a_new_process(tmp_path):
     for name, method in METHODS.items():
         options = {"alpha": 0.4} if "alpha" in method.options else {}
         model = models[name] = method.wrap(mlp(), **options)
-        model.compile(keras.optimizers.Adam(0.1), logits_loss())
+        model.compile(keras.optimizers.SGD(0.5, momentum=0.5), logits_loss())
         model.train_on_batch(x, y)
         expected.append(f"{name} {options.get('alpha')} 2")
     calibrated = models["calibrated"] = mixcal.calibrate(models["lambda"], x, y, class_names="abc")

@@ -56,7 +56,7 @@ class ConcatSquash(keras.Layer):
         self.activation = keras.activations.get(activation)
         self.supports_masking = layer.supports_masking
         if not self.trainable:
-            self.trainable = False  # reaches the sublayers, which `super().__init__` did not see
+            self.layer.trainable = self.gate.trainable = False
 
     def build(self, input_shape: Sequence[Shape]) -> None:
         require_features_and_lambda(input_shape)

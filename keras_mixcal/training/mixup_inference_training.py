@@ -41,8 +41,8 @@ class MixupInferenceTraining(MixingWrapper):
         seed: Makes the draws repeatable.
 
     Example:
-        >>> mixcal.MixupInferenceTraining(mixcal.models.small_resnet((8, 8, 1), 10)).cuts
-        ['stem', 'stage1', 'stage2', 'final_relu']
+        >>> mixcal.MixupInferenceTraining(mixcal.models.resnet18((32, 32, 3), 10)).cuts
+        ['stem', 'stage1', 'stage2', 'stage3', 'stage4']
 
     References:
         Wang et al., "On the Pitfall of Mixup for Uncertainty Calibration", CVPR 2023.
