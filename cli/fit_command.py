@@ -14,7 +14,7 @@ RECIPES = ("paper", "quick", "lambda-paper", "mit-paper")
 MODELS = ("small", "resnet18", "preact-resnet18")
 AUGMENTATIONS = ("none", "crop", "crop-flip")
 
-_COUNT = {"type": click.IntRange(min=1), "metavar": "N"}
+_COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 
 
 def _one_of(names: tuple[str, ...]) -> click.Choice[str]:

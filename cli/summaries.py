@@ -10,6 +10,8 @@ from rich.table import Table
 if TYPE_CHECKING:
     from keras_mixcal.experiments import RunPlan, RunResult
 
+FEW_MISTAKES = 10
+
 
 def print_plan(plan: "RunPlan") -> None:
     """Say on stderr what is about to be trained."""
@@ -47,4 +49,9 @@ def print_result(plan: "RunPlan", result: "RunResult") -> None:
     table.add_row(*cells.values())
     click.echo(f"\nOn {len(plan.dataset.test):,} test images:\n")
     Console().print(table)
+    if 0 < (mistakes := result.metrics["validation_mistakes"]) < FEW_MISTAKES:
+        click.echo(
+            f"\nThe temperature is rough: it is learned from mistakes, and the model made "
+            f"{mistakes} on the {len(plan.dataset.validation):,} held-out images."
+        )
     click.echo(f"\nSaved the calibrated model as {result.folder / MODEL}")

@@ -50,7 +50,7 @@ def test_compiled_evaluation_equals_the_exact_measure(make, exact, tolerance):
     y, logits = sample(500)
     model = keras.Sequential([keras.Input((6,)), keras.layers.Identity()])
     model.compile(loss=logits_loss(), metrics=[make(from_logits=True)], jit_compile=XLA)
-    model.evaluate(-logits, y, batch_size=250, verbose=0)  # must leave no trace
+    model.evaluate(-logits, y[:, None], batch_size=250, verbose=0)  # must leave no trace
     _, value = model.evaluate(logits, y[:, None], batch_size=250, verbose=0)
     assert value == pytest.approx(exact(y, special.softmax(logits, axis=1)), abs=tolerance)
 

@@ -99,6 +99,19 @@ def test_padding_stays_masked_after_the_mix(wrap):
 
 
 @each_wrapper
+def test_an_embedding_inside_a_nested_model_and_cuts_without_layer_names(wrap, tmp_path):
+    ids, relu = keras.Input((3,), dtype="int32"), layers.ReLU()
+    x = layers.Flatten()(layers.Embedding(4, 2)(ids))
+    x = relu(layers.Dense(6)(relu(layers.Dense(6)(x))))
+    inner = keras.Model(ids, x + keras.ops.tanh(layers.Dense(6)(x)))
+    model = wrap(keras.Sequential([keras.Input((3,), dtype="int32"), inner, layers.Dense(2)]))
+    x = np.arange(24).reshape(8, 3) % 4
+    _, gradients = loss_and_gradients(model, logits_loss(), x, np.arange(8) % 2)
+    assert np.abs(gradients[:8]).min() > 0
+    np.testing.assert_allclose(to_numpy(reloaded(model, tmp_path)(x)), to_numpy(model(x)))
+
+
+@each_wrapper
 def test_one_sigmoid_unit(wrap):
     x, y = blobs(classes=2)
     model = wrap(mlp("sigmoid", classes=1))

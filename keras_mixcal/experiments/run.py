@@ -67,20 +67,23 @@ def execute_run(
         model, *validation, objective=recipe.objective, class_names=dataset.class_names
     )
     calibrated.save(folder / run_folder.MODEL)
-    test_logits = _save_predictions(calibrated, dataset, folder)
+    val_logits, test_logits = _save_predictions(calibrated, dataset, folder)
     metrics = {
         "format": run_folder.FORMAT,
         "num_bins": NUM_BINS,
         "temperature": calibrated.temperature,
         "train_seconds": round(seconds, 1),
+        "validation_mistakes": int(np.sum(val_logits.argmax(axis=1) != dataset.validation.labels)),
         "test": score_logits(dataset.test.labels, test_logits, calibrated.temperature),
     }
     run_folder.write_json(folder / run_folder.METRICS, metrics)  # last: it marks a finished run
     return RunResult(folder, calibrated, metrics)
 
 
-def _save_predictions(model: CalibratedClassifier, data: ImageDataset, folder: Path) -> np.ndarray:
-    """Write the uncalibrated logits of the held-out parts, and return the test part's."""
+def _save_predictions(
+    model: CalibratedClassifier, data: ImageDataset, folder: Path
+) -> tuple[np.ndarray, np.ndarray]:
+    """Write and return the uncalibrated logits of the validation and test parts."""
     val_logits, test_logits = (
         model.logits_model.predict(split.images, batch_size=128, verbose=0)
         for split in (data.validation, data.test)
@@ -93,4 +96,4 @@ def _save_predictions(model: CalibratedClassifier, data: ImageDataset, folder: P
         test_labels=data.test.labels,
         class_names=np.array(data.class_names),
     )
-    return np.asarray(test_logits)
+    return val_logits, test_logits

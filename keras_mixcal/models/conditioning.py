@@ -98,8 +98,8 @@ class _Conditioner(ModelCopier):
             self._conditioned[id(op)] = self.condition(op) if nested else _gated(op, inputs.shape)
         if nested:
             inputs = in_structure(input_structure(op), inputs)
-        # A mask travels on its tensor; as an argument it would be matched against `[inputs, lam]`.
-        kwargs.pop("mask", None)
+        if kwargs.get("mask") is not None:
+            kwargs["mask"] = [kwargs["mask"], None]
         return self._conditioned[id(op)]([inputs, self._lams[-1]], **kwargs)
 
 

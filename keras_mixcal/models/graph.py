@@ -1,6 +1,7 @@
 """A model as a list of steps, which can be inspected, run in parts and replayed."""
 
-from collections.abc import Callable, Iterable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,7 +37,7 @@ class Step:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     outputs: tuple[Slot, ...]
-    enters_model: bool = False  # only brings the inputs of a nested model into its form
+    enters_model: bool = False  # only brings an input of a nested model into its form
 
     @property
     def inputs(self) -> list[Slot]:
@@ -177,13 +178,29 @@ def trace(model: keras.Model) -> Graph:
             steps.append(replace(step, args=args, kwargs=kwargs))
             continue
         inner = trace(step.op)
-        steps.append(Step(inner.read_inputs, step.path, args, kwargs, inner.inputs, True))
+        steps.extend(_entries(replace(step, args=args, kwargs=kwargs), inner.inputs))
         steps.extend(_moved_into(step, inner_step) for inner_step in inner.steps)
         aliases.update(zip(step.outputs, inner.outputs, strict=True))
         nested_outputs.append((step.path, inner.outputs))
         nested_outputs += [(f"{step.path}/{path}", slots) for path, slots in inner.nested_outputs]
     outputs = tuple(map(resolve, level.outputs))
     return replace(level, steps=tuple(steps), outputs=outputs, nested_outputs=nested_outputs)
+
+
+def _entries(call: Step, inner_inputs: tuple[Slot, ...]) -> Iterator[Step]:
+    """Yield a step for each input of a nested model, so that none has to wait for the others."""
+    given = call.args[0] if call.args else call.kwargs["inputs"]
+    sources = tree.flatten(in_structure(input_structure(call.op), given))
+    masks = tree.flatten(call.kwargs.get("mask"))
+    for source, slot, mask in itertools.zip_longest(sources, inner_inputs, masks):
+        kwargs = {} if mask is None else {"mask": mask}
+        yield Step(_passing_on(slot), call.path, (source,), kwargs, (slot,), enters_model=True)
+
+
+def _passing_on(slot: Slot) -> keras.Model:
+    """Return a model that only adjusts a tensor's dtype and rank, as any model does its input's."""
+    tensor = keras.Input(batch_shape=slot.shape, dtype=slot.dtype, name="input")
+    return keras.Model(tensor, tensor, name="nested_input")
 
 
 def _moved_into(outer: Step, inner: Step) -> Step:

@@ -84,11 +84,9 @@ def _leading_preprocessing(graph: Graph, unmixed: Collection[Slot]) -> Iterable[
     learned = set(unmixed)
     for step in graph.steps:
         inputs = step.inputs
-        leading = not step.enters_model and learned.isdisjoint(inputs)
+        leading = learned.isdisjoint(inputs)
         if leading and (_needs_unmixed_rows(step) or not any(slot.is_float for slot in inputs)):
             yield step
-        elif step.enters_model:
-            learned.update(step.outputs if learned.issuperset(inputs) else ())
         elif not leading or step.has_kernel:
             learned.update(step.outputs)
 

@@ -1,5 +1,6 @@
 """What the wrappers share: Keras's training loop, turned to a mixed loss."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -145,11 +146,13 @@ class MixingWrapper(keras.Model):
             InputError: Arrays differ in length, or hold NaN or labels out of range.
             NonFiniteLossError: The loss became NaN or infinite.
         """
-        labels = {"num_outputs": self._parts.num_outputs, "ignore_class": self._ignored_class()}
-        check_arrays(x, y, kwargs.get("sample_weight"), **labels)
+        check = functools.partial(
+            check_arrays, num_outputs=self._parts.num_outputs, ignore_class=self._ignored_class()
+        )
+        check(x, y, kwargs.get("sample_weight"))
         validation = kwargs.get("validation_data")
         if isinstance(validation, list | tuple) and len(validation) in (2, 3):
-            check_arrays(*validation, **labels, prefix="validation ")
+            check(*validation, prefix="validation ")
 
         class_weight = {int(k): float(w) for k, w in (kwargs.get("class_weight") or {}).items()}
         if class_weight != dict(self._class_weight):

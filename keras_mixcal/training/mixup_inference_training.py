@@ -67,6 +67,7 @@ class MixupInferenceTraining(MixingWrapper):
             raise InputError(f"`pairing` must be 'halves' or 'permutation'. Received: {pairing=}")
         super().__init__(base, mix_at=mix_at, cuts=cuts, from_logits=from_logits, **kwargs)
         self._draw_pairs = LambdaPairSampler(alpha, margin)
+        self._asked_cuts = cuts
         self.alpha = float(alpha)
         self.margin = float(margin)
         self.pairing = pairing
@@ -127,7 +128,7 @@ class MixupInferenceTraining(MixingWrapper):
             **super().get_config(),
             "alpha": self.alpha,
             "margin": self.margin,
-            "cuts": self.cuts or None,  # by name, so that a saved model never changes its cuts
+            "cuts": self._asked_cuts,
             "pairing": self.pairing,
             "seed": self.seed,
         }
