@@ -30,9 +30,11 @@ def library(backend: str | None, verbose: bool) -> Iterator[None]:
         return
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("TQDM_DISABLE", "1")  # TFDS's bars would fill a log file
     with _native_stderr_discarded():
         mixcal = importlib.import_module("keras_mixcal")
-    for name in ("tensorflow", "absl"):
+    for name in ("tensorflow", "absl", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: click.echo(

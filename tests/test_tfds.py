@@ -96,7 +96,7 @@ def test_a_failed_download_names_the_cause_and_the_offline_way(monkeypatch):
         monkeypatch.setattr(
             UnreachableShades, "url", f"http://127.0.0.1:{refusing.getsockname()[1]}/x"
         )
-        with pytest.raises(InputError, match=r"(?s)Cannot download.*127\.0\.0\.1.*TFDS_DATA_DIR"):
+        with pytest.raises(InputError, match=r"no answer from http://127.*refused.*TFDS_DATA_DIR"):
             load_dataset("unreachable_shades")
 
 

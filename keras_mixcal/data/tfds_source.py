@@ -12,6 +12,8 @@ from keras_mixcal.data.dataset import Source, Split, require_fits_in_memory
 from keras_mixcal.errors import InputError
 
 SIDE_OF_MIXED_SIZES = 64
+# TFDS's own ten, with their growing pauses, take minutes to report that there is no network.
+DOWNLOAD_RETRIES = 4
 
 
 def read_tfds(name: str, image_size: int | None) -> Source:
@@ -81,16 +83,32 @@ def _image_and_label_keys(info: Any, name: str) -> tuple[str, str]:
 
 
 def _prepare(builder: Any, name: str) -> None:
+    from tensorflow_datasets.core.download import downloader
+
+    retries, downloader.MAX_RETRIES = downloader.MAX_RETRIES, DOWNLOAD_RETRIES
     try:
         with contextlib.redirect_stdout(sys.stderr):  # TFDS prints its progress
             builder.download_and_prepare()
     # Each data set's own code downloads and parses it, and may raise anything.
     except Exception as error:
         raise InputError(
-            f"Cannot download and prepare {name}: {_first_line(error)}\nTo work offline, prepare "
+            f"Cannot download and prepare {name}: {_cause_of(error)}. To work offline, prepare "
             "it where there is a network and point TFDS_DATA_DIR at a copy of that directory, "
             "or use an .npz file."
         ) from error
+    finally:
+        downloader.MAX_RETRIES = retries
+
+
+def _cause_of(error: Exception) -> str:
+    """A failed request buries its one-line cause under several layers of wrapping."""
+    url = getattr(getattr(error, "request", None), "url", None)
+    if url is None:
+        return _first_line(error).rstrip(".")
+    cause: BaseException = error
+    while inner := cause.__cause__ or cause.__context__:
+        cause = inner
+    return f"no answer from {url} ({_first_line(cause)})"
 
 
 def _read_split(
@@ -122,5 +140,5 @@ def _read_split(
     return Split(images[:filled], labels[:filled])
 
 
-def _first_line(error: Exception) -> str:
+def _first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
