@@ -6,8 +6,10 @@ import importlib.util
 import logging
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
+from types import ModuleType
 
 import click
 
@@ -24,11 +26,20 @@ def library(backend: str | None, verbose: bool) -> Iterator[None]:
     os.environ["KERAS_BACKEND"] = _choose_backend(backend)
     # TensorFlow leaves oneDNN off on some processors where it is much the faster.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if verbose:
-        importlib.import_module("keras_mixcal")
-        yield
-        return
+    mixcal = importlib.import_module("keras_mixcal") if verbose else _import_quietly()
+    with warnings.catch_warnings():
+        if not verbose:
+            warnings.showwarning = lambda text, *_: click.echo(f"Warning: {text}", file=sys.stderr)
+        try:
+            yield
+        except (mixcal.InputError, mixcal.NonFiniteLossError, OSError) as error:
+            if verbose:
+                traceback.print_exc()
+            report = BadInput if isinstance(error, mixcal.InputError) else click.ClickException
+            raise report(str(error)) from error
 
+
+def _import_quietly() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")  # TFDS's bars would fill a log file
@@ -36,16 +47,7 @@ def library(backend: str | None, verbose: bool) -> Iterator[None]:
         mixcal = importlib.import_module("keras_mixcal")
     for name in ("tensorflow", "absl", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: click.echo(
-            f"Warning: {message}", file=sys.stderr
-        )
-        try:
-            yield
-        except mixcal.InputError as error:
-            raise BadInput(str(error)) from error
-        except (mixcal.NonFiniteLossError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+    return mixcal
 
 
 def _choose_backend(asked: str | None) -> str:

@@ -130,6 +130,11 @@ def test_bad_input_gets_one_message_and_leaves_nothing(arguments, message, tmp_p
     assert earlier.read_text() == "kept"
 
 
+def test_verbose_adds_the_traceback_and_keeps_the_exit_status():
+    result = fit("missing.npz", "--method", "erm", "--verbose")
+    assert (result.exit_code, "Traceback" in result.stderr) == (2, True)
+
+
 def test_a_loss_that_turns_nan_stops_the_run_and_says_so(tmp_path):
     result = fit(
         "digits",

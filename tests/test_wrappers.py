@@ -111,6 +111,19 @@ def test_an_embedding_inside_a_nested_model_and_cuts_without_layer_names(wrap, t
     np.testing.assert_allclose(to_numpy(reloaded(model, tmp_path)(x)), to_numpy(model(x)))
 
 
+@pytest.mark.tensorflow
+def test_a_model_that_takes_text(tmp_path):
+    text, y = np.array(["good film", "bad film", "good", "very bad"] * 4, object), np.arange(16) % 2
+    words = layers.TextVectorization(output_sequence_length=2)
+    words.adapt(text)
+    stack = [words, layers.Embedding(8, 4), layers.GlobalAveragePooling1D(), layers.Dense(2)]
+    model = mixcal.LambdaMixupTraining(keras.Sequential([keras.Input((), dtype="string"), *stack]))
+    model.compile(keras.optimizers.SGD(1.0))
+    model.fit(text, y, batch_size=2, epochs=3, verbose=0)
+    calibrated = reloaded(mixcal.calibrate(model, text, np.append(y[:-1], 0)), tmp_path)
+    np.testing.assert_array_equal(calibrated.predict(text, verbose=0).argmax(axis=1), y)
+
+
 @each_wrapper
 def test_one_sigmoid_unit(wrap):
     x, y = blobs(classes=2)
