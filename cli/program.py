@@ -12,7 +12,7 @@ def main() -> None:
 
     \b
     Try it, with no download:
-      mixcal-cli fit digits --method lambda
+      mixcal-cli fit digits --method mit-a
 
     Results go to stdout and progress to stderr. The exit status is 0, 2 for bad input, and 1
     otherwise.
