@@ -165,7 +165,8 @@ def test_a_subclassed_model_trains_reloads_and_calibrates(activation, options, t
 
 def test_keras_callbacks_work_on_a_wrapper(tmp_path):
     model, (x, y) = mixcal.MixupInferenceTraining(mlp()), blobs()
-    model.compile(keras.optimizers.Adam(0.05), steps_per_execution=2)
+    steps = 1 if keras.backend.backend() == "torch" else 2  # Keras 3.15 allows only one on torch
+    model.compile(keras.optimizers.Adam(0.05), steps_per_execution=steps)
     callbacks = [
         keras.callbacks.EarlyStopping("val_ece", patience=9, restore_best_weights=True),
         keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", "val_ece", save_best_only=True),
