@@ -23,10 +23,6 @@ def to_numpy(tensor):
     return ops.convert_to_numpy(ops.cast(tensor, "float32"))
 
 
-def dtype_of(tensor):
-    return keras.backend.standardize_dtype(tensor.dtype)
-
-
 def logits_loss(**kwargs):
     return keras.losses.SparseCategoricalCrossentropy(from_logits=True, **kwargs)
 
@@ -80,6 +76,11 @@ def twin_of(model):
     twin = keras.models.clone_model(model, recursive=True)
     twin.set_weights(model.get_weights())
     return twin
+
+
+def reloaded(model, tmp_path, **kwargs):
+    model.save(tmp_path / "model.keras")
+    return keras.saving.load_model(tmp_path / "model.keras", **kwargs)
 
 
 def loss_and_gradients(model, loss, x, y, **kwargs):

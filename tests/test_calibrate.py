@@ -6,7 +6,7 @@ from scipy import special
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError, calibrate
-from support import WRAPPERS, Batches, blobs, logits_loss, mlp, subclassed, to_numpy
+from support import WRAPPERS, Batches, blobs, logits_loss, mlp, reloaded, subclassed, to_numpy
 
 # Nine of ten right at P = 0.9 would need T = 1; three of four right needs T = 2.
 X, Y = np.float32([[np.log(9), 0]] * 4), np.array([0, 0, 0, 1])
@@ -33,8 +33,7 @@ HEADS = {
 def test_every_head_gives_the_worked_probabilities_and_reloads(make, tmp_path):
     model = make()
     before = to_numpy(model(X))
-    calibrate(model, X, Y, class_names=["猫", "=1+1"]).save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(calibrate(model, X, Y, class_names=["猫", "=1+1"]), tmp_path)
     assert (loaded.temperature, loaded.class_names) == (pytest.approx(2), ["猫", "=1+1"])
     np.testing.assert_allclose(to_numpy(loaded(X)), [[0.75, 0.25]] * 4, atol=1e-6)
     np.testing.assert_array_equal(to_numpy(model(X)), before)

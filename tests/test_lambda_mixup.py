@@ -12,6 +12,7 @@ from support import (
     loss_and_gradients,
     mlp,
     nested_convnet,
+    reloaded,
     stripes,
     to_numpy,
 )
@@ -106,8 +107,7 @@ def test_regularisers_and_constraints_keep_their_strength(tmp_path):
     rules = {"kernel_regularizer": "l2", "activity_regularizer": "l1"}
     base = mlp(kernel_constraint=keras.constraints.UnitNorm(), **rules)
     base.compile(loss=logits_loss())
-    LambdaMixupTraining(base).save(tmp_path / "model.keras")
-    model = keras.saving.load_model(tmp_path / "model.keras")
+    model = reloaded(LambdaMixupTraining(base), tmp_path)
     model.compile("sgd", logits_loss())
     x, y = blobs(16)
     assert model.evaluate(x, y, verbose=0) == pytest.approx(

@@ -15,7 +15,8 @@ from keras_mixcal.layers import (
     RandomCropFlip,
     TemperatureScaling,
 )
-from support import XLA, dtype_of, to_numpy
+from keras_mixcal.layers.blending import dtype_of
+from support import XLA, to_numpy
 
 rng = np.random.default_rng(0)
 IMAGES, ROWS = rng.random((5, 6, 6, 2), "float32"), rng.random((5, 3), "float32")

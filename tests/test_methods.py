@@ -7,11 +7,11 @@ from keras import layers
 
 import keras_mixcal as mixcal
 from keras_mixcal.experiments import METHODS
+from keras_mixcal.layers.blending import dtype_of
 from keras_mixcal.metrics import ExpectedCalibrationError
 from support import (
     XLA,
     blobs,
-    dtype_of,
     logits_loss,
     mlp,
     run_python,

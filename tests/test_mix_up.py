@@ -4,7 +4,8 @@ import pytest
 
 from keras_mixcal import InputError
 from keras_mixcal.layers import MixUp, RandomCropFlip
-from support import XLA, dtype_of, to_numpy
+from keras_mixcal.layers.blending import dtype_of
+from support import XLA, to_numpy
 
 
 def numbered(rows=10, dtype="float32"):

@@ -13,6 +13,7 @@ from support import (
     logits_loss,
     loss_and_gradients,
     mlp,
+    reloaded,
     subclassed,
     to_numpy,
     twin_of,
@@ -105,8 +106,7 @@ def test_the_mixers_of_keras_train_on_class_ids(mixer, tmp_path):
     y = np.arange(32) % 2
     x = np.ones((32, 4, 4, 1), "float32") * (2 * y - 1)[:, None, None, None]
     model.fit(x, y, batch_size=8, epochs=4, verbose=0)
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     assert isinstance(loaded.mixer, mixer)
     np.testing.assert_array_equal(loaded.predict_on_batch(x).argmax(axis=1), y)
 

@@ -9,7 +9,7 @@ import keras_mixcal as mixcal
 from keras_mixcal import InputError, MixupInferenceTraining, MixupTraining
 from keras_mixcal.models.graph import trace
 from keras_mixcal.models.mix_point import find_mix_point
-from support import mlp, nested_convnet, subclassed, to_numpy
+from support import mlp, nested_convnet, reloaded, subclassed, to_numpy
 
 
 def chain(*steps, shape=(4,), dtype=None):
@@ -153,7 +153,4 @@ def test_wrapping_leaves_the_model_able_to_save(tmp_path):
     before = to_numpy(base(x))
     MixupInferenceTraining(base)
     mixcal.LambdaMixupTraining(base)
-    base.save(tmp_path / "base.keras")
-    np.testing.assert_array_equal(
-        to_numpy(keras.saving.load_model(tmp_path / "base.keras")(x)), before
-    )
+    np.testing.assert_array_equal(to_numpy(reloaded(base, tmp_path)(x)), before)

@@ -16,17 +16,13 @@ from support import (
     logits_loss,
     loss_and_gradients,
     mlp,
+    reloaded,
     subclassed,
     to_numpy,
     twin_of,
 )
 
 each_wrapper = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
-
-
-def reloaded(model, tmp_path, **kwargs):
-    model.save(tmp_path / "model.keras")
-    return keras.saving.load_model(tmp_path / "model.keras", **kwargs)
 
 
 @each_wrapper

@@ -172,13 +172,14 @@ def trace(model: keras.Model) -> Graph:
     def resolve(leaf: Any) -> Any:
         return aliases.get(leaf, leaf) if isinstance(leaf, Slot) else leaf
 
-    for step in level.steps:
-        args, kwargs = tree.map_structure(resolve, (step.args, step.kwargs))
+    for recorded in level.steps:
+        args, kwargs = tree.map_structure(resolve, (recorded.args, recorded.kwargs))
+        step = replace(recorded, args=args, kwargs=kwargs)
         if not has_graph(step.op):
-            steps.append(replace(step, args=args, kwargs=kwargs))
+            steps.append(step)
             continue
         inner = trace(step.op)
-        steps.extend(_entries(replace(step, args=args, kwargs=kwargs), inner.inputs))
+        steps.extend(_entries(step, inner.inputs))
         steps.extend(_moved_into(step, inner_step) for inner_step in inner.steps)
         aliases.update(zip(step.outputs, inner.outputs, strict=True))
         nested_outputs.append((step.path, inner.outputs))
