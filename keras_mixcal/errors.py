@@ -1,5 +1,9 @@
 """The errors and warnings that callers may want to tell from others."""
 
+import contextlib
+import warnings
+from collections.abc import Iterator
+
 
 class InputError(ValueError):
     """The data or a setting cannot be used. The message names the cause and the way out."""
@@ -11,3 +15,16 @@ class NonFiniteLossError(FloatingPointError):
 
 class CalibrationWarning(UserWarning):
     """The held-out rows do not determine a useful calibrator."""
+
+
+def warn(message: str) -> None:
+    """Give a `CalibrationWarning` that points at the caller of the calling function."""
+    warnings.warn(message, CalibrationWarning, stacklevel=3)
+
+
+@contextlib.contextmanager
+def no_calibration_warnings() -> Iterator[None]:
+    """For fits that are only a step towards a figure, and whose calibrator no user gets."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CalibrationWarning)
+        yield

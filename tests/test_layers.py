@@ -49,6 +49,19 @@ LAYERS = {
     "ConstantLambda": (lambda: mixcal.layers.ConstantLambda(0.7), ROWS, True),
     "Decouple": (Decouple, [ROWS, ROWS**2, LAM, 1 - LAM], True),
     "TemperatureScaling": (lambda: TemperatureScaling(2.5), ROWS, True),
+    "BiasedTemperatureScaling": (
+        lambda: mixcal.layers.BiasedTemperatureScaling(2.5, [0.1, 0, -1]),
+        ROWS,
+        True,
+    ),
+    "VectorScaling": (lambda: mixcal.layers.VectorScaling([1, 2, 3], [0.1, 0, -1]), ROWS, True),
+    "IsotonicCalibration": (
+        lambda: mixcal.layers.IsotonicCalibration(
+            [[0], [-1, 1], [-2, 0, 1]], [[0.3], [0.1, 0.9], [0.2, 0.3, 1]]
+        ),
+        ROWS,
+        True,
+    ),
     "RandomCropFlip": (lambda: RandomCropFlip(2, seed=3), IMAGES, False),
 }
 
@@ -59,7 +72,7 @@ def config_of(layer):
 
 
 def test_every_public_layer_is_in_the_shared_test():
-    assert set(LAYERS) == set(mixcal.layers.__all__) - {"MixingLayer"}
+    assert set(LAYERS) == set(mixcal.layers.__all__) - {"CalibratorLayer", "MixingLayer"}
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"])

@@ -5,15 +5,33 @@ import numpy as np
 import pytest
 from scipy import special
 
-from keras_mixcal import calibration
+from keras_mixcal import InputError, calibration, metrics
 from keras_mixcal.metrics import BrierScore, ExpectedCalibrationError, NegativeLogLikelihood
-from support import XLA, constant_model, logits_loss
+from support import XLA, constant_model, logits_loss, reloaded
 
-MassECE = functools.partial(ExpectedCalibrationError, binning="mass")
+MASS = {"binning": "mass"}
+
+
+def by_mass(metric, measure, tolerance):
+    return functools.partial(metric, **MASS), functools.partial(measure, **MASS), tolerance
+
+
 # Each metric, the exact NumPy measure, and how far the two may differ.
 METRICS = {
     "ece": (ExpectedCalibrationError, calibration.ece, 1e-5),
-    "mass": (MassECE, functools.partial(calibration.ece, binning="mass"), 1e-3),
+    "mass": by_mass(ExpectedCalibrationError, calibration.ece, 1e-3),
+    "ace": (metrics.AverageCalibrationError, calibration.ace, 1e-5),
+    "ace-mass": by_mass(metrics.AverageCalibrationError, calibration.ace, 1e-3),
+    "mce": (metrics.MaximumCalibrationError, calibration.mce, 1e-5),
+    "signed": (metrics.SignedCalibrationError, calibration.signed_ece, 1e-5),
+    "classwise": (
+        functools.partial(metrics.ClasswiseCalibrationError, num_classes=6),
+        calibration.classwise_ece,
+        1e-5,
+    ),
+    "smooth": (metrics.SmoothCalibrationError, calibration.smooth_ece, 1e-4),
+    "confidence": (metrics.MeanConfidence, lambda y, p: calibration.mean_confidence(p), 1e-5),
+    "aurc": (metrics.AreaUnderRiskCoverage, calibration.aurc, 1e-4),
     "nll": (NegativeLogLikelihood, calibration.nll, 1e-5),
     "brier": (BrierScore, calibration.brier, 1e-5),
 }
@@ -25,6 +43,11 @@ def sample(rows, seed=0, scale=3.0):
     rng = np.random.default_rng(seed)
     logits = rng.normal(0, scale, (rows, 6)).astype("float32")
     return (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), logits
+
+
+def for_two_classes(make):
+    needs_count = "num_classes" in getattr(make, "keywords", ())
+    return functools.partial(make, num_classes=2) if needs_count else make
 
 
 def streamed(metric, y, outputs, batch_size=10**6, weights=None):
@@ -45,20 +68,37 @@ def test_streaming_equals_the_exact_measure(make, exact, tolerance, rows, scale)
     assert streamed(make(), np.eye(6)[y], probs) == expected
 
 
-@each_metric
-def test_compiled_evaluation_equals_the_exact_measure(make, exact, tolerance):
+def test_every_public_metric_is_in_the_shared_tests():
+    assert {type(make()).__name__ for make, _, _ in METRICS.values()} == set(metrics.__all__)
+
+
+def test_compiled_evaluation_of_a_reloaded_model_equals_the_exact_measures(tmp_path):
     y, logits = sample(500)
     model = keras.Sequential([keras.Input((6,)), keras.layers.Identity()])
-    model.compile(loss=logits_loss(), metrics=[make(from_logits=True)], jit_compile=XLA)
+    every = [make(from_logits=True, name=name) for name, (make, _, _) in METRICS.items()]
+    model.compile(loss=logits_loss(), metrics=every, jit_compile=XLA)
+    model = reloaded(model, tmp_path)
     model.evaluate(-logits, y[:, None], batch_size=250, verbose=0)  # must leave no trace
-    _, value = model.evaluate(logits, y[:, None], batch_size=250, verbose=0)
-    assert value == pytest.approx(exact(y, special.softmax(logits, axis=1)), abs=tolerance)
+    values = model.evaluate(logits, y[:, None], batch_size=250, verbose=0, return_dict=True)
+    probs = special.softmax(logits, axis=1)
+    for name, (_, exact, tolerance) in METRICS.items():
+        assert values[name] == pytest.approx(exact(y, probs), abs=tolerance), name
+
+
+@each_metric
+def test_state_does_not_grow_with_the_rows(make, exact, tolerance):
+    metric = make(from_logits=True)
+    shapes = [variable.shape for variable in metric.variables]
+    assert float(metric.result()) == 0
+    streamed(metric, *sample(500))
+    assert [tuple(variable.numpy().shape) for variable in metric.variables] == shapes
 
 
 @each_metric
 def test_one_sigmoid_unit_is_two_classes(make, exact, tolerance):
     y, logits = sample(100)
     y, logits = y % 2, logits[:, :1]
+    make = for_two_classes(make)
     probs = special.expit(logits)
     expected = pytest.approx(exact(y, np.hstack([1 - probs, probs])), abs=tolerance)
     assert streamed(make(), y, probs) == expected
@@ -76,7 +116,7 @@ def test_rows_of_weight_zero_do_not_count(make, exact, tolerance):
 @each_metric
 @pytest.mark.parametrize(("y", "outputs"), [([0], [[2.0, -1.0]]), ([2], [[0.5, 0.5]])])
 def test_undeclared_logits_and_stray_labels_give_nan(make, exact, tolerance, y, outputs):
-    assert np.isnan(streamed(make(), y, outputs))
+    assert np.isnan(streamed(for_two_classes(make)(), y, outputs))
 
 
 @pytest.mark.parametrize(
@@ -101,6 +141,11 @@ def test_half_precision_rows_are_summed_exactly(use_policy, binning, batch_size)
     probs = np.tile(np.float16([0.75, 0.25]), (70_000, 1))
     metric = ExpectedCalibrationError(binning=binning)
     assert streamed(metric, np.zeros(70_000, int), probs, batch_size) == pytest.approx(0.25)
+
+
+def test_the_classwise_error_refuses_another_number_of_classes():
+    with pytest.raises(InputError, match="num_classes=3"):
+        streamed(metrics.ClasswiseCalibrationError(3), [0], [[0.5, 0.5]])
 
 
 def test_config_round_trip():

@@ -1,6 +1,44 @@
 """The mathematics of calibration, on NumPy arrays."""
 
-from keras_mixcal.calibration.measures import accuracy, brier, ece, nll, softmax
+from keras_mixcal.calibration.calibration_errors import (
+    ace,
+    classwise_ece,
+    ece,
+    mce,
+    reliability,
+    signed_ece,
+)
+from keras_mixcal.calibration.calibrator import Calibrator
+from keras_mixcal.calibration.conformal import conformal_threshold, prediction_sets
+from keras_mixcal.calibration.fitting import CALIBRATORS, cross_fit, fit_calibrator
+from keras_mixcal.calibration.measures import accuracy, brier, mean_confidence, nll, softmax
+from keras_mixcal.calibration.sampling_noise import bootstrap_interval, noise_floor
+from keras_mixcal.calibration.selective import aurc, risk_coverage
+from keras_mixcal.calibration.smoothing import smooth_ece
 from keras_mixcal.calibration.temperature import fit_temperature
 
-__all__ = ["accuracy", "brier", "ece", "fit_temperature", "nll", "softmax"]
+__all__ = [
+    "CALIBRATORS",
+    "Calibrator",
+    "accuracy",
+    "ace",
+    "aurc",
+    "bootstrap_interval",
+    "brier",
+    "classwise_ece",
+    "conformal_threshold",
+    "cross_fit",
+    "ece",
+    "fit_calibrator",
+    "fit_temperature",
+    "mce",
+    "mean_confidence",
+    "nll",
+    "noise_floor",
+    "prediction_sets",
+    "reliability",
+    "risk_coverage",
+    "signed_ece",
+    "smooth_ece",
+    "softmax",
+]

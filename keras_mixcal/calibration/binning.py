@@ -1,6 +1,8 @@
-"""Sums the gap between correctness and confidence over bins of confidence."""
+"""Sums over bins of confidence."""
 
 import numpy as np
+
+from keras_mixcal.calibration.inputs import require_binning
 
 
 def equal_width_edges(num_bins: int) -> np.ndarray:
@@ -8,24 +10,42 @@ def equal_width_edges(num_bins: int) -> np.ndarray:
     return np.arange(1, num_bins) / num_bins
 
 
-def binned_error(confidence: np.ndarray, correct: np.ndarray, num_bins: int, binning: str) -> float:
-    """Return Σ over bins of |Σ (correct − confidence)|, over the number of rows."""
-    sum_by_bin = _sum_by_width if binning == "width" else _sum_by_mass
-    gaps = correct - confidence.astype(np.float64)
-    return float(np.abs(sum_by_bin(confidence, gaps, num_bins)).sum() / len(gaps))
+class Bins:
+    """Assigns rows to bins by their confidence: equal intervals (low, high], or equal counts."""
 
+    def __init__(self, confidence: np.ndarray, num_bins: int, binning: str = "width") -> None:
+        require_binning(num_bins, binning)
+        self._confidence = confidence.astype(np.float64, copy=False)
+        self._num_bins = num_bins
+        self._by_width = binning == "width"
+        if self._by_width:
+            # Rounded like the confidences, so that a float32 0.6 lies on the edge 0.6, not above.
+            edges = equal_width_edges(num_bins).astype(confidence.dtype)
+            self._group = np.searchsorted(edges, confidence, side="left")
+        else:
+            # Tied rows share their mean, so the result does not depend on the order of the rows.
+            _, self._group, ties = np.unique(confidence, return_inverse=True, return_counts=True)
+            self._rows_so_far = np.append(0, np.cumsum(ties))
+            size, left_over = divmod(len(confidence), num_bins)
+            bins = np.arange(num_bins + 1)
+            self._cuts = bins * size + np.minimum(bins, left_over)
 
-def _sum_by_width(confidence: np.ndarray, gaps: np.ndarray, num_bins: int) -> np.ndarray:
-    # Rounded like the confidences, so that a float32 0.6 lies on the edge 0.6, not above it.
-    edges = equal_width_edges(num_bins).astype(confidence.dtype)
-    return np.bincount(np.searchsorted(edges, confidence, side="left"), gaps)
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """Return the sum of the rows' values in each bin, `(num_bins,)`."""
+        if self._by_width:
+            return np.bincount(self._group, values, self._num_bins)
+        so_far = np.append(0, np.cumsum(np.bincount(self._group, values)))
+        return np.diff(np.interp(self._cuts, self._rows_so_far, so_far))
 
+    def rows(self) -> np.ndarray:
+        """Return the number of rows in each bin."""
+        return self.sum(np.ones_like(self._confidence))
 
-def _sum_by_mass(confidence: np.ndarray, gaps: np.ndarray, num_bins: int) -> np.ndarray:
-    # Tied rows share their mean gap, so the result does not depend on the order of the rows.
-    _, tie_group, counts = np.unique(confidence, return_inverse=True, return_counts=True)
-    rows_so_far = np.append(0, np.cumsum(counts))
-    gap_so_far = np.append(0, np.cumsum(np.bincount(tie_group, gaps)))
-    size, left_over = divmod(len(gaps), num_bins)
-    bins = np.arange(num_bins + 1)
-    return np.diff(np.interp(bins * size + np.minimum(bins, left_over), rows_so_far, gap_so_far))
+    def expected_error(self, correct: np.ndarray) -> float:
+        """Return Σ over bins of |Σ (correct − confidence)|, over the number of rows."""
+        return float(np.abs(self.sum(correct - self._confidence)).sum() / len(correct))
+
+    def errors(self, correct: np.ndarray) -> np.ndarray:
+        """Return |accuracy − mean confidence| of each bin that is not empty."""
+        rows = self.rows()
+        return np.abs(self.sum(correct - self._confidence))[rows > 0] / rows[rows > 0]

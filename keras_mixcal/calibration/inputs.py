@@ -17,7 +17,9 @@ def first_row(flags: np.ndarray) -> int | None:
 
 def require_finite(values: np.ndarray, name: str) -> None:
     """Raise, naming the row, if a float array holds NaN or infinity."""
-    if values.dtype.kind == "f" and (row := first_row(~np.isfinite(values))) is not None:
+    if values.dtype.kind != "f" or np.isfinite(np.einsum("i->", values.ravel(order="K"))):
+        return  # one quick pass: only a sum that is not finite needs a search for the row
+    if (row := first_row(~np.isfinite(values))) is not None:
         raise InputError(f"{name} has NaN or infinity in row {row}. Remove or fill such rows.")
 
 
@@ -52,25 +54,39 @@ def as_class_ids(labels: ArrayLike, num_classes: int, name: str = "y_true") -> n
     return values.reshape(-1).astype(np.int64)
 
 
-def as_logits(logits: ArrayLike) -> np.ndarray:
+def as_logits(logits: ArrayLike, name: str = "logits") -> np.ndarray:
     """Return `(rows, classes)` logits. A single column is the log-odds of class 1."""
-    values = _as_scores(logits, "logits").astype(np.float64, copy=False)
+    values = _as_scores(logits, name)
+    require_finite(values, name)
     return np.hstack([np.zeros_like(values), values]) if values.shape[1] == 1 else values
 
 
-def as_probabilities(probs: ArrayLike) -> np.ndarray:
+def as_probabilities(probs: ArrayLike, name: str = "probs") -> np.ndarray:
     """Return `(rows, classes)` probabilities. A single column is the probability of class 1."""
-    values = _as_scores(probs, "probs")
+    values = _as_scores(probs, name)
     if values.shape[1] == 1:
         values = np.hstack([1 - values, values])
-    off_sum = np.abs(values.sum(axis=1) - 1) > ROW_SUM_TOLERANCE
-    row = first_row(off_sum | (values.min(axis=1) < 0))
-    if row is not None:
+    if fault := find_non_distribution(values):
+        require_finite(values, name)
         raise InputError(
-            f"Row {row} of probs is not a distribution: values must lie in [0, 1] and sum to 1. "
-            "If these are logits, apply `calibration.softmax` first."
+            f"Row {fault[0]} of {name} {fault[1]}, but probabilities lie in [0, 1] and sum to 1. "
+            "If these are logits, say so."
         )
     return values
+
+
+def find_non_distribution(probs: np.ndarray) -> tuple[int, str] | None:
+    """Return the first row that is not a distribution over its columns, and what is wrong."""
+    sums = np.einsum("rc->r", probs)
+    faulty = ~(np.abs(sums - 1) <= ROW_SUM_TOLERANCE)
+    if not probs.min() >= 0:
+        faulty |= probs.min(axis=1) < 0
+    if (row := first_row(faulty)) is None:
+        return None
+    lowest, highest = probs[row].min(), probs[row].max()
+    if highest > 1 or lowest < 0:
+        return row, f"holds {highest if highest > 1 else lowest:.6g}"
+    return row, f"sums to {sums[row]:.6g}"
 
 
 def labels_for(y_true: ArrayLike, scores: np.ndarray) -> np.ndarray:
@@ -91,8 +107,16 @@ def require_binning(num_bins: int, binning: str) -> None:
         raise InputError(f"`binning` must be 'width' or 'mass'. Received: binning={binning!r}")
 
 
+def require_share(value: float, name: str) -> None:
+    """Raise unless `value` lies strictly between 0 and 1."""
+    if not 0 < value < 1:
+        raise InputError(f"`{name}` must lie between 0 and 1, such as 0.9. Received: {value}")
+
+
 def _as_scores(scores: ArrayLike, name: str) -> np.ndarray:
     values = np.asarray(scores)
+    if values.dtype.kind in "SUc":
+        raise InputError(f"{name} must hold real numbers. Received: {values.dtype}")
     if values.dtype not in (np.float32, np.float64):
         values = values.astype(np.float64)
     if values.ndim not in (1, 2) or values.size == 0:
@@ -100,5 +124,4 @@ def _as_scores(scores: ArrayLike, name: str) -> np.ndarray:
             f"{name} must have shape (rows, classes), with at least one row. "
             f"Received: shape {values.shape}"
         )
-    require_finite(values, name)
     return values.reshape(len(values), -1)

@@ -1,8 +1,8 @@
 """Measures of a classifier's predictions.
 
-Labels are class ids, `(rows,)` or `(rows, 1)`, or one-hot rows. Predictions are
-`(rows, classes)`; a single column stands for class 1 of two. Every result is a plain float, and
-rates are fractions.
+Labels are class ids, `(rows,)` or `(rows, 1)`, or one-hot rows. Predictions are probabilities, or
+logits with `from_logits=True`, of shape `(rows, classes)`; a single column stands for class 1 of
+two. Every result is a plain float, and rates are fractions.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.binning import binned_error
+from keras_mixcal.calibration.top_label import top_confidence, top_label
 from keras_mixcal.errors import InputError
 
 
@@ -22,59 +22,67 @@ def softmax(logits: ArrayLike, temperature: float = 1.0) -> np.ndarray:
     """
     if not temperature > 0:
         raise InputError(f"`temperature` must be positive. Received: temperature={temperature}")
-    return special.softmax(inputs.as_logits(logits) / temperature, axis=1)
+    scaled = np.divide(inputs.as_logits(logits), temperature, dtype=np.float64)
+    return special.softmax(scaled, axis=1)
 
 
-def accuracy(y_true: ArrayLike, probs: ArrayLike) -> float:
+def accuracy(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the share of rows whose most probable class is the label.
 
     >>> accuracy([0, 0], [[0.8, 0.2], [0.4, 0.6]])
     0.5
     """
-    scores = inputs.as_probabilities(probs)
-    return float(np.mean(scores.argmax(axis=1) == inputs.labels_for(y_true, scores)))
+    return float(top_label(y_true, probs, from_logits)[1].mean())
 
 
-def ece(y_true: ArrayLike, probs: ArrayLike, num_bins: int = 15, binning: str = "width") -> float:
-    """Return the expected calibration error of the top label.
+def mean_confidence(probs: ArrayLike, *, from_logits: bool = False) -> float:
+    """Return the mean probability of the most probable class.
 
-    ECE = Σ over bins of (rows in bin / rows) · |accuracy in bin − mean confidence in bin|.
-
-    Args:
-        y_true: The labels.
-        probs: The predicted probabilities.
-        num_bins: How many bins of confidence there are.
-        binning: `"width"` for equal intervals (low, high], as in the MIT paper, or `"mass"` for
-            equally many rows in each bin, as in the λ-mixup paper.
-
-    Example:
-        >>> round(ece([0, 1], [[0.95, 0.05], [1.0, 0.0]], num_bins=10), 3)
-        0.475
+    >>> mean_confidence([[0.8, 0.2], [0.4, 0.6]])
+    0.7
     """
-    inputs.require_binning(num_bins, binning)
-    scores = inputs.as_probabilities(probs)
-    correct = scores.argmax(axis=1) == inputs.labels_for(y_true, scores)
-    return binned_error(scores.max(axis=1), correct, num_bins, binning)
+    return float(top_confidence(probs, from_logits).mean(dtype=np.float64))
 
 
-def nll(y_true: ArrayLike, probs: ArrayLike) -> float:
+def nll(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the mean of −log p(label). A zero counts as the smallest normal float of its type.
 
     >>> round(nll([0], [[0.8, 0.2]]), 4)
     0.2231
     """
-    scores = inputs.as_probabilities(probs)
-    of_label = scores[np.arange(len(scores)), inputs.labels_for(y_true, scores)]
-    floored = np.maximum(of_label, np.finfo(scores.dtype).tiny)
-    return float(-np.log(floored, dtype=np.float64).mean())
+    return float(nll_by_row(*labels_and_probabilities(y_true, probs, from_logits)).mean())
 
 
-def brier(y_true: ArrayLike, probs: ArrayLike) -> float:
+def brier(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the mean of Σ over classes of (p − one-hot label)², from 0 to 2.
 
     >>> round(brier([0], [[0.8, 0.2]]), 2)
     0.08
     """
-    errors = inputs.as_probabilities(probs).astype(np.float64)
-    errors[np.arange(len(errors)), inputs.labels_for(y_true, errors)] -= 1
-    return float(np.square(errors).sum(axis=1).mean())
+    return float(brier_by_row(*labels_and_probabilities(y_true, probs, from_logits)).mean())
+
+
+def labels_and_probabilities(
+    y_true: ArrayLike, probs: ArrayLike, from_logits: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return checked class ids, `(rows,)`, and probabilities, `(rows, classes)`."""
+    values = softmax(probs) if from_logits else inputs.as_probabilities(probs)
+    return inputs.labels_for(y_true, values), values
+
+
+def of_label(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    """Return the probability that each row gives its label."""
+    return probs[np.arange(len(labels)), labels]
+
+
+def nll_by_row(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    """Return each row's −log p(label), for checked inputs."""
+    floored = np.maximum(of_label(labels, probs), np.finfo(probs.dtype).tiny)
+    return -np.log(floored, dtype=np.float64)
+
+
+def brier_by_row(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    """Return each row's Brier score, for checked inputs."""
+    errors = probs.astype(np.float64)
+    errors[np.arange(len(labels)), labels] -= 1
+    return np.einsum("rc,rc->r", errors, errors)

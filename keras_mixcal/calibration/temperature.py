@@ -1,14 +1,15 @@
 """Fits the one number that logits are divided by."""
 
-import warnings
+import functools
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.binning import binned_error
-from keras_mixcal.errors import CalibrationWarning, InputError
+from keras_mixcal.calibration.binning import Bins
+from keras_mixcal.calibration.top_label import softmax_blocks, softmax_peak
+from keras_mixcal.errors import InputError, warn
 
 MIN_TEMPERATURE = 0.01
 MAX_TEMPERATURE = 100.0
@@ -39,23 +40,23 @@ def fit_temperature(
     inputs.require_binning(num_bins, "width")
     scores = inputs.as_logits(logits)
     labels = inputs.labels_for(y_true, scores)
-    below_top = scores - scores.max(axis=1, keepdims=True)
-    correct = scores.argmax(axis=1) == labels
+    rows, predicted = np.arange(len(labels)), scores.argmax(axis=1)
+    top, correct = scores[rows, predicted], predicted == labels
     if correct.all():
-        _warn(
+        warn(
             f"All {len(labels)} held-out rows are classified correctly, so they cannot show how "
             "confident the model should be. The temperature stays 1. Hold out more rows."
         )
         return 1.0
 
-    temperature = _minimise_nll(below_top, below_top[np.arange(len(labels)), labels])
+    temperature = _minimise_nll(scores, top, np.mean(scores[rows, labels] - top, dtype=np.float64))
     if temperature in (MIN_TEMPERATURE, MAX_TEMPERATURE):
-        _warn(
+        warn(
             f"The temperature stops at its bound, {temperature:g}, with {correct.mean():.0%} of "
             "the held-out rows correct. Check that the model is trained and the labels match."
         )
     elif objective == "ece":
-        temperature = _minimise_ece(below_top, correct, num_bins, start=temperature)
+        temperature = _minimise_ece(scores, top, correct, num_bins, start=temperature)
     return temperature
 
 
@@ -65,35 +66,37 @@ def require_objective(objective: str) -> None:
         raise InputError(f"`objective` must be 'nll' or 'ece'. Received: objective={objective!r}")
 
 
-def _minimise_nll(below_top: np.ndarray, label_logits: np.ndarray) -> float:
+def _minimise_nll(logits: np.ndarray, top: np.ndarray, label_below_top: float) -> float:
     """The NLL is convex in 1/T, so its minimum is the one root of its derivative."""
 
+    @functools.cache
     def slope(log_temperature: float) -> float:
-        weights = np.exp(below_top / np.exp(log_temperature))
-        expected_logits = np.einsum("rc,rc->r", weights, below_top) / weights.sum(axis=1)
-        return float(np.mean(label_logits - expected_logits))
+        temperature, expected_exponent = np.exp(log_temperature), 0.0
+        for exponents, weights in softmax_blocks(logits, top, temperature):
+            by_row = np.einsum("rc,rc->r", weights, exponents) / np.einsum("rc->r", weights)
+            expected_exponent += by_row.sum(dtype=np.float64)
+        return float(label_below_top - temperature * expected_exponent / len(logits))
 
-    low, high = np.log([MIN_TEMPERATURE, MAX_TEMPERATURE])
-    if slope(high) <= 0:
-        return MAX_TEMPERATURE
-    if slope(low) >= 0:
-        return MIN_TEMPERATURE
-    return float(np.exp(optimize.brentq(slope, low, high, xtol=1e-9)))
+    # Each slope is a pass over all logits, so widen the bracket from T = 1 only as far as needed.
+    bound = MAX_TEMPERATURE if slope(0.0) <= 0 else MIN_TEMPERATURE
+    near = 0.0
+    for far in np.log(bound) * np.array([0.1, 0.3, 1.0]):
+        if slope(far) * np.sign(far) > 0:
+            return float(np.exp(optimize.brentq(slope, near, far, xtol=1e-7)))
+        near = far
+    return bound
 
 
-def _minimise_ece(below_top: np.ndarray, correct: np.ndarray, num_bins: int, start: float) -> float:
+def _minimise_ece(
+    logits: np.ndarray, top: np.ndarray, correct: np.ndarray, num_bins: int, start: float
+) -> float:
     """The ECE jumps as rows change bins, so search ever finer grids around the best T so far."""
 
     def error(temperature: float) -> float:
-        confidence = 1 / np.exp(below_top / temperature).sum(axis=1)
-        return binned_error(confidence, correct, num_bins, "width")
+        return Bins(softmax_peak(logits, top, temperature), num_bins).expected_error(correct)
 
     best = start
     for reach, points in ((10.0, 47), (1.2, 121), (1.005, 21)):
         grid = np.clip(best * reach ** np.linspace(-1, 1, points), MIN_TEMPERATURE, MAX_TEMPERATURE)
         best = min([best, *grid], key=error)
     return float(best)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, CalibrationWarning, stacklevel=3)

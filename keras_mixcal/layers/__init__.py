@@ -1,25 +1,33 @@
 """Layers for mixing, λ-conditioning, decoupling, calibration and augmentation."""
 
+from keras_mixcal.layers.biased_temperature_scaling import BiasedTemperatureScaling
+from keras_mixcal.layers.calibrator_layer import CalibratorLayer
 from keras_mixcal.layers.concat_squash import ConcatSquash
 from keras_mixcal.layers.concat_squash_conv2d import ConcatSquashConv2D
 from keras_mixcal.layers.concat_squash_dense import ConcatSquashDense
 from keras_mixcal.layers.constant_lambda import ConstantLambda
 from keras_mixcal.layers.decouple import Decouple
+from keras_mixcal.layers.isotonic_calibration import IsotonicCalibration
 from keras_mixcal.layers.lambda_gate import LambdaGate
 from keras_mixcal.layers.mix_up import MixUp
 from keras_mixcal.layers.mixing_layer import MixingLayer
 from keras_mixcal.layers.random_crop_flip import RandomCropFlip
 from keras_mixcal.layers.temperature_scaling import TemperatureScaling
+from keras_mixcal.layers.vector_scaling import VectorScaling
 
 __all__ = [
+    "BiasedTemperatureScaling",
+    "CalibratorLayer",
     "ConcatSquash",
     "ConcatSquashConv2D",
     "ConcatSquashDense",
     "ConstantLambda",
     "Decouple",
+    "IsotonicCalibration",
     "LambdaGate",
     "MixUp",
     "MixingLayer",
     "RandomCropFlip",
     "TemperatureScaling",
+    "VectorScaling",
 ]

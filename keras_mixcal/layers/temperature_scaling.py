@@ -1,15 +1,14 @@
-import math
 from typing import Any
 
 import keras
+from keras import ops
 
-from keras_mixcal.errors import InputError
-from keras_mixcal.layers.predictions import activate, activation_for, invert_activation
+from keras_mixcal.layers.calibrator_layer import CalibratorLayer, as_temperature
 from keras_mixcal.tensor_types import Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
-class TemperatureScaling(keras.Layer):
+class TemperatureScaling(CalibratorLayer):
     """Turns a classifier's outputs into calibrated probabilities, softmax(logits / T).
 
     A single unit gives sigmoid(logit / T). The output is float32 under any dtype policy, and the
@@ -28,22 +27,14 @@ class TemperatureScaling(keras.Layer):
         Guo et al., "On Calibration of Modern Neural Networks", ICML 2017.
     """
 
+    method = "temperature"
+
     def __init__(self, temperature: float = 1.0, from_logits: bool = True, **kwargs: Any) -> None:
-        kwargs.setdefault("autocast", False)
-        super().__init__(**kwargs)
-        if not (math.isfinite(temperature) and temperature > 0):
-            raise InputError(f"`temperature` must be positive and finite. Received: {temperature=}")
-        self.temperature = float(temperature)
-        self.from_logits = from_logits
+        super().__init__(from_logits, **kwargs)
+        self.temperature = as_temperature(temperature)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        activation = activation_for(inputs.shape[-1])
-        logits = invert_activation(inputs, None if self.from_logits else activation)
-        return activate(logits / self.temperature, activation)
+    def calibrate(self, logits: Tensor) -> Tensor:
+        return ops.softmax(logits / self.temperature)
 
-    def compute_output_spec(self, inputs: Tensor) -> keras.KerasTensor:
-        return keras.KerasTensor(inputs.shape, "float32")
-
-    def get_config(self) -> dict[str, Any]:
-        own = {"temperature": self.temperature, "from_logits": self.from_logits}
-        return {**super().get_config(), **own}
+    def fitted_parameters(self) -> dict[str, Any]:
+        return {"temperature": self.temperature}

@@ -1,17 +1,18 @@
 import keras
 from keras import ops
 
+from keras_mixcal.keras_internals import LowerIsBetter
 from keras_mixcal.metrics.probability_metric import MeanScore
 from keras_mixcal.tensor_types import Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
-class NegativeLogLikelihood(MeanScore):
+class NegativeLogLikelihood(LowerIsBetter, MeanScore):
     """The mean of −log p(label), free of the regularisers and smoothing that a loss may hold.
 
     Args:
         from_logits: Whether the model returns logits.
-        name: The key in the logs.
+        name: The key in the logs, by default `nll`.
 
     Example:
         >>> metric = mixcal.metrics.NegativeLogLikelihood()
@@ -19,10 +20,7 @@ class NegativeLogLikelihood(MeanScore):
         0.2231
     """
 
-    def __init__(
-        self, from_logits: bool = False, name: str = "nll", dtype: str | None = None
-    ) -> None:
-        super().__init__(from_logits, name, dtype)
+    default_name = "nll"
 
     def score(self, targets: Tensor, probs: Tensor, log_probs: Tensor) -> Tensor:
         # A masked class has a logit of −∞, and 0 · −∞ is NaN.

@@ -7,22 +7,31 @@ from keras import ops
 
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE
 from keras_mixcal.errors import InputError
-from keras_mixcal.keras_internals import LowerIsBetter
 from keras_mixcal.layers.predictions import SMALLEST_PROBABILITY, as_targets
 from keras_mixcal.tensor_types import Tensor
 
 
-class ProbabilityMetric(LowerIsBetter, keras.metrics.Metric):
-    """A metric of predicted probabilities, for which lower is better.
+def top_label(targets: Tensor, probs: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each row's highest probability, and the target's share of that class."""
+    predicted = ops.one_hot(ops.argmax(probs, axis=1), probs.shape[1])
+    return ops.max(probs, axis=1), ops.sum(targets * predicted, axis=1)
+
+
+class ProbabilityMetric(keras.metrics.Metric):
+    """A metric of predicted probabilities.
 
     Labels are class ids, one-hot or soft rows. A single output stands for class 1 of two. Compiled
     code cannot raise on a value, so a label out of range, or outputs that are not probabilities
     though `from_logits` is false, make the result NaN.
     """
 
-    def __init__(self, from_logits: bool, name: str, dtype: str | None = None) -> None:
+    default_name: str
+
+    def __init__(
+        self, from_logits: bool = False, name: str | None = None, dtype: str | None = None
+    ) -> None:
         # Half-precision sums stop growing after a few thousand rows.
-        super().__init__(name=name, dtype="float32")
+        super().__init__(name=name or self.default_name, dtype="float32")
         self.from_logits = from_logits
 
     def add_sum(self, name: str, shape: tuple[int, ...] = ()) -> keras.Variable:
@@ -61,7 +70,9 @@ class ProbabilityMetric(LowerIsBetter, keras.metrics.Metric):
 class MeanScore(ProbabilityMetric):
     """The weighted mean of a score that each row has by itself."""
 
-    def __init__(self, from_logits: bool, name: str, dtype: str | None = None) -> None:
+    def __init__(
+        self, from_logits: bool = False, name: str | None = None, dtype: str | None = None
+    ) -> None:
         super().__init__(from_logits, name, dtype)
         self.total = self.add_sum("total")
         self.weight = self.add_sum("weight")

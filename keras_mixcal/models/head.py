@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.layers import TemperatureScaling
+from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.layers.predictions import activation_for
 from keras_mixcal.models.graph import Graph, Step
 from keras_mixcal.tensor_types import Tensor
@@ -56,7 +56,7 @@ def read_head(graph: Graph) -> Head | None:
     averaged = False
     while (step := producers.get(slot)) and slot.shape[-1] == width:
         kind, activation = type(step.op).__name__, _activation_of(step)
-        if isinstance(step.op, TemperatureScaling):
+        if isinstance(step.op, CalibratorLayer):
             return Head(activation_for(width))
         if activation in ("softmax", "sigmoid"):
             called_once = sum(other.op is step.op for other in graph.steps) == 1

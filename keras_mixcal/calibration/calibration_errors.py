@@ -1,0 +1,141 @@
+"""How far confidence lies from accuracy. Inputs and results are as in `measures`."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_mixcal.calibration.binning import Bins
+from keras_mixcal.calibration.measures import labels_and_probabilities
+from keras_mixcal.calibration.top_label import top_label
+
+
+class Reliability(NamedTuple):
+    """For each bin: its rows, their mean confidence and their accuracy, NaN where it is empty."""
+
+    rows: np.ndarray
+    confidence: np.ndarray
+    accuracy: np.ndarray
+
+
+def ece(
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    num_bins: int = 15,
+    binning: str = "width",
+    *,
+    from_logits: bool = False,
+) -> float:
+    """Return the expected calibration error of the top label.
+
+    ECE = Σ over bins of (rows in bin / rows) · |accuracy in bin − mean confidence in bin|.
+
+    Args:
+        y_true: The labels.
+        probs: The predicted probabilities.
+        num_bins: How many bins of confidence there are.
+        binning: `"width"` for equal intervals (low, high], as in the MIT paper, or `"mass"` for
+            equally many rows in each bin, as in the λ-mixup paper.
+        from_logits: Whether `probs` holds logits. This is quicker than a softmax beforehand.
+
+    Example:
+        >>> round(ece([0, 1], [[0.95, 0.05], [1.0, 0.0]], num_bins=10), 3)
+        0.475
+    """
+    confidence, correct = top_label(y_true, probs, from_logits)
+    return Bins(confidence, num_bins, binning).expected_error(correct)
+
+
+def signed_ece(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
+    """Return mean confidence − accuracy: positive is over-confident, negative under-confident.
+
+    This is the ECE without its absolute value, after which the bins make no difference.
+
+    >>> round(signed_ece([0, 0], [[0.8, 0.2], [0.4, 0.6]]), 2)
+    0.2
+    """
+    confidence, correct = top_label(y_true, probs, from_logits)
+    return float(confidence.mean(dtype=np.float64) - correct.mean())
+
+
+def ace(
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    num_bins: int = 15,
+    binning: str = "width",
+    *,
+    from_logits: bool = False,
+) -> float:
+    """Return the MIT paper's average calibration error: the plain mean over non-empty bins.
+
+    This is not the "adaptive calibration error" of the same initials. Arguments are as for `ece`.
+
+    >>> round(ace([0, 0, 0], [[0.9, 0.1], [0.9, 0.1], [0.6, 0.4]]), 2)
+    0.25
+    """
+    confidence, correct = top_label(y_true, probs, from_logits)
+    return float(Bins(confidence, num_bins, binning).errors(correct).mean())
+
+
+def mce(
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    num_bins: int = 15,
+    binning: str = "width",
+    *,
+    from_logits: bool = False,
+) -> float:
+    """Return the maximum calibration error: the gap of the worst bin, however few its rows.
+
+    >>> round(mce([0, 0, 0], [[0.9, 0.1], [0.9, 0.1], [0.6, 0.4]]), 2)
+    0.4
+    """
+    confidence, correct = top_label(y_true, probs, from_logits)
+    return float(Bins(confidence, num_bins, binning).errors(correct).max())
+
+
+def classwise_ece(
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    num_bins: int = 15,
+    binning: str = "width",
+    *,
+    from_logits: bool = False,
+) -> float:
+    """Return the mean over classes of the ECE of that class's probability, on all rows.
+
+    Example:
+        >>> round(classwise_ece([0], [[0.7, 0.2, 0.1]]), 2)
+        0.2
+
+    References:
+        Kull et al., "Beyond temperature scaling", NeurIPS 2019.
+    """
+    labels, values = labels_and_probabilities(y_true, probs, from_logits)
+    errors = [
+        Bins(np.ascontiguousarray(column), num_bins, binning).expected_error(labels == k)
+        for k, column in enumerate(values.T)
+    ]
+    return float(np.mean(errors))
+
+
+def reliability(
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    num_bins: int = 15,
+    binning: str = "width",
+    *,
+    from_logits: bool = False,
+) -> Reliability:
+    """Return the bins behind `ece`, which a reliability diagram shows.
+
+    >>> reliability([0, 1], [[0.9, 0.1], [0.7, 0.3]], num_bins=2)
+    Reliability(rows=array([0, 2]), confidence=array([nan, 0.8]), accuracy=array([nan, 0.5]))
+    """
+    confidence, correct = top_label(y_true, probs, from_logits)
+    bins = Bins(confidence, num_bins, binning)
+    rows = bins.rows()
+    divisor = np.where(rows > 0, rows, np.nan)
+    return Reliability(
+        rows.round().astype(np.int64), bins.sum(confidence) / divisor, bins.sum(correct) / divisor
+    )

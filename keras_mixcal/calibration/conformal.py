@@ -1,0 +1,58 @@
+"""Split conformal prediction: sets of classes that hold the label at a chosen rate."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_mixcal.calibration import inputs
+from keras_mixcal.calibration.measures import labels_and_probabilities, of_label
+from keras_mixcal.errors import warn
+
+COVERAGE = 0.9
+
+
+def conformal_threshold(y_true: ArrayLike, probs: ArrayLike, coverage: float = COVERAGE) -> float:
+    """Return the probability from which a class belongs in a prediction set.
+
+    On new rows that are exchangeable with these, the sets then hold the label at least `coverage`
+    of the time, on average over both. Nothing that made `probs`, a calibrator included, may have
+    been fitted on these rows. With too few rows for the coverage the threshold is 0, so that
+    every set holds every class, and a `CalibrationWarning` says so.
+
+    Example:
+        >>> conformal_threshold([0] * 4, [[0.9, 0.1], [0.8, 0.2], [0.7, 0.3], [0.2, 0.8]], 0.6)
+        0.7
+
+    References:
+        Sadinle, Lei and Wasserman, "Least Ambiguous Set-Valued Classifiers with Bounded Error
+        Levels", JASA 2019.
+    """
+    return threshold_for(of_label(*labels_and_probabilities(y_true, probs)), coverage)
+
+
+def threshold_for(label_probs: np.ndarray, coverage: float) -> float:
+    """Return `conformal_threshold` for the probability that each held-out row gave its label."""
+    inputs.require_share(coverage, "coverage")
+    rows = len(label_probs)
+    covered = max(_round_up((rows + 1) * coverage), 1)
+    if covered > rows:
+        warn(
+            f"A coverage of {coverage:g} needs {_round_up(coverage / (1 - coverage))} held-out "
+            f"rows, and there are {rows}. Every prediction set holds every class."
+        )
+        return 0.0
+    return float(np.partition(label_probs, rows - covered)[rows - covered])
+
+
+def prediction_sets(probs: ArrayLike, threshold: float) -> np.ndarray:
+    """Return whether each class is in each row's set, `(rows, classes)`. A set may be empty.
+
+    >>> prediction_sets([[0.6, 0.3, 0.1]], threshold=0.25)
+    array([[ True,  True, False]])
+    """
+    return inputs.as_probabilities(probs) >= threshold
+
+
+def _round_up(value: float) -> int:
+    return math.ceil(round(value, 9))  # 10 · 0.7 is a hair above 7

@@ -1,0 +1,101 @@
+"""How much of a figure is the luck of the rows it was measured on."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_mixcal.calibration.binning import Bins
+from keras_mixcal.calibration.inputs import require_share
+from keras_mixcal.calibration.top_label import top_confidence
+from keras_mixcal.errors import InputError
+
+DRAWS = 1000
+LEVEL = 0.95
+
+
+class Interval(NamedTuple):
+    """A confidence interval. Its ends are arrays where the measure returns several figures."""
+
+    low: Any
+    high: Any
+
+
+class NoiseFloor(NamedTuple):
+    """The ECE of a perfectly calibrated model: its mean, and what it stays under 95% of times."""
+
+    mean: float
+    high: float
+
+
+def bootstrap_interval(
+    measure: Callable[..., ArrayLike],
+    *arrays: ArrayLike,
+    level: float = LEVEL,
+    draws: int = DRAWS,
+    seed: int = 0,
+) -> Interval:
+    """Return how far `measure(*arrays)` would move on other samples of as many rows.
+
+    These are the percentiles of the measure on rows drawn with replacement, moved so that their
+    median is the measured value. Resampling adds noise, and noise only ever raises a binned error:
+    unmoved, the interval of a small ECE would lie wholly above that ECE.
+
+    Args:
+        measure: Such as `ece`.
+        arrays: Its arguments, such as labels and probabilities. Their rows are drawn together.
+        level: The share of the draws that the interval holds.
+        draws: How many times the rows are drawn.
+        seed: For the draws.
+
+    Example:
+        >>> probs = [[0.8, 0.2]] * 100
+        >>> low, high = bootstrap_interval(mixcal.calibration.accuracy, [0] * 80 + [1] * 20, probs)
+        >>> round(low, 1), round(high, 1)
+        (0.7, 0.9)
+    """
+    require_share(level, "level")
+    columns = [np.asarray(array) for array in arrays]
+    lengths = {len(column) for column in columns}
+    if len(lengths) != 1:
+        raise InputError(f"The arrays must have one length. Received: {sorted(lengths)}")
+    measured, rows = np.asarray(measure(*columns)), lengths.pop()
+    rng, values = _generator(draws, seed), []
+    for _ in range(draws):
+        drawn = np.sort(rng.integers(rows, size=rows))  # rows that came sorted sort again quickly
+        values.append(measure(*(column[drawn] for column in columns)))
+    low, median, high = np.quantile(values, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
+    # A measure that no draw made negative is taken to have no negative values.
+    lowest = np.where(np.min(values, axis=0) >= 0, np.minimum(measured, 0), -np.inf)
+    low, high = np.maximum(measured + (low - median), lowest), measured + (high - median)
+    return Interval(low, high) if measured.ndim else Interval(float(low), float(high))
+
+
+def noise_floor(
+    probs: ArrayLike,
+    num_bins: int = 15,
+    binning: str = "width",
+    *,
+    from_logits: bool = False,
+    draws: int = DRAWS,
+    seed: int = 0,
+) -> NoiseFloor:
+    """Return the ECE that these confidences would score on this many rows if they were true.
+
+    Each draw makes each row correct with the probability of its confidence. A measured ECE up to
+    `high` is no evidence of miscalibration.
+
+    >>> round(noise_floor([[0.8, 0.2]] * 100).mean, 2)
+    0.03
+    """
+    confidence = top_confidence(probs, from_logits)
+    bins, rng = Bins(confidence, num_bins, binning), _generator(draws, seed)
+    errors = [bins.expected_error(rng.random(len(confidence)) < confidence) for _ in range(draws)]
+    return NoiseFloor(float(np.mean(errors)), float(np.quantile(errors, LEVEL)))
+
+
+def _generator(draws: int, seed: int) -> np.random.Generator:
+    if draws < 1:
+        raise InputError(f"`draws` must be positive. Received: draws={draws}")
+    return np.random.default_rng(seed)
