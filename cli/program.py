@@ -2,6 +2,8 @@
 
 import click
 
+from .calibrate_command import calibrate
+from .evaluate_command import evaluate
 from .fit_command import fit
 
 
@@ -19,4 +21,5 @@ def main() -> None:
     """
 
 
-main.add_command(fit)
+for command in (fit, calibrate, evaluate):
+    main.add_command(command)

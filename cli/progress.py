@@ -37,8 +37,9 @@ class _ProgressCallback(keras.callbacks.Callback):
         done, total = epoch + 1, self.params["epochs"]
         left = timedelta(seconds=round((time.monotonic() - self._started) / done * (total - done)))
         self._progress.console.print(
-            f"epoch {done:>{len(str(total))}}/{total}  loss {logs['loss']:.3f}  validation "
-            f"accuracy {logs['val_accuracy']:6.1%}  ECE {logs['val_ece']:5.1%}  {left} left"
+            f"epoch {done:>{len(str(total))}}/{total}  loss {logs['loss']:.3f}  val "
+            f"acc {logs['val_accuracy']:.1%}, ECE {logs['val_ece']:.1%}, "
+            f"calibrated {logs['val_calibrated_ece']:.1%}  {left} left"
         )
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:

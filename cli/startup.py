@@ -52,7 +52,7 @@ def _import_quietly() -> ModuleType:
 
 def _choose_backend(asked: str | None) -> str:
     installed = [name for name in BACKENDS if importlib.util.find_spec(name)]
-    backend = asked or next(iter(installed), BACKENDS[0])
+    backend = asked or os.environ.get("KERAS_BACKEND") or next(iter(installed), BACKENDS[0])
     if backend not in installed:
         raise BadInput(f"The backend {backend} is not installed. Run `pip install {backend}`.")
     return backend

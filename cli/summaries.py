@@ -1,26 +1,32 @@
-"""What `fit` prints before and after a run."""
+"""What the commands print. It imports the library, so a command imports it in its body."""
 
-from typing import TYPE_CHECKING
+import json
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import click
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-if TYPE_CHECKING:
-    from keras_mixcal.experiments import RunPlan, RunResult
+from keras_mixcal.experiments import RunPlan, RunResult, run_folder
+from keras_mixcal.reporting import Entry, comparison
+from keras_mixcal.reporting.tables import MEASURES
 
-FEW_MISTAKES = 10
+_SHOWN_MEASURES = ("accuracy", "ece", "ece_mass", "signed_ece", "nll", "brier", "aurc")
+_SHOWN_CLASSES = 12
 
 
-def print_plan(plan: "RunPlan") -> None:
+def print_plan(plan: RunPlan) -> None:
     """Say on stderr what is about to be trained."""
     data, recipe = plan.dataset, plan.recipe
     options = "".join(f", {name} {value}" for name, value in plan.method_options.items())
     lines = [
         f"Data:    {data.name}, {len(data.class_names)} classes of "
         f"{'x'.join(map(str, data.image_shape))} images: {len(data.train):,} to train on, "
-        f"{len(data.validation):,} for the temperature, {len(data.test):,} to test on",
+        f"{len(data.validation):,} to calibrate on, {len(data.test):,} to test on",
         f"Method:  {plan.settings.method}{options}",
         f"Recipe:  {plan.recipe_name}: model {recipe.model}, epochs {recipe.epochs}, "
         f"augment {recipe.augment}",
@@ -30,28 +36,112 @@ def print_plan(plan: "RunPlan") -> None:
     click.echo("\n".join(lines), err=True)
 
 
-def print_result(plan: "RunPlan", result: "RunResult") -> None:
-    """Print the test figures and where the model is."""
-    from keras_mixcal.experiments.run_folder import MODEL
-
-    test = result.metrics["test"]
-    cells = {
-        "method": plan.settings.method,
-        "accuracy": f"{test['accuracy']:.2%}",
-        "raw ECE": f"{test['ece']:.2%}",
-        "temperature": f"{result.metrics['temperature']:.3f}",
-        "calibrated ECE": f"{test['calibrated_ece']:.2%}",
-        "calibrated NLL": f"{test['calibrated_nll']:.3f}",
-    }
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in cells:
-        table.add_column(heading, justify="left" if heading == "method" else "right")
-    table.add_row(*cells.values())
+def print_result(plan: RunPlan, result: RunResult) -> None:
+    """Print a run's test figures, its verdict and where its files are."""
     click.echo(f"\nOn {len(plan.dataset.test):,} test images:\n")
-    Console().print(table)
-    if 0 < (mistakes := result.metrics["validation_mistakes"]) < FEW_MISTAKES:
-        click.echo(
-            f"\nThe temperature is rough: it is learned from mistakes, and the model made "
-            f"{mistakes} on the {len(plan.dataset.validation):,} held-out images."
-        )
-    click.echo(f"\nSaved the calibrated model as {result.folder / MODEL}")
+    _print_side_by_side("method", {plan.settings.method: result.metrics})
+    verdict = result.evaluation.verdict
+    _print_paragraphs([verdict.headline, *verdict.cautions])
+    click.echo(f"\nSaved the calibrated model as {result.folder / run_folder.MODEL}")
+    print_report_path(result.folder)
+
+
+def print_contents(entry: Entry) -> None:
+    """Say on stderr how a file of predictions was understood."""
+    test, validation, names = (
+        entry.evaluation.test,
+        entry.evaluation.validation,
+        entry.evaluation.class_names,
+    )
+    shown = ", ".join(names[:_SHOWN_CLASSES]) + (", …" if names[_SHOWN_CLASSES:] else "")
+    if validation is None:
+        rows = f"{len(test):,} rows, which are cross-fitted"
+    else:
+        rows = f"{len(validation):,} validation and {len(test):,} test rows"
+    kind = "logits" if test.from_logits else "probabilities"
+    click.echo(f"Read {kind} of {len(names)} classes ({shown}): {rows}.", err=True)
+
+
+def print_evaluation(entry: Entry) -> None:
+    """Print one model's figures before and after calibration, and the verdict."""
+    metrics, verdict = entry.evaluation.metrics, entry.evaluation.verdict
+    rows = []
+    for key in _SHOWN_MEASURES:
+        measure, cells = MEASURES[key], []
+        for name in (key, f"calibrated_{key}"):
+            ends = map(measure.show, metrics["intervals"][name])
+            cells += [measure.show(metrics["test"][name]), " to ".join(ends)]
+        rows.append([measure.title, *cells])
+    click.echo()
+    _print_table(["", "before", "95% interval", "after", "95% interval"], rows)
+    sets = metrics["conformal"]
+    conformal = (
+        f"Conformal sets made for {sets['target']:.1%} hold the label in {sets['coverage']:.1%} of "
+        f"the rows, with {sets['mean_size']:.2f} classes on average."
+    )
+    _print_paragraphs([verdict.headline, verdict.before, verdict.after, conformal, *entry.cautions])
+
+
+def print_comparison(entries: Sequence[Entry]) -> None:
+    """Print a row for each model, and which is best by each figure."""
+    click.echo()
+    _print_side_by_side("run", {entry.name: entry.evaluation.metrics for entry in entries})
+    cautions = [f"{entry.name}: {caution}" for entry in entries for caution in entry.cautions]
+    findings = "\n".join(comparison.findings(entries))
+    _print_paragraphs([findings, *comparison.cautions(entries), *cautions])
+
+
+def print_report_path(folder: Path) -> None:
+    """Say where the report is."""
+    click.echo(f"Saved the report as {folder / run_folder.REPORT}")
+
+
+def print_json(metrics: Mapping[str, Any], folder: Path | None) -> None:
+    """Print the content of `metrics.json`, with its folder under `run`."""
+    click.echo(json.dumps({"run": folder and str(folder), **metrics}, indent=2))
+
+
+def _print_side_by_side(heading: str, runs: Mapping[str, Mapping[str, Any]]) -> None:
+    rows = [
+        [
+            name,
+            f"{metrics['test']['calibrated_accuracy']:.2%}",
+            f"{metrics['test']['ece']:.2%}",
+            metrics["calibrator"]["method"]
+            if metrics["temperature"] is None
+            else f"{metrics['temperature']:.3f}",
+            f"{metrics['test']['calibrated_ece']:.2%}",
+            f"{metrics['noise_floor']['calibrated_ece']['mean']:.2%}",
+            f"{metrics['test']['calibrated_nll']:.3f}",
+        ]
+        for name, metrics in runs.items()
+    ]
+    figures = [
+        "accuracy",
+        "raw\nECE",
+        "temperature",
+        "calibrated\nECE",
+        "noise\nfloor",
+        "calibrated\nNLL",
+    ]
+    _print_table([heading, *figures], rows)
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(headings[0], overflow="fold")
+    for heading in headings[1:]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def _print_paragraphs(paragraphs: Iterable[str]) -> None:
+    """A terminal gets lines that are broken between words; a log file gets whole sentences."""
+    console = Console()
+    for paragraph in paragraphs:
+        lines = paragraph.splitlines()
+        if console.is_terminal:
+            lines = [textwrap.fill(line, min(console.width, 100)) for line in lines]
+        click.echo("\n".join(["", *lines]))

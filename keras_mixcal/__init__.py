@@ -3,9 +3,9 @@
 Importing the package registers its classes with `keras.saving.load_model`.
 """
 
-from keras_mixcal import calibration, data, layers, metrics, models, training
+from keras_mixcal import calibration, callbacks, data, layers, metrics, models, reporting, training
 from keras_mixcal.errors import CalibrationWarning, InputError, NonFiniteLossError
-from keras_mixcal.serving import CalibratedClassifier, calibrate
+from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate
 from keras_mixcal.training import LambdaMixupTraining, MixupInferenceTraining, MixupTraining
 from keras_mixcal.version import __version__
 
@@ -20,9 +20,12 @@ __all__ = [
     "__version__",
     "calibrate",
     "calibration",
+    "callbacks",
     "data",
+    "evaluate",
     "layers",
     "metrics",
     "models",
+    "reporting",
     "training",
 ]

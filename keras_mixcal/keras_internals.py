@@ -1,15 +1,19 @@
 """Every use of Keras that its public API does not cover."""
 
+from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import keras
 from keras.src.backend.common.masking import get_keras_mask as get_mask
 from keras.src.backend.common.masking import set_keras_mask as set_mask
 from keras.src.saving import serialization_lib
+from keras.src.trainers.compile_utils import MetricsList
 
 __all__ = [
     "RECORDED_TRAINING_FLAG_WINS",
     "LowerIsBetter",
+    "declare_directions",
     "deserialize_built",
     "get_mask",
     "set_mask",
@@ -26,6 +30,26 @@ class LowerIsBetter:
     """Lets `ModelCheckpoint` and `EarlyStopping` monitor a metric with `mode="auto"`."""
 
     _direction = "down"
+
+
+class _Directions(MetricsList):
+    """Has no state and no result. Monitors look here for the direction of a key."""
+
+    def result(self) -> dict[str, Any]:
+        return {}
+
+    def reset_state(self) -> None:
+        pass
+
+
+def declare_directions(model: keras.Model, directions: Mapping[str, str]) -> None:
+    """Let `mode="auto"` know, of keys that a callback logs, whether "up" or "down" is better.
+
+    The declaration is not saved with the model.
+    """
+    keys = [SimpleNamespace(name=key, _direction=way) for key, way in directions.items()]
+    if not any(isinstance(m, _Directions) and m.metrics == keys for m in model._metrics):
+        model._metrics.append(_Directions(keys))
 
 
 def deserialize_built(config: dict[str, Any], custom_objects: Any) -> dict[str, Any]:

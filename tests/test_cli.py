@@ -73,8 +73,8 @@ def test_the_main_job_writes_a_folder_whose_files_agree(tmp_path):
     on_validation = mixcal.calibration.fit_temperature(saved["val_labels"], saved["val_logits"])
     assert metrics["temperature"] == pytest.approx(on_validation, rel=1e-4)
     mistakes = np.sum(saved["val_logits"].argmax(axis=1) != saved["val_labels"])
-    assert metrics["validation_mistakes"] == mistakes
-    assert ("temperature is rough" in done.stdout) == (0 < mistakes < 10)
+    assert metrics["calibrator"]["mistakes"] == mistakes
+    assert ("calibrator is rough" in done.stdout) == (0 < mistakes < 10)
     assert test["optimal_ece"] <= test["calibrated_ece"]
 
 

@@ -8,6 +8,8 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "keras_mixcal"
 TOP_DOWN = [
     "experiments",
+    "callbacks",
+    "reporting",
     "serving",
     "training",
     "models",

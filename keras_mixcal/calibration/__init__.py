@@ -10,9 +10,11 @@ from keras_mixcal.calibration.calibration_errors import (
 )
 from keras_mixcal.calibration.calibrator import Calibrator
 from keras_mixcal.calibration.conformal import conformal_threshold, prediction_sets
+from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.fitting import CALIBRATORS, cross_fit, fit_calibrator
 from keras_mixcal.calibration.measures import accuracy, brier, mean_confidence, nll, softmax
 from keras_mixcal.calibration.sampling_noise import bootstrap_interval, noise_floor
+from keras_mixcal.calibration.scoring import evaluate_predictions
 from keras_mixcal.calibration.selective import aurc, risk_coverage
 from keras_mixcal.calibration.smoothing import smooth_ece
 from keras_mixcal.calibration.temperature import fit_temperature
@@ -20,6 +22,7 @@ from keras_mixcal.calibration.temperature import fit_temperature
 __all__ = [
     "CALIBRATORS",
     "Calibrator",
+    "Evaluation",
     "accuracy",
     "ace",
     "aurc",
@@ -29,6 +32,7 @@ __all__ = [
     "conformal_threshold",
     "cross_fit",
     "ece",
+    "evaluate_predictions",
     "fit_calibrator",
     "fit_temperature",
     "mce",

@@ -55,7 +55,8 @@ def fit_calibrator(
         raise InputError(f"`penalty` must not be negative. Received: penalty={penalty}")
     scores = inputs.as_logits(logits)
     labels = inputs.labels_for(y_true, scores)
-    if method == "temperature" or (scores.argmax(axis=1) == labels).all():
+    too_few_to_choose = method == "auto" and len(labels) < FOLDS
+    if method == "temperature" or too_few_to_choose or (scores.argmax(axis=1) == labels).all():
         temperature = fit_temperature(labels, scores, objective, num_bins=num_bins)
         return Calibrator("temperature", {"temperature": temperature})
     if method == "auto":
@@ -98,12 +99,12 @@ def cross_fit(
 
 def folds(labels: np.ndarray) -> list[np.ndarray]:
     """Return a mask of the rows of each fold, with each class in proportion. Always the same."""
-    if len(labels) < FOLDS:
-        raise InputError(f"Cross-validation needs {FOLDS} rows or more. Received: {len(labels)}")
+    if len(labels) < 2:
+        raise InputError("There is only one row, so none is left to fit a calibrator on.")
     shuffled = np.random.default_rng(0).permutation(len(labels))
     fold = np.empty(len(labels), np.int64)
     fold[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(labels)) % FOLDS
-    return [fold == index for index in range(FOLDS)]
+    return [fold == index for index in range(min(FOLDS, len(labels)))]
 
 
 def require_calibrator(method: str, objective: str) -> None:

@@ -1,5 +1,7 @@
 """Checks labels, logits and probabilities, and brings each to one form."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -105,6 +107,14 @@ def require_binning(num_bins: int, binning: str) -> None:
         raise InputError(f"`num_bins` must be a positive integer. Received: num_bins={num_bins}")
     if binning not in ("width", "mass"):
         raise InputError(f"`binning` must be 'width' or 'mass'. Received: binning={binning!r}")
+
+
+def class_names_or_numbers(class_names: Sequence[str] | None, num_classes: int) -> tuple[str, ...]:
+    """Return one name for each class: those given, or else "0", "1" and so on."""
+    names = tuple(map(str, range(num_classes) if class_names is None else class_names))
+    if len(names) != num_classes:
+        raise InputError(f"There are {num_classes} classes. Received: {len(names)} class names")
+    return names
 
 
 def require_share(value: float, name: str) -> None:

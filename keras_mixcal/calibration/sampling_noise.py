@@ -64,7 +64,7 @@ def bootstrap_interval(
     rng, values = _generator(draws, seed), []
     for _ in range(draws):
         drawn = np.sort(rng.integers(rows, size=rows))  # rows that came sorted sort again quickly
-        values.append(measure(*(column[drawn] for column in columns)))
+        values.append(np.asarray(measure(*(column[drawn] for column in columns)), float))
     low, median, high = np.quantile(values, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
     # A measure that no draw made negative is taken to have no negative values.
     lowest = np.where(np.min(values, axis=0) >= 0, np.minimum(measured, 0), -np.inf)

@@ -1,6 +1,6 @@
-"""Every source of images becomes one kind of data set."""
+"""Every source of images becomes one kind of data set, and every file of predictions another."""
 
 from keras_mixcal.data.dataset import ImageDataset, Split
-from keras_mixcal.data.sources import load_dataset
+from keras_mixcal.data.sources import load_dataset, load_predictions
 
-__all__ = ["ImageDataset", "Split", "load_dataset"]
+__all__ = ["ImageDataset", "Split", "load_dataset", "load_predictions"]

@@ -7,6 +7,9 @@ import numpy as np
 
 from keras_mixcal.data.dataset import ImageDataset, Source, Split
 from keras_mixcal.data.npz_source import read_npz
+from keras_mixcal.data.prediction_csv import read_prediction_csv
+from keras_mixcal.data.prediction_file import MAX_ROWS, TOO_LARGE, PredictionFile
+from keras_mixcal.data.prediction_npz import read_prediction_npz
 from keras_mixcal.data.splitting import complete_splits
 from keras_mixcal.data.tfds_source import read_tfds
 from keras_mixcal.errors import InputError
@@ -32,19 +35,52 @@ def load_dataset(
         >>> digits.image_shape, len(digits.train), len(digits.validation), len(digits.test)
         ((8, 8, 1), 1151, 287, 359)
     """
-    name = os.fspath(data)
-    is_npz = name.lower().endswith(".npz")
-    if name.lower() != "digits" and not is_npz:
+    return complete_splits(read_source(os.fspath(data), image_size), validation_size, train_size)
+
+
+def load_predictions(
+    path: str | os.PathLike[str],
+    *,
+    from_logits: bool | None = None,
+    label_column: str | None = None,
+) -> PredictionFile:
+    """Read labels with logits or probabilities from an `.npz` or CSV file.
+
+    Args:
+        path: The file.
+        from_logits: Whether its outputs are logits. By default its keys, headings or values tell.
+        label_column: The heading of a CSV file's labels, if it is not `label` or the like.
+    """
+    path = Path(path)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        content = read_prediction_csv(path, from_logits, label_column)
+    elif path.suffix.lower() != ".npz":
+        raise InputError(f"Cannot read {path}: predictions come as .npz or .csv. Save it as one.")
+    elif label_column is not None:
+        raise InputError("Only a CSV file has a label column. In an .npz, name the array `labels`.")
+    else:
+        content = read_prediction_npz(path, from_logits)
+    if len(content.test) + len(content.validation or ()) > MAX_ROWS:
+        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit. {TOO_LARGE}")
+    return content
+
+
+def is_built_in_or_file(name: str) -> bool:
+    """Whether DATA is `digits` or an `.npz`, and so not a TFDS name."""
+    return name.lower() == "digits" or name.lower().endswith(".npz")
+
+
+def read_source(name: str, image_size: int | None) -> Source:
+    """Read a data set with the parts that it brings."""
+    if not is_built_in_or_file(name):
         if Path(name).is_file() or name.startswith((".", "~")) or Path(name).is_absolute():
             raise InputError(
                 f"Cannot read {name}. Data is `digits`, a TFDS name such as `cifar10`, or an .npz."
             )
-        source = read_tfds(name, image_size)
-    elif image_size is not None:
+        return read_tfds(name, image_size)
+    if image_size is not None:
         raise InputError("Only TFDS images are resized. Leave out the image size.")
-    else:
-        source = read_npz(Path(name)) if is_npz else _read_digits()
-    return complete_splits(source, validation_size, train_size)
+    return _read_digits() if name.lower() == "digits" else read_npz(Path(name))
 
 
 def _read_digits() -> Source:

@@ -1,18 +1,28 @@
-"""Recipes, the table of methods, and one run with its folder."""
+"""Recipes, the table of methods, one run with its folder, and evaluations of saved work."""
 
+from keras_mixcal.experiments.file_calibration import calibrate_file
 from keras_mixcal.experiments.methods import METHODS, Method
 from keras_mixcal.experiments.recipes import RECIPES, Recipe
 from keras_mixcal.experiments.run import RunResult, execute_run
 from keras_mixcal.experiments.run_plan import RunPlan, RunSettings, plan_run
+from keras_mixcal.experiments.saved_evaluation import (
+    EvaluationResult,
+    EvaluationSettings,
+    evaluate_saved,
+)
 
 __all__ = [
     "METHODS",
     "RECIPES",
+    "EvaluationResult",
+    "EvaluationSettings",
     "Method",
     "Recipe",
     "RunPlan",
     "RunResult",
     "RunSettings",
+    "calibrate_file",
+    "evaluate_saved",
     "execute_run",
     "plan_run",
 ]

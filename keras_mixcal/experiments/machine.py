@@ -25,20 +25,25 @@ def has_gpu() -> bool:
 
 def describe_machine() -> dict[str, Any]:
     """Return what, besides its settings, decides a run's result and time."""
-    backend = keras.backend.backend()
     return {
-        "backend": backend,
+        "backend": keras.backend.backend(),
         "device": "gpu" if has_gpu() else "cpu",
         "processor": _processor(),
         "cores": os.cpu_count(),
         "dtype_policy": keras.config.dtype_policy().name,
-        "versions": {
-            "python": platform.python_version(),
-            "keras_mixcal": __version__,
-            "keras": keras.version(),
-            backend: importlib.import_module(backend).__version__,
-            "numpy": np.__version__,
-        },
+        "versions": versions(),
+    }
+
+
+def versions() -> dict[str, str]:
+    """Return the version of Python and of each library that a result depends on."""
+    backend = keras.backend.backend()
+    return {
+        "python": platform.python_version(),
+        "keras_mixcal": __version__,
+        "keras": keras.version(),
+        backend: importlib.import_module(backend).__version__,
+        "numpy": np.__version__,
     }
 
 

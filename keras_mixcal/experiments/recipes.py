@@ -28,7 +28,8 @@ class Recipe:
         l2: The weight decay, which enters the gradient.
         warmup: The share of the run over which the rate rises, before a cosine takes it to 0.
         drops: If given, the shares of the run at which a constant rate drops tenfold instead.
-        objective: What the temperature minimises.
+        calibrator: The `method` of `calibration.fit_calibrator`.
+        objective: What a plain temperature minimises.
         method_options: Overrides the defaults of the methods that have these options.
     """
 
@@ -42,6 +43,7 @@ class Recipe:
     warmup: float = 0.0
     drops: tuple[float, ...] = ()
     augment: str = "crop-flip"
+    calibrator: str = "temperature"
     objective: str = "nll"
     method_options: Mapping[str, Any] = field(default_factory=dict)
 

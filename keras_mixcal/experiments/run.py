@@ -7,24 +7,35 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.calibration import Evaluation, fit_calibrator, scoring
+from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.callbacks import CalibrationLogger
+from keras_mixcal.data import Split
 from keras_mixcal.experiments import run_folder
+from keras_mixcal.experiments.evidence import write_evidence
 from keras_mixcal.experiments.methods import METHODS
+from keras_mixcal.experiments.provenance import facts_of
 from keras_mixcal.experiments.run_plan import RunPlan
-from keras_mixcal.experiments.scoring import NUM_BINS, score_logits
 from keras_mixcal.metrics import ExpectedCalibrationError
-from keras_mixcal.serving import CalibratedClassifier, calibrate
+from keras_mixcal.reporting import Entry
+from keras_mixcal.serving import CalibratedClassifier
+from keras_mixcal.serving.batches import labelled_batches
+from keras_mixcal.serving.logits_reader import LogitsReader
+from keras_mixcal.serving.post_hoc import attach_calibrator
 from keras_mixcal.training import NonFiniteLossGuard
+
+_PREDICTION_BATCH = 128
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """A finished run: its folder, its calibrated model and the content of `metrics.json`."""
+    """A finished run: its folder, its calibrated model, and its evaluation and `metrics.json`."""
 
     folder: Path
     model: CalibratedClassifier
+    evaluation: Evaluation
     metrics: dict[str, Any]
 
 
@@ -49,51 +60,58 @@ def execute_run(
     config = {**plan.config(), "jit_compile": bool(model.jit_compile)}
     folder = run_folder.claim_folder(out, f"{dataset.name}-{plan.settings.method}", config)
 
-    validation = (dataset.validation.images, dataset.validation.labels)
-    history = keras.callbacks.CSVLogger(folder / run_folder.HISTORY)
+    # It stands in for `validation_data`, which would pass the same rows through the network again.
+    logger = CalibrationLogger(
+        dataset.validation.images, dataset.validation.labels, objective=recipe.objective
+    )
     started = time.perf_counter()
-    model.fit(
+    history = model.fit(
         dataset.train.images,
         dataset.train.labels,
         batch_size=recipe.batch_size,
         epochs=recipe.epochs,
-        validation_data=validation,
-        callbacks=[NonFiniteLossGuard(), history, *callbacks],
+        callbacks=[
+            NonFiniteLossGuard(),
+            logger,
+            keras.callbacks.CSVLogger(folder / run_folder.HISTORY),
+            *callbacks,
+        ],
         verbose=0,
     )
     seconds = time.perf_counter() - started
 
-    calibrated = calibrate(
-        model, *validation, objective=recipe.objective, class_names=dataset.class_names
-    )
-    calibrated.save(folder / run_folder.MODEL)
-    val_logits, test_logits = _save_predictions(calibrated, dataset, folder)
-    metrics = {
-        "format": run_folder.FORMAT,
-        "num_bins": NUM_BINS,
-        "temperature": calibrated.temperature,
-        "train_seconds": round(seconds, 1),
-        "validation_mistakes": int(np.sum(val_logits.argmax(axis=1) != dataset.validation.labels)),
-        "test": score_logits(dataset.test.labels, test_logits, calibrated.temperature),
-    }
-    run_folder.write_json(folder / run_folder.METRICS, metrics)  # last: it marks a finished run
-    return RunResult(folder, calibrated, metrics)
+    calibrated, evaluation = _calibrate_save_and_score(model, plan, folder / run_folder.MODEL)
+    name = f"{plan.settings.method} on {dataset.name}"
+    entry = Entry(name, evaluation, history.history, [config["command"]], facts_of(config))
+    metrics = write_evidence(folder, entry, train_seconds=round(seconds, 1))
+    return RunResult(folder, calibrated, evaluation, metrics)
 
 
-def _save_predictions(
-    model: CalibratedClassifier, data: ImageDataset, folder: Path
-) -> tuple[np.ndarray, np.ndarray]:
-    """Write and return the uncalibrated logits of the validation and test parts."""
-    val_logits, test_logits = (
-        model.logits_model.predict(split.images, batch_size=128, verbose=0)
-        for split in (data.validation, data.test)
+def _calibrate_save_and_score(
+    model: keras.Model, plan: RunPlan, path: Path
+) -> tuple[CalibratedClassifier, Evaluation]:
+    """The model is saved before the test rows are touched, so no fault there can lose it."""
+    dataset, recipe = plan.dataset, plan.recipe
+    reader = LogitsReader(model, dataset.validation.images[:1], from_logits=None, own_weights=True)
+
+    def predict(rows: Split) -> Predictions:
+        batches = labelled_batches(rows.images, rows.labels, _PREDICTION_BATCH)
+        return Predictions.of(*reader.read(batches))
+
+    validation = predict(dataset.validation)
+    calibrator = fit_calibrator(
+        validation.labels, validation.logits, recipe.calibrator, objective=recipe.objective
     )
-    np.savez_compressed(
-        folder / run_folder.PREDICTIONS,
-        val_logits=val_logits,
-        val_labels=data.validation.labels,
-        test_logits=test_logits,
-        test_labels=data.test.labels,
-        class_names=np.array(data.class_names),
+    calibrated = attach_calibrator(reader.model, calibrator, validation, dataset.class_names)
+    calibrated.save(path)
+
+    test = predict(dataset.test)
+    record = scoring.describe_calibrator(calibrator, "validation", validation, recipe.objective)
+    evaluation = scoring.score(
+        test,
+        calibrator(test.logits),
+        record,
+        validation=validation,
+        class_names=dataset.class_names,
     )
-    return val_logits, test_logits
+    return calibrated, evaluation.with_images(dataset.test.images)

@@ -12,11 +12,15 @@ from keras_mixcal.errors import InputError
 FORMAT = 1
 DEFAULT_PARENT = Path("runs")
 
+CALIBRATED_ROWS = "calibrated.csv"
+CLASSES = "classes.csv"
+COMPARISON = "comparison.csv"
 CONFIG = "config.json"
 HISTORY = "history.csv"
 METRICS = "metrics.json"
 MODEL = "model.keras"
 PREDICTIONS = "predictions.npz"
+REPORT = "report.html"
 
 
 def check_destination(out: Path | None) -> None:
@@ -58,6 +62,23 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
             {"format": FORMAT, **content}, file, indent=2, ensure_ascii=False, allow_nan=False
         )
         file.write("\n")
+
+
+def read_json(folder: Path, name: str) -> dict[str, Any]:
+    """Read a JSON file of a finished folder, in a format that this version knows."""
+    try:
+        content = json.loads((folder / name).read_bytes())
+        newer = content["format"] > FORMAT
+    except FileNotFoundError as error:
+        raise InputError(
+            f"{folder} has no {name}, so it is not a finished run. Name a folder that `fit` or "
+            "`calibrate` wrote."
+        ) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / name} is damaged, or is not a run's. Restore it.") from error
+    if newer:
+        raise InputError(f"{folder} was written by a later version. Upgrade keras-mixcal.")
+    return dict(content)
 
 
 def _taken(folder: Path) -> InputError:

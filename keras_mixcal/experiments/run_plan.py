@@ -1,15 +1,16 @@
 """Turns what a user asked for into every setting of a run, or says why it cannot be done."""
 
 import math
-import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from keras_mixcal.calibration import CALIBRATORS
 from keras_mixcal.data import ImageDataset, load_dataset
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import machine
 from keras_mixcal.experiments.methods import METHODS
+from keras_mixcal.experiments.provenance import command_line
 from keras_mixcal.experiments.recipes import (
     AUGMENTATIONS,
     PAPER_DATASETS,
@@ -20,7 +21,7 @@ from keras_mixcal.experiments.recipes import (
 from keras_mixcal.models import NETWORKS
 
 # Settings that replace the recipe's field of the same name, and those that `load_dataset` takes.
-_RECIPE_OVERRIDES = ("model", "epochs", "batch_size", "learning_rate", "augment")
+_RECIPE_OVERRIDES = ("model", "epochs", "batch_size", "learning_rate", "augment", "calibrator")
 _DATA_OPTIONS = ("train_size", "validation_size", "image_size")
 
 
@@ -36,6 +37,7 @@ class RunSettings:
     batch_size: int | None = None
     learning_rate: float | None = None
     augment: str | None = None
+    calibrator: str | None = None
     train_size: int | None = None
     validation_size: int | None = None
     image_size: int | None = None
@@ -72,8 +74,7 @@ class RunPlan:
             **self.method_options,
             "seed": self.settings.seed,
         }
-        words = [w for name, value in flags.items() for w in (f"--{name.replace('_', '-')}", value)]
-        return shlex.join(["mixcal-cli", "fit", self.settings.data, *map(str, words)])
+        return command_line("fit", [self.settings.data], flags)
 
     def config(self) -> dict[str, Any]:
         """Return the content of `config.json`."""
@@ -105,10 +106,14 @@ def plan_run(settings: RunSettings) -> RunPlan:
     _check(settings)
     method = METHODS[settings.method]
     dataset = load_dataset(settings.data, **settings.given(_DATA_OPTIONS))
+    if min(len(dataset.validation), len(dataset.test)) < 2:
+        raise InputError("A run needs two validation and two test images at least. Hold out more.")
     name, note = (settings.recipe, "") if settings.recipe else _default_recipe(dataset.name)
     name = method.paper_recipe if name == "paper" else name
     overrides = {"augment": augmentation_for(dataset.name), **settings.given(_RECIPE_OVERRIDES)}
     recipe = replace(RECIPES[name], **overrides)
+    if recipe.calibrator != "temperature":
+        recipe = replace(recipe, objective="nll")
     asked = {**method.options, **recipe.method_options, **settings.method_options}
     return RunPlan(settings, dataset, name, recipe, {k: asked[k] for k in method.options}, note)
 
@@ -129,6 +134,7 @@ def _check(settings: RunSettings) -> None:
         "recipe": ["paper", *RECIPES],
         "model": NETWORKS,
         "augment": AUGMENTATIONS,
+        "calibrator": [*CALIBRATORS, "auto"],
     }
     for name, value in settings.given(known).items():
         if value not in known[name]:

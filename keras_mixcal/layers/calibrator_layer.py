@@ -73,7 +73,7 @@ def as_vector(values: ArrayLike, name: str) -> np.ndarray:
     """Return a list of finite numbers as an array, or raise."""
     vector = np.array(values, np.float64)
     if vector.ndim != 1 or not vector.size or not np.isfinite(vector).all():
-        raise InputError(f"`{name}` must be a list of finite numbers. Received: {name}={values}")
+        raise InputError(f"`{name}` must be a list of finite numbers. Received: {name}={values!r}")
     return vector
 
 

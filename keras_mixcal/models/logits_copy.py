@@ -8,18 +8,20 @@ import keras
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.predictions import invert_activation
 from keras_mixcal.models.copying import ModelCopier, fresh_inputs
-from keras_mixcal.models.head import Head, only_activates
-from keras_mixcal.tensor_types import Nested
+from keras_mixcal.models.head import Head, only_activates, without_activation
+from keras_mixcal.tensor_types import Nested, Tensor
 
 
-def copy_to_logits(model: keras.Model, head: Head) -> keras.Model:
-    """Return a copy of `model`, with weights of its own, whose output is float32 logits.
+def copy_to_logits(model: keras.Model, head: Head, own_weights: bool = True) -> keras.Model:
+    """Return a copy of `model` whose output is float32 logits.
 
     The head's activation is left out where it can be, because a saturated softmax has lost the
-    logits that a temperature would need.
+    logits that a temperature would need. Without `own_weights` the copy shares its layers with
+    `model`, and cannot be saved.
     """
     inputs = fresh_inputs(model)
-    outputs = _ActivationRemover(head.step.op if head.step else None).replay(model, inputs)
+    copier = _ActivationRemover if own_weights else _ActivationSkipper
+    outputs = copier(head.step.op if head.step else None).replay(model, inputs)
     logits = invert_activation(keras.tree.flatten(outputs)[0], head.still_applied)
     return keras.Model(inputs, logits, name="logits_model")
 
@@ -46,3 +48,18 @@ class _ActivationRemover(ModelCopier):
                 stacklevel=2,
             )
             return layer
+
+
+class _ActivationSkipper(_ActivationRemover):
+    def make_twin(self, layer: keras.Layer) -> keras.Layer:
+        return _BeforeActivation(layer) if layer is self._head_op else layer
+
+
+class _BeforeActivation(keras.Layer):
+    def __init__(self, layer: keras.Layer) -> None:
+        super().__init__(name=layer.name, dtype=layer.dtype_policy, autocast=False)
+        self.layer = layer
+        self.built = True
+
+    def call(self, inputs: Nested) -> Tensor:
+        return without_activation(self.layer)(inputs)

@@ -2,10 +2,16 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
+import numpy as np
+from numpy.typing import ArrayLike
 
+from keras_mixcal.calibration.conformal import COVERAGE, prediction_sets, threshold_for
+from keras_mixcal.calibration.inputs import class_names_or_numbers
+from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import deserialize_built
 from keras_mixcal.models.copying import fresh_inputs
+from keras_mixcal.tensor_types import Nested
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -16,6 +22,8 @@ class CalibratedClassifier(keras.Model):
         logits_model: Takes the inputs and returns uncalibrated logits.
         calibrator: Takes the logits and returns probabilities.
         class_names: One name for each class, kept in the saved file.
+        label_probs: The uncalibrated probability that each held-out row gave its label, from which
+            `predict_sets` takes its threshold.
     """
 
     def __init__(
@@ -23,36 +31,54 @@ class CalibratedClassifier(keras.Model):
         logits_model: keras.Model,
         calibrator: keras.Layer,
         class_names: Sequence[str] | None = None,
+        label_probs: ArrayLike | None = None,
         name: str = "calibrated",
     ) -> None:
-        num_classes = max(logits_model.output_shape[-1], 2)
-        if class_names is not None and len(class_names) != num_classes:
-            raise InputError(
-                f"The model has {num_classes} classes. Received: {len(class_names)} class names"
-            )
+        if class_names is not None:
+            class_names = class_names_or_numbers(class_names, max(logits_model.output_shape[-1], 2))
         inputs = fresh_inputs(logits_model)
         # Stated, because Keras's augmentation layers act when `model(x)` leaves the mode open.
         outputs = calibrator(logits_model(inputs, training=False))
         super().__init__(inputs=inputs, outputs=outputs, name=name)
         self.logits_model = logits_model
         self.calibrator = calibrator
-        self._class_names = None if class_names is None else tuple(map(str, class_names))
+        self._class_names = class_names
+        self.label_probs = None if label_probs is None else np.sort(np.asarray(label_probs, float))
 
     @property
-    def temperature(self) -> float:
-        """What the logits are divided by."""
-        return float(self.calibrator.temperature)
+    def temperature(self) -> float | None:
+        """What the logits are divided by; None under vector scaling or isotonic regression."""
+        return getattr(self.calibrator, "temperature", None)
 
     @property
     def class_names(self) -> list[str] | None:
         """The name of each class, if names were given."""
         return None if self._class_names is None else list(self._class_names)
 
+    def predict_sets(self, x: Nested, coverage: float = COVERAGE, **kwargs: Any) -> np.ndarray:
+        """Return whether each class is in each row's conformal set, `(rows, classes)`.
+
+        On rows like the held-out ones, the sets hold the label at least `coverage` of the time.
+        They rank classes by uncalibrated probability: the calibrator has seen the held-out rows,
+        which would void that guarantee. One sigmoid unit gives two columns.
+
+        Args:
+            x: As `predict` takes it.
+            coverage: Between 0 and 1.
+            kwargs: For `predict`.
+        """
+        if self.label_probs is None:
+            raise InputError("The model keeps no held-out rows. Make it with `mixcal.calibrate`.")
+        threshold = threshold_for(self.label_probs, coverage)
+        logits = self.logits_model.predict(x, **{"verbose": 0, **kwargs})
+        return prediction_sets(softmax(logits), threshold)
+
     def get_config(self) -> dict[str, Any]:
         return {
             "logits_model": keras.saving.serialize_keras_object(self.logits_model),
             "calibrator": keras.saving.serialize_keras_object(self.calibrator),
             "class_names": self.class_names,
+            "label_probs": None if self.label_probs is None else self.label_probs.tolist(),
             "name": self.name,
         }
 

@@ -1,0 +1,57 @@
+"""`mixcal-cli evaluate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import options
+from .startup import library
+
+
+@click.command()
+@click.argument(
+    "targets", metavar="RUN...|FILE.keras", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option(
+    "--data",
+    metavar="DATA",
+    help="Run the models on this: `digits`, a TFDS name, or an .npz with x_test and y_test.",
+)
+@click.option(
+    "--input-range",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="What the pixels 0 and 255 become, such as `0 1` for a model trained on x / 255.",
+)
+@options.outputs_option("What the model returns, where its last layer does not tell.")
+@options.scoring_options
+@options.out_option(" [default: the first free runs/evaluation]")
+@options.backend_option
+@options.printing_options
+def evaluate(
+    out: Path | None, backend: str | None, as_json: bool, verbose: bool, **flags: Any
+) -> None:
+    """Report on a run or any .keras classifier, or compare several.
+
+    A RUN is a folder that `fit` or `calibrate` wrote. Without --data, the predictions that it keeps
+    are scored. A .keras file needs --data. One that holds no calibrator is scored with a
+    temperature, to show how well it could be calibrated.
+    """
+    with library(backend, verbose):
+        from keras_mixcal.experiments import EvaluationSettings, evaluate_saved
+
+        from . import summaries
+
+        result = evaluate_saved(
+            EvaluationSettings(**flags), out, lambda name: click.echo(f"Scoring {name}", err=True)
+        )
+        if as_json:
+            summaries.print_json(result.metrics, result.folder)
+            return
+        if result.entries[1:]:
+            summaries.print_comparison(result.entries)
+        else:
+            summaries.print_evaluation(result.entries[0])
+        click.echo()
+        summaries.print_report_path(result.folder)

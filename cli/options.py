@@ -1,0 +1,81 @@
+"""The flags that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .startup import BACKENDS
+
+# A plain tuple keeps `--help` from importing Keras. A test holds it equal to the library's.
+CALIBRATORS = ("temperature", "temperature-bias", "vector", "isotonic", "auto")
+CALIBRATOR_HELP = (
+    "`temperature-bias` adds a bias for each class, and `vector` a scale too. `auto` chooses by "
+    "cross-validation, never on the test rows."
+)
+
+Command = Callable[..., Any]
+
+
+def one_of(names: tuple[str, ...]) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)
+
+
+def out_option(otherwise: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--out",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help=f"A new or empty folder. {otherwise}",
+    )
+
+
+def outputs_option(help_text: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--outputs",
+        "from_logits",
+        type=one_of(("logits", "probs")),
+        callback=lambda context, option, value: None if value is None else value == "logits",
+        help=help_text,
+    )
+
+
+def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+scoring_options = _together(
+    click.option(
+        "--bins",
+        "num_bins",
+        type=click.IntRange(1, 1000),
+        default=15,
+        show_default=True,
+        metavar="N",
+        help="The bins of the calibration errors.",
+    ),
+    click.option(
+        "--coverage",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        default=0.9,
+        show_default=True,
+        metavar="SHARE",
+        help="How often a conformal set should hold the label.",
+    ),
+)
+backend_option = click.option(
+    "--backend",
+    type=one_of(BACKENDS),
+    envvar="KERAS_BACKEND",
+    help="The default is KERAS_BACKEND, or else the first of these that is installed.",
+)
+printing_options = _together(
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    click.option("--verbose", is_flag=True, help="Show the backend's logs, and tracebacks."),
+)

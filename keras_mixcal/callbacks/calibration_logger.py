@@ -1,0 +1,115 @@
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mixcal import calibration
+from keras_mixcal.calibration.inputs import as_class_ids, require_binning
+from keras_mixcal.calibration.temperature import require_objective
+from keras_mixcal.errors import InputError, no_calibration_warnings
+from keras_mixcal.keras_internals import declare_directions
+from keras_mixcal.serving.batches import labelled_batches
+from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
+from keras_mixcal.tensor_types import Nested
+
+_DIRECTIONS = {
+    "accuracy": "up",
+    "ece": "down",
+    "nll": "down",
+    "calibrated_ece": "down",
+    "calibrated_nll": "down",
+}
+
+
+class CalibrationLogger(keras.callbacks.Callback):
+    """Logs after each epoch how calibrated the model is, and how well it could be calibrated.
+
+    It adds `val_accuracy`, `val_ece`, `val_nll`, `val_calibrated_ece`, `val_calibrated_nll` and
+    `val_temperature` to the logs, except those that are there already. The temperature is that of
+    all rows. The calibrated figures are cross-fitted: no row is scored with a temperature that it
+    helped to fit. The model is not changed.
+
+    List it before the callbacks that read its keys, because Keras calls them in order.
+
+    Args:
+        x: Held-out inputs; or batches of (x, y) that can be read again each epoch.
+        y: Class ids or one-hot rows, when `x` holds arrays.
+        from_logits: As for `mixcal.calibrate`.
+        objective: What the temperature minimises: `"nll"` or `"ece"`.
+        num_bins: The equal-width bins of the ECE.
+        batch_size: The rows in one pass, when `x` holds arrays.
+        prefix: What the keys start with. Give each of several loggers its own.
+
+    Example:
+        >>> x, y = np.eye(2)[[0, 1] * 5], np.array([0, 1] * 5)
+        >>> model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, "softmax")])
+        >>> model.compile("sgd", "sparse_categorical_crossentropy")
+        >>> callbacks = [
+        ...     mixcal.callbacks.CalibrationLogger(x, y),
+        ...     keras.callbacks.EarlyStopping("val_calibrated_nll"),
+        ... ]
+        >>> "val_temperature" in model.fit(x, y, callbacks=callbacks, verbose=0).history
+        True
+    """
+
+    async_safe = True
+
+    def __init__(
+        self,
+        x: Nested,
+        y: Nested = None,
+        *,
+        from_logits: bool | None = None,
+        objective: str = "nll",
+        num_bins: int = 15,
+        batch_size: int = 128,
+        prefix: str = "val_",
+    ) -> None:
+        super().__init__()
+        require_objective(objective)
+        require_binning(num_bins, "width")
+        if isinstance(x, Iterator):
+            raise InputError(
+                "A generator can be read only once. Pass arrays, `tf.data` or a PyDataset."
+            )
+        self._data = x, y, batch_size
+        self.from_logits = from_logits
+        self.objective = objective
+        self.num_bins = num_bins
+        self.prefix = prefix
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        sample, _ = peek(self._batches())
+        if not self.model.built:
+            self.model(sample)
+        self._reader = LogitsReader(self.model, sample, self.from_logits, own_weights=False)
+        if (y := self._data[1]) is not None:  # now, and not after an epoch of training
+            as_class_ids(y, self._reader.num_classes, "y")
+        keys = {(self.prefix + key).removeprefix("val_"): way for key, way in _DIRECTIONS.items()}
+        declare_directions(self.model, keys)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        labels, logits = self._reader.read(self._batches())
+        figures = self._score(labels, logits) if np.isfinite(logits).all() else {}
+        for key in (*_DIRECTIONS, "temperature"):
+            logs.setdefault(self.prefix + key, figures.get(key, math.nan))
+
+    def _batches(self) -> Batches:
+        return labelled_batches(*self._data)
+
+    def _score(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+        fitting: dict[str, Any] = {"objective": self.objective, "num_bins": self.num_bins}
+        with no_calibration_warnings():  # early epochs would repeat them
+            temperature = calibration.fit_temperature(labels, logits, **fitting)
+        raw = calibration.softmax(logits)
+        calibrated = calibration.cross_fit(labels, logits, **fitting)
+        return {
+            "accuracy": calibration.accuracy(labels, raw),
+            "ece": calibration.ece(labels, raw, self.num_bins),
+            "nll": calibration.nll(labels, raw),
+            "calibrated_ece": calibration.ece(labels, calibrated, self.num_bins),
+            "calibrated_nll": calibration.nll(labels, calibrated),
+            "temperature": temperature,
+        }

@@ -1,0 +1,81 @@
+"""Reads the rows that a trained classifier is evaluated on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from keras_mixcal.data.dataset import Split
+from keras_mixcal.data.npz_arrays import numbered, stated_class_names
+from keras_mixcal.data.npz_source import labelled_part, read_parts
+from keras_mixcal.data.sources import is_built_in_or_file, read_source
+from keras_mixcal.data.splitting import complete_splits
+from keras_mixcal.errors import InputError
+
+_OTHER_DATA = "Choose the data that the model was made for."
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The `test` part, and a `val` part only where the data brings its own.
+
+    Rows cut from a training part would not do: somebody else's model may have trained on them.
+
+    Attributes:
+        parts: Their labels are unchecked until `for_classes`.
+        class_names: None if the data does not state them.
+        test_is_cut: Whether the data has no test part, so that this is the fifth `fit` holds out.
+    """
+
+    parts: dict[str, Split]
+    class_names: Sequence[str] | None
+    test_is_cut: bool = False
+
+    def for_classes(self, num_classes: int, class_names: Sequence[str] | None) -> Self:
+        """Number the labels as a model's outputs: by name if both have names, else by position."""
+        ours = tuple(class_names or numbered(num_classes))
+        theirs = tuple(self.class_names or ours)
+        if ours == numbered(num_classes) or theirs == numbered(len(theirs)):
+            if len(theirs) != num_classes:
+                raise InputError(
+                    f"The model has {num_classes} classes, and the data {len(theirs)}. "
+                    f"{_OTHER_DATA}"
+                )
+            names, ids = theirs if ours == numbered(num_classes) else ours, np.arange(num_classes)
+        elif unknown := [name for name in theirs if name not in ours]:
+            raise InputError(f"The model has no class {unknown[0]!r}. {_OTHER_DATA}")
+        else:
+            names, ids = ours, np.array([ours.index(name) for name in theirs])
+        parts = {
+            part: Split(
+                rows.images, ids[labelled_part(rows.images, rows.labels, part, theirs).labels]
+            )
+            for part, rows in self.parts.items()
+        }
+        return replace(self, parts=parts, class_names=names)
+
+
+def load_held_out(data: str, image_size: int | None) -> HeldOut:
+    """Read DATA. An `.npz` needs only `x_test`, numbers of any shape, and `y_test`.
+
+    `image_size` is for TFDS, and ignored otherwise.
+    """
+    if data.lower().endswith(".npz"):
+        arrays = read_parts(Path(data), ("val", "test"), needed=None)
+        if "x_test" in arrays:
+            parts = {part: _part(arrays, part) for part in ("test", "val") if f"x_{part}" in arrays}
+            return HeldOut(parts, stated_class_names(arrays))
+    source = read_source(data, None if is_built_in_or_file(data) else image_size)
+    parts = {"test": source.test or complete_splits(source, None, None).test}
+    if source.validation:
+        parts["val"] = source.validation
+    return HeldOut(parts, source.class_names, test_is_cut=source.test is None)
+
+
+def _part(arrays: dict[str, np.ndarray], part: str) -> Split:
+    x = arrays[f"x_{part}"]
+    if x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
+        raise InputError(f"x_{part} must hold rows of numbers. Received: {x.dtype}, {x.shape}")
+    return Split(x, arrays[f"y_{part}"])

@@ -1,0 +1,63 @@
+"""Opens anybody's `.keras` classifier, and brings data to the form that it takes."""
+
+import math
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.models.graph import has_graph
+from keras_mixcal.training import MixingWrapper
+
+
+def load_classifier(path: Path) -> keras.Model:
+    """Load a model in Keras's safe mode, which runs no code from the file."""
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not a .keras file, or is cut short. Write it with `save`.")
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    # The file decides what is built, and each layer may raise anything.
+    except Exception as error:
+        cause = str(error).strip().splitlines()[-1].split(" Full object config")[0][:300]
+        raise InputError(
+            f"Keras cannot open {path}: {cause}\nA model with layers or lambdas of your own needs "
+            "your code: load it in Python, and call `mixcal.evaluate`."
+        ) from error
+
+
+def row_shape(model: keras.Model) -> tuple[int | None, ...] | None:
+    """Return the shape of one input row, or None if the model does not state it."""
+    if isinstance(model, MixingWrapper):
+        inputs = [x for x in keras.tree.flatten(model.symbolic_inputs()) if x is not None]
+    else:
+        inputs = model.inputs if has_graph(model) else []
+    if len(inputs) > 1:
+        raise InputError("The model has several inputs. Call `mixcal.evaluate` from Python.")
+    return tuple(inputs[0].shape[1:]) if inputs else None
+
+
+def as_model_inputs(
+    x: np.ndarray, shape: tuple[int | None, ...] | None, input_range: tuple[float, float] | None
+) -> np.ndarray:
+    """Map 8-bit pixels to `input_range`, and add or drop axes where no value changes its place."""
+    if input_range is not None:
+        if x.dtype != np.uint8:
+            raise InputError(
+                "--input-range maps 8-bit pixels, and this data has none. Leave it out."
+            )
+        low, high = input_range
+        x = x * np.float32((high - low) / 255) + np.float32(low)
+    if shape is None:
+        return x
+    given, squeezed = x.shape[1:], tuple(size for size in x.shape[1:] if size != 1)
+    for candidate in (given, squeezed, (*squeezed, 1), (math.prod(given),)):
+        if len(candidate) == len(shape) and all(
+            s in (None, c) for s, c in zip(shape, candidate, strict=True)
+        ):
+            return x.reshape(len(x), *candidate)
+    raise InputError(
+        f"The model takes rows of shape {shape}, and the data has {given}. "
+        "Choose the data that the model was made for, or save it in that shape as an .npz."
+    )

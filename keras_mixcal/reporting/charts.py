@@ -1,0 +1,143 @@
+"""Chooses the report's plots, and turns them and its pictures into data URLs."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from keras_mixcal.calibration import Evaluation
+from keras_mixcal.reporting import plots
+from keras_mixcal.reporting.entry import Entry
+from keras_mixcal.reporting.pictures import as_pixels
+
+STAGES = ("Before calibration", "After calibration")
+_THUMBNAIL_SIDE = 160
+
+# Each training plot of one run, with the label of each key it may show.
+_CURVES = {
+    "ECE on the validation rows": {"val_ece": "raw", "val_calibrated_ece": "calibrated"},
+    "Accuracy": {"accuracy": "training", "val_accuracy": "validation"},
+    "Loss": {
+        "loss": "training",
+        "val_loss": "validation",
+        "val_nll": "validation NLL",
+        "val_calibrated_nll": "calibrated NLL",
+    },
+    "Best temperature": {"val_temperature": "validation"},
+}
+_COMPARED_CURVES = {
+    "Validation ECE, raw": "val_ece",
+    "Validation ECE, calibrated": "val_calibrated_ece",
+    "Validation accuracy": "val_accuracy",
+    "Validation NLL, calibrated": "val_calibrated_nll",
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A plot as the `src` and `alt` of an image."""
+
+    url: str
+    description: str
+
+
+def reliability_charts(evaluation: Evaluation) -> list[Chart]:
+    """Return the reliability diagrams before and after calibration."""
+    test, metrics = evaluation.test, evaluation.metrics
+    errors = metrics["test"]["ece"], metrics["test"]["calibrated_ece"]
+    charts = []
+    for index, probs in enumerate((test.probs, evaluation.calibrated)):
+        title = f"{STAGES[index]}: ECE {errors[index]:.2%}"
+        figure = plots.plot_reliability(
+            test.labels, probs, metrics["num_bins"], title=title, color=plots.COLOURS[index]
+        )
+        charts.append(_chart(figure, f"Reliability diagram. {title}"))
+    return charts
+
+
+def gap_charts(entries: Sequence[Entry]) -> list[Chart]:
+    """Return one gap diagram for one entry; for several, one before and one after calibration."""
+    return _line_charts(plots.plot_gap, entries, "Gap diagram")
+
+
+def risk_charts(entries: Sequence[Entry]) -> list[Chart]:
+    """Return the risk-coverage curves, laid out as `gap_charts` are."""
+    return _line_charts(plots.plot_risk_coverage, entries, "Risk against coverage")
+
+
+def history_charts(entries: Sequence[Entry]) -> list[Chart]:
+    """Return the training curves that the entries' histories allow."""
+    figures = {}
+    if len(entries) == 1:
+        for title, labels in _CURVES.items():
+            if labels.keys() & entries[0].history.keys():
+                figures[title] = plots.plot_history(entries[0].history, labels, title=title)
+    else:
+        for title, key in _COMPARED_CURVES.items():
+            if any(key in entry.history for entry in entries):
+                figures[title] = _compared_history(entries, key, title)
+    return [_chart(figure, f"{title}, by epoch") for title, figure in figures.items()]
+
+
+def picture_urls(images: np.ndarray) -> list[str]:
+    """Return each image as a small PNG."""
+    urls = []
+    for pixels in as_pixels(images):
+        picture, content = Image.fromarray(pixels), io.BytesIO()
+        picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        picture.save(content, "png")
+        urls.append(_data_url("image/png", content))
+    return urls
+
+
+def _line_charts(plot: Callable[..., Figure], entries: Sequence[Entry], what: str) -> list[Chart]:
+    figures: dict[str | None, Figure] = {}
+    for entry in entries:
+        test = entry.evaluation.test
+        for stage, probs in zip(STAGES, (test.probs, entry.evaluation.calibrated), strict=True):
+            title, label = (
+                (None, stage.split()[0].lower()) if len(entries) == 1 else (stage, entry.name)
+            )
+            figures[title] = plot(
+                test.labels, probs, label=label, title=title, figure=figures.get(title)
+            )
+    return [
+        _chart(figure, f"{what}. {title or 'Before and after'}")
+        for title, figure in figures.items()
+    ]
+
+
+def _compared_history(entries: Sequence[Entry], key: str, title: str) -> Figure:
+    # An entry without a history still takes its turn, so that each keeps one colour on the page.
+    figure = None
+    for entry in entries:
+        label = entry.name if key in entry.history else None
+        figure = plots.plot_history(
+            {key: entry.history.get(key, ())}, {key: label}, title=title, figure=figure
+        )
+    assert figure is not None
+    return figure
+
+
+def _chart(figure: Figure, description: str) -> Chart:
+    content = io.BytesIO()
+    # As text, the browser's fonts draw the characters that matplotlib's own lacks.
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(
+            content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
+        )
+    return Chart(_data_url("image/svg+xml", content), description)
+
+
+def _data_url(media_type: str, content: io.BytesIO) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content.getvalue()).decode()}"

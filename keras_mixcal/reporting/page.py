@@ -1,0 +1,47 @@
+"""Writes the HTML report."""
+
+import os
+from pathlib import Path
+
+import jinja2
+
+from keras_mixcal.calibration import Evaluation
+from keras_mixcal.errors import InputError
+from keras_mixcal.reporting import charts, comparison, tables
+from keras_mixcal.reporting.entry import Entry
+from keras_mixcal.version import __version__
+
+
+def write_report(path: str | os.PathLike[str], *entries: Evaluation | Entry) -> None:
+    """Write one HTML file that needs no network and no script, and reads on a phone.
+
+    Args:
+        path: Where. A file that is there is replaced.
+        entries: One evaluation, or several to show side by side. An `Entry` adds a name, training
+            curves and how to repeat it.
+    """
+    if not entries or not all(isinstance(entry, Evaluation | Entry) for entry in entries):
+        raise InputError("A report needs a path, then results of `mixcal.evaluate` or entries.")
+    named = [
+        entry
+        if isinstance(entry, Entry)
+        else Entry(f"Model {n}" if entries[1:] else "Model", entry)
+        for n, entry in enumerate(entries, 1)
+    ]
+    if len({entry.name for entry in named}) < len(named):
+        raise InputError("Two entries have one name. Give each its own.")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("keras_mixcal.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"charts": charts, "comparison": comparison, "tables": tables}
+    environment.filters |= {"percent": _percent, "thousands": "{:,}".format}
+    template = environment.get_template("comparison.html" if named[1:] else "single.html")
+    Path(path).write_text(template.render(entries=named, version=__version__), encoding="utf-8")
+
+
+def _percent(value: float | None, digits: int = 1) -> str:
+    return "–" if value is None else f"{value:.{digits}%}"

@@ -1,0 +1,222 @@
+"""Plots of calibration. Each returns a matplotlib figure, and changes no global setting.
+
+Labels and probabilities are as `mixcal.calibration` takes them. Pass `figure=plt.figure()` to show
+a plot through pyplot. A figure that a line plot returned may be passed again, to add a line.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from numpy.typing import ArrayLike
+from scipy import special
+
+from keras_mixcal import calibration
+from keras_mixcal.calibration.calibration_errors import Reliability
+from keras_mixcal.errors import InputError
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_LINES = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
+_GREY = "#666666"
+_WIDTH = 4.4  # inches; the text is still legible when a phone shrinks it
+_FRACTIONS = ("accuracy", "ece")
+
+
+def plot_reliability(
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    num_bins: int = 15,
+    *,
+    title: str | None = None,
+    color: str = COLOURS[1],
+    figure: Figure | None = None,
+) -> Figure:
+    """Plot accuracy against confidence in equal-width bins, above the rows in each.
+
+    Each point has its 95% interval. Below the diagonal the model is over-confident.
+
+    >>> len(plot_reliability([0, 1], [[0.9, 0.1], [0.7, 0.3]]).axes)
+    2
+    """
+    bins = calibration.reliability(y_true, probs, num_bins)
+    used = bins.rows > 0
+    confidence, accuracy = bins.confidence[used], bins.accuracy[used]
+    figure = figure or Figure((_WIDTH, 5.0), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    top.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
+    top.fill_between(confidence, confidence, accuracy, color=color, alpha=0.15, linewidth=0)
+    top.errorbar(confidence, accuracy, _reach(bins), fmt="o-", color=color, ms=4, elinewidth=0.8)
+    # With two classes no confidence is below a half.
+    start = 0.5 if confidence.min() >= 0.5 and np.shape(probs)[1:] in ((), (1,), (2,)) else 0.0
+    left = np.floor(start * num_bins) / num_bins
+    top.set(xlim=(left - 0.02, 1.02), ylim=(min(left, accuracy.min()) - 0.03, 1.03))
+    _corners(top, "under-confident", "over-confident")
+    _style(top, None, "accuracy", title)
+
+    centres = (np.flatnonzero(used) + 0.5) / num_bins
+    bars = bottom.bar(centres, bins.rows[used], 0.9 / num_bins, color=color, alpha=0.6)
+    if num_bins <= 25:
+        counts = [f"{rows:,}" for rows in bins.rows[used]]
+        bottom.bar_label(bars, counts, rotation=90, padding=2, fontsize=8)
+    bottom.set(ylim=(0, 1.8 * bins.rows.max()), yticks=[])
+    _style(bottom, "confidence", "rows", None)
+    bottom.grid(False)
+    _as_percent(top.yaxis, bottom.xaxis)
+    return figure
+
+
+def plot_gap(
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    num_bins: int = 10,
+    *,
+    label: str | None = None,
+    title: str | None = None,
+    figure: Figure | None = None,
+) -> Figure:
+    """Plot accuracy − confidence in equal-mass bins, as in the λ-mixup paper's Figure 3.
+
+    Each point has its 95% interval. Above zero the model is under-confident.
+
+    >>> figure = plot_gap([0, 1], [[0.9, 0.1], [0.7, 0.3]], label="before")
+    >>> plot_gap([0, 1], [[0.6, 0.4], [0.5, 0.5]], label="after", figure=figure) is figure
+    True
+    """
+    bins = calibration.reliability(y_true, probs, num_bins, "mass")
+    used = bins.rows > 0
+    figure, axes = _one_axes(figure)
+    if not axes.lines:
+        axes.axhline(0, linestyle="--", color=_GREY, linewidth=1)
+        _corners(axes, "under-confident", "over-confident")
+    places, gaps = np.flatnonzero(used) + 1, (bins.accuracy - bins.confidence)[used]
+    (line,) = axes.plot(places, gaps, marker="o", markersize=4)
+    below, above = _reach(bins)
+    colour = line.get_color()
+    axes.fill_between(places, gaps - below, gaps + above, color=colour, alpha=0.12, linewidth=0)
+    reach = 1.2 * max(np.abs(axes.dataLim.intervaly).max(), 0.01)
+    axes.set(ylim=(-reach, reach))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(10, integer=True))
+    _style(axes, "equal bins, least to most confident", "accuracy − confidence", title)
+    _as_percent(axes.yaxis)
+    _name_last_line(axes, label)
+    return figure
+
+
+def plot_risk_coverage(
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    *,
+    label: str | None = None,
+    title: str | None = None,
+    figure: Figure | None = None,
+) -> Figure:
+    """Plot the error rate against the share of rows answered, the most confident first.
+
+    >>> plot_risk_coverage([0, 1], [[0.9, 0.1], [0.7, 0.3]]).axes[0].lines[0].get_ydata().tolist()
+    [0.0, 0.5]
+    """
+    curve = calibration.risk_coverage(y_true, probs)
+    # One mistake among the first few rows would otherwise set the scale.
+    shown = curve.coverage >= 0.01
+    figure, axes = _one_axes(figure)
+    axes.plot(curve.coverage[shown], curve.risk[shown], marker="o" if shown.sum() < 30 else None)
+    axes.set(xlim=(0, 1.02), ylim=(0, 1.1 * max(axes.dataLim.ymax, 0.01)))
+    _style(axes, "rows answered (coverage)", "error rate among them (risk)", title)
+    _as_percent(axes.xaxis, axes.yaxis)
+    _name_last_line(axes, label)
+    return figure
+
+
+def plot_history(
+    history: Mapping[str, Sequence[float]],
+    keys: Sequence[str] | Mapping[str, str | None] = ("val_ece", "val_calibrated_ece"),
+    *,
+    title: str | None = None,
+    figure: Figure | None = None,
+) -> Figure:
+    """Plot those of `keys` that the history has, by epoch. A mapping gives each its label.
+
+    >>> len(plot_history({"val_ece": [0.2, 0.1]}).axes[0].lines)
+    1
+    """
+    history = getattr(history, "history", history)  # what `fit` returns
+    keys = [keys] if isinstance(keys, str) else keys
+    labels = keys if isinstance(keys, Mapping) else {key: key for key in keys}
+    present = [key for key in labels if key in history]
+    if not present:
+        raise InputError(f"The history has none of {', '.join(keys)}, only {', '.join(history)}.")
+    figure, axes = _one_axes(figure)
+    for key in present:
+        epochs = np.arange(len(history[key])) + 1
+        axes.plot(epochs, history[key], marker="." if len(epochs) <= 30 else None)
+        _name_last_line(axes, labels[key])
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
+    _style(axes, "epoch", None, title)
+    if all(key.endswith(_FRACTIONS) for key in present):
+        _as_percent(axes.yaxis)
+    return figure
+
+
+def _reach(bins: Reliability) -> np.ndarray:
+    """How far below and above each used bin's accuracy its exact 95% interval reaches."""
+    rows, accuracy = bins.rows[bins.rows > 0], bins.accuracy[bins.rows > 0].clip(0, 1)
+    right, wrong = rows * accuracy, rows * (1 - accuracy)
+    low = np.where(right > 0, special.betaincinv(right, wrong + 1, 0.025), 0)
+    high = np.where(wrong > 0, special.betaincinv(right + 1, wrong, 0.975), 1)
+    return np.maximum([accuracy - low, high - accuracy], 0)
+
+
+def _one_axes(figure: Figure | None) -> tuple[Figure, Axes]:
+    figure = figure or Figure((_WIDTH, 3.5), layout="constrained")
+    if not figure.axes:
+        figure.add_subplot().set_prop_cycle(_LINES)
+    return figure, figure.axes[0]
+
+
+def _style(axes: Axes, x_label: str | None, y_label: str | None, title: str | None) -> None:
+    axes.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
+    if title:
+        axes.set_title(title, loc="left", fontsize=11, fontweight="bold", parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e6e6e6")
+
+
+def _corners(axes: Axes, upper_left: str, lower_right: str) -> None:
+    for text, x, y, side in ((upper_left, 0.03, 0.95, "left"), (lower_right, 0.97, 0.05, "right")):
+        axes.text(x, y, text, transform=axes.transAxes, ha=side, va="center", color=_GREY, size=9)
+
+
+def _as_percent(*axis_list: Axis) -> None:
+    for axis in axis_list:
+        axis.set_major_formatter(
+            lambda value, _: f"{round(100 * value, 4) + 0:g}%".replace("-", "−")
+        )
+
+
+def _name_last_line(axes: Axes, label: str | None) -> None:
+    """Names are users' text: `$` starts no formula, and a leading `_` hides nothing."""
+    if label is None:
+        return
+    axes.lines[-1].set(label=label, gid=f"named-{len(axes.lines)}")
+    named = [line for line in axes.lines if line.get_gid()]
+    names = [str(line.get_label()) for line in named]
+    names = [name if len(name) <= 40 else f"{name[:15]}…{name[-24:]}" for name in names]
+    columns = 2 if max(map(len, names)) <= 18 else 1
+    legend = axes.legend(
+        named,
+        [""] * len(named),
+        loc="upper center",
+        bbox_to_anchor=(0.5, -0.2),
+        ncols=columns,
+        frameon=False,
+    )
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
+    # The legend lies under the plot, so the figure grows and the plot keeps its size.
+    if isinstance(figure := axes.get_figure(), Figure):
+        figure.set_figheight(max(figure.get_figheight(), 3.5 + 0.22 * -(-len(named) // columns)))

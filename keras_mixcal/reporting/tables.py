@@ -1,0 +1,86 @@
+"""The rows of the report's tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_mixcal.calibration import Evaluation
+from keras_mixcal.reporting.charts import picture_urls
+
+_THRESHOLDS = (0.5, 0.8, 0.9, 0.95, 0.99)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How to show a figure of `metrics.json`."""
+
+    title: str
+    meaning: str
+    style: str = ".2%"
+
+    def show(self, value: float) -> str:
+        """Return the value as text."""
+        return format(value, self.style)
+
+
+MEASURES = {
+    "accuracy": Measure("Accuracy", "the share of rows that are right"),
+    "mean_confidence": Measure("Mean confidence", "should equal the accuracy"),
+    "signed_ece": Measure("Signed ECE", "confidence − accuracy; above 0 is over-confident", "+.2%"),
+    "ece": Measure("ECE", "the mean gap between confidence and accuracy, in equal-width bins"),
+    "ece_mass": Measure("ECE, equal-mass", "the same, with equally many rows in each bin"),
+    "smooth_ece": Measure("Smooth ECE", "the same, with a kernel in place of bins"),
+    "ace": Measure("ACE", "the plain mean of the bins' gaps, as in the MIT paper"),
+    "mce": Measure("Maximum error", "the gap of the worst bin, however few its rows"),
+    "classwise_ece": Measure("Class-wise ECE", "the ECE of each class's probability, averaged"),
+    "nll": Measure("NLL", "the mean of −log p(label)", ".3f"),
+    "brier": Measure("Brier score", "the squared error of all probabilities, 0 to 2", ".3f"),
+    "aurc": Measure("AURC", "the area under the risk-coverage curve"),
+}
+
+
+def by_threshold(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Return, for some round calibrated confidences, the rows that reach it and their errors."""
+    confidence = evaluation.calibrated.max(axis=1)
+    wrong = evaluation.calibrated.argmax(axis=1) != evaluation.test.labels
+    return [
+        {
+            "threshold": threshold,
+            "answered": answered.mean(),
+            "risk": wrong[answered].mean() if answered.any() else None,
+        }
+        for threshold in _THRESHOLDS
+        for answered in [confidence >= threshold]
+    ]
+
+
+def mistakes(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Return the most confident mistakes, each with a picture if there is one."""
+    rows, test, names = evaluation.confident_mistakes(), evaluation.test, evaluation.class_names
+    images = evaluation.mistake_images
+    pictures: Sequence[str | None] = [None] * len(rows) if images is None else picture_urls(images)
+    return [
+        {
+            "row": f"row {row}" if test.row_names is None else test.row_names[row],
+            "label": names[test.labels[row]],
+            "predicted": names[evaluation.calibrated[row].argmax()],
+            "confidence": evaluation.calibrated[row].max(),
+            "picture": picture,
+        }
+        for row, picture in zip(rows, pictures, strict=True)
+    ]
+
+
+def worst_first(classes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Order the rows of `by_class` by how many standard errors confidence lies from precision."""
+
+    def surprise(row: dict[str, Any]) -> float:
+        if not row["predicted"]:
+            return np.inf if row["rows"] else -1.0
+        expected = row["calibrated_confidence"]
+        variance = max(expected * (1 - expected), 1e-12) / row["predicted"]
+        return float(abs(expected - row["precision"]) / np.sqrt(variance))
+
+    return sorted(classes, key=surprise, reverse=True)

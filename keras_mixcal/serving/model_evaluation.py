@@ -1,0 +1,86 @@
+"""Scores a model's calibration on labelled rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mixcal.calibration import scoring
+from keras_mixcal.calibration.calibrator import Calibrator
+from keras_mixcal.calibration.conformal import COVERAGE
+from keras_mixcal.calibration.evaluation import Evaluation
+from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal.calibration.inputs import require_binning, require_share
+from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.layers import CalibratorLayer
+from keras_mixcal.serving.batches import labelled_batches
+from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
+from keras_mixcal.serving.logits_reader import LogitsReader, peek, predict_labelled
+from keras_mixcal.tensor_types import Nested
+
+
+def evaluate(
+    model: keras.Model,
+    x: Nested,
+    y: Nested = None,
+    *,
+    validation_data: Nested = None,
+    from_logits: bool | None = None,
+    class_names: Sequence[str] | None = None,
+    num_bins: int = NUM_BINS,
+    coverage: float = COVERAGE,
+    batch_size: int = 128,
+) -> Evaluation:
+    """Score a classifier on test rows, before and after calibration.
+
+    A model from `calibrate` is scored with its own calibrator. Any other is scored with a
+    temperature, to show how well it could be calibrated; the model itself is not changed.
+
+    Args:
+        model: Any Keras classifier.
+        x: Test inputs, or batches of (x, y). From an array of images, the result keeps the most
+            confident mistakes.
+        y: Class ids or one-hot rows, when `x` holds arrays.
+        validation_data: `(x, y)` or batches to fit that temperature on. Without them it is
+            cross-fitted on the test rows.
+        from_logits: As for `calibrate`.
+        class_names: For the report. The default is the model's own.
+        num_bins: The bins of the calibration errors.
+        coverage: That of the conformal sets.
+        batch_size: The rows in one pass, when `x` holds arrays.
+
+    Example:
+        >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
+        >>> base.set_weights([np.eye(2)])
+        >>> result = mixcal.evaluate(base, np.array([[10.0, 0.0]] * 20), [0, 0, 0, 1] * 5)
+        >>> round(result.metrics["test"]["ece"], 2)
+        0.25
+    """
+    require_binning(num_bins, "width")
+    require_share(coverage, "coverage")
+    sample, batches = peek(labelled_batches(x, y, batch_size))
+    if class_names is None and isinstance(model, CalibratedClassifier):
+        class_names = model.class_names
+    options: dict[str, Any] = {
+        "class_names": class_names,
+        "num_bins": num_bins,
+        "coverage": coverage,
+    }
+    if isinstance(model, CalibratedClassifier) and isinstance(model.calibrator, CalibratorLayer):
+        test = Predictions.of(*predict_labelled(model.logits_model, batches))
+        calibrator = Calibrator(model.calibrator.method, model.calibrator.fitted_parameters())
+        record = scoring.describe_calibrator(calibrator, "model")
+        result = scoring.score(
+            test, calibrator(test.logits), record, label_probs=model.label_probs, **options
+        )
+    else:
+        reader, validation = LogitsReader(model, sample, from_logits, own_weights=False), None
+        if validation_data is not None:
+            are_arrays = isinstance(validation_data, tuple)
+            x_val, y_val = validation_data[:2] if are_arrays else (validation_data, None)
+            _, held_out = peek(labelled_batches(x_val, y_val, batch_size))
+            validation = Predictions.of(*reader.read(held_out))
+        test = Predictions.of(*reader.read(batches))
+        result = scoring.calibrate_and_score(test, validation, **options)
+    return result.with_images(x) if isinstance(x, np.ndarray) else result
