@@ -45,7 +45,7 @@ def _import_quietly() -> ModuleType:
         os.environ.setdefault("TQDM_DISABLE", "1")  # TFDS's bars would fill a log file
     with _native_stderr_discarded():
         mixcal = importlib.import_module("keras_mixcal")
-    for name in ("tensorflow", "absl", "urllib3"):
+    for name in ("tensorflow", "absl", "urllib3", "bs4"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     return mixcal
 

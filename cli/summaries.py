@@ -86,9 +86,8 @@ def print_comparison(entries: Sequence[Entry]) -> None:
     """Print a row for each model, and which is best by each figure."""
     click.echo()
     _print_side_by_side("run", {entry.name: entry.evaluation.metrics for entry in entries})
-    cautions = [f"{entry.name}: {caution}" for entry in entries for caution in entry.cautions]
     findings = "\n".join(comparison.findings(entries))
-    _print_paragraphs([findings, *comparison.cautions(entries), *cautions])
+    _print_paragraphs([findings, *comparison.cautions(entries)])
 
 
 def print_report_path(folder: Path) -> None:

@@ -22,6 +22,11 @@ def seeded():
 
 
 @pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def use_policy():
     """Sets the global dtype policy for one test."""
     yield keras.config.set_dtype_policy

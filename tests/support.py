@@ -1,13 +1,18 @@
 """Tiny models, data and helpers that several test files use."""
 
+import csv
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
+from click.testing import CliRunner
 from keras import layers, ops
 
 import keras_mixcal as mixcal
+from mixcal_cli.program import main
 
 # On torch, `jit_compile` means `torch.compile`, which takes minutes and needs a C++ compiler.
 XLA = keras.backend.backend() != "torch"
@@ -31,6 +36,19 @@ def blobs(rows=48, features=4, classes=3, seed=0):
     rng = np.random.default_rng(seed)
     y = np.arange(rows) % classes
     return (rng.normal(size=(rows, features)) + 2 * np.eye(features)[y]).astype("float32"), y
+
+
+def drawn_logits(rows, classes, seed=0, overconfidence=2.0):
+    """Labels drawn from softmax(logits / overconfidence), so that is the true temperature."""
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(0, 2, (rows, classes))
+    return (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), logits * overconfidence
+
+
+def logits_passer(classes, activation=None):
+    """A classifier whose logits are its inputs."""
+    head = layers.Dense(classes, activation, kernel_initializer="identity")
+    return keras.Sequential([keras.Input((classes,)), head])
 
 
 def mlp(activation=None, classes=3, **hidden):
@@ -90,6 +108,20 @@ def loss_and_gradients(model, loss, x, y, **kwargs):
     history = model.fit(x, y, batch_size=len(y), shuffle=False, verbose=0, **kwargs)
     moves = [old - to_numpy(new) for old, new in zip(before, model.trainable_weights, strict=True)]
     return history.history["loss"][0], np.concatenate([move.ravel() for move in moves])
+
+
+def run_cli(*arguments, **environment):
+    runner = CliRunner(env={"KERAS_BACKEND": keras.backend.backend(), **environment})
+    return runner.invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def read_csv(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def run_python(*arguments, cwd=None):

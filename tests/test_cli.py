@@ -1,36 +1,26 @@
-import csv
 import json
 import shlex
 
 import keras
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from scipy import special
 from sklearn.metrics import log_loss
 
 import keras_mixcal as mixcal
 from keras_mixcal import experiments
 from keras_mixcal.experiments import run_folder
-from mixcal_cli import fit_command
-from mixcal_cli.program import main
-from support import run_python
+from mixcal_cli import fit_command, options
+from support import read_csv, read_json, run_cli, run_python
 
 TINY = ["--epochs", "1", "--train-size", "32", "--batch-size", "16"]
 
 
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
-def fit(*arguments, **runner_options):
-    runner = CliRunner(env={"KERAS_BACKEND": keras.backend.backend(), **runner_options})
-    return runner.invoke(main, ["fit", *arguments], catch_exceptions=False)
-
-
-def read_json(path):
-    return json.loads(path.read_text(encoding="utf-8"))
+def fit(*arguments, **environment):
+    return run_cli("fit", *arguments, **environment)
 
 
 def test_the_programs_choices_are_the_librarys_tables():
@@ -38,6 +28,7 @@ def test_the_programs_choices_are_the_librarys_tables():
     assert ("paper", *experiments.RECIPES) == fit_command.RECIPES
     assert tuple(mixcal.models.NETWORKS) == fit_command.MODELS
     assert experiments.recipes.AUGMENTATIONS == fit_command.AUGMENTATIONS
+    assert (*mixcal.calibration.CALIBRATORS, "auto") == options.CALIBRATORS
 
 
 def test_help_imports_nothing_slow():
@@ -60,8 +51,13 @@ def test_the_main_job_writes_a_folder_whose_files_agree(tmp_path):
     assert [line for line in done.stderr.splitlines() if not line.startswith(ours)] == []
     assert "--recipe paper" in done.stderr
     assert (config["format"], metrics["format"], config["recipe"]["epochs"]) == (1, 1, 6)
-    with (folder / "history.csv").open() as file:
-        assert len([float(row["val_ece"]) for row in csv.DictReader(file)]) == 6
+    history = read_csv(folder / "history.csv")
+    assert len([float(row["val_calibrated_ece"]) for row in history]) == 6
+    assert float(history[-1]["val_temperature"]) == pytest.approx(metrics["temperature"], rel=1e-3)
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert f"{test['calibrated_ece']:.2%}" in page
+    assert "Best temperature, by epoch" in page
+    assert page.count("data:image/png") == round((1 - test["accuracy"]) * 359)
 
     saved, digits = np.load(folder / "predictions.npz"), mixcal.data.load_dataset("digits")
     model = keras.saving.load_model(folder / "model.keras")

@@ -2,17 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize, special
+from scipy import optimize, special, stats
 from sklearn import metrics as sklearn_metrics
+from sklearn.calibration import calibration_curve
 
 from keras_mixcal import CalibrationWarning, InputError, calibration
-
-
-def sample(rows, classes, seed, overconfidence=2.0):
-    """Labels drawn from softmax(logits / overconfidence), so that is the true temperature."""
-    rng = np.random.default_rng(seed)
-    logits = rng.normal(0, 2, (rows, classes))
-    return (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), logits * overconfidence
+from support import drawn_logits
 
 
 def ece_by_definition(y, probs, bins):
@@ -26,7 +21,7 @@ def ece_by_definition(y, probs, bins):
 
 @given(st.integers(1, 300), st.integers(2, 12), st.integers(1, 20), st.integers(0, 999))
 def test_measures_follow_their_definitions(rows, classes, num_bins, seed):
-    y, logits = sample(rows, classes, seed)
+    y, logits = drawn_logits(rows, classes, seed)
     probs = special.softmax(logits, axis=1)
 
     def by_width(c):
@@ -50,6 +45,67 @@ def test_measures_follow_their_definitions(rows, classes, num_bins, seed):
     assert calibration.brier(y, probs) == pytest.approx(
         sklearn_metrics.brier_score_loss(y, probs, labels=labels, scale_by_half=False)
     )
+
+
+@given(st.integers(1, 200), st.integers(2, 8), st.integers(1, 20), st.integers(0, 999))
+def test_the_other_errors_follow_their_definitions(rows, classes, num_bins, seed):
+    y, logits = drawn_logits(rows, classes, seed)
+    probs = special.softmax(logits, axis=1)
+    confidence, correct = probs.max(axis=1), probs.argmax(axis=1) == y
+
+    def shares_and_gaps(p, happened):
+        bins = [(p > k / num_bins) & (p <= (k + 1) / num_bins) for k in range(num_bins)]
+        return np.array([(b.mean(), (p - happened)[b].mean()) for b in bins if b.any()]).T
+
+    shares, gaps = shares_and_gaps(confidence, correct)
+    by_class = [shares_and_gaps(probs[:, k], y == k) for k in range(classes)]
+    mistakes = ~correct[np.argsort(-confidence)]
+    for outputs, kind in ((probs, {}), (logits, {"from_logits": True})):
+        for value, expected in [
+            (calibration.ece(y, outputs, num_bins, **kind), shares @ abs(gaps)),
+            (calibration.signed_ece(y, outputs, **kind), shares @ gaps),
+            (calibration.ace(y, outputs, num_bins, **kind), abs(gaps).mean()),
+            (calibration.mce(y, outputs, num_bins, **kind), abs(gaps).max()),
+            (
+                calibration.classwise_ece(y, outputs, num_bins, **kind),
+                np.mean([s @ abs(g) for s, g in by_class]),
+            ),
+            (calibration.mean_confidence(outputs, **kind), confidence.mean()),
+            (
+                calibration.aurc(y, outputs, **kind),
+                np.mean([mistakes[: k + 1].mean() for k in range(rows)]),
+            ),
+        ]:
+            assert value == pytest.approx(expected, abs=1e-9)
+
+
+def test_reliability_bins_are_scikit_learns():
+    y, logits = drawn_logits(500, 4)
+    probs = special.softmax(logits, axis=1)
+    accuracy, confidence = calibration_curve(probs.argmax(1) == y, probs.max(1), n_bins=15)
+    bins = calibration.reliability(y, probs)
+    np.testing.assert_allclose(bins.accuracy[bins.rows > 0], accuracy)
+    np.testing.assert_allclose(bins.confidence[bins.rows > 0], confidence)
+    assert bins.rows.sum() == 500
+
+
+@pytest.mark.parametrize("overconfidence", [0.5, 1.0, 6.0])
+def test_smooth_ece_is_the_width_at_which_the_integral_equals_it(overconfidence):
+    y, logits = drawn_logits(400, 3, 0, overconfidence)
+    probs = special.softmax(logits, axis=1)
+    confidence, correct = probs.max(axis=1), probs.argmax(axis=1) == y
+    width, points = calibration.smooth_ece(y, probs), (np.arange(2000)[:, None] + 0.5) / 2000
+    mirrored = (confidence, -confidence, 2 - confidence)
+    kernel = sum(stats.norm.pdf(points, centres, width) for centres in mirrored)
+    assert width == pytest.approx(np.abs(kernel @ (correct - confidence)).mean() / 400, abs=2e-5)
+
+
+@pytest.mark.parametrize("labels", [[0, 0, 1, 1], [0, 1, 0, 1]])
+def test_tied_rows_share_their_mistakes_on_the_risk_curve(labels):
+    probs = [[0.9, 0.1], [0.7, 0.3], [0.7, 0.3], [0.6, 0.4]]
+    curve = calibration.risk_coverage(labels, probs)
+    np.testing.assert_allclose(curve, [[1 / 4, 3 / 4, 1], [0, 1 / 3, 2 / 4], [0.9, 0.7, 0.6]])
+    assert calibration.aurc(labels, probs) == pytest.approx(np.mean([0, 0.5 / 2, 1 / 3, 2 / 4]))
 
 
 def test_confidence_one_lies_in_the_last_bin():
@@ -127,7 +183,7 @@ def test_worked_temperatures(labels, logits, expected, objective):
 
 @pytest.mark.parametrize("overconfidence", [0.3, 1.0, 40.0])
 def test_temperature_equals_a_general_minimiser_and_finds_the_truth(overconfidence):
-    y, logits = sample(4000, 5, 0, overconfidence)
+    y, logits = drawn_logits(4000, 5, 0, overconfidence)
 
     def loss(log_t):
         return -special.log_softmax(logits / np.exp(log_t), axis=1)[np.arange(len(y)), y].mean()
@@ -138,7 +194,7 @@ def test_temperature_equals_a_general_minimiser_and_finds_the_truth(overconfiden
 
 
 def test_the_ece_objective_is_as_good_as_a_dense_grid():
-    y, logits = sample(2000, 5, 1)
+    y, logits = drawn_logits(2000, 5, 1)
 
     def error(temperature):
         return calibration.ece(y, calibration.softmax(logits, temperature))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from keras_mixcal.errors import InputError
 
@@ -19,23 +19,26 @@ _SPELLINGS = str.maketrans({",": ".", "\N{MINUS SIGN}": "-"})
 
 @dataclass(frozen=True)
 class Table:
-    """A header, and each later row that is not empty with its line. Cells are trimmed."""
+    """A header, and each later row that is not empty with its line. Cells are trimmed.
+
+    Attributes:
+        text_columns: Those whose early rows hold words and no number, such as remarks.
+    """
 
     header: list[str]
     rows: Iterator[tuple[int, list[str]]]
+    text_columns: set[int]
 
 
-def read_table(path: Path, is_key_heading: Callable[[str], bool], wanted: str) -> Table:
-    """Find the header, under any title, as the widest early row with a key heading.
+def read_table(
+    content: bytes, path: Path, is_key_heading: Callable[[str], bool], wanted: str
+) -> Table:
+    """Find the header of a file's content, under any title, as the widest early row with a key.
 
     `wanted` ends the message for a file that has no such row.
     """
-    decoded = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, enable_fallback=False
-    ).best()
-    if decoded is None:
-        raise InputError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
-    content = decoded.output()
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    content = (decoded or "").encode()  # a stream over text would take four bytes a character
     starts = {
         s: list(itertools.islice(_rows(content, s, path), _LINES_SEARCHED)) for s in _SEPARATORS
     }
@@ -52,8 +55,12 @@ def read_table(path: Path, is_key_heading: Callable[[str], bool], wanted: str) -
         found = f"It starts with: {', '.join(widest)[:200]}." if widest else "It is empty."
         raise InputError(f"{path} has no {wanted} {found}")
     _, minus_line, separator, header = max(headers)
-    rows = (row for row in _rows(content, separator, path) if row[0] > -minus_line)
-    return Table(header, _aligned(rows, header, path))
+    body = (row for row in _rows(content, separator, path) if row[0] > -minus_line)
+    rows = _aligned(body, header, path)
+    early = list(itertools.islice(rows, _LINES_SEARCHED))
+    columns = enumerate(zip(*(cells for _, cells in early), strict=True))
+    text_columns = {i for i, cells in columns if any(cells) and not any(map(_is_number, cells))}
+    return Table(header, itertools.chain(early, rows), text_columns)
 
 
 def heading_key(heading: str) -> str:
@@ -67,8 +74,16 @@ def as_number(cell: str) -> float:
     return float(f"{text[:-1].rstrip()}e-2") if text.endswith("%") else float(text)
 
 
+def _is_number(cell: str) -> bool:
+    try:
+        as_number(cell)
+    except ValueError:
+        return False
+    return True
+
+
 def _rows(content: bytes, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:

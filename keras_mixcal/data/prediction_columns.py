@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from keras_mixcal.data import prediction_file as words
-from keras_mixcal.data.csv_table import heading_key
+from keras_mixcal.data.csv_table import Table, heading_key
 from keras_mixcal.errors import InputError
 
 LABEL_HEADINGS = (*words.LABEL_WORDS, "truth", "ground_truth", "actual", "class")
@@ -41,9 +41,9 @@ class Columns:
     from_logits: bool | None
 
 
-def find_columns(header: list[str], label_headings: tuple[str, ...]) -> Columns:
-    """Take the columns named like `logit_cat` or `prob_cat`, or else all with no other meaning."""
-    keys = list(map(heading_key, header))
+def find_columns(table: Table, label_headings: tuple[str, ...]) -> Columns:
+    """Take the columns named like `logit_cat` or `prob_cat`, or else all other numbers."""
+    header, keys = table.header, list(map(heading_key, table.header))
     label, split, row_name = (
         next((keys.index(key) for key in known if key in keys), None)
         for known in (label_headings, _SPLIT_HEADINGS, _NAME_HEADINGS)
@@ -59,9 +59,8 @@ def find_columns(header: list[str], label_headings: tuple[str, ...]) -> Columns:
         names = {index: (m["bracketed"] or m["name"] or "").strip() for index, m in marked.items()}
     else:
         ignored = {*_OTHER_HEADINGS, *_NAME_HEADINGS}
-        names = {
-            i: header[i] for i in free if keys[i] not in ignored or (header[i] and not keys[i])
-        }
+        unknown = [i for i in free if keys[i] not in ignored or (header[i] and not keys[i])]
+        names = {i: header[i] for i in unknown if i not in table.text_columns}
     if not names:
         raise InputError(
             f"No column holds logits or probabilities; there are only {', '.join(header)}. "

@@ -40,10 +40,12 @@ def read_prediction_csv(
         require_fits_in_memory(
             path.stat().st_size, str(path), words.TOO_LARGE, words.MAX_FILE_BYTES
         )
-        table = read_table(path, lambda cell: heading_key(cell) in label_headings, wanted)
+        content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    columns = find_columns(table.header, label_headings)
+    words.require_few_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, path)
+    table = read_table(content, path, lambda cell: heading_key(cell) in label_headings, wanted)
+    columns = find_columns(table, label_headings)
     body = _read_body(table, columns)
     if from_logits is None:
         from_logits = columns.from_logits
@@ -78,8 +80,6 @@ def _read_body(table: Table, columns: Columns) -> _Body:
         outputs.append(numbers)
         for index in kept:
             text[index].append(cells[index])
-        if len(lines) > words.MAX_ROWS:
-            break  # enough for the caller to refuse
     if not lines:
         raise InputError("There are no rows under the header.")
     return _Body(lines, np.array(outputs), text)

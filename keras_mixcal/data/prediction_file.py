@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.errors import InputError
 
 # Scoring holds several float64 copies, and draws the rows some hundred times.
 MAX_FILE_BYTES = 2**30
@@ -26,3 +28,9 @@ class PredictionFile:
     test: Predictions
     validation: Predictions | None
     class_names: Sequence[str]
+
+
+def require_few_rows(rows: int, path: Path) -> None:
+    """Raise if a file has more rows than the limit."""
+    if rows > MAX_ROWS:
+        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit. {TOO_LARGE}")

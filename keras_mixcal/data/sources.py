@@ -8,7 +8,7 @@ import numpy as np
 from keras_mixcal.data.dataset import ImageDataset, Source, Split
 from keras_mixcal.data.npz_source import read_npz
 from keras_mixcal.data.prediction_csv import read_prediction_csv
-from keras_mixcal.data.prediction_file import MAX_ROWS, TOO_LARGE, PredictionFile
+from keras_mixcal.data.prediction_file import PredictionFile, require_few_rows
 from keras_mixcal.data.prediction_npz import read_prediction_npz
 from keras_mixcal.data.splitting import complete_splits
 from keras_mixcal.data.tfds_source import read_tfds
@@ -53,15 +53,13 @@ def load_predictions(
     """
     path = Path(path)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        content = read_prediction_csv(path, from_logits, label_column)
-    elif path.suffix.lower() != ".npz":
+        return read_prediction_csv(path, from_logits, label_column)
+    if path.suffix.lower() != ".npz":
         raise InputError(f"Cannot read {path}: predictions come as .npz or .csv. Save it as one.")
-    elif label_column is not None:
+    if label_column is not None:
         raise InputError("Only a CSV file has a label column. In an .npz, name the array `labels`.")
-    else:
-        content = read_prediction_npz(path, from_logits)
-    if len(content.test) + len(content.validation or ()) > MAX_ROWS:
-        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit. {TOO_LARGE}")
+    content = read_prediction_npz(path, from_logits)
+    require_few_rows(len(content.test) + len(content.validation or ()), path)
     return content
 
 

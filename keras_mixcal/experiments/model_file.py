@@ -20,9 +20,9 @@ def load_classifier(path: Path) -> keras.Model:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     # The file decides what is built, and each layer may raise anything.
     except Exception as error:
-        cause = str(error).strip().splitlines()[-1].split(" Full object config")[0][:300]
+        cause = str(error).strip().splitlines()[-1].split(". ")[0][:300].rstrip(".")
         raise InputError(
-            f"Keras cannot open {path}: {cause}\nA model with layers or lambdas of your own needs "
+            f"Keras cannot open {path}: {cause}.\nA model with layers or lambdas of your own needs "
             "your code: load it in Python, and call `mixcal.evaluate`."
         ) from error
 

@@ -149,7 +149,7 @@ def _run_model(
     if not is_ours:
         notes.append(
             "The file holds no calibrator, so it behaves as before calibration. "
-            "`mixcal.calibrate` gives it one."
+            "In Python, mixcal.calibrate gives it one."
         )
     if data.test_is_cut and not target.is_dir():
         notes.append(

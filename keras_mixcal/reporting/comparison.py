@@ -34,11 +34,17 @@ def findings(entries: Sequence[Entry]) -> list[str]:
 
 
 def cautions(entries: Sequence[Entry]) -> list[str]:
-    """Return a warning if the entries were not tested on the same labels in the same order."""
+    """Return each caution once, with whom it is about, after one on test rows that differ."""
+    about: dict[str, list[str]] = {}
+    for entry in entries:
+        for caution in entry.cautions:
+            about.setdefault(caution, []).append(entry.name)
+    sentences = [f"{', '.join(names)}: {caution}" for caution, names in about.items()]
     first, *others = (entry.evaluation.test.labels for entry in entries)
     if all(np.array_equal(first, labels) for labels in others):
-        return []
-    return ["The test rows differ between these models, so their figures may not be comparable."]
+        return sentences
+    differ = "The test rows differ between these models, so their figures may not be comparable."
+    return [differ, *sentences]
 
 
 def recall_by_class(entries: Sequence[Entry]) -> list[tuple[str, list[float | None]]]:

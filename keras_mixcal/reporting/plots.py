@@ -24,6 +24,7 @@ COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 _LINES = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
 _GREY = "#666666"
 _WIDTH = 4.4  # inches; the text is still legible when a phone shrinks it
+_FEW_ROWS = 10
 _FRACTIONS = ("accuracy", "ece")
 
 
@@ -38,7 +39,8 @@ def plot_reliability(
 ) -> Figure:
     """Plot accuracy against confidence in equal-width bins, above the rows in each.
 
-    Each point has its 95% interval. Below the diagonal the model is over-confident.
+    Each point has its 95% interval, and is pale if it has fewer than ten rows. Below the diagonal
+    the model is over-confident.
 
     >>> len(plot_reliability([0, 1], [[0.9, 0.1], [0.7, 0.3]]).axes)
     2
@@ -49,8 +51,13 @@ def plot_reliability(
     figure = figure or Figure((_WIDTH, 5.0), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     top.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
-    top.fill_between(confidence, confidence, accuracy, color=color, alpha=0.15, linewidth=0)
-    top.errorbar(confidence, accuracy, _reach(bins), fmt="o-", color=color, ms=4, elinewidth=0.8)
+    # A line through bins of a row or two would be a zigzag that hides the rest.
+    firm, reach = bins.rows[used] >= _FEW_ROWS, _reach(bins)
+    for shown, style, alpha in ((firm, "o-", 1.0), (~firm, "o", 0.25)):
+        points = confidence[shown], accuracy[shown], reach[:, shown]
+        top.errorbar(*points, fmt=style, color=color, alpha=alpha, ms=4, elinewidth=0.8)
+    gap = confidence[firm], confidence[firm], accuracy[firm]
+    top.fill_between(*gap, color=color, alpha=0.15, linewidth=0)
     # With two classes no confidence is below a half.
     start = 0.5 if confidence.min() >= 0.5 and np.shape(probs)[1:] in ((), (1,), (2,)) else 0.0
     left = np.floor(start * num_bins) / num_bins

@@ -1,0 +1,156 @@
+"""The plots, the page and the CSV files."""
+
+import base64
+import html.parser
+import os
+import shutil
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from keras_mixcal import InputError, calibration, reporting
+from keras_mixcal.reporting import Entry, write_report
+from keras_mixcal.reporting.spreadsheet import write_csv
+from support import drawn_logits, read_csv
+
+ODD_NAMES = ['<script>alert("x")</script>', "_$\\nope$ & 猫" + "_long" * 20]
+HISTORY = {"loss": [2.0, 1.0], "val_ece": [0.2, 0.1], "val_calibrated_ece": [0.1, np.nan]}
+
+
+def entry(name, classes, pictures=True):
+    y, logits = drawn_logits(300, classes)
+    names = [*ODD_NAMES, *map(str, range(2, classes))]
+    result = calibration.evaluate_predictions(y, logits, from_logits=True, class_names=names)
+    images = np.random.default_rng(0).normal(size=(300, 6, 9, 1) if pictures else (300, 4))
+    return Entry(name, result.with_images(images), HISTORY, [f"run {name}"], {name: name})
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+    def text_of_plots(self):
+        plots = [link.split(",")[1] for link in self.links if "svg" in link[:20]]
+        return ["".join(ElementTree.fromstring(base64.b64decode(p)).itertext()) for p in plots]
+
+
+def test_the_reliability_diagram_shows_each_bins_accuracy_interval_and_count():
+    y, probs = np.repeat([1, 0, 1, 0], [6, 4, 27, 3]), np.repeat([0.55, 0.95], [10, 30])
+    top, bottom = reporting.plot_reliability(y, probs, 10).axes
+    points, _, (whiskers,) = top.containers[0]
+    np.testing.assert_allclose(points.get_xydata(), [[0.55, 0.6], [0.95, 0.9]])
+    exact = stats.binomtest(27, 30).proportion_ci()
+    np.testing.assert_allclose(whiskers.get_segments()[1][:, 1], exact, atol=1e-6)
+    assert [bar.get_height() for bar in bottom.patches] == [10, 30]
+
+
+def test_the_gap_diagram_has_ten_equal_bins_and_plots_change_no_setting():
+    (y, logits), settings = drawn_logits(200, 3), dict(matplotlib.rcParams.copy())
+    probs = special.softmax(logits, axis=1)
+    gaps = ((probs.argmax(axis=1) == y) - probs.max(axis=1))[probs.max(axis=1).argsort()]
+    line = reporting.plot_gap(y, probs).axes[0].lines[-1]
+    np.testing.assert_allclose(line.get_ydata(), gaps.reshape(10, 20).mean(axis=1))
+    assert dict(matplotlib.rcParams.copy()) == settings
+
+
+def test_mistakes_are_pictured_most_confident_first():
+    images = np.arange(3).reshape(3, 1, 1) * np.full((3, 2, 2), 51)
+    figure = reporting.plot_mistakes(images, [0, 1, 0], [0.6, 0.99, 0.9], ["cat", "dog"])
+    assert [axes.get_title() for axes in figure.axes] == ["90.0% dog\nis cat", "60.0% dog\nis cat"]
+    assert [axes.images[0].get_array().max() for axes in figure.axes] == [255, 0]
+
+
+def test_one_models_page_holds_everything_in_one_file_and_names_stay_text(tmp_path):
+    shown = entry(ODD_NAMES[0], classes=3)
+    write_report(tmp_path / "report.html", shown)
+    page, verdict = Page(tmp_path / "report.html"), shown.evaluation.verdict
+    assert page.text.index(verdict.headline) < page.text.index("Reliability")
+    for text in (*ODD_NAMES, verdict.before, verdict.after, f"run {ODD_NAMES[0]}"):
+        assert text in page.text
+    assert "script" not in page.tags
+    assert all(link.startswith("data:") for link in page.links)
+    assert sum(link.startswith("data:image/png") for link in page.links) == 24
+    assert len(page.text_of_plots()) == 6  # two of reliability, two of training, gap and risk
+
+
+def test_a_comparison_names_its_models_in_the_plots_and_warns_of_other_test_rows(tmp_path):
+    write_report(tmp_path / "report.html", entry(ODD_NAMES[0], 2), entry("_$\\nope$", 3))
+    page = Page(tmp_path / "report.html")
+    assert "script" not in page.tags
+    assert "The test rows differ" in page.text
+    assert f"{ODD_NAMES[0]} has the highest accuracy" in page.text
+    assert all(name in page.text_of_plots()[0] for name in (ODD_NAMES[0], "_$\\nope$"))
+
+
+def test_a_report_of_something_else_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"results of `mixcal\.evaluate`"):
+        write_report(tmp_path / "report.html", {"ece": 0.1})
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_spreadsheet_gets_a_mark_on_what_it_would_not_leave_as_text(tmp_path):
+    marked = ["=1+1", "+x", "-x", "@x", "\t=x", "007", "1-2", "1e5", "SEPT2", "true", "50%", "'a"]
+    plain = ["cat", "a=b", "7", "B52", 'a,"b"\nc', "猫"]
+    write_csv(tmp_path / "file.csv", ["=name", "n"], ([name, -1.5] for name in marked + plain))
+    rows = read_csv(tmp_path / "file.csv")
+    assert [row["'=name"] for row in rows] == [f"'{name}" for name in marked] + plain
+    assert {row["n"] for row in rows} == {"-1.5"}
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    from selenium import webdriver
+
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    assert None not in (program, driver), "Put chromium and chromedriver on the PATH."
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    flags = ["headless", "no-first-run", f"user-data-dir={tmp_path_factory.mktemp('profile')}"]
+    unused = ("gpu", "quic", "background-networking", "component-update", "sync")
+    flags += [f"disable-{feature}" for feature in unused]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("no-sandbox")  # Chromium does not start as root with it
+    for flag in flags:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chromium:
+        yield chromium
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize(("classes", "models"), [(2, 1), (10, 1), (100, 1), (10, 3)])
+def test_the_page_opens_in_chromium_and_fits_a_phone(browser, classes, models, tmp_path):
+    entries = [entry(f"{ODD_NAMES[1]} {n}", classes, pictures=classes > 2) for n in range(models)]
+    write_report(tmp_path / "report.html", *entries)
+    for width in (1200, 360):
+        screen = {"width": width, "height": 740, "deviceScaleFactor": 1, "mobile": width < 500}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        browser.get((tmp_path / "report.html").as_uri())
+
+        def ask(expression):
+            return browser.execute_script(f"return {expression}")
+
+        ask("document.querySelectorAll('details').forEach(part => part.open = true)")
+        assert ask("document.documentElement.scrollWidth") <= width
+        assert ask("document.getElementById('verdict').getBoundingClientRect().top") < 400
+        assert min(ask("[...document.images].map(image => image.naturalWidth)")) > 0
+        assert ask("performance.getEntriesByType('resource')") == []
+        assert ODD_NAMES[0] in ask("document.body.innerText")
+        if models == 1:
+            hidden = (
+                "[...document.querySelectorAll('.scroll')].map(t => t.scrollWidth - t.clientWidth)"
+            )
+            assert max(ask(hidden)) == 0
+    assert browser.get_log("browser") == []
