@@ -10,6 +10,15 @@ def equal_width_edges(num_bins: int) -> np.ndarray:
     return np.arange(1, num_bins) / num_bins
 
 
+def tied_groups(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distinct values, rising, each row's place among them, and the rows of each."""
+    if (values[1:] < values[:-1]).any():
+        return np.unique(values, return_inverse=True, return_counts=True)
+    is_first = np.append(True, values[1:] != values[:-1])  # a bootstrap's rows come sorted
+    group = np.cumsum(is_first) - 1
+    return values[is_first], group, np.bincount(group)
+
+
 class Bins:
     """Assigns rows to bins by their confidence: equal intervals (low, high], or equal counts."""
 
@@ -24,7 +33,7 @@ class Bins:
             self._group = np.searchsorted(edges, confidence, side="left")
         else:
             # Tied rows share their mean, so the result does not depend on the order of the rows.
-            _, self._group, ties = np.unique(confidence, return_inverse=True, return_counts=True)
+            _, self._group, ties = tied_groups(confidence)
             self._rows_so_far = np.append(0, np.cumsum(ties))
             size, left_over = divmod(len(confidence), num_bins)
             bins = np.arange(num_bins + 1)

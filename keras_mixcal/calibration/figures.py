@@ -26,11 +26,12 @@ def score_before_and_after(
 ) -> dict[str, dict[str, Any]]:
     """Return `test`, `intervals` and `noise_floor`, each with raw and calibrated keys."""
     figures: dict[str, dict[str, Any]] = {"test": {}, "intervals": {}, "noise_floor": {}}
-    # Rows that come sorted are quick to bin, and one order gives both stages the same draws.
-    order = np.argsort(test.probs.max(axis=1), kind="stable")
     for prefix, probs in (("", test.probs), (CALIBRATED, calibrated)):
-        for group, values in _score(test.labels, probs, num_bins, order).items():
+        for group, values in _score(test.labels, probs, num_bins).items():
             figures[group] |= {prefix + key: value for key, value in values.items()}
+    if figures["test"]["accuracy"] == figures["test"]["calibrated_accuracy"]:
+        # Other draws would differ by chance alone, and suggest a change where there is none.
+        figures["intervals"]["calibrated_accuracy"] = figures["intervals"]["accuracy"]
     figures["test"]["optimal_ece"] = min(_optimal_ece(test, num_bins), figures["test"]["ece"])
     return figures
 
@@ -46,9 +47,7 @@ def score_sets(labels: np.ndarray, sets: np.ndarray) -> dict[str, float]:
     }
 
 
-def _score(
-    labels: np.ndarray, probs: np.ndarray, num_bins: int, order: np.ndarray
-) -> dict[str, dict[str, Any]]:
+def _score(labels: np.ndarray, probs: np.ndarray, num_bins: int) -> dict[str, dict[str, Any]]:
     def headline(confidence: np.ndarray, correct: np.ndarray, *scores: np.ndarray) -> dict:
         mean_confidence = confidence.mean(dtype=np.float64)
         return {
@@ -63,7 +62,9 @@ def _score(
         }
 
     scores = measures.nll_by_row(labels, probs), measures.brier_by_row(labels, probs)
-    by_row = [column[order] for column in (*top_label(labels, probs), *scores)]
+    confidence, correct = top_label(labels, probs)
+    order = np.argsort(confidence, kind="stable")
+    by_row = [column[order] for column in (confidence, correct, *scores)]
     figures = {key: float(value) for key, value in headline(*by_row).items()}
     draws = int(np.clip(_ROWS_DRAWN // len(labels), _FEWEST_DRAWS, DRAWS))
     ends = bootstrap_interval(lambda *rows: [*headline(*rows).values()], *by_row, draws=draws)

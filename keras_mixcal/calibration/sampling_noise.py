@@ -63,7 +63,8 @@ def bootstrap_interval(
     measured, rows = np.asarray(measure(*columns)), lengths.pop()
     rng, values = _generator(draws, seed), []
     for _ in range(draws):
-        drawn = np.sort(rng.integers(rows, size=rows))  # rows that came sorted sort again quickly
+        # In their order, so that rows which came sorted need no sorting again.
+        drawn = np.repeat(np.arange(rows), np.bincount(rng.integers(rows, size=rows), None, rows))
         values.append(np.asarray(measure(*(column[drawn] for column in columns)), float))
     low, median, high = np.quantile(values, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
     # A measure that no draw made negative is taken to have no negative values.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_mixcal.calibration.binning import tied_groups
 from keras_mixcal.calibration.top_label import top_label
 
 
@@ -51,5 +52,5 @@ def area_under_risk(confidence: np.ndarray, correct: np.ndarray) -> float:
 def _by_threshold(
     confidence: np.ndarray, correct: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    values, group, ties = np.unique(confidence, return_inverse=True, return_counts=True)
+    values, group, ties = tied_groups(confidence)
     return values[::-1], np.cumsum(ties[::-1]), np.cumsum(np.bincount(group, ~correct)[::-1])
