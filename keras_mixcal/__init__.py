@@ -3,8 +3,24 @@
 Importing the package registers its classes with `keras.saving.load_model`.
 """
 
-from keras_mixcal import calibration, callbacks, data, layers, metrics, models, reporting, training
-from keras_mixcal.errors import CalibrationWarning, InputError, NonFiniteLossError
+from keras_mixcal import (
+    calibration,
+    callbacks,
+    data,
+    inference,
+    layers,
+    metrics,
+    models,
+    reporting,
+    robustness,
+    training,
+)
+from keras_mixcal.errors import (
+    CalibrationWarning,
+    InputError,
+    MaskedGradientWarning,
+    NonFiniteLossError,
+)
 from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate
 from keras_mixcal.training import LambdaMixupTraining, MixupInferenceTraining, MixupTraining
 from keras_mixcal.version import __version__
@@ -14,6 +30,7 @@ __all__ = [
     "CalibrationWarning",
     "InputError",
     "LambdaMixupTraining",
+    "MaskedGradientWarning",
     "MixupInferenceTraining",
     "MixupTraining",
     "NonFiniteLossError",
@@ -23,9 +40,11 @@ __all__ = [
     "callbacks",
     "data",
     "evaluate",
+    "inference",
     "layers",
     "metrics",
     "models",
     "reporting",
+    "robustness",
     "training",
 ]

@@ -17,6 +17,10 @@ class CalibrationWarning(UserWarning):
     """The held-out rows do not determine a useful calibrator."""
 
 
+class MaskedGradientWarning(UserWarning):
+    """A gradient attack may have failed for want of a gradient, not because the model is robust."""
+
+
 def warn(message: str) -> None:
     """Give a `CalibrationWarning` that points at the caller of the calling function."""
     warnings.warn(message, CalibrationWarning, stacklevel=3)

@@ -69,7 +69,8 @@ def test_streaming_equals_the_exact_measure(make, exact, tolerance, rows, scale)
 
 
 def test_every_public_metric_is_in_the_shared_tests():
-    assert {type(make()).__name__ for make, _, _ in METRICS.values()} == set(metrics.__all__)
+    of_outputs = set(metrics.__all__) - {"RobustAccuracy"}  # which needs a model
+    assert {type(make()).__name__ for make, _, _ in METRICS.values()} == of_outputs
 
 
 def test_compiled_evaluation_of_a_reloaded_model_equals_the_exact_measures(tmp_path):

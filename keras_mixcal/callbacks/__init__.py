@@ -1,5 +1,7 @@
 """Evaluation during `fit`."""
 
+from keras_mixcal.callbacks.attack_logger import AttackLogger
 from keras_mixcal.callbacks.calibration_logger import CalibrationLogger
+from keras_mixcal.callbacks.corruption_logger import CorruptionLogger
 
-__all__ = ["CalibrationLogger"]
+__all__ = ["AttackLogger", "CalibrationLogger", "CorruptionLogger"]

@@ -18,14 +18,10 @@ DOWNLOAD_RETRIES = 4
 
 def read_tfds(name: str, image_size: int | None) -> Source:
     """Read the set from `TFDS_DATA_DIR`, after downloading it there if need be."""
-    if not all(map(importlib.util.find_spec, ("tensorflow", "tensorflow_datasets"))):
-        raise InputError(
-            f"{name!r} is neither `digits` nor an .npz file, and reading it from TFDS needs "
-            "TensorFlow. Run `pip install tensorflow tensorflow-datasets`, or use an .npz."
-        )
+    _require_tfds(f"{name!r} is neither `digits` nor an .npz file, and reading it", "an .npz")
     builder = _builder(name)
     image_key, label_key = _image_and_label_keys(builder.info, name)
-    _prepare(builder, name)
+    _prepare(builder, name, "an .npz file")
 
     height, width, channels = builder.info.features[image_key].shape
     if image_size is not None or None in (height, width):
@@ -47,6 +43,23 @@ def read_tfds(name: str, image_size: int | None) -> Source:
     test = held_out.pop() if held_out else None
     class_names = tuple(builder.info.features[label_key].names)
     return Source(builder.name, class_names, splits["train"], next(iter(held_out), None), test)
+
+
+def read_tfds_part(name: str, part: str) -> Split:
+    """Read one split of a set whose images have one size."""
+    _require_tfds(f"Reading {name}", "a folder of .npy files")
+    builder = _builder(name)
+    image_key, label_key = _image_and_label_keys(builder.info, name)
+    _prepare(builder, name, "a folder of .npy files")
+    return _read_split(builder, part, image_key, label_key, builder.info.features[image_key].shape)
+
+
+def _require_tfds(reading: str, otherwise: str) -> None:
+    if not all(map(importlib.util.find_spec, ("tensorflow", "tensorflow_datasets"))):
+        raise InputError(
+            f"{reading} from TFDS needs TensorFlow. Run "
+            f"`pip install tensorflow tensorflow-datasets`, or use {otherwise}."
+        )
 
 
 def _builder(name: str) -> Any:
@@ -82,7 +95,7 @@ def _image_and_label_keys(info: Any, name: str) -> tuple[str, str]:
     return images[0], labels[0]
 
 
-def _prepare(builder: Any, name: str) -> None:
+def _prepare(builder: Any, name: str, otherwise: str) -> None:
     from tensorflow_datasets.core.download import downloader
 
     retries, downloader.MAX_RETRIES = downloader.MAX_RETRIES, DOWNLOAD_RETRIES
@@ -94,7 +107,7 @@ def _prepare(builder: Any, name: str) -> None:
         raise InputError(
             f"Cannot download and prepare {name}: {_cause_of(error)}. To work offline, prepare "
             "it where there is a network and point TFDS_DATA_DIR at a copy of that directory, "
-            "or use an .npz file."
+            f"or use {otherwise}."
         ) from error
     finally:
         downloader.MAX_RETRIES = retries

@@ -1,7 +1,6 @@
 from typing import Any
 
 import keras
-from keras import ops
 from numpy.typing import ArrayLike
 
 from keras_mixcal.layers.calibrator_layer import (
@@ -45,8 +44,8 @@ class BiasedTemperatureScaling(CalibratorLayer):
         self.bias = as_vector(bias, "bias")
         self.num_classes = len(self.bias)
 
-    def calibrate(self, logits: Tensor) -> Tensor:
-        return ops.softmax(logits / self.temperature + constant(self.bias))
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        return logits / self.temperature + constant(self.bias)
 
     def fitted_parameters(self) -> dict[str, Any]:
         return {"temperature": self.temperature, "bias": self.bias.tolist()}

@@ -9,7 +9,7 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.layers.predictions import activation_for, invert_activation
+from keras_mixcal.layers.predictions import activation_for, invert_activation, with_every_class
 from keras_mixcal.tensor_types import Tensor
 
 
@@ -35,7 +35,16 @@ class CalibratorLayer(keras.Layer):
 
     def calibrate(self, logits: Tensor) -> Tensor:
         """Return probabilities for float32 logits of two classes or more."""
-        raise NotImplementedError
+        return ops.softmax(self.calibrated_logits(logits))
+
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        """Return logits of those probabilities. A subclass implements this or `calibrate`."""
+        return invert_activation(self.calibrate(logits), "softmax")
+
+    def as_logits(self, inputs: Tensor) -> Tensor:
+        """Return the layer's inputs as float32 logits of two classes or more."""
+        activation = None if self.from_logits else activation_for(inputs.shape[-1])
+        return with_every_class(invert_activation(inputs, activation))
 
     def fitted_parameters(self) -> dict[str, Any]:
         """Return the constructor's own arguments, as plain numbers and lists."""
@@ -49,11 +58,8 @@ class CalibratorLayer(keras.Layer):
             )
 
     def call(self, inputs: Tensor) -> Tensor:
-        width = inputs.shape[-1]
-        logits = invert_activation(inputs, None if self.from_logits else activation_for(width))
-        if width != 1:
-            return self.calibrate(logits)
-        return self.calibrate(ops.concatenate([ops.zeros_like(logits), logits], axis=-1))[..., 1:]
+        probs = self.calibrate(self.as_logits(inputs))
+        return probs[..., 1:] if inputs.shape[-1] == 1 else probs
 
     def compute_output_spec(self, inputs: Tensor) -> keras.KerasTensor:
         return keras.KerasTensor(inputs.shape, "float32")

@@ -14,16 +14,18 @@ class ConstantLambda(keras.Layer):
 
     Args:
         lam: The value of λ.
+        adjustable: False if the network has seen no other λ, so `mixcal.inference` refuses it.
 
     Example:
         >>> keras.ops.convert_to_numpy(mixcal.layers.ConstantLambda(0.5)(np.ones((2, 3)))).tolist()
         [[0.5], [0.5]]
     """
 
-    def __init__(self, lam: float = 1.0, **kwargs: Any) -> None:
+    def __init__(self, lam: float = 1.0, adjustable: bool = True, **kwargs: Any) -> None:
         kwargs.setdefault("autocast", False)
         super().__init__(**kwargs)
         self.lam = float(lam)
+        self.adjustable = adjustable
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.full((ops.shape(inputs)[0], 1), self.lam, dtype="float32")
@@ -32,4 +34,4 @@ class ConstantLambda(keras.Layer):
         return keras.KerasTensor((inputs.shape[0], 1), "float32")
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "lam": self.lam}
+        return {**super().get_config(), "lam": self.lam, "adjustable": self.adjustable}

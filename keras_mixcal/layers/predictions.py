@@ -63,6 +63,13 @@ def invert_activation(outputs: Tensor, activation: str | None) -> Tensor:
     return logits
 
 
+def with_every_class(logits: Tensor) -> Tensor:
+    """Return one logit a class: a single unit becomes [0, unit]."""
+    if logits.shape[-1] != 1:
+        return logits
+    return ops.concatenate([ops.zeros_like(logits), logits], axis=-1)
+
+
 def _is_sigmoid(tensor: Tensor, activation: str) -> bool:
     # The width of a subclassed model is unknown until it runs, and one unit has no softmax.
     return "sigmoid" in (activation, activation_for(tensor.shape[-1]))

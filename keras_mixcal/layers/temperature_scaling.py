@@ -1,7 +1,6 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_mixcal.layers.calibrator_layer import CalibratorLayer, as_temperature
 from keras_mixcal.tensor_types import Tensor
@@ -33,8 +32,8 @@ class TemperatureScaling(CalibratorLayer):
         super().__init__(from_logits, **kwargs)
         self.temperature = as_temperature(temperature)
 
-    def calibrate(self, logits: Tensor) -> Tensor:
-        return ops.softmax(logits / self.temperature)
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        return logits / self.temperature
 
     def fitted_parameters(self) -> dict[str, Any]:
         return {"temperature": self.temperature}

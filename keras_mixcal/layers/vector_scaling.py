@@ -1,7 +1,6 @@
 from typing import Any
 
 import keras
-from keras import ops
 from numpy.typing import ArrayLike
 
 from keras_mixcal.errors import InputError
@@ -44,8 +43,8 @@ class VectorScaling(CalibratorLayer):
             )
         self.num_classes = len(self.bias)
 
-    def calibrate(self, logits: Tensor) -> Tensor:
-        return ops.softmax(logits * constant(self.scale) + constant(self.bias))
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        return logits * constant(self.scale) + constant(self.bias)
 
     def fitted_parameters(self) -> dict[str, Any]:
         return {"scale": self.scale.tolist(), "bias": self.bias.tolist()}

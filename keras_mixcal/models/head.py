@@ -26,6 +26,7 @@ class Head:
 
     activation: str | None  # "softmax", "sigmoid", or None when the outputs are the logits
     step: Step | None = None  # the step that applies it, if it can be left out
+    calibrator: Step | None = None  # the calibrator layer that applies it, if one does
 
     @property
     def from_logits(self) -> bool:
@@ -57,7 +58,7 @@ def read_head(graph: Graph) -> Head | None:
     while (step := producers.get(slot)) and slot.shape[-1] == width:
         kind, activation = type(step.op).__name__, _activation_of(step)
         if isinstance(step.op, CalibratorLayer):
-            return Head(activation_for(width))
+            return Head(activation_for(width), calibrator=step)
         if activation in ("softmax", "sigmoid"):
             called_once = sum(other.op is step.op for other in graph.steps) == 1
             return Head(activation, step if called_once and not averaged else None)

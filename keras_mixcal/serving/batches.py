@@ -30,6 +30,12 @@ def labelled_batches(x: Nested, y: Nested, batch_size: int) -> Iterator[tuple[Ne
         yield batch[0] if keeps_tensors else tree.map_structure(_to_numpy, batch[0]), labels
 
 
+def as_x_and_y(validation_data: Nested) -> tuple[Nested, Nested]:
+    """Read `(x, y)` or batches, as `fit` takes its validation data."""
+    are_arrays = isinstance(validation_data, tuple)
+    return (validation_data[0], validation_data[1]) if are_arrays else (validation_data, None)
+
+
 def _stream(data: Nested) -> Iterator[Nested]:
     if isinstance(data, keras.utils.PyDataset):
         endless = data.num_batches is None

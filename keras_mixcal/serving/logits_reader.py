@@ -9,14 +9,10 @@ from scipy import special
 
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE
 from keras_mixcal.errors import InputError
-from keras_mixcal.layers.blending import dtype_of
-from keras_mixcal.layers.predictions import activation_for
-from keras_mixcal.models.graph import has_graph, trace
-from keras_mixcal.models.head import Head, choose_head, count_outputs, read_head
+from keras_mixcal.inference.heads import as_functional, head_of
+from keras_mixcal.models.graph import trace
 from keras_mixcal.models.logits_copy import copy_to_logits
 from keras_mixcal.tensor_types import Nested
-from keras_mixcal.training import MixingWrapper
-from keras_mixcal.training.compile_checks import expects_logits
 
 Batches = Iterator[tuple[Nested, np.ndarray]]
 
@@ -50,16 +46,9 @@ class LogitsReader:
     def __init__(
         self, model: keras.Model, sample: Nested, from_logits: bool | None, own_weights: bool
     ) -> None:
-        if not isinstance(model, keras.Model):
-            raise InputError(f"`model` must be a keras.Model. Received: {type(model).__name__}")
-        classifier = _as_functional(model, sample)
-        self._head = _head_of(classifier, model, from_logits)
+        classifier = as_functional(model, sample)
+        self._head = head_of(model, trace(classifier), from_logits)
         self.model = copy_to_logits(classifier, self._head, own_weights)
-        if self._head.activation == "sigmoid" and self.model.output_shape[-1] != 1:
-            raise InputError(
-                "The model ends in several sigmoids, so it gives each row several labels. "
-                "Calibration needs a softmax, logits or a single sigmoid unit."
-            )
 
     @property
     def num_classes(self) -> int:
@@ -76,37 +65,3 @@ class LogitsReader:
                 "If they are logits, pass `from_logits=True`."
             )
         return labels, logits
-
-
-def _as_functional(model: keras.Model, sample: Nested) -> keras.Model:
-    if has_graph(model):
-        return model
-    wrapper = model if isinstance(model, MixingWrapper) else None
-    if wrapper is not None and has_graph(wrapper.network) and not wrapper.takes_lambda:
-        return wrapper.network
-    inputs = wrapper.symbolic_inputs() if wrapper is not None else None
-    if inputs is None:
-        inputs = keras.tree.map_structure(_input_like, sample)
-    return keras.Model(inputs, model(inputs) if wrapper is None else wrapper.classify(inputs))
-
-
-def _input_like(batch: Nested) -> keras.KerasTensor:
-    dtype = dtype_of(batch)
-    is_real = dtype == "uint8" or keras.backend.is_float_dtype(dtype)
-    return keras.Input(tuple(batch.shape[1:]), dtype="float32" if is_real else dtype)
-
-
-def _head_of(classifier: keras.Model, model: keras.Model, from_logits: bool | None) -> Head:
-    graph = trace(classifier)
-    read = read_head(graph)
-    if from_logits is None and isinstance(model, MixingWrapper):
-        from_logits = model.from_logits
-    elif from_logits is None and read is None:
-        from_logits = expects_logits(keras.tree.flatten(model.loss)[0])
-    head = choose_head(read, from_logits, activation_for(count_outputs(graph)))
-    if head is None:
-        raise InputError(
-            "Cannot tell whether the model returns logits or probabilities. "
-            "Pass `from_logits=True` or `False`; to mixcal-cli, --outputs logits or probs."
-        )
-    return head

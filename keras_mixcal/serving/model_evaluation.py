@@ -14,9 +14,9 @@ from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.calibration.inputs import require_binning, require_share
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.layers import CalibratorLayer
-from keras_mixcal.serving.batches import labelled_batches
+from keras_mixcal.serving.batches import as_x_and_y, labelled_batches
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
-from keras_mixcal.serving.logits_reader import LogitsReader, peek, predict_labelled
+from keras_mixcal.serving.logits_reader import LogitsReader, peek
 from keras_mixcal.tensor_types import Nested
 
 
@@ -67,20 +67,28 @@ def evaluate(
         "num_bins": num_bins,
         "coverage": coverage,
     }
-    if isinstance(model, CalibratedClassifier) and isinstance(model.calibrator, CalibratorLayer):
-        test = Predictions.of(*predict_labelled(model.logits_model, batches))
-        calibrator = Calibrator(model.calibrator.method, model.calibrator.fitted_parameters())
+    reader, calibrator = uncalibrated(model, sample, from_logits)
+    if calibrator is not None:
+        test = Predictions.of(*reader.read(batches))
         record = scoring.describe_calibrator(calibrator, "model")
         result = scoring.score(
             test, calibrator(test.logits), record, label_probs=model.label_probs, **options
         )
     else:
-        reader, validation = LogitsReader(model, sample, from_logits, own_weights=False), None
+        validation = None
         if validation_data is not None:
-            are_arrays = isinstance(validation_data, tuple)
-            x_val, y_val = validation_data[:2] if are_arrays else (validation_data, None)
-            _, held_out = peek(labelled_batches(x_val, y_val, batch_size))
+            _, held_out = peek(labelled_batches(*as_x_and_y(validation_data), batch_size))
             validation = Predictions.of(*reader.read(held_out))
         test = Predictions.of(*reader.read(batches))
         result = scoring.calibrate_and_score(test, validation, **options)
     return result.with_images(x) if isinstance(x, np.ndarray) else result
+
+
+def uncalibrated(
+    model: keras.Model, sample: Nested, from_logits: bool | None
+) -> tuple[LogitsReader, Calibrator | None]:
+    """Return the reader of a model's raw logits, and the calibrator that it has, if any."""
+    if isinstance(model, CalibratedClassifier) and isinstance(model.calibrator, CalibratorLayer):
+        calibrator = Calibrator(model.calibrator.method, model.calibrator.fitted_parameters())
+        return LogitsReader(model.logits_model, sample, True, own_weights=False), calibrator
+    return LogitsReader(model, sample, from_logits, own_weights=False), None

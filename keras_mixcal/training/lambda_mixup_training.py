@@ -81,8 +81,8 @@ class LambdaMixupTraining(MixupTraining):
         return ops.maximum(lam, 1 - lam) if self.feed_lambda else ops.ones_like(lam)
 
     def classify(self, inputs: Nested) -> Tensor:
-        lam = ConstantLambda(1.0, name="constant_lambda")(keras.tree.flatten(inputs)[0])
-        return self.network([inputs, lam])
+        constant = ConstantLambda(1.0, adjustable=self.feed_lambda, name="constant_lambda")
+        return self.network([inputs, constant(keras.tree.flatten(inputs)[0])])
 
     def symbolic_inputs(self) -> Nested | None:
         return fresh_inputs(self.network)[0] if has_graph(self.network) else None

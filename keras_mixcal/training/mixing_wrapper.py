@@ -11,7 +11,12 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import deserialize_built, sublayers
 from keras_mixcal.layers.blending import take_rows
 from keras_mixcal.layers.predictions import activate, activation_for
-from keras_mixcal.metrics import ExpectedCalibrationError
+from keras_mixcal.metrics import ExpectedCalibrationError, RobustAccuracy
+from keras_mixcal.metrics.robust_accuracy import (
+    has_inputs_for_metrics,
+    inputs_for_metrics,
+    without_unmeasured,
+)
 from keras_mixcal.models.copying import fresh_inputs
 from keras_mixcal.models.graph import has_graph
 from keras_mixcal.models.head import Head, choose_head
@@ -124,6 +129,9 @@ class MixingWrapper(keras.Model):
                 f"Pass `from_logits=True` or `False` to {type(self).__name__}."
             )
         self._head = head
+        for scorer in scorers:
+            if isinstance(scorer, RobustAccuracy):
+                scorer.attach(self)
         if automatic:
             loss = ClassCrossentropy(bool(self.from_logits))
             metrics = self._default_metrics() if metrics is None else metrics
@@ -173,6 +181,16 @@ class MixingWrapper(keras.Model):
         (y,) = keras.tree.flatten(y)
         return super().train_step(*args[:-1], ({_INPUTS: x, _LABELS: y}, y, sample_weight))
 
+    def test_step(self, *args: Any) -> Any:
+        x, _, _ = keras.utils.unpack_x_y_sample_weight(args[-1])
+        weights = []
+        if args[:-1]:  # JAX holds the weights in `state`, and not in the model
+            trainable, others, _ = args[0]
+            variables = [*self.trainable_variables, *self.non_trainable_variables]
+            weights = list(zip(variables, [*trainable, *others], strict=True))
+        with inputs_for_metrics(x, weights):
+            return super().test_step(*args)
+
     def compute_loss(
         self,
         x: Nested = None,
@@ -204,7 +222,11 @@ class MixingWrapper(keras.Model):
             x, y = x[_INPUTS], take_rows(y, rows)
             y_pred = self._activate(y_pred["logits"][: ops.shape(rows)[0]])
             sample_weight = None if sample_weight is None else take_rows(sample_weight, rows)
-        return dict(super().compute_metrics(x, y, y_pred, sample_weight))
+        if has_inputs_for_metrics():
+            return dict(super().compute_metrics(x, y, y_pred, sample_weight))
+        with inputs_for_metrics(None):
+            logs = super().compute_metrics(x, y, y_pred, sample_weight)
+        return without_unmeasured(logs, self.metrics)
 
     def get_config(self) -> dict[str, Any]:
         # What `compile` learned of an unreadable head must outlive `load_model(compile=False)`.

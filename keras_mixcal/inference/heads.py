@@ -1,0 +1,62 @@
+"""Finds the layers that a model's `predict` runs, and what they end in."""
+
+import keras
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.layers.blending import dtype_of
+from keras_mixcal.layers.predictions import activation_for
+from keras_mixcal.models.graph import Graph, has_graph
+from keras_mixcal.models.head import Head, choose_head, count_outputs, read_head
+from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training import MixingWrapper
+from keras_mixcal.training.compile_checks import expects_logits
+
+
+def declared_layers(model: keras.Model) -> keras.Model | None:
+    """Return a model that `has_graph` and predicts as `model` does, or None if it is subclassed."""
+    if not isinstance(model, keras.Model):
+        raise InputError(f"`model` must be a keras.Model. Received: {type(model).__name__}")
+    if has_graph(model):
+        return model
+    if not (isinstance(model, MixingWrapper) and has_graph(model.network)):
+        return None
+    if not model.takes_lambda:
+        return model.network
+    inputs = model.symbolic_inputs()
+    return keras.Model(inputs, model.classify(inputs))
+
+
+def as_functional(model: keras.Model, sample: Nested) -> keras.Model:
+    """Return the `declared_layers`, or a subclassed model as one step on inputs like `sample`."""
+    if (declared := declared_layers(model)) is not None:
+        return declared
+    inputs = keras.tree.map_structure(_input_like, sample)
+    classify = model.classify if isinstance(model, MixingWrapper) else model
+    return keras.Model(inputs, classify(inputs))
+
+
+def head_of(model: keras.Model, graph: Graph | None, from_logits: bool | None) -> Head:
+    """Go by `from_logits`, or else the last steps of the model's graph, or else its loss."""
+    read, width = (None, None) if graph is None else (read_head(graph), count_outputs(graph))
+    if from_logits is None and isinstance(model, MixingWrapper):
+        from_logits = model.from_logits
+    elif from_logits is None and read is None:
+        from_logits = expects_logits(keras.tree.flatten(model.loss)[0])
+    head = choose_head(read, from_logits, activation_for(width))
+    if head is None:
+        raise InputError(
+            "Cannot tell whether the model returns logits or probabilities. "
+            "Pass `from_logits=True` or `False`; to mixcal-cli, --outputs logits or probs."
+        )
+    if head.activation == "sigmoid" and width != 1:
+        raise InputError(
+            "The model ends in several sigmoids, so it gives each row several labels. "
+            "This needs a softmax, logits or a single sigmoid unit."
+        )
+    return head
+
+
+def _input_like(batch: Nested) -> keras.KerasTensor:
+    dtype = dtype_of(batch)
+    is_real = dtype == "uint8" or keras.backend.is_float_dtype(dtype)
+    return keras.Input(tuple(batch.shape[1:]), dtype="float32" if is_real else dtype)

@@ -1,0 +1,168 @@
+"""Accuracy and calibration of a λ-mixup model at each λ, and of its ensembles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from scipy import special
+
+from keras_mixcal import calibration
+from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal.calibration.inputs import as_class_ids, as_logits, require_binning
+from keras_mixcal.errors import no_calibration_warnings
+from keras_mixcal.inference.lambda_network import lambda_network
+from keras_mixcal.inference.lambda_prediction import as_lambdas
+from keras_mixcal.robustness.attacker import Progress, no_progress
+from keras_mixcal.robustness.corruption_evaluation import Preprocess, require_corruptions
+from keras_mixcal.robustness.corruption_sets import CorruptionSet
+from keras_mixcal.robustness.results import Findings
+from keras_mixcal.robustness.rows import count, fixed_subset, gather, joined, take
+from keras_mixcal.serving.batches import as_x_and_y
+from keras_mixcal.tensor_types import Nested
+
+POOLED_ROWS = 10_000  # of all kinds and severities together; each λ has to see them all
+
+
+@dataclass(frozen=True)
+class _Part:
+    labels: np.ndarray
+    log_probs: dict[float, np.ndarray]  # by λ
+
+    def logits(self, lambdas: Sequence[float]) -> np.ndarray:
+        """Those of the mean probabilities, as `lambda_ensemble` has them."""
+        return np.asarray(special.logsumexp([self.log_probs[lam] for lam in lambdas], axis=0))
+
+
+def sweep_lambda(
+    model: keras.Model,
+    x: Nested,
+    y: Nested = None,
+    *,
+    validation_data: Nested = None,
+    corruptions: CorruptionSet | None = None,
+    validation_corruptions: CorruptionSet | None = None,
+    preprocess: Preprocess = np.asarray,
+    lambdas: int | Sequence[float] = 11,
+    ensembles: Sequence[int] = (3, 6, 11),
+    limit: int | None = None,
+    from_logits: bool | None = None,
+    num_bins: int = NUM_BINS,
+    batch_size: int = 128,
+    progress: Progress = no_progress,
+) -> Findings:
+    """Score a λ-mixup model at each λ and as ensembles, each with its own temperature.
+
+    The result's `chosen` names the most accurate on the clean and on the corrupted validation rows.
+    Nothing is ever chosen on test rows.
+
+    Args:
+        model: As for `inference.at_lambda`.
+        x: Test inputs, or batches of (x, y).
+        y: Class ids or one-hot rows, when `x` holds arrays.
+        validation_data: `(x, y)` or batches, to fit the temperatures and to choose on. Without
+            them, temperatures come from the clean test rows, cross-fitted for those themselves.
+        corruptions: Of the test rows. Up to 10,000 images are pooled, equally many of each kind
+            and severity.
+        validation_corruptions: Of the validation rows, to choose on.
+        preprocess: Turns corrupted images into the model's inputs.
+        lambdas: The single λs; or how many, equally spaced from 0.5 to 1.
+        ensembles: The sizes of the ensembles.
+        limit: Score only a fixed subset of so many test rows.
+        from_logits: As for `mixcal.calibrate`.
+        num_bins: The equal-width bins of the ECE.
+        batch_size: The rows in one pass.
+        progress: Is told what is running, how much of it is done and how much there is.
+    """
+    require_binning(num_bins, "width")
+    candidates = {f"lam={lam:g}": [lam] for lam in sorted(as_lambdas(lambdas))}
+    candidates |= {f"lambda-ensemble:{size}": as_lambdas(size) for size in ensembles}
+    needed = sorted({lam for members in candidates.values() for lam in members})
+    network = lambda_network(model, from_logits)
+
+    def predict(title: str, inputs: Nested, labels: np.ndarray) -> _Part:
+        log_probs = {}
+        for done, lam in enumerate(needed):
+            progress(f"λ sweep, {title.replace('_', ' ')}", done, len(needed))
+            log_probs[lam] = _log_probs(network, inputs, lam, batch_size)
+        progress(f"λ sweep, {title.replace('_', ' ')}", len(needed), len(needed))
+        return _Part(as_class_ids(labels, log_probs[needed[0]].shape[1], "y"), log_probs)
+
+    data = {"test": gather(x, y, limit)}
+    if validation_data is not None:
+        data["validation"] = gather(*as_x_and_y(validation_data))
+    if corruptions is not None:
+        data["corrupted_test"] = _pooled(corruptions, limit, preprocess)
+    if validation_corruptions is not None:
+        data["corrupted_validation"] = _pooled(validation_corruptions, None, preprocess)
+    parts = {name: predict(name, *rows) for name, rows in data.items()}
+
+    scores = {name: _score(parts, members, num_bins) for name, members in candidates.items()}
+    metrics = {
+        "rows": len(parts["test"].labels),
+        "rows_by_part": {name: len(part.labels) for name, part in parts.items()},
+        "corruptions": corruptions and corruptions.name,
+        "candidates": scores,
+        "chosen": {
+            "clean": _most_accurate(scores, "validation"),
+            "corrupted": _most_accurate(scores, "corrupted_validation"),
+        },
+        "warnings": [] if "validation" in parts else [_NO_VALIDATION],
+    }
+    return Findings("lambda_sweep", metrics)
+
+
+_NO_VALIDATION = (
+    "There are no validation rows, so each temperature comes from the clean test rows. Choose no λ "
+    "from these figures."
+)
+
+
+def _log_probs(network: keras.Model, inputs: Nested, lam: float, batch_size: int) -> np.ndarray:
+    batches = (take(inputs, slice(i, i + batch_size)) for i in range(0, count(inputs), batch_size))
+    logits = [
+        network.predict_on_batch([batch, np.full((count(batch), 1), lam, np.float32)])
+        for batch in batches
+    ]
+    return np.asarray(special.log_softmax(as_logits(np.concatenate(logits)), axis=1))
+
+
+def _pooled(
+    corruptions: CorruptionSet, limit: int | None, preprocess: Preprocess
+) -> tuple[Nested, np.ndarray]:
+    require_corruptions(corruptions)
+    rows = fixed_subset(corruptions.labels, limit)
+    images, drawn = joined(list(corruptions.pooled(rows, POOLED_ROWS)))
+    return preprocess(images), corruptions.labels[drawn]
+
+
+def _score(parts: dict[str, _Part], members: Sequence[float], num_bins: int) -> dict[str, Any]:
+    fitted_on = parts.get("validation", parts["test"])
+    with no_calibration_warnings():
+        temperature = calibration.fit_temperature(fitted_on.labels, fitted_on.logits(members))
+    scores: dict[str, Any] = {"lambdas": list(members), "temperature": temperature}
+    for name, part in parts.items():
+        labels, logits = part.labels, part.logits(members)
+        raw = calibration.softmax(logits)
+        if part is fitted_on:
+            calibrated = calibration.cross_fit(labels, logits)
+        else:
+            calibrated = calibration.softmax(logits, temperature)
+        scores[name] = {
+            "accuracy": calibration.accuracy(labels, raw),
+            "ece": calibration.ece(labels, raw, num_bins),
+            "calibrated_ece": calibration.ece(labels, calibrated, num_bins),
+            "calibrated_nll": calibration.nll(labels, calibrated),
+        }
+    return scores
+
+
+def _most_accurate(scores: dict[str, dict[str, Any]], part: str) -> str | None:
+    """A tie goes to the fewest passes, and then to the larger λ."""
+
+    def merit(name: str) -> tuple[float, int, float]:
+        members = scores[name]["lambdas"]
+        return scores[name][part]["accuracy"], -len(members), members[0]
+
+    return max(scores, key=merit) if part in next(iter(scores.values())) else None

@@ -1,0 +1,50 @@
+"""What the evaluations return, and a report shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One input, with values from 0 to 1, and the classes that it has and is taken for."""
+
+    image: np.ndarray
+    caption: str
+    label: int
+    predicted: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Findings:
+    """The result of `evaluate_attacks`, `evaluate_corruptions` or `sweep_lambda`.
+
+    Attributes:
+        kind: Its key in `metrics.json`: `"attacks"`, `"corruptions"` or `"lambda_sweep"`.
+        metrics: What stands under that key.
+        examples: Some of the changed inputs.
+    """
+
+    kind: str
+    metrics: Mapping[str, Any]
+    examples: Sequence[Example] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons not to take the figures at face value, in plain words."""
+        return list(self.metrics["warnings"])
+
+    def __repr__(self) -> str:
+        return f"<Findings on {self.kind}, {self.metrics['rows']:,} rows: see .metrics>"
+
+
+KINDS_OF_FINDINGS = ("attacks", "corruptions", "lambda_sweep")
+
+
+def accuracy_with_interval(right: np.ndarray) -> dict[str, Any]:
+    """The interval is Clopper and Pearson's 95%. Unlike a bootstrap, it has a width at 0%."""
+    ends = stats.binomtest(int(right.sum()), len(right)).proportion_ci()
+    return {"accuracy": float(right.mean()), "interval": [float(ends.low), float(ends.high)]}

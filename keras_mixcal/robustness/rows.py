@@ -1,0 +1,58 @@
+"""Labelled rows in memory, and a fixed subset of them."""
+
+import numpy as np
+from keras import tree
+
+from keras_mixcal.data import Split
+from keras_mixcal.data.splitting import stratified_split
+from keras_mixcal.errors import InputError
+from keras_mixcal.robustness.attack import require_count
+from keras_mixcal.serving.batches import labelled_batches
+from keras_mixcal.tensor_types import Nested
+
+_ALL_AT_ONCE = 2**62
+
+
+def fixed_subset(labels: np.ndarray, limit: int | None) -> np.ndarray:
+    """Return at most `limit` row numbers, with each class in proportion. Always the same."""
+    rows = np.arange(len(labels))
+    if limit is not None:
+        require_count(limit, "limit")
+    if limit is None or limit >= len(rows):
+        return rows
+    classes = labels.argmax(axis=1) if labels[0].size > 1 else labels.ravel()
+    return stratified_split(Split(rows, classes), limit)[0].images
+
+
+def gather(x: Nested, y: Nested, limit: int | None = None) -> tuple[Nested, np.ndarray]:
+    """Return NumPy inputs and labels: the `fixed_subset` of arrays, or a stream's first rows."""
+    if isinstance(x, list) and np.isscalar(next(iter(tree.flatten(x)), None)):
+        x = np.asarray(x)  # rows written out as lists, and not a list of inputs
+    batches, rows = [], 0
+    for inputs, labels in labelled_batches(x, y, _ALL_AT_ONCE):
+        batches.append((tree.map_structure(np.asarray, inputs), labels))
+        rows += len(labels)
+        if limit is not None and rows >= limit:
+            break
+    if not rows:
+        raise InputError("There are no rows. Pass held-out data.")
+    inputs, labels = joined(batches) if batches[1:] else batches[0]
+    if limit is None:
+        return inputs, labels
+    chosen = fixed_subset(labels[:limit] if y is None else labels, limit)
+    return take((inputs, labels), chosen)
+
+
+def take(arrays: Nested, rows: np.ndarray | slice) -> Nested:
+    """Return the given rows of every array."""
+    return tree.map_structure(lambda array: array[rows], arrays)
+
+
+def joined(parts: list[Nested]) -> Nested:
+    """Return the rows of all parts, which are nested alike."""
+    return tree.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def count(arrays: Nested) -> int:
+    """Return the number of rows."""
+    return len(tree.flatten(arrays)[0])
