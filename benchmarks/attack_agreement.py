@@ -41,7 +41,7 @@ def foolbox_pgd(model, x, y, eps):
     target = wrap(peer_function(model), PIXELS)
     attack = foolbox.attacks.LinfPGD(abs_stepsize=eps / 4, steps=10)
     batches = (
-        map(ops.convert_to_tensor, (x[i : i + BATCH], y[i : i + BATCH]))
+        (ops.convert_to_tensor(x[i : i + BATCH]), ops.convert_to_tensor(y[i : i + BATCH], "int64"))
         for i in range(0, len(x), BATCH)
     )
     parts = [attack(target, *batch, epsilons=eps)[1] for batch in batches]

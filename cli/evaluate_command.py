@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from . import options
+from .robustness_options import robustness_options
 from .startup import library
 
 
@@ -25,6 +26,7 @@ from .startup import library
     help="What the pixels 0 and 255 become, such as `0 1` for a model trained on x / 255.",
 )
 @options.outputs_option("What the model returns, where its last layer does not tell.")
+@robustness_options
 @options.scoring_options
 @options.out_option(" [default: the first free runs/evaluation]")
 @options.backend_option
@@ -37,15 +39,22 @@ def evaluate(
     A RUN is a folder that `fit` or `calibrate` wrote. Without --data, the predictions that it keeps
     are scored. A .keras file needs --data. One that holds no calibrator is scored with a
     temperature, to show how well it could be calibrated.
+
+    --attack, --corruptions and --inference run the model. A run of `fit` then needs no --data.
     """
     with library(backend, verbose):
         from keras_mixcal.experiments import EvaluationSettings, evaluate_saved
 
         from . import summaries
+        from .progress import stage_progress
 
-        result = evaluate_saved(
-            EvaluationSettings(**flags), out, lambda name: click.echo(f"Scoring {name}", err=True)
-        )
+        with stage_progress() as progress:
+            result = evaluate_saved(
+                EvaluationSettings(**flags),
+                out,
+                lambda name: progress.say(f"Scoring {name}"),
+                progress,
+            )
         if as_json:
             summaries.print_json(result.metrics, result.folder)
             return
@@ -54,4 +63,5 @@ def evaluate(
         else:
             summaries.print_evaluation(result.entries[0])
         click.echo()
+        summaries.print_model_path(result.folder)
         summaries.print_report_path(result.folder)

@@ -41,7 +41,7 @@ def outputs_option(help_text: str) -> Callable[[Command], Command]:
     )
 
 
-def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -50,7 +50,7 @@ def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], 
     return decorate
 
 
-scoring_options = _together(
+scoring_options = together(
     click.option(
         "--bins",
         "num_bins",
@@ -75,7 +75,7 @@ backend_option = click.option(
     envvar="KERAS_BACKEND",
     help="The default is KERAS_BACKEND, or else the first of these that is installed.",
 )
-printing_options = _together(
+printing_options = together(
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     click.option("--verbose", is_flag=True, help="Show the backend's logs, and tracebacks."),
 )

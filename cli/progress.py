@@ -1,4 +1,4 @@
-"""Shows how far training is, on stderr."""
+"""Shows how far the work is, on stderr."""
 
 import contextlib
 import time
@@ -46,12 +46,49 @@ class _ProgressCallback(keras.callbacks.Callback):
         self._progress.stop()
 
 
+class StageProgress:
+    """Shows a bar for each stage in turn, and prints a line when one ends."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._started = 0.0
+
+    def __call__(self, title: str, done: float, total: float) -> None:
+        if not self._progress.task_ids:
+            self._progress.add_task(title)
+            self._progress.start()
+            self._started = time.monotonic()
+        (task,) = self._progress.task_ids
+        self._progress.update(task, completed=done, total=total)
+        if done >= total:
+            self._progress.remove_task(task)
+            self.say(f"  {title}: {time.monotonic() - self._started:.0f} s")
+
+    def say(self, line: str) -> None:
+        """Print a line above the bar."""
+        self._progress.console.print(line)
+
+
 @contextlib.contextmanager
 def training_progress() -> Iterator[keras.callbacks.Callback]:
-    """Yield the callback, and give the terminal back however training ends."""
-    console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+    """Yield the callback for `fit`."""
+    with _bars() as progress:
+        yield _ProgressCallback(progress)
+
+
+@contextlib.contextmanager
+def stage_progress() -> Iterator[StageProgress]:
+    """Yield what attacks and corruptions report to."""
+    with _bars() as progress:
+        yield StageProgress(progress)
+
+
+@contextlib.contextmanager
+def _bars() -> Iterator[Progress]:
+    """Gives the terminal back however the block ends."""
+    console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     progress = Progress(
-        TextColumn("{task.description}"),
+        TextColumn("{task.description}", markup=False),
         BarColumn(),
         TextColumn("{task.percentage:3.0f}%"),
         TimeRemainingColumn(),
@@ -63,7 +100,7 @@ def training_progress() -> Iterator[keras.callbacks.Callback]:
         disable=not console.is_terminal,
     )
     try:
-        yield _ProgressCallback(progress)
+        yield progress
     finally:
         if progress.live.is_started:
             progress.stop()

@@ -1,6 +1,7 @@
 """What the commands print. It imports the library, so a command imports it in its body."""
 
 import json
+import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from keras_mixcal.experiments import RunPlan, RunResult, run_folder
-from keras_mixcal.reporting import Entry, comparison
+from keras_mixcal.reporting import Entry, comparison, robustness_text
 from keras_mixcal.reporting.tables import MEASURES
 
 _SHOWN_MEASURES = ("accuracy", "ece", "ece_mass", "signed_ece", "nll", "brier", "aurc")
@@ -42,7 +43,8 @@ def print_result(plan: RunPlan, result: RunResult) -> None:
     _print_side_by_side("method", {plan.settings.method: result.metrics})
     verdict = result.evaluation.verdict
     _print_paragraphs([verdict.headline, *verdict.cautions])
-    click.echo(f"\nSaved the calibrated model as {result.folder / run_folder.MODEL}")
+    click.echo()
+    print_model_path(result.folder)
     print_report_path(result.folder)
 
 
@@ -79,15 +81,30 @@ def print_evaluation(entry: Entry) -> None:
         f"Conformal sets made for {sets['target']:.1%} hold the label in {sets['coverage']:.1%} of "
         f"the rows, with {sets['mean_size']:.2f} classes on average."
     )
-    _print_paragraphs([verdict.headline, verdict.before, verdict.after, conformal, *entry.cautions])
+    _print_paragraphs([verdict.headline, verdict.before, verdict.after, conformal])
+    for findings in entry.findings:
+        _print_text_table(robustness_text.table(findings))
+        _print_paragraphs([robustness_text.headline(findings)])
+    _print_paragraphs(entry.cautions)
 
 
 def print_comparison(entries: Sequence[Entry]) -> None:
     """Print a row for each model, and which is best by each figure."""
     click.echo()
     _print_side_by_side("run", {entry.name: entry.evaluation.metrics for entry in entries})
-    findings = "\n".join(comparison.findings(entries))
-    _print_paragraphs([findings, *comparison.cautions(entries)])
+    _print_paragraphs(["\n".join(comparison.findings(entries))])
+    for table in robustness_text.side_by_side(entries):
+        _print_text_table(table)
+    for entry in entries:
+        if sweep := entry.found("lambda_sweep"):
+            _print_paragraphs([f"{entry.name}: {robustness_text.headline(sweep)}"])
+    _print_paragraphs(comparison.cautions(entries))
+
+
+def print_model_path(folder: Path) -> None:
+    """Say where the model is, if one was written."""
+    if (folder / run_folder.MODEL).exists():
+        click.echo(f"Saved the calibrated model as {folder / run_folder.MODEL}")
 
 
 def print_report_path(folder: Path) -> None:
@@ -126,11 +143,19 @@ def _print_side_by_side(heading: str, runs: Mapping[str, Mapping[str, Any]]) -> 
     _print_table([heading, *figures], rows)
 
 
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def _print_text_table(table: robustness_text.Table) -> None:
+    rows = [[re.sub(r"\n(.+)", r" (\1)", cell) for cell in row] for row in table.rows]
+    click.echo()
+    _print_table(table.headings, rows, wraps=True)
+
+
+def _print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], wraps: bool = False
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(headings[0], overflow="fold")
     for heading in headings[1:]:
-        table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column(heading, justify="right", no_wrap=not wraps, overflow="fold")
     for row in rows:
         table.add_row(*row)
     Console(markup=False, emoji=False, highlight=False).print(table)

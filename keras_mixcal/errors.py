@@ -27,8 +27,13 @@ def warn(message: str) -> None:
 
 
 @contextlib.contextmanager
-def no_calibration_warnings() -> Iterator[None]:
-    """For fits that are only a step towards a figure, and whose calibrator no user gets."""
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """Drop the warnings of one category within the block."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", CalibrationWarning)
+        warnings.simplefilter("ignore", category)
         yield
+
+
+def no_calibration_warnings() -> contextlib.AbstractContextManager[None]:
+    """For fits that are only a step towards a figure, and whose calibrator no user gets."""
+    return ignoring(CalibrationWarning)

@@ -45,8 +45,9 @@ class Evaluation:
 
     def with_images(self, inputs: np.ndarray) -> Self:
         """Return a copy that keeps the pictures of its mistakes, if the test inputs are images."""
-        is_image = inputs.ndim == 4 and inputs.shape[3] in (1, 3, 4) and min(inputs.shape[1:3]) > 1
-        return replace(self, mistake_images=inputs[self.confident_mistakes()]) if is_image else self
+        if not are_images(inputs):
+            return self
+        return replace(self, mistake_images=inputs[self.confident_mistakes()])
 
     def by_class(self) -> list[dict[str, Any]]:
         """Return a row for each class. A figure is None where no row counts towards it.
@@ -74,6 +75,11 @@ class Evaluation:
 
     def __repr__(self) -> str:
         return f"<Evaluation of {len(self.test):,} rows: {self.verdict.headline}>"
+
+
+def are_images(inputs: np.ndarray) -> bool:
+    """Whether rows can be shown as pictures."""
+    return inputs.ndim == 4 and inputs.shape[3] in (1, 3, 4) and min(inputs.shape[1:3]) > 1
 
 
 def confident_mistakes(labels: np.ndarray, probs: np.ndarray, count: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Reads the rows that a trained classifier is evaluated on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -27,11 +27,13 @@ class HeldOut:
         parts: Their labels are unchecked until `for_classes`.
         class_names: None if the data does not state them.
         test_is_cut: Whether the data has no test part, so that this is the fifth `fit` holds out.
+        model_ids: After `for_classes`, the model's output for each of the data's own class ids.
     """
 
     parts: dict[str, Split]
     class_names: Sequence[str] | None
     test_is_cut: bool = False
+    model_ids: np.ndarray = field(default_factory=lambda: np.arange(0))
 
     def for_classes(self, num_classes: int, class_names: Sequence[str] | None) -> Self:
         """Number the labels as a model's outputs: by name if both have names, else by position."""
@@ -54,7 +56,7 @@ class HeldOut:
             )
             for part, rows in self.parts.items()
         }
-        return replace(self, parts=parts, class_names=names)
+        return replace(self, parts=parts, class_names=names, model_ids=ids)
 
 
 def load_held_out(data: str, image_size: int | None) -> HeldOut:

@@ -68,6 +68,13 @@ def is_built_in_or_file(name: str) -> bool:
     return name.lower() == "digits" or name.lower().endswith(".npz")
 
 
+def value_range_of(name: str, images: np.ndarray) -> tuple[float, float] | None:
+    """Return the values of black and white, or None where the data does not tell."""
+    if name.lower() == "digits":
+        return 0.0, 16.0
+    return (0.0, 255.0) if images.dtype == np.uint8 else None
+
+
 def read_source(name: str, image_size: int | None) -> Source:
     """Read a data set with the parts that it brings."""
     if not is_built_in_or_file(name):

@@ -1,5 +1,6 @@
 """Recipes, the table of methods, one run with its folder, and evaluations of saved work."""
 
+from keras_mixcal.experiments.evaluation_settings import EvaluationSettings
 from keras_mixcal.experiments.file_calibration import calibrate_file
 from keras_mixcal.experiments.methods import METHODS, Method
 from keras_mixcal.experiments.recipes import RECIPES, Recipe
@@ -7,7 +8,6 @@ from keras_mixcal.experiments.run import RunResult, execute_run
 from keras_mixcal.experiments.run_plan import RunPlan, RunSettings, plan_run
 from keras_mixcal.experiments.saved_evaluation import (
     EvaluationResult,
-    EvaluationSettings,
     evaluate_saved,
 )
 

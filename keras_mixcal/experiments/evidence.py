@@ -16,6 +16,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import run_folder
 from keras_mixcal.reporting import Entry, write_report
 from keras_mixcal.reporting.spreadsheet import write_csv
+from keras_mixcal.robustness.results import KINDS_OF_FINDINGS, Findings
 
 _OWN_KEYS = ("calibrated_probs", "mistake_images")
 
@@ -27,7 +28,7 @@ def write_evidence(folder: Path, entry: Entry, **more_metrics: Any) -> dict[str,
     classes = evaluation.by_class()
     write_csv(folder / run_folder.CLASSES, list(classes[0]), (row.values() for row in classes))
     write_report(folder / run_folder.REPORT, entry)
-    metrics = {"format": run_folder.FORMAT, **more_metrics, **evaluation.metrics}
+    metrics = {"format": run_folder.FORMAT, **more_metrics, **entry.metrics}
     run_folder.write_json(folder / run_folder.METRICS, metrics)  # last: it marks a finished folder
     return metrics
 
@@ -51,6 +52,12 @@ def rescore_folder(folder: Path, **options: Any) -> Evaluation:
         **options,
     )
     return replace(evaluation, mistake_images=own.get("mistake_images"))
+
+
+def read_findings(folder: Path) -> list[Findings]:
+    """Return what an earlier evaluation found on robustness, without its pictures."""
+    metrics = run_folder.read_json(folder, run_folder.METRICS)
+    return [Findings(kind, metrics[kind]) for kind in KINDS_OF_FINDINGS if kind in metrics]
 
 
 def read_history(folder: Path) -> Mapping[str, list[float]]:

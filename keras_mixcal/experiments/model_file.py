@@ -38,6 +38,12 @@ def row_shape(model: keras.Model) -> tuple[int | None, ...] | None:
     return tuple(inputs[0].shape[1:]) if inputs else None
 
 
+def mapped_pixels(x: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
+    """Return float32 values in which 0 and 255 have become the two `ends`."""
+    low, high = ends
+    return x * np.float32((high - low) / 255) + np.float32(low)
+
+
 def as_model_inputs(
     x: np.ndarray, shape: tuple[int | None, ...] | None, input_range: tuple[float, float] | None
 ) -> np.ndarray:
@@ -47,8 +53,7 @@ def as_model_inputs(
             raise InputError(
                 "--input-range maps 8-bit pixels, and this data has none. Leave it out."
             )
-        low, high = input_range
-        x = x * np.float32((high - low) / 255) + np.float32(low)
+        x = mapped_pixels(x, input_range)
     if shape is None:
         return x
     given, squeezed = x.shape[1:], tuple(size for size in x.shape[1:] if size != 1)

@@ -22,7 +22,7 @@ from keras_mixcal.models import NETWORKS
 
 # Settings that replace the recipe's field of the same name, and those that `load_dataset` takes.
 _RECIPE_OVERRIDES = ("model", "epochs", "batch_size", "learning_rate", "augment", "calibrator")
-_DATA_OPTIONS = ("train_size", "validation_size", "image_size")
+DATA_OPTIONS = ("train_size", "validation_size", "image_size")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class RunPlan:
             "method": self.settings.method,
             "recipe": self.recipe_name,
             **{name: getattr(self.recipe, name) for name in _RECIPE_OVERRIDES},
-            **self.settings.given(_DATA_OPTIONS),
+            **self.settings.given(DATA_OPTIONS),
             **self.method_options,
             "seed": self.settings.seed,
         }
@@ -91,7 +91,7 @@ class RunPlan:
             "data": {
                 "source": self.settings.data,
                 "name": dataset.name,
-                **{name: getattr(self.settings, name) for name in _DATA_OPTIONS},
+                **{name: getattr(self.settings, name) for name in DATA_OPTIONS},
                 "rows": {p: len(getattr(dataset, p)) for p in ("train", "validation", "test")},
                 "image_shape": dataset.image_shape,
                 "class_names": dataset.class_names,
@@ -105,7 +105,7 @@ def plan_run(settings: RunSettings) -> RunPlan:
     """Check the settings, read the data and choose what was left open."""
     _check(settings)
     method = METHODS[settings.method]
-    dataset = load_dataset(settings.data, **settings.given(_DATA_OPTIONS))
+    dataset = load_dataset(settings.data, **settings.given(DATA_OPTIONS))
     if min(len(dataset.validation), len(dataset.test)) < 2:
         raise InputError("A run needs two validation and two test images at least. Hold out more.")
     name, note = (settings.recipe, "") if settings.recipe else _default_recipe(dataset.name)
@@ -140,7 +140,7 @@ def _check(settings: RunSettings) -> None:
         if value not in known[name]:
             raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(known[name])}.")
     for name, value in settings.given(
-        ("epochs", "batch_size", "learning_rate", *_DATA_OPTIONS)
+        ("epochs", "batch_size", "learning_rate", *DATA_OPTIONS)
     ).items():
         if not (math.isfinite(value) and value > 0):
             raise InputError(f"The {name.replace('_', ' ')} must be positive. Received: {value}")

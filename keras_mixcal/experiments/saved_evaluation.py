@@ -1,52 +1,29 @@
 """Evaluates run folders and `.keras` files, alone or side by side."""
 
-import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from keras_mixcal.calibration.conformal import COVERAGE
-from keras_mixcal.calibration.figures import NUM_BINS
-from keras_mixcal.data.held_out import HeldOut, load_held_out
-from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import machine, model_file, provenance, run_folder
-from keras_mixcal.experiments.evidence import read_history, rescore_folder, write_evidence
+import keras
+
+from keras_mixcal.errors import no_calibration_warnings
+from keras_mixcal.experiments import machine, provenance, run_folder
+from keras_mixcal.experiments.evaluation_settings import EvaluationSettings
+from keras_mixcal.experiments.evidence import (
+    read_findings,
+    read_history,
+    rescore_folder,
+    write_evidence,
+)
+from keras_mixcal.experiments.inferences import parse_inference
+from keras_mixcal.experiments.robustness_checks import RobustnessChecks
+from keras_mixcal.experiments.subject import Subject, SubjectLoader, data_of_run
 from keras_mixcal.reporting import Entry, write_report
+from keras_mixcal.reporting.robustness_text import compared_figures
 from keras_mixcal.reporting.spreadsheet import write_csv
-from keras_mixcal.serving import CalibratedClassifier, evaluate
-from keras_mixcal.serving.logits_reader import LogitsReader
-
-
-@dataclass(frozen=True)
-class EvaluationSettings:
-    """What a user asks of `mixcal-cli evaluate`.
-
-    Attributes:
-        targets: Folders that `fit` or `calibrate` wrote, and `.keras` files.
-        data: What to run the models on. Without it, the folders' saved predictions are scored.
-        input_range: What the pixels 0 and 255 become before a model sees them.
-        from_logits: For a model whose last layer does not tell.
-    """
-
-    targets: Sequence[Path]
-    data: str | None = None
-    input_range: tuple[float, float] | None = None
-    from_logits: bool | None = None
-    num_bins: int = NUM_BINS
-    coverage: float = COVERAGE
-
-    def command(self) -> str:
-        """Return the command line that repeats the evaluation."""
-        flags = {
-            "data": self.data,
-            "input_range": self.input_range,
-            "outputs": provenance.outputs_flag(self.from_logits),
-            "bins": self.num_bins,
-            "coverage": self.coverage,
-        }
-        return provenance.command_line("evaluate", self.targets, flags)
+from keras_mixcal.robustness.attacker import Progress, no_progress
+from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate
 
 
 @dataclass(frozen=True)
@@ -58,59 +35,57 @@ class EvaluationResult:
     metrics: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class _Job:
+    """One entry to make. With an `inference`, its `model` is made from the subject's."""
+
+    name: str
+    subject: Subject
+    checks: RobustnessChecks
+    model: keras.Model
+    inference: str | None = None
+    sweeps: bool = True
+
+
 def evaluate_saved(
-    settings: EvaluationSettings, out: Path | None = None, announce: Callable[[str], Any] = str
+    settings: EvaluationSettings,
+    out: Path | None = None,
+    announce: Callable[[str], Any] = str,
+    progress: Progress = no_progress,
 ) -> EvaluationResult:
     """Score each target, and write one report. The targets are left as they are.
 
     Args:
         settings: What to evaluate.
         out: A new or empty folder. The default is the first free `runs/evaluation`.
-        announce: Is told each target's name as its turn comes.
+        announce: Is told each entry's name as its turn comes.
+        progress: Is told of each attack and the like: its name, how much is done, and of how much.
     """
-    _check(settings)
+    settings.check()
     run_folder.check_destination(out)
-    load_data = functools.lru_cache(1)(load_held_out)
-    entries = []
-    for name, target in zip(_names(settings.targets), settings.targets, strict=True):
-        announce(name)
-        if settings.data is None:
-            options = {"num_bins": settings.num_bins, "coverage": settings.coverage}
-            entry = Entry(name, rescore_folder(target, **options))
-        else:
-            entry = _run_model(name, target, settings, functools.partial(load_data, settings.data))
-        entries.append(_with_provenance(entry, target, settings.command()))
+    entries, models = [], []
+    if settings.runs_models:
+        for job in _plan(settings, progress):
+            announce(job.name)
+            entry, model = _run(job, settings)
+            entries.append(_with_provenance(entry, job.subject.target, settings.command()))
+            models.append(model)
+    else:
+        for name, target in zip(_names(settings.targets), settings.targets, strict=True):
+            announce(name)
+            scored = rescore_folder(target, num_bins=settings.num_bins, coverage=settings.coverage)
+            entry = Entry(name, scored, findings=read_findings(target))
+            entries.append(_with_provenance(entry, target, settings.command()))
 
-    config = {"command": settings.command(), "versions": machine.versions()}
+    config: dict[str, Any] = {"command": settings.command(), "versions": machine.versions()}
+    new_model = models[0] if len(models) == 1 else None
+    if new_model is not None and (fitted_on := data_of_run(settings.targets[0])):
+        config["data"] = fitted_on
     folder = run_folder.claim_folder(out, "evaluation", config)
+    if new_model is not None:
+        new_model.save(folder / run_folder.MODEL)
     write = _write_comparison if entries[1:] else write_evidence
     return EvaluationResult(folder, entries, write(folder, *entries))
-
-
-def _check(settings: EvaluationSettings) -> None:
-    if not settings.targets:
-        raise InputError("There is nothing to evaluate. Name a run's folder or a .keras file.")
-    if len({target.resolve() for target in settings.targets}) < len(settings.targets):
-        raise InputError("A run or file is named twice. Name each once.")
-    for target in settings.targets:
-        if not target.exists():
-            raise InputError(f"There is no {target}. Name a run's folder or a .keras file.")
-        if target.is_dir():
-            run_folder.read_json(target, run_folder.METRICS)
-            if settings.data is not None and not (target / run_folder.MODEL).exists():
-                raise InputError(f"{target} holds predictions but no model. Leave out --data.")
-        elif target.suffix != ".keras":
-            raise InputError(
-                f"{target} is neither a run's folder nor a .keras file. For a file of logits or "
-                "probabilities, use `mixcal-cli calibrate`."
-            )
-        elif settings.data is None:
-            raise InputError(f"{target} holds no test rows. Pass --data, or name a run's folder.")
-    if settings.data is None and (settings.input_range, settings.from_logits) != (None, None):
-        raise InputError("--input-range and --outputs are for running a model. Pass --data too.")
-    low, high = settings.input_range or (0, 1)
-    if not -math.inf < low < high < math.inf:
-        raise InputError(f"--input-range needs a low and a higher end. Received: {low} {high}")
 
 
 def _names(targets: Sequence[Path]) -> list[str]:
@@ -119,46 +94,67 @@ def _names(targets: Sequence[Path]) -> list[str]:
     return short if len(set(short)) == len(short) else list(map(str, targets))
 
 
-def _run_model(
-    name: str,
-    target: Path,
-    settings: EvaluationSettings,
-    load_data: Callable[[int | None], HeldOut],
-) -> Entry:
-    model = model_file.load_classifier(target / run_folder.MODEL if target.is_dir() else target)
-    shape = model_file.row_shape(model)
-    data = load_data(shape[0] if shape and len(shape) == 3 else None)
-    inputs = {
-        part: model_file.as_model_inputs(rows.images, shape, settings.input_range)
-        for part, rows in data.parts.items()
-    }
-    reader = LogitsReader(model, inputs["test"][:1], settings.from_logits, own_weights=False)
-    is_ours = isinstance(model, CalibratedClassifier)
-    data = data.for_classes(reader.num_classes, model.class_names if is_ours else None)
-    labelled = {part: (inputs[part], rows.labels) for part, rows in data.parts.items()}
+def _plan(settings: EvaluationSettings, progress: Progress) -> list[_Job]:
+    """Every target is opened first, so that a fault of the last does not waste an hour."""
+    subjects = list(map(SubjectLoader(settings).load, settings.targets))
+    inferences = list(map(parse_inference, settings.inference))
+    for inference in inferences:
+        if not any(inference.suits(subject.model) for subject in subjects):
+            inference.apply(subjects[0].model)  # raises, and says why
+    jobs = []
+    for name, subject in zip(_names(settings.targets), subjects, strict=True):
+        checks = RobustnessChecks(subject, settings, progress)
+        suited = [inference for inference in inferences if inference.suits(subject.model)]
+        jobs += [
+            _Job(f"{name}, {way.name}", subject, checks, way.apply(subject.model), way.name, not n)
+            for n, way in enumerate(suited)
+        ] or [_Job(name, subject, checks, subject.model)]
+    return jobs
+
+
+def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClassifier | None]:
+    """Return the entry, and the model if it is a new one with a temperature of its own."""
+    subject, class_names = job.subject, job.subject.data.class_names
+    from_logits = None if job.inference else settings.from_logits
     evaluation = evaluate(
-        model,
-        *labelled["test"],
-        validation_data=labelled.get("val"),
-        from_logits=settings.from_logits,
-        class_names=data.class_names,
+        job.model,
+        *subject.labelled("test"),
+        validation_data=subject.validation(),
+        from_logits=from_logits,
+        class_names=class_names,
         num_bins=settings.num_bins,
         coverage=settings.coverage,
     )
-    notes = []
-    if not is_ours:
-        notes.append(
+    calibrated = None
+    if job.inference and (validation := subject.validation()):
+        with no_calibration_warnings():  # `evaluate` has just given them
+            calibrated = calibrate(job.model, *validation, class_names=class_names)
+    findings = job.checks.findings(job.model if calibrated is None else calibrated, from_logits)
+    facts = {"Tested on": f"{subject.source}: {len(evaluation.test):,} rows"}
+    entry = Entry(
+        job.name,
+        evaluation.with_images(subject.data.parts["test"].images),  # before any flattening
+        facts=facts | ({"Inference": job.inference} if job.inference else {}),
+        notes=list(_notes(job, settings)),
+        findings=findings + (job.checks.sweep() if job.sweeps else []),
+    )
+    return entry, calibrated
+
+
+def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
+    subject = job.subject
+    if not (job.inference or isinstance(job.model, CalibratedClassifier)):
+        yield (
             "The file holds no calibrator, so it behaves as before calibration. "
             "In Python, mixcal.calibrate gives it one."
         )
-    if data.test_is_cut and not target.is_dir():
-        notes.append(
-            f"{settings.data} has no test part, so a fixed fifth of it was scored. If the model "
+    if settings.inference and not job.inference:
+        yield "--inference does not apply to this model, so it predicts as it was saved."
+    if subject.data.test_is_cut and not subject.target.is_dir():
+        yield (
+            f"{subject.source} has no test part, so a fixed fifth of it was scored. If the model "
             "was trained on those rows, the figures flatter it."
         )
-    facts = {"Tested on": f"{settings.data}: {len(evaluation.test):,} rows"}
-    images = data.parts["test"].images  # before any flattening
-    return Entry(name, evaluation.with_images(images), facts=facts, notes=notes)
 
 
 def _with_provenance(entry: Entry, target: Path, command: str) -> Entry:
@@ -173,17 +169,22 @@ def _with_provenance(entry: Entry, target: Path, command: str) -> Entry:
 
 
 def _write_comparison(folder: Path, *entries: Entry) -> dict[str, Any]:
-    runs = {entry.name: entry.evaluation.metrics for entry in entries}
+    runs = {entry.name: entry.metrics for entry in entries}
     rows = [
         {
             "run": name,
             "rows": metrics["test_rows"],
             "temperature": metrics["temperature"],
             **metrics["test"],
+            **{
+                f"accuracy: {key}": cell["accuracy"]
+                for key, cell in compared_figures(entry).items()
+            },
         }
-        for name, metrics in runs.items()
+        for entry, (name, metrics) in zip(entries, runs.items(), strict=True)
     ]
-    write_csv(folder / run_folder.COMPARISON, list(rows[0]), (row.values() for row in rows))
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    write_csv(folder / run_folder.COMPARISON, columns, (map(row.get, columns) for row in rows))
     write_report(folder / run_folder.REPORT, *entries)
     metrics = {"format": run_folder.FORMAT, "runs": runs}
     run_folder.write_json(folder / run_folder.METRICS, metrics)

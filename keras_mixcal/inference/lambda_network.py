@@ -10,7 +10,7 @@ from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer, ConstantLambda
 from keras_mixcal.layers.predictions import activation_for, invert_activation
 from keras_mixcal.models.conditioning import is_conditioned
-from keras_mixcal.models.copying import ModelCopier, fresh_inputs
+from keras_mixcal.models.copying import ModelCopier, fresh_inputs, freshly_named
 from keras_mixcal.models.graph import has_graph, in_structure, input_structure, trace
 from keras_mixcal.models.logits_copy import copy_to_logits
 from keras_mixcal.tensor_types import Nested, Tensor
@@ -69,4 +69,4 @@ class _LambdaOpener(ModelCopier):
             return invert_activation(args[0], None if op.from_logits else activation_for(width))
         if has_graph(op) and _constants(op):
             return self.replay(op, in_structure(input_structure(op), args[0]))
-        return op(*args, **kwargs)
+        return freshly_named(op)(*args, **kwargs)

@@ -20,6 +20,16 @@ def fresh_inputs(model: keras.Model) -> Nested:
     )
 
 
+def freshly_named(op: Any) -> Any:
+    """Return a layer as it is, and a `keras.ops` step under a new name.
+
+    Keras numbers steps anew in each process, so a loaded `cast_1` may clash with one added later.
+    """
+    if isinstance(op, keras.Layer):
+        return op
+    return type(op).from_config({k: v for k, v in op.get_config().items() if k != "name"})
+
+
 class ModelCopier:
     """Makes Functional copies. Nesting, names, shared layers and frozen weights are kept."""
 

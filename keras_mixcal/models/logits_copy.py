@@ -7,7 +7,7 @@ import keras
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.predictions import invert_activation
-from keras_mixcal.models.copying import ModelCopier, fresh_inputs
+from keras_mixcal.models.copying import ModelCopier, fresh_inputs, freshly_named
 from keras_mixcal.models.head import Head, only_activates, without_activation
 from keras_mixcal.tensor_types import Nested, Tensor
 
@@ -34,7 +34,7 @@ class _ActivationRemover(ModelCopier):
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
         if op is self._head_op and only_activates(op):
             return keras.layers.Identity(name=op.name, dtype="float32")(args[0])
-        return super().call(op, *args, **kwargs)
+        return super().call(freshly_named(op), *args, **kwargs)
 
     def make_twin(self, layer: keras.Layer) -> keras.Layer:
         if layer is self._head_op:

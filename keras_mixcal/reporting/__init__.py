@@ -9,11 +9,19 @@ from keras_mixcal.reporting.plots import (
     plot_reliability,
     plot_risk_coverage,
 )
+from keras_mixcal.reporting.robustness_plots import (
+    plot_attacks,
+    plot_corruptions,
+    plot_lambda_sweep,
+)
 
 __all__ = [
     "Entry",
+    "plot_attacks",
+    "plot_corruptions",
     "plot_gap",
     "plot_history",
+    "plot_lambda_sweep",
     "plot_mistakes",
     "plot_reliability",
     "plot_risk_coverage",

@@ -57,7 +57,7 @@ def reliability_charts(evaluation: Evaluation) -> list[Chart]:
         figure = plots.plot_reliability(
             test.labels, probs, metrics["num_bins"], title=title, color=plots.COLOURS[index]
         )
-        charts.append(_chart(figure, f"Reliability diagram. {title}"))
+        charts.append(as_chart(figure, f"Reliability diagram. {title}"))
     return charts
 
 
@@ -82,18 +82,20 @@ def history_charts(entries: Sequence[Entry]) -> list[Chart]:
         for title, key in _COMPARED_CURVES.items():
             if any(key in entry.history for entry in entries):
                 figures[title] = _compared_history(entries, key, title)
-    return [_chart(figure, f"{title}, by epoch") for title, figure in figures.items()]
+    return [as_chart(figure, f"{title}, by epoch") for title, figure in figures.items()]
 
 
 def picture_urls(images: np.ndarray) -> list[str]:
     """Return each image as a small PNG."""
-    urls = []
-    for pixels in as_pixels(images):
-        picture, content = Image.fromarray(pixels), io.BytesIO()
-        picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-        picture.save(content, "png")
-        urls.append(_data_url("image/png", content))
-    return urls
+    return [png_url(pixels) for pixels in as_pixels(images)]
+
+
+def png_url(pixels: np.ndarray) -> str:
+    """Return one 8-bit image as a small PNG."""
+    picture, content = Image.fromarray(pixels), io.BytesIO()
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    picture.save(content, "png")
+    return _data_url("image/png", content)
 
 
 def _line_charts(plot: Callable[..., Figure], entries: Sequence[Entry], what: str) -> list[Chart]:
@@ -108,7 +110,7 @@ def _line_charts(plot: Callable[..., Figure], entries: Sequence[Entry], what: st
                 test.labels, probs, label=label, title=title, figure=figures.get(title)
             )
     return [
-        _chart(figure, f"{what}. {title or 'Before and after'}")
+        as_chart(figure, f"{what}. {title or 'Before and after'}")
         for title, figure in figures.items()
     ]
 
@@ -125,7 +127,8 @@ def _compared_history(entries: Sequence[Entry], key: str, title: str) -> Figure:
     return figure
 
 
-def _chart(figure: Figure, description: str) -> Chart:
+def as_chart(figure: Figure, description: str) -> Chart:
+    """Return a figure as SVG."""
     content = io.BytesIO()
     # As text, the browser's fonts draw the characters that matplotlib's own lacks.
     with (

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from keras_mixcal.calibration import Evaluation
+from keras_mixcal.robustness import Findings
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Entry:
         commands: The command lines that repeat it.
         facts: Data, versions and the like, by heading.
         notes: Shown beside the verdict's cautions.
+        findings: What `evaluate_attacks`, `evaluate_corruptions` and `sweep_lambda` returned.
     """
 
     name: str
@@ -23,8 +26,19 @@ class Entry:
     commands: Sequence[str] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    findings: Sequence[Findings] = ()
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The content of `metrics.json`."""
+        return {**self.evaluation.metrics, **{each.kind: each.metrics for each in self.findings}}
+
+    def found(self, kind: str) -> Findings | None:
+        """Return the findings of one kind."""
+        return next((each for each in self.findings if each.kind == kind), None)
 
     @property
     def cautions(self) -> list[str]:
-        """The verdict's cautions and the notes."""
-        return [*self.evaluation.verdict.cautions, *self.notes]
+        """The verdict's cautions, the notes, and the warnings of the findings."""
+        warnings = [warning for each in self.findings for warning in each.warnings]
+        return [*self.evaluation.verdict.cautions, *self.notes, *warnings]

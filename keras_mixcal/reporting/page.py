@@ -7,7 +7,7 @@ import jinja2
 
 from keras_mixcal.calibration import Evaluation
 from keras_mixcal.errors import InputError
-from keras_mixcal.reporting import charts, comparison, tables
+from keras_mixcal.reporting import charts, comparison, robustness_charts, robustness_text, tables
 from keras_mixcal.reporting.entry import Entry
 from keras_mixcal.version import __version__
 
@@ -18,7 +18,7 @@ def write_report(path: str | os.PathLike[str], *entries: Evaluation | Entry) -> 
     Args:
         path: Where. A file that is there is replaced.
         entries: One evaluation, or several to show side by side. An `Entry` adds a name, training
-            curves and how to repeat it.
+            curves, findings on robustness and how to repeat it.
     """
     if not entries or not all(isinstance(entry, Evaluation | Entry) for entry in entries):
         raise InputError("A report needs a path, then results of `mixcal.evaluate` or entries.")
@@ -37,10 +37,15 @@ def write_report(path: str | os.PathLike[str], *entries: Evaluation | Entry) -> 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"charts": charts, "comparison": comparison, "tables": tables}
-    environment.filters |= {"percent": _percent, "thousands": "{:,}".format}
+    for module in (charts, comparison, robustness_charts, robustness_text, tables):
+        environment.globals[module.__name__.rpartition(".")[2]] = module
+    environment.filters |= {"percent": _percent, "thousands": "{:,}".format, "unbroken": _unbroken}
     template = environment.get_template("comparison.html" if named[1:] else "single.html")
     Path(path).write_text(template.render(entries=named, version=__version__), encoding="utf-8")
+
+
+def _unbroken(sentence: str) -> str:
+    return sentence.replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}")
 
 
 def _percent(value: float | None, digits: int = 1) -> str:

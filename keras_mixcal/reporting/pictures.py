@@ -14,13 +14,13 @@ from keras_mixcal.errors import InputError
 _COLUMNS = 6
 
 
-def as_pixels(images: np.ndarray) -> np.ndarray:
-    """Return 8-bit RGB for `(rows, height, width, channels)` in any scale, stretched together."""
+def as_pixels(images: np.ndarray, white: float | None = None) -> np.ndarray:
+    """Return 8-bit RGB for `(rows, height, width, channels)`. By default all stretch together."""
     values = images[..., :3] if images.shape[-1] >= 3 else images[..., :1].repeat(3, axis=-1)
     values = values.astype(np.float32)
     if values.size:
         values -= min(values.min(), 0)
-        values *= 255 / (values.max() or 1)
+        values *= 255 / (white or values.max() or 1)
     return values.round().astype(np.uint8)
 
 

@@ -8,22 +8,24 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import ticker
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
 from numpy.typing import ArrayLike
 from scipy import special
 
 from keras_mixcal import calibration
 from keras_mixcal.calibration.calibration_errors import Reliability
 from keras_mixcal.errors import InputError
+from keras_mixcal.reporting.plot_style import (
+    COLOURS,
+    GREY,
+    WIDTH,
+    as_percent,
+    label_corners,
+    name_last_line,
+    one_axes,
+    style_axes,
+)
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_LINES = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
-_GREY = "#666666"
-_WIDTH = 4.4  # inches; the text is still legible when a phone shrinks it
 _FEW_ROWS = 10
 _FRACTIONS = ("accuracy", "ece")
 
@@ -48,9 +50,9 @@ def plot_reliability(
     bins = calibration.reliability(y_true, probs, num_bins)
     used = bins.rows > 0
     confidence, accuracy = bins.confidence[used], bins.accuracy[used]
-    figure = figure or Figure((_WIDTH, 5.0), layout="constrained")
+    figure = figure or Figure((WIDTH, 5.0), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    top.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
+    top.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
     # A line through bins of a row or two would be a zigzag that hides the rest.
     firm, reach = bins.rows[used] >= _FEW_ROWS, _reach(bins)
     for shown, style, alpha in ((firm, "o-", 1.0), (~firm, "o", 0.25)):
@@ -62,8 +64,8 @@ def plot_reliability(
     start = 0.5 if confidence.min() >= 0.5 and np.shape(probs)[1:] in ((), (1,), (2,)) else 0.0
     left = np.floor(start * num_bins) / num_bins
     top.set(xlim=(left - 0.02, 1.02), ylim=(min(left, accuracy.min()) - 0.03, 1.03))
-    _corners(top, "under-confident", "over-confident")
-    _style(top, None, "accuracy", title)
+    label_corners(top, "under-confident", "over-confident")
+    style_axes(top, None, "accuracy", title)
 
     centres = (np.flatnonzero(used) + 0.5) / num_bins
     bars = bottom.bar(centres, bins.rows[used], 0.9 / num_bins, color=color, alpha=0.6)
@@ -71,9 +73,9 @@ def plot_reliability(
         counts = [f"{rows:,}" for rows in bins.rows[used]]
         bottom.bar_label(bars, counts, rotation=90, padding=2, fontsize=8)
     bottom.set(ylim=(0, 1.8 * bins.rows.max()), yticks=[])
-    _style(bottom, "confidence", "rows", None)
+    style_axes(bottom, "confidence", "rows", None)
     bottom.grid(False)
-    _as_percent(top.yaxis, bottom.xaxis)
+    as_percent(top.yaxis, bottom.xaxis)
     return figure
 
 
@@ -96,10 +98,10 @@ def plot_gap(
     """
     bins = calibration.reliability(y_true, probs, num_bins, "mass")
     used = bins.rows > 0
-    figure, axes = _one_axes(figure)
+    figure, axes = one_axes(figure)
     if not axes.lines:
-        axes.axhline(0, linestyle="--", color=_GREY, linewidth=1)
-        _corners(axes, "under-confident", "over-confident")
+        axes.axhline(0, linestyle="--", color=GREY, linewidth=1)
+        label_corners(axes, "under-confident", "over-confident")
     places, gaps = np.flatnonzero(used) + 1, (bins.accuracy - bins.confidence)[used]
     (line,) = axes.plot(places, gaps, marker="o", markersize=4)
     below, above = _reach(bins)
@@ -108,9 +110,9 @@ def plot_gap(
     reach = 1.2 * max(np.abs(axes.dataLim.intervaly).max(), 0.01)
     axes.set(ylim=(-reach, reach))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(10, integer=True))
-    _style(axes, "equal bins, least to most confident", "accuracy − confidence", title)
-    _as_percent(axes.yaxis)
-    _name_last_line(axes, label)
+    style_axes(axes, "equal bins, least to most confident", "accuracy − confidence", title)
+    as_percent(axes.yaxis)
+    name_last_line(axes, label)
     return figure
 
 
@@ -130,12 +132,12 @@ def plot_risk_coverage(
     curve = calibration.risk_coverage(y_true, probs)
     # One mistake among the first few rows would otherwise set the scale.
     shown = curve.coverage >= 0.01
-    figure, axes = _one_axes(figure)
+    figure, axes = one_axes(figure)
     axes.plot(curve.coverage[shown], curve.risk[shown], marker="o" if shown.sum() < 30 else None)
     axes.set(xlim=(0, 1.02), ylim=(0, 1.1 * max(axes.dataLim.ymax, 0.01)))
-    _style(axes, "rows answered (coverage)", "error rate among them (risk)", title)
-    _as_percent(axes.xaxis, axes.yaxis)
-    _name_last_line(axes, label)
+    style_axes(axes, "rows answered (coverage)", "error rate among them (risk)", title)
+    as_percent(axes.xaxis, axes.yaxis)
+    name_last_line(axes, label)
     return figure
 
 
@@ -157,15 +159,15 @@ def plot_history(
     present = [key for key in labels if key in history]
     if not present:
         raise InputError(f"The history has none of {', '.join(keys)}, only {', '.join(history)}.")
-    figure, axes = _one_axes(figure)
+    figure, axes = one_axes(figure)
     for key in present:
         epochs = np.arange(len(history[key])) + 1
         axes.plot(epochs, history[key], marker="." if len(epochs) <= 30 else None)
-        _name_last_line(axes, labels[key])
+        name_last_line(axes, labels[key])
     axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
-    _style(axes, "epoch", None, title)
+    style_axes(axes, "epoch", None, title)
     if all(key.endswith(_FRACTIONS) for key in present):
-        _as_percent(axes.yaxis)
+        as_percent(axes.yaxis)
     return figure
 
 
@@ -176,54 +178,3 @@ def _reach(bins: Reliability) -> np.ndarray:
     low = np.where(right > 0, special.betaincinv(right, wrong + 1, 0.025), 0)
     high = np.where(wrong > 0, special.betaincinv(right + 1, wrong, 0.975), 1)
     return np.maximum([accuracy - low, high - accuracy], 0)
-
-
-def _one_axes(figure: Figure | None) -> tuple[Figure, Axes]:
-    figure = figure or Figure((_WIDTH, 3.5), layout="constrained")
-    if not figure.axes:
-        figure.add_subplot().set_prop_cycle(_LINES)
-    return figure, figure.axes[0]
-
-
-def _style(axes: Axes, x_label: str | None, y_label: str | None, title: str | None) -> None:
-    axes.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
-    if title:
-        axes.set_title(title, loc="left", fontsize=11, fontweight="bold", parse_math=False)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#e6e6e6")
-
-
-def _corners(axes: Axes, upper_left: str, lower_right: str) -> None:
-    for text, x, y, side in ((upper_left, 0.03, 0.95, "left"), (lower_right, 0.97, 0.05, "right")):
-        axes.text(x, y, text, transform=axes.transAxes, ha=side, va="center", color=_GREY, size=9)
-
-
-def _as_percent(*axis_list: Axis) -> None:
-    for axis in axis_list:
-        axis.set_major_formatter(
-            lambda value, _: f"{round(100 * value, 4) + 0:g}%".replace("-", "−")
-        )
-
-
-def _name_last_line(axes: Axes, label: str | None) -> None:
-    """Names are users' text: `$` starts no formula, and a leading `_` hides nothing."""
-    if label is None:
-        return
-    axes.lines[-1].set(label=label, gid=f"named-{len(axes.lines)}")
-    named = [line for line in axes.lines if line.get_gid()]
-    names = [str(line.get_label()) for line in named]
-    names = [name if len(name) <= 40 else f"{name[:15]}…{name[-24:]}" for name in names]
-    columns = 2 if max(map(len, names)) <= 18 else 1
-    legend = axes.legend(
-        named,
-        [""] * len(named),
-        loc="upper center",
-        bbox_to_anchor=(0.5, -0.2),
-        ncols=columns,
-        frameon=False,
-    )
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False)
-    # The legend lies under the plot, so the figure grows and the plot keeps its size.
-    if isinstance(figure := axes.get_figure(), Figure):
-        figure.set_figheight(max(figure.get_figheight(), 3.5 + 0.22 * -(-len(named) // columns)))

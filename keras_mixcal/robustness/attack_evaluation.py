@@ -1,7 +1,7 @@
 """Accuracy against ε, with the checks that tell whether to believe it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,7 +31,7 @@ _SHOWN_ROWS = 4
 class _Schedule:
     """What is run at one ε. Each attack after the first gets the rows that are left."""
 
-    first: PGD | FGSM
+    first: PGD
     further: Sequence[Attack]
     square: Square | None
 
@@ -66,8 +66,9 @@ def evaluate_attacks(
         from_logits: As for `mixcal.calibrate`.
         batch_size: The rows in one pass.
         progress: Is told what is running, how much of it is done and how much there is.
-        options: Those of `PGD`; and `queries`, the budget of Square. That is 5,000 in the strong
-            attack, and otherwise 1,000, for the check at the largest ε. 0 leaves that check out.
+        options: Those of `PGD`, whose `step_size` may be a function of ε; and `queries`, the budget
+            of Square. That is 5,000 in the strong attack, and otherwise 1,000, for the check at
+            the largest ε. 0 leaves that check out.
 
     Example:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
@@ -92,7 +93,8 @@ def evaluate_attacks(
         figures, faults = rounds.run(schedule, attack == "strong" or schedule is schedules[-1])
         by_eps.append(figures)
         warnings |= {
-            check: f"At ε = {figures['eps']:.4g}: {text}" for check, text in faults.items()
+            check: f"At ε = {figures['eps']:.4g}, {text[0].lower()}{text[1:]}"
+            for check, text in faults.items()
         }
     masking.warn_of(warnings.values(), stacklevel=2)
     square = schedules[0].square
@@ -101,7 +103,6 @@ def evaluate_attacks(
         "norm": last.norm,
         "value_range": last.value_range and list(last.value_range),
         "steps": last.moves,
-        "step_size": getattr(last, "step_size", None),
         "restarts": last.restarts,
         "queries": square.queries if square else 0,
         "seed": last.seed,
@@ -118,6 +119,7 @@ def plan_attacks(
     value_range: ValueRange | None,
     attack: str,
     queries: int | None = None,
+    step_size: float | Callable[[float], float] | None = None,
     **options: Any,
 ) -> list[_Schedule]:
     """Check the settings of `evaluate_attacks`, and return what to run at each ε, rising."""
@@ -125,11 +127,10 @@ def plan_attacks(
         raise InputError(f"Unknown attack {attack!r}. Choose from: {', '.join(ATTACKS)}.")
     if not np.size(eps):
         raise InputError("There is no ε. Give at least one.")
-    if attack == "fgsm" and options.keys() & {"steps", "step_size"}:
-        raise InputError("FGSM takes one step of size ε. Leave out the steps, or choose PGD.")
     schedules = []
     for radius in np.unique(eps):
-        first = (FGSM if attack == "fgsm" else PGD)(radius, value_range, **options)
+        step = step_size(radius) if callable(step_size) else step_size
+        first = (FGSM if attack == "fgsm" else PGD)(radius, value_range, step_size=step, **options)
         shared = {key: getattr(first, key) for key in Attack.__dataclass_fields__}
         further, square = [], None
         if attack == "strong":
@@ -161,7 +162,7 @@ class _Rounds:
         """Return the figures at one ε, and the sentence of each check that failed."""
         first, total = schedule.first, len(self._labels)
         left, outcome = self._attack(first, self._correct)
-        figures: dict[str, Any] = {"eps": first.eps}
+        figures: dict[str, Any] = {"eps": first.eps, "step_size": float(first.step_at(first.eps))}
         figures[first.title.lower()] = accuracy_with_interval(left)
         faults = masking.gradient_faults(outcome, first, total) if outcome else {}
         if schedule.further:

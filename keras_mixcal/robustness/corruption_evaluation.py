@@ -23,6 +23,7 @@ from keras_mixcal.tensor_types import Nested
 Preprocess = Callable[[np.ndarray], Nested]
 
 FIGURES = ("accuracy", "ece", "calibrated_ece")
+_DRAWS_FOR_A_CELL = 20  # of the noise floor, of which only the mean over all cells is kept
 
 
 def evaluate_corruptions(
@@ -65,7 +66,7 @@ def evaluate_corruptions(
         calibrator = calibration.fit_calibrator(*reader.read(held_out))
 
     table: dict[str, dict[str, Any]] = {kind: {} for kind in corruptions.kinds}
-    times_right, examples = np.zeros(len(rows)), []
+    times_right, floors, examples = np.zeros(len(rows)), [], []
     shown_severity = corruptions.severities[len(corruptions.severities) // 2]
     for done, (kind, severity) in enumerate(cells):
         progress(corruptions.name, done, len(cells))
@@ -75,6 +76,7 @@ def evaluate_corruptions(
         probs = raw if calibrator is None else calibrator(logits)
         right = probs.argmax(axis=1) == labels
         times_right += right
+        floors.append(calibration.noise_floor(probs, num_bins, draws=_DRAWS_FOR_A_CELL).mean)
         table[kind][str(severity)] = {
             "accuracy": float(right.mean()),
             "ece": calibration.ece(labels, raw, num_bins),
@@ -96,6 +98,7 @@ def evaluate_corruptions(
             **_mean([table[kind][str(severity)] for kind, severity in cells]),
             "interval": [interval.low, min(interval.high, 1.0)],
         },
+        "noise_floor": float(np.mean(floors)),
         "by_severity": {
             severity: _mean([row[severity] for row in table.values()])
             for severity in map(str, corruptions.severities)
@@ -103,7 +106,7 @@ def evaluate_corruptions(
         "by_kind": {kind: {**row, "mean": _mean([*row.values()])} for kind, row in table.items()},
         "warnings": _incomplete(corruptions),
     }
-    return Findings("corruptions", metrics, examples)
+    return Findings("corruptions", metrics, examples, times_right / len(cells))
 
 
 def require_corruptions(corruptions: CorruptionSet) -> None:

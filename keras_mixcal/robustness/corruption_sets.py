@@ -134,11 +134,11 @@ class _TfdsCorruptions(CorruptionSet):
 
     def __init__(self) -> None:
         # TFDS shuffles by row number, and so every configuration alike.
-        self.labels = cifar_c.read_from_tfds(*self.cells()[0]).labels
+        self.labels = self._order = cifar_c.read_from_tfds(*self.cells()[0]).labels
 
     def _read(self, kind: str, severity: int, rows: np.ndarray) -> np.ndarray:
         part = cifar_c.read_from_tfds(kind, severity)
-        if not np.array_equal(part.labels, self.labels):
+        if not np.array_equal(part.labels, self._order):
             raise InputError(f"TFDS has {kind} in another order. Prepare {self.name} anew.")
         return part.images[rows]
 

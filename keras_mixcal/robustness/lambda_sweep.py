@@ -23,6 +23,7 @@ from keras_mixcal.serving.batches import as_x_and_y
 from keras_mixcal.tensor_types import Nested
 
 POOLED_ROWS = 10_000  # of all kinds and severities together; each λ has to see them all
+_POOLED_FOR_EACH_ROW = 10  # of a `limit`
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def sweep_lambda(
         preprocess: Turns corrupted images into the model's inputs.
         lambdas: The single λs; or how many, equally spaced from 0.5 to 1.
         ensembles: The sizes of the ensembles.
-        limit: Score only a fixed subset of so many test rows.
+        limit: Score only a fixed subset of so many test rows, and pool at most ten times as many.
         from_logits: As for `mixcal.calibrate`.
         num_bins: The equal-width bins of the ECE.
         batch_size: The rows in one pass.
@@ -92,10 +93,11 @@ def sweep_lambda(
     data = {"test": gather(x, y, limit)}
     if validation_data is not None:
         data["validation"] = gather(*as_x_and_y(validation_data))
+    size = POOLED_ROWS if limit is None else min(POOLED_ROWS, _POOLED_FOR_EACH_ROW * limit)
     if corruptions is not None:
-        data["corrupted_test"] = _pooled(corruptions, limit, preprocess)
+        data["corrupted_test"] = _pooled(corruptions, limit, size, preprocess)
     if validation_corruptions is not None:
-        data["corrupted_validation"] = _pooled(validation_corruptions, None, preprocess)
+        data["corrupted_validation"] = _pooled(validation_corruptions, None, size, preprocess)
     parts = {name: predict(name, *rows) for name, rows in data.items()}
 
     scores = {name: _score(parts, members, num_bins) for name, members in candidates.items()}
@@ -129,11 +131,11 @@ def _log_probs(network: keras.Model, inputs: Nested, lam: float, batch_size: int
 
 
 def _pooled(
-    corruptions: CorruptionSet, limit: int | None, preprocess: Preprocess
+    corruptions: CorruptionSet, limit: int | None, size: int, preprocess: Preprocess
 ) -> tuple[Nested, np.ndarray]:
     require_corruptions(corruptions)
     rows = fixed_subset(corruptions.labels, limit)
-    images, drawn = joined(list(corruptions.pooled(rows, POOLED_ROWS)))
+    images, drawn = joined(list(corruptions.pooled(rows, size)))
     return preprocess(images), corruptions.labels[drawn]
 
 

@@ -41,8 +41,8 @@ def square_wins(by_square: int, by_gradient: int, rows: int) -> dict[str, str]:
     if by_gradient - by_square < lead_that_counts(rows):
         return {}
     return {
-        "square": f"Square, which uses no gradient, leaves {by_square} of {rows} rows right, "
-        f"and the gradient attacks leave {by_gradient}. The model's gradients mislead: it is less "
+        "square": f"The gradient attacks leave {by_gradient} of {rows} rows right, and Square, "
+        f"which uses no gradient, leaves {by_square}. The model's gradients mislead: it is less "
         "robust than any gradient attack shows."
     }
 

@@ -46,36 +46,34 @@ class PGD(Search):
     def moves(self) -> int:
         return self.steps
 
+    def step_at(self, eps: Tensor) -> Tensor:
+        """Return the size of a step."""
+        return eps * (2.5 / self.steps) if self.step_size is None else float(self.step_size)
+
     def start(self, ball: Ball, plan: Plan) -> State:
         return super().start(ball, plan) if self.random_start else {"point": ball.centre}
 
     def move(self, state: State, seen: Seen, index: Tensor, ball: Ball, plan: Plan) -> State:
-        size = ball.eps * (2.5 / self.steps) if self.step_size is None else float(self.step_size)
-        return {"point": ball.project(state["point"] + size * ball.steepest(seen.gradient))}
+        step = self.step_at(ball.eps) * ball.steepest(seen.gradient)
+        return {"point": ball.project(state["point"] + step)}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 @dataclass(frozen=True, kw_only=True)
-class FGSM(Search):
-    """The fast gradient sign method: one step of length ε up the cross-entropy.
+class FGSM(PGD):
+    """The fast gradient sign method: one step of length ε, from the input itself.
 
     References:
         Goodfellow et al., "Explaining and Harnessing Adversarial Examples", ICLR 2015.
     """
 
-    stops_when_fooled: ClassVar[bool] = False
+    steps: int = 1
+    random_start: bool = False
 
     def __post_init__(self) -> None:
+        if (self.steps, self.step_size) != (1, None):
+            raise InputError("FGSM takes one step of size ε. Leave out the steps, or choose PGD.")
         super().__post_init__()
-        if self.restarts > 1:
-            raise InputError("FGSM has no random start, so every restart is the same. Use PGD.")
 
-    @property
-    def moves(self) -> int:
-        return 1
-
-    def start(self, ball: Ball, plan: Plan) -> State:
-        return {"point": ball.centre}
-
-    def move(self, state: State, seen: Seen, index: Tensor, ball: Ball, plan: Plan) -> State:
-        return {"point": ball.project(ball.centre + ball.eps * ball.steepest(seen.gradient))}
+    def step_at(self, eps: Tensor) -> Tensor:
+        return eps

@@ -1,0 +1,178 @@
+"""Attacks, corruptions and λ as sentences and tables, for the page and the terminal alike."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_mixcal.calibration import bootstrap_interval
+from keras_mixcal.reporting.entry import Entry
+from keras_mixcal.reporting.robustness_plots import ATTACK_NAMES, attacks_in
+from keras_mixcal.robustness import Findings
+from keras_mixcal.robustness.corruption_evaluation import FIGURES, in_words
+
+Metrics = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text in rows. What follows a line break in a cell is a remark, such as an interval."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def headline(findings: Findings) -> str:
+    """Return the main result as a sentence or two."""
+    say = {"attacks": _of_attacks, "corruptions": _of_corruptions, "lambda_sweep": _of_sweep}
+    return say[findings.kind](findings.metrics)
+
+
+def table(findings: Findings) -> Table:
+    """Return the main figures."""
+    make = {"attacks": _by_eps, "corruptions": _by_severity, "lambda_sweep": _by_lambda}
+    return make[findings.kind](findings.metrics)
+
+
+def attack_method(metrics: Metrics) -> str:
+    """Say how the attacks were run."""
+    steps = f"PGD takes {metrics['steps']} steps of "
+    sizes = sorted({row["step_size"] for row in metrics["by_eps"]})
+    steps += f"{sizes[0]:.4g}" + (f" to {sizes[-1]:.4g}" if sizes[1:] else "")
+    if metrics["restarts"] > 1:
+        steps += f", from {metrics['restarts']} random starts"
+    sentences = ["FGSM takes one step of size ε." if metrics["attack"] == "fgsm" else f"{steps}."]
+    if metrics["attack"] == "strong":
+        sentences.append(
+            "The strong figure is each row's worst case over that, APGD with two losses, and "
+            f"{metrics['queries']:,} queries of Square, which needs no gradient."
+        )
+    else:
+        sentences.append("So few steps often overstate robustness: the strong attack tells.")
+    if metrics["value_range"]:
+        sentences.append("Inputs run from {:g} to {:g}.".format(*metrics["value_range"]))
+    return " ".join(sentences)
+
+
+def compared_figures(entry: Entry) -> dict[str, Metrics]:
+    """Return an entry's accuracies with their intervals, by what they are measured under."""
+    figures: dict[str, Metrics] = {}
+    if attacks := entry.found("attacks"):
+        figures["no attack"] = attacks.metrics["clean"]
+        for key in attacks_in(attacks.metrics):
+            for row in attacks.metrics["by_eps"]:
+                norm = "" if attacks.metrics["norm"] == "linf" else "L2 "
+                figures[f"{ATTACK_NAMES[key]}, {norm}ε = {row['eps']:.4g}"] = row[key]
+    if corruptions := entry.found("corruptions"):
+        figures[corruptions.metrics["source"]] = corruptions.metrics["mean"]
+    return figures
+
+
+def side_by_side(entries: Sequence[Entry]) -> list[Table]:
+    """Return a table of all entries under attack, and one of all under corruptions."""
+    attacked = {entry.name: compared_figures(entry) for entry in entries if entry.found("attacks")}
+    under = dict.fromkeys(key for row in attacked.values() for key in row if "ε" in key)
+    attacks = Table(
+        ["accuracy under", *attacked],
+        [[key, *(_accuracy(row.get(key)) for row in attacked.values())] for key in under],
+    )
+    corrupted = {e.name: found for e in entries if (found := e.found("corruptions"))}
+    rows = []
+    for name, findings in corrupted.items():
+        mean, first = findings.metrics["mean"], next(iter(corrupted.values()))
+        named = f"{name}\n{findings.metrics['source']}"
+        rows.append([named, _accuracy(mean), _lead(findings, first), *_cells(mean)[1:]])
+    headings = ["mean under\ncorruptions", "accuracy", "minus the\nfirst", "raw\nECE", "cal.\nECE"]
+    corruptions = Table(headings, rows)
+    return [each for each in (attacks, corruptions) if each.rows]
+
+
+def _lead(findings: Findings, first: Findings) -> str:
+    """The difference in points, where both were scored on the same rows."""
+    own, other = findings.by_row, first.by_row
+    if own is None or other is None or findings is first or len(own) != len(other):
+        return "–"
+    low, high = bootstrap_interval(np.mean, 100 * (own - other))
+    return f"{100 * np.mean(own - other):+.1f}\n{low:+.1f} to {high:+.1f}"
+
+
+def _of_attacks(metrics: Metrics) -> str:
+    last = metrics["by_eps"][-1]
+    left = [
+        f"{last[key]['accuracy']:.1%} under {_attack_in_words(key)}" for key in attacks_in(metrics)
+    ]
+    return (
+        f"On {metrics['rows']:,} test rows, an accuracy of {metrics['clean']['accuracy']:.1%} "
+        f"becomes {' and '.join(left)} at ε = {last['eps']:.4g}."
+    )
+
+
+def _attack_in_words(key: str) -> str:
+    return "the strong attack" if key == "strong" else ATTACK_NAMES[key]
+
+
+def _of_corruptions(metrics: Metrics) -> str:
+    means = {kind: row["mean"]["accuracy"] for kind, row in metrics["by_kind"].items()}
+    worst = min(means, key=means.__getitem__)
+    source = ("" if metrics["generated"] else "the corruptions of ") + metrics["source"]
+    return (
+        f"On {metrics['rows']:,} test rows with {source}, the mean accuracy is "
+        f"{metrics['mean']['accuracy']:.1%}. The worst kind is {in_words(worst)}, at "
+        f"{means[worst]:.1%}."
+    )
+
+
+def _of_sweep(metrics: Metrics) -> str:
+    sentences, candidates = [], metrics["candidates"]
+    for where, part in (("clean", "test"), ("corrupted", "corrupted_test")):
+        if (name := metrics["chosen"][where]) is None:
+            continue
+        sentence = f"The most accurate on {where} validation rows is {name}"
+        if part in candidates[name]:
+            sentence += f", with {candidates[name][part]['accuracy']:.1%} on {where} test rows"
+            if name != "lam=1" and "lam=1" in candidates:
+                sentence += f" against {candidates['lam=1'][part]['accuracy']:.1%} at λ = 1"
+        sentences.append(f"{sentence}.")
+    return " ".join(sentences) or "No λ was chosen, for want of validation rows."
+
+
+def _by_eps(metrics: Metrics) -> Table:
+    keys = attacks_in(metrics)
+    rows = [[f"{r['eps']:.4g}", *(_accuracy(r[key]) for key in keys)] for r in metrics["by_eps"]]
+    clean = ["0", *[_accuracy(metrics["clean"])] * len(keys)]
+    has_zero = metrics["by_eps"][0]["eps"] == 0
+    return Table(["ε", *(ATTACK_NAMES[key] for key in keys)], rows if has_zero else [clean, *rows])
+
+
+def _by_severity(metrics: Metrics) -> Table:
+    rows = [[severity, *_cells(cell)] for severity, cell in metrics["by_severity"].items()]
+    mean = ["mean", _accuracy(metrics["mean"]), *_cells(metrics["mean"])[1:]]
+    return Table(["severity", "accuracy", "raw ECE", "calibrated ECE"], [*rows, mean])
+
+
+def _by_lambda(metrics: Metrics) -> Table:
+    parts = {"test": "clean", "corrupted_test": "corrupted"}
+    parts = {part: words for part, words in parts.items() if part in metrics["rows_by_part"]}
+    headings = [f"{where}\n{what}" for where in parts.values() for what in ("accuracy", "cal. ECE")]
+    rows = [
+        [_lambdas_in_words(row["lambdas"]), f"{row['temperature']:.2f}"]
+        + [f"{row[part][key]:.1%}" for part in parts for key in ("accuracy", "calibrated_ece")]
+        for row in metrics["candidates"].values()
+    ]
+    return Table(["λ", "T", *headings], rows)
+
+
+def _lambdas_in_words(lambdas: Sequence[float]) -> str:
+    return f"mean of {len(lambdas)}" if lambdas[1:] else f"{lambdas[0]:g}"
+
+
+def _cells(cell: Metrics) -> list[str]:
+    return ["–" if cell[key] is None else f"{cell[key]:.1%}" for key in FIGURES]
+
+
+def _accuracy(figure: Metrics | None) -> str:
+    if figure is None:
+        return "–"
+    low, high = figure["interval"]
+    return f"{figure['accuracy']:.1%}\n{100 * low:.1f} to {100 * high:.1f}"
