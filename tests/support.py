@@ -179,3 +179,32 @@ class Batches(keras.utils.PyDataset):
 
     def __getitem__(self, index):
         return tuple(a[index * self.size : (index + 1) * self.size] for a in self.arrays)
+
+
+def linear_model(kernel, bias=None, activation=None):
+    kernel = np.array(kernel, "float32")
+    head = layers.Dense(kernel.shape[1], activation)
+    model = keras.Sequential([keras.Input(kernel.shape[:1]), head])
+    model.set_weights([kernel, np.zeros(kernel.shape[1]) if bias is None else np.array(bias)])
+    return model
+
+
+def lambda_model(base, **options):
+    """A λ-mixup wrapper whose gates depend on λ, without any training."""
+    model, rng = mixcal.LambdaMixupTraining(base, **options), np.random.default_rng(0)
+    for weight in model.trainable_weights:
+        weight.assign(to_numpy(weight) + rng.normal(0, 0.3, weight.shape))
+    return model
+
+
+def values_of(variables):
+    return [ops.convert_to_numpy(variable.value).tolist() for variable in variables]
+
+
+def write_corruption_folder(folder, images, labels, kinds):
+    """In CIFAR-C's layout. Severity s adds s to each pixel, and the nth kind 10·n."""
+    folder.mkdir(parents=True)
+    np.save(folder / "labels.npy", np.tile(labels, 5).astype("uint8"))
+    for n, kind in enumerate(kinds):
+        np.save(folder / f"{kind}.npy", np.concatenate([images + s + 10 * n for s in range(1, 6)]))
+    return folder

@@ -4,17 +4,19 @@ import base64
 import html.parser
 import os
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
+import keras
 import matplotlib
 import numpy as np
 import pytest
 from scipy import special, stats
 
-from keras_mixcal import InputError, calibration, reporting
+from keras_mixcal import InputError, calibration, reporting, robustness
 from keras_mixcal.reporting import Entry, write_report
 from keras_mixcal.reporting.spreadsheet import write_csv
-from support import drawn_logits, read_csv
+from support import drawn_logits, lambda_model, read_csv
 
 ODD_NAMES = ['<script>alert("x")</script>', "_$\\nope$ & 猫" + "_long" * 20]
 HISTORY = {"loss": [2.0, 1.0], "val_ece": [0.2, 0.1], "val_calibrated_ece": [0.1, np.nan]}
@@ -26,6 +28,25 @@ def entry(name, classes, pictures=True):
     result = calibration.evaluate_predictions(y, logits, from_logits=True, class_names=names)
     images = np.random.default_rng(0).normal(size=(300, 6, 9, 1) if pictures else (300, 4))
     return Entry(name, result.with_images(images), HISTORY, [f"run {name}"], {name: name})
+
+
+@pytest.fixture(scope="module")
+def findings():
+    layers = [keras.Input((6, 6, 1)), keras.layers.Flatten(), keras.layers.Dense(2)]
+    model, x = (
+        lambda_model(keras.Sequential(layers)),
+        np.random.default_rng(0).random((20, 6, 6, 1)),
+    )
+    y, unit = model.predict_on_batch(x).argmax(axis=1), {"value_range": (0, 1)}
+    corruptions = robustness.GeneratedCorruptions(x, y, **unit)
+    shared = {"corruptions": corruptions, "validation_data": (x, np.roll(y, 1))}
+    return [
+        robustness.evaluate_attacks(
+            model, x, y, eps=[0.01, 0.2], attack="strong", queries=9, **unit
+        ),
+        robustness.evaluate_corruptions(model, **shared),
+        robustness.sweep_lambda(model, x, y, **shared),
+    ]
 
 
 class Page(html.parser.HTMLParser):
@@ -94,6 +115,35 @@ def test_a_comparison_names_its_models_in_the_plots_and_warns_of_other_test_rows
     assert all(name in page.text_of_plots()[0] for name in (ODD_NAMES[0], "_$\\nope$"))
 
 
+def test_the_robustness_plots_show_the_figures_that_were_found(findings):
+    attacks, corruptions, sweep = findings
+    pgd, _ = reporting.plot_attacks(attacks).axes[0].lines
+    left = [[row["eps"], row["pgd"]["accuracy"]] for row in attacks.metrics["by_eps"]]
+    assert pgd.get_xydata().tolist() == [[0, 1], *left]
+    heat = reporting.plot_corruptions(corruptions, "ece").axes[0]
+    row = [label.get_text() for label in heat.get_yticklabels()].index("fog")
+    fog = corruptions.metrics["by_kind"]["fog"].values()
+    assert [t.get_text() for t in heat.texts[6 * row :][:6]] == [
+        f"{100 * c['ece']:.1f}" for c in fog
+    ]
+    line = reporting.plot_lambda_sweep(sweep, corrupted=True).axes[0].lines[0]
+    at_lowest = sweep.metrics["candidates"]["lam=0.5"]["corrupted_test"]["accuracy"]
+    assert (len(line.get_xdata()), line.get_xydata()[0].tolist()) == (11, [0.5, at_lowest])
+    with pytest.raises(InputError, match="takes findings on attacks"):
+        reporting.plot_attacks(sweep)
+
+
+def test_findings_add_plots_pictures_and_a_paired_difference_to_a_page(findings, tmp_path):
+    first = replace(entry(ODD_NAMES[0], 2, pictures=False), findings=findings)
+    better = replace(findings[1], by_row=findings[1].by_row + 0.015)
+    write_report(tmp_path / "report.html", first, replace(first, name="b", findings=[better]))
+    page = Page(tmp_path / "report.html")
+    assert "script" not in page.tags
+    assert "+1.5 to +1.5" in page.text
+    assert sum(link.startswith("data:image/png") for link in page.links) == 8 + 15 + 15
+    assert sum("severity; generated" in text for text in page.text_of_plots()) == 6
+
+
 def test_a_report_of_something_else_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"results of `mixcal\.evaluate`"):
         write_report(tmp_path / "report.html", {"ece": 0.1})
@@ -131,8 +181,9 @@ def browser(tmp_path_factory):
 
 @pytest.mark.browser
 @pytest.mark.parametrize(("classes", "models"), [(2, 1), (10, 1), (100, 1), (10, 3)])
-def test_the_page_opens_in_chromium_and_fits_a_phone(browser, classes, models, tmp_path):
+def test_the_page_opens_in_chromium_and_fits_a_phone(browser, classes, models, findings, tmp_path):
     entries = [entry(f"{ODD_NAMES[1]} {n}", classes, pictures=classes > 2) for n in range(models)]
+    entries = [replace(each, findings=findings if classes == 10 else ()) for each in entries]
     write_report(tmp_path / "report.html", *entries)
     for width in (1200, 360):
         screen = {"width": width, "height": 740, "deviceScaleFactor": 1, "mobile": width < 500}

@@ -7,6 +7,8 @@ import pytest
 
 from keras_mixcal import InputError
 from keras_mixcal.data import load_dataset
+from keras_mixcal.robustness import load_corruptions
+from support import write_corruption_folder
 
 pytestmark = pytest.mark.tensorflow
 tfds = pytest.importorskip("tensorflow_datasets")
@@ -112,3 +114,17 @@ def test_a_failed_download_names_the_cause_and_the_offline_way(monkeypatch):
 def test_a_wrong_name_is_refused(name, message):
     with pytest.raises(InputError, match=message):
         load_dataset(name)
+
+
+def test_cifar10_corrupted_is_read_through_its_own_builder(tmp_path, monkeypatch):
+    images = np.arange(12, dtype="uint8").repeat(32 * 32 * 3).reshape(12, 32, 32, 3)
+    kinds = ["gaussian_noise", "glass_blur", "elastic_transform"]
+    write_corruption_folder(tmp_path / "archive" / "CIFAR-10-C", images, np.arange(12) % 10, kinds)
+    monkeypatch.setattr(
+        tfds.download.DownloadManager, "download_and_extract", lambda *_: tmp_path / "archive"
+    )
+    stored = load_corruptions("cifar10_corrupted")
+    for n, kind in enumerate(kinds):
+        rows = stored.images(kind, 4)[:, 0, 0, 0] - 4 - 10 * n
+        assert sorted(rows) == [*range(12)]
+        np.testing.assert_array_equal(rows % 10, stored.labels)

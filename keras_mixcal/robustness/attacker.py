@@ -83,7 +83,7 @@ class Attacker:
         self._batch_size = batch_size
         self._xla = backends.current().uses_xla(model, jit_compile)
         self._predict = self._compile(lambda weights, rows, _: self._target.logits(rows, weights))
-        self._loops: dict[Search, Callable[..., Nested]] = {}
+        self._loops: dict[Search, list[Callable[..., Nested]]] = {}
 
     def logits(self, x: Nested) -> np.ndarray:
         """Return the logits that attacks see: those of the model, without any temperature."""
@@ -124,7 +124,7 @@ class Attacker:
                 "If they are logits, pass `from_logits=True`."
             )
         labels = as_class_ids(y, logits.shape[1], "y").astype(np.int32)
-        return labels, ~_to_numpy(loop.is_wrong(*_to_tensors((logits, labels))))
+        return labels, (logits.argmax(axis=1) == labels) & ~np.isnan(logits).any(axis=1)
 
     def _run_pass(
         self,
@@ -137,42 +137,46 @@ class Attacker:
         progress: Progress,
     ) -> None:
         """Run one search on `rows`, and write what it finds into `found`."""
-        plan = _to_tensors(loop.make_plan(search, restart, found["kept"].shape[1:]))
-        advance, together = self._loop_of(search), _BATCHES_TOGETHER * self._batch_size
+        plan = loop.make_plan(search, restart, found["kept"].shape[1:])
+        plan = tree.map_structure(ops.convert_to_tensor, plan)
+        start, advance, record = self._loop_of(search)
+        together = _BATCHES_TOGETHER * self._batch_size
         for done in range(0, len(rows), together):
             left = group = rows[done : done + together]
-            batch = loop.Loop(search, plan, *_to_tensors(take((inputs, labels), left)))
-            state = _to_numpy(batch.start(ops.convert_to_tensor(found["fooled"][left])))
+            own = take((inputs, labels), left)
+            state = self._in_batches(start, (own, found["fooled"][left]), plan)
             for first in range(0, search.moves, search.moves_per_call):
                 progress(search.title, done + len(group) * first / search.moves, len(rows))
                 span = np.array([first, min(first + search.moves_per_call, search.moves)], np.int32)
-                state = self._in_batches(
-                    advance, (*take((inputs, labels), left), state), (plan, span)
-                )
+                state = self._in_batches(advance, (own, state), (plan, span))
                 if search.stops_when_fooled:
                     _write(found, left, state)
-                    left, state = take((left, state), ~state["fooled"])
+                    left, own, state = take((left, own, state), ~state["fooled"])
                     if not len(left):
                         break
             else:
-                own_inputs, own_labels = take((inputs, labels), left)
-                last = loop.with_attacked_part(own_inputs, search, state["search"]["point"])
-                batch = loop.Loop(search, plan, own_inputs, ops.convert_to_tensor(own_labels))
-                _write(
-                    found, left, _to_numpy(batch.record(*_to_tensors((state, self.logits(last)))))
-                )
+                last = loop.with_attacked_part(own[0], search, state["search"]["point"])
+                _write(found, left, self._in_batches(record, (own, state, self.logits(last)), plan))
             progress(search.title, done + len(group), len(rows))
 
-    def _loop_of(self, search: Search) -> Callable[..., Nested]:
+    def _loop_of(self, search: Search) -> list[Callable[..., Nested]]:
+        """The loop's three parts. Each takes the rows' inputs and labels first."""
+
+        def start(weights: Weights, rows: Nested, plan: Nested) -> Nested:
+            return loop.Loop(search, plan, *rows[0]).start(rows[1])
+
         def advance(weights: Weights, rows: Nested, shared: Nested) -> Nested:
-            (inputs, labels, state), (plan, span) = rows, shared
-            return loop.Loop(search, plan, inputs, labels).advance(
-                state, lambda x: self._target.logits(x, weights), span[0], span[1]
+            plan, span = shared
+            return loop.Loop(search, plan, *rows[0]).advance(
+                rows[1], lambda x: self._target.logits(x, weights), span[0], span[1]
             )
+
+        def record(weights: Weights, rows: Nested, plan: Nested) -> Nested:
+            return loop.Loop(search, plan, *rows[0]).record(*rows[1:])
 
         kind = replace(search, eps=0.0, seed=0, restarts=1)
         if kind not in self._loops:
-            self._loops[kind] = self._compile(advance)
+            self._loops[kind] = [self._compile(part) for part in (start, advance, record)]
         return self._loops[kind]
 
     def _compile(self, function: Callable[..., Nested]) -> Callable[..., Nested]:
@@ -183,7 +187,8 @@ class Attacker:
         for start in range(0, total, self._batch_size):
             size = min(self._batch_size, total - start)
             batch = take(rows, start + np.minimum(np.arange(self._padded(size)), size - 1))
-            parts.append(take(_to_numpy(function(batch, shared)), slice(size)))
+            outputs = tree.map_structure(ops.convert_to_numpy, function(batch, shared))
+            parts.append(take(outputs, slice(size)))
         return joined(parts)
 
     def _padded(self, size: int) -> int:
@@ -212,11 +217,3 @@ def _write(found: dict[str, np.ndarray], rows: np.ndarray, state: Nested) -> Non
 def _single_precision(array: np.ndarray) -> np.ndarray:
     array = np.asarray(array)
     return array.astype(np.float32) if array.dtype in (np.float64, np.uint8) else array
-
-
-def _to_tensors(arrays: Nested) -> Nested:
-    return tree.map_structure(ops.convert_to_tensor, arrays)
-
-
-def _to_numpy(tensors: Nested) -> Nested:
-    return tree.map_structure(ops.convert_to_numpy, tensors)
