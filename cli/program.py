@@ -5,6 +5,7 @@ import click
 from .calibrate_command import calibrate
 from .evaluate_command import evaluate
 from .fit_command import fit
+from .study_commands import compare, reproduce
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -21,5 +22,5 @@ def main() -> None:
     """
 
 
-for command in (fit, calibrate, evaluate):
+for command in (fit, calibrate, evaluate, compare, reproduce):
     main.add_command(command)

@@ -1,6 +1,7 @@
 """Shows how far the work is, on stderr."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 from datetime import timedelta
@@ -36,6 +37,8 @@ class _ProgressCallback(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         done, total = epoch + 1, self.params["epochs"]
         left = timedelta(seconds=round((time.monotonic() - self._started) / done * (total - done)))
+        if math.isnan(logs["val_accuracy"]):  # between validations
+            return
         self._progress.console.print(
             f"epoch {done:>{len(str(total))}}/{total}  loss {logs['loss']:.3f}  val "
             f"acc {logs['val_accuracy']:.1%}, ECE {logs['val_ece']:.1%}, "
@@ -43,6 +46,7 @@ class _ProgressCallback(keras.callbacks.Callback):
         )
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
+        self._progress.remove_task(self._task)
         self._progress.stop()
 
 

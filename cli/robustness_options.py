@@ -77,8 +77,8 @@ robustness_options = together(
         multiple=True,
         callback=_words,
         metavar="HOW,...",
-        help="Let λ-mixup models predict as `lam=0.8` or `lambda-ensemble:6`, with a temperature "
-        "for each.",
+        help="Predict by mixup inference, `mi` or `mi-o`; or, for λ-mixup, as `lam=0.8` or "
+        "`lambda-ensemble:6`. Each gets its own temperature.",
     ),
     click.option(
         "--limit",

@@ -42,7 +42,7 @@ def print_result(plan: RunPlan, result: RunResult) -> None:
     click.echo(f"\nOn {len(plan.dataset.test):,} test images:\n")
     _print_side_by_side("method", {plan.settings.method: result.metrics})
     verdict = result.evaluation.verdict
-    _print_paragraphs([verdict.headline, *verdict.cautions])
+    print_paragraphs([verdict.headline, *verdict.cautions])
     click.echo()
     print_model_path(result.folder)
     print_report_path(result.folder)
@@ -75,30 +75,30 @@ def print_evaluation(entry: Entry) -> None:
             cells += [measure.show(metrics["test"][name]), " to ".join(ends)]
         rows.append([measure.title, *cells])
     click.echo()
-    _print_table(["", "before", "95% interval", "after", "95% interval"], rows)
+    print_table(["", "before", "95% interval", "after", "95% interval"], rows)
     sets = metrics["conformal"]
     conformal = (
         f"Conformal sets made for {sets['target']:.1%} hold the label in {sets['coverage']:.1%} of "
         f"the rows, with {sets['mean_size']:.2f} classes on average."
     )
-    _print_paragraphs([verdict.headline, verdict.before, verdict.after, conformal])
+    print_paragraphs([verdict.headline, verdict.before, verdict.after, conformal])
     for findings in entry.findings:
         _print_text_table(robustness_text.table(findings))
-        _print_paragraphs([robustness_text.headline(findings)])
-    _print_paragraphs(entry.cautions)
+        print_paragraphs([robustness_text.headline(findings)])
+    print_paragraphs(entry.cautions)
 
 
 def print_comparison(entries: Sequence[Entry]) -> None:
     """Print a row for each model, and which is best by each figure."""
     click.echo()
     _print_side_by_side("run", {entry.name: entry.evaluation.metrics for entry in entries})
-    _print_paragraphs(["\n".join(comparison.findings(entries))])
+    print_paragraphs(["\n".join(comparison.findings(entries))])
     for table in robustness_text.side_by_side(entries):
         _print_text_table(table)
     for entry in entries:
         if sweep := entry.found("lambda_sweep"):
-            _print_paragraphs([f"{entry.name}: {robustness_text.headline(sweep)}"])
-    _print_paragraphs(comparison.cautions(entries))
+            print_paragraphs([f"{entry.name}: {robustness_text.headline(sweep)}"])
+    print_paragraphs(comparison.cautions(entries))
 
 
 def print_model_path(folder: Path) -> None:
@@ -140,28 +140,29 @@ def _print_side_by_side(heading: str, runs: Mapping[str, Mapping[str, Any]]) -> 
         "noise\nfloor",
         "calibrated\nNLL",
     ]
-    _print_table([heading, *figures], rows)
+    print_table([heading, *figures], rows)
 
 
 def _print_text_table(table: robustness_text.Table) -> None:
     rows = [[re.sub(r"\n(.+)", r" (\1)", cell) for cell in row] for row in table.rows]
     click.echo()
-    _print_table(table.headings, rows, wraps=True)
+    print_table(table.headings, rows, wraps=True)
 
 
-def _print_table(
-    headings: Sequence[str], rows: Iterable[Sequence[str]], wraps: bool = False
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], wraps: bool = False, whole: bool = False
 ) -> None:
+    """A table that stays `whole` may be wider than the terminal, and never loses a digit."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(headings[0], overflow="fold")
     for heading in headings[1:]:
         table.add_column(heading, justify="right", no_wrap=not wraps, overflow="fold")
     for row in rows:
         table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    Console(markup=False, emoji=False, highlight=False, width=1000 if whole else None).print(table)
 
 
-def _print_paragraphs(paragraphs: Iterable[str]) -> None:
+def print_paragraphs(paragraphs: Iterable[str]) -> None:
     """A terminal gets lines that are broken between words; a log file gets whole sentences."""
     console = Console()
     for paragraph in paragraphs:

@@ -22,7 +22,13 @@ from keras_mixcal.errors import (
     NonFiniteLossError,
 )
 from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate
-from keras_mixcal.training import LambdaMixupTraining, MixupInferenceTraining, MixupTraining
+from keras_mixcal.training import (
+    LambdaMixupTraining,
+    ManifoldMixupTraining,
+    MixupInferenceTraining,
+    MixupTraining,
+    RegMixupTraining,
+)
 from keras_mixcal.version import __version__
 
 __all__ = [
@@ -30,10 +36,12 @@ __all__ = [
     "CalibrationWarning",
     "InputError",
     "LambdaMixupTraining",
+    "ManifoldMixupTraining",
     "MaskedGradientWarning",
     "MixupInferenceTraining",
     "MixupTraining",
     "NonFiniteLossError",
+    "RegMixupTraining",
     "__version__",
     "calibrate",
     "calibration",

@@ -21,15 +21,22 @@ from support import XLA, to_numpy
 rng = np.random.default_rng(0)
 IMAGES, ROWS = rng.random((5, 6, 6, 2), "float32"), rng.random((5, 3), "float32")
 LAM = rng.uniform(0.5, 1, 5).astype("float32")
+LABELLED = {"images": IMAGES, "labels": np.arange(5, dtype="int32")}
 GATED = {"activation": "tanh", "gate_initializer": "random_normal"}
 
 # Each public layer: how to make one, its input, and whether its output is always float32.
 LAYERS = {
-    "MixUp": (
-        lambda: mixcal.layers.MixUp(0.4, 5, fold=True, seed=3),
-        {"images": IMAGES, "labels": np.arange(5, dtype="int32")},
+    "MixUp": (lambda: mixcal.layers.MixUp(0.4, 5, fold=True, seed=3), LABELLED, False),
+    **{
+        name: (lambda name=name: getattr(mixcal.layers, name)(0.4, 5, seed=3), LABELLED, False)
+        for name in ("MixUpTO", "MixUpIO", "MixUpSC", "CutMix", "LabelSmoothing")
+    },
+    "MixUpDT": (
+        lambda: mixcal.layers.MixUpDT(0.4, mean_image=IMAGES.mean(axis=0), mean_label=[0.2] * 5),
+        LABELLED,
         False,
     ),
+    "TrainingOnly": (lambda: mixcal.layers.TrainingOnly(layers.Rescaling(2.0)), IMAGES, False),
     "ConcatSquash": (
         lambda: ConcatSquash(layers.SeparableConv2D(3, 3), **GATED),
         [IMAGES, LAM],

@@ -21,6 +21,9 @@ from support import (
 
 VARIANTS = {name: (name, {}) for name in METHODS}
 VARIANTS["mit-a-permutation"] = ("mit-a", {"pairing": "permutation"})
+VARIANTS["lambda-cutmix"] = ("lambda", {"mixer": "cutmix"})
+# They only give a wrapper another layer, which the test of layers runs under every policy.
+OTHER_MIXERS = ("mixup-", "cutmix", "label-smoothing", "lambda-")
 
 
 def wrap(variant, network):
@@ -52,10 +55,13 @@ def tiny_network():
     )
 
 
-@pytest.mark.parametrize(
-    "policy", ["float32", "mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.slow)]
-)
-@pytest.mark.parametrize("variant", VARIANTS)
+def with_each_policy(variant):
+    float16 = [pytest.mark.slow] if variant.startswith(OTHER_MIXERS) else []
+    marks = {"float32": [], "mixed_float16": float16, "mixed_bfloat16": [pytest.mark.slow]}
+    return [pytest.param(variant, policy, marks=own) for policy, own in marks.items()]
+
+
+@pytest.mark.parametrize(("variant", "policy"), [p for v in VARIANTS for p in with_each_policy(v)])
 def test_method_trains_compiled_saves_and_reloads(variant, policy, use_policy, tmp_path):
     use_policy(policy)
     x, y = stripes(33)
@@ -89,7 +95,7 @@ def test_method_trains_compiled_saves_and_reloads(variant, policy, use_policy, t
 def test_evaluate_and_predict_are_those_of_the_network(variant):
     model, (x, y) = wrap(variant, mlp()), blobs(32)
     model.compile(keras.optimizers.SGD(0.5, momentum=0.5))
-    model.train_on_batch(x, y)
+    model.fit(x, y, verbose=0)
     logits = to_numpy(model.network([x, np.ones(32)] if model.takes_lambda else x))
     np.testing.assert_allclose(model.predict(x, verbose=0), logits, atol=1e-5)
     probs, measures = mixcal.calibration.softmax(logits), mixcal.calibration
@@ -118,7 +124,7 @@ def test_saved_models_predict_and_train_in_a_new_process(tmp_path):
         options = {"alpha": 0.4} if "alpha" in method.options else {}
         model = models[name] = method.wrap(mlp(), **options)
         model.compile(keras.optimizers.SGD(0.5, momentum=0.5), logits_loss())
-        model.train_on_batch(x, y)
+        model.fit(x, y, verbose=0)
         expected.append(f"{name} {options.get('alpha')} 2")
     calibrated = models["calibrated"] = mixcal.calibrate(models["lambda"], x, y, class_names="abc")
     expected.append(f"calibrated {calibrated.temperature} a b c")

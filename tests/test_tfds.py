@@ -4,9 +4,11 @@ import socket
 
 import numpy as np
 import pytest
+import scipy.io
 
 from keras_mixcal import InputError
 from keras_mixcal.data import load_dataset
+from keras_mixcal.experiments import RunSettings, plan_run
 from keras_mixcal.robustness import load_corruptions
 from support import write_corruption_folder
 
@@ -128,3 +130,41 @@ def test_cifar10_corrupted_is_read_through_its_own_builder(tmp_path, monkeypatch
         rows = stored.images(kind, 4)[:, 0, 0, 0] - 4 - 10 * n
         assert sorted(rows) == [*range(12)]
         np.testing.assert_array_equal(rows % 10, stored.labels)
+
+
+def test_cifar100_gives_its_fine_labels(tmp_path, monkeypatch):
+    folder = tmp_path / "archive" / "cifar-100-binary"
+    folder.mkdir(parents=True)
+    for kind, count in (("coarse", 20), ("fine", 100)):
+        (folder / f"{kind}_label_names.txt").write_text(
+            "\n".join(f"{kind}{n}" for n in range(count))
+        )
+    records = [[0, fine, *np.repeat([fine, 1, 2], 1024)] for fine in (3, 50, 99)]  # plane by plane
+    np.uint8(records * 5).tofile(folder / "train.bin")
+    np.uint8(records).tofile(folder / "test.bin")
+    monkeypatch.setattr(
+        tfds.download.DownloadManager, "download_and_extract", lambda *_: folder.parent
+    )
+    plan = plan_run(RunSettings("cifar100", "mit-a", recipe="paper"))
+    data = plan.dataset
+    assert (len(data.class_names), data.class_names[50], len(data.train)) == (100, "fine50", 12)
+    assert data.test.images[:, 5, 9].tolist() == [[label, 1, 2] for label in data.test.labels]
+    assert (plan.recipe_name, plan.recipe.augment) == ("mit-paper", "crop-flip")
+
+
+def test_svhn_reads_ten_as_zero_leaves_out_the_extra_part_and_is_not_augmented(
+    tmp_path, monkeypatch
+):
+    files = {part: tmp_path / f"{part}_32x32.mat" for part in ("train", "test", "extra")}
+    for path, repeats in zip(files.values(), (5, 1, 9), strict=True):
+        y = np.uint8([10, 1, 9] * repeats)
+        scipy.io.savemat(path, {"X": np.ones((32, 32, 3, 1), "uint8") * (y % 10), "y": y[:, None]})
+    monkeypatch.setattr(tfds.download.DownloadManager, "download", lambda *_: files)
+    plan = plan_run(RunSettings("svhn", "mixup"))
+    data = plan.dataset
+    assert (len(data.train), sorted(data.test.labels), plan.recipe.augment) == (
+        12,
+        [0, 1, 9],
+        "none",
+    )
+    np.testing.assert_array_equal(data.train.images[:, 0, 0, 0], data.train.labels)

@@ -45,7 +45,8 @@ class AttackLogger(PeriodicLogger):
         from_logits: bool | None = None,
         batch_size: int = 128,
     ) -> None:
-        super().__init__(key, every, from_logits, batch_size)
+        super().__init__({key: "up"}, every)
+        self.key, self.from_logits, self.batch_size = key, from_logits, batch_size
         require_attack(attack)
         self.attack = attack
         self._inputs, self._labels = gather(x, y, limit)
@@ -61,9 +62,9 @@ class AttackLogger(PeriodicLogger):
         self._attacker.run(replace(self.attack, eps=0.0), self._inputs, self._labels)
         self._faults: set[str] = set()
 
-    def measure(self) -> float:
+    def measure(self) -> dict[str, float]:
         outcome = self._attacker.run(self.attack, self._inputs, self._labels)
         faults = masking.gradient_faults(outcome, self.attack)
         masking.warn_of([faults[name] for name in faults.keys() - self._faults], stacklevel=1)
         self._faults.update(faults)
-        return outcome.accuracy
+        return {self.key: outcome.accuracy}

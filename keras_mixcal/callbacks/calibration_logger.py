@@ -1,18 +1,16 @@
-import math
 from collections.abc import Iterator
 from typing import Any
 
-import keras
 import numpy as np
 
 from keras_mixcal import calibration
 from keras_mixcal.calibration.inputs import as_class_ids, require_binning
 from keras_mixcal.calibration.temperature import require_objective
+from keras_mixcal.callbacks.periodic_logger import PeriodicLogger
 from keras_mixcal.errors import InputError, no_calibration_warnings
-from keras_mixcal.keras_internals import declare_directions
-from keras_mixcal.serving.batches import labelled_batches
 from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
 from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training.batches import labelled_batches
 
 _DIRECTIONS = {
     "accuracy": "up",
@@ -20,16 +18,18 @@ _DIRECTIONS = {
     "nll": "down",
     "calibrated_ece": "down",
     "calibrated_nll": "down",
+    "mean_confidence": None,
+    "temperature": None,
 }
 
 
-class CalibrationLogger(keras.callbacks.Callback):
+class CalibrationLogger(PeriodicLogger):
     """Logs after each epoch how calibrated the model is, and how well it could be calibrated.
 
-    It adds `val_accuracy`, `val_ece`, `val_nll`, `val_calibrated_ece`, `val_calibrated_nll` and
-    `val_temperature` to the logs, except those that are there already. The temperature is that of
-    all rows. The calibrated figures are cross-fitted: no row is scored with a temperature that it
-    helped to fit. The model is not changed.
+    It adds `val_accuracy`, `val_ece`, `val_nll`, `val_calibrated_ece`, `val_calibrated_nll`,
+    `val_mean_confidence` and `val_temperature` to the logs, except those that are there already.
+    The temperature is that of all rows. The calibrated figures are cross-fitted: no row is scored
+    with a temperature that it helped to fit. The model is not changed.
 
     List it before the callbacks that read its keys, because Keras calls them in order.
 
@@ -41,6 +41,7 @@ class CalibrationLogger(keras.callbacks.Callback):
         num_bins: The equal-width bins of the ECE.
         batch_size: The rows in one pass, when `x` holds arrays.
         prefix: What the keys start with. Give each of several loggers its own.
+        every: Measure after the first epoch, every nth and the last, and log NaN between.
 
     Example:
         >>> x, y = np.eye(2)[[0, 1] * 5], np.array([0, 1] * 5)
@@ -54,8 +55,6 @@ class CalibrationLogger(keras.callbacks.Callback):
         True
     """
 
-    async_safe = True
-
     def __init__(
         self,
         x: Nested,
@@ -66,8 +65,9 @@ class CalibrationLogger(keras.callbacks.Callback):
         num_bins: int = 15,
         batch_size: int = 128,
         prefix: str = "val_",
+        every: int = 1,
     ) -> None:
-        super().__init__()
+        super().__init__({prefix + key: way for key, way in _DIRECTIONS.items()}, every)
         require_objective(objective)
         require_binning(num_bins, "width")
         if isinstance(x, Iterator):
@@ -80,21 +80,18 @@ class CalibrationLogger(keras.callbacks.Callback):
         self.num_bins = num_bins
         self.prefix = prefix
 
-    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        sample, _ = peek(self._batches())
-        if not self.model.built:
-            self.model(sample)
-        self._reader = LogitsReader(self.model, sample, self.from_logits, own_weights=False)
-        if (y := self._data[1]) is not None:  # now, and not after an epoch of training
-            as_class_ids(y, self._reader.num_classes, "y")
-        keys = {(self.prefix + key).removeprefix("val_"): way for key, way in _DIRECTIONS.items()}
-        declare_directions(self.model, keys)
+    def sample(self) -> Nested:
+        return peek(self._batches())[0]
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+    def prepare(self) -> None:
+        self._reader = LogitsReader(self.model, self.sample(), self.from_logits, own_weights=False)
+        if (y := self._data[1]) is not None:
+            as_class_ids(y, self._reader.num_classes, "y")
+
+    def measure(self) -> dict[str, float]:
         labels, logits = self._reader.read(self._batches())
         figures = self._score(labels, logits) if np.isfinite(logits).all() else {}
-        for key in (*_DIRECTIONS, "temperature"):
-            logs.setdefault(self.prefix + key, figures.get(key, math.nan))
+        return {self.prefix + key: value for key, value in figures.items()}
 
     def _batches(self) -> Batches:
         return labelled_batches(*self._data)
@@ -111,5 +108,6 @@ class CalibrationLogger(keras.callbacks.Callback):
             "nll": calibration.nll(labels, raw),
             "calibrated_ece": calibration.ece(labels, calibrated, self.num_bins),
             "calibrated_nll": calibration.nll(labels, calibrated),
+            "mean_confidence": calibration.mean_confidence(raw),
             "temperature": temperature,
         }

@@ -37,7 +37,8 @@ class CorruptionLogger(PeriodicLogger):
         from_logits: bool | None = None,
         batch_size: int = 128,
     ) -> None:
-        super().__init__(key, every, from_logits, batch_size)
+        super().__init__({key: "up"}, every)
+        self.key, self.from_logits, self.batch_size = key, from_logits, batch_size
         require_corruptions(corruptions)
         require_count(limit, "limit")
         images, rows = joined(list(corruptions.pooled(np.arange(len(corruptions.labels)), limit)))
@@ -52,5 +53,6 @@ class CorruptionLogger(PeriodicLogger):
         self._logits = attacker.logits
         self._labels = as_class_ids(self._y, self._logits(self.sample()).shape[1], "labels")
 
-    def measure(self) -> float:
-        return float(np.mean(self._logits(self._inputs).argmax(axis=1) == self._labels))
+    def measure(self) -> dict[str, float]:
+        right = self._logits(self._inputs).argmax(axis=1) == self._labels
+        return {self.key: float(right.mean())}

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -9,19 +10,22 @@ from keras_mixcal.tensor_types import Nested
 
 
 class PeriodicLogger(keras.callbacks.Callback):
-    """Base class of callbacks that log one costly accuracy every few epochs, and NaN between.
+    """Base class of callbacks that measure every few epochs, and log NaN between.
 
     The first epoch is always measured, because Keras's monitors never get over a NaN that comes
-    first. So is the last.
+    first. So is the last. A key that is in the logs already stays.
+
+    Args:
+        directions: For each key, whether "up" or "down" is better, or None.
+        every: The epochs between measurements.
     """
 
     async_safe = True
 
-    def __init__(self, key: str, every: int, from_logits: bool | None, batch_size: int) -> None:
+    def __init__(self, directions: Mapping[str, str | None], every: int) -> None:
         super().__init__()
         require_count(every, "every")
-        self.key, self.every = key, every
-        self.from_logits, self.batch_size = from_logits, batch_size
+        self._directions, self.every = directions, every
 
     def sample(self) -> Nested:
         """Return a batch of model inputs, to build a model that is not yet built."""
@@ -31,8 +35,8 @@ class PeriodicLogger(keras.callbacks.Callback):
         """Get ready for `self.model`, and raise now if it does not suit the data."""
         raise NotImplementedError
 
-    def measure(self) -> float:
-        """Return the accuracy."""
+    def measure(self) -> dict[str, float]:
+        """Return the figures by key."""
         raise NotImplementedError
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
@@ -40,10 +44,13 @@ class PeriodicLogger(keras.callbacks.Callback):
             self.model(self.sample())
         self.prepare()
         self._has_measured = False
-        declare_directions(self.model, {self.key.removeprefix("val_"): "up"})
+        known = {key.removeprefix("val_"): way for key, way in self._directions.items() if way}
+        declare_directions(self.model, known)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         is_last = epoch + 1 == self.params.get("epochs")
         is_due = (epoch + 1) % self.every == 0 or is_last or not self._has_measured
-        logs[self.key] = self.measure() if is_due else math.nan
+        figures = self.measure() if is_due else {}
+        for key in self._directions:
+            logs.setdefault(key, figures.get(key, math.nan))
         self._has_measured = True

@@ -1,5 +1,6 @@
 """Labelled images in memory."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 
@@ -64,6 +65,10 @@ class ImageDataset:
 
     def fingerprint(self) -> str:
         """Return a SHA-256 over the three parts, which shows whether two runs had the same data."""
+        return self._digest
+
+    @functools.cached_property
+    def _digest(self) -> str:
         digest = hashlib.sha256()
         for split in (self.train, self.validation, self.test):
             digest.update(np.ascontiguousarray(split.images).data)

@@ -27,12 +27,14 @@ class HeldOut:
         parts: Their labels are unchecked until `for_classes`.
         class_names: None if the data does not state them.
         test_is_cut: Whether the data has no test part, so that this is the fifth `fit` holds out.
+        train_images: Inputs that are not held out, if the data has any.
         model_ids: After `for_classes`, the model's output for each of the data's own class ids.
     """
 
     parts: dict[str, Split]
     class_names: Sequence[str] | None
     test_is_cut: bool = False
+    train_images: np.ndarray | None = None
     model_ids: np.ndarray = field(default_factory=lambda: np.arange(0))
 
     def for_classes(self, num_classes: int, class_names: Sequence[str] | None) -> Self:
@@ -59,21 +61,23 @@ class HeldOut:
         return replace(self, parts=parts, class_names=names, model_ids=ids)
 
 
-def load_held_out(data: str, image_size: int | None) -> HeldOut:
+def load_held_out(data: str, image_size: int | None, with_train: bool = False) -> HeldOut:
     """Read DATA. An `.npz` needs only `x_test`, numbers of any shape, and `y_test`.
 
-    `image_size` is for TFDS, and ignored otherwise.
+    `image_size` is for TFDS, and ignored otherwise. An `.npz`'s training part is read on request.
     """
     if data.lower().endswith(".npz"):
-        arrays = read_parts(Path(data), ("val", "test"), needed=None)
+        arrays = read_parts(Path(data), ("train", "val", "test")[not with_train :], needed=None)
         if "x_test" in arrays:
             parts = {part: _part(arrays, part) for part in ("test", "val") if f"x_{part}" in arrays}
-            return HeldOut(parts, stated_class_names(arrays))
+            return HeldOut(parts, stated_class_names(arrays), train_images=arrays.get("x_train"))
     source = read_source(data, None if is_built_in_or_file(data) else image_size)
-    parts = {"test": source.test or complete_splits(source, None, None).test}
+    split = source if source.test else complete_splits(source, None, None)
+    assert split.test is not None
+    parts = {"test": split.test}
     if source.validation:
         parts["val"] = source.validation
-    return HeldOut(parts, source.class_names, test_is_cut=source.test is None)
+    return HeldOut(parts, source.class_names, source.test is None, split.train.images)
 
 
 def _part(arrays: dict[str, np.ndarray], part: str) -> Split:

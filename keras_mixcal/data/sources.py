@@ -12,6 +12,7 @@ from keras_mixcal.data.prediction_file import PredictionFile, require_few_rows
 from keras_mixcal.data.prediction_npz import read_prediction_npz
 from keras_mixcal.data.splitting import complete_splits
 from keras_mixcal.data.tfds_source import read_tfds
+from keras_mixcal.data.tiny_imagenet import is_tiny_imagenet, read_tiny_imagenet
 from keras_mixcal.errors import InputError
 
 
@@ -25,7 +26,8 @@ def load_dataset(
     """Read labelled images, and hold out a stratified validation part.
 
     Args:
-        data: `"digits"`, the name of a TFDS image set, or the path of an `.npz` file.
+        data: `"digits"`, the name of a TFDS image set, or the path of an `.npz` file or of
+            Tiny-ImageNet's folder.
         validation_size: The images to hold out. The default is a fifth, and at most 5,000.
         train_size: Train on this many of the rest, with each class in proportion.
         image_size: For TFDS, crop to a square and resize to this side.
@@ -64,8 +66,8 @@ def load_predictions(
 
 
 def is_built_in_or_file(name: str) -> bool:
-    """Whether DATA is `digits` or an `.npz`, and so not a TFDS name."""
-    return name.lower() == "digits" or name.lower().endswith(".npz")
+    """Whether DATA is `digits`, an `.npz` or Tiny-ImageNet's folder, and so not a TFDS name."""
+    return name.lower() == "digits" or name.lower().endswith(".npz") or is_tiny_imagenet(Path(name))
 
 
 def value_range_of(name: str, images: np.ndarray) -> tuple[float, float] | None:
@@ -80,12 +82,15 @@ def read_source(name: str, image_size: int | None) -> Source:
     if not is_built_in_or_file(name):
         if Path(name).is_file() or name.startswith((".", "~")) or Path(name).is_absolute():
             raise InputError(
-                f"Cannot read {name}. Data is `digits`, a TFDS name such as `cifar10`, or an .npz."
+                f"Cannot read {name}. Data is `digits`, a TFDS name such as `cifar10`, an .npz, or "
+                "the folder of Tiny-ImageNet that holds wnids.txt."
             )
-        return read_tfds(name, image_size)
+        return read_tfds("svhn_cropped" if name.lower() == "svhn" else name, image_size)
     if image_size is not None:
         raise InputError("Only TFDS images are resized. Leave out the image size.")
-    return _read_digits() if name.lower() == "digits" else read_npz(Path(name))
+    if name.lower() == "digits":
+        return _read_digits()
+    return (read_tiny_imagenet if Path(name).is_dir() else read_npz)(Path(name))
 
 
 def _read_digits() -> Source:

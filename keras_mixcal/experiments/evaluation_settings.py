@@ -27,7 +27,7 @@ class EvaluationSettings:
         from_logits: For a model whose last layer does not tell.
         value_range: The lowest and highest value that the data can have, before `input_range`.
         corruptions: `"generated"`, `"cifar10_corrupted"`, or a folder.
-        inference: Each gives a λ-mixup model one entry.
+        inference: Each gives an entry to every model that it suits.
         limit: The test rows that attacks, corruptions and the λ sweep use.
     """
 

@@ -30,7 +30,6 @@ def describe_machine() -> dict[str, Any]:
         "device": "gpu" if has_gpu() else "cpu",
         "processor": _processor(),
         "cores": os.cpu_count(),
-        "dtype_policy": keras.config.dtype_policy().name,
         "versions": versions(),
     }
 

@@ -8,14 +8,12 @@ from typing import Any
 
 
 def command_line(command: str, arguments: Iterable[Any], flags: Mapping[str, Any]) -> str:
-    """Return a call of `mixcal-cli`, without the flags that are None."""
+    """Return a call of `mixcal-cli`, without the flags that are None or False."""
     words = ["mixcal-cli", command, *arguments]
     for name, value in flags.items():
-        if value is not None:
-            words += [
-                f"--{name.replace('_', '-')}",
-                *(value if isinstance(value, tuple) else [value]),
-            ]
+        if value is not None and value is not False:
+            values = () if value is True else value if isinstance(value, tuple) else (value,)
+            words += [f"--{name.replace('_', '-')}", *values]
     return shlex.join(map(str, words))
 
 

@@ -1,5 +1,6 @@
 """Recipes: the network, optimiser, schedule and augmentation of a run."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +10,12 @@ import numpy as np
 
 from keras_mixcal.data import ImageDataset
 from keras_mixcal.layers import RandomCropFlip
-from keras_mixcal.models import NETWORKS
+from keras_mixcal.models import NETWORKS, pretrained_resnet
 from keras_mixcal.training import CoupledSGD
 
 AUGMENTATIONS = ("none", "crop", "crop-flip")
-PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped")
+PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
 # A mirrored character is another character, or none.
 _CHARACTER_DATASETS = ("digits", "mnist", "emnist", "kmnist", "cmaterdb", "omniglot")
 
@@ -23,13 +25,14 @@ class Recipe:
     """How to train.
 
     Attributes:
-        model: A key of `NETWORKS`.
+        model: A key of `NETWORKS`, or the source of a pretrained ResNet.
         learning_rate: The highest rate of the schedule.
         l2: The weight decay, which enters the gradient.
         warmup: The share of the run over which the rate rises, before a cosine takes it to 0.
         drops: If given, the shares of the run at which a constant rate drops tenfold instead.
         calibrator: The `method` of `calibration.fit_calibrator`.
         objective: What a plain temperature minimises.
+        precision: The dtype policy of the network.
         method_options: Overrides the defaults of the methods that have these options.
     """
 
@@ -45,6 +48,7 @@ class Recipe:
     augment: str = "crop-flip"
     calibrator: str = "temperature"
     objective: str = "nll"
+    precision: str = "float32"
     method_options: Mapping[str, Any] = field(default_factory=dict)
 
     def steps_per_epoch(self, rows: int) -> int:
@@ -82,11 +86,21 @@ class Recipe:
             padding = min(dataset.image_shape[:2]) // 8
             flip = self.augment == "crop-flip"
             preprocessing.insert(0, RandomCropFlip(padding, flip, dtype="float32", name="augment"))
-        return NETWORKS[self.model](dataset.image_shape, len(dataset.class_names), preprocessing)
+        build = NETWORKS.get(self.model) or functools.partial(pretrained_resnet, self.model)
+        return build(dataset.image_shape, len(dataset.class_names), preprocessing)
 
 
 RECIPES: dict[str, Recipe] = {
     "quick": Recipe("small", epochs=20, learning_rate=0.2, l2=5e-4, nesterov=True, warmup=0.25),
+    "finetune": Recipe(
+        "timm/resnet18.a1_in1k",
+        10,
+        learning_rate=0.02,
+        l2=1e-4,
+        nesterov=True,
+        batch_size=32,
+        warmup=0.1,
+    ),
     "lambda-paper": Recipe(
         "preact-resnet18", epochs=200, learning_rate=0.1, l2=1e-4, drops=(100 / 200, 150 / 200)
     ),

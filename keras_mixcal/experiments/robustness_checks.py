@@ -69,9 +69,10 @@ class RobustnessChecks:
         return found
 
     def sweep(self) -> list[Findings]:
-        """A λ-mixup model gets one wherever corruptions or another inference are asked for."""
+        """A λ-mixup model gets one wherever corruptions or another λ are asked for."""
         subject, settings = self._subject, self._settings
-        if not (responds_to_lambda(subject.model) and (self._corruptions or settings.inference)):
+        sets_lambda = any(text.strip().lower().startswith("lam") for text in settings.inference)
+        if not (responds_to_lambda(subject.model) and (self._corruptions or sets_lambda)):
             return []
         rows = subject.data.parts.get("val") if self._corruptions else None
         sweep = robustness.sweep_lambda(

@@ -14,6 +14,7 @@ from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.callbacks import CalibrationLogger
 from keras_mixcal.data import Split
 from keras_mixcal.experiments import run_folder
+from keras_mixcal.experiments.epoch_scores import EpochScores
 from keras_mixcal.experiments.evidence import write_evidence
 from keras_mixcal.experiments.methods import METHODS
 from keras_mixcal.experiments.provenance import facts_of
@@ -21,10 +22,10 @@ from keras_mixcal.experiments.run_plan import RunPlan
 from keras_mixcal.metrics import ExpectedCalibrationError
 from keras_mixcal.reporting import Entry
 from keras_mixcal.serving import CalibratedClassifier
-from keras_mixcal.serving.batches import labelled_batches
 from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.serving.post_hoc import attach_calibrator
 from keras_mixcal.training import NonFiniteLossGuard
+from keras_mixcal.training.batches import labelled_batches
 
 _PREDICTION_BATCH = 128
 
@@ -51,18 +52,16 @@ def execute_run(
     """
     dataset, recipe = plan.dataset, plan.recipe
     keras.utils.set_random_seed(plan.settings.seed)
-    model = METHODS[plan.settings.method].wrap(recipe.make_network(dataset), **plan.method_options)
-    model.compile(
-        optimizer=recipe.make_optimizer(len(dataset.train)),
-        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        metrics=["accuracy", ExpectedCalibrationError(NUM_BINS, from_logits=True)],
-    )
+    model = compiled_model(plan)
     config = {**plan.config(), "jit_compile": bool(model.jit_compile)}
     folder = run_folder.claim_folder(out, f"{dataset.name}-{plan.settings.method}", config)
 
     # It stands in for `validation_data`, which would pass the same rows through the network again.
     logger = CalibrationLogger(
-        dataset.validation.images, dataset.validation.labels, objective=recipe.objective
+        dataset.validation.images,
+        dataset.validation.labels,
+        objective=recipe.objective,
+        every=plan.settings.validate_every or 1,
     )
     started = time.perf_counter()
     history = model.fit(
@@ -73,6 +72,7 @@ def execute_run(
         callbacks=[
             NonFiniteLossGuard(),
             logger,
+            *([EpochScores(dataset, recipe.objective)] if plan.settings.track_test else []),
             keras.callbacks.CSVLogger(folder / run_folder.HISTORY),
             *callbacks,
         ],
@@ -85,6 +85,23 @@ def execute_run(
     entry = Entry(name, evaluation, history.history, [config["command"]], facts_of(config))
     metrics = write_evidence(folder, entry, train_seconds=round(seconds, 1))
     return RunResult(folder, calibrated, evaluation, metrics)
+
+
+def compiled_model(plan: RunPlan) -> keras.Model:
+    """Return the plan's network, wrapped for its method and ready for `fit`."""
+    dataset, recipe, before = plan.dataset, plan.recipe, keras.config.dtype_policy()
+    keras.config.set_dtype_policy(recipe.precision)
+    try:
+        network = recipe.make_network(dataset)
+        model = METHODS[plan.settings.method].wrap(network, **plan.method_options)
+    finally:
+        keras.config.set_dtype_policy(before)
+    model.compile(
+        optimizer=recipe.make_optimizer(len(dataset.train)),
+        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        metrics=["accuracy", ExpectedCalibrationError(NUM_BINS, from_logits=True)],
+    )
+    return model
 
 
 def _calibrate_save_and_score(

@@ -55,9 +55,9 @@ def claim_folder(out: Path | None, label: str, config: dict[str, Any]) -> Path:
     raise _taken(folder)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    """Write a new JSON file, with the format's version first."""
-    with path.open("x", encoding="utf-8") as file:
+def write_json(path: Path, content: dict[str, Any], replace: bool = False) -> None:
+    """Write a JSON file, with the format's version first. It must be new, unless to `replace`."""
+    with path.open("w" if replace else "x", encoding="utf-8") as file:
         json.dump(
             {"format": FORMAT, **content}, file, indent=2, ensure_ascii=False, allow_nan=False
         )

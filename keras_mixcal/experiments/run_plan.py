@@ -14,14 +14,24 @@ from keras_mixcal.experiments.provenance import command_line
 from keras_mixcal.experiments.recipes import (
     AUGMENTATIONS,
     PAPER_DATASETS,
+    PRECISIONS,
     RECIPES,
     Recipe,
     augmentation_for,
 )
 from keras_mixcal.models import NETWORKS
+from keras_mixcal.models.pretrained import names_pretrained
 
 # Settings that replace the recipe's field of the same name, and those that `load_dataset` takes.
-_RECIPE_OVERRIDES = ("model", "epochs", "batch_size", "learning_rate", "augment", "calibrator")
+_RECIPE_OVERRIDES = (
+    "model",
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "augment",
+    "calibrator",
+    "precision",
+)
 DATA_OPTIONS = ("train_size", "validation_size", "image_size")
 
 
@@ -38,10 +48,13 @@ class RunSettings:
     learning_rate: float | None = None
     augment: str | None = None
     calibrator: str | None = None
+    precision: str | None = None
     train_size: int | None = None
     validation_size: int | None = None
     image_size: int | None = None
     seed: int = 0
+    validate_every: int | None = None
+    track_test: bool = False
     method_options: Mapping[str, Any] = field(default_factory=dict)
 
     def given(self, names: Collection[str]) -> dict[str, Any]:
@@ -64,15 +77,22 @@ class RunPlan:
     method_options: Mapping[str, Any]
     recipe_note: str
 
+    def shared_flags(self) -> dict[str, Any]:
+        """Return the flags that do not depend on the method or the seed, with none left open."""
+        return {
+            "recipe": self.recipe_name,
+            **{name: getattr(self.recipe, name) for name in _RECIPE_OVERRIDES},
+            **self.settings.given((*DATA_OPTIONS, "validate_every")),
+        }
+
     def command(self) -> str:
         """Return the command line that repeats the run on any machine."""
         flags = {
             "method": self.settings.method,
-            "recipe": self.recipe_name,
-            **{name: getattr(self.recipe, name) for name in _RECIPE_OVERRIDES},
-            **self.settings.given(DATA_OPTIONS),
+            **self.shared_flags(),
             **self.method_options,
             "seed": self.settings.seed,
+            "track_test": self.settings.track_test,
         }
         return command_line("fit", [self.settings.data], flags)
 
@@ -87,6 +107,7 @@ class RunPlan:
             "method": self.settings.method,
             "method_options": dict(self.method_options),
             "seed": self.settings.seed,
+            "track_test": self.settings.track_test,
             "recipe": {"name": self.recipe_name, **recipe},
             "data": {
                 "source": self.settings.data,
@@ -98,18 +119,24 @@ class RunPlan:
                 "sha256": dataset.fingerprint(),
             },
             **machine.describe_machine(),
+            "dtype_policy": self.recipe.precision,
         }
 
 
-def plan_run(settings: RunSettings) -> RunPlan:
-    """Check the settings, read the data and choose what was left open."""
-    _check(settings)
+def plan_run(
+    settings: RunSettings, dataset: ImageDataset | None = None, paper_recipe: str | None = None
+) -> RunPlan:
+    """Check the settings, read the data unless it is given, and choose what was left open.
+
+    `paper_recipe` is what the recipe `paper` stands for, in place of the method's own.
+    """
+    check_settings(settings)
     method = METHODS[settings.method]
-    dataset = load_dataset(settings.data, **settings.given(DATA_OPTIONS))
+    dataset = dataset or load_dataset(settings.data, **settings.given(DATA_OPTIONS))
     if min(len(dataset.validation), len(dataset.test)) < 2:
         raise InputError("A run needs two validation and two test images at least. Hold out more.")
-    name, note = (settings.recipe, "") if settings.recipe else _default_recipe(dataset.name)
-    name = method.paper_recipe if name == "paper" else name
+    name, note = (settings.recipe, "") if settings.recipe else _default_recipe(settings, dataset)
+    name = (paper_recipe or method.paper_recipe) if name == "paper" else name
     overrides = {"augment": augmentation_for(dataset.name), **settings.given(_RECIPE_OVERRIDES)}
     recipe = replace(RECIPES[name], **overrides)
     if recipe.calibrator != "temperature":
@@ -118,8 +145,10 @@ def plan_run(settings: RunSettings) -> RunPlan:
     return RunPlan(settings, dataset, name, recipe, {k: asked[k] for k in method.options}, note)
 
 
-def _default_recipe(dataset_name: str) -> tuple[str, str]:
-    if dataset_name not in PAPER_DATASETS:
+def _default_recipe(settings: RunSettings, dataset: ImageDataset) -> tuple[str, str]:
+    if settings.model not in (None, *NETWORKS):
+        return "finetune", "the model is pretrained."
+    if dataset.name not in PAPER_DATASETS:
         reason = "this is not one of the papers' data sets"
     elif not machine.has_gpu():
         reason = "there is no GPU"
@@ -128,19 +157,25 @@ def _default_recipe(dataset_name: str) -> tuple[str, str]:
     return "quick", f"{reason}. Pass --recipe paper for the paper's full schedule."
 
 
-def _check(settings: RunSettings) -> None:
+def check_settings(settings: RunSettings) -> None:
+    """Raise on whatever can be told without the data."""
     known: dict[str, Collection[str]] = {
         "method": METHODS,
         "recipe": ["paper", *RECIPES],
-        "model": NETWORKS,
+        "precision": PRECISIONS,
         "augment": AUGMENTATIONS,
         "calibrator": [*CALIBRATORS, "auto"],
     }
+    if not (settings.model in (None, *NETWORKS) or names_pretrained(str(settings.model))):
+        raise InputError(
+            f"Unknown model {settings.model!r}. Choose from: {', '.join(NETWORKS)}; or a "
+            "pretrained ResNet, such as timm/resnet18.a1_in1k, or its folder."
+        )
     for name, value in settings.given(known).items():
         if value not in known[name]:
             raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(known[name])}.")
     for name, value in settings.given(
-        ("epochs", "batch_size", "learning_rate", *DATA_OPTIONS)
+        ("epochs", "batch_size", "learning_rate", "validate_every", *DATA_OPTIONS)
     ).items():
         if not (math.isfinite(value) and value > 0):
             raise InputError(f"The {name.replace('_', ' ')} must be positive. Received: {value}")

@@ -100,15 +100,18 @@ def _plan(settings: EvaluationSettings, progress: Progress) -> list[_Job]:
     inferences = list(map(parse_inference, settings.inference))
     for inference in inferences:
         if not any(inference.suits(subject.model) for subject in subjects):
-            inference.apply(subjects[0].model)  # raises, and says why
+            inference.apply(subjects[0], settings.from_logits)  # raises, and says why
     jobs = []
     for name, subject in zip(_names(settings.targets), subjects, strict=True):
         checks = RobustnessChecks(subject, settings, progress)
         suited = [inference for inference in inferences if inference.suits(subject.model)]
-        jobs += [
-            _Job(f"{name}, {way.name}", subject, checks, way.apply(subject.model), way.name, not n)
-            for n, way in enumerate(suited)
-        ] or [_Job(name, subject, checks, subject.model)]
+        if not suited:
+            jobs.append(_Job(name, subject, checks, subject.model))
+        for way in suited:
+            model = way.apply(subject, settings.from_logits)
+            jobs.append(
+                _Job(f"{name}, {way.name}", subject, checks, model, way.name, way is suited[0])
+            )
     return jobs
 
 

@@ -66,7 +66,9 @@ class SubjectLoader:
         if source is None:
             raise InputError(f"{target} does not say what it was fitted on. Pass --data.")
         data = self._as_split_by_run(source, fitted_on) if fitted_on else None
-        data = data or self._held_out(source, shape[0] if shape and len(shape) == 3 else None)
+        data = data or self._held_out(
+            source, shape[0] if shape and len(shape) == 3 else None, bool(settings.inference)
+        )
         first = data.parts["test"].images[:1]
         sample = model_file.as_model_inputs(first, shape, settings.input_range)
         classes = LogitsReader(model, sample, settings.from_logits, own_weights=False).num_classes
@@ -86,7 +88,11 @@ class SubjectLoader:
             raise InputError(
                 f"The run was fitted on {source}. {error}\nPass --data to say where the rows are."
             ) from error
-        return HeldOut({"test": dataset.test, "val": dataset.validation}, dataset.class_names)
+        return HeldOut(
+            {"test": dataset.test, "val": dataset.validation},
+            dataset.class_names,
+            train_images=dataset.train.images,
+        )
 
 
 def data_of_run(target: Path) -> Mapping[str, Any] | None:

@@ -6,12 +6,12 @@ import keras
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.heads import declared_layers, head_of
+from keras_mixcal.inference.members import CalibratorRemover, logits_of_replayed
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer, ConstantLambda
-from keras_mixcal.layers.predictions import activation_for, invert_activation
 from keras_mixcal.models.conditioning import is_conditioned
-from keras_mixcal.models.copying import ModelCopier, fresh_inputs, freshly_named
-from keras_mixcal.models.graph import has_graph, in_structure, input_structure, trace
+from keras_mixcal.models.copying import fresh_inputs
+from keras_mixcal.models.graph import has_graph, trace
 from keras_mixcal.models.logits_copy import copy_to_logits
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training import LambdaMixupTraining
@@ -43,30 +43,21 @@ def lambda_network(model: keras.Model, from_logits: bool | None = None) -> keras
             f"The model {cause}. Train it with `LambdaMixupTraining`, or with `--method lambda`."
         )
     inputs, lam = fresh_inputs(classifier), keras.Input((1,), dtype="float32", name="lam")
-    outputs = _LambdaOpener(lam).replay(classifier, inputs)
-    opened = keras.Model([inputs, lam], keras.tree.flatten(outputs)[0])
-    # Where the calibrator was left out, its input is all that remains of the head.
-    is_logits = True if head.calibrator else head.from_logits
-    return copy_to_logits(opened, head_of(model, trace(opened), is_logits))
+    return logits_of_replayed([inputs, lam], _LambdaOpener(lam).replay(classifier, inputs), head)
 
 
 def _constants(layer: Any) -> list[ConstantLambda]:
     return [inner for inner in sublayers(layer) if isinstance(inner, ConstantLambda)]
 
 
-class _LambdaOpener(ModelCopier):
-    """Replays a model on its own layers, with `lam` for each constant λ and with no calibrator."""
+class _LambdaOpener(CalibratorRemover):
+    """Also puts `lam` in place of each constant λ."""
+
+    replaced = (CalibratorLayer, ConstantLambda)
 
     def __init__(self, lam: Tensor) -> None:
         super().__init__()
         self._lam = lam
 
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
-        if isinstance(op, ConstantLambda):
-            return self._lam
-        if isinstance(op, CalibratorLayer):  # it was fitted for one λ
-            width = args[0].shape[-1]
-            return invert_activation(args[0], None if op.from_logits else activation_for(width))
-        if has_graph(op) and _constants(op):
-            return self.replay(op, in_structure(input_structure(op), args[0]))
-        return freshly_named(op)(*args, **kwargs)
+        return self._lam if isinstance(op, ConstantLambda) else super().call(op, *args, **kwargs)

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import keras
 import numpy as np
-from keras import ops
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.lambda_network import lambda_network
+from keras_mixcal.inference.members import mean_of
 from keras_mixcal.layers import ConstantLambda
-from keras_mixcal.layers.predictions import activation_for, with_every_class
 from keras_mixcal.models.copying import fresh_inputs
-from keras_mixcal.tensor_types import Tensor
 
 MAX_MEMBERS = 101
 
@@ -58,9 +56,7 @@ def lambda_ensemble(
         network([inputs, ConstantLambda(lam, name=f"lambda_{index}")(rows)], training=False)
         for index, lam in enumerate(values)
     ]
-    logits = _logits_of_mean(members) if members[1:] else members[0]
-    head = keras.layers.Activation(activation_for(logits.shape[-1]), dtype="float32")
-    return keras.Model(inputs, head(logits), name="lambda_ensemble" if members[1:] else "at_lambda")
+    return mean_of(inputs, members, "lambda_ensemble" if members[1:] else "at_lambda")
 
 
 def as_lambdas(lambdas: int | Sequence[float]) -> list[float]:
@@ -76,10 +72,3 @@ def as_lambdas(lambdas: int | Sequence[float]) -> list[float]:
                 f"λ must be from 0.5 to 1: training folds every λ into that range. Received: {lam}"
             )
     return values.tolist()
-
-
-def _logits_of_mean(members: Sequence[Tensor]) -> Tensor:
-    """In logarithms throughout, so that a temperature can still tell 1e-50 from 1e-60."""
-    log_probs = ops.stack([ops.log_softmax(with_every_class(logits)) for logits in members])
-    pooled = ops.logsumexp(log_probs, axis=0)
-    return pooled[:, 1:] - pooled[:, :1] if members[0].shape[-1] == 1 else pooled

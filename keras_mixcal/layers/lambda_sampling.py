@@ -63,6 +63,16 @@ class LambdaPairSampler:
         return first, ops.maximum(ops.minimum(second, first - self._margin), 0.0)
 
 
+def folded_mean(alpha: float) -> float:
+    """Return the mean of Beta(α, α) folded to [0.5, 1].
+
+    >>> folded_mean(1.0)
+    0.75
+    """
+    _require_alpha(alpha)
+    return float(1 - special.betainc(alpha + 1, alpha, 0.5)) if alpha else 1.0
+
+
 @functools.lru_cache(maxsize=16)
 def _pair_quantiles(alpha: float, margin: float) -> tuple[np.ndarray, np.ndarray]:
     """Return quantiles of λ₁, `(rows,)`, and of λ₂ given each of them, `(rows, columns)`."""

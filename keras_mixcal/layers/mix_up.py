@@ -50,12 +50,16 @@ class MixUp(MixingLayer):
         self.per_sample = per_sample
 
     def mix(self, images: Nested, targets: Tensor | None) -> tuple[Nested, Tensor, Tensor]:
-        rows = ops.shape(tree.flatten(images)[0])[0]
+        lam, partner = self.draw(ops.shape(tree.flatten(images)[0])[0], targets)
+        if self.mixes_inputs:
+            images = tree.map_structure(lambda x: blend(x, take_rows(x, partner), lam), images)
+        return images, lam, partner
+
+    def draw(self, rows: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return each row's λ and partner."""
         partner = random_partners(rows, self.seed_generator)
         lam = self._draw_lambda(rows if self.per_sample else 1, self.seed_generator)
-        lam = lam * ops.ones_like(partner, dtype="float32")
-        mixed = tree.map_structure(lambda x: blend(x, take_rows(x, partner), lam), images)
-        return mixed, lam, partner
+        return lam * ops.ones_like(partner, dtype="float32"), partner
 
     def get_config(self) -> dict[str, Any]:
         own = {"alpha": self.alpha, "fold": self.fold, "per_sample": self.per_sample}

@@ -1,5 +1,6 @@
 """The interface that mixing layers share."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -28,12 +29,18 @@ class MixingLayer(PipelineLayer):
     With `"sample_weight"`, each label's share follows its weight, so the weighted cross-entropy
     is λ·wᵢ·L(yᵢ) + (1 − λ)·wⱼ·L(yⱼ). With `training=False`, λ is 1 and nothing is mixed.
 
-    A subclass implements `mix`.
+    A subclass implements `mix`, and sets the attributes in which it differs from mixup.
 
     Args:
         num_classes: Needed when the labels are class ids.
         seed: Makes the draws repeatable.
     """
+
+    mixes_inputs = True  # by λ
+    mixes_labels = True
+    mixes_every_input = True  # a wrapper may blend a model's further inputs by λ
+    needs_labels = False  # `mix` reads the targets
+    softens_labels = False  # `soften` changes them in a way that no partner describes
 
     def __init__(
         self, num_classes: int | None = None, seed: int | None = None, **kwargs: Any
@@ -50,25 +57,40 @@ class MixingLayer(PipelineLayer):
         """Return the mixed images, λ and the partners, for float32 images and targets."""
         raise NotImplementedError
 
+    def soften(self, targets: Tensor) -> Tensor:
+        """Return the targets to train on, for those that were mixed."""
+        return targets
+
+    @property
+    def needs_adapt(self) -> bool:
+        """Whether it has yet to see the whole training set, through `adapt_to_batches`."""
+        return False
+
+    def adapt_to_batches(self, batches: Iterable[tuple[Any, Any]], classes: int | None) -> None:
+        """Learn from one pass over (x, y). `classes` stands in for a missing `num_classes`."""
+
     def call(self, inputs: dict[str, Nested], training: bool = True) -> dict[str, Nested]:
         _require_images(inputs)
         images = tree.map_structure(lambda x: ops.cast(x, "float32"), inputs["images"])
         targets = as_targets(inputs["labels"], self.num_classes) if "labels" in inputs else None
-        if training:
-            images, lam, partner = self.mix(images, targets)
-        else:
-            partner = ops.arange(ops.shape(tree.flatten(images)[0])[0], dtype="int32")
-            lam = ops.ones_like(partner, dtype="float32")
+        if training and targets is None and self.needs_labels:
+            raise InputError(f'{type(self).__name__} needs "labels" beside the images.')
+        images, lam, partner = self.mix(images, targets) if training else (images, *unmixed(images))
 
         images = tree.map_structure(lambda x: ops.cast(x, self.compute_dtype), images)
         outputs = {**inputs, "images": images, "lam": lam, "partner": partner}
-        label_share = lam
+        label_share = lam if self.mixes_labels else ops.ones_like(lam)
         if "sample_weight" in inputs:
             weight = ops.cast(per_row(inputs["sample_weight"], 1), "float32")
-            total = outputs["sample_weight"] = blend(weight, take_rows(weight, partner), lam)
-            label_share = ops.divide_no_nan(lam * weight, total)
+            total = outputs["sample_weight"] = blend(
+                weight, take_rows(weight, partner), label_share
+            )
+            label_share = ops.where(
+                total > 0, ops.divide_no_nan(label_share * weight, total), label_share
+            )
         if targets is not None:
-            outputs["labels"] = blend(targets, take_rows(targets, partner), label_share)
+            targets = blend(targets, take_rows(targets, partner), label_share)
+            outputs["labels"] = self.soften(targets) if training else targets
         return outputs
 
     def compute_output_spec(
@@ -94,6 +116,12 @@ class MixingLayer(PipelineLayer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "num_classes": self.num_classes, "seed": self.seed}
+
+
+def unmixed(images: Nested) -> tuple[Tensor, Tensor]:
+    """Return the λ and the partners that leave every row as it is."""
+    own = ops.arange(ops.shape(tree.flatten(images)[0])[0], dtype="int32")
+    return ops.ones_like(own, dtype="float32"), own
 
 
 def _require_images(inputs: Nested) -> None:

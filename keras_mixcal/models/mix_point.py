@@ -7,6 +7,7 @@ import keras
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.layers.training_only import TrainingOnly, is_from_keras_cv
 from keras_mixcal.models.graph import Graph, Slot, Step
 
 # These make no sense on a mixture, or would treat two mixtures of one pair differently.
@@ -26,7 +27,10 @@ _UNMIXED_LAYERS = (
     keras.layers.Solarization,
     keras.layers.StringLookup,
     keras.layers.TextVectorization,
+    TrainingOnly,
 )
+# KerasCV's layers that do the same to an image every time, and so may also run in inference.
+_STEADY_IN_KERAS_CV = ("AutoContrast", "Equalization", "Grayscale", "Rescaling", "Resizing")
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,16 @@ def find_mix_point(
                 f"Pass `mix_at` the names of layers with float outputs. Received: {mix_at=}"
             )
     return MixPoint(before, tuple(tensors), after)
+
+
+def require_steady_inference(graph: Graph) -> None:
+    """Raise on a KerasCV augmentation that would also change the images in `predict`."""
+    for step in graph.steps:
+        if is_from_keras_cv(step.op) and type(step.op).__name__ not in _STEADY_IN_KERAS_CV:
+            raise InputError(
+                f"KerasCV's layer {step.path!r} has no inference mode, so it would change the "
+                "images that the model predicts on. Wrap it in `mixcal.layers.TrainingOnly`."
+            )
 
 
 def _leading_preprocessing(graph: Graph, unmixed: Collection[Slot]) -> Iterable[Step]:

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -30,6 +31,11 @@ def write_report(path: str | os.PathLike[str], *entries: Evaluation | Entry) -> 
     ]
     if len({entry.name for entry in named}) < len(named):
         raise InputError("Two entries have one name. Give each its own.")
+    render("comparison.html" if named[1:] else "single.html", Path(path), entries=named)
+
+
+def render(template: str, path: Path, **content: Any) -> None:
+    """Write one of the pages."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_mixcal.reporting"),
         autoescape=True,
@@ -40,8 +46,8 @@ def write_report(path: str | os.PathLike[str], *entries: Evaluation | Entry) -> 
     for module in (charts, comparison, robustness_charts, robustness_text, tables):
         environment.globals[module.__name__.rpartition(".")[2]] = module
     environment.filters |= {"percent": _percent, "thousands": "{:,}".format, "unbroken": _unbroken}
-    template = environment.get_template("comparison.html" if named[1:] else "single.html")
-    Path(path).write_text(template.render(entries=named, version=__version__), encoding="utf-8")
+    page = environment.get_template(template).render(**content, version=__version__)
+    path.write_text(page, encoding="utf-8")
 
 
 def _unbroken(sentence: str) -> str:

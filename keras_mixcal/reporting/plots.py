@@ -27,7 +27,7 @@ from keras_mixcal.reporting.plot_style import (
 )
 
 _FEW_ROWS = 10
-_FRACTIONS = ("accuracy", "ece")
+_FRACTIONS = ("accuracy", "ece", "confidence")
 
 
 def plot_reliability(
@@ -161,8 +161,9 @@ def plot_history(
         raise InputError(f"The history has none of {', '.join(keys)}, only {', '.join(history)}.")
     figure, axes = one_axes(figure)
     for key in present:
-        epochs = np.arange(len(history[key])) + 1
-        axes.plot(epochs, history[key], marker="." if len(epochs) <= 30 else None)
+        values = np.asarray(history[key], float)
+        measured = np.flatnonzero(~np.isnan(values))
+        axes.plot(measured + 1, values[measured], marker="." if len(measured) <= 30 else None)
         name_last_line(axes, labels[key])
     axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
     style_axes(axes, "epoch", None, title)

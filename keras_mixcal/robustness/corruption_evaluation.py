@@ -15,10 +15,10 @@ from keras_mixcal.robustness.attacker import Progress, no_progress
 from keras_mixcal.robustness.corruption_sets import CorruptionSet
 from keras_mixcal.robustness.results import Example, Findings
 from keras_mixcal.robustness.rows import fixed_subset
-from keras_mixcal.serving.batches import as_x_and_y, labelled_batches
 from keras_mixcal.serving.logits_reader import peek
 from keras_mixcal.serving.model_evaluation import uncalibrated
 from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
 Preprocess = Callable[[np.ndarray], Nested]
 

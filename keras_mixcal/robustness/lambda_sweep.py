@@ -19,8 +19,8 @@ from keras_mixcal.robustness.corruption_evaluation import Preprocess, require_co
 from keras_mixcal.robustness.corruption_sets import CorruptionSet
 from keras_mixcal.robustness.results import Findings
 from keras_mixcal.robustness.rows import count, fixed_subset, gather, joined, take
-from keras_mixcal.serving.batches import as_x_and_y
 from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training.batches import as_x_and_y
 
 POOLED_ROWS = 10_000  # of all kinds and severities together; each λ has to see them all
 _POOLED_FOR_EACH_ROW = 10  # of a `limit`
@@ -93,11 +93,10 @@ def sweep_lambda(
     data = {"test": gather(x, y, limit)}
     if validation_data is not None:
         data["validation"] = gather(*as_x_and_y(validation_data))
-    size = POOLED_ROWS if limit is None else min(POOLED_ROWS, _POOLED_FOR_EACH_ROW * limit)
     if corruptions is not None:
-        data["corrupted_test"] = _pooled(corruptions, limit, size, preprocess)
+        data["corrupted_test"] = pool_of(corruptions, limit, limit, preprocess)
     if validation_corruptions is not None:
-        data["corrupted_validation"] = _pooled(validation_corruptions, None, size, preprocess)
+        data["corrupted_validation"] = pool_of(validation_corruptions, None, limit, preprocess)
     parts = {name: predict(name, *rows) for name, rows in data.items()}
 
     scores = {name: _score(parts, members, num_bins) for name, members in candidates.items()}
@@ -130,11 +129,13 @@ def _log_probs(network: keras.Model, inputs: Nested, lam: float, batch_size: int
     return np.asarray(special.log_softmax(as_logits(np.concatenate(logits)), axis=1))
 
 
-def _pooled(
-    corruptions: CorruptionSet, limit: int | None, size: int, preprocess: Preprocess
+def pool_of(
+    corruptions: CorruptionSet, rows_limit: int | None, limit: int | None, preprocess: Preprocess
 ) -> tuple[Nested, np.ndarray]:
+    """Return the corrupted inputs and labels that a sweep with `limit` scores."""
     require_corruptions(corruptions)
-    rows = fixed_subset(corruptions.labels, limit)
+    size = POOLED_ROWS if limit is None else min(POOLED_ROWS, _POOLED_FOR_EACH_ROW * limit)
+    rows = fixed_subset(corruptions.labels, rows_limit)
     images, drawn = joined(list(corruptions.pooled(rows, size)))
     return preprocess(images), corruptions.labels[drawn]
 

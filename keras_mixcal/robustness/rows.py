@@ -7,8 +7,8 @@ from keras_mixcal.data import Split
 from keras_mixcal.data.splitting import stratified_split
 from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attack import require_count
-from keras_mixcal.serving.batches import labelled_batches
 from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training.batches import labelled_batches
 
 _ALL_AT_ONCE = 2**62
 

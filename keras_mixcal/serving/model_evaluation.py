@@ -14,10 +14,10 @@ from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.calibration.inputs import require_binning, require_share
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.layers import CalibratorLayer
-from keras_mixcal.serving.batches import as_x_and_y, labelled_batches
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader, peek
 from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
 
 def evaluate(

@@ -15,10 +15,10 @@ from keras_mixcal.layers import (
     TemperatureScaling,
     VectorScaling,
 )
-from keras_mixcal.serving.batches import labelled_batches
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader, peek
 from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training.batches import labelled_batches
 
 # The rows kept for conformal sets. A random subset is as valid as all, and keeps the file small.
 MAX_CONFORMAL_ROWS = 20_000

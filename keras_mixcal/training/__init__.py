@@ -3,17 +3,21 @@
 from keras_mixcal.training.class_crossentropy import ClassCrossentropy
 from keras_mixcal.training.coupled_sgd import CoupledSGD
 from keras_mixcal.training.lambda_mixup_training import LambdaMixupTraining
+from keras_mixcal.training.manifold_mixup_training import ManifoldMixupTraining
 from keras_mixcal.training.mixing_wrapper import MixingWrapper
 from keras_mixcal.training.mixup_inference_training import MixupInferenceTraining
 from keras_mixcal.training.mixup_training import MixupTraining
 from keras_mixcal.training.non_finite_loss_guard import NonFiniteLossGuard
+from keras_mixcal.training.reg_mixup_training import RegMixupTraining
 
 __all__ = [
     "ClassCrossentropy",
     "CoupledSGD",
     "LambdaMixupTraining",
+    "ManifoldMixupTraining",
     "MixingWrapper",
     "MixupInferenceTraining",
     "MixupTraining",
     "NonFiniteLossGuard",
+    "RegMixupTraining",
 ]

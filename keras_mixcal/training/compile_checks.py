@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.tensor_types import Nested, Tensor
+from keras_mixcal.training.class_crossentropy import ClassCrossentropy
 
 
 def option_of(scorer: Any, name: str) -> Any:
@@ -47,6 +48,22 @@ def require_agreement(scorers: Nested, from_logits: bool) -> None:
                 f"The model returns {returned}, but {name_of(scorer)} expects {expected}. "
                 f"Construct it with `from_logits={from_logits}`."
             )
+
+
+def for_soft_targets(loss: Any) -> Any:
+    """Return the loss, or for the sparse cross-entropy the same function that takes soft rows."""
+    (only,) = keras.tree.flatten(loss)
+    is_stock = isinstance(only, keras.losses.SparseCategoricalCrossentropy)
+    is_stock |= name_of(only) == "sparse_categorical_crossentropy"
+    if is_stock and option_of(only, "ignore_class") is None:
+        reduction = getattr(only, "reduction", "sum_over_batch_size")
+        return ClassCrossentropy(bool(expects_logits(only)), reduction=reduction)
+    if is_stock or "sparse" in name_of(only).lower():
+        raise InputError(
+            f"This method trains on soft targets, which {name_of(only)} cannot take as it is set "
+            "up. Leave out the loss, or give one for one-hot rows."
+        )
+    return loss
 
 
 def require_loss_by_row(loss: Any, y_true: Tensor, y_pred: Tensor) -> None:

@@ -1,7 +1,7 @@
 """What a training pass hands to the loss and the metrics, and how labels are matched to it."""
 
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from keras import ops
 
@@ -13,13 +13,25 @@ from keras_mixcal.tensor_types import Tensor
 class MixedBatch(TypedDict):
     """The terms of a mixed loss: Σₖ sharesₖ · w[rowsₖ] · L(y[rowsₖ], logitsₖ) over the batch size.
 
-    There are one or two terms for each row of the batch, and the shares add up to its size.
+    Each row of the batch has a few terms. Their shares add up to 1, unless one is an added penalty.
     """
 
     logits: Tensor  # (terms, classes), float32
     rows: Tensor  # (terms,): the row whose label and weight each term takes
     shares: Tensor  # (terms,)
     metric_rows: Tensor  # (batch,): the labels that metrics hold the first logits against
+    targets: NotRequired[Tensor]  # (batch, classes): soft rows that the loss takes in place of y
+
+
+def of_pairs(logits: Tensor, lam: Tensor, partner: Tensor) -> MixedBatch:
+    """Return the terms of the mixup loss. Metrics take the label with the larger share."""
+    own = ops.arange(ops.shape(partner)[0], dtype="int32")
+    return MixedBatch(
+        logits=ops.concatenate([logits, logits]),
+        rows=ops.concatenate([own, partner]),
+        shares=ops.concatenate([lam, 1 - lam]),
+        metric_rows=ops.where(lam >= 0.5, own, partner),
+    )
 
 
 def loss_terms(
@@ -28,11 +40,13 @@ def loss_terms(
     """Return the label and the weight of each term, for a loss that sums or averages them."""
     weight = batch["shares"]
     if not loss_sums:
-        weight = weight / ops.mean(weight)  # a mean over terms must be a mean over rows
+        # A mean over terms must be a mean over rows.
+        terms, rows = (ops.cast(ops.shape(t)[0], "float32") for t in (weight, batch["metric_rows"]))
+        weight = weight * (terms / rows)
     if sample_weight is not None:
         by_row = ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
         weight = weight * take_rows(by_row, batch["rows"])
-    return take_rows(y, batch["rows"]), weight
+    return take_rows(batch.get("targets", y), batch["rows"]), weight
 
 
 def spread_class_weights(

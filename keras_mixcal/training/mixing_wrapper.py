@@ -74,6 +74,11 @@ class MixingWrapper(keras.Model):
     def from_logits(self) -> bool | None:
         return None if self._head is None else self._head.from_logits
 
+    @property
+    def gives_soft_targets(self) -> bool:
+        """Whether the loss gets soft rows, whatever form the labels have."""
+        return False
+
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         """Mix a batch and run the network on it in training mode."""
         raise NotImplementedError
@@ -135,6 +140,8 @@ class MixingWrapper(keras.Model):
         if automatic:
             loss = ClassCrossentropy(bool(self.from_logits))
             metrics = self._default_metrics() if metrics is None else metrics
+        elif self.gives_soft_targets:
+            loss = compile_checks.for_soft_targets(loss)
         super().compile(optimizer, loss, loss_weights, metrics, weighted_metrics, *args, **kwargs)
 
     def fit(

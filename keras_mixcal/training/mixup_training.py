@@ -1,15 +1,17 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.layers import MixUp
+from keras_mixcal.layers import MixingLayer, MixUp
+from keras_mixcal.layers.predictions import as_targets
+from keras_mixcal.layers.training_only import is_from_keras_cv
 from keras_mixcal.models.head import Head
 from keras_mixcal.tensor_types import Nested, Tensor
-from keras_mixcal.training.mixed_batch import MixedBatch
-from keras_mixcal.training.mixers import mix_tensors
+from keras_mixcal.training.batches import labelled_batches
+from keras_mixcal.training.mixed_batch import MixedBatch, of_pairs
+from keras_mixcal.training.mixers import mix_tensors, num_classes
 from keras_mixcal.training.mixing_wrapper import MixingWrapper
 
 
@@ -65,12 +67,18 @@ class MixupTraining(MixingWrapper):
             raise InputError(f"`mixer` must be a Keras layer. Received: mixer={mixer!r}")
         elif alpha is not None or seed is not None:
             raise InputError("`alpha` and `seed` belong to the mixer. Pass them to it instead.")
+        if is_from_keras_cv(mixer):
+            mixer.supports_jit = False  # it draws λ with an op that XLA lacks
         self.mixer = mixer
 
     @property
     def alpha(self) -> float | None:
         """The mixer's α, if it has one."""
         return getattr(self.mixer, "alpha", None)
+
+    @property
+    def gives_soft_targets(self) -> bool:
+        return isinstance(self.mixer, MixingLayer) and self.mixer.softens_labels
 
     def network_lambda(self, lam: Tensor) -> Tensor | None:
         """Return the λ that the network is told for rows mixed with `lam`."""
@@ -79,16 +87,23 @@ class MixupTraining(MixingWrapper):
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         inputs = self.network_inputs(inputs)
         tensors = self._parts.run_to_mix(inputs)
-        tensors, lam, partner = mix_tensors(self.mixer, tensors, labels, self._parts.num_outputs)
-        (stage,) = self._parts.stages(inputs, head, self.network_lambda(lam))
-        (logits,) = stage(tensors)
-        own = ops.arange(ops.shape(partner)[0], dtype="int32")
-        return MixedBatch(
-            logits=ops.concatenate([logits, logits]),
-            rows=ops.concatenate([own, partner]),
-            shares=ops.concatenate([lam, 1 - lam]),
-            metric_rows=ops.where(lam >= 0.5, own, partner),
-        )
+        mixture = mix_tensors(self.mixer, tensors, labels, self._parts.num_outputs)
+        (stage,) = self._parts.stages(inputs, head, self.network_lambda(mixture.lam))
+        (logits,) = stage(mixture.tensors)
+        batch = of_pairs(logits, mixture.label_share, mixture.partner)
+        if self.gives_soft_targets:
+            targets = self.mixer.soften(as_targets(labels, max(logits.shape[1], 2)))
+            batch["targets"] = targets[:, -logits.shape[1] :]
+        return batch
+
+    def fit(self, x: Nested = None, y: Nested = None, *args: Any, **kwargs: Any) -> Any:
+        """Train, as `keras.Model.fit` does. A mixer that must see all the data does so first."""
+        if isinstance(self.mixer, MixingLayer) and self.mixer.needs_adapt:
+            if isinstance(x, Iterator):
+                raise InputError("The mixer would use up the generator. Call its `adapt` first.")
+            classes = num_classes(self.mixer, self._parts.num_outputs)
+            self.mixer.adapt_to_batches(labelled_batches(x, y, batch_size=1024), classes)
+        return super().fit(x, y, *args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "mixer": keras.saving.serialize_keras_object(self.mixer)}

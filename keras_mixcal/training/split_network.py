@@ -12,7 +12,7 @@ from keras_mixcal.layers.predictions import invert_activation
 from keras_mixcal.models.cuts import choose_cuts
 from keras_mixcal.models.graph import Step, Values, has_graph, run_training, trace
 from keras_mixcal.models.head import Head, count_outputs, read_head, without_activation
-from keras_mixcal.models.mix_point import find_mix_point
+from keras_mixcal.models.mix_point import find_mix_point, require_steady_inference
 from keras_mixcal.tensor_types import Nested, Tensor
 
 # Takes the tensors at one boundary and returns those at the next.
@@ -37,6 +37,7 @@ class TracedNetwork:
         takes_lambda: bool,
     ) -> None:
         self.graph = trace(network)
+        require_steady_inference(self.graph)
         self.num_outputs = count_outputs(self.graph)
         self.head = read_head(self.graph)
         self._lam_slots = self.graph.inputs[-1:] if takes_lambda else ()

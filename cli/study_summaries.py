@@ -1,0 +1,93 @@
+"""What `compare` and `reproduce` print. It imports the library, as `summaries` does."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from datetime import timedelta
+
+import click
+import keras
+
+from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, run_folder
+from keras_mixcal.experiments.run_time import estimate_seconds
+from keras_mixcal.experiments.study_notes import setting
+
+from .progress import training_progress
+from .summaries import print_paragraphs, print_table
+
+
+def print_experiments(as_json: bool) -> None:
+    """List what `reproduce` can run."""
+    if as_json:
+        listed = {n: {"title": e.title, "methods": e.variants} for n, e in EXPERIMENTS.items()}
+        click.echo(json.dumps(listed, indent=2))
+        return
+    width = max(map(len, EXPERIMENTS))
+    for name, experiment in EXPERIMENTS.items():
+        click.echo(
+            f"{name:{width}}  {experiment.paper.title}, {experiment.place}: {experiment.title}"
+        )
+    click.echo("\nRun one with `mixcal-cli reproduce NAME`, and see its cost first with --dry-run.")
+
+
+def carry_out(work: Comparison | Reproduction, dry_run: bool, as_json: bool) -> None:
+    """Run a study or only list its runs, and print the result. A failed run is exit status 1."""
+    study, plan = work.study, work.jobs[0].plan
+    total, missing = len({job.identity for job in work.jobs}), study.missing(work.jobs)
+    chosen = f" Chosen because {plan.recipe_note}" if plan.recipe_note else ""
+    click.echo(f"{setting(plan)}{chosen}", err=True)
+    click.echo(f"Runs: {total}, of which {total - len(missing)} are finished already.", err=True)
+    if dry_run:
+        _print_estimate(work, as_json)
+        return
+    results = work.run(_watched)
+    if as_json:
+        contents = [{"folder": str(folder), **result.content()} for folder, result in results]
+        click.echo(json.dumps(contents[0] if isinstance(work, Comparison) else contents, indent=2))
+    for folder, result in () if as_json else results:
+        click.echo(f"\n{result.title}\n")
+        print_table([h.replace(" ", "\n", 1) for h in result.headings], result.texts(), whole=True)
+        print_paragraphs(
+            filter(None, map("\n".join, (result.findings, result.cautions, result.notes)))
+        )
+        click.echo(f"\nSaved the table in three forms, and the page {folder / run_folder.REPORT}")
+    if study.failures:
+        raise click.ClickException(
+            f"{len(study.failures)} of {total} runs failed. The same command tries them again."
+        )
+
+
+def _print_estimate(work: Comparison | Reproduction, as_json: bool) -> None:
+    missing = work.study.missing(work.jobs)
+    estimates = estimate_seconds([job.plan for job in missing])
+    seconds = {job.identity: time for job, time in zip(missing, estimates, strict=True)}
+    runs = {
+        job.name: seconds.get(job.identity) for job in {j.identity: j for j in work.jobs}.values()
+    }
+    if as_json:
+        listed = [{"run": n, "finished": time is None, "seconds": time} for n, time in runs.items()]
+        click.echo(json.dumps({"runs": listed, "seconds": sum(estimates)}, indent=2))
+        return
+    rows = [[name, "finished" if time is None else _clock(time)] for name, time in runs.items()]
+    print_table(["run", "estimated time"], rows)
+    click.echo(
+        f"\nTraining takes about {_clock(sum(estimates))}, going by a few timed steps. Compiling, "
+        "reports, attacks and the like come on top."
+    )
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+@contextlib.contextmanager
+def _watched(title: str) -> Iterator[list[keras.callbacks.Callback]]:
+    click.echo(title, err=True)
+    try:
+        with training_progress() as progress:
+            yield [progress]
+    except Exception as error:
+        click.echo(
+            f"It failed, and the study goes on: {str(error).partition(chr(10))[0]}", err=True
+        )
+        raise

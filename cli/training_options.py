@@ -1,0 +1,59 @@
+"""The flags that `fit`, `compare` and `reproduce` share."""
+
+from typing import Any
+
+import click
+
+from . import options
+from .options import one_of
+
+# Plain tuples keep `--help` from importing Keras. A test holds each equal to the library's table.
+RECIPES = ("paper", "quick", "finetune", "lambda-paper", "mit-paper")
+MODELS = ("small", "resnet18", "resnet50", "resnet110", "resnet152", "preact-resnet18")
+AUGMENTATIONS = ("none", "crop", "crop-flip")
+PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+
+COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
+
+training_options = options.together(
+    click.option(
+        "--recipe",
+        type=one_of(RECIPES),
+        help="`paper` is the paper's own, and the default for its data on a GPU. `quick` suits a "
+        "CPU, and is the default otherwise; `finetune` is that of a pretrained model.",
+    ),
+    click.option(
+        "--model",
+        metavar="NAME",
+        help=f"In place of the recipe's network: {', '.join(MODELS)}; or a pretrained ResNet, such "
+        "as timm/resnet18.a1_in1k, or its folder.",
+    ),
+    click.option("--epochs", **COUNT, help="Stretch the recipe's schedule over this many epochs."),
+    click.option("--batch-size", **COUNT, help="The images in one step.  [default: the recipe's]"),
+    click.option("--learning-rate", type=float, help="The schedule's highest rate."),
+    click.option(
+        "--augment",
+        type=one_of(AUGMENTATIONS),
+        help="The default is crop-flip, but digits and MNIST are not flipped, and SVHN gets none.",
+    ),
+    click.option(
+        "--precision",
+        type=one_of(PRECISIONS),
+        help="A mixed one is faster only on hardware that has it.  [default: float32]",
+    ),
+    click.option(
+        "--calibrator",
+        type=one_of(options.CALIBRATORS),
+        help=f"{options.CALIBRATOR_HELP}  [default: temperature]",
+    ),
+    click.option("--train-size", **COUNT, help="Train on a stratified subset of this many images."),
+    click.option(
+        "--validation-size",
+        **COUNT,
+        help="The images held out for the calibrator.  [default: a fifth, at most 5,000]",
+    ),
+    click.option("--image-size", **COUNT, help="TFDS: crop to a square and resize to this side."),
+    click.option(
+        "--validate-every", **COUNT, help="The epochs between points of the curves.  [default: 1]"
+    ),
+)

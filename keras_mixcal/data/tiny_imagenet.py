@@ -1,0 +1,89 @@
+"""Reads Tiny-ImageNet from the folder that its archive unpacks to."""
+
+import collections
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from keras_mixcal.data.dataset import Source, Split, require_fits_in_memory
+from keras_mixcal.errors import InputError
+
+NAME = "tiny-imagenet"
+SHAPE = (64, 64, 3)
+_ANNOTATIONS = Path("val", "val_annotations.txt")
+
+
+def is_tiny_imagenet(folder: Path) -> bool:
+    """Whether a folder has either of the data set's own lists."""
+    return (folder / "wnids.txt").is_file() or (folder / _ANNOTATIONS).is_file()
+
+
+def read_tiny_imagenet(folder: Path) -> Source:
+    """Its `test` images have no labels, so `val` is the part to report on."""
+    wnids = sorted({fields[0] for _, fields in _lines(folder / "wnids.txt")})
+    if len(wnids) < 2:
+        raise InputError(f"{folder / 'wnids.txt'} names fewer than two classes. Restore it.")
+    ids = {wnid: index for index, wnid in enumerate(wnids)}
+    train = [(path, ids[wnid]) for wnid in wnids for path in _images_in(folder / "train" / wnid)]
+
+    labels: dict[str, str] = {}
+    for number, (name, *rest) in _lines(folder / _ANNOTATIONS):
+        if not rest or rest[0] not in ids or labels.setdefault(name.lower(), rest[0]) != rest[0]:
+            raise InputError(
+                f"Line {number} of {folder / _ANNOTATIONS} must give an image its one class from "
+                "wnids.txt, after a tab. Restore the file."
+            )
+    # Many set-up scripts move these images into class folders, so they are searched for.
+    found = {path.name.lower(): path for path in _images_in(folder / "val")}
+    if odd := sorted(labels.keys() ^ found.keys()):
+        fault = "has no line in" if odd[0] in found else "is missing, but is listed in"
+        raise InputError(f"The image {odd[0]} {fault} {folder / _ANNOTATIONS}. Unpack it again.")
+    test = [(found[name], ids[labels[name]]) for name in sorted(labels)]
+    require_fits_in_memory((len(train) + len(test)) * int(np.prod(SHAPE)), str(folder), "")
+    return Source(NAME, _class_names(folder, wnids), _decoded(train), test=_decoded(test))
+
+
+def _lines(path: Path) -> list[tuple[int, list[str]]]:
+    """Return the words of each line that has any, with its number."""
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Unpack it again.") from error
+    return [(n, line.split()) for n, line in enumerate(text.splitlines(), 1) if line.split()]
+
+
+def _class_names(folder: Path, wnids: Sequence[str]) -> tuple[str, ...]:
+    """The first synonym in `words.txt`, with the WordNet id where two classes share it."""
+    path = folder / "words.txt"
+    words = {wnid: " ".join(rest) for _, (wnid, *rest) in (_lines(path) if path.exists() else ())}
+    names = [words.get(wnid, "").split(",")[0] or wnid for wnid in wnids]
+    counts = collections.Counter(names)
+    return tuple(
+        name if counts[name] == 1 else f"{name} ({wnid})"
+        for name, wnid in zip(names, wnids, strict=True)
+    )
+
+
+def _images_in(folder: Path) -> list[Path]:
+    paths = sorted(
+        (p for p in folder.rglob("[!.]*") if p.suffix.lower() in (".jpeg", ".jpg")),
+        key=lambda path: path.name.lower(),
+    )
+    if not paths:
+        raise InputError(f"{folder} has no images. Unpack the archive again.")
+    return paths
+
+
+def _decoded(labelled: Sequence[tuple[Path, int]]) -> Split:
+    images = np.empty((len(labelled), *SHAPE), np.uint8)
+    for row, (path, _) in enumerate(labelled):
+        try:
+            with Image.open(path) as image:
+                if image.size != SHAPE[:2]:
+                    raise OSError("it is not 64×64 pixels")
+                images[row] = np.asarray(image.convert("RGB"))  # some are grey
+        except (OSError, Image.DecompressionBombError) as error:
+            raise InputError(f"Cannot read {path}: {error}. Unpack the archive again.") from error
+    return Split(images, np.array([label for _, label in labelled], np.int64))

@@ -1,0 +1,44 @@
+"""Estimates how long runs will train, from a few timed steps."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from keras_mixcal.experiments import machine
+from keras_mixcal.experiments.methods import METHODS
+from keras_mixcal.experiments.run import compiled_model
+from keras_mixcal.experiments.run_plan import RunPlan
+
+_TIMED_STEPS = 3
+_ROWS_TIMED_ON_A_CPU = 32  # a full batch of ResNet-152 takes a minute there
+_PREDICTION_COST = 1 / 3  # of training on a row
+
+
+def estimate_seconds(plans: Sequence[RunPlan]) -> list[float]:
+    """Time plain training once for each network, and scale it by each method's passes."""
+    seconds_a_row: dict[str, float] = {}
+    estimates = []
+    for plan in plans:
+        settings, recipe, data = plan.settings, plan.recipe, plan.dataset
+        if recipe.model not in seconds_a_row:
+            seconds_a_row[recipe.model] = _time_a_row(plan)
+        passes = METHODS[settings.method].passes
+        passes *= 2 if plan.method_options.get("pairing") == "permutation" else 1
+        predicted = len(data.validation) / (settings.validate_every or 1)
+        predicted += settings.track_test * (len(data.validation) + len(data.test))
+        rows = passes * len(data.train) + _PREDICTION_COST * predicted
+        estimates.append(recipe.epochs * rows * seconds_a_row[recipe.model])
+    return estimates
+
+
+def _time_a_row(plan: RunPlan) -> float:
+    plain = replace(plan, settings=replace(plan.settings, method="erm"), method_options={})
+    size = plan.recipe.batch_size
+    size = size if machine.has_gpu() else min(size, _ROWS_TIMED_ON_A_CPU)
+    model, train = compiled_model(plain), plan.dataset.train
+    x, y = train.images[:size], train.labels[:size]
+    model.train_on_batch(x, y)  # compiles
+    started = time.perf_counter()
+    for _ in range(_TIMED_STEPS):
+        model.train_on_batch(x, y)
+    return (time.perf_counter() - started) / (_TIMED_STEPS * len(y))

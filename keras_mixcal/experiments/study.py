@@ -1,0 +1,191 @@
+"""Many runs in one folder. Those that are finished are never trained again."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import re
+import shutil
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import provenance, run_folder
+from keras_mixcal.experiments.finished_run import FinishedRun
+from keras_mixcal.experiments.methods import METHODS
+from keras_mixcal.experiments.run import execute_run
+from keras_mixcal.experiments.run_plan import RunPlan, RunSettings, plan_run
+from keras_mixcal.experiments.variants import Variant
+from keras_mixcal.models import NETWORKS, small_resnet
+from keras_mixcal.models.pretrained import read_weights
+
+MARKER = "study.json"
+_LOCK, _RUNS, _MEASURES = ".lock", "runs", "measures"
+
+# Is told what starts, and gives the callbacks for its `fit`.
+Watcher = Callable[[str], contextlib.AbstractContextManager[Sequence[keras.callbacks.Callback]]]
+
+
+def unwatched(title: str) -> contextlib.AbstractContextManager[Sequence[keras.callbacks.Callback]]:
+    """The default `Watcher`."""
+    return contextlib.nullcontext(())
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run that a study needs."""
+
+    variant: Variant
+    plan: RunPlan
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return f"{self.variant}, {self.plan.recipe.model}, seed {self.plan.settings.seed}"
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The same for all runs that give the same result."""
+        return _identity(self.plan.config())
+
+
+class Study:
+    """Plans runs on one split of one data set, and keeps them under `folder`.
+
+    Args:
+        folder: New, empty, or that of an earlier study.
+        settings: What all runs share. Its method, options and seed are not used.
+    """
+
+    def __init__(self, folder: Path, settings: RunSettings) -> None:
+        if not (folder / MARKER).exists():
+            run_folder.check_destination(folder)
+        self.folder, self.settings = folder, settings
+        self.failures: dict[str, str] = {}  # by identity
+        self._dataset: ImageDataset | None = None
+        self._readable_networks = set(NETWORKS)
+
+    @property
+    def dataset(self) -> ImageDataset:
+        """The data, once a run has been planned."""
+        assert self._dataset is not None
+        return self._dataset
+
+    def plan(self, variant: Variant, seeds: int, paper_recipe: str, **changes: Any) -> list[Job]:
+        """Return a job for each seed, or raise now if it could not run.
+
+        `paper_recipe` is what the recipe `paper` stands for, whatever the method.
+        """
+        changes |= {"method": variant.method, "method_options": variant.options}
+        settings = replace(self.settings, **changes)
+        METHODS[variant.method].wrap(small_resnet((4, 4, 1), 2), **variant.options)  # checks them
+        plans = []
+        for seed in range(seeds):
+            plans.append(plan_run(replace(settings, seed=seed), self._dataset, paper_recipe))
+            self._dataset = plans[-1].dataset
+        if (network := plans[0].recipe.model) not in self._readable_networks:
+            read_weights(network)
+            self._readable_networks.add(network)
+        return [Job(variant, plan) for plan in plans]
+
+    def finished(self, jobs: Sequence[Job]) -> list[FinishedRun]:
+        """Return the run of each job that has one. It is known by its settings, not by its name."""
+        known: dict[str, list[FinishedRun]] = {}
+        for marker in sorted((self.folder / _RUNS).glob(f"*/{run_folder.METRICS}")):
+            run = FinishedRun(marker.parent)
+            # A run that was stopped while it wrote its last file is unfinished too.
+            with contextlib.suppress(InputError, KeyError):
+                if "test" in run.metrics:
+                    known.setdefault(_identity(run.config), []).append(run)
+        found = []
+        for job in jobs:
+            alike = known.get(job.identity, [])
+            needs_more = job.plan.settings.track_test
+            found += [run for run in alike if run.config["track_test"] or not needs_more][:1]
+        return found
+
+    def missing(self, jobs: Sequence[Job]) -> list[Job]:
+        """Return each job that has no run yet, once."""
+        by_need = sorted(jobs, key=lambda job: job.plan.settings.track_test)
+        neediest = {job.identity: job for job in by_need}
+        once = [neediest[identity] for identity in dict.fromkeys(job.identity for job in jobs)]
+        return [job for job in once if not self.finished([job])]
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Make the folder, and keep other processes out of it."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (self.folder / MARKER).exists():
+            run_folder.write_json(self.folder / MARKER, {})
+        run_folder.read_json(self.folder, MARKER)
+        lock = filelock.FileLock(self.folder / _LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise InputError(
+                f"Another process is working in {self.folder}. Wait, or choose another --out."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def train(self, jobs: Sequence[Job], watcher: Watcher = unwatched) -> None:
+        """Run the missing jobs, seed by seed. One that fails is noted, and the rest go on."""
+        missing = sorted(self.missing(jobs), key=lambda job: job.plan.settings.seed)
+        for number, job in enumerate(missing, 1):
+            folder = self._folder_of(job)
+            if folder.exists():  # its name holds the settings, so it is an unfinished try of this
+                shutil.rmtree(folder)
+            try:
+                with watcher(f"Run {number} of {len(missing)}: {job.name}") as callbacks:
+                    execute_run(job.plan, folder, callbacks)
+            # A diverged loss, or whatever a backend raises when memory runs out.
+            except Exception as error:
+                self.failures[job.identity] = next(iter(str(error).splitlines()), repr(error))
+                with contextlib.suppress(OSError):
+                    (folder / "error.txt").write_text(traceback.format_exc(), encoding="utf-8")
+            keras.backend.clear_session()
+
+    def cautions(self, jobs: Sequence[Job]) -> list[str]:
+        """Say which of the jobs failed, and why."""
+        return [
+            f"The run {job.name} failed, and is left out: {self.failures[job.identity]}"
+            for job in jobs
+            if job.identity in self.failures
+        ]
+
+    def measured(self, runs: Sequence[FinishedRun], what: Any, measure: Callable[[], Any]) -> Any:
+        """Return `measure()`, which is kept for these very models and `what`, as JSON."""
+        models = [provenance.sha256_of(run.folder / run_folder.MODEL) for run in runs]
+        folder, name = self.folder / _MEASURES, f"{_digest([models, what])[:16]}.json"
+        try:
+            return run_folder.read_json(folder, name)["result"]
+        except InputError:  # not there, or cut short
+            folder.mkdir(exist_ok=True)
+            content = {"runs": [run.folder.name for run in runs], "of": what, "result": measure()}
+            run_folder.write_json(folder / name, content, replace=True)
+            return run_folder.read_json(folder, name)["result"]
+
+    def _folder_of(self, job: Job) -> Path:
+        settings = job.plan.settings
+        label = re.sub(r"[^\w.-]+", "_", str(job.variant))
+        tracked = "-tracked" if settings.track_test else ""
+        return self.folder / _RUNS / f"{label}-seed{settings.seed}-{job.identity[:8]}{tracked}"
+
+
+def _identity(config: dict[str, Any]) -> str:
+    recipe = {key: value for key, value in config["recipe"].items() if key != "name"}
+    decisive = [config[key] for key in ("method", "method_options", "seed")]
+    return _digest([decisive, recipe, config["data"]["sha256"]])
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

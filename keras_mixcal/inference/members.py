@@ -1,0 +1,83 @@
+"""Makes copies that return uncalibrated logits, and averages their probabilities."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.inference.heads import as_functional, declared_layers, head_of
+from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.layers import CalibratorLayer
+from keras_mixcal.layers.predictions import activation_for, invert_activation, with_every_class
+from keras_mixcal.models.copying import ModelCopier, fresh_inputs, freshly_named
+from keras_mixcal.models.graph import has_graph, in_structure, input_structure, trace
+from keras_mixcal.models.head import Head
+from keras_mixcal.models.logits_copy import copy_to_logits
+from keras_mixcal.tensor_types import Nested, Tensor
+
+
+class CalibratorRemover(ModelCopier):
+    """Replays a model on its own layers, without its calibrator, which suits it alone."""
+
+    replaced: tuple[type, ...] = (CalibratorLayer,)
+
+    def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
+        if isinstance(op, CalibratorLayer):
+            width = args[0].shape[-1]
+            return invert_activation(args[0], None if op.from_logits else activation_for(width))
+        if has_graph(op) and any(isinstance(layer, self.replaced) for layer in sublayers(op)):
+            return self.replay(op, in_structure(input_structure(op), args[0]))
+        return freshly_named(op)(*args, **kwargs)
+
+
+def logits_of_replayed(inputs: Nested, outputs: Nested, head: Head) -> keras.Model:
+    """Return a copy with its own weights of what a `CalibratorRemover` has replayed."""
+    replayed = keras.Model(inputs, keras.tree.flatten(outputs)[0])
+    is_logits = head.calibrator is not None or head.from_logits
+    return copy_to_logits(replayed, head_of(replayed, trace(replayed), is_logits))
+
+
+def members_of(
+    models: keras.Model | Sequence[keras.Model], sample: Nested, from_logits: bool | None
+) -> list[keras.Model]:
+    """Return for each model a copy that gives its raw logits. They must be alike in shape."""
+    members = []
+    for index, model in enumerate(models if isinstance(models, Sequence) else [models]):
+        classifier = declared_layers(model) if sample is None else as_functional(model, sample)
+        if classifier is None:
+            raise InputError(f"{type(model).__name__} does not state its inputs. Pass a `sample`.")
+        inputs, head = fresh_inputs(classifier), head_of(model, trace(classifier), from_logits)
+        members.append(
+            logits_of_replayed(inputs, CalibratorRemover().replay(classifier, inputs), head)
+        )
+        members[-1].name = f"member_{index}"
+    if not members:
+        raise InputError("There are no models. Pass at least one.")
+    shapes = {str(([x.shape for x in member.inputs], member.output_shape)) for member in members}
+    if len(shapes) > 1:
+        raise InputError(
+            f"The models differ in their inputs or classes: {' and '.join(sorted(shapes))}"
+        )
+    names = {tuple(n) for m in keras.tree.flatten(models) if (n := getattr(m, "class_names", None))}
+    if len(names) > 1:
+        raise InputError(
+            "The models name or order their classes differently. Choose ones that agree."
+        )
+    return members
+
+
+def mean_of(inputs: Nested, logits: Sequence[Tensor], name: str) -> keras.Model:
+    """Return a model that gives the mean of the probabilities of symbolic logits."""
+    if logits[1:]:
+        # In logarithms throughout, so that a temperature can still tell 1e-50 from 1e-60.
+        log_probs = ops.stack([ops.log_softmax(with_every_class(each)) for each in logits])
+        logits = [like_outputs(ops.logsumexp(log_probs, axis=0), logits[0].shape[-1])]
+    head = keras.layers.Activation(activation_for(logits[0].shape[-1]), dtype="float32")
+    return keras.Model(inputs, head(logits[0]), name=name)
+
+
+def like_outputs(logits: Tensor, width: int) -> Tensor:
+    """The inverse of `with_every_class`."""
+    return logits[:, 1:] - logits[:, :1] if width == 1 else logits

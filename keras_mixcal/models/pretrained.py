@@ -1,0 +1,145 @@
+"""ResNets with timm's ImageNet weights, from the Hugging Face hub or a folder."""
+
+import importlib.util
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+from keras import layers
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.models import residual_blocks as blocks
+from keras_mixcal.models.residual_blocks import ImageShape
+
+WEIGHTS_FILE = "model.safetensors"
+# The stem and the stages halve an image five times, which would leave one pixel of 32.
+SMALLEST_SIDE = 64
+
+_EXAMPLE = "timm/resnet18.a1_in1k"
+_NORM_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
+
+
+def pretrained_resnet(
+    source: str | Path,
+    input_shape: ImageShape,
+    num_classes: int | None = None,
+    preprocessing: Sequence[keras.Layer] = (),
+) -> keras.Model:
+    """Return a pretrained ResNet that gives logits. Its depth is read from the weights.
+
+    It expects standardised channels. Needs the extra `pretrained`.
+
+    Args:
+        source: A name on the hub, such as `"timm/resnet50.a1_in1k"`, or a folder that holds its
+            `model.safetensors`.
+        input_shape: Height, width, and one channel or three. A shorter side than 64 is enlarged.
+        num_classes: The logits of a new head. None keeps the pretrained one.
+        preprocessing: Layers to put before the stem.
+    """
+    if input_shape[2] not in (1, 3):
+        raise InputError(f"A pretrained ResNet takes grey or RGB images. Received: {input_shape}")
+    weights = read_weights(source)
+    found = {
+        tuple(map(int, m.groups())) for k in weights if (m := re.match(r"layer(\d)\.(\d+)", k))
+    }
+    depths = [sum(stage == number for stage, _ in found) for number in range(1, 5)]
+    if not all(depths):
+        raise _unlike(source, "it lacks layer1 to layer4")
+    block = blocks.bottleneck if "layer1.0.conv3.weight" in weights else blocks.basic
+
+    images, x = blocks.start(input_shape, preprocessing)
+    if (factor := SMALLEST_SIDE / min(input_shape[:2])) > 1:
+        size = (round(factor * side) for side in input_shape[:2])
+        x = layers.Resizing(*size, data_format="channels_last", name="enlarge")(x)
+    x = blocks.norm_relu(blocks.conv(x, 64, 7, 2, "stem_conv"), "stem")
+    # After a ReLU, zeros are as good a border as −∞.
+    x = layers.ZeroPadding2D(1, data_format="channels_last", name="stem_pool_pad")(x)
+    x = layers.MaxPooling2D(3, 2, data_format="channels_last", name="stem")(x)
+    x = blocks.stages(x, block, blocks.WIDTHS, depths)
+    keeps_head = num_classes is None
+    logits = blocks.classify(x, num_classes or len(weights.get("fc.bias", [0])))
+    model = keras.Model(images, logits, name="pretrained_resnet")
+    _load(model, dict(weights), keeps_head, source)
+    return model
+
+
+def read_weights(source: str | Path) -> Mapping[str, np.ndarray]:
+    """Return the arrays by their PyTorch names. Only safetensors are read: nothing is unpickled."""
+    if not all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors"))):
+        raise InputError(
+            "Pretrained networks need two more packages. Run "
+            "`pip install huggingface_hub safetensors`, or install the extra `pretrained`."
+        )
+    import safetensors.numpy
+
+    path = Path(source) / WEIGHTS_FILE if Path(source).is_dir() else _downloaded(str(source))
+    try:
+        return dict(safetensors.numpy.load_file(path))
+    except FileNotFoundError as error:
+        raise InputError(
+            f"{source} has no {WEIGHTS_FILE}. Name a folder that holds one: .bin and .pth files "
+            "are pickles, which are never opened."
+        ) from error
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise InputError(f"Cannot read {path}: {error}. Fetch it again, as float32.") from error
+
+
+def names_pretrained(name: str) -> bool:
+    """Whether `--model` is a folder, or has the form of a name on the hub."""
+    return Path(name).is_dir() or bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
+
+
+def _downloaded(name: str) -> Path:
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, WEIGHTS_FILE))
+    # Its HTTP library's errors have no common base with its own.
+    except Exception as error:
+        cause = next(iter(str(error).strip().splitlines()), type(error).__name__).split(". ")[0]
+        raise InputError(
+            f"{name} is no folder, and cannot be had from the Hugging Face hub: {cause[:200]}. "
+            f"Check the name, such as {_EXAMPLE}. To work offline, name a folder that holds its "
+            f"{WEIGHTS_FILE}."
+        ) from error
+
+
+def _load(
+    model: keras.Model, weights: dict[str, np.ndarray], keeps_head: bool, source: str | Path
+) -> None:
+    for layer in model.layers:
+        prefix = _their_name(layer.name)
+        if prefix is None or (prefix == "fc" and not keeps_head):
+            continue
+        names = [f"{prefix}.{part}" for part in _NORM_WEIGHTS[: len(layer.weights)]]
+        if missing := [name for name in names if name not in weights]:
+            raise _unlike(source, f"it lacks {missing[0]}")
+        values = [weights.pop(name).astype(np.float32) for name in names]
+        if values[0].ndim > 1:  # PyTorch has (out, in, height, width)
+            values[0] = values[0].transpose(*range(2, values[0].ndim), 1, 0)
+        if prefix == "conv1" and layer.kernel.shape[2] == 1:  # grey is the same in all three
+            values[0] = values[0].sum(axis=2, keepdims=True)
+        if [value.shape for value in values] != [tuple(w.shape) for w in layer.weights]:
+            raise _unlike(source, f"{names[0]} has another shape")
+        layer.set_weights(values)
+    if unused := [name for name in weights if not re.search(r"^fc\.|num_batches_tracked$", name)]:
+        raise _unlike(source, f"it also has {unused[0]}")
+
+
+def _their_name(name: str) -> str | None:
+    """Return what PyTorch calls one of our layers with weights."""
+    if name in (outer := {"stem_conv": "conv1", "stem_norm": "bn1", "head": "fc"}):
+        return outer[name]
+    parts = {r"conv(\d)": r"conv\1", r"(\d)_norm": r"bn\1"}
+    parts |= {"shortcut": "downsample.0", "shortcut_norm": "downsample.1"}
+    if block := re.fullmatch(r"stage(\d)_block(\d+)_(.+)", name):
+        for ours, theirs in parts.items():
+            if part := re.fullmatch(ours, block[3]):
+                return f"layer{block[1]}.{int(block[2]) - 1}.{part.expand(theirs)}"
+    return None
+
+
+def _unlike(source: str | Path, fault: str) -> InputError:
+    return InputError(f"{source} is not a plain ResNet: {fault}. Choose one like {_EXAMPLE}.")

@@ -1,0 +1,182 @@
+"""The papers' networks, and pretrained ones against a forward pass in NumPy."""
+
+import json
+import math
+
+import keras
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
+from safetensors.numpy import save_file
+from sklearn.datasets import load_sample_image
+
+import keras_mixcal as mixcal
+from keras_mixcal import InputError
+from keras_mixcal.experiments import METHODS
+from keras_mixcal.models import NETWORKS, pretrained_resnet
+from keras_mixcal.models.pretrained import read_weights
+from support import logits_loss, run_cli, to_numpy
+
+WIDTHS = (64, 128, 256, 512)
+
+
+def shapes_in_pytorch(depths, bottleneck, classes, stem=7):
+    """Each convolution's shape by its own and its batch norm's name, and the head's shape."""
+    convs, channels = {("conv1", "bn1"): (64, 3, stem, stem)}, 64
+    for stage, (width, depth) in enumerate(zip(WIDTHS, depths, strict=True), 1):
+        sizes = [(width, 1), (width, 3), (4 * width, 1)] if bottleneck else [(width, 3)] * 2
+        for block in (f"layer{stage}.{index}" for index in range(depth)):
+            if channels != sizes[-1][0]:
+                convs[f"{block}.downsample.0", f"{block}.downsample.1"] = (
+                    sizes[-1][0],
+                    channels,
+                    1,
+                    1,
+                )
+            for number, (out, side) in enumerate(sizes, 1):
+                convs[f"{block}.conv{number}", f"{block}.bn{number}"] = (out, channels, side, side)
+                channels = out
+    return convs, (classes, channels)
+
+
+@pytest.mark.parametrize(
+    ("name", "depths", "count"),
+    [
+        ("resnet18", (2, 2, 2, 2), 11_173_962),
+        pytest.param("resnet50", (3, 4, 6, 3), 23_520_842),
+        pytest.param("resnet110", (3, 4, 26, 3), 45_864_522, marks=pytest.mark.slow),
+        pytest.param("resnet152", (3, 8, 36, 3), 58_156_618, marks=pytest.mark.slow),
+        ("preact-resnet18", None, 11_172_170),
+    ],
+)
+def test_parameter_counts(name, depths, count):
+    if depths:
+        convs, head = shapes_in_pytorch(depths, name != "resnet18", 10, stem=3)
+        assert sum(math.prod(s) + 2 * s[0] for s in convs.values()) + math.prod(head) + 10 == count
+    network = NETWORKS[name]((32, 32, 3), 10)
+    assert sum(math.prod(weight.shape) for weight in network.trainable_weights) == count
+    assert network.get_layer("stage4").output.shape[1:3] == (4, 4)
+
+
+def generated(folder, depths=(1, 1, 1, 1), bottleneck=False):
+    rng, (convs, head) = np.random.default_rng(0), shapes_in_pytorch(depths, bottleneck, 7)
+    weights = {"fc.weight": rng.normal(0, 0.03, head), "fc.bias": rng.normal(size=7)}
+    for (conv, norm), shape in convs.items():
+        weights[f"{conv}.weight"] = (
+            rng.standard_normal(shape, "float32") / math.prod(shape[1:]) ** 0.5
+        )
+        for part, middle in (("weight", 0.7), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
+            weights[f"{norm}.{part}"] = middle + rng.uniform(-0.2, 0.2, shape[0])
+    folder.mkdir(exist_ok=True)
+    save_file({k: v.astype("float32") for k, v in weights.items()}, folder / "model.safetensors")
+    return folder
+
+
+def forward(weights, x):
+    """He et al.'s network, with the stride in a bottleneck's 3×3 convolution, on one image."""
+
+    def windows(x, side, stride, border=0.0):
+        padded = np.pad(x, [(side // 2,) * 2] * 2 + [(0, 0)], constant_values=border)
+        return sliding_window_view(padded, (side, side), (0, 1))[::stride, ::stride]
+
+    def unit(x, conv, norm, stride=1):
+        kernel = weights[f"{conv}.weight"].astype(float)
+        x = np.tensordot(windows(x, kernel.shape[2], stride), kernel, ([2, 3, 4], [1, 2, 3]))
+        scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
+        return (x - weights[f"{norm}.running_mean"]) * scale + weights[f"{norm}.bias"]
+
+    x = windows(unit(x, "conv1", "bn1", 2).clip(0), 3, 2, -np.inf).max(axis=(3, 4))
+    for stage, index in np.ndindex(4, 40):
+        name, stride = f"layer{stage + 1}.{index}", 2 if stage and not index else 1
+        convs = [n for n in (1, 2, 3) if f"{name}.conv{n}.weight" in weights]
+        y = x
+        for n in convs:
+            y = unit(y, f"{name}.conv{n}", f"{name}.bn{n}", stride if n == len(convs) - 1 else 1)
+            y = y if n == len(convs) else y.clip(0)
+        if f"{name}.downsample.0.weight" in weights:
+            x = unit(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
+        x = (x + y).clip(0) if convs else x
+    return weights["fc.weight"] @ x.mean(axis=(0, 1)) + weights["fc.bias"]
+
+
+@pytest.mark.parametrize(
+    ("depths", "bottleneck", "channels"),
+    [
+        ((1, 2, 1, 1), False, 1),
+        ((2, 1, 1, 1), True, 3),
+        pytest.param((3, 8, 36, 3), True, 3, marks=pytest.mark.slow, id="resnet152"),
+    ],
+)
+def test_generated_weights_give_the_independent_forward_pass(
+    tmp_path, depths, bottleneck, channels
+):
+    folder, x = (
+        generated(tmp_path, depths, bottleneck),
+        np.random.default_rng(1).normal(size=(65, 72, channels)),
+    )
+    expected = forward(read_weights(folder), x.repeat(3 // channels, axis=2))
+    found = to_numpy(pretrained_resnet(folder, x.shape)(x[None]))[0]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
+def test_the_hubs_weights_give_it_too_and_know_a_flower(name):
+    photo = Image.fromarray(load_sample_image("flower.jpg")[:, 100:527]).resize((224, 224))
+    x = (np.asarray(photo) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    found = to_numpy(pretrained_resnet(name, x.shape)(x[None]))[0]
+    np.testing.assert_allclose(found, forward(read_weights(name), x), atol=1e-4)
+    assert 985 in np.argsort(found)[-5:]  # ImageNet's daisy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_fine_tunes_a_pretrained_network(name, tmp_path):
+    x = np.random.default_rng(0).normal(size=(4, 8, 8, 3)).astype("float32")
+    base = pretrained_resnet(generated(tmp_path), (8, 8, 3), num_classes=2)
+    before, model = to_numpy(base(x)), METHODS[name].wrap(base)
+    np.testing.assert_allclose(to_numpy(model(x)), before, atol=1e-4)
+    model.compile(keras.optimizers.SGD(0.01), logits_loss(), run_eagerly=True)
+    model.fit(x, np.array([0, 1, 0, 1]), verbose=0)
+    assert 1e-3 < np.abs(to_numpy(model(x)) - before).max() < np.inf
+    if name == "mit-a":
+        assert model.cuts == ["stem", "stage1", "stage2", "stage3", "stage4"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_empty_folder")
+def test_fit_takes_a_folder_of_weights_and_the_finetune_recipe(tmp_path):
+    tiny = ["--epochs", 1, "--train-size", 16, "--validation-size", 16]
+    result = run_cli(
+        "fit", "digits", "--method", "mit-a", "--model", generated(tmp_path / "w"), *tiny, "--json"
+    )
+    assert "Recipe:  finetune" in result.stderr
+    saved = keras.saving.load_model(f"{json.loads(result.stdout)['run']}/model.keras")
+    assert saved.predict_on_batch(mixcal.data.load_dataset("digits").test.images[:2]).shape == (
+        2,
+        10,
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda w: {**w, "layer1.0.se.fc1.weight": w["fc.bias"]}, "also has layer1.0.se"),
+        (lambda w: {k: v for k, v in w.items() if k != "bn1.bias"}, "lacks bn1.bias"),
+        (lambda w: {**w, "conv1.weight": w["fc.weight"]}, "conv1.weight has another shape"),
+        (lambda w: {"head.weight": w["fc.bias"]}, "lacks layer1 to layer4"),
+        (b"cut short", "Fetch it again"),
+        (None, "never opened"),
+    ],
+)
+def test_other_weights_are_refused(tmp_path, change, message):
+    path = generated(tmp_path) / "model.safetensors"
+    if callable(change):
+        save_file({k: v.copy() for k, v in change(read_weights(tmp_path)).items()}, path)
+    elif change:
+        path.write_bytes(change)
+    else:
+        path.rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match=message):
+        pretrained_resnet(tmp_path, (64, 64, 3))
