@@ -31,10 +31,15 @@ def accuracy_after_training(model):
 def test_its_mixers_give_their_lambda_and_partner_and_train(name, tmp_path):
     rows = np.arange(12, dtype="float32")
     images = keras.ops.convert_to_tensor(rows.reshape(-1, 1, 1, 1) * np.ones((8, 8, 3), "float32"))
-    mixture = mix_tensors(getattr(keras_cv.layers, name)(alpha=1.0), [images], None, 12)
-    lam, partner = to_numpy(mixture.lam), to_numpy(mixture.partner)
-    means = to_numpy(mixture.tensors[0]).mean(axis=(1, 2, 3))
-    np.testing.assert_allclose(means, lam * rows + (1 - lam) * partner, atol=1e-3)
+    mixer, given = getattr(keras_cv.layers, name)(alpha=1.0), {}
+    call = mixer.call
+    mixer.call = lambda inputs: given.update(call(inputs)) or given
+    mixture = mix_tensors(mixer, [images], None, 12)
+    lam, partner = to_numpy(mixture.lam)[:, None], to_numpy(mixture.partner).astype(int)
+    own_labels = lam * np.eye(12) + (1 - lam) * np.eye(12)[partner]
+    np.testing.assert_allclose(own_labels, to_numpy(given["labels"]), atol=1e-6)
+    np.testing.assert_array_equal(to_numpy(mixture.tensors[0]), to_numpy(given["images"]))
+    assert lam.min() < 0.9
 
     model = mixcal.LambdaMixupTraining(
         classifier(), mixer=getattr(keras_cv.layers, name)(alpha=1.0)

@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from keras_mixcal.errors import InputError
+from keras_mixcal.layers.keras_cv_support import call_in_training, is_from_keras_cv
 from keras_mixcal.tensor_types import Tensor
 
 
@@ -32,7 +33,7 @@ class TrainingOnly(keras.Layer):
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         if not training:
             return images
-        changed = self.layer(images, training=True)
+        changed = call_in_training(self.layer, images)
         sizes = zip(images.shape[1:], changed.shape[1:], strict=False)
         if any(None not in pair and pair[0] != pair[1] for pair in sizes):
             raise InputError(
@@ -50,11 +51,3 @@ class TrainingOnly(keras.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**{**config, "layer": keras.saving.deserialize_keras_object(config["layer"])})
-
-
-def is_from_keras_cv(layer: keras.Layer) -> bool:
-    """Whether this is one of KerasCV's preprocessing layers, which compute in TensorFlow."""
-    return any(
-        kind.__module__.startswith("keras_cv.src.layers.preprocessing")
-        for kind in type(layer).__mro__
-    )

@@ -7,7 +7,8 @@ import keras
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.layers.training_only import TrainingOnly, is_from_keras_cv
+from keras_mixcal.layers.keras_cv_support import is_from_keras_cv
+from keras_mixcal.layers.training_only import TrainingOnly
 from keras_mixcal.models.graph import Graph, Slot, Step
 
 # These make no sense on a mixture, or would treat two mixtures of one pair differently.

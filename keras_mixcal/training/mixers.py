@@ -8,6 +8,7 @@ from keras import ops
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers import MixingLayer
 from keras_mixcal.layers.blending import blend, carry_mask, dtype_of, per_row, take_rows
+from keras_mixcal.layers.keras_cv_support import call_in_training
 from keras_mixcal.layers.predictions import as_targets
 from keras_mixcal.tensor_types import Tensor
 
@@ -57,7 +58,7 @@ def _mix_by_soft_labels(mixer: keras.Layer, images: Tensor) -> dict[str, Tensor]
     """Give each row a class of its own: the mixed labels then show λ and the partner."""
     rows = ops.arange(ops.shape(images)[0], dtype="int32")
     identity = ops.cast(ops.equal(rows[:, None], rows[None, :]), "float32")
-    mixed = dict(mixer({"images": images, "labels": identity}, training=True))
+    mixed = dict(call_in_training(mixer, {"images": images, "labels": identity}))
     if "lam" not in mixed or "partner" not in mixed:
         shares = ops.cast(mixed["labels"], "float32")
         mixed["lam"] = ops.sum(shares * identity, axis=1)

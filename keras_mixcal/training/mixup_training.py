@@ -5,8 +5,8 @@ import keras
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers import MixingLayer, MixUp
+from keras_mixcal.layers.keras_cv_support import is_from_keras_cv
 from keras_mixcal.layers.predictions import as_targets
-from keras_mixcal.layers.training_only import is_from_keras_cv
 from keras_mixcal.models.head import Head
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training.batches import labelled_batches
