@@ -63,6 +63,11 @@ def test_a_copy_that_windows_and_a_sorting_script_have_touched_reads_the_same(fo
     assert load_dataset(folder).fingerprint() == clean
 
 
+def test_without_words_the_classes_are_called_by_their_ids(folder):
+    (folder / "words.txt").unlink()
+    assert load_dataset(folder).class_names == ("n01", "n02", "n03")
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -73,6 +78,7 @@ def test_a_copy_that_windows_and_a_sorting_script_have_touched_reads_the_same(fo
         (lambda f: (f / "val/images/val_1.JPEG").write_bytes(b"x"), "Cannot read .*val_1"),
         (lambda f: write_image(f / "val/images/val_1.JPEG", "n01", side=32), "not 64×64"),
         (lambda f: (f / "train/n02").rename(f / "n02"), "n02 has no images"),
+        (lambda f: (f / "words.txt").write_text("n01;fish\nn02;crane"), "no line that names n01"),
     ],
 )
 def test_damage_is_named(folder, damage, message):

@@ -57,8 +57,15 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
 def _class_names(folder: Path, wnids: Sequence[str]) -> tuple[str, ...]:
     """The first synonym in `words.txt`, with the WordNet id where two classes share it."""
     path = folder / "words.txt"
-    words = {wnid: " ".join(rest) for _, (wnid, *rest) in (_lines(path) if path.exists() else ())}
-    names = [words.get(wnid, "").split(",")[0] or wnid for wnid in wnids]
+    if not path.exists():
+        return tuple(wnids)
+    words = {wnid: " ".join(rest).split(",")[0] for _, (wnid, *rest) in _lines(path)}
+    if unnamed := [wnid for wnid in wnids if not words.get(wnid)]:
+        raise InputError(
+            f"{path} has no line that names {unnamed[0]} after a tab. Restore the file, or remove "
+            "it to call the classes by their ids."
+        )
+    names = [words[wnid] for wnid in wnids]
     counts = collections.Counter(names)
     return tuple(
         name if counts[name] == 1 else f"{name} ({wnid})"
