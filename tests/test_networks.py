@@ -6,10 +6,10 @@ import math
 import keras
 import numpy as np
 import pytest
+from matplotlib.cbook import get_sample_data
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from safetensors.numpy import save_file
-from sklearn.datasets import load_sample_image
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError
@@ -121,13 +121,20 @@ def test_generated_weights_give_the_independent_forward_pass(
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
-def test_the_hubs_weights_give_it_too_and_know_a_flower(name):
-    photo = Image.fromarray(load_sample_image("flower.jpg")[:, 100:527]).resize((224, 224))
+@pytest.mark.parametrize(
+    ("name", "by_timm"),  # timm 1.0.32's highest logits; 652 is a military uniform, 834 a suit
+    [
+        ("timm/resnet18.a1_in1k", {834: -0.3169, 652: -0.3230, 465: -2.2942}),
+        ("timm/resnet50.a1_in1k", {652: 0.9872, 439: -3.7314, 906: -4.2017}),
+    ],
+)
+def test_the_hubs_weights_give_it_too_and_timms_answer(name, by_timm):
+    portrait = get_sample_data("grace_hopper.jpg", asfileobj=False)
+    photo = Image.open(portrait).resize((224, 224))
     x = (np.asarray(photo) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     found = to_numpy(pretrained_resnet(name, x.shape)(x[None]))[0]
     np.testing.assert_allclose(found, forward(read_weights(name), x), atol=1e-4)
-    assert 985 in np.argsort(found)[-5:]  # ImageNet's daisy
+    assert {k: found[k] for k in np.argsort(found)[-3:]} == pytest.approx(by_timm, abs=0.01)
 
 
 @pytest.mark.slow
