@@ -17,14 +17,9 @@ from .startup import library
 @click.option(
     "--data",
     metavar="DATA",
-    help="Run the models on this: `digits`, a TFDS name, or an .npz with x_test and y_test.",
+    help="Run the models on this: data as for `fit`, or an .npz with x_test and y_test.",
 )
-@click.option(
-    "--input-range",
-    type=(float, float),
-    metavar="LOW HIGH",
-    help="What the pixels 0 and 255 become, such as `0 1` for a model trained on x / 255.",
-)
+@options.input_range_option
 @options.outputs_option("What the model returns, where its last layer does not tell.")
 @robustness_options
 @options.scoring_options

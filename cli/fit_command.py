@@ -47,28 +47,41 @@ METHOD_OPTIONS = ("alpha", "margin", "pairing", "mixer", "eta", "smoothing")
     help="Also log test figures each epoch, as the papers do. They select nothing.",
 )
 @options.out_option(" [default: the first free runs/DATA-METHOD]")
+@click.option(
+    "--resume", is_flag=True, help="Go on from the folder's last whole epoch, if it has a run."
+)
 @options.backend_option
 @options.printing_options
-def fit(out: Path | None, backend: str | None, as_json: bool, verbose: bool, **flags: Any) -> None:
+def fit(
+    out: Path | None, resume: bool, backend: str | None, as_json: bool, verbose: bool, **flags: Any
+) -> None:
     """Train on DATA, calibrate, and write the model and its evidence to a folder.
 
-    DATA is `digits` (built in), the name of a TFDS image set such as `cifar10`, an .npz file
-    with x_train, y_train, x_test and y_test, or Tiny-ImageNet's folder.
+    DATA is a folder of class folders, with or without train, val and test above them; a CSV file
+    with the columns path and label; an .npz file with x_train, y_train, x_test and y_test; a TFDS
+    image set such as `cifar10`; Tiny-ImageNet's folder; or `digits`, which is built in.
     """
     mixing = {name: flags.pop(name) for name in METHOD_OPTIONS}
     mixing = {name: value for name, value in mixing.items() if value is not None}
     with library(backend, verbose):
-        from keras_mixcal.experiments import RunSettings, execute_run, plan_run
+        from keras_mixcal import devices
+        from keras_mixcal.experiments import RunSettings, assist_run, execute_run, plan_run
         from keras_mixcal.experiments.run_folder import check_destination
 
         from .progress import training_progress
         from .summaries import print_json, print_plan, print_result
 
-        check_destination(out)
+        devices.join_processes()
+        process, processes = devices.share()
+        if processes == 1 and not resume:  # before the data is read, which may take long
+            check_destination(out)
         plan = plan_run(RunSettings(**flags, method_options=mixing))
+        if process:
+            assist_run(plan)
+            return
         print_plan(plan)
         with training_progress() as progress:
-            result = execute_run(plan, out, callbacks=[progress])
+            result = execute_run(plan, out, [progress], resume)
         if as_json:
             print_json(result.metrics, result.folder)
         else:

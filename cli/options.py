@@ -69,6 +69,12 @@ scoring_options = together(
         help="How often a conformal set should hold the label.",
     ),
 )
+input_range_option = click.option(
+    "--input-range",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="What the pixels 0 and 255 become, such as `0 1` for a model trained on x / 255.",
+)
 backend_option = click.option(
     "--backend",
     type=one_of(BACKENDS),

@@ -4,7 +4,9 @@ import click
 
 from .calibrate_command import calibrate
 from .evaluate_command import evaluate
+from .export_command import export
 from .fit_command import fit
+from .predict_command import predict
 from .study_commands import compare, reproduce
 
 
@@ -22,5 +24,5 @@ def main() -> None:
     """
 
 
-for command in (fit, calibrate, evaluate, compare, reproduce):
+for command in (fit, predict, export, calibrate, evaluate, compare, reproduce):
     main.add_command(command)

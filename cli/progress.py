@@ -21,6 +21,7 @@ class _ProgressCallback(keras.callbacks.Callback):
         super().__init__()
         self._progress = progress
         self._epoch = 0
+        self._first_epoch: int | None = None
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         self._started = time.monotonic()
@@ -29,6 +30,11 @@ class _ProgressCallback(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         self._epoch = epoch
+        if self._first_epoch is None:
+            self._first_epoch = epoch
+            self._progress.reset(self._task, completed=epoch * self.params["steps"])
+            if epoch:
+                self._progress.console.print(f"Resuming after epoch {epoch}.")
         self._progress.update(self._task, description=f"epoch {epoch + 1}/{self.params['epochs']}")
 
     def on_train_batch_end(self, batch: int, logs: dict[str, Any] | None = None) -> None:
@@ -36,7 +42,8 @@ class _ProgressCallback(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         done, total = epoch + 1, self.params["epochs"]
-        left = timedelta(seconds=round((time.monotonic() - self._started) / done * (total - done)))
+        each = (time.monotonic() - self._started) / (done - (self._first_epoch or 0))
+        left = timedelta(seconds=round(each * (total - done)))
         if math.isnan(logs["val_accuracy"]):  # between validations
             return
         self._progress.console.print(

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import io
 import logging
 import os
 import sys
@@ -32,11 +33,31 @@ def library(backend: str | None, verbose: bool) -> Iterator[None]:
             warnings.showwarning = lambda text, *_: click.echo(f"Warning: {text}", file=sys.stderr)
         try:
             yield
-        except (mixcal.InputError, mixcal.NonFiniteLossError, OSError) as error:
+        except KeyboardInterrupt as error:
+            click.echo("\n".join(["", *getattr(error, "__notes__", ())]), err=True, nl=False)
+            raise
+        except (mixcal.InputError, mixcal.NonFiniteLossError, mixcal.ExportError, OSError) as error:
             if verbose:
                 traceback.print_exc()
             report = BadInput if isinstance(error, mixcal.InputError) else click.ClickException
-            raise report(str(error)) from error
+            raise report("\n".join([str(error), *getattr(error, "__notes__", ())])) from error
+
+
+@contextlib.contextmanager
+def quietly(wanted: bool) -> Iterator[None]:
+    """Drop what converters print and log within the block. Our own warnings come after it."""
+    if not wanted:
+        yield
+        return
+    with (
+        warnings.catch_warnings(record=True) as given,
+        _native_stderr_discarded(),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        yield
+    for warning in given:
+        if "keras_mixcal" in warning.filename:
+            warnings.warn(warning.message, stacklevel=3)
 
 
 def _import_quietly() -> ModuleType:

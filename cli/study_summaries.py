@@ -13,7 +13,7 @@ from keras_mixcal.experiments.run_time import estimate_seconds
 from keras_mixcal.experiments.study_notes import setting
 
 from .progress import training_progress
-from .summaries import print_paragraphs, print_table
+from .summaries import print_data_remarks, print_paragraphs, print_table
 
 
 def print_experiments(as_json: bool) -> None:
@@ -36,6 +36,7 @@ def carry_out(work: Comparison | Reproduction, dry_run: bool, as_json: bool) -> 
     total, missing = len({job.identity for job in work.jobs}), study.missing(work.jobs)
     chosen = f" Chosen because {plan.recipe_note}" if plan.recipe_note else ""
     click.echo(f"{setting(plan)}{chosen}", err=True)
+    print_data_remarks(plan)
     click.echo(f"Runs: {total}, of which {total - len(missing)} are finished already.", err=True)
     if dry_run:
         _print_estimate(work, as_json)

@@ -12,11 +12,22 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.data.summary import class_counts
 from keras_mixcal.experiments import RunPlan, RunResult, run_folder
 from keras_mixcal.reporting import Entry, comparison, robustness_text
 from keras_mixcal.reporting.tables import MEASURES
 
-_SHOWN_MEASURES = ("accuracy", "ece", "ece_mass", "signed_ece", "nll", "brier", "aurc")
+_SHOWN_MEASURES = (
+    "accuracy",
+    "balanced_accuracy",
+    "ece",
+    "ece_mass",
+    "signed_ece",
+    "nll",
+    "brier",
+    "aurc",
+)
 _SHOWN_CLASSES = 12
 
 
@@ -34,15 +45,41 @@ def print_plan(plan: RunPlan) -> None:
     ]
     if plan.recipe_note:
         lines.append(f"         Chosen because {plan.recipe_note}")
+    if data.train.names is not None or recipe.class_weight:
+        lines[1:1] = _counts_by_class(data)
     click.echo("\n".join(lines), err=True)
+    print_data_remarks(plan)
+
+
+def print_data_remarks(plan: RunPlan) -> None:
+    """Say on stderr what was left out of the data, and what is wrong with the rest."""
+    for heading, remarks in (("Note:   ", plan.dataset.notes), ("Warning:", plan.warnings)):
+        for remark in remarks:
+            click.echo(f"{heading} {remark}", err=True)
+
+
+def _counts_by_class(data: ImageDataset) -> list[str]:
+    """Of many classes, the smallest are shown."""
+    counts = class_counts(data)
+    shown = sorted(counts.sum(axis=1).argsort(kind="stable")[: 2 * _SHOWN_CLASSES])
+    rows = [("train", "val", "test", "class"), *((*counts[k], data.class_names[k]) for k in shown)]
+    lines = ["      {:>8}{:>7}{:>7}  {}".format(*row) for row in rows]
+    more = len(counts) - len(shown)
+    return lines + [f"{'':30}and {more:,} classes that are as large or larger"] * bool(more)
 
 
 def print_result(plan: RunPlan, result: RunResult) -> None:
     """Print a run's test figures, its verdict and where its files are."""
     click.echo(f"\nOn {len(plan.dataset.test):,} test images:\n")
     _print_side_by_side("method", {plan.settings.method: result.metrics})
-    verdict = result.evaluation.verdict
-    print_paragraphs([verdict.headline, *verdict.cautions])
+    verdict, test = result.evaluation.verdict, result.metrics["test"]
+    balanced = (
+        f"Balanced accuracy is {test['balanced_accuracy']:.1%} before calibration, and "
+        f"{test['calibrated_balanced_accuracy']:.1%} after it, which gives rare classes their "
+        "true frequency again."
+    )
+    weighted = [balanced] if plan.recipe.class_weight else []
+    print_paragraphs([verdict.headline, *weighted, *verdict.cautions])
     click.echo()
     print_model_path(result.folder)
     print_report_path(result.folder)

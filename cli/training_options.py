@@ -25,8 +25,19 @@ training_options = options.together(
     click.option(
         "--model",
         metavar="NAME",
-        help=f"In place of the recipe's network: {', '.join(MODELS)}; or a pretrained ResNet, such "
-        "as timm/resnet18.a1_in1k, or its folder.",
+        help=f"In place of the recipe's network: {', '.join(MODELS)}; a pretrained ResNet, such "
+        "as timm/resnet18.a1_in1k, or its folder; a .keras file; or one of keras.applications.",
+    ),
+    click.option(
+        "--weights",
+        metavar="imagenet|none|FILE",
+        help="What a network of keras.applications starts from.  [default: imagenet]",
+    ),
+    options.input_range_option,
+    click.option(
+        "--class-weight",
+        type=one_of(("balanced",)),
+        help="Let every class count alike in training. The calibrator gets a bias for each class.",
     ),
     click.option("--epochs", **COUNT, help="Stretch the recipe's schedule over this many epochs."),
     click.option("--batch-size", **COUNT, help="The images in one step.  [default: the recipe's]"),
@@ -52,7 +63,7 @@ training_options = options.together(
         **COUNT,
         help="The images held out for the calibrator.  [default: a fifth, at most 5,000]",
     ),
-    click.option("--image-size", **COUNT, help="TFDS: crop to a square and resize to this side."),
+    click.option("--image-size", **COUNT, help="The side of the square that the network gets."),
     click.option(
         "--validate-every", **COUNT, help="The epochs between points of the curves.  [default: 1]"
     ),

@@ -17,11 +17,12 @@ from keras_mixcal import (
 )
 from keras_mixcal.errors import (
     CalibrationWarning,
+    ExportError,
     InputError,
     MaskedGradientWarning,
     NonFiniteLossError,
 )
-from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate
+from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate, export
 from keras_mixcal.training import (
     LambdaMixupTraining,
     ManifoldMixupTraining,
@@ -34,6 +35,7 @@ from keras_mixcal.version import __version__
 __all__ = [
     "CalibratedClassifier",
     "CalibrationWarning",
+    "ExportError",
     "InputError",
     "LambdaMixupTraining",
     "ManifoldMixupTraining",
@@ -48,6 +50,7 @@ __all__ = [
     "callbacks",
     "data",
     "evaluate",
+    "export",
     "inference",
     "layers",
     "metrics",

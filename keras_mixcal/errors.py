@@ -13,6 +13,10 @@ class NonFiniteLossError(FloatingPointError):
     """The training loss became NaN or infinite."""
 
 
+class ExportError(RuntimeError):
+    """An export cannot be written in its format, or does not give its source's probabilities."""
+
+
 class CalibrationWarning(UserWarning):
     """The held-out rows do not determine a useful calibrator."""
 

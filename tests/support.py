@@ -10,6 +10,7 @@ import keras
 import numpy as np
 from click.testing import CliRunner
 from keras import layers, ops
+from PIL import Image
 
 import keras_mixcal as mixcal
 from mixcal_cli.program import main
@@ -88,6 +89,24 @@ def stripes(rows=33):
     for row, label in enumerate(y):
         x[row, 2 * label : 2 * label + 2] += 1
     return x, y
+
+
+def write_images(folder, counts, side=8, seed=0):
+    """Class folders of PNGs. The nth class is bright in channel n."""
+    rng = np.random.default_rng(seed)
+    for label, (name, count) in enumerate(counts.items()):
+        (Path(folder) / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            pixels = rng.integers(0, 160, (side, side, 3)) + 30 * np.eye(3, dtype=int)[label % 3]
+            Image.fromarray(pixels.astype("uint8")).save(Path(folder) / name / f"{number}.png")
+    return Path(folder)
+
+
+def pixel_classifier(classes=3, side=8):
+    """Takes pixels from 0 to 255, and has batch norm, dropout and a cut."""
+    features = [layers.Conv2D(4, 3, strides=2), layers.BatchNormalization(), layers.ReLU()]
+    top = [layers.GlobalAveragePooling2D(), layers.Dropout(0.1), layers.Dense(classes, "softmax")]
+    return keras.Sequential([keras.Input((side, side, 3)), *features, *top])
 
 
 def twin_of(model):

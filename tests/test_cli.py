@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 import keras_mixcal as mixcal
 from keras_mixcal import experiments
 from keras_mixcal.experiments import run_folder
-from mixcal_cli import fit_command, options, training_options
+from mixcal_cli import export_command, fit_command, options, training_options
 from support import read_csv, read_json, run_cli, run_python
 
 TINY = ["--epochs", "1", "--train-size", "32", "--batch-size", "16"]
@@ -31,6 +31,7 @@ def test_the_programs_choices_are_the_librarys_tables():
     assert experiments.recipes.PRECISIONS == training_options.PRECISIONS
     taken = {option for method in experiments.METHODS.values() for option in method.options}
     assert taken == set(fit_command.METHOD_OPTIONS)
+    assert tuple(mixcal.serving.runtimes.FORMATS) == export_command.FORMATS
     assert (*mixcal.calibration.CALIBRATORS, "auto") == options.CALIBRATORS
 
 

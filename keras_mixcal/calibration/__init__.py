@@ -12,10 +12,17 @@ from keras_mixcal.calibration.calibrator import Calibrator
 from keras_mixcal.calibration.conformal import conformal_threshold, prediction_sets
 from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.fitting import CALIBRATORS, cross_fit, fit_calibrator
-from keras_mixcal.calibration.measures import accuracy, brier, mean_confidence, nll, softmax
+from keras_mixcal.calibration.measures import (
+    accuracy,
+    balanced_accuracy,
+    brier,
+    mean_confidence,
+    nll,
+    softmax,
+)
 from keras_mixcal.calibration.sampling_noise import bootstrap_interval, noise_floor
 from keras_mixcal.calibration.scoring import evaluate_predictions
-from keras_mixcal.calibration.selective import aurc, risk_coverage
+from keras_mixcal.calibration.selective import abstention_threshold, aurc, risk_coverage
 from keras_mixcal.calibration.smoothing import smooth_ece
 from keras_mixcal.calibration.temperature import fit_temperature
 
@@ -23,9 +30,11 @@ __all__ = [
     "CALIBRATORS",
     "Calibrator",
     "Evaluation",
+    "abstention_threshold",
     "accuracy",
     "ace",
     "aurc",
+    "balanced_accuracy",
     "bootstrap_interval",
     "brier",
     "classwise_ece",

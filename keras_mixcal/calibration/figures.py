@@ -29,9 +29,10 @@ def score_before_and_after(
     for prefix, probs in (("", test.probs), (CALIBRATED, calibrated)):
         for group, values in _score(test.labels, probs, num_bins).items():
             figures[group] |= {prefix + key: value for key, value in values.items()}
-    if figures["test"]["accuracy"] == figures["test"]["calibrated_accuracy"]:
-        # Other draws would differ by chance alone, and suggest a change where there is none.
-        figures["intervals"]["calibrated_accuracy"] = figures["intervals"]["accuracy"]
+    for key in ("accuracy", "balanced_accuracy"):
+        if figures["test"][key] == figures["test"][CALIBRATED + key]:
+            # Other draws would differ by chance alone, and suggest a change where there is none.
+            figures["intervals"][CALIBRATED + key] = figures["intervals"][key]
     figures["test"]["optimal_ece"] = min(_optimal_ece(test, num_bins), figures["test"]["ece"])
     return figures
 
@@ -52,6 +53,7 @@ def _score(labels: np.ndarray, probs: np.ndarray, num_bins: int) -> dict[str, di
         mean_confidence = confidence.mean(dtype=np.float64)
         return {
             "accuracy": correct.mean(),
+            "balanced_accuracy": measures.mean_recall(scores[2], correct),
             "nll": scores[0].mean(),
             "brier": scores[1].mean(),
             "ece": Bins(confidence, num_bins).expected_error(correct),
@@ -64,7 +66,7 @@ def _score(labels: np.ndarray, probs: np.ndarray, num_bins: int) -> dict[str, di
     scores = measures.nll_by_row(labels, probs), measures.brier_by_row(labels, probs)
     confidence, correct = top_label(labels, probs)
     order = np.argsort(confidence, kind="stable")
-    by_row = [column[order] for column in (confidence, correct, *scores)]
+    by_row = [column[order] for column in (confidence, correct, *scores, labels)]
     figures = {key: float(value) for key, value in headline(*by_row).items()}
     draws = int(np.clip(_ROWS_DRAWN // len(labels), _FEWEST_DRAWS, DRAWS))
     ends = bootstrap_interval(lambda *rows: [*headline(*rows).values()], *by_row, draws=draws)

@@ -35,6 +35,22 @@ def accuracy(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) 
     return float(top_label(y_true, probs, from_logits)[1].mean())
 
 
+def balanced_accuracy(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
+    """Return the mean recall of the classes that occur among the labels.
+
+    >>> balanced_accuracy([0, 0, 0, 1], [[0.8, 0.2]] * 4)
+    0.5
+    """
+    labels, probs = labels_and_probabilities(y_true, probs, from_logits)
+    return mean_recall(labels, probs.argmax(axis=1) == labels)
+
+
+def mean_recall(labels: np.ndarray, correct: np.ndarray) -> float:
+    """Return `balanced_accuracy` for each row's class id and correctness."""
+    rows = np.bincount(labels)
+    return float(np.mean(np.bincount(labels, correct)[rows > 0] / rows[rows > 0]))
+
+
 def mean_confidence(probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the mean probability of the most probable class.
 

@@ -1,12 +1,18 @@
 """How well confidence ranks right answers above wrong ones."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from keras_mixcal.calibration.binning import tied_groups
+from keras_mixcal.calibration.inputs import require_share
 from keras_mixcal.calibration.top_label import top_label
+from keras_mixcal.errors import warn
+
+_DOUBT = 0.1
 
 
 class RiskCoverage(NamedTuple):
@@ -40,6 +46,34 @@ def aurc(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> f
     0.25
     """
     return area_under_risk(*top_label(y_true, probs, from_logits))
+
+
+def abstention_threshold(y_true: ArrayLike, probs: ArrayLike, max_error: float) -> float:
+    """Return the least confidence at which to answer, for an error rate of at most `max_error`.
+
+    It is the lowest at which the one-sided 90% Clopper–Pearson bound on the error of these rows'
+    answers keeps to the rate. That is a margin against chance, and no guarantee. Where none does,
+    it is infinite, and a `CalibrationWarning` says so.
+
+    >>> abstention_threshold([0] * 30 + [1] * 30, [[0.9, 0.1]] * 30 + [[0.6, 0.4]] * 30, 0.1)
+    0.9
+    """
+    return least_confidence(*top_label(y_true, probs, False), max_error)
+
+
+def least_confidence(confidence: np.ndarray, correct: np.ndarray, max_error: float) -> float:
+    """Return `abstention_threshold` for each row's confidence and correctness."""
+    require_share(max_error, "max_error")
+    threshold, answered, mistakes = _by_threshold(confidence, correct)
+    keeps_to_it = special.bdtr(mistakes, answered, max_error) <= _DOUBT
+    if not keeps_to_it.any():
+        needed = math.ceil(math.log(_DOUBT) / math.log1p(-max_error))
+        warn(
+            f"No confidence keeps the error below {max_error:g} on the {len(correct):,} held-out "
+            f"rows: that takes {needed:,} right answers at the top, or more. Every row abstains."
+        )
+        return math.inf
+    return 0.0 if keeps_to_it[-1] else float(threshold[keeps_to_it][-1])
 
 
 def area_under_risk(confidence: np.ndarray, correct: np.ndarray) -> float:

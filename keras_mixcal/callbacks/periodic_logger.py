@@ -21,6 +21,7 @@ class PeriodicLogger(keras.callbacks.Callback):
     """
 
     async_safe = True
+    measures_first_epoch = True  # a resumed run has had its first
 
     def __init__(self, directions: Mapping[str, str | None], every: int) -> None:
         super().__init__()
@@ -43,7 +44,7 @@ class PeriodicLogger(keras.callbacks.Callback):
         if not self.model.built:
             self.model(self.sample())
         self.prepare()
-        self._has_measured = False
+        self._has_measured = not self.measures_first_epoch
         known = {key.removeprefix("val_"): way for key, way in self._directions.items() if way}
         declare_directions(self.model, known)
 

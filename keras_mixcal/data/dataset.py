@@ -1,29 +1,64 @@
-"""Labelled images in memory."""
+"""Labelled images, in memory or streamed from disk."""
 
 import functools
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 
 MAX_BYTES = 16 * 2**30
+PART_NAMES = ("training", "validation", "test")
+_CHUNK_VALUES = 2**22
+_STREAMED_ROWS_FOR_MOMENTS = 2000
 
 
 @dataclass(frozen=True)
 class Split:
-    """Images `(rows, height, width, channels)`, uint8 or float32, and class ids `(rows,)`."""
+    """Images `(rows, height, width, channels)`, uint8 or float32, and class ids `(rows,)`.
 
-    images: np.ndarray
+    Attributes:
+        images: An array or, for many image files, a stand-in that reads the rows it is indexed
+            with. `EpochBatches` and `batches` take either.
+        names: The file of each row, if it came from one.
+    """
+
+    images: Any
     labels: np.ndarray
+    names: np.ndarray | None = None
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether the images stay on disk."""
+        return isinstance(self.images, DiskImages)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: np.ndarray) -> "Split":
         """Return the given rows."""
-        return Split(self.images[rows], self.labels[rows])
+        images = self.images.subset(rows) if self.is_streamed else self.images[rows]
+        return Split(images, self.labels[rows], None if self.names is None else self.names[rows])
+
+    def in_memory(self) -> "Split":
+        """Return the rows with their images as an array."""
+        if self.is_streamed:
+            require_fits_in_memory(self.images.nbytes, "This part", "Name fewer images.")
+        return replace(self, images=np.asarray(self.images))
+
+    def batches(self, size: int = 128) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield (x, y) in order, as `mixcal.calibrate` and `mixcal.evaluate` take them."""
+        for start in range(0, len(self), size):
+            yield self.images[start : start + size], self.labels[start : start + size]
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """Yield the images in order, a few megabytes at a time."""
+        size = max(_CHUNK_VALUES // int(np.prod(self.images.shape[1:])), 1)
+        return (np.ascontiguousarray(images) for images, _ in self.batches(size))
 
 
 @dataclass(frozen=True)
@@ -35,17 +70,31 @@ class Source:
     train: Split
     validation: Split | None = None
     test: Split | None = None
+    unreadable: dict[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class ImageDataset:
-    """Three disjoint parts: to train on, to fit the temperature on, and to report on."""
+    """Three disjoint parts: to train on, to fit the temperature on, and to report on.
+
+    Attributes:
+        unreadable: The files that were left out, each with its fault.
+        notes: What else the source holds that is not used.
+    """
 
     name: str
     class_names: tuple[str, ...]
     train: Split
     validation: Split
     test: Split
+    unreadable: dict[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    @property
+    def parts(self) -> tuple[Split, Split, Split]:
+        """Training, validation and test."""
+        return self.train, self.validation, self.test
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
@@ -54,13 +103,17 @@ class ImageDataset:
         return height, width, channels
 
     def channel_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and variance of each channel over the training part."""
+        """Return the mean and variance of each channel over the training part.
+
+        Of a streamed part, about 2,000 evenly spaced images count.
+        """
+        rows = self.train
+        if rows.is_streamed:
+            rows = rows.take(np.arange(0, len(rows), -(-len(rows) // _STREAMED_ROWS_FOR_MOMENTS)))
         # In chunks, because a float64 copy of uint8 images is eight times their size.
-        images = self.train.images
-        chunks = np.array_split(images, min(len(images), 1 + images.size // 2**24))
-        pixels = images.size / images.shape[-1]
-        mean = sum(chunk.sum(axis=(0, 1, 2), dtype=np.float64) for chunk in chunks) / pixels
-        squares = sum(np.square(chunk - mean).sum(axis=(0, 1, 2)) for chunk in chunks)
+        pixels = np.prod(rows.images.shape[:3])
+        mean = sum(chunk.sum(axis=(0, 1, 2), dtype=np.float64) for chunk in rows.chunks()) / pixels
+        squares = sum(np.square(chunk - mean).sum(axis=(0, 1, 2)) for chunk in rows.chunks())
         return np.asarray(mean), np.asarray(squares / pixels)
 
     def fingerprint(self) -> str:
@@ -70,8 +123,9 @@ class ImageDataset:
     @functools.cached_property
     def _digest(self) -> str:
         digest = hashlib.sha256()
-        for split in (self.train, self.validation, self.test):
-            digest.update(np.ascontiguousarray(split.images).data)
+        for split in self.parts:
+            for chunk in split.chunks():
+                digest.update(chunk.data)
             digest.update(split.labels.astype("<i8").tobytes())
         return digest.hexdigest()
 

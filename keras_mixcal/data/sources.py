@@ -6,7 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.data.dataset import ImageDataset, Source, Split
+from keras_mixcal.data.image_folder import list_folder
+from keras_mixcal.data.image_table import list_table
 from keras_mixcal.data.npz_source import read_npz
+from keras_mixcal.data.pixel_cache import ShapeRule
 from keras_mixcal.data.prediction_csv import read_prediction_csv
 from keras_mixcal.data.prediction_file import PredictionFile, require_few_rows
 from keras_mixcal.data.prediction_npz import read_prediction_npz
@@ -15,29 +18,45 @@ from keras_mixcal.data.tfds_source import read_tfds
 from keras_mixcal.data.tiny_imagenet import is_tiny_imagenet, read_tiny_imagenet
 from keras_mixcal.errors import InputError
 
+MAX_SIDE = 4096
+_TABLE_ENDINGS = (".csv", ".tsv", ".txt")
+
 
 def load_dataset(
     data: str | os.PathLike[str],
     *,
     validation_size: int | None = None,
     train_size: int | None = None,
-    image_size: int | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    channels: int | None = None,
+    resized_side: int = 64,
 ) -> ImageDataset:
     """Read labelled images, and hold out a stratified validation part.
 
     Args:
-        data: `"digits"`, the name of a TFDS image set, or the path of an `.npz` file or of
-            Tiny-ImageNet's folder.
+        data: `"digits"`, the name of a TFDS image set, or the path of a folder of class folders, a
+            CSV file of paths and labels, an `.npz` file or Tiny-ImageNet's folder.
         validation_size: The images to hold out. The default is a fifth, and at most 5,000.
         train_size: Train on this many of the rest, with each class in proportion.
-        image_size: For TFDS, crop to a square and resize to this side.
+        image_size: For image files and TFDS, crop to a square and resize to this side. Image files
+            also take a height and a width.
+        channels: For image files, 1 or 3. The default is 1 only if all are grey.
+        resized_side: Without `image_size`, the largest side for image files that differ in size or
+            have more than 224 pixels a side.
 
     Example:
         >>> digits = mixcal.data.load_dataset("digits")
         >>> digits.image_shape, len(digits.train), len(digits.validation), len(digits.test)
         ((8, 8, 1), 1151, 287, 359)
     """
-    return complete_splits(read_source(os.fspath(data), image_size), validation_size, train_size)
+    size = (image_size, image_size) if isinstance(image_size, int) else image_size
+    if channels not in (None, 1, 3) or not 0 < min(size or [1]) <= max(size or [1]) <= MAX_SIDE:
+        raise InputError(
+            f"Images have 1 or 3 channels, and 1 to {MAX_SIDE} pixels a side. "
+            f"Received: {image_size=}, {channels=}"
+        )
+    source = read_source(os.fspath(data), ShapeRule(size, channels, resized_side))
+    return complete_splits(source, validation_size, train_size)
 
 
 def load_predictions(
@@ -54,7 +73,7 @@ def load_predictions(
         label_column: The heading of a CSV file's labels, if it is not `label` or the like.
     """
     path = Path(path)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+    if path.suffix.lower() in _TABLE_ENDINGS:
         return read_prediction_csv(path, from_logits, label_column)
     if path.suffix.lower() != ".npz":
         raise InputError(f"Cannot read {path}: predictions come as .npz or .csv. Save it as one.")
@@ -65,9 +84,12 @@ def load_predictions(
     return content
 
 
-def is_built_in_or_file(name: str) -> bool:
-    """Whether DATA is `digits`, an `.npz` or Tiny-ImageNet's folder, and so not a TFDS name."""
-    return name.lower() == "digits" or name.lower().endswith(".npz") or is_tiny_imagenet(Path(name))
+def kind_of(name: str) -> str:
+    """Return what DATA is: `"arrays"` of one size, image `"files"`, or a `"tfds"` name."""
+    path = Path(name)
+    if name.lower() == "digits" or name.lower().endswith(".npz") or is_tiny_imagenet(path):
+        return "arrays"
+    return "files" if path.is_dir() or path.suffix.lower() in _TABLE_ENDINGS else "tfds"
 
 
 def value_range_of(name: str, images: np.ndarray) -> tuple[float, float] | None:
@@ -77,20 +99,30 @@ def value_range_of(name: str, images: np.ndarray) -> tuple[float, float] | None:
     return (0.0, 255.0) if images.dtype == np.uint8 else None
 
 
-def read_source(name: str, image_size: int | None) -> Source:
+def read_source(name: str, rule: ShapeRule, to_train_on: bool = True) -> Source:
     """Read a data set with the parts that it brings."""
-    if not is_built_in_or_file(name):
-        if Path(name).is_file() or name.startswith((".", "~")) or Path(name).is_absolute():
+    kind, path = kind_of(name), Path(name)
+    if kind == "files":
+        return (list_folder if path.is_dir() else list_table)(path).read(rule, to_train_on)
+    if kind == "tfds":
+        if (
+            path.is_file()
+            or name.startswith((".", "~"))
+            or name.endswith("/")
+            or path.is_absolute()
+        ):
             raise InputError(
-                f"Cannot read {name}. Data is `digits`, a TFDS name such as `cifar10`, an .npz, or "
-                "the folder of Tiny-ImageNet that holds wnids.txt."
+                f"Cannot read {name}{'' if path.exists() else ', which does not exist'}. Data is a "
+                "folder of class folders, a CSV file of paths and labels, an .npz, `digits`, or a "
+                "TFDS name such as `cifar10`."
             )
-        return read_tfds("svhn_cropped" if name.lower() == "svhn" else name, image_size)
-    if image_size is not None:
-        raise InputError("Only TFDS images are resized. Leave out the image size.")
+        side = rule.size[0] if rule.size else None
+        return read_tfds("svhn_cropped" if name.lower() == "svhn" else name, side)
+    if rule.size is not None:
+        raise InputError("Only image files and TFDS images are resized. Leave out the image size.")
     if name.lower() == "digits":
         return _read_digits()
-    return (read_tiny_imagenet if Path(name).is_dir() else read_npz)(Path(name))
+    return (read_tiny_imagenet if path.is_dir() else read_npz)(path)
 
 
 def _read_digits() -> Source:

@@ -45,7 +45,8 @@ def complete_splits(
                 f"all that are not held out. Received: {train_size}"
             )
         _, train = stratified_split(train, len(train) - train_size)
-    return ImageDataset(source.name, source.class_names, train, validation, test)
+    remarks = source.unreadable, source.notes
+    return ImageDataset(source.name, source.class_names, train, validation, test, *remarks)
 
 
 def _hold_out(train: Split, size: int, part: str) -> tuple[Split, Split]:

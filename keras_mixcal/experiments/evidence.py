@@ -18,7 +18,7 @@ from keras_mixcal.reporting import Entry, write_report
 from keras_mixcal.reporting.spreadsheet import write_csv
 from keras_mixcal.robustness.results import KINDS_OF_FINDINGS, Findings
 
-_OWN_KEYS = ("calibrated_probs", "mistake_images")
+_OWN_KEYS = ("calibrated_probs", "mistake_images", "test_names")
 
 
 def write_evidence(folder: Path, entry: Entry, **more_metrics: Any) -> dict[str, Any]:
@@ -29,7 +29,8 @@ def write_evidence(folder: Path, entry: Entry, **more_metrics: Any) -> dict[str,
     write_csv(folder / run_folder.CLASSES, list(classes[0]), (row.values() for row in classes))
     write_report(folder / run_folder.REPORT, entry)
     metrics = {"format": run_folder.FORMAT, **more_metrics, **entry.metrics}
-    run_folder.write_json(folder / run_folder.METRICS, metrics)  # last: it marks a finished folder
+    # Last, because it marks a finished folder.
+    run_folder.write_json(folder / run_folder.METRICS, metrics, replace=True)
     return metrics
 
 
@@ -43,8 +44,9 @@ def rescore_folder(folder: Path, **options: Any) -> Evaluation:
     own, _ = read_arrays(path, {key: key for key in _OWN_KEYS}, "Evaluate fewer rows.")
     if np.shape(own.get("calibrated_probs", ())) != saved.test.outputs.shape:
         raise InputError(f"{path} lacks calibrated_probs for its test rows. Pass --data.")
+    names = own["test_names"].tolist() if "test_names" in own else None
     evaluation = scoring.score(
-        saved.test,
+        replace(saved.test, row_names=names),
         own["calibrated_probs"],
         calibrator,
         validation=saved.validation,
@@ -88,4 +90,6 @@ def _save_predictions(path: Path, evaluation: Evaluation) -> None:
             arrays[f"{part}_labels"] = rows.labels
     if evaluation.mistake_images is not None:
         arrays["mistake_images"] = evaluation.mistake_images
+    if evaluation.test.row_names is not None:
+        arrays["test_names"] = np.array(evaluation.test.row_names)
     np.savez(path, **arrays)

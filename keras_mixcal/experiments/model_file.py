@@ -8,8 +8,20 @@ import keras
 import numpy as np
 
 from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import run_folder
 from keras_mixcal.models.graph import has_graph
 from keras_mixcal.training import MixingWrapper
+
+
+def model_path(target: Path) -> Path:
+    """Return the `.keras` file that a run's folder, or a file, stands for."""
+    if not target.exists():
+        raise InputError(f"{target} does not exist. Name a run's folder or a .keras file.")
+    if target.is_dir() and not (target / run_folder.MODEL).exists():
+        unfinished = (target / run_folder.CHECKPOINT).exists()
+        way_out = "Finish it with `fit --resume`." if unfinished else "Name a run's folder."
+        raise InputError(f"{target} has no {run_folder.MODEL}. {way_out}")
+    return target / run_folder.MODEL if target.is_dir() else target
 
 
 def load_classifier(path: Path) -> keras.Model:

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_mixcal.data import ImageDataset
+from keras_mixcal.experiments import given_models
 from keras_mixcal.layers import RandomCropFlip
 from keras_mixcal.models import NETWORKS, pretrained_resnet
 from keras_mixcal.training import CoupledSGD
@@ -25,7 +26,8 @@ class Recipe:
     """How to train.
 
     Attributes:
-        model: A key of `NETWORKS`, or the source of a pretrained ResNet.
+        model: A key of `NETWORKS`, the source of a pretrained ResNet, a `.keras` file, or a name
+            from `keras.applications`.
         learning_rate: The highest rate of the schedule.
         l2: The weight decay, which enters the gradient.
         warmup: The share of the run over which the rate rises, before a cosine takes it to 0.
@@ -34,6 +36,11 @@ class Recipe:
         objective: What a plain temperature minimises.
         precision: The dtype policy of the network.
         method_options: Overrides the defaults of the methods that have these options.
+        class_weight: `"balanced"`, or None for equal rows.
+        weights: Those that a network of `keras.applications` starts from.
+        input_range: What the pixels 0 and 255 become before a file's or an application's network.
+        resize_to: The height and width that the model brings its images to, if they have others.
+        model_sha256: That of the model's or the weights' file.
     """
 
     model: str
@@ -50,6 +57,11 @@ class Recipe:
     objective: str = "nll"
     precision: str = "float32"
     method_options: Mapping[str, Any] = field(default_factory=dict)
+    class_weight: str | None = None
+    weights: str | None = None
+    input_range: tuple[float, float] | None = None
+    resize_to: tuple[int, int] | None = None
+    model_sha256: str | None = None
 
     def steps_per_epoch(self, rows: int) -> int:
         """Return the batches in one pass over `rows` images."""
@@ -73,21 +85,34 @@ class Recipe:
             )
         return CoupledSGD(schedule, self.momentum, self.nesterov, self.l2)
 
+    def class_weights(self, dataset: ImageDataset) -> np.ndarray | None:
+        """Return the weights with which all classes count alike, and a row 1 on average."""
+        if self.class_weight is None:
+            return None
+        counts = np.bincount(dataset.train.labels, minlength=len(dataset.class_names))
+        return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+
     def make_network(self, dataset: ImageDataset) -> keras.Model:
-        """Return a network that takes the data's raw pixels, and augments and standardises them."""
+        """Return a network that takes the data's raw pixels, and augments and scales them."""
+        first: list[keras.Layer] = []
+        if self.augment != "none":
+            padding, flip = min(dataset.image_shape[:2]) // 8, self.augment == "crop-flip"
+            first.append(RandomCropFlip(padding, flip, dtype="float32", name="augment"))
+        if self.resize_to is not None:
+            first.append(keras.layers.Resizing(*self.resize_to, dtype="float32", name="resize"))
+        data = dataset.image_shape, len(dataset.class_names)
+        if given_models.names_file(self.model):
+            return given_models.from_file(self.model, *data, first, self.input_range)
+        if self.weights is not None:
+            options = self.input_range, self.weights
+            return given_models.from_application(self.model, *data, first, *options)
         mean, variance = dataset.channel_moments()
         variance = np.where(variance > 0, variance, 1.0)
-        preprocessing = [
-            keras.layers.Normalization(
-                mean=mean.tolist(), variance=variance.tolist(), dtype="float32", name="standardise"
-            )
-        ]
-        if self.augment != "none":
-            padding = min(dataset.image_shape[:2]) // 8
-            flip = self.augment == "crop-flip"
-            preprocessing.insert(0, RandomCropFlip(padding, flip, dtype="float32", name="augment"))
+        standardise = keras.layers.Normalization(
+            mean=mean.tolist(), variance=variance.tolist(), dtype="float32", name="standardise"
+        )
         build = NETWORKS.get(self.model) or functools.partial(pretrained_resnet, self.model)
-        return build(dataset.image_shape, len(dataset.class_names), preprocessing)
+        return build(*data, [*first, standardise])
 
 
 RECIPES: dict[str, Recipe] = {

@@ -1,33 +1,29 @@
 """One run: train, calibrate, score, and write the folder."""
 
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
+from keras_mixcal import devices
 from keras_mixcal.calibration import Evaluation, fit_calibrator, scoring
-from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.callbacks import CalibrationLogger
 from keras_mixcal.data import Split
-from keras_mixcal.experiments import run_folder
-from keras_mixcal.experiments.epoch_scores import EpochScores
-from keras_mixcal.experiments.evidence import write_evidence
-from keras_mixcal.experiments.methods import METHODS
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import checkpoint, model_file, run_folder, training_loop
+from keras_mixcal.experiments.evidence import rescore_folder, write_evidence
 from keras_mixcal.experiments.provenance import facts_of
+from keras_mixcal.experiments.resuming import working_folder
 from keras_mixcal.experiments.run_plan import RunPlan
-from keras_mixcal.metrics import ExpectedCalibrationError
+from keras_mixcal.files import written_whole
 from keras_mixcal.reporting import Entry
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.serving.post_hoc import attach_calibrator
-from keras_mixcal.training import NonFiniteLossGuard
-from keras_mixcal.training.batches import labelled_batches
-
-_PREDICTION_BATCH = 128
 
 
 @dataclass(frozen=True)
@@ -41,67 +37,88 @@ class RunResult:
 
 
 def execute_run(
-    plan: RunPlan, out: Path | None = None, callbacks: Sequence[keras.callbacks.Callback] = ()
+    plan: RunPlan,
+    out: Path | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    resume: bool = False,
 ) -> RunResult:
-    """Carry out a plan. This seeds Python's, NumPy's and the backend's global generators.
+    """Carry out a plan on all local GPUs. This seeds the global random generators.
 
     Args:
         plan: From `plan_run`.
         out: A new or empty folder. The default is the first free `runs/<data>-<method>`.
         callbacks: Also given to `fit`.
+        resume: Go on with the run in the folder, if there is one. A finished one is only read.
     """
-    dataset, recipe = plan.dataset, plan.recipe
-    keras.utils.set_random_seed(plan.settings.seed)
-    model = compiled_model(plan)
-    config = {**plan.config(), "jit_compile": bool(model.jit_compile)}
-    folder = run_folder.claim_folder(out, f"{dataset.name}-{plan.settings.method}", config)
-
-    # It stands in for `validation_data`, which would pass the same rows through the network again.
-    logger = CalibrationLogger(
-        dataset.validation.images,
-        dataset.validation.labels,
-        objective=recipe.objective,
-        every=plan.settings.validate_every or 1,
-    )
-    started = time.perf_counter()
-    history = model.fit(
-        dataset.train.images,
-        dataset.train.labels,
-        batch_size=recipe.batch_size,
-        epochs=recipe.epochs,
-        callbacks=[
-            NonFiniteLossGuard(),
-            logger,
-            *([EpochScores(dataset, recipe.objective)] if plan.settings.track_test else []),
-            keras.callbacks.CSVLogger(folder / run_folder.HISTORY),
-            *callbacks,
-        ],
-        verbose=0,
-    )
-    seconds = time.perf_counter() - started
-
-    calibrated, evaluation = _calibrate_save_and_score(model, plan, folder / run_folder.MODEL)
-    name = f"{plan.settings.method} on {dataset.name}"
-    entry = Entry(name, evaluation, history.history, [config["command"]], facts_of(config))
-    metrics = write_evidence(folder, entry, train_seconds=round(seconds, 1))
-    return RunResult(folder, calibrated, evaluation, metrics)
+    with contextlib.ExitStack() as held:
+        with devices.all_devices():
+            model, replicas = training_loop.compiled_model(plan), devices.replicas()
+            config = {**plan.config(), "jit_compile": bool(model.jit_compile), "devices": replicas}
+            label = f"{plan.dataset.name}-{plan.settings.method}"
+            try:
+                folder = held.enter_context(working_folder(out, label, config, resume))
+                finished = (folder / run_folder.METRICS).exists()
+                done = checkpoint.Progress(plan.recipe.epochs)
+                progress = done if finished else checkpoint.restore(folder, model)
+            except Exception:
+                training_loop.agree_on_start(plan, model, training_loop.REFUSED)
+                raise
+            held.enter_context(_naming_the_way_on(folder, progress))
+            training_loop.agree_on_start(plan, model, progress.epochs)
+            training_loop.train(plan, model, progress, folder, callbacks)
+        if replicas > 1 and not finished:
+            weights, model = model.get_weights(), training_loop.wrapped_model(plan)
+            model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+            model.set_weights(weights)
+        result = _reopened(folder) if finished else _finish(plan, model, folder, config, progress)
+        (folder / run_folder.CHECKPOINT).unlink(missing_ok=True)
+    devices.from_first_process(np.zeros(()))  # lets the other processes go
+    return result
 
 
-def compiled_model(plan: RunPlan) -> keras.Model:
-    """Return the plan's network, wrapped for its method and ready for `fit`."""
-    dataset, recipe, before = plan.dataset, plan.recipe, keras.config.dtype_policy()
-    keras.config.set_dtype_policy(recipe.precision)
+def assist_run(plan: RunPlan) -> None:
+    """Train beside the first of several JAX processes, which calls `execute_run` and writes."""
+    with devices.all_devices():
+        model = training_loop.compiled_model(plan)
+        first_epoch = training_loop.agree_on_start(plan, model, 0)
+        if first_epoch == training_loop.REFUSED:
+            raise InputError("The first process could not start the run, and says why.")
+        training_loop.train(plan, model, checkpoint.Progress(first_epoch), folder=None)
+    devices.from_first_process(np.zeros(()))
+
+
+@contextlib.contextmanager
+def _naming_the_way_on(folder: Path, progress: checkpoint.Progress) -> Iterator[None]:
     try:
-        network = recipe.make_network(dataset)
-        model = METHODS[plan.settings.method].wrap(network, **plan.method_options)
-    finally:
-        keras.config.set_dtype_policy(before)
-    model.compile(
-        optimizer=recipe.make_optimizer(len(dataset.train)),
-        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        metrics=["accuracy", ExpectedCalibrationError(NUM_BINS, from_logits=True)],
-    )
-    return model
+        yield
+    except (KeyboardInterrupt, OSError) as error:
+        error.add_note(
+            f"{folder} keeps {progress.epochs} finished epoch{'s' * (progress.epochs != 1)}. "
+            "To go on, give the same command with --resume."
+        )
+        raise
+
+
+def _reopened(folder: Path) -> RunResult:
+    model = model_file.load_classifier(folder / run_folder.MODEL)
+    metrics = run_folder.read_json(folder, run_folder.METRICS)
+    return RunResult(folder, model, rescore_folder(folder), metrics)
+
+
+def _finish(
+    plan: RunPlan,
+    model: keras.Model,
+    folder: Path,
+    config: dict[str, Any],
+    progress: checkpoint.Progress,
+) -> RunResult:
+    checkpoint.write_history(folder, progress.history)
+    calibrated, evaluation = _calibrate_save_and_score(model, plan, folder / run_folder.MODEL)
+    name = f"{plan.settings.method} on {plan.dataset.name}"
+    facts, notes = facts_of(config), plan.warnings
+    entry = Entry(name, evaluation, progress.history, [config["command"]], facts, notes)
+    metrics = write_evidence(folder, entry, train_seconds=round(progress.seconds, 1))
+    return RunResult(folder, calibrated, evaluation, metrics)
 
 
 def _calibrate_save_and_score(
@@ -109,18 +126,19 @@ def _calibrate_save_and_score(
 ) -> tuple[CalibratedClassifier, Evaluation]:
     """The model is saved before the test rows are touched, so no fault there can lose it."""
     dataset, recipe = plan.dataset, plan.recipe
-    reader = LogitsReader(model, dataset.validation.images[:1], from_logits=None, own_weights=True)
+    reader = LogitsReader(model, dataset.validation.images[:1], from_logits=True, own_weights=True)
 
     def predict(rows: Split) -> Predictions:
-        batches = labelled_batches(rows.images, rows.labels, _PREDICTION_BATCH)
-        return Predictions.of(*reader.read(batches))
+        names = None if rows.names is None else rows.names.tolist()
+        return replace(Predictions.of(*reader.read(rows.batches())), row_names=names)
 
     validation = predict(dataset.validation)
     calibrator = fit_calibrator(
         validation.labels, validation.logits, recipe.calibrator, objective=recipe.objective
     )
     calibrated = attach_calibrator(reader.model, calibrator, validation, dataset.class_names)
-    calibrated.save(path)
+    with written_whole(path) as partial:
+        calibrated.save(partial)
 
     test = predict(dataset.test)
     record = scoring.describe_calibrator(calibrator, "validation", validation, recipe.objective)

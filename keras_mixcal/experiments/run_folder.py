@@ -1,22 +1,29 @@
 """A run's folder: claiming one that is free, and writing its files."""
 
+import contextlib
 import itertools
 import json
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from keras_mixcal.errors import InputError
+from keras_mixcal.files import written_whole
 
 FORMAT = 1
 DEFAULT_PARENT = Path("runs")
 
 CALIBRATED_ROWS = "calibrated.csv"
+CHECKPOINT = "checkpoint.npz"
 CLASSES = "classes.csv"
 COMPARISON = "comparison.csv"
 CONFIG = "config.json"
 HISTORY = "history.csv"
+LOCK = ".lock"
 METRICS = "metrics.json"
 MODEL = "model.keras"
 PREDICTIONS = "predictions.npz"
@@ -41,9 +48,7 @@ def claim_folder(out: Path | None, label: str, config: dict[str, Any]) -> Path:
     The file is created exclusively, so two runs that start together never share a folder.
     """
     check_destination(out)
-    label = re.sub(r"[^\w.-]+", "_", label)
-    numbered = (DEFAULT_PARENT / (label if n == 1 else f"{label}-{n}") for n in itertools.count(1))
-    for folder in numbered if out is None else [out]:
+    for folder in default_folders(label) if out is None else [out]:
         try:
             folder.mkdir(parents=True, exist_ok=out is not None)
             write_json(folder / CONFIG, config)
@@ -55,9 +60,33 @@ def claim_folder(out: Path | None, label: str, config: dict[str, Any]) -> Path:
     raise _taken(folder)
 
 
+def default_folders(label: str) -> Iterator[Path]:
+    """Yield `runs/<label>`, `runs/<label>-2` and so on."""
+    label = re.sub(r"[^\w.-]+", "_", label)
+    return (DEFAULT_PARENT / (label if n == 1 else f"{label}-{n}") for n in itertools.count(1))
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a folder. The lock ends with its process, however that ends."""
+    lock = filelock.FileLock(folder / LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(
+            f"Another process is working in {folder}. Wait, or choose another --out."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def write_json(path: Path, content: dict[str, Any], replace: bool = False) -> None:
     """Write a JSON file, with the format's version first. It must be new, unless to `replace`."""
-    with path.open("w" if replace else "x", encoding="utf-8") as file:
+    if not replace:
+        path.touch(exist_ok=False)
+    with written_whole(path) as partial, partial.open("w", encoding="utf-8") as file:
         json.dump(
             {"format": FORMAT, **content}, file, indent=2, ensure_ascii=False, allow_nan=False
         )
@@ -82,7 +111,11 @@ def read_json(folder: Path, name: str) -> dict[str, Any]:
 
 
 def _taken(folder: Path) -> InputError:
-    return InputError(f"{folder} is not empty, and a run never overwrites. Choose another --out.")
+    unfinished = (folder / CONFIG).exists() and not (folder / METRICS).exists()
+    return InputError(
+        f"{folder} is not empty, and a run never overwrites. Choose another --out"
+        + (", or go on with its unfinished run by `fit --resume`." if unfinished else ".")
+    )
 
 
 def _unwritable(folder: Path, error: OSError) -> InputError:

@@ -1,15 +1,18 @@
 """Turns what a user asked for into every setting of a run, or says why it cannot be done."""
 
+import functools
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from keras_mixcal.calibration import CALIBRATORS
-from keras_mixcal.data import ImageDataset, load_dataset
+from keras_mixcal.data import ImageDataset, data_warnings, load_dataset
+from keras_mixcal.data.sources import MAX_SIDE, kind_of, value_range_of
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import machine
 from keras_mixcal.experiments.methods import METHODS
+from keras_mixcal.experiments.model_choice import ModelChoice
 from keras_mixcal.experiments.provenance import command_line
 from keras_mixcal.experiments.recipes import (
     AUGMENTATIONS,
@@ -19,8 +22,6 @@ from keras_mixcal.experiments.recipes import (
     Recipe,
     augmentation_for,
 )
-from keras_mixcal.models import NETWORKS
-from keras_mixcal.models.pretrained import names_pretrained
 
 # Settings that replace the recipe's field of the same name, and those that `load_dataset` takes.
 _RECIPE_OVERRIDES = (
@@ -31,6 +32,9 @@ _RECIPE_OVERRIDES = (
     "augment",
     "calibrator",
     "precision",
+    "class_weight",
+    "weights",
+    "input_range",
 )
 DATA_OPTIONS = ("train_size", "validation_size", "image_size")
 
@@ -56,6 +60,9 @@ class RunSettings:
     validate_every: int | None = None
     track_test: bool = False
     method_options: Mapping[str, Any] = field(default_factory=dict)
+    class_weight: str | None = None
+    weights: str | None = None
+    input_range: tuple[float, float] | None = None
 
     def given(self, names: Collection[str]) -> dict[str, Any]:
         """Return those of the named settings that are not left open."""
@@ -76,6 +83,17 @@ class RunPlan:
     recipe: Recipe
     method_options: Mapping[str, Any]
     recipe_note: str
+
+    @functools.cached_property
+    def warnings(self) -> list[str]:
+        """What to know of the data and the settings before trusting the result."""
+        found = data_warnings(self.dataset)
+        if self.recipe.class_weight and self.recipe.calibrator == "temperature":
+            found.append(
+                "A temperature cannot undo class weights, so rare classes will look too likely. "
+                "Leave out --calibrator."
+            )
+        return found
 
     def shared_flags(self) -> dict[str, Any]:
         """Return the flags that do not depend on the method or the seed, with none left open."""
@@ -108,6 +126,7 @@ class RunPlan:
             "method_options": dict(self.method_options),
             "seed": self.settings.seed,
             "track_test": self.settings.track_test,
+            "validate_every": self.settings.validate_every or 1,
             "recipe": {"name": self.recipe_name, **recipe},
             "data": {
                 "source": self.settings.data,
@@ -116,6 +135,8 @@ class RunPlan:
                 "rows": {p: len(getattr(dataset, p)) for p in ("train", "validation", "test")},
                 "image_shape": dataset.image_shape,
                 "class_names": dataset.class_names,
+                "value_range": value_range_of(self.settings.data, dataset.train.images),
+                "unreadable": dataset.unreadable,
                 "sha256": dataset.fingerprint(),
             },
             **machine.describe_machine(),
@@ -132,12 +153,23 @@ def plan_run(
     """
     check_settings(settings)
     method = METHODS[settings.method]
-    dataset = dataset or load_dataset(settings.data, **settings.given(DATA_OPTIONS))
+    named = settings.model or RECIPES.get(settings.recipe or "", RECIPES["quick"]).model
+    model = ModelChoice.of(named, settings.weights, settings.image_size, settings.input_range)
+    kind = kind_of(settings.data)
+    reading = {**settings.given(DATA_OPTIONS), **model.reading(kind)}
+    if kind == "arrays":  # the model resizes them
+        reading.pop("image_size", None)
+    dataset = dataset or load_dataset(settings.data, **reading)
     if min(len(dataset.validation), len(dataset.test)) < 2:
         raise InputError("A run needs two validation and two test images at least. Hold out more.")
-    name, note = (settings.recipe, "") if settings.recipe else _default_recipe(settings, dataset)
+    name, note = (settings.recipe, "") if settings.recipe else _default_recipe(model, dataset)
     name = (paper_recipe or method.paper_recipe) if name == "paper" else name
-    overrides = {"augment": augmentation_for(dataset.name), **settings.given(_RECIPE_OVERRIDES)}
+    overrides: dict[str, Any] = {
+        "augment": augmentation_for(dataset.name),
+        **({"calibrator": "temperature-bias"} if settings.class_weight else {}),
+        **settings.given(_RECIPE_OVERRIDES),
+        **model.fitted_to(dataset, settings.input_range is not None),
+    }
     recipe = replace(RECIPES[name], **overrides)
     if recipe.calibrator != "temperature":
         recipe = replace(recipe, objective="nll")
@@ -145,9 +177,9 @@ def plan_run(
     return RunPlan(settings, dataset, name, recipe, {k: asked[k] for k in method.options}, note)
 
 
-def _default_recipe(settings: RunSettings, dataset: ImageDataset) -> tuple[str, str]:
-    if settings.model not in (None, *NETWORKS):
-        return "finetune", "the model is pretrained."
+def _default_recipe(model: ModelChoice, dataset: ImageDataset) -> tuple[str, str]:
+    if model.is_trained:
+        return "finetune", "the model has weights. Pass --recipe quick if they are untrained."
     if dataset.name not in PAPER_DATASETS:
         reason = "this is not one of the papers' data sets"
     elif not machine.has_gpu():
@@ -165,12 +197,10 @@ def check_settings(settings: RunSettings) -> None:
         "precision": PRECISIONS,
         "augment": AUGMENTATIONS,
         "calibrator": [*CALIBRATORS, "auto"],
+        "class_weight": ["balanced"],
     }
-    if not (settings.model in (None, *NETWORKS) or names_pretrained(str(settings.model))):
-        raise InputError(
-            f"Unknown model {settings.model!r}. Choose from: {', '.join(NETWORKS)}; or a "
-            "pretrained ResNet, such as timm/resnet18.a1_in1k, or its folder."
-        )
+    if (settings.image_size or 0) > MAX_SIDE:
+        raise InputError(f"The image size is at most {MAX_SIDE}. Received: {settings.image_size}")
     for name, value in settings.given(known).items():
         if value not in known[name]:
             raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(known[name])}.")

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from keras_mixcal.experiments import machine
 from keras_mixcal.experiments.methods import METHODS
-from keras_mixcal.experiments.run import compiled_model
 from keras_mixcal.experiments.run_plan import RunPlan
+from keras_mixcal.experiments.training_loop import compiled_model
 
 _TIMED_STEPS = 3
 _ROWS_TIMED_ON_A_CPU = 32  # a full batch of ResNet-152 takes a minute there

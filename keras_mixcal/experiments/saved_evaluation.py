@@ -153,9 +153,10 @@ def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
         )
     if settings.inference and not job.inference:
         yield "--inference does not apply to this model, so it predicts as it was saved."
-    if subject.data.test_is_cut and not subject.target.is_dir():
+    yield from subject.data.notes
+    if (taken := subject.data.unsplit) and (taken == "all" or not subject.target.is_dir()):
         yield (
-            f"{subject.source} has no test part, so a fixed fifth of it was scored. If the model "
+            f"{subject.source} has no test part, so {taken} of it was scored. If the model "
             "was trained on those rows, the figures flatter it."
         )
 

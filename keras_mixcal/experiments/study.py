@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import filelock
 import keras
 
 from keras_mixcal.data import ImageDataset
@@ -20,14 +19,15 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, run_folder
 from keras_mixcal.experiments.finished_run import FinishedRun
 from keras_mixcal.experiments.methods import METHODS
+from keras_mixcal.experiments.resuming import changes
 from keras_mixcal.experiments.run import execute_run
 from keras_mixcal.experiments.run_plan import RunPlan, RunSettings, plan_run
 from keras_mixcal.experiments.variants import Variant
 from keras_mixcal.models import NETWORKS, small_resnet
-from keras_mixcal.models.pretrained import read_weights
 
 MARKER = "study.json"
-_LOCK, _RUNS, _MEASURES = ".lock", "runs", "measures"
+_ERROR = "error.txt"
+_RUNS, _MEASURES = "runs", "measures"
 
 # Is told what starts, and gives the callbacks for its `fit`.
 Watcher = Callable[[str], contextlib.AbstractContextManager[Sequence[keras.callbacks.Callback]]]
@@ -91,7 +91,7 @@ class Study:
             plans.append(plan_run(replace(settings, seed=seed), self._dataset, paper_recipe))
             self._dataset = plans[-1].dataset
         if (network := plans[0].recipe.model) not in self._readable_networks:
-            read_weights(network)
+            plans[0].recipe.make_network(self.dataset)
             self._readable_networks.add(network)
         return [Job(variant, plan) for plan in plans]
 
@@ -125,33 +125,24 @@ class Study:
         if not (self.folder / MARKER).exists():
             run_folder.write_json(self.folder / MARKER, {})
         run_folder.read_json(self.folder, MARKER)
-        lock = filelock.FileLock(self.folder / _LOCK, timeout=0)
-        try:
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise InputError(
-                f"Another process is working in {self.folder}. Wait, or choose another --out."
-            ) from error
-        try:
+        with run_folder.locked(self.folder):
             yield
-        finally:
-            lock.release()
 
     def train(self, jobs: Sequence[Job], watcher: Watcher = unwatched) -> None:
         """Run the missing jobs, seed by seed. One that fails is noted, and the rest go on."""
         missing = sorted(self.missing(jobs), key=lambda job: job.plan.settings.seed)
         for number, job in enumerate(missing, 1):
             folder = self._folder_of(job)
-            if folder.exists():  # its name holds the settings, so it is an unfinished try of this
-                shutil.rmtree(folder)
+            if folder.exists() and not _can_go_on(folder, job.plan):
+                shutil.rmtree(folder)  # its name holds the settings, so it is a failed try of this
             try:
                 with watcher(f"Run {number} of {len(missing)}: {job.name}") as callbacks:
-                    execute_run(job.plan, folder, callbacks)
+                    execute_run(job.plan, folder, callbacks, resume=True)
             # A diverged loss, or whatever a backend raises when memory runs out.
             except Exception as error:
                 self.failures[job.identity] = next(iter(str(error).splitlines()), repr(error))
                 with contextlib.suppress(OSError):
-                    (folder / "error.txt").write_text(traceback.format_exc(), encoding="utf-8")
+                    (folder / _ERROR).write_text(traceback.format_exc(), encoding="utf-8")
             keras.backend.clear_session()
 
     def cautions(self, jobs: Sequence[Job]) -> list[str]:
@@ -181,8 +172,17 @@ class Study:
         return self.folder / _RUNS / f"{label}-seed{settings.seed}-{job.identity[:8]}{tracked}"
 
 
+def _can_go_on(folder: Path, plan: RunPlan) -> bool:
+    if (folder / _ERROR).exists() or (folder / run_folder.METRICS).exists():
+        return False
+    with contextlib.suppress(InputError):
+        return not changes(folder, plan.config())
+    return False
+
+
 def _identity(config: dict[str, Any]) -> str:
-    recipe = {key: value for key, value in config["recipe"].items() if key != "name"}
+    """A setting that is None is left out, so that a new optional one leaves old runs valid."""
+    recipe = {k: v for k, v in config["recipe"].items() if k != "name" and v is not None}
     decisive = [config[key] for key in ("method", "method_options", "seed")]
     return _digest([decisive, recipe, config["data"]["sha256"]])
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from keras_mixcal.data import load_dataset
 from keras_mixcal.data.held_out import HeldOut, load_held_out
+from keras_mixcal.data.pixel_cache import LARGEST_KEPT_SIDE, ShapeRule
+from keras_mixcal.data.sources import kind_of
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import model_file, run_folder
 from keras_mixcal.experiments.evaluation_settings import EvaluationSettings
@@ -59,16 +61,16 @@ class SubjectLoader:
     def load(self, target: Path) -> Subject:
         """Raise if the model and the data do not go together."""
         settings = self._settings
-        model = model_file.load_classifier(target / run_folder.MODEL if target.is_dir() else target)
+        model = model_file.load_classifier(model_file.model_path(target))
         shape = model_file.row_shape(model)
-        fitted_on = data_of_run(target) if settings.tests_robustness else None
+        # Of a folder that the run was fitted on, only its own test images may be scored.
+        needs_split = settings.tests_robustness or kind_of(settings.data or "digits") == "files"
+        fitted_on = data_of_run(target) if needs_split else None
         source = settings.data or (fitted_on or {}).get("source")
         if source is None:
             raise InputError(f"{target} does not say what it was fitted on. Pass --data.")
         data = self._as_split_by_run(source, fitted_on) if fitted_on else None
-        data = data or self._held_out(
-            source, shape[0] if shape and len(shape) == 3 else None, bool(settings.inference)
-        )
+        data = data or self._held_out(source, _rule_for(shape), bool(settings.inference))
         first = data.parts["test"].images[:1]
         sample = model_file.as_model_inputs(first, shape, settings.input_range)
         classes = LogitsReader(model, sample, settings.from_logits, own_weights=False).num_classes
@@ -79,7 +81,12 @@ class SubjectLoader:
     def _as_split_by_run(self, source: str, fitted_on: Mapping[str, Any]) -> HeldOut | None:
         """If this is the very data of the run, its validation rows are known."""
         try:
-            dataset = self._dataset(source, **{name: fitted_on[name] for name in DATA_OPTIONS})
+            reading = {name: fitted_on[name] for name in DATA_OPTIONS}
+            if (kind := kind_of(source)) != "tfds":
+                height, width, channels = fitted_on["image_shape"]
+                of_files = {"image_size": (height, width), "channels": channels}
+                reading |= of_files if kind == "files" else {"image_size": None}
+            dataset = self._dataset(source, **reading)
             if dataset.fingerprint() != fitted_on["sha256"]:
                 raise InputError("It has changed since.")
         except InputError as error:
@@ -89,10 +96,16 @@ class SubjectLoader:
                 f"The run was fitted on {source}. {error}\nPass --data to say where the rows are."
             ) from error
         return HeldOut(
-            {"test": dataset.test, "val": dataset.validation},
+            {"test": dataset.test.in_memory(), "val": dataset.validation.in_memory()},
             dataset.class_names,
             train_images=dataset.train.images,
         )
+
+
+def _rule_for(shape: tuple[int | None, ...] | None) -> ShapeRule:
+    height, width, channels = shape if shape and len(shape) == 3 else (None, None, None)
+    size = (height, width) if height and width else None
+    return ShapeRule(size, channels if channels in (1, 3) else None, LARGEST_KEPT_SIDE)
 
 
 def data_of_run(target: Path) -> Mapping[str, Any] | None:

@@ -21,7 +21,7 @@ def responds_to_lambda(model: keras.Model) -> bool:
     """Whether a model was trained with λ-mixup, and so can predict at another λ."""
     if isinstance(model, LambdaMixupTraining):
         return model.feed_lambda and has_graph(model.network)
-    constants = _constants(model)
+    constants = constant_lambdas(model)
     return has_graph(model) and bool(constants) and all(c.adjustable for c in constants)
 
 
@@ -35,10 +35,10 @@ def lambda_network(model: keras.Model, from_logits: bool | None = None) -> keras
         )
     graph = trace(classifier)
     head = head_of(model, graph, from_logits)
-    if not _constants(classifier) and is_conditioned(classifier):
+    if not constant_lambdas(classifier) and is_conditioned(classifier):
         return copy_to_logits(classifier, head)
     if not responds_to_lambda(classifier):
-        cause = "has seen only λ = 1" if _constants(classifier) else "takes no λ"
+        cause = "has seen only λ = 1" if constant_lambdas(classifier) else "takes no λ"
         raise InputError(
             f"The model {cause}. Train it with `LambdaMixupTraining`, or with `--method lambda`."
         )
@@ -46,7 +46,8 @@ def lambda_network(model: keras.Model, from_logits: bool | None = None) -> keras
     return logits_of_replayed([inputs, lam], _LambdaOpener(lam).replay(classifier, inputs), head)
 
 
-def _constants(layer: Any) -> list[ConstantLambda]:
+def constant_lambdas(layer: Any) -> list[ConstantLambda]:
+    """Return the layers that hold a model's λ."""
     return [inner for inner in sublayers(layer) if isinstance(inner, ConstantLambda)]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_mixcal.calibration.inputs import require_finite
+from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.members import like_outputs, mean_of, members_of
 from keras_mixcal.keras_internals import deserialize_built
@@ -64,7 +65,7 @@ def mixup_inference(
         Wang et al., "On the Pitfall of Mixup for Uncertainty Calibration", CVPR 2023, section 5.1.
     """
     if (
-        not isinstance(pool, np.ndarray)
+        not isinstance(pool, np.ndarray | DiskImages)
         or pool.dtype.kind not in "biuf"
         or pool.ndim < 2
         or not len(pool)

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops, tree
 
+from keras_mixcal.devices import ReplicaSeeds
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.blending import blend, per_row, take_rows
 from keras_mixcal.layers.pipeline_layer import PipelineLayer
@@ -50,7 +51,7 @@ class MixingLayer(PipelineLayer):
             raise InputError(f"`num_classes` must be 2 or more. Received: {num_classes=}")
         self.num_classes = num_classes
         self.seed = seed
-        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.seed_generator = ReplicaSeeds(seed)
         self.supports_masking = True
 
     def mix(self, images: Nested, targets: Tensor | None) -> tuple[Nested, Tensor, Tensor]:

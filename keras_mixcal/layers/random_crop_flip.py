@@ -3,6 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_mixcal.devices import ReplicaSeeds
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.pipeline_layer import PipelineLayer
 from keras_mixcal.tensor_types import Tensor
@@ -36,7 +37,7 @@ class RandomCropFlip(PipelineLayer):
         self.padding = padding
         self.flip = flip
         self.seed = seed
-        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.seed_generator = ReplicaSeeds(seed)
         self.input_spec = keras.InputSpec(ndim=4)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:

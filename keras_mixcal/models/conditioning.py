@@ -15,7 +15,7 @@ from keras_mixcal.models.mix_point import find_mix_point
 from keras_mixcal.tensor_types import Nested, Tensor
 
 # The kernel that the output is linear in, and the stem of its regulariser's and constraint's names.
-_LAST_KERNEL = {
+LAST_KERNEL = {
     keras.layers.Dense: ("kernel", "kernel"),
     keras.layers.Conv1D: ("kernel", "kernel"),
     keras.layers.Conv2D: ("kernel", "kernel"),
@@ -69,7 +69,7 @@ def is_conditioned(model: keras.Model) -> bool:
 def _can_condition(op: Any) -> bool:
     # The exact class, because a subclass may compute anything.
     return (
-        type(op) in _LAST_KERNEL
+        type(op) in LAST_KERNEL
         and op.trainable
         and not getattr(op, "lora_enabled", False)
         and op.quantization_mode is None
@@ -104,7 +104,7 @@ class _Conditioner(ModelCopier):
 
 
 def _gated(layer: keras.Layer, input_shape: tuple[int | None, ...]) -> ConcatSquash:
-    kernel_name, option_stem = _LAST_KERNEL[type(layer)]
+    kernel_name, option_stem = LAST_KERNEL[type(layer)]
     config = {**layer.get_config(), "activation": None, "activity_regularizer": None}
     for stem in (option_stem, "bias"):
         for option, halved in (

@@ -27,6 +27,7 @@ class Head:
     activation: str | None  # "softmax", "sigmoid", or None when the outputs are the logits
     step: Step | None = None  # the step that applies it, if it can be left out
     calibrator: Step | None = None  # the calibrator layer that applies it, if one does
+    last_layer: Any = None  # the layer with a kernel whose channels are the logits, if one is
 
     @property
     def from_logits(self) -> bool:
@@ -65,7 +66,8 @@ def read_head(graph: Graph) -> Head | None:
         if activation == "log_softmax" or kind in _GIVES_LOGITS:
             return Head(None)
         if activation == "linear" and step.has_kernel:
-            return Head(None)
+            by_channel = getattr(step.op, "data_format", "channels_last") == "channels_last"
+            return Head(None, last_layer=step.op if by_channel else None)
         passes_on = kind in _KEEPS_VALUES | _AVERAGES or (kind, activation) == _NO_ACTIVATION
         if not (passes_on or step.enters_model) or len(step.inputs) != 1:
             break

@@ -27,6 +27,7 @@ class Measure:
 
 MEASURES = {
     "accuracy": Measure("Accuracy", "the share of rows that are right"),
+    "balanced_accuracy": Measure("Balanced accuracy", "the same, with each class counting alike"),
     "mean_confidence": Measure("Mean confidence", "should equal the accuracy"),
     "signed_ece": Measure("Signed ECE", "confidence − accuracy; above 0 is over-confident", "+.2%"),
     "ece": Measure("ECE", "the mean gap between confidence and accuracy, in equal-width bins"),

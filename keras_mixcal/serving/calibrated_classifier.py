@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from keras_mixcal.calibration.conformal import COVERAGE, prediction_sets, threshold_for
 from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.calibration.selective import least_confidence
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import deserialize_built
 from keras_mixcal.models.copying import fresh_inputs
@@ -24,6 +25,8 @@ class CalibratedClassifier(keras.Model):
         class_names: One name for each class, kept in the saved file.
         label_probs: The uncalibrated probability that each held-out row gave its label, from which
             `predict_sets` takes its threshold.
+        confidences: The calibrated confidence of each held-out row, negated where the answer was
+            wrong, from which `abstention_threshold` is found.
     """
 
     def __init__(
@@ -33,6 +36,7 @@ class CalibratedClassifier(keras.Model):
         class_names: Sequence[str] | None = None,
         label_probs: ArrayLike | None = None,
         name: str = "calibrated",
+        confidences: ArrayLike | None = None,
     ) -> None:
         if class_names is not None:
             class_names = class_names_or_numbers(class_names, max(logits_model.output_shape[-1], 2))
@@ -44,6 +48,7 @@ class CalibratedClassifier(keras.Model):
         self.calibrator = calibrator
         self._class_names = class_names
         self.label_probs = None if label_probs is None else np.sort(np.asarray(label_probs, float))
+        self.confidences = None if confidences is None else np.sort(np.asarray(confidences, float))
 
     @property
     def temperature(self) -> float | None:
@@ -73,12 +78,22 @@ class CalibratedClassifier(keras.Model):
         logits = self.logits_model.predict(x, **{"verbose": 0, **kwargs})
         return prediction_sets(softmax(logits), threshold)
 
+    def abstention_threshold(self, max_error: float) -> float:
+        """Return the confidence below which to abstain, for at most this rate of wrong answers.
+
+        It is `calibration.abstention_threshold` on the held-out rows.
+        """
+        if self.confidences is None:
+            raise InputError("The model keeps no held-out rows. Make it with `mixcal.calibrate`.")
+        return least_confidence(np.abs(self.confidences), self.confidences > 0, max_error)
+
     def get_config(self) -> dict[str, Any]:
         return {
             "logits_model": keras.saving.serialize_keras_object(self.logits_model),
             "calibrator": keras.saving.serialize_keras_object(self.calibrator),
             "class_names": self.class_names,
             "label_probs": None if self.label_probs is None else self.label_probs.tolist(),
+            "confidences": None if self.confidences is None else self.confidences.tolist(),
             "name": self.name,
         }
 

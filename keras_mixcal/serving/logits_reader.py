@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from scipy import special
 
+from keras_mixcal import devices
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.heads import as_functional, head_of
@@ -28,7 +29,9 @@ def peek(batches: Batches) -> tuple[Nested, Batches]:
 def predict_labelled(model: keras.Model, batches: Batches) -> tuple[np.ndarray, np.ndarray]:
     """Return all labels and outputs. No input is kept past its batch."""
     # Copied, because a label that is a view of its batch would keep the whole batch alive.
-    parts = [(labels.copy(), model.predict_on_batch(inputs)) for inputs, labels in batches]
+    # Cut, because each replica of a TensorFlow strategy answers the whole batch.
+    with devices.unsharded():
+        parts = [(y.copy(), model.predict_on_batch(x)[: len(y)]) for x, y in batches]
     labels, outputs = map(np.concatenate, zip(*parts, strict=True))
     return labels, outputs
 

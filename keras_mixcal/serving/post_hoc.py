@@ -9,6 +9,7 @@ from keras_mixcal.calibration.calibrator import Calibrator
 from keras_mixcal.calibration.fitting import fit_calibrator, require_calibrator
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.calibration.top_label import top_label
 from keras_mixcal.layers import (
     BiasedTemperatureScaling,
     IsotonicCalibration,
@@ -20,7 +21,7 @@ from keras_mixcal.serving.logits_reader import LogitsReader, peek
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import labelled_batches
 
-# The rows kept for conformal sets. A random subset is as valid as all, and keeps the file small.
+# The rows kept for sets and abstention. A random subset is as valid, and keeps the file small.
 MAX_CONFORMAL_ROWS = 20_000
 
 _LAYERS = {
@@ -81,5 +82,8 @@ def attach_calibrator(
     """Return `logits_model` followed by the layer of a calibrator fitted on `held_out`."""
     name = calibrator.method.replace("-", "_")
     layer = _LAYERS[calibrator.method](**calibrator.parameters, name=name)
-    label_probs = np.random.default_rng(0).permutation(of_label(held_out.labels, held_out.probs))
-    return CalibratedClassifier(logits_model, layer, class_names, label_probs[:MAX_CONFORMAL_ROWS])
+    kept = np.random.default_rng(0).permutation(len(held_out))[:MAX_CONFORMAL_ROWS]
+    label_probs = of_label(held_out.labels, held_out.probs)[kept]
+    confidence, correct = top_label(held_out.labels[kept], calibrator(held_out.logits[kept]))
+    signed = np.where(correct, confidence, -confidence)
+    return CalibratedClassifier(logits_model, layer, class_names, label_probs, confidences=signed)

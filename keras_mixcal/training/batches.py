@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
+from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.fit_checks import check_arrays
@@ -49,8 +50,10 @@ def _stream(data: Nested) -> Iterator[Nested]:
 
 
 def _slices(x: Nested, y: Nested, batch_size: int) -> Iterator[Nested]:
-    x, y = tree.map_structure(_to_numpy, x), _to_numpy(y)
-    check_arrays(x, y, num_outputs=None, ignore_class=None)
+    y = _to_numpy(y)
+    if not isinstance(x, DiskImages):
+        x = tree.map_structure(_to_numpy, x)
+        check_arrays(x, y, num_outputs=None, ignore_class=None)
     for start in range(0, len(y), batch_size):
         rows = slice(start, start + batch_size)
         yield tree.map_structure(lambda array, rows=rows: array[rows], (x, y))

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_mixcal.devices import ReplicaSeeds
 from keras_mixcal.layers.blending import blend, random_partners, take_rows
 from keras_mixcal.layers.lambda_sampling import LambdaSampler
 from keras_mixcal.models.head import Head
@@ -51,7 +52,7 @@ class ManifoldMixupTraining(MixingWrapper):
         self._draw_lambda = LambdaSampler(alpha, fold=False)
         self._asked_cuts = cuts
         self.alpha, self.seed = float(alpha), seed
-        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.seed_generator = ReplicaSeeds(seed)
         if not self.cuts:
             warnings.warn("The model has no cut, so this is plain mixup.", stacklevel=2)
 

@@ -42,7 +42,7 @@ def loss_terms(
     if not loss_sums:
         # A mean over terms must be a mean over rows.
         terms, rows = (ops.cast(ops.shape(t)[0], "float32") for t in (weight, batch["metric_rows"]))
-        weight = weight * (terms / rows)
+        weight = weight * ops.divide_no_nan(terms, rows)  # a replica may get no rows
     if sample_weight is not None:
         by_row = ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
         weight = weight * take_rows(by_row, batch["rows"])

@@ -5,13 +5,14 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_mixcal import devices
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.lambda_sampling import LambdaPairSampler
 from keras_mixcal.models.head import Head
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training.mixed_batch import MixedBatch
 from keras_mixcal.training.mixing_wrapper import MixingWrapper
-from keras_mixcal.training.pairings import PAIRINGS
+from keras_mixcal.training.pairings import PAIRINGS, Pairing
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -28,7 +29,7 @@ class MixupInferenceTraining(MixingWrapper):
 
     Args:
         base: The classifier. It is trained in place, and is `self.network`.
-        alpha: The λs are drawn from Beta(α, α) and folded, one pair for the batch.
+        alpha: The λs are drawn from Beta(α, α) and folded, one pair for each device's batch.
         margin: The least λ₁ − λ₂. Decoupling divides by this gap.
         cuts: `"auto"` for MIT-A, None for MIT-L, or the names of layers. A cut is a float tensor
             through which every path passes. `"auto"` takes the stem's end and the last cut at each
@@ -72,7 +73,7 @@ class MixupInferenceTraining(MixingWrapper):
         self.margin = float(margin)
         self.pairing = pairing
         self.seed = seed
-        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.seed_generator = devices.ReplicaSeeds(seed)
         if cuts == "auto" and not self.cuts:
             warnings.warn(
                 "The model has no cut between its layers, so this is MIT-L and not MIT-A. "
@@ -89,7 +90,7 @@ class MixupInferenceTraining(MixingWrapper):
         tensors = self._parts.run_to_mix(inputs)
         stages = self._parts.stages(inputs, head)
         pairing = PAIRINGS[self.pairing](ops.shape(tensors[0])[0], self.seed_generator)
-        lam1, lam2 = self._draw_pairs(len(stages), self.seed_generator)
+        lam1, lam2 = self._lambdas(len(stages), pairing)
 
         weights = unmixed = pairing.own_weights(ops.ones((), "float32"), ops.zeros((), "float32"))
         streams_by_tensor = [pairing.spread(tensor) for tensor in tensors]
@@ -107,6 +108,15 @@ class MixupInferenceTraining(MixingWrapper):
             metric_rows=pairing.rows,
         )
 
+    def _lambdas(self, stages: int, pairing: Pairing) -> list[Tensor]:
+        """One pair a stage; on JAX, where a step spans all devices, one for each device."""
+        shards = devices.shards()
+        drawn = self._draw_pairs(stages * shards, self.seed_generator)
+        if shards == 1:
+            return list(drawn)
+        groups = pairing.groups(shards)
+        return [ops.take(ops.reshape(lam, (stages, shards)), groups, axis=1) for lam in drawn]
+
     def compute_loss(
         self,
         x: Nested = None,
@@ -121,7 +131,8 @@ class MixupInferenceTraining(MixingWrapper):
         # Each of the two passes added its activity losses. Weight penalties come last, and once.
         penalties = sum(weight.regularizer is not None for weight in self.trainable_weights)
         added = self.losses[: len(self.losses) - penalties]
-        return loss - sum(ops.sum(ops.cast(value, "float32")) for value in added) / 2
+        twice = sum(ops.sum(ops.cast(value, "float32")) for value in added)
+        return loss - twice / (2 * devices.separate_replicas())
 
     def get_config(self) -> dict[str, Any]:
         return {

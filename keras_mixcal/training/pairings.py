@@ -37,6 +37,10 @@ class Pairing(ABC):
     def own_weights(self, lam1: Tensor, lam2: Tensor) -> list[Tensor]:
         """Return each stream's weights of its own samples, for one (λ₁, λ₂)."""
 
+    def groups(self, count: int) -> Tensor:
+        """Return for each row one of `count` equal groups. A pair's two mixtures share theirs."""
+        return self.rows * count // ops.shape(self.rows)[0]
+
     def remix(self, streams: list[Tensor], old: list[Tensor], new: list[Tensor]) -> list[Tensor]:
         """Decouple streams that have the own weights `old`, and mix them with `new`."""
         return [
@@ -52,6 +56,10 @@ class Halves(Pairing):
 
     def spread(self, tensor: Tensor) -> list[Tensor]:
         return [tensor]
+
+    def groups(self, count: int) -> Tensor:
+        pair = ops.minimum(self.rows, ops.flip(self.rows, axis=0))
+        return pair * count // ((ops.shape(self.rows)[0] + 1) // 2)
 
     def partners(self, streams: list[Tensor]) -> list[Tensor]:
         return [reorder_rows(streams[0], lambda values: ops.flip(values, axis=0))]

@@ -4,6 +4,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_mixcal.devices import ReplicaSeeds
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.blending import blend, random_partners, take_rows
 from keras_mixcal.layers.lambda_sampling import LambdaSampler
@@ -48,7 +49,7 @@ class RegMixupTraining(MixingWrapper):
         super().__init__(base, **kwargs)
         self._draw_lambda = LambdaSampler(alpha, fold=False)
         self.alpha, self.eta, self.seed = float(alpha), float(eta), seed
-        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.seed_generator = ReplicaSeeds(seed)
 
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         tensors = self._parts.run_to_mix(inputs)

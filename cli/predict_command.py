@@ -1,0 +1,89 @@
+"""`mixcal-cli predict`."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import options
+from .startup import BadInput, library
+
+_SHARE: dict[str, Any] = {
+    "type": click.FloatRange(0, 1, min_open=True, max_open=True),
+    "metavar": "SHARE",
+}
+
+
+@click.command()
+@click.argument("target", metavar="RUN|FILE.keras", type=click.Path(path_type=Path))
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option(
+    "--top-k", type=click.IntRange(1), default=1, metavar="K", help="Give the K likeliest classes."
+)
+@click.option(
+    "--coverage", **_SHARE, help="Add a conformal set, which holds the true class this often."
+)
+@click.option(
+    "--max-error", **_SHARE, help="Abstain when unsure, to keep the answers' error rate below this."
+)
+@options.input_range_option
+@click.option(
+    "--image-size", type=click.IntRange(1, 4096), metavar="N", help="For a model that takes any."
+)
+@options.outputs_option("What the model returns, where its last layer does not tell.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="FILE.csv", help="Write a new CSV file."
+)
+@options.backend_option
+@options.printing_options
+def predict(
+    paths: tuple[Path, ...],
+    out: Path | None,
+    backend: str | None,
+    as_json: bool,
+    verbose: bool,
+    **flags: Any,
+) -> None:
+    """Classify image files, and the images in folders, with calibrated confidence.
+
+    A file that cannot be read is named, the others go on, and the exit status is 2.
+    """
+    if out is not None and (out.exists() or out.suffix.lower() != ".csv"):
+        raise BadInput(f"--out must be a new file that ends in .csv. Received: {out}")
+    with library(backend, verbose):
+        from keras_mixcal.experiments import FilePredictor, PredictionSettings
+        from keras_mixcal.experiments.file_prediction import image_paths
+
+        files, unreadable = image_paths(paths), list[str]()
+        predictor = FilePredictor(PredictionSettings(**flags))
+        records = _naming_errors(predictor.predict(files), unreadable)
+        kept = list(records) if as_json else None
+        if out is not None:
+            predictor.write(out, records if kept is None else kept)
+            click.echo(f"Saved {len(files):,} rows as {out}", err=as_json)
+        if kept is not None:
+            click.echo(json.dumps({"predictions": kept}, indent=2))
+        for record in records:  # none is left where they were written or kept
+            if "error" not in record:
+                click.echo(_in_words(record))
+    if unreadable:
+        raise BadInput(f"{len(unreadable):,} of the {len(files):,} files cannot be read.")
+
+
+def _naming_errors(records: Iterable[dict[str, Any]], named: list[str]) -> Iterator[dict[str, Any]]:
+    for record in records:
+        if "error" in record:
+            named.append(record["path"])
+            click.echo(f"{record['path']} cannot be read: {record['error']}.", err=True)
+        yield record
+
+
+def _in_words(record: dict[str, Any]) -> str:
+    top = ", ".join(f"{entry['class']} {entry['confidence']:.1%}" for entry in record["top"])
+    answer = f"abstains ({top})" if record.get("abstain") else top
+    members = f"  set: {' | '.join(record['set']) or 'empty'}" if "set" in record else ""
+    return f"{record['path']}  {answer}{members}"

@@ -1,0 +1,62 @@
+"""Images that stay in a file until some of them are asked for."""
+
+import copy
+import math
+import threading
+import weakref
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+
+class DiskImages:
+    """Rows of 8-bit pixels in a file. `images[rows]` reads those rows into an array.
+
+    The file is read and not mapped, because mapped pages count as the process's memory.
+    """
+
+    dtype = np.dtype(np.uint8)
+    ndim = 4
+
+    def __init__(self, path: Path, image_shape: tuple[int, int, int]) -> None:
+        self._image_shape = image_shape
+        self._rows = np.arange(path.stat().st_size // math.prod(image_shape))
+        # Kept open, so that the pixels outlive a newer cache that replaces the file.
+        self._file, self._lock = path.open("rb", buffering=0), threading.Lock()
+        self._owner = _Owner()
+        weakref.finalize(self._owner, self._file.close)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self._image_shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        places = self._rows[rows]
+        images = np.empty((places.size, *self._image_shape), np.uint8)
+        with self._lock:
+            for image, place in zip(images, places.ravel(), strict=True):
+                self._file.seek(int(place) * image.nbytes)
+                if self._file.readinto(image.data) != image.nbytes:
+                    raise OSError(f"{self._file.name} was cut short. Remove it, and run again.")
+        return images.reshape(*places.shape, *self._image_shape)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def subset(self, rows: np.ndarray) -> Self:
+        """Return the given rows, still unread."""
+        part = copy.copy(self)
+        part._rows = self._rows[rows]
+        return part
+
+
+class _Owner:
+    """Is shared by all subsets, so the file closes with the last of them."""

@@ -1,0 +1,70 @@
+"""Training batches whose order follows from the seed and the epoch alone."""
+
+import functools
+
+import keras
+import numpy as np
+
+from keras_mixcal.data.dataset import Split
+
+
+class EpochBatches(keras.utils.PyDataset):
+    """Shuffles the rows of a `Split` anew each epoch, and reads only one batch at a time.
+
+    Pass it to `fit` with `shuffle=False`, and its `callback` among the callbacks: that tells it the
+    epoch, so a run that starts at `initial_epoch` meets the batches of an unbroken one.
+
+    Args:
+        rows: In memory or streamed.
+        batch_size: The rows in one step, over all devices.
+        seed: For the order.
+        class_weights: One for each class. With them, a batch is (x, y, weight).
+        replicas: Each batch is filled up to a multiple of this, with the epoch's first rows.
+        share: This process's index and the number of processes, each of which takes an equal
+            part of every batch.
+
+    Example:
+        >>> batches = mixcal.data.EpochBatches(mixcal.data.load_dataset("digits").train, 128)
+        >>> len(batches), batches[0][0].shape
+        (9, (128, 8, 8, 1))
+    """
+
+    def __init__(
+        self,
+        rows: Split,
+        batch_size: int,
+        seed: int = 0,
+        *,
+        class_weights: np.ndarray | None = None,
+        replicas: int = 1,
+        share: tuple[int, int] = (0, 1),
+    ) -> None:
+        super().__init__()
+        self._rows, self._batch_size, self._seed = rows, batch_size, seed
+        self._class_weights, self._replicas, self._share = class_weights, replicas, share
+        self.epoch = 0
+        self.callback = keras.callbacks.LambdaCallback(
+            on_epoch_begin=lambda epoch, logs: setattr(self, "epoch", epoch)
+        )
+        self.callback.async_safe = True
+
+    def __len__(self) -> int:
+        return -(-len(self._rows) // self._batch_size)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
+        order = _order(self._seed, self.epoch, len(self._rows))
+        rows = order[index * self._batch_size :][: self._batch_size]
+        if not rows.size:
+            raise IndexError(index)
+        rows = np.append(rows, np.resize(order[: self._replicas], -len(rows) % self._replicas))
+        rows = np.split(rows, self._share[1])[self._share[0]]
+        batch = self._rows.images[rows], self._rows.labels[rows].astype(np.int32)
+        if self._class_weights is None:
+            return batch
+        return *batch, np.asarray(self._class_weights, np.float32)[batch[1]]
+
+
+@functools.lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, rows: int) -> np.ndarray:
+    # The legacy generator, because NumPy promises never to change its draws.
+    return np.random.RandomState([seed, epoch]).permutation(rows)

@@ -1,0 +1,112 @@
+"""What differs on several devices: TensorFlow's strategies, and JAX's distributions."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from keras_mixcal.errors import InputError
+
+_PROCESSES_VARIABLE = "KERAS_DISTRIBUTION_NUM_PROCESSES"
+_SEED_STRIDE = 1_000_003
+
+
+class ReplicaSeeds(keras.random.SeedGenerator):
+    """Gives each replica of a TensorFlow strategy its own draws. Keras's gives all the same."""
+
+    def next(self, ordered: bool = True) -> Any:
+        seed = super().next(ordered)
+        if separate_replicas() == 1:
+            return seed
+        import tensorflow as tf
+
+        if (context := tf.distribute.get_replica_context()) is None:
+            return seed
+        offset = tf.cast(context.replica_id_in_sync_group, seed.dtype) * _SEED_STRIDE
+        return tf.bitwise.bitwise_xor(seed, tf.stack([offset, tf.zeros_like(offset)]))
+
+
+def replicas() -> int:
+    """Return over how many devices a batch is spread here."""
+    return separate_replicas() * shards()
+
+
+def separate_replicas() -> int:
+    """Return how many replicas run a step each on their own rows, as they do on TensorFlow."""
+    if keras.backend.backend() != "tensorflow":
+        return 1
+    import tensorflow as tf
+
+    return int(tf.distribute.get_strategy().num_replicas_in_sync)
+
+
+def shards() -> int:
+    """Return over how many devices one step on the whole batch is spread, as it is on JAX."""
+    distribution = keras.distribution.distribution()
+    if distribution is None:
+        return 1
+    mesh = distribution.device_mesh
+    return int(mesh.shape[list(mesh.axis_names).index(distribution.batch_dim_name)])
+
+
+def share() -> tuple[int, int]:
+    """Return this process's index, and how many processes train together."""
+    if keras.backend.backend() != "jax":
+        return 0, 1
+    import jax
+
+    return jax.process_index(), jax.process_count()
+
+
+def join_processes() -> None:
+    """Connect to the other processes, if Keras's environment variables name any."""
+    if int(os.environ.get(_PROCESSES_VARIABLE, 1)) > 1:
+        if keras.backend.backend() != "jax":
+            raise InputError(f"Only JAX trains across processes. Unset {_PROCESSES_VARIABLE}.")
+        keras.distribution.initialize()
+
+
+def from_first_process(arrays: Any) -> Any:
+    """Return the first process's `arrays`. Every process must call this, with the same shapes."""
+    if share()[1] == 1:
+        return arrays
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.broadcast_one_to_all(arrays)
+
+
+@contextlib.contextmanager
+def all_devices() -> Iterator[None]:
+    """Spread the models that the block makes over all GPUs, unless the caller has chosen."""
+    backend = keras.backend.backend()
+    if backend == "torch" or replicas() > 1:
+        yield
+    elif backend == "tensorflow":
+        import tensorflow as tf
+
+        found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        with tf.distribute.MirroredStrategy(found).scope() if found[1:] else contextlib.ExitStack():
+            yield
+    else:
+        import jax
+
+        parallel = keras.distribution.DataParallel
+        with _under(parallel(auto_shard_dataset=False) if jax.device_count() > 1 else None):
+            yield
+
+
+def unsharded() -> contextlib.AbstractContextManager[None]:
+    """Within the block JAX takes batches of any size, and each process gets all their outputs."""
+    return _under(None)
+
+
+@contextlib.contextmanager
+def _under(distribution: Any) -> Iterator[None]:
+    before = keras.distribution.distribution()
+    keras.distribution.set_distribution(distribution)
+    try:
+        yield
+    finally:
+        keras.distribution.set_distribution(before)

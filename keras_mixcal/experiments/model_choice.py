@@ -1,0 +1,97 @@
+"""What `--model` names, and what that means for the images and the recipe."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.data.pixel_cache import LARGEST_KEPT_SIDE
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import given_models
+from keras_mixcal.experiments.provenance import sha256_of
+from keras_mixcal.models import NETWORKS
+from keras_mixcal.models.pretrained import SMALLEST_SIDE, names_pretrained
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """A checked `--model`, with `--weights`, `--image-size` and `--input-range`.
+
+    Attributes:
+        is_trained: Whether it starts from weights that have learned something.
+        size: The height and width that it must get, if any.
+        channels: Likewise.
+        recipe_fields: What a `Recipe` must know of it.
+    """
+
+    is_trained: bool = False
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    recipe_fields: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        weights: str | None,
+        image_size: int | None,
+        input_range: tuple[float, float] | None,
+    ) -> Self:
+        """Raise if the name is unknown, or a flag does not go with it."""
+        size = (image_size, image_size) if image_size else None
+        application = None if name in NETWORKS else given_models.application_named(name)
+        if weights is not None and application is None:
+            raise InputError(
+                "--weights is for a network of keras.applications, as Keras spells it: ResNet50, "
+                "not resnet50. Leave it out."
+            )
+        if input_range is not None and not (np.isfinite(input_range).all() and np.ptp(input_range)):
+            raise InputError(f"--input-range needs two different numbers. Received: {input_range}")
+        if application:
+            weights = weights or "imagenet"
+            fields: dict[str, Any] = {"model": application, "weights": weights}
+            if weights.lower() in ("imagenet", "none"):
+                fields["weights"] = weights.lower()
+            elif Path(weights).is_file():
+                fields["model_sha256"] = sha256_of(Path(weights))
+            else:
+                raise InputError(f"--weights is imagenet, none or a file. Received: {weights}")
+            return cls(fields["weights"] != "none", size, 3, fields)
+        if given_models.names_file(name):
+            height, width, channels = given_models.image_shape_of(name)
+            if size and height and size != (height, width):
+                raise InputError(f"{name} takes {height}×{width} pixels. Leave out --image-size.")
+            size = (height, width) if height and width else size
+            channels = channels if channels in (1, 3) else None
+            return cls(True, size, channels, {"model_sha256": sha256_of(Path(name))})
+        if not (name in NETWORKS or names_pretrained(name)):
+            raise InputError(
+                f"Unknown model {name!r}. Choose from: {', '.join(NETWORKS)}; a pretrained ResNet, "
+                "such as timm/resnet18.a1_in1k, or its folder; a .keras file; or a network of "
+                "keras.applications, such as MobileNetV3Small."
+            )
+        if input_range is not None:
+            raise InputError(f"{name} standardises its images itself. Leave out --input-range.")
+        return cls(name not in NETWORKS, size)
+
+    def reading(self, kind_of_data: str) -> dict[str, Any]:
+        """Return the arguments of `load_dataset` that give the images the model's shape."""
+        if kind_of_data == "files":
+            larger = {"resized_side": LARGEST_KEPT_SIDE} if self.is_trained else {}
+            return {"image_size": self.size, "channels": self.channels, **larger}
+        return {}
+
+    def fitted_to(self, dataset: ImageDataset, maps_pixels: bool) -> dict[str, Any]:
+        """Return the `recipe_fields`, with the resizing that these images need."""
+        own, size = dataset.image_shape[:2], self.size
+        is_application = "weights" in self.recipe_fields
+        if (is_application or maps_pixels) and dataset.train.images.dtype != np.uint8:
+            raise InputError(
+                "--input-range and keras.applications map 8-bit pixels, and this data has none. "
+                "Save it as uint8."
+            )
+        if is_application and size is None and min(own) < SMALLEST_SIDE:
+            size = own[0] * SMALLEST_SIDE // min(own), own[1] * SMALLEST_SIDE // min(own)
+        return {**self.recipe_fields, "resize_to": None if size == own else size}

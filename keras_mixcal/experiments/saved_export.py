@@ -1,0 +1,28 @@
+"""Exports a run's model, or any saved one."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_mixcal.data.npz_arrays import read_arrays
+from keras_mixcal.experiments import model_file, run_folder
+from keras_mixcal.serving import export
+from keras_mixcal.serving.exporting import description_path
+
+
+def export_saved(
+    target: Path, out: Path, format: str | None = None, lam: float | None = None
+) -> dict[str, Any]:
+    """Export a run's model or a `.keras` file, and return the content of its description.
+
+    A run's export is checked on its test images, if it keeps any.
+    """
+    model, sample = model_file.load_classifier(model_file.model_path(target)), None
+    if (kept := target / run_folder.PREDICTIONS).is_file():
+        images = read_arrays(kept, {"mistake_images": "x"}, "")[0].get("x", np.empty(0))
+        if len(images) and images.shape[1:] == model_file.row_shape(model):
+            sample = images
+    export(model, out, format=format, lam=lam, sample=sample)
+    return dict(json.loads(description_path(out).read_bytes()))

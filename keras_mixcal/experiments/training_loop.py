@@ -1,0 +1,121 @@
+"""Trains a run's model from its first unfinished epoch, in one process or several."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_mixcal import devices
+from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal.callbacks import CalibrationLogger
+from keras_mixcal.data import EpochBatches
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import checkpoint
+from keras_mixcal.experiments.epoch_scores import EpochScores
+from keras_mixcal.experiments.methods import METHODS
+from keras_mixcal.experiments.run_plan import RunPlan
+from keras_mixcal.metrics import ExpectedCalibrationError
+from keras_mixcal.training import MixupTraining, NonFiniteLossGuard
+
+REFUSED = -1  # in place of the first epoch, where the first process cannot start
+
+
+def wrapped_model(plan: RunPlan) -> keras.Model:
+    """Return the plan's network, wrapped for its method."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(plan.recipe.precision)
+    try:
+        network = plan.recipe.make_network(plan.dataset)
+        return METHODS[plan.settings.method].wrap(network, **plan.method_options)
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def compiled_model(plan: RunPlan) -> keras.Model:
+    """Return the `wrapped_model`, seeded and ready for `fit`."""
+    keras.utils.set_random_seed(plan.settings.seed)
+    model = wrapped_model(plan)
+    model.compile(
+        optimizer=plan.recipe.make_optimizer(len(plan.dataset.train)),
+        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        metrics=["accuracy", ExpectedCalibrationError(NUM_BINS, from_logits=True)],
+    )
+    return model
+
+
+def agree_on_start(plan: RunPlan, model: keras.Model, first_epoch: int) -> int:
+    """Give every process the first one's epoch and variables. Only that one reads the folder."""
+    if devices.share()[1] == 1:
+        return first_epoch
+    own = np.frombuffer(bytes.fromhex(plan.dataset.fingerprint()), np.int32)
+    first_epoch, fingerprint = devices.from_first_process((np.int32(first_epoch), own))
+    if first_epoch == REFUSED:
+        return REFUSED
+    if not np.array_equal(fingerprint, own):
+        raise InputError("This process has other data than the first. Give all the same.")
+    variables = checkpoint.state_of(model).values()
+    values = devices.from_first_process([variable.numpy() for variable in variables])
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+    return int(first_epoch)
+
+
+def train(
+    plan: RunPlan,
+    model: keras.Model,
+    progress: checkpoint.Progress,
+    folder: Path | None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> None:
+    """Train the epochs that `progress` lacks. Without a `folder`, nothing is written."""
+    dataset, recipe, settings = plan.dataset, plan.recipe, plan.settings
+    if progress.epochs >= recipe.epochs:
+        return
+    if isinstance(model, MixupTraining) and getattr(model.mixer, "needs_adapt", False):
+        model.mixer.adapt_to_batches(dataset.train.batches(), len(dataset.class_names))
+    batches = EpochBatches(
+        dataset.train,
+        recipe.batch_size,
+        settings.seed,
+        class_weights=recipe.class_weights(dataset),
+        replicas=devices.replicas(),
+        share=devices.share(),
+    )
+    # It stands in for `validation_data`, which would pass the same rows through the network again.
+    logger = CalibrationLogger(
+        dataset.validation.images,
+        dataset.validation.labels,
+        objective=recipe.objective,
+        every=settings.validate_every or 1,
+    )
+    logger.measures_first_epoch = not progress.epochs
+    own = [
+        batches.callback,
+        *([_GlobalSeeder(settings.seed)] if keras.backend.backend() == "torch" else []),
+        NonFiniteLossGuard(),
+        logger,
+        *([EpochScores(dataset, recipe.objective)] if settings.track_test else []),
+        *([checkpoint.Checkpointer(folder, progress)] if folder else []),
+    ]
+    model.fit(
+        batches,
+        epochs=recipe.epochs,
+        initial_epoch=progress.epochs,
+        shuffle=False,
+        callbacks=[*own, *callbacks],
+        verbose=0,
+    )
+
+
+class _GlobalSeeder(keras.callbacks.Callback):
+    """On torch, dropout draws from the global generator, which no checkpoint holds."""
+
+    async_safe = True
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._seed = seed
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        keras.utils.set_random_seed(int(np.random.RandomState([self._seed, epoch]).randint(2**31)))

@@ -1,0 +1,25 @@
+"""Writes files so that they are whole or absent, whatever stops the process."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+PARTIAL = ".partial-"
+
+
+@contextlib.contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Yield a name to write a file or folder to, which becomes `path` if the block ends well."""
+    partial = path.with_name(PARTIAL + path.name)  # Keras goes by the ending
+    try:
+        yield partial
+        if partial.is_file():
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        if partial.is_dir():
+            shutil.rmtree(partial)
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,111 @@
+"""Rebuilds a classifier from stock layers, with λ and the calibrator in its weights."""
+
+import warnings
+
+import keras
+import numpy as np
+
+from keras_mixcal.errors import InputError, warn
+from keras_mixcal.inference.heads import declared_layers, head_of
+from keras_mixcal.inference.lambda_network import constant_lambdas, responds_to_lambda
+from keras_mixcal.inference.lambda_prediction import as_lambdas
+from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.layers import CalibratorLayer
+from keras_mixcal.layers.predictions import activation_for
+from keras_mixcal.models.conditioning import LAST_KERNEL
+from keras_mixcal.models.folding import folded_copy, scale_outputs
+from keras_mixcal.models.graph import trace
+from keras_mixcal.models.head import read_head
+from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
+
+
+def plain_model(model: keras.Model, lam: float | None) -> keras.Model:
+    """Return what `mixcal.export` does, unchecked."""
+    classifier = declared_layers(model)
+    if classifier is None:
+        raise InputError(
+            f"{type(model).__name__} is subclassed, so it needs its own code wherever it runs. "
+            "Write it as a Functional or Sequential model."
+        )
+    _check_lambda(classifier, lam)
+    if isinstance(model, CalibratedClassifier) and _is_affine(model.calibrator):
+        plain = _with_affine_calibrator(folded_copy(model.logits_model, lam), model.calibrator)
+    else:
+        plain = folded_copy(classifier, lam)
+        if head_of(model, trace(classifier), None).from_logits:
+            plain = _activated(plain, plain.outputs[0])
+    _require_stock(plain)
+    return plain
+
+
+def _check_lambda(model: keras.Model, lam: float | None) -> None:
+    own = {layer.lam for layer in constant_lambdas(model)} or {1.0}
+    if lam is None or own == {lam}:
+        return
+    as_lambdas([lam])
+    if not responds_to_lambda(model) or len(own) > 1:
+        raise InputError(f"Only one λ-mixup model can be exported at another λ. Received: {lam=}")
+    if any(isinstance(layer, CalibratorLayer) for layer in sublayers(model)):
+        warn(
+            f"The calibrator was fitted at λ = {own.pop():g}, and does not hold at {lam:g}. "
+            "Calibrate `mixcal.inference.at_lambda(model, lam)`, or run `mixcal-cli evaluate "
+            f"--inference lam={lam:g}`, and export that."
+        )
+
+
+def _is_affine(calibrator: keras.Layer) -> bool:
+    return getattr(calibrator, "method", None) in ("temperature", "temperature-bias", "vector")
+
+
+def _with_affine_calibrator(logits_model: keras.Model, calibrator: CalibratorLayer) -> keras.Model:
+    logits, fitted = logits_model.outputs[0], calibrator.fitted_parameters()
+    width = logits.shape[-1]
+    scale = np.broadcast_to(fitted.get("scale") or 1 / fitted["temperature"], max(width, 2))
+    shift = np.broadcast_to(fitted.get("bias", 0.0), max(width, 2))
+    if width == 1:  # its logits are [0, unit]
+        scale, shift = scale[1:], shift[1:] - shift[0]
+    last = _last_kernel_layer(logits_model)
+    if last is not None and (last.use_bias or not shift.any()):
+        scale_outputs(last, scale, shift)
+    else:
+        rescale = keras.layers.Rescaling(
+            scale.tolist(), shift.tolist(), dtype="float32", name="calibrator"
+        )
+        logits = rescale(logits)
+    return _activated(logits_model, logits)
+
+
+def _last_kernel_layer(logits_model: keras.Model) -> keras.Layer | None:
+    """The layer that the logits are linear in, channel by channel, if nothing else uses it."""
+    graph = trace(logits_model)
+    head = read_head(graph)
+    layer = head.last_layer if head and head.from_logits else None
+    is_plain = type(layer) in LAST_KERNEL and sum(step.op is layer for step in graph.steps) == 1
+    if not is_plain or layer is None or getattr(layer, "lora_enabled", False):
+        return None
+    return None if layer.quantization_mode else layer
+
+
+def _activated(model: keras.Model, logits: keras.KerasTensor) -> keras.Model:
+    taken, name = {layer.name for layer in model.layers}, "probabilities"
+    while name in taken:
+        name += "_"
+    head = keras.layers.Activation(activation_for(logits.shape[-1]), dtype="float32", name=name)
+    return keras.Model(model.input, head(logits), name="classifier")
+
+
+def _require_stock(model: keras.Model) -> None:
+    foreign = {
+        type(layer) for layer in sublayers(model) if not type(layer).__module__.startswith("keras.")
+    }
+    if ours := sorted(c.__name__ for c in foreign if c.__module__.startswith("keras_mixcal.")):
+        raise InputError(
+            f"{ours[0]} has no stock equivalent, so this model cannot be exported. Save it with "
+            "`save`, and import keras_mixcal where it runs."
+        )
+    if foreign:
+        warnings.warn(
+            f"The model keeps your own layers: {', '.join(sorted(c.__name__ for c in foreign))}. "
+            "A .keras file needs their code, and the other formats do not.",
+            stacklevel=4,
+        )
