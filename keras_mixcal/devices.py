@@ -1,6 +1,7 @@
 """What differs on several devices: TensorFlow's strategies, and JAX's distributions."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -84,10 +85,8 @@ def all_devices() -> Iterator[None]:
     if backend == "torch" or replicas() > 1:
         yield
     elif backend == "tensorflow":
-        import tensorflow as tf
-
-        found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-        with tf.distribute.MirroredStrategy(found).scope() if found[1:] else contextlib.ExitStack():
+        strategy = _mirrored_strategy()
+        with strategy.scope() if strategy else contextlib.nullcontext():
             yield
     else:
         import jax
@@ -95,6 +94,15 @@ def all_devices() -> Iterator[None]:
         parallel = keras.distribution.DataParallel
         with _under(parallel(auto_shard_dataset=False) if jax.device_count() > 1 else None):
             yield
+
+
+@functools.cache
+def _mirrored_strategy() -> Any:
+    """One for the process: a second would reuse the first one's keys for its reductions."""
+    import tensorflow as tf
+
+    found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return tf.distribute.MirroredStrategy(found) if len(found) > 1 else None
 
 
 def unsharded() -> contextlib.AbstractContextManager[None]:

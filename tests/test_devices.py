@@ -59,7 +59,7 @@ def fit_in_two_processes(*flags, first="pass"):
             )
         )
     try:
-        errors = [process.communicate(timeout=300)[1] for process in processes]
+        errors = [process.communicate(timeout=240)[1] for process in processes]
     finally:
         for process in processes:
             process.kill()

@@ -46,7 +46,21 @@ def test_a_pages_python_runs_and_ends_with_a_calibrated_model(page, tmp_path, mo
     assert keras.saving.load_model("model.keras").temperature > 0
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    for file, anchor in links:
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    builder = runpy.run_path(str(ROOT / "docs/build_api.py"))
+    stored = builder["PAGE"].read_text(encoding="utf-8")
+    assert stored == builder["page"](), "Run `python docs/build_api.py`."

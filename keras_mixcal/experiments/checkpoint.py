@@ -40,28 +40,31 @@ def state_of(model: keras.Model) -> dict[str, keras.Variable]:
     return {f"{name}_{i}": v for name, group in groups.items() for i, v in enumerate(group)}
 
 
-def restore(folder: Path, model: keras.Model) -> Progress:
-    """Give the model the state of the folder's checkpoint, if it has one."""
+def read(folder: Path, model: keras.Model) -> tuple[Progress, list[np.ndarray] | None]:
+    """Return the folder's progress and, if it has a checkpoint, the values for `state_of`."""
     path = folder / run_folder.CHECKPOINT
     if not path.exists():
-        return Progress()
+        return Progress(), None
     variables = state_of(model)
     try:
         with np.load(path, allow_pickle=False) as stored:
             content = json.loads(stored["progress"].item())
             if content.pop("format") > run_folder.FORMAT:
                 raise InputError(f"{path} was written by a later version. Upgrade keras-mixcal.")
-            if set(stored) != {"progress", *variables}:
-                raise ValueError("it holds another model's variables")
-            for key, variable in variables.items():
-                variable.assign(stored[key])
-        return Progress(**content)
+            arrays = {key: stored[key] for key in stored if key != "progress"}
+        if _shapes(arrays) != _shapes(variables):
+            raise ValueError("it holds another model's variables")
+        return Progress(**content), [arrays[key] for key in variables]
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} is damaged, or is another run's. Restore it, or remove it to start again."
         ) from error
+
+
+def _shapes(tensors: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {key: tuple(tensor.shape) for key, tensor in tensors.items()}
 
 
 class Checkpointer(keras.callbacks.Callback):

@@ -58,13 +58,14 @@ def execute_run(
             try:
                 folder = held.enter_context(working_folder(out, label, config, resume))
                 finished = (folder / run_folder.METRICS).exists()
-                done = checkpoint.Progress(plan.recipe.epochs)
-                progress = done if finished else checkpoint.restore(folder, model)
+                done = checkpoint.Progress(plan.recipe.epochs), None
+                progress, state = done if finished else checkpoint.read(folder, model)
             except Exception:
                 training_loop.agree_on_start(plan, model, training_loop.REFUSED)
                 raise
             held.enter_context(_naming_the_way_on(folder, progress))
-            training_loop.agree_on_start(plan, model, progress.epochs)
+            training_loop.agree_on_start(plan, model, progress.epochs, state)
+            del state
             training_loop.train(plan, model, progress, folder, callbacks)
         if replicas > 1 and not finished:
             weights, model = model.get_weights(), training_loop.wrapped_model(plan)

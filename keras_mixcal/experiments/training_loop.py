@@ -44,20 +44,23 @@ def compiled_model(plan: RunPlan) -> keras.Model:
     return model
 
 
-def agree_on_start(plan: RunPlan, model: keras.Model, first_epoch: int) -> int:
-    """Give every process the first one's epoch and variables. Only that one reads the folder."""
-    if devices.share()[1] == 1:
-        return first_epoch
-    own = np.frombuffer(bytes.fromhex(plan.dataset.fingerprint()), np.int32)
-    first_epoch, fingerprint = devices.from_first_process((np.int32(first_epoch), own))
-    if first_epoch == REFUSED:
-        return REFUSED
-    if not np.array_equal(fingerprint, own):
-        raise InputError("This process has other data than the first. Give all the same.")
+def agree_on_start(
+    plan: RunPlan, model: keras.Model, first_epoch: int, state: list[np.ndarray] | None = None
+) -> int:
+    """Give every process the first one's epoch and `state`. Only that one reads the folder."""
     variables = checkpoint.state_of(model).values()
-    values = devices.from_first_process([variable.numpy() for variable in variables])
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+    if devices.share()[1] > 1:
+        own = np.frombuffer(bytes.fromhex(plan.dataset.fingerprint()), np.int32)
+        first_epoch, fingerprint = devices.from_first_process((np.int32(first_epoch), own))
+        if first_epoch == REFUSED:
+            return REFUSED
+        if not np.array_equal(fingerprint, own):
+            raise InputError("This process has other data than the first. Give all the same.")
+        state = devices.from_first_process(state or [variable.numpy() for variable in variables])
+    if state is not None:
+        # JAX waits here for all processes, so none may assign on its own.
+        for variable, value in zip(variables, state, strict=True):
+            variable.assign(value)
     return int(first_epoch)
 
 

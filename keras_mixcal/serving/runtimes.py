@@ -59,7 +59,8 @@ def _run_keras(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
 def _run_saved_model(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
     import tensorflow as tf
 
-    return np.asarray(tf.saved_model.load(str(path)).serve(_nested(model, inputs)))
+    loaded = tf.saved_model.load(str(path))  # `serve` alone does not keep the variables alive
+    return np.asarray(loaded.serve(_nested(model, inputs)))
 
 
 def _run_onnx(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
