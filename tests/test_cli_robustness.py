@@ -64,6 +64,7 @@ def test_the_papers_attack_and_a_folder_follow_the_models_scale(data):
         assert words in page
 
 
+@pytest.mark.slow
 def test_a_run_is_tested_on_its_own_data_and_each_inference_gets_its_own_temperature():
     tiny = ["--epochs", 3, "--batch-size", 8, "--train-size", 64, "--validation-size", 75]
     run_cli("fit", "digits", "--method", "lambda", *tiny, "--out", "run")

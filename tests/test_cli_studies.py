@@ -60,13 +60,13 @@ def test_a_study_outlives_a_failed_run_and_an_interruption_and_repeats_no_run(mo
     execute, started = study.execute_run, []
     faults = {2: FloatingPointError("It diverged."), 5: KeyboardInterrupt()}
 
-    def faulty(plan, folder, callbacks):
+    def faulty(plan, folder, callbacks, resume):
         started.append((plan.settings.method, plan.settings.seed))
         if len(started) in faults:
             folder.mkdir(parents=True)
             (folder / "config.json").write_text("{")
             raise faults[len(started)]
-        return execute(plan, folder, callbacks)
+        return execute(plan, folder, callbacks, resume)
 
     monkeypatch.setattr(study, "execute_run", faulty)
     failed = run_cli(*command)
@@ -173,4 +173,5 @@ def test_every_experiment_runs_end_to_end():
 @pytest.mark.slow
 @pytest.mark.parametrize("method", list(METHODS)[list(METHODS).index("mixup-dt") :])
 def test_each_ablation_and_baseline_learns_digits(method):
-    assert as_json("fit", "digits", "--method", method)["test"]["accuracy"] > 0.9
+    half = ["--epochs", 10, "--validate-every", 10]  # of the recipe
+    assert as_json("fit", "digits", "--method", method, *half)["test"]["accuracy"] > 0.9

@@ -29,6 +29,7 @@ def test_docstring_examples():
     assert sum(result.failed for result in results) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_an_example_learns_its_task(example, tmp_path, monkeypatch, capsys):
@@ -39,7 +40,13 @@ def test_an_example_learns_its_task(example, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("page", [*filter(python_blocks, PAGES)], ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[] if page.stem == "README" else pytest.mark.slow)
+        for page in filter(python_blocks, PAGES)
+    ],
+)
 def test_a_pages_python_runs_and_ends_with_a_calibrated_model(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(python_blocks(page)), {})

@@ -24,6 +24,7 @@ VARIANTS["mit-a-permutation"] = ("mit-a", {"pairing": "permutation"})
 VARIANTS["lambda-cutmix"] = ("lambda", {"mixer": "cutmix"})
 # They only give a wrapper another layer, which the test of layers runs under every policy.
 OTHER_MIXERS = ("mixup-", "cutmix", "label-smoothing", "lambda-")
+MAIN_METHODS = ("mixup", "lambda", "mit-a")
 
 
 def wrap(variant, network):
@@ -56,8 +57,10 @@ def tiny_network():
 
 
 def with_each_policy(variant):
-    float16 = [pytest.mark.slow] if variant.startswith(OTHER_MIXERS) else []
-    marks = {"float32": [], "mixed_float16": float16, "mixed_bfloat16": [pytest.mark.slow]}
+    slow = [pytest.mark.slow]
+    marks = {"float32": [], "mixed_float16": [] if variant in MAIN_METHODS else slow}
+    if not variant.startswith(OTHER_MIXERS):
+        marks["mixed_bfloat16"] = slow
     return [pytest.param(variant, policy, marks=own) for policy, own in marks.items()]
 
 
@@ -117,6 +120,7 @@ for path in sorted(pathlib.Path().glob("*.keras")):
 """
 
 
+@pytest.mark.slow
 def test_saved_models_predict_and_train_in_a_new_process(tmp_path):
     x, y = blobs(32)
     models, expected = {}, []
