@@ -150,7 +150,8 @@ def test_a_file_that_gives_other_probabilities_is_not_kept(tmp_path, monkeypatch
 @pytest.mark.parametrize("inputs", [1, 2])
 def test_the_other_formats_agree_in_their_own_runtimes(name, inputs, tmp_path):
     x, y = stripes()
-    base = every_gated_kind()
+    standardise = keras.layers.Normalization(mean=[0.3], variance=[0.5])  # as every recipe does
+    base = keras.Sequential([keras.Input((8, 8, 1)), standardise, every_gated_kind()])
     if inputs == 2:
         given = {"z": keras.Input((8, 8, 1), name="z"), "a": keras.Input((8, 8, 1), name="a")}
         base, x = keras.Model(given, base(given["z"] - 2 * given["a"])), {"z": x, "a": x[::-1]}

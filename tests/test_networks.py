@@ -73,6 +73,20 @@ def generated(folder, depths=(1, 1, 1, 1), bottleneck=False):
     return folder
 
 
+def test_large_kernels_are_shrunk_and_the_function_stays(tmp_path):
+    weights = dict(read_weights(generated(tmp_path)))
+    for key in [key for key in weights if key.startswith(("conv1", "layer4.0.downsample.0"))]:
+        weights[key] = 4 * weights[key]
+    weights["bn1.running_var"][0] = 1e-4  # near epsilon
+    save_file(weights, tmp_path / "model.safetensors")
+    x = np.random.default_rng(1).normal(size=(64, 64, 3))
+    model = pretrained_resnet(tmp_path, x.shape)
+    for name, fan_in in (("stem_conv", 7 * 7 * 3), ("stage4_block1_shortcut", 256)):
+        kernel = to_numpy(model.get_layer(name).kernel)
+        assert np.mean(kernel**2) == pytest.approx(2 / fan_in, rel=1e-3)
+    np.testing.assert_allclose(to_numpy(model(x[None]))[0], forward(weights, x), atol=2e-3)
+
+
 def forward(weights, x):
     """He et al.'s network, with the stride in a bottleneck's 3×3 convolution, on one image."""
 

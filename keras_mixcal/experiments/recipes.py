@@ -120,7 +120,7 @@ RECIPES: dict[str, Recipe] = {
     "finetune": Recipe(
         "timm/resnet18.a1_in1k",
         10,
-        learning_rate=0.02,
+        learning_rate=0.004,
         l2=1e-4,
         nesterov=True,
         batch_size=32,

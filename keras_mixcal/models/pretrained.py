@@ -62,6 +62,7 @@ def pretrained_resnet(
     logits = blocks.classify(x, num_classes or len(weights.get("fc.bias", [0])))
     model = keras.Model(images, logits, name="pretrained_resnet")
     _load(model, dict(weights), keeps_head, source)
+    _shrink_kernels(model)
     return model
 
 
@@ -126,6 +127,22 @@ def _load(
         layer.set_weights(values)
     if unused := [name for name in weights if not re.search(r"^fc\.|num_batches_tracked$", name)]:
         raise _unlike(source, f"it also has {unused[0]}")
+
+
+def _shrink_kernels(model: keras.Model) -> None:
+    """Bring the kernels to the scale of He's initialiser. Their norm layers keep the function.
+
+    Before a batch norm, the learning rate acts as if divided by the kernel's squared norm. timm's
+    kernels are up to ten times as large as those that SGD trains, and would barely move.
+    """
+    for conv in (layer for layer in model.layers if isinstance(layer, layers.Conv2D)):
+        norm = model.get_layer(re.sub(r"_conv$|conv(?=\d$)", "", conv.name) + "_norm")
+        (kernel,), (gamma, beta, mean, variance) = conv.get_weights(), norm.get_weights()
+        scale = min(1.0, np.sqrt(2 * kernel.shape[-1]) / np.linalg.norm(kernel))
+        shrunk = scale**2 * variance
+        gamma = gamma * np.sqrt((shrunk + norm.epsilon) / (variance + norm.epsilon)) / scale
+        conv.set_weights([scale * kernel])
+        norm.set_weights([gamma, beta, scale * mean, shrunk])
 
 
 def _their_name(name: str) -> str | None:
