@@ -159,3 +159,14 @@ def test_the_other_formats_agree_in_their_own_runtimes(name, inputs, tmp_path):
     plain = mixcal.export(calibrated, name)
     found = runtimes.format_for(tmp_path / name, None).run(name, plain, keras.tree.flatten(x))
     np.testing.assert_allclose(found, to_numpy(calibrated(x)), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_grouped_convolutions_and_gelu_as_in_convnext_reach_onnx(tmp_path):
+    grouped = keras.layers.Conv2D(4, 3, groups=4, activation="gelu")
+    steps = [keras.layers.Conv2D(4, 3), grouped, keras.layers.Flatten()]
+    model = keras.Sequential([keras.Input((8, 8, 1)), *steps, keras.layers.Dense(3, "softmax")])
+    x, plain = stripes()[0], mixcal.export(model, "model.onnx")
+    found = runtimes.FORMATS["onnx"].run(tmp_path / "model.onnx", plain, [x])
+    np.testing.assert_allclose(found, to_numpy(model(x)), atol=1e-4)

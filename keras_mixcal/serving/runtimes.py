@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.models.graph import input_structure
+from keras_mixcal.serving.onnx_writing import write_onnx
 
 Inputs = list[np.ndarray]  # one for each of the model's, in Keras's flat order
 
@@ -48,12 +48,10 @@ class Format:
         """Write with Keras's own exporter."""
         if self.exporter is None:
             model.save(path)
-            return
-        for layer in sublayers(model):
-            # As tensors, tf2onnx would make inputs of them.
-            if isinstance(layer, keras.layers.Normalization):
-                layer.mean, layer.variance = np.asarray(layer.mean), np.asarray(layer.variance)
-        model.export(str(path), self.exporter, verbose=False)
+        elif self.exporter == "onnx":
+            write_onnx(model, path)
+        else:
+            model.export(str(path), self.exporter, verbose=False)
 
 
 def _run_keras(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
