@@ -78,5 +78,24 @@ def test_the_sweep_fits_and_chooses_on_validation_rows_alone():
         [calibration.ece(y_test, probs), calibration.nll(y_test, tempered)], abs=1e-3
     )
 
+    # Two severities give each image two near copies, which must not narrow the interval.
+    twice = GeneratedCorruptions(
+        x, y_test, value_range=(-1, 1), kinds="jpeg_compression", severities=[1, 2]
+    )
+    pooled = sweep_lambda(model, x, y_test, corruptions=twice, **options).metrics["candidates"]
+    right = {
+        lam: np.mean(
+            [
+                mean_over(model, twice.images(*cell, np.arange(90)), [lam]).argmax(axis=1) == y_test
+                for cell in twice.cells()
+            ],
+            axis=0,
+        )
+        for lam in (0.5, 1)
+    }
+    for key, by_image in (("interval", right[0.5]), ("gain_interval", right[0.5] - right[1])):
+        normal = by_image.mean() + np.array([-1.96, 1.96]) * by_image.std() / np.sqrt(90)
+        assert pooled["lam=0.5"]["corrupted_test"][key] == pytest.approx(normal, abs=0.015)
+
     blind = sweep_lambda(model, x, y_test, **options)
     assert (blind.metrics["chosen"]["clean"], len(blind.warnings)) == (None, 1)

@@ -96,7 +96,7 @@ class RunMeasures:
                 ).metrics
                 ways = {k: v["corrupted_test"]["accuracy"] for k, v in sweep["candidates"].items()}
                 return {"rows": sweep["rows_by_part"]["corrupted_test"], "accuracy": ways}
-            images, labels = lambda_sweep.pool_of(corrupted, self.limit, self.limit, np.asarray)
+            images, labels, _ = lambda_sweep.pool_of(corrupted, self.limit, self.limit, np.asarray)
             predicted = model.logits_model.predict(images, _BATCH, verbose=0).argmax(axis=1)
             return {"rows": len(labels), "accuracy": {"lam=1": float(np.mean(predicted == labels))}}
 

@@ -94,12 +94,16 @@ def sweep_lambda(
     if validation_data is not None:
         data["validation"] = gather(*as_x_and_y(validation_data))
     if corruptions is not None:
-        data["corrupted_test"] = pool_of(corruptions, limit, limit, preprocess)
+        images, labels, sources = pool_of(corruptions, limit, limit, preprocess)
+        data["corrupted_test"] = images, labels
     if validation_corruptions is not None:
-        data["corrupted_validation"] = pool_of(validation_corruptions, None, limit, preprocess)
+        data["corrupted_validation"] = pool_of(validation_corruptions, None, limit, preprocess)[:2]
     parts = {name: predict(name, *rows) for name, rows in data.items()}
 
     scores = {name: _score(parts, members, num_bins) for name, members in candidates.items()}
+    if corruptions is not None:
+        for name, members in candidates.items():
+            scores[name]["corrupted_test"] |= _intervals(parts["corrupted_test"], members, sources)
     metrics = {
         "rows": len(parts["test"].labels),
         "rows_by_part": {name: len(part.labels) for name, part in parts.items()},
@@ -131,13 +135,13 @@ def _log_probs(network: keras.Model, inputs: Nested, lam: float, batch_size: int
 
 def pool_of(
     corruptions: CorruptionSet, rows_limit: int | None, limit: int | None, preprocess: Preprocess
-) -> tuple[Nested, np.ndarray]:
-    """Return the corrupted inputs and labels that a sweep with `limit` scores."""
+) -> tuple[Nested, np.ndarray, np.ndarray]:
+    """Return the corrupted inputs that a sweep with `limit` scores, their labels and clean rows."""
     require_corruptions(corruptions)
     size = POOLED_ROWS if limit is None else min(POOLED_ROWS, _POOLED_FOR_EACH_ROW * limit)
     rows = fixed_subset(corruptions.labels, rows_limit)
     images, drawn = joined(list(corruptions.pooled(rows, size)))
-    return preprocess(images), corruptions.labels[drawn]
+    return preprocess(images), corruptions.labels[drawn], drawn
 
 
 def _score(parts: dict[str, _Part], members: Sequence[float], num_bins: int) -> dict[str, Any]:
@@ -159,6 +163,23 @@ def _score(parts: dict[str, _Part], members: Sequence[float], num_bins: int) -> 
             "calibrated_nll": calibration.nll(labels, calibrated),
         }
     return scores
+
+
+def _intervals(part: _Part, members: Sequence[float], sources: np.ndarray) -> dict[str, Any]:
+    """Those of the accuracy, and of its gain over λ = 1. An image's copies are drawn together."""
+    image = np.unique(sources, return_inverse=True)[1]
+
+    def right(lambdas: Sequence[float]) -> np.ndarray:
+        return np.bincount(image, part.logits(lambdas).argmax(axis=1) == part.labels)
+
+    def interval(counts: np.ndarray) -> list[float]:
+        ends = calibration.bootstrap_interval(
+            lambda counts, copies: counts.sum() / copies.sum(), counts, np.bincount(image)
+        )
+        return [float(end) for end in ends]
+
+    gain = interval(right(members) - right([1.0])) if 1.0 in part.log_probs else None
+    return {"interval": interval(right(members)), "gain_interval": gain}
 
 
 def _most_accurate(scores: dict[str, dict[str, Any]], part: str) -> str | None:
