@@ -178,8 +178,9 @@ def _intervals(part: _Part, members: Sequence[float], sources: np.ndarray) -> di
         )
         return [float(end) for end in ends]
 
-    gain = interval(right(members) - right([1.0])) if 1.0 in part.log_probs else None
-    return {"interval": interval(right(members)), "gain_interval": gain}
+    own = right(members)
+    gain = interval(own - right([1.0])) if 1.0 in part.log_probs else None
+    return {"interval": interval(own), "gain_interval": gain}
 
 
 def _most_accurate(scores: dict[str, dict[str, Any]], part: str) -> str | None:
