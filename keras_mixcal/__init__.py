@@ -28,6 +28,7 @@ from keras_mixcal.training import (
     ManifoldMixupTraining,
     MixupInferenceTraining,
     MixupTraining,
+    PlainTraining,
     RegMixupTraining,
 )
 from keras_mixcal.version import __version__
@@ -43,6 +44,7 @@ __all__ = [
     "MixupInferenceTraining",
     "MixupTraining",
     "NonFiniteLossError",
+    "PlainTraining",
     "RegMixupTraining",
     "__version__",
     "calibrate",

@@ -84,8 +84,7 @@ def test_method_trains_compiled_saves_and_reloads(variant, policy, use_policy, t
     assert np.mean(predictions.argmax(axis=1) == y) > 0.9
 
     model.save(tmp_path / "model.keras")
-    if variant != "erm":  # a plain Sequential does not store the policy that scales its loss
-        use_policy("float32")
+    use_policy("float32")
     custom = {"Float32Crossentropy": Float32Crossentropy}
     loaded = keras.saving.load_model(tmp_path / "model.keras", custom_objects=custom)
     np.testing.assert_array_equal(to_numpy(loaded(x)), predictions)
@@ -94,7 +93,7 @@ def test_method_trains_compiled_saves_and_reloads(variant, policy, use_policy, t
         np.testing.assert_array_equal(old.numpy(), new.numpy())
 
 
-@pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "erm"])
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_evaluate_and_predict_are_those_of_the_network(variant):
     model, (x, y) = wrap(variant, mlp()), blobs(32)
     model.compile(keras.optimizers.SGD(0.5, momentum=0.5))

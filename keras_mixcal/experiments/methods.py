@@ -15,6 +15,7 @@ from keras_mixcal.training import (
     ManifoldMixupTraining,
     MixupInferenceTraining,
     MixupTraining,
+    PlainTraining,
     RegMixupTraining,
 )
 
@@ -64,7 +65,7 @@ _MIXUP_OPTIONS = {"alpha": 1.0}
 _MIT_OPTIONS = {"alpha": 1.0, "margin": 0.5, "pairing": "halves"}
 
 METHODS: dict[str, Method] = {
-    "erm": Method(lambda network: network),
+    "erm": Method(PlainTraining),
     "mixup": Method(MixupTraining, options=_MIXUP_OPTIONS),
     "lambda": Method(_lambda, "lambda-paper", {**_MIXUP_OPTIONS, "mixer": "mixup"}, passes=1.1),
     "one-mixup": Method(

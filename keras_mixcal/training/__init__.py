@@ -8,6 +8,7 @@ from keras_mixcal.training.mixing_wrapper import MixingWrapper
 from keras_mixcal.training.mixup_inference_training import MixupInferenceTraining
 from keras_mixcal.training.mixup_training import MixupTraining
 from keras_mixcal.training.non_finite_loss_guard import NonFiniteLossGuard
+from keras_mixcal.training.plain_training import PlainTraining
 from keras_mixcal.training.reg_mixup_training import RegMixupTraining
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "MixupInferenceTraining",
     "MixupTraining",
     "NonFiniteLossGuard",
+    "PlainTraining",
     "RegMixupTraining",
 ]

@@ -14,6 +14,7 @@ from keras_mixcal.models.graph import Step, Values, has_graph, run_training, tra
 from keras_mixcal.models.head import Head, count_outputs, read_head, without_activation
 from keras_mixcal.models.mix_point import find_mix_point, require_steady_inference
 from keras_mixcal.tensor_types import Nested, Tensor
+from keras_mixcal.training.fused_kernels import fused_stand_ins
 
 # Takes the tensors at one boundary and returns those at the next.
 Stage = Callable[[list[Tensor]], list[Tensor]]
@@ -53,7 +54,9 @@ class TracedNetwork:
 
     def stages(self, inputs: Nested, head: Head, lam: Tensor | None = None) -> list[Stage]:
         """Return one stage up to each cut, and a last one that gives float32 logits."""
-        stand_ins = {head.step: without_activation(head.step.op)} if head.step else {}
+        stand_ins = fused_stand_ins(self._mix_point.after)
+        if head.step:
+            stand_ins[head.step] = without_activation(head.step.op)
         lams: Values = {slot: ops.reshape(lam, (-1, *slot.shape[1:])) for slot in self._lam_slots}
 
         def stage(sources: Sequence[Any], steps: Sequence[Step]) -> Stage:
