@@ -120,6 +120,7 @@ np.save("found.npy", keras.saving.load_model("plain.keras").predict_on_batch(np.
 @pytest.mark.usefixtures("in_a_copy")
 def test_the_export_opens_without_this_package_and_predicts_alike():
     assert "within" in run_cli("export", "run", "--out", "plain.keras").stdout
+    assert read_json("plain.keras.json")["check"]["rows"] == 32
     ours, theirs = predictions("run", "new"), predictions("plain.keras", "new")
     assert [record["class"] for record in theirs] == [record["class"] for record in ours]
     np.save("x.npy", resized(record["path"] for record in ours).astype("float32"))

@@ -26,7 +26,7 @@ from keras_mixcal.version import __version__
 DESCRIPTION_FORMAT = 1
 TOLERANCE = 1e-3
 HALF_PRECISION_TOLERANCE = 0.1  # the source's own rounding; the export is float32
-_CHECKED_ROWS = 32
+CHECKED_ROWS = 32
 _OPEN_SIZE = 64  # for an axis that takes any
 
 
@@ -104,7 +104,7 @@ def _as_inputs(plain: keras.Model, sample: Nested) -> Inputs:
         return list(map(_random_input, plain.inputs))
     given = tree.flatten(in_structure(input_structure(plain), sample))
     return [
-        np.asarray(array[:_CHECKED_ROWS], object if like.dtype == "string" else like.dtype)
+        np.asarray(array[:CHECKED_ROWS], object if like.dtype == "string" else like.dtype)
         for array, like in zip(given, plain.inputs, strict=True)
     ]
 
@@ -112,12 +112,10 @@ def _as_inputs(plain: keras.Model, sample: Nested) -> Inputs:
 def _random_input(like: keras.KerasTensor) -> np.ndarray:
     if like.dtype == "string":
         raise InputError("The model takes text. Pass a `sample` of it, to check the export on.")
-    shape = (_CHECKED_ROWS, *(size or _OPEN_SIZE for size in like.shape[1:]))
+    shape = (CHECKED_ROWS, *(size or _OPEN_SIZE for size in like.shape[1:]))
     values = np.random.default_rng(0).random(shape)
     if len(shape) == 4:  # pixels, whose range may be anything up to 255
-        return (values * np.geomspace(1, 255, _CHECKED_ROWS).reshape(-1, 1, 1, 1)).astype(
-            like.dtype
-        )
+        return (values * np.geomspace(1, 255, CHECKED_ROWS).reshape(-1, 1, 1, 1)).astype(like.dtype)
     return (2 * values).astype(like.dtype)  # as ids, 0 and 1 are in every vocabulary
 
 
