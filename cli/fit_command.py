@@ -63,9 +63,10 @@ def fit(
     """
     mixing = {name: flags.pop(name) for name in METHOD_OPTIONS}
     mixing = {name: value for name, value in mixing.items() if value is not None}
-    with library(backend, verbose):
+    with library(backend, verbose, flags.pop("onednn")):
         from keras_mixcal import devices
         from keras_mixcal.experiments import RunSettings, assist_run, execute_run, plan_run
+        from keras_mixcal.experiments.resuming import plan_to_resume
         from keras_mixcal.experiments.run_folder import check_destination
 
         from .progress import training_progress
@@ -79,6 +80,8 @@ def fit(
         if process:
             assist_run(plan)
             return
+        if resume and processes == 1:  # the others cannot see the folder
+            plan = plan_to_resume(plan, out)
         print_plan(plan)
         with training_progress() as progress:
             result = execute_run(plan, out, [progress], resume)

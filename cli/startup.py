@@ -22,11 +22,13 @@ class BadInput(click.ClickException):
 
 
 @contextlib.contextmanager
-def library(backend: str | None, verbose: bool) -> Iterator[None]:
+def library(backend: str | None, verbose: bool, onednn: bool | None = None) -> Iterator[None]:
     """Import `keras_mixcal` on a backend, and report what the block raises in one message."""
     os.environ["KERAS_BACKEND"] = _choose_backend(backend)
     # TensorFlow leaves oneDNN off on some processors where it is much the faster.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if onednn is not None:
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
     mixcal = importlib.import_module("keras_mixcal") if verbose else _import_quietly()
     with warnings.catch_warnings():
         if not verbose:

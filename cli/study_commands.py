@@ -54,7 +54,7 @@ def compare(
     DATA is as for `fit`. The table is also written as CSV, Markdown and LaTeX, with one page. Give
     the same command again to go on after an interruption.
     """
-    with library(backend, verbose):
+    with library(backend, verbose, flags.pop("onednn")):
         from keras_mixcal.experiments import Comparison, RunSettings
 
         from .study_summaries import carry_out
@@ -103,7 +103,7 @@ def reproduce(
     Without an EXPERIMENT, list them; `all` runs every one. Experiments in one folder share their
     runs. --model takes several networks, with commas.
     """
-    with library(backend, verbose):
+    with library(backend, verbose, flags.pop("onednn")):
         from keras_mixcal.experiments import Reproduction, ReproductionSettings, RunSettings
 
         from .progress import stage_progress

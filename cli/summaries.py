@@ -41,7 +41,7 @@ def print_plan(plan: RunPlan) -> None:
         f"{len(data.validation):,} to calibrate on, {len(data.test):,} to test on",
         f"Method:  {plan.settings.method}{options}",
         f"Recipe:  {plan.recipe_name}: model {recipe.model}, epochs {recipe.epochs}, "
-        f"augment {recipe.augment}",
+        f"augment {recipe.augment}, {recipe.precision}",
     ]
     if plan.recipe_note:
         lines.append(f"         Chosen because {plan.recipe_note}")

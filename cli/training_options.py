@@ -48,11 +48,6 @@ training_options = options.together(
         help="The default is crop-flip, but digits and MNIST are not flipped, and SVHN gets none.",
     ),
     click.option(
-        "--precision",
-        type=one_of(PRECISIONS),
-        help="A mixed one is faster only on hardware that has it.  [default: float32]",
-    ),
-    click.option(
         "--calibrator",
         type=one_of(options.CALIBRATORS),
         help=f"{options.CALIBRATOR_HELP}  [default: temperature]",
@@ -66,5 +61,24 @@ training_options = options.together(
     click.option("--image-size", **COUNT, help="The side of the square that the network gets."),
     click.option(
         "--validate-every", **COUNT, help="The epochs between points of the curves.  [default: 1]"
+    ),
+    click.option(
+        "--precision",
+        type=one_of(("auto", *PRECISIONS)),
+        help="`auto` trains in half precision where the hardware has it. The saved model is "
+        "float32.  [default: auto; quick: float32]",
+    ),
+    click.option(
+        "--xla/--no-xla", default=None, help="Compile the step.  [default: on JAX, and on one GPU]"
+    ),
+    click.option(
+        "--onednn/--no-onednn",
+        default=None,
+        help="TensorFlow's fast CPU kernels.  [default: TF_ENABLE_ONEDNN_OPTS, or else on]",
+    ),
+    click.option(
+        "--steps-per-execution",
+        **COUNT,
+        help="The steps in one call of the device.  [default: 16 on one GPU, and else 1]",
     ),
 )

@@ -8,7 +8,8 @@ from keras_mixcal.experiments.methods import METHODS, Method
 from keras_mixcal.experiments.recipes import RECIPES, Recipe
 from keras_mixcal.experiments.reproducing import EXPERIMENTS, Reproduction, ReproductionSettings
 from keras_mixcal.experiments.run import RunResult, assist_run, execute_run
-from keras_mixcal.experiments.run_plan import RunPlan, RunSettings, plan_run
+from keras_mixcal.experiments.run_plan import RunPlan, plan_run
+from keras_mixcal.experiments.run_settings import RunSettings
 from keras_mixcal.experiments.saved_evaluation import (
     EvaluationResult,
     evaluate_saved,

@@ -7,7 +7,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, run_folder, study_notes
 from keras_mixcal.experiments.finished_run import HEADINGS, curve_of, sample_of
 from keras_mixcal.experiments.methods import METHODS
-from keras_mixcal.experiments.run_plan import RunSettings
+from keras_mixcal.experiments.run_settings import RunSettings
 from keras_mixcal.experiments.study import Study, Watcher, unwatched
 from keras_mixcal.experiments.variants import Variant
 from keras_mixcal.reporting import samples

@@ -16,6 +16,8 @@ from keras_mixcal.training import CoupledSGD
 
 AUGMENTATIONS = ("none", "crop", "crop-flip")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+# Their published figures must hold on any machine, so the device does not choose their precision.
+FLOAT32_RECIPES = ("quick",)
 PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
 # A mirrored character is another character, or none.
 _CHARACTER_DATASETS = ("digits", "mnist", "emnist", "kmnist", "cmaterdb", "omniglot")

@@ -13,7 +13,7 @@ from keras_mixcal.experiments.lambda_experiments import LAMBDA_EXPERIMENTS
 from keras_mixcal.experiments.mit_experiments import MIT_EXPERIMENTS
 from keras_mixcal.experiments.recipes import RECIPES
 from keras_mixcal.experiments.run_measures import RunMeasures
-from keras_mixcal.experiments.run_plan import RunSettings
+from keras_mixcal.experiments.run_settings import RunSettings
 from keras_mixcal.experiments.study import Job, Study, Watcher, unwatched
 from keras_mixcal.experiments.variants import Variant
 from keras_mixcal.reporting.study_result import StudyResult

@@ -3,12 +3,13 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import run_folder
+from keras_mixcal.experiments.run_plan import RunPlan
 from keras_mixcal.files import PARTIAL
 
 _SETTINGS = ("method", "seed", "track_test", "validate_every", "backend")
@@ -33,6 +34,27 @@ def working_folder(
         yield folder
     with contextlib.suppress(OSError):  # the run is finished, so nobody has a use for it
         (folder / run_folder.LOCK).unlink()
+
+
+def plan_to_resume(plan: RunPlan, out: Path | None) -> RunPlan:
+    """Return the plan in the precision that its run began with, perhaps on another device."""
+    defaults = itertools.takewhile(Path.exists, run_folder.default_folders(plan.label))
+    return in_earlier_precision(plan, [out] if out else reversed(list(defaults)))
+
+
+def in_earlier_precision(plan: RunPlan, folders: Iterable[Path]) -> RunPlan:
+    """Unless a precision was asked for, take that of the first run with this recipe and data."""
+    if not plan.settings.leaves_precision_open(plan.recipe_name):
+        return plan
+    recipe = json.loads(json.dumps(plan.config()["recipe"]))
+    for folder in folders:
+        with contextlib.suppress(InputError, KeyError, OSError):  # not a run's folder
+            stored = run_folder.read_json(folder, run_folder.CONFIG)
+            precision = stored["recipe"]["precision"]
+            is_alike = stored["recipe"] == {**recipe, "precision": precision}
+            if is_alike and stored["data"]["sha256"] == plan.dataset.fingerprint():
+                return plan.in_precision(precision)
+    return plan
 
 
 def changes(folder: Path, config: Mapping[str, Any]) -> list[str]:

@@ -14,7 +14,13 @@ from keras_mixcal.calibration import Evaluation, fit_calibrator, scoring
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import Split
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import checkpoint, model_file, run_folder, training_loop
+from keras_mixcal.experiments import (
+    checkpoint,
+    model_file,
+    run_folder,
+    speed_choices,
+    training_loop,
+)
 from keras_mixcal.experiments.evidence import rescore_folder, write_evidence
 from keras_mixcal.experiments.provenance import facts_of
 from keras_mixcal.experiments.resuming import working_folder
@@ -53,10 +59,9 @@ def execute_run(
     with contextlib.ExitStack() as held:
         with devices.all_devices():
             model, replicas = training_loop.compiled_model(plan), devices.replicas()
-            config = {**plan.config(), "jit_compile": bool(model.jit_compile), "devices": replicas}
-            label = f"{plan.dataset.name}-{plan.settings.method}"
+            config = {**plan.config(), **speed_choices.record_of(model)}
             try:
-                folder = held.enter_context(working_folder(out, label, config, resume))
+                folder = held.enter_context(working_folder(out, plan.label, config, resume))
                 finished = (folder / run_folder.METRICS).exists()
                 done = checkpoint.Progress(plan.recipe.epochs), None
                 progress, state = done if finished else checkpoint.read(folder, model)
@@ -67,10 +72,8 @@ def execute_run(
             training_loop.agree_on_start(plan, model, progress.epochs, state)
             del state
             training_loop.train(plan, model, progress, folder, callbacks)
-        if replicas > 1 and not finished:
-            weights, model = model.get_weights(), training_loop.wrapped_model(plan)
-            model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-            model.set_weights(weights)
+        if not finished and (replicas > 1 or plan.recipe.precision != "float32"):
+            model = training_loop.portable_copy(plan, model)
         result = _reopened(folder) if finished else _finish(plan, model, folder, config, progress)
         (folder / run_folder.CHECKPOINT).unlink(missing_ok=True)
     devices.from_first_process(np.zeros(()))  # lets the other processes go

@@ -1,29 +1,26 @@
 """Turns what a user asked for into every setting of a run, or says why it cannot be done."""
 
 import functools
-import math
-from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from keras_mixcal.calibration import CALIBRATORS
 from keras_mixcal.data import ImageDataset, data_warnings, load_dataset
-from keras_mixcal.data.sources import MAX_SIDE, kind_of, value_range_of
+from keras_mixcal.data.sources import kind_of, value_range_of
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import machine
+from keras_mixcal.experiments import given_models, machine, speed_choices
 from keras_mixcal.experiments.methods import METHODS
 from keras_mixcal.experiments.model_choice import ModelChoice
 from keras_mixcal.experiments.provenance import command_line
 from keras_mixcal.experiments.recipes import (
-    AUGMENTATIONS,
     PAPER_DATASETS,
-    PRECISIONS,
     RECIPES,
     Recipe,
     augmentation_for,
 )
+from keras_mixcal.experiments.run_settings import DATA_OPTIONS, RunSettings, check_settings
 
-# Settings that replace the recipe's field of the same name, and those that `load_dataset` takes.
+# Settings that replace the recipe's field of the same name.
 _RECIPE_OVERRIDES = (
     "model",
     "epochs",
@@ -36,37 +33,6 @@ _RECIPE_OVERRIDES = (
     "weights",
     "input_range",
 )
-DATA_OPTIONS = ("train_size", "validation_size", "image_size")
-
-
-@dataclass(frozen=True)
-class RunSettings:
-    """What a user asks for. Each field is a flag of `mixcal-cli fit`; None leaves it open."""
-
-    data: str
-    method: str
-    recipe: str | None = None
-    model: str | None = None
-    epochs: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    augment: str | None = None
-    calibrator: str | None = None
-    precision: str | None = None
-    train_size: int | None = None
-    validation_size: int | None = None
-    image_size: int | None = None
-    seed: int = 0
-    validate_every: int | None = None
-    track_test: bool = False
-    method_options: Mapping[str, Any] = field(default_factory=dict)
-    class_weight: str | None = None
-    weights: str | None = None
-    input_range: tuple[float, float] | None = None
-
-    def given(self, names: Collection[str]) -> dict[str, Any]:
-        """Return those of the named settings that are not left open."""
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 @dataclass(frozen=True)
@@ -84,6 +50,11 @@ class RunPlan:
     method_options: Mapping[str, Any]
     recipe_note: str
 
+    @property
+    def label(self) -> str:
+        """What its default folder is called."""
+        return f"{self.dataset.name}-{self.settings.method}"
+
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What to know of the data and the settings before trusting the result."""
@@ -94,6 +65,10 @@ class RunPlan:
                 "Leave out --calibrator."
             )
         return found
+
+    def in_precision(self, precision: str) -> "RunPlan":
+        """Return the same plan under another dtype policy."""
+        return replace(self, recipe=replace(self.recipe, precision=precision))
 
     def shared_flags(self) -> dict[str, Any]:
         """Return the flags that do not depend on the method or the seed, with none left open."""
@@ -171,10 +146,18 @@ def plan_run(
         **model.fitted_to(dataset, settings.input_range is not None),
     }
     recipe = replace(RECIPES[name], **overrides)
+    if settings.leaves_precision_open(name):
+        recipe = replace(recipe, precision=_fastest_precision(recipe, dataset))
     if recipe.calibrator != "temperature":
         recipe = replace(recipe, objective="nll")
     asked = {**method.options, **recipe.method_options, **settings.method_options}
     return RunPlan(settings, dataset, name, recipe, {k: asked[k] for k in method.options}, note)
+
+
+def _fastest_precision(recipe: Recipe, dataset: ImageDataset) -> str:
+    if given_models.names_file(recipe.model):  # its layers keep their own policies
+        return "float32"
+    return speed_choices.choose_precision(recipe.epochs * len(dataset.train))
 
 
 def _default_recipe(model: ModelChoice, dataset: ImageDataset) -> tuple[str, str]:
@@ -187,34 +170,3 @@ def _default_recipe(model: ModelChoice, dataset: ImageDataset) -> tuple[str, str
     else:
         return "paper", "there is a GPU. Pass --recipe quick for a run of minutes."
     return "quick", f"{reason}. Pass --recipe paper for the paper's full schedule."
-
-
-def check_settings(settings: RunSettings) -> None:
-    """Raise on whatever can be told without the data."""
-    known: dict[str, Collection[str]] = {
-        "method": METHODS,
-        "recipe": ["paper", *RECIPES],
-        "precision": PRECISIONS,
-        "augment": AUGMENTATIONS,
-        "calibrator": [*CALIBRATORS, "auto"],
-        "class_weight": ["balanced"],
-    }
-    if (settings.image_size or 0) > MAX_SIDE:
-        raise InputError(f"The image size is at most {MAX_SIDE}. Received: {settings.image_size}")
-    for name, value in settings.given(known).items():
-        if value not in known[name]:
-            raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(known[name])}.")
-    for name, value in settings.given(
-        ("epochs", "batch_size", "learning_rate", "validate_every", *DATA_OPTIONS)
-    ).items():
-        if not (math.isfinite(value) and value > 0):
-            raise InputError(f"The {name.replace('_', ' ')} must be positive. Received: {value}")
-    if not 0 <= settings.seed < 2**31:
-        raise InputError(f"The seed must be from 0 to {2**31 - 1}. Received: {settings.seed}")
-    for option in settings.method_options:
-        if option not in METHODS[settings.method].options:
-            takers = [name for name, method in METHODS.items() if option in method.options]
-            raise InputError(
-                f"The method {settings.method} has no {option}. Leave it out"
-                + (f", or choose from: {', '.join(takers)}." if takers else ".")
-            )

@@ -19,9 +19,10 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, run_folder
 from keras_mixcal.experiments.finished_run import FinishedRun
 from keras_mixcal.experiments.methods import METHODS
-from keras_mixcal.experiments.resuming import changes
+from keras_mixcal.experiments.resuming import changes, in_earlier_precision
 from keras_mixcal.experiments.run import execute_run
-from keras_mixcal.experiments.run_plan import RunPlan, RunSettings, plan_run
+from keras_mixcal.experiments.run_plan import RunPlan, plan_run
+from keras_mixcal.experiments.run_settings import RunSettings
 from keras_mixcal.experiments.variants import Variant
 from keras_mixcal.models import NETWORKS, small_resnet
 
@@ -88,8 +89,9 @@ class Study:
         METHODS[variant.method].wrap(small_resnet((4, 4, 1), 2), **variant.options)  # checks them
         plans = []
         for seed in range(seeds):
-            plans.append(plan_run(replace(settings, seed=seed), self._dataset, paper_recipe))
-            self._dataset = plans[-1].dataset
+            plan = plan_run(replace(settings, seed=seed), self._dataset, paper_recipe)
+            plans.append(in_earlier_precision(plan, sorted((self.folder / _RUNS).glob("*"))))
+            self._dataset = plan.dataset
         if (network := plans[0].recipe.model) not in self._readable_networks:
             plans[0].recipe.make_network(self.dataset)
             self._readable_networks.add(network)

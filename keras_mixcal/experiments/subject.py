@@ -16,7 +16,7 @@ from keras_mixcal.data.sources import kind_of
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import model_file, run_folder
 from keras_mixcal.experiments.evaluation_settings import EvaluationSettings
-from keras_mixcal.experiments.run_plan import DATA_OPTIONS
+from keras_mixcal.experiments.run_settings import DATA_OPTIONS
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader
 

@@ -11,7 +11,7 @@ from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.callbacks import CalibrationLogger
 from keras_mixcal.data import EpochBatches
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import checkpoint
+from keras_mixcal.experiments import checkpoint, speed_choices
 from keras_mixcal.experiments.epoch_scores import EpochScores
 from keras_mixcal.experiments.methods import METHODS
 from keras_mixcal.experiments.run_plan import RunPlan
@@ -40,8 +40,17 @@ def compiled_model(plan: RunPlan) -> keras.Model:
         optimizer=plan.recipe.make_optimizer(len(plan.dataset.train)),
         loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         metrics=["accuracy", ExpectedCalibrationError(NUM_BINS, from_logits=True)],
+        **speed_choices.compile_options(plan.settings.xla, plan.settings.steps_per_execution),
     )
     return model
+
+
+def portable_copy(plan: RunPlan, model: keras.Model) -> keras.Model:
+    """Return the trained model on one device and in float32, which is fast on any machine."""
+    copy = wrapped_model(plan.in_precision("float32"))
+    copy.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    copy.network.set_weights(model.network.get_weights())
+    return copy
 
 
 def agree_on_start(
