@@ -23,16 +23,16 @@ def network_with(*middle, stride=2):
     return keras.Sequential([*stem, *middle, layers.Flatten(), layers.Dense(3)])
 
 
-def weights_after_a_step(model, rows):
-    model.compile(keras.optimizers.SGD(0.5), logits_loss())
+def weights_after_a_step(model, rows, jit_compile="auto"):
+    model.compile(keras.optimizers.SGD(0.5), logits_loss(), jit_compile=jit_compile)
     model.train_on_batch(*stripes(rows))
     return np.concatenate([weight.ravel() for weight in model.get_weights()])
 
 
-def assert_trains_as_stock_keras(network, rows=2, atol=1e-5):
+def assert_trains_as_stock_keras(network, rows=2, atol=1e-5, **options):
     """With so few rows, a variance over n − 1 would show in the moving statistics."""
     expected = weights_after_a_step(twin_of(network), rows)
-    found = weights_after_a_step(mixcal.PlainTraining(network), rows)
+    found = weights_after_a_step(mixcal.PlainTraining(network), rows, **options)
     np.testing.assert_allclose(found, expected, atol=atol)
 
 
@@ -50,6 +50,12 @@ def test_a_step_is_that_of_stock_batch_norm(options, is_fused):
     network = network_with(layers.BatchNormalization(**options))
     assert len(fused_stand_ins(trace(network).steps)) == (is_fused and HAS_KERNEL)
     assert_trains_as_stock_keras(network)
+
+
+@pytest.mark.tensorflow
+def test_xla_compiles_the_kernel_to_the_same_step():
+    network = network_with(layers.BatchNormalization(momentum=0.1))
+    assert_trains_as_stock_keras(network, jit_compile=True)
 
 
 def test_a_subclass_runs_its_own_call():

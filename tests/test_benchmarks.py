@@ -1,0 +1,55 @@
+"""The GPU script runs on a CPU, at a tiny size. No test here judges a time."""
+
+import importlib.util
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import read_json, run_python
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+pytestmark = pytest.mark.slow
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+
+
+def figures_of(out, *arguments):
+    run_python(BENCHMARKS / "gpu.py", *arguments, "--out", out)
+    return read_json(out / "figures.json")
+
+
+def test_training_writes_figures_that_its_logits_bear_out(tmp_path):
+    tiny = ["--model", "small", "--batch-size", 128, "--most-epochs", 4, "--seconds", 480]
+    figures = figures_of(tmp_path, "train", "mit-a", "digits", *tiny)
+    assert {path.name for path in tmp_path.iterdir()} == {"figures.json", "logits.npz"}
+    saved = np.load(tmp_path / "logits.npz")
+    accuracy = np.mean(saved["test_logits"].argmax(axis=1) == saved["test_labels"])
+    assert figures["metrics"]["test"]["accuracy"] == pytest.approx(accuracy)
+    assert accuracy > 0.5
+    assert "--epochs 4" in figures["config"]["command"]
+
+
+@pytest.mark.tensorflow
+def test_the_speed_tables_hold_ratios_within_turns(tmp_path):
+    tiny = ["--methods", "mit-a", "--batch-size", 2, "--rows", 21, "--turns", 1]
+    figures = figures_of(tmp_path, "speed", "--tables", "steps", "epoch", *tiny)
+    stock, ours = figures["steps"]["stock"], figures["steps"]["mit-a"]
+    assert ours["time"]["median"] == ours["step_seconds"][0] / stock["step_seconds"][0]
+    assert ours["memory"] == ours["peak_bytes"] / stock["peak_bytes"]
+    assert figures["epoch"]["with_validation"] > figures["epoch"]["over_bare"] > 0
+
+
+@needs_torch
+@pytest.mark.parametrize("tuned", [False, True])
+def test_the_pytorch_program_is_mit_on_resnet18(tuned):
+    """Through linear stages, decoupling undoes every mix."""
+    import torch
+
+    program = runpy.run_path(str(BENCHMARKS / "pytorch_mit.py"))["PyTorchMit"](4, tuned)
+    assert sum(weight.numel() for weight in program.stages.parameters()) == 11_173_962
+    assert program.seconds_for(1) > 0
+    program.stages = torch.nn.Sequential(torch.nn.Linear(5, 6), torch.nn.Linear(6, 3))
+    x, y = torch.randn(4, 5), torch.tensor([0, 1, 2, 1])
+    expected = torch.nn.functional.cross_entropy(program.stages(x), y)
+    assert program.loss(x, y).item() == pytest.approx(expected.item(), abs=1e-5)
