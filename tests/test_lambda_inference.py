@@ -8,6 +8,7 @@ from scipy import special
 import keras_mixcal as mixcal
 from keras_mixcal import InputError, calibration
 from keras_mixcal.inference import at_lambda, lambda_ensemble
+from keras_mixcal.reporting import robustness_text
 from keras_mixcal.robustness import GeneratedCorruptions, corrupt, sweep_lambda
 from support import blobs, lambda_model, mlp, reloaded
 
@@ -82,7 +83,8 @@ def test_the_sweep_fits_and_chooses_on_validation_rows_alone():
     twice = GeneratedCorruptions(
         x, y_test, value_range=(-1, 1), kinds="jpeg_compression", severities=[1, 2]
     )
-    pooled = sweep_lambda(model, x, y_test, corruptions=twice, **options).metrics["candidates"]
+    swept = sweep_lambda(model, x, y_test, corruptions=twice, **options)
+    pooled = swept.metrics["candidates"]
     right = {
         lam: np.mean(
             [
@@ -96,6 +98,9 @@ def test_the_sweep_fits_and_chooses_on_validation_rows_alone():
     for key, by_image in (("interval", right[0.5]), ("gain_interval", right[0.5] - right[1])):
         normal = by_image.mean() + np.array([-1.96, 1.96]) * by_image.std() / np.sqrt(90)
         assert pooled["lam=0.5"]["corrupted_test"][key] == pytest.approx(normal, abs=0.015)
+    swept.metrics["chosen"]["corrupted"] = "lam=0.5"
+    low, high = 100 * np.array(pooled["lam=0.5"]["corrupted_test"]["gain_interval"])
+    assert f"gain: {low:+.1f} to {high:+.1f} points" in robustness_text.headline(swept)
 
     blind = sweep_lambda(model, x, y_test, **options)
     assert (blind.metrics["chosen"]["clean"], len(blind.warnings)) == (None, 1)

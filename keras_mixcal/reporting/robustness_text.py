@@ -133,6 +133,9 @@ def _of_sweep(metrics: Metrics) -> str:
             sentence += f", with {candidates[name][part]['accuracy']:.1%} on {where} test rows"
             if name != "lam=1" and "lam=1" in candidates:
                 sentence += f" against {candidates['lam=1'][part]['accuracy']:.1%} at λ = 1"
+                if gain := candidates[name][part].get("gain_interval"):
+                    low, high = (f"{100 * end:+.1f}" for end in gain)
+                    sentence += f" (95% interval of the gain: {low} to {high} points)"
         sentences.append(f"{sentence}.")
     return " ".join(sentences) or "No λ was chosen, for want of validation rows."
 
