@@ -105,7 +105,7 @@ def test_experiments_share_runs_and_the_papers_protocol_is_labelled():
     )
     assert "by the paper's protocol" in best["title"]
     assert best["rows"][2]["paper's accuracy"]["mean"] == pytest.approx(0.9606)
-    assert any("epochs 3 (200)" in note for note in best["notes"])
+    assert any("network small (preact-resnet18); epochs 3 (200)" in note for note in best["notes"])
 
     (final,) = as_json("reproduce", "lambda-table2", *shared)
     assert len(list(Path("s/runs").iterdir())) == 3

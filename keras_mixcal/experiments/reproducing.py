@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keras_mixcal.errors import InputError
@@ -11,7 +11,7 @@ from keras_mixcal.experiments.experiment import Experiment, Material, Part
 from keras_mixcal.experiments.finished_run import HEADINGS, FinishedRun
 from keras_mixcal.experiments.lambda_experiments import LAMBDA_EXPERIMENTS
 from keras_mixcal.experiments.mit_experiments import MIT_EXPERIMENTS
-from keras_mixcal.experiments.recipes import RECIPES
+from keras_mixcal.experiments.recipes import RECIPES, Recipe
 from keras_mixcal.experiments.run_measures import RunMeasures
 from keras_mixcal.experiments.run_settings import RunSettings
 from keras_mixcal.experiments.study import Job, Study, Watcher, unwatched
@@ -135,7 +135,8 @@ class Reproduction:
                 notes.append(
                     f"The paper's figures are quoted. They are for {theirs[1]} on {theirs[0]}."
                 )
-            notes.append(study_notes.differences(plan, RECIPES[paper.recipe], paper.seeds, seeds))
+            recipe = _papers_recipe(experiment, network, theirs[1])
+            notes.append(study_notes.differences(plan, recipe, paper.seeds, seeds))
             all_runs += runs.values()
         if self._by_protocol(experiment):
             notes.insert(0, f"By the paper's protocol, each of our figures is of {paper.protocol}.")
@@ -189,6 +190,15 @@ def _named(names: Sequence[str]) -> list[Experiment]:
     return [
         EXPERIMENTS[name] for name in (EXPERIMENTS if "all" in wanted else dict.fromkeys(wanted))
     ]
+
+
+def _papers_recipe(experiment: Experiment, network: str, published_network: str) -> Recipe:
+    """With its network nearest to ours, and MIT's options only where a row takes them."""
+    recipe = RECIPES[experiment.paper.recipe]
+    if network not in experiment.networks and not published_network.endswith("-pretrained"):
+        network = published_network
+    has_mit = any(name.startswith("mit-") for name in experiment.variants)
+    return replace(recipe, model=network, method_options=recipe.method_options if has_mit else {})
 
 
 def _flat(by_network: dict[str, JobsByVariant]) -> list[Job]:

@@ -9,6 +9,7 @@ from keras_mixcal.experiments.run_plan import RunPlan
 RunsByRow = Iterable[Sequence[FinishedRun]]
 
 _RECIPE_IN_WORDS = {
+    "model": "network",
     "epochs": "epochs",
     "batch_size": "batch size",
     "learning_rate": "learning rate",
