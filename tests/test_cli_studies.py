@@ -116,6 +116,7 @@ def test_experiments_share_runs_and_the_papers_protocol_is_labelled():
 @pytest.mark.usefixtures("_quick_network")
 def test_a_dry_run_lists_each_run_once_with_the_papers_networks_and_writes_nothing(monkeypatch):
     monkeypatch.setattr(machine, "has_gpu", lambda: True)
+    monkeypatch.setattr(machine, "compute_capability", lambda: 9)
     asked = ["mit-table1", "mit-table3", "--data", "digits", "--recipe", "paper", "--side-seeds", 1]
     planned = as_json("reproduce", *asked, "--dry-run")
     assert len(planned["runs"]) == 4 * (3 + 1 + 1 + 3)

@@ -9,8 +9,15 @@ from keras_mixcal.experiments import EXPERIMENTS
 from keras_mixcal.experiments.experiment import LAMBDA_PAPER, MIT_PAPER, Material
 from keras_mixcal.experiments.run_measures import mixture_divergence
 from keras_mixcal.reporting.samples import Sample, against, noise_between, of_the_best
+from keras_mixcal.reporting.study_plots import plot_seeds
 from keras_mixcal.reporting.study_result import StudyResult
 from support import read_csv
+
+
+def test_the_plot_of_seeds_is_as_wide_as_the_noise_of_the_test_rows():
+    samples = {"a": Sample([0.776], row_noise=0.008), "b": Sample([0.778], row_noise=0.008)}
+    low, high = plot_seeds(samples, "Accuracy").axes[0].get_xlim()
+    assert low <= 0.768 < 0.786 <= high
 
 
 def test_noise_is_welchs_margin_or_the_test_rows_if_that_is_more():

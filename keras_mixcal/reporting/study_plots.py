@@ -20,17 +20,23 @@ Curve = Mapping[float, Sample | None]
 
 
 def plot_seeds(samples: Mapping[str, Sample | None], title: str) -> Figure:
-    """Plot a row for each method: a dot for each seed, and a stroke at their mean."""
-    figure = Figure((WIDTH, 1.0 + 0.28 * len(samples)), layout="constrained")
+    """Plot a row for each method: a dot for each seed, and a stroke at their mean.
+
+    A bar shows the noise of the test rows, or the axis would make any difference look large.
+    """
+    figure = Figure((WIDTH, 1.2 + 0.28 * len(samples)), layout="constrained")
     axes = figure.add_subplot()
     known = {row: sample for row, sample in enumerate(samples.values()) if sample is not None}
     for row, sample in known.items():
+        ends = max(sample.mean - sample.row_noise, 0), sample.mean + sample.row_noise
+        axes.hlines(row, *ends, color="0.85", linewidth=7, zorder=1.9)
         axes.plot(sample.values, [row] * len(sample.values), "o", color=COLOURS[1], alpha=0.6, ms=5)
         axes.plot(sample.mean, row, "|", color="black", ms=13)
     axes.set_yticks(range(len(samples)), list(samples), size=9, parse_math=False)
     axes.set(ylim=(len(samples) - 0.5, -0.5))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
-    style_axes(axes, None, None, title)
+    has_bars = any(sample.row_noise for sample in known.values())
+    style_axes(axes, "grey: 95% margin of the test rows" if has_bars else None, None, title)
     if any(sample.style.endswith("%") for sample in known.values()):
         as_percent(axes.xaxis)
     return figure
