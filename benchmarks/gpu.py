@@ -47,10 +47,12 @@ def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
     )
     plan = plan_run(settings)
 
+    def over(epochs: int) -> Any:
+        return replace(plan, recipe=replace(plan.recipe, epochs=epochs))
+
     def trained(epochs: int, clock: EpochClock) -> Any:
-        sized = replace(plan, recipe=replace(plan.recipe, epochs=epochs))
-        model = training_loop.compiled_model(sized)
-        training_loop.train(sized, model, Progress(), None, [clock])
+        model = training_loop.compiled_model(over(epochs))
+        training_loop.train(over(epochs), model, Progress(), None, [clock])
         return model
 
     # The schedule is a constant of the compiled step, so the real run compiles again.
@@ -79,7 +81,7 @@ def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
     )
     metrics = calibrate_and_score(test, validation).metrics
     print("accuracy {accuracy:.2%}, calibrated ECE {calibrated_ece:.2%}".format(**metrics["test"]))
-    config = replace(plan, recipe=replace(plan.recipe, epochs=epochs)).config()
+    config = over(epochs).config()
     return {"config": {**config, **speed_choices.record_of(model)}, "metrics": metrics}
 
 

@@ -4,10 +4,11 @@ import importlib.util
 import runpy
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
-from support import read_json, run_python
+from support import read_json, run_python, write_images
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 pytestmark = pytest.mark.slow
@@ -20,10 +21,14 @@ def figures_of(out, *arguments):
 
 
 def test_training_writes_figures_that_its_logits_bear_out(tmp_path):
-    tiny = ["--model", "small", "--batch-size", 128, "--most-epochs", 4, "--seconds", 480]
-    figures = figures_of(tmp_path, "train", "mit-a", "digits", *tiny)
-    assert {path.name for path in tmp_path.iterdir()} == {"figures.json", "logits.npz"}
-    saved = np.load(tmp_path / "logits.npz")
+    data, out = write_images(tmp_path / "data", dict.fromkeys("abc", 60)), tmp_path / "out"
+    colours = [keras.layers.Rescaling(1 / 32, -2.5), keras.layers.GlobalAveragePooling2D()]
+    top = [keras.layers.Dense(16, "tanh"), keras.layers.Dense(3)]
+    keras.Sequential([keras.Input((8, 8, 3)), *colours, *top]).save(tmp_path / "tiny.keras")
+    tiny = ["--model", tmp_path / "tiny.keras", "--batch-size", 16, "--learning-rate", 0.05]
+    figures = figures_of(out, "train", "mit-a", data, *tiny, "--most-epochs", 4)
+    assert {path.name for path in out.iterdir()} == {"figures.json", "logits.npz"}
+    saved = np.load(out / "logits.npz")
     accuracy = np.mean(saved["test_logits"].argmax(axis=1) == saved["test_labels"])
     assert figures["metrics"]["test"]["accuracy"] == pytest.approx(accuracy)
     assert accuracy > 0.5
