@@ -12,7 +12,15 @@ import numpy as np
 
 import keras_mixcal as mixcal
 from keras_mixcal.data import EpochBatches, ImageDataset, Split
-from keras_mixcal.experiments import METHODS, RunPlan, RunSettings, machine, plan_run, speed_choices
+from keras_mixcal.experiments import (
+    METHODS,
+    RECIPES,
+    RunPlan,
+    RunSettings,
+    machine,
+    plan_run,
+    speed_choices,
+)
 from keras_mixcal.experiments.checkpoint import Progress
 from keras_mixcal.experiments.training_loop import compiled_model, train, wrapped_model
 
@@ -25,12 +33,12 @@ def random_rows(count: int) -> Split:
     return Split(rng.integers(0, 256, (count, 32, 32, 3), np.uint8), np.arange(count) % 10)
 
 
-def plan_of(batch_size: int, rows: int, **settings: Any) -> RunPlan:
+def plan_of(batch_size: int, rows: int, recipe: str = "quick", **settings: Any) -> RunPlan:
     """Plan `mixcal-cli fit --method mit-a --precision auto`, long enough for half precision."""
     held_out = random_rows(max(rows // 9, 10))
     data = ImageDataset("random", tuple("0123456789"), random_rows(rows), held_out, held_out)
     settings |= {"batch_size": batch_size, "precision": "auto", "epochs": speed_choices.SHORT_RUN}
-    return plan_run(RunSettings("random.npz", "mit-a", "quick", **settings), data)
+    return plan_run(RunSettings("random.npz", "mit-a", recipe, **settings), data)
 
 
 class EpochClock(keras.callbacks.Callback):
@@ -103,11 +111,23 @@ class ProgramSteps(Steps):
         super().__init__(compiled_model(plan), batch_size, plan.recipe.precision)
 
 
+class RecipeSteps(Steps):
+    """The program's own model for MIT-A under a recipe, in float32."""
+
+    def __init__(self, batch_size: int, recipe: str) -> None:
+        plan = plan_of(batch_size, batch_size, recipe).in_precision("float32")
+        super().__init__(compiled_model(plan), batch_size, "float32")
+        self.epochs = RECIPES[recipe].epochs
+
+    def facts(self) -> dict[str, Any]:
+        return {**super().facts(), "epochs": self.epochs}
+
+
 class WholeEpoch:
     """One epoch of the program, against the same steps without augmentation and metrics."""
 
     def __init__(self, batch_size: int, rows: int) -> None:
-        # Each device's default network. The small one's cheap steps leave the most to overhead.
+        # The small network's cheap steps leave the most to overhead.
         network = "resnet18" if machine.has_gpu() else "small"
         self.plan = plan_of(batch_size, rows, model=network, validate_every=100)
         recipe = self.plan.recipe

@@ -20,7 +20,7 @@ from turns import Contestant, Outcome, ask, race, started
 
 BACKENDS = [name for name in ("tensorflow", "jax", "torch") if importlib.util.find_spec(name)]
 DEFAULT_BACKEND = os.environ.get("KERAS_BACKEND") or BACKENDS[0]
-TABLES = ("steps", "pytorch", "epoch")
+TABLES = ("steps", "pytorch", "epoch", "recipes")
 OURS = "keras_contestants"
 
 
@@ -37,7 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def measure(asked: argparse.Namespace, seconds: float = math.inf) -> dict[str, Any]:
     """Print each table, and return its figures. Each gets an equal share of `seconds`."""
-    measures = {"steps": steps_table, "pytorch": pytorch_table, "epoch": epoch_table}
+    measures = {
+        "steps": steps_table,
+        "pytorch": pytorch_table,
+        "epoch": epoch_table,
+        "recipes": recipes_table,
+    }
     share, began, figures = seconds / len(asked.tables), time.monotonic(), {}
     for number, table in enumerate(asked.tables, 1):
         figures[table] = measures[table](asked, began + number * share)
@@ -107,6 +112,22 @@ def epoch_table(asked: argparse.Namespace, deadline: float) -> dict[str, Any]:
         f"  {found['over_bare']:.3f}, and {found['with_validation']:.3f} with validation"
     )
     return dict(found)
+
+
+def recipes_table(asked: argparse.Namespace, deadline: float) -> dict[str, Any]:
+    size = {"batch_size": asked.batch_size}
+    contestants = {
+        name: Contestant(OURS, "RecipeSteps", {**size, "recipe": name}, DEFAULT_BACKEND)
+        for name in ("quick", "tuned")
+    }
+    quick, tuned = race(contestants, asked.turns, deadline).values()
+    step = ratio(tuned, quick)
+    run = step["median"] * tuned.facts["epochs"] / quick.facts["epochs"]
+    print(
+        f"The recipe tuned over quick, with MIT-A: {setting(tuned.facts)}\n"
+        f"  a step {shown(step)}, and all steps of a run {run:.2f}"
+    )
+    return {"step": step, "run": run, "quick": vars(quick), "tuned": vars(tuned)}
 
 
 def ratio(first: Outcome, second: Outcome) -> dict[str, float]:

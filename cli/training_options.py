@@ -8,8 +8,8 @@ from . import options
 from .options import one_of
 
 # Plain tuples keep `--help` from importing Keras. A test holds each equal to the library's table.
-RECIPES = ("paper", "quick", "finetune", "lambda-paper", "mit-paper")
-MODELS = ("small", "resnet18", "resnet50", "resnet110", "resnet152", "preact-resnet18")
+RECIPES = ("paper", "tuned", "quick", "finetune", "lambda-paper", "mit-paper")
+MODELS = ("compact", "small", "resnet18", "resnet50", "resnet110", "resnet152", "preact-resnet18")
 AUGMENTATIONS = ("none", "crop", "crop-flip")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 
@@ -19,8 +19,9 @@ training_options = options.together(
     click.option(
         "--recipe",
         type=one_of(RECIPES),
-        help="`paper` is the paper's own, and the default for its data on a GPU. `quick` suits a "
-        "CPU, and is the default otherwise; `finetune` is that of a pretrained model.",
+        help="`paper` is the paper's own, and the default for its data on a GPU. `tuned` suits a "
+        "CPU, and is the default otherwise; `quick` is a plain SGD baseline; `finetune` is that of "
+        "a pretrained model.",
     ),
     click.option(
         "--model",

@@ -1,6 +1,7 @@
 """The GPU script runs on a CPU, at a tiny size. No test here judges a time."""
 
 import importlib.util
+import json
 import runpy
 from pathlib import Path
 
@@ -38,11 +39,21 @@ def test_training_writes_figures_that_its_logits_bear_out(tmp_path):
 @pytest.mark.tensorflow
 def test_the_speed_tables_hold_ratios_within_turns(tmp_path):
     tiny = ["--methods", "mit-a", "--batch-size", 2, "--rows", 21, "--turns", 1]
-    figures = figures_of(tmp_path, "speed", "--tables", "steps", "epoch", *tiny)
+    figures = figures_of(tmp_path, "speed", "--tables", "steps", "epoch", "recipes", *tiny)
+    assert figures["recipes"]["run"] == figures["recipes"]["step"]["median"] * 10 / 20
     stock, ours = figures["steps"]["stock"], figures["steps"]["mit-a"]
     assert ours["time"]["median"] == ours["step_seconds"][0] / stock["step_seconds"][0]
     assert ours["memory"] == ours["peak_bytes"] / stock["peak_bytes"]
     assert figures["epoch"]["with_validation"] > figures["epoch"]["over_bare"] > 0
+
+
+@pytest.mark.tensorflow
+def test_the_variant_that_joins_both_methods_learns():
+    sizes = ["--epochs", 4, "--train-size", 1000, "--validation-size", 300]
+    script = BENCHMARKS / "method_variants.py"
+    figures = json.loads(run_python(script, "digits", "--variants", "conditioned", *sizes).stdout)
+    assert figures["last"]["accuracy"] > 0.8
+    assert figures["unmixed statistics"] != figures["last"]
 
 
 @needs_torch

@@ -105,7 +105,9 @@ def test_experiments_share_runs_and_the_papers_protocol_is_labelled():
     )
     assert "by the paper's protocol" in best["title"]
     assert best["rows"][2]["paper's accuracy"]["mean"] == pytest.approx(0.9606)
-    assert any("network small (preact-resnet18); epochs 3 (200)" in note for note in best["notes"])
+    assert any(
+        "network compact (preact-resnet18); epochs 3 (200)" in note for note in best["notes"]
+    )
 
     (final,) = as_json("reproduce", "lambda-table2", *shared)
     assert len(list(Path("s/runs").iterdir())) == 3
@@ -174,5 +176,5 @@ def test_every_experiment_runs_end_to_end():
 @pytest.mark.slow
 @pytest.mark.parametrize("method", list(METHODS)[list(METHODS).index("mixup-dt") :])
 def test_each_ablation_and_baseline_learns_digits(method):
-    half = ["--epochs", 10, "--validate-every", 10]  # of the recipe
-    assert as_json("fit", "digits", "--method", method, *half)["test"]["accuracy"] > 0.9
+    short = ["--epochs", 10, "--validate-every", 10]  # a third of the recipe
+    assert as_json("fit", "digits", "--method", method, *short)["test"]["accuracy"] > 0.9

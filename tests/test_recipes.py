@@ -1,11 +1,12 @@
-import keras
 import numpy as np
 import pytest
 
 from keras_mixcal import InputError
 from keras_mixcal.data import ImageDataset, Split
 from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run, run_plan
-from keras_mixcal.training import CoupledSGD
+from keras_mixcal.experiments.recipes import epochs_for
+from keras_mixcal.models.resnets import stage_ends
+from keras_mixcal.training import ConvMuon, CoupledSGD
 from support import to_numpy
 
 
@@ -27,11 +28,11 @@ def plan(monkeypatch):
 @pytest.mark.parametrize(
     ("data", "method", "gpu", "recipe", "other"),
     [
-        ("cifar10", "lambda", True, "lambda-paper", "quick"),
-        ("cifar100", "mit-a", True, "mit-paper", "quick"),
-        ("svhn_cropped", "mixup", True, "mit-paper", "quick"),
-        ("cifar10", "lambda", False, "quick", "paper"),
-        ("beans", "lambda", True, "quick", "paper"),
+        ("cifar10", "lambda", True, "lambda-paper", "tuned"),
+        ("cifar100", "mit-a", True, "mit-paper", "tuned"),
+        ("svhn_cropped", "mixup", True, "mit-paper", "tuned"),
+        ("cifar10", "lambda", False, "tuned", "paper"),
+        ("beans", "lambda", True, "tuned", "paper"),
     ],
 )
 def test_the_default_recipe_follows_the_data_and_the_device(plan, data, method, gpu, recipe, other):
@@ -62,7 +63,7 @@ def test_characters_are_never_flipped(plan, data, augment):
 
 
 def test_the_network_pads_by_four_and_standardises_raw_pixels(plan):
-    planned = plan("cifar10")
+    planned = plan("cifar10", recipe="quick")
     network = planned.recipe.make_network(planned.dataset)
     standardised = to_numpy(network.get_layer("standardise")(planned.dataset.train.images))
     np.testing.assert_allclose(standardised.mean(axis=(0, 1, 2)), 0, atol=1e-3)
@@ -71,12 +72,30 @@ def test_the_network_pads_by_four_and_standardises_raw_pixels(plan):
     assert network.get_layer("stem").output.shape == (None, 16, 16, 32)
 
 
+@pytest.mark.parametrize(("epochs", "padding"), [(1, 1), (10, 1), (30, 3), (100, 4)])
+def test_tuned_shifts_less_in_a_short_run_and_trains_with_muon(plan, epochs, padding):
+    planned = plan("cifar10", epochs=epochs)
+    network = planned.recipe.make_network(planned.dataset)
+    assert network.get_layer("augment").padding == padding
+    sides = {name: network.get_layer(name).output.shape[1:] for name in stage_ends(network)}
+    assert sides == {"stem": (16, 16, 32), "stage1": (8, 8, 48), "stage2": (4, 4, 96)}
+    assert type(planned.recipe.make_optimizer(10)) is ConvMuon
+    assert type(RECIPES["quick"].make_optimizer(10)) is CoupledSGD
+
+
+def test_only_tuned_takes_more_epochs_on_few_rows(plan):
+    assert [epochs_for("tuned", rows) for rows in (10**6, 45_000, 22_500, 100)] == [10, 10, 20, 30]
+    asked = [{}, {"epochs": 4}, {"recipe": "quick"}]
+    assert [plan("beans", **settings).recipe.epochs for settings in asked] == [30, 4, 20]
+
+
 @pytest.mark.parametrize(
     ("recipe", "rate_by_epoch"),
     [
         ("lambda-paper", {0: 0.1, 99.9: 0.1, 100: 0.01, 149.9: 0.01, 150: 0.001}),
         ("mit-paper", {149.9: 0.1, 150: 0.01, 249.9: 0.01, 250: 0.001}),
         ("quick", {0: 0.008, 5: 0.2, 12.5: 0.1, 20: 0}),
+        ("tuned", {0: 0.06, 0.4: 0.3, 0.5: 0.3, 8.1: 0.06, 10: 0}),
     ],
 )
 def test_schedules(recipe, rate_by_epoch):
@@ -84,20 +103,6 @@ def test_schedules(recipe, rate_by_epoch):
     for epoch, rate in rate_by_epoch.items():
         optimizer.iterations.assign(round(10 * epoch))
         assert float(optimizer.learning_rate) == pytest.approx(rate, abs=1e-7)
-
-
-@pytest.mark.parametrize("nesterov", [False, True])
-def test_coupled_sgd_follows_its_definition(nesterov):
-    expected, velocity = np.array([1.0, -2.0]), 0
-    weight = keras.Variable(expected, dtype="float32")
-    optimizer = CoupledSGD.from_config(CoupledSGD(0.1, 0.9, nesterov, l2=0.3).get_config())
-    for rate, gradient in [(0.1, [1.0, 2.0]), (0.5, [-1.0, 0.5]), (0.01, [0.0, 0.0])]:
-        optimizer.learning_rate = rate
-        optimizer.apply([keras.ops.array(gradient)], [weight])
-        decayed = gradient + 0.3 * expected
-        velocity = 0.9 * velocity + decayed
-        expected = expected - rate * (decayed + 0.9 * velocity if nesterov else velocity)
-    np.testing.assert_allclose(weight.numpy(), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def _quick_network(monkeypatch):
         layers = [keras.layers.Flatten(), keras.layers.Dense(classes)]
         return keras.Sequential([keras.Input(shape), *preprocessing, *layers])
 
-    monkeypatch.setitem(models.NETWORKS, "small", network)
+    monkeypatch.setitem(models.NETWORKS, "compact", network)
 
 
 def precision_of(**settings):

@@ -1,6 +1,7 @@
 """Recipes: the network, optimiser, schedule and augmentation of a run."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,15 +11,17 @@ import numpy as np
 
 from keras_mixcal.data import ImageDataset
 from keras_mixcal.experiments import given_models
+from keras_mixcal.experiments.triangle_schedule import TriangleSchedule
 from keras_mixcal.layers import RandomCropFlip
 from keras_mixcal.models import NETWORKS, pretrained_resnet
-from keras_mixcal.training import CoupledSGD
+from keras_mixcal.training import ConvMuon, CoupledSGD
 
 AUGMENTATIONS = ("none", "crop", "crop-flip")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 # Their published figures must hold on any machine, so the device does not choose their precision.
 FLOAT32_RECIPES = ("quick",)
 PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
+_ROWS_TUNED_ON = 45_000
 # A mirrored character is another character, or none.
 _CHARACTER_DATASETS = ("digits", "mnist", "emnist", "kmnist", "cmaterdb", "omniglot")
 
@@ -43,6 +46,9 @@ class Recipe:
         input_range: What the pixels 0 and 255 become before a file's or an application's network.
         resize_to: The height and width that the model brings its images to, if they have others.
         model_sha256: That of the model's or the weights' file.
+        muon: If given, the `kernel_rate` and `kernel_decay` with which `ConvMuon` trains.
+        full_shift_epochs: If given, a shorter run, which overfits less, shifts its images less.
+        triangle: If set, the rate falls in a line, and not a cosine.
     """
 
     model: str
@@ -64,6 +70,14 @@ class Recipe:
     input_range: tuple[float, float] | None = None
     resize_to: tuple[int, int] | None = None
     model_sha256: str | None = None
+    muon: Mapping[str, float] | None = None
+    full_shift_epochs: int | None = None
+    triangle: bool | None = None
+
+    @property
+    def shift_share(self) -> float:
+        """The share of the full shift, an eighth of the side, that images get."""
+        return min(self.epochs / (self.full_shift_epochs or 1), 1.0)
 
     def steps_per_epoch(self, rows: int) -> int:
         """Return the batches in one pass over `rows` images."""
@@ -71,21 +85,25 @@ class Recipe:
 
     def make_optimizer(self, rows: int) -> keras.Optimizer:
         """Return the optimiser, with its schedule stretched over this run."""
-        steps = self.epochs * self.steps_per_epoch(rows)
-        schedules = keras.optimizers.schedules
+        schedule = self._schedule(self.epochs * self.steps_per_epoch(rows))
+        if self.muon is not None:
+            return ConvMuon(schedule, self.momentum, self.nesterov, self.l2, **self.muon)
+        return CoupledSGD(schedule, self.momentum, self.nesterov, self.l2)
+
+    def _schedule(self, steps: int) -> keras.optimizers.schedules.LearningRateSchedule:
+        schedules, warmup_steps = keras.optimizers.schedules, max(round(self.warmup * steps), 1)
         if self.drops:
             last_steps = [max(round(share * steps), 1) - 1 for share in self.drops]
             rates = [self.learning_rate * 0.1**drop for drop in range(len(self.drops) + 1)]
-            schedule = schedules.PiecewiseConstantDecay(last_steps, rates)
-        else:
-            warmup_steps = max(round(self.warmup * steps), 1)
-            schedule = schedules.CosineDecay(
-                self.learning_rate / 25,
-                decay_steps=max(steps - warmup_steps, 1),
-                warmup_target=self.learning_rate,
-                warmup_steps=warmup_steps,
-            )
-        return CoupledSGD(schedule, self.momentum, self.nesterov, self.l2)
+            return schedules.PiecewiseConstantDecay(last_steps, rates)
+        if self.triangle:
+            return TriangleSchedule(self.learning_rate, warmup_steps, steps)
+        return schedules.CosineDecay(
+            self.learning_rate / 25,
+            decay_steps=max(steps - warmup_steps, 1),
+            warmup_target=self.learning_rate,
+            warmup_steps=warmup_steps,
+        )
 
     def class_weights(self, dataset: ImageDataset) -> np.ndarray | None:
         """Return the weights with which all classes count alike, and a row 1 on average."""
@@ -98,7 +116,8 @@ class Recipe:
         """Return a network that takes the data's raw pixels, and augments and scales them."""
         first: list[keras.Layer] = []
         if self.augment != "none":
-            padding, flip = min(dataset.image_shape[:2]) // 8, self.augment == "crop-flip"
+            padding = math.ceil(min(dataset.image_shape[:2]) // 8 * self.shift_share)
+            flip = self.augment == "crop-flip"
             first.append(RandomCropFlip(padding, flip, dtype="float32", name="augment"))
         if self.resize_to is not None:
             first.append(keras.layers.Resizing(*self.resize_to, dtype="float32", name="resize"))
@@ -118,6 +137,18 @@ class Recipe:
 
 
 RECIPES: dict[str, Recipe] = {
+    "tuned": Recipe(
+        "compact",
+        epochs=10,
+        learning_rate=0.3,
+        l2=2e-4,
+        momentum=0.8,
+        nesterov=True,
+        warmup=0.05,
+        muon={"kernel_rate": 0.2, "kernel_decay": 0.015},
+        full_shift_epochs=40,
+        triangle=True,
+    ),
     "quick": Recipe("small", epochs=20, learning_rate=0.2, l2=5e-4, nesterov=True, warmup=0.25),
     "finetune": Recipe(
         "timm/resnet18.a1_in1k",
@@ -141,6 +172,14 @@ RECIPES: dict[str, Recipe] = {
         method_options={"pairing": "permutation"},
     ),
 }
+
+
+def epochs_for(recipe_name: str, rows: int) -> int:
+    """Return a recipe's epochs. On few rows `tuned` takes up to thrice as many, which are cheap."""
+    epochs = RECIPES[recipe_name].epochs
+    if recipe_name != "tuned":
+        return epochs
+    return round(epochs * min(max(_ROWS_TUNED_ON / rows, 1), 3))
 
 
 def augmentation_for(dataset_name: str) -> str:

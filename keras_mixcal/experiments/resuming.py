@@ -51,7 +51,9 @@ def in_earlier_precision(plan: RunPlan, folders: Iterable[Path]) -> RunPlan:
         with contextlib.suppress(InputError, KeyError, OSError):  # not a run's folder
             stored = run_folder.read_json(folder, run_folder.CONFIG)
             precision = stored["recipe"]["precision"]
-            is_alike = stored["recipe"] == {**recipe, "precision": precision}
+            # A run of an older version lacks the newer settings, which are None for it.
+            unset = dict.fromkeys(recipe)
+            is_alike = {**unset, **stored["recipe"]} == {**recipe, "precision": precision}
             if is_alike and stored["data"]["sha256"] == plan.dataset.fingerprint():
                 return plan.in_precision(precision)
     return plan

@@ -17,6 +17,7 @@ from keras_mixcal.experiments.recipes import (
     RECIPES,
     Recipe,
     augmentation_for,
+    epochs_for,
 )
 from keras_mixcal.experiments.run_settings import DATA_OPTIONS, RunSettings, check_settings
 
@@ -128,7 +129,7 @@ def plan_run(
     """
     check_settings(settings)
     method = METHODS[settings.method]
-    named = settings.model or RECIPES.get(settings.recipe or "", RECIPES["quick"]).model
+    named = settings.model or RECIPES.get(settings.recipe or "", RECIPES["tuned"]).model
     model = ModelChoice.of(named, settings.weights, settings.image_size, settings.input_range)
     kind = kind_of(settings.data)
     reading = {**settings.given(DATA_OPTIONS), **model.reading(kind)}
@@ -141,6 +142,7 @@ def plan_run(
     name = (paper_recipe or method.paper_recipe) if name == "paper" else name
     overrides: dict[str, Any] = {
         "augment": augmentation_for(dataset.name),
+        "epochs": epochs_for(name, len(dataset.train)),
         **({"calibrator": "temperature-bias"} if settings.class_weight else {}),
         **settings.given(_RECIPE_OVERRIDES),
         **model.fitted_to(dataset, settings.input_range is not None),
@@ -162,11 +164,11 @@ def _fastest_precision(recipe: Recipe, dataset: ImageDataset) -> str:
 
 def _default_recipe(model: ModelChoice, dataset: ImageDataset) -> tuple[str, str]:
     if model.is_trained:
-        return "finetune", "the model has weights. Pass --recipe quick if they are untrained."
+        return "finetune", "the model has weights. Pass --recipe tuned if they are untrained."
     if dataset.name not in PAPER_DATASETS:
         reason = "this is not one of the papers' data sets"
     elif not machine.has_gpu():
         reason = "there is no GPU"
     else:
-        return "paper", "there is a GPU. Pass --recipe quick for a run of minutes."
-    return "quick", f"{reason}. Pass --recipe paper for the paper's full schedule."
+        return "paper", "there is a GPU. Pass --recipe tuned for a run of minutes."
+    return "tuned", f"{reason}. Pass --recipe paper for the paper's full schedule."

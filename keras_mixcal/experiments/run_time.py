@@ -10,7 +10,8 @@ from keras_mixcal.experiments.run_plan import RunPlan
 from keras_mixcal.experiments.training_loop import compiled_model
 
 _TIMED_STEPS = 3
-_ROWS_TIMED_ON_A_CPU = 32  # a full batch of ResNet-152 takes a minute there
+_LARGE_NETWORK = 10**6  # weights
+_ROWS_TIMED_OF_A_LARGE_ONE = 32  # a full batch of ResNet-152 takes a minute on a CPU
 _PREDICTION_COST = 1 / 3  # of training on a row
 
 
@@ -33,9 +34,9 @@ def estimate_seconds(plans: Sequence[RunPlan]) -> list[float]:
 
 def _time_a_row(plan: RunPlan) -> float:
     plain = replace(plan, settings=replace(plan.settings, method="erm"), method_options={})
-    size = plan.recipe.batch_size
-    size = size if machine.has_gpu() else min(size, _ROWS_TIMED_ON_A_CPU)
-    model, train = compiled_model(plain), plan.dataset.train
+    model, train, size = compiled_model(plain), plan.dataset.train, plan.recipe.batch_size
+    if model.count_params() > _LARGE_NETWORK and not machine.has_gpu():
+        size = min(size, _ROWS_TIMED_OF_A_LARGE_ONE)
     x, y = train.images[:size], train.labels[:size]
     model.train_on_batch(x, y)  # compiles
     started = time.perf_counter()

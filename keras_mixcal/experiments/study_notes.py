@@ -14,6 +14,7 @@ _RECIPE_IN_WORDS = {
     "batch_size": "batch size",
     "learning_rate": "learning rate",
     "l2": "weight decay",
+    "momentum": "momentum",
     "nesterov": "Nesterov momentum",
     "augment": "augmentation",
     "calibrator": "calibrator",
@@ -43,8 +44,13 @@ def differences(plan: RunPlan, theirs: Recipe, their_seeds: int, our_seeds: Coll
     for name, words in _RECIPE_IN_WORDS.items():
         if getattr(ours, name) != getattr(theirs, name):
             found.append(f"{words} {getattr(ours, name)} ({getattr(theirs, name)})")
+    if ours.muon is not None:
+        found.append("Muon for the kernels (SGD)")
+    if ours.shift_share < 1 and ours.augment != "none":
+        found.append(f"{ours.shift_share:.0%} of the full shift (all)")
     if ours.drops != theirs.drops:
-        found.append("a cosine schedule (tenfold drops)" if not ours.drops else "other drops")
+        shape = "linear" if ours.triangle else "cosine"
+        found.append("other drops" if ours.drops else f"a {shape} schedule (tenfold drops)")
     if "pairing" in theirs.method_options and ours.method_options != theirs.method_options:
         found.append("MIT's pairing halves (permutation)")
     if plan.settings.train_size is not None:

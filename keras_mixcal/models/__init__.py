@@ -3,6 +3,7 @@
 from keras_mixcal.models.pretrained import pretrained_resnet
 from keras_mixcal.models.resnets import (
     NETWORKS,
+    compact_resnet,
     preact_resnet18,
     resnet18,
     resnet50,
@@ -13,6 +14,7 @@ from keras_mixcal.models.resnets import (
 
 __all__ = [
     "NETWORKS",
+    "compact_resnet",
     "preact_resnet18",
     "pretrained_resnet",
     "resnet18",

@@ -61,6 +61,16 @@ def preact(x: Tensor, width: int, stride: int, name: str, output_name: str) -> T
     return layers.Add(name=output_name)([x, conv(y, width, 3, 1, f"{name}_conv2")])
 
 
+def pooled(x: Tensor, width: int, name: str) -> Tensor:
+    """Pooling comes before the norm, which then has a quarter of the pixels to work on."""
+    x = conv(x, width, 3, 1, f"{name}_widen")
+    x = layers.MaxPooling2D(padding="same", data_format="channels_last", name=f"{name}_pool")(x)
+    x = norm_relu(x, f"{name}_widen")
+    y = norm_relu(conv(x, width, 3, 1, f"{name}_conv1"), f"{name}_1")
+    y = norm_relu(conv(y, width, 3, 1, f"{name}_conv2"), f"{name}_2")
+    return layers.Add(name=name)([x, y])
+
+
 def conv(x: Tensor, width: int, size: int, stride: int, name: str) -> Tensor:
     if size > 1:
         size = max(size, stride | 1)  # a stride past the kernel would skip pixels

@@ -74,7 +74,23 @@ def small_resnet(
     return keras.Model(images, blocks.classify(x, num_classes), name="small_resnet")
 
 
+def compact_resnet(
+    input_shape: ImageShape, num_classes: int, preprocessing: Sequence[keras.Layer] = ()
+) -> keras.Model:
+    """Return a network that learns fast on a CPU: a stem, and two stages that pool as they widen.
+
+    The widths are 32, 48 and 96. The stem and the arguments are those of `small_resnet`.
+    """
+    images, x = blocks.start(input_shape, preprocessing)
+    x = blocks.conv(x, 32, 3, _stem_stride(input_shape, 16), "stem_conv")
+    x = layers.ReLU(name="stem")(blocks.norm(x, "stem_norm"))
+    for stage, width in enumerate((48, 96), 1):
+        x = blocks.pooled(x, width, f"stage{stage}")
+    return keras.Model(images, blocks.classify(x, num_classes), name="compact_resnet")
+
+
 NETWORKS: dict[str, Callable[..., keras.Model]] = {
+    "compact": compact_resnet,
     "small": small_resnet,
     "resnet18": resnet18,
     "resnet50": resnet50,

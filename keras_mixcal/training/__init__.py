@@ -1,6 +1,7 @@
 """Wrappers that change what `fit` does, and the pieces that the papers' recipes need."""
 
 from keras_mixcal.training.class_crossentropy import ClassCrossentropy
+from keras_mixcal.training.conv_muon import ConvMuon
 from keras_mixcal.training.coupled_sgd import CoupledSGD
 from keras_mixcal.training.lambda_mixup_training import LambdaMixupTraining
 from keras_mixcal.training.manifold_mixup_training import ManifoldMixupTraining
@@ -13,6 +14,7 @@ from keras_mixcal.training.reg_mixup_training import RegMixupTraining
 
 __all__ = [
     "ClassCrossentropy",
+    "ConvMuon",
     "CoupledSGD",
     "LambdaMixupTraining",
     "ManifoldMixupTraining",

@@ -54,13 +54,16 @@ class CoupledSGD(keras.Optimizer):
             self.velocities = self.add_optimizer_variables(variables, "velocity")
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        velocity = self.velocities[variable_index(self, variable)]
         gradient = ops.add(ops.cast(gradient, variable.dtype), ops.multiply(variable, self.l2))
+        direction = self._with_momentum(gradient, variable)
+        self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * direction)
+
+    def _with_momentum(self, gradient: Tensor, variable: Tensor) -> Tensor:
+        """Update the variable's velocity, and return the direction of its step."""
+        velocity = self.velocities[variable_index(self, variable)]
         direction = ops.multiply(velocity, self.momentum) + gradient
         self.assign(velocity, direction)
-        if self.nesterov:
-            direction = gradient + self.momentum * direction
-        self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * direction)
+        return gradient + self.momentum * direction if self.nesterov else direction
 
     def get_config(self) -> dict[str, Any]:
         own = {"momentum": self.momentum, "nesterov": self.nesterov, "l2": self.l2}

@@ -1,0 +1,65 @@
+import keras
+import numpy as np
+import pytest
+
+from keras_mixcal import InputError
+from keras_mixcal.training import ConvMuon, CoupledSGD
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_coupled_sgd_follows_its_definition(nesterov):
+    expected, velocity = np.array([1.0, -2.0]), 0
+    weight = keras.Variable(expected, dtype="float32")
+    optimizer = CoupledSGD.from_config(CoupledSGD(0.1, 0.9, nesterov, l2=0.3).get_config())
+    for rate, gradient in [(0.1, [1.0, 2.0]), (0.5, [-1.0, 0.5]), (0.01, [0.0, 0.0])]:
+        optimizer.learning_rate = rate
+        optimizer.apply([keras.ops.array(gradient)], [weight])
+        decayed = gradient + 0.3 * expected
+        velocity = 0.9 * velocity + decayed
+        expected = expected - rate * (decayed + 0.9 * velocity if nesterov else velocity)
+    np.testing.assert_allclose(weight.numpy(), expected, rtol=1e-5)
+
+
+def muon_by_svd(kernel):
+    """An odd polynomial of a matrix acts on its singular values alone."""
+    left, values, right = np.linalg.svd(kernel.reshape(-1, kernel.shape[-1]), full_matrices=False)
+    values = values / np.linalg.norm(values)
+    for _ in range(3):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    return (left * values @ right).reshape(kernel.shape)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 2, 4), (1, 1, 3, 8), (5, 2, 3)])
+def test_muon_follows_its_definition_on_tall_and_wide_kernels(shape):
+    rng, velocity = np.random.default_rng(0), 0
+    expected = rng.normal(size=shape)
+    kernel = keras.Variable(expected, dtype="float32")
+    config = ConvMuon(0.5, 0.8, l2=0.7, kernel_rate=0.3, kernel_decay=0.1).get_config()
+    optimizer = ConvMuon.from_config(config)
+    for gradient in rng.normal(size=(3, *shape)):
+        optimizer.apply([keras.ops.array(gradient, "float32")], [kernel])
+        velocity = 0.8 * velocity + gradient
+        expected = expected - 0.5 * 0.3 * (muon_by_svd(gradient + 0.8 * velocity) + 0.1 * expected)
+    np.testing.assert_allclose(kernel.numpy(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 3), (3, 3, 4, 1)], ids=["bias", "dense", "depthwise"])
+def test_muon_leaves_other_weights_to_sgd(shape):
+    start, gradient = np.random.default_rng(0).normal(size=(2, *shape))
+    weight = keras.Variable(start, dtype="float32")
+    ConvMuon(0.5, 0.8, l2=0.1).apply([keras.ops.array(gradient, "float32")], [weight])
+    expected = start - 0.5 * 1.8 * (gradient + 0.1 * start)
+    np.testing.assert_allclose(weight.numpy(), expected, atol=1e-5)
+
+
+def test_a_kernel_without_gradient_only_decays():
+    kernel = keras.Variable(np.ones((3, 3, 2, 4)), dtype="float32")
+    optimizer = ConvMuon(1.0, kernel_rate=0.5, kernel_decay=0.5)
+    optimizer.apply([keras.ops.zeros(kernel.shape)], [kernel])
+    np.testing.assert_allclose(kernel.numpy(), 0.75)
+
+
+@pytest.mark.parametrize("option", [{"kernel_rate": 0}, {"kernel_decay": float("nan")}])
+def test_bad_muon_options_are_refused(option):
+    with pytest.raises(InputError, match="kernel_rate"):
+        ConvMuon(**option)
