@@ -112,11 +112,13 @@ class ProgramSteps(Steps):
 
 
 class RecipeSteps(Steps):
-    """The program's own model for MIT-A under a recipe, in float32."""
+    """The program's own model for MIT-A under a recipe, in float32 or the device's precision."""
 
-    def __init__(self, batch_size: int, recipe: str) -> None:
-        plan = plan_of(batch_size, batch_size, recipe).in_precision("float32")
-        super().__init__(compiled_model(plan), batch_size, "float32")
+    def __init__(self, batch_size: int, recipe: str, in_float32: bool) -> None:
+        plan = plan_of(batch_size, batch_size, recipe)
+        if in_float32:
+            plan = plan.in_precision("float32")
+        super().__init__(compiled_model(plan), batch_size, plan.recipe.precision)
         self.epochs = RECIPES[recipe].epochs
 
     def facts(self) -> dict[str, Any]:

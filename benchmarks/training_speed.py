@@ -116,18 +116,25 @@ def epoch_table(asked: argparse.Namespace, deadline: float) -> dict[str, Any]:
 
 def recipes_table(asked: argparse.Namespace, deadline: float) -> dict[str, Any]:
     size = {"batch_size": asked.batch_size}
-    contestants = {
-        name: Contestant(OURS, "RecipeSteps", {**size, "recipe": name}, DEFAULT_BACKEND)
-        for name in ("quick", "tuned")
+    recipes = {
+        "quick": {"recipe": "quick", "in_float32": True},
+        "tuned": {"recipe": "tuned", "in_float32": True},
+        "tuned, auto": {"recipe": "tuned", "in_float32": False},
     }
-    quick, tuned = race(contestants, asked.turns, deadline).values()
-    step = ratio(tuned, quick)
-    run = step["median"] * tuned.facts["epochs"] / quick.facts["epochs"]
-    print(
-        f"The recipe tuned over quick, with MIT-A: {setting(tuned.facts)}\n"
-        f"  a step {shown(step)}, and all steps of a run {run:.2f}"
-    )
-    return {"step": step, "run": run, "quick": vars(quick), "tuned": vars(tuned)}
+    contestants = {
+        name: Contestant(OURS, "RecipeSteps", size | options, DEFAULT_BACKEND)
+        for name, options in recipes.items()
+    }
+    outcomes = race(contestants, asked.turns, deadline)
+    quick = outcomes["quick"]
+    print(f"MIT-A under each recipe, over quick: {setting(quick.facts)}")
+    figures = {}
+    for name, own in outcomes.items():
+        step = ratio(own, quick)
+        run = step["median"] * own.facts["epochs"] / quick.facts["epochs"]
+        figures[name] = {"step": step, "run": run, **vars(own)}
+        print(f"  {name:<12} a step {shown(step)}, a run {run:.2f}; {own.facts['precision']}")
+    return figures
 
 
 def ratio(first: Outcome, second: Outcome) -> dict[str, float]:
