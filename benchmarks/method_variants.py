@@ -90,11 +90,6 @@ def figures_of(model, rows):
     return {name: round(float(value), 4) for name, value in figures.items()}
 
 
-def retake_statistics(model, images, batch_size):
-    for batch in np.array_split(images, len(images) // batch_size):
-        model(batch, training=True)
-
-
 def trial(plan, name, seed):
     wrap, passes = VARIANTS[name]
     data, recipe = plan.dataset, replace(plan.recipe, epochs=plan.recipe.epochs // passes)
@@ -113,7 +108,7 @@ def trial(plan, name, seed):
     model.network.set_weights([np.mean(each, axis=0) for each in zip(*late, strict=True)])
     results["averaged"] = figures_of(model, data.validation)
     model.network.set_weights(by_epoch[-1])
-    retake_statistics(model, data.train.images, recipe.batch_size)
+    mixcal.training.refresh_batch_norm(model, data.train.images)
     results["unmixed statistics"] = figures_of(model, data.validation)
     return results
 

@@ -49,6 +49,12 @@ training_options = options.together(
         help="The default is crop-flip, but digits and MNIST are not flipped, and SVHN gets none.",
     ),
     click.option(
+        "--refresh-batch-norm",
+        is_flag=True,
+        default=None,
+        help="After training, take its statistics again on unmixed images. This suits MIT.",
+    ),
+    click.option(
         "--calibrator",
         type=one_of(options.CALIBRATORS),
         help=f"{options.CALIBRATOR_HELP}  [default: temperature]",

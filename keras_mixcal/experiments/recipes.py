@@ -49,6 +49,7 @@ class Recipe:
         muon: If given, the `kernel_rate` and `kernel_decay` with which `ConvMuon` trains.
         full_shift_epochs: If given, a shorter run, which overfits less, shifts its images less.
         triangle: If set, the rate falls in a line, and not a cosine.
+        refresh_batch_norm: If set, its statistics are taken again on unmixed images, at the end.
     """
 
     model: str
@@ -73,6 +74,7 @@ class Recipe:
     muon: Mapping[str, float] | None = None
     full_shift_epochs: int | None = None
     triangle: bool | None = None
+    refresh_batch_norm: bool | None = None
 
     @property
     def shift_share(self) -> float:

@@ -72,8 +72,8 @@ def execute_run(
             training_loop.agree_on_start(plan, model, progress.epochs, state)
             del state
             training_loop.train(plan, model, progress, folder, callbacks)
-        if not finished and (replicas > 1 or plan.recipe.precision != "float32"):
-            model = training_loop.portable_copy(plan, model)
+        if not finished:
+            model = training_loop.final_model(plan, model, replicas)
         result = _reopened(folder) if finished else _finish(plan, model, folder, config, progress)
         (folder / run_folder.CHECKPOINT).unlink(missing_ok=True)
     devices.from_first_process(np.zeros(()))  # lets the other processes go

@@ -33,6 +33,7 @@ _RECIPE_OVERRIDES = (
     "class_weight",
     "weights",
     "input_range",
+    "refresh_batch_norm",
 )
 
 

@@ -48,6 +48,7 @@ class RunSettings:
     input_range: tuple[float, float] | None = None
     xla: bool | None = None
     steps_per_execution: int | None = None
+    refresh_batch_norm: bool | None = None
 
     def given(self, names: Collection[str]) -> dict[str, Any]:
         """Return those of the named settings that are not left open."""

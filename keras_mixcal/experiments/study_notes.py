@@ -46,6 +46,8 @@ def differences(plan: RunPlan, theirs: Recipe, their_seeds: int, our_seeds: Coll
             found.append(f"{words} {getattr(ours, name)} ({getattr(theirs, name)})")
     if ours.muon is not None:
         found.append("Muon for the kernels (SGD)")
+    if ours.refresh_batch_norm:
+        found.append("batch norm refreshed on unmixed images (as trained)")
     if ours.shift_share < 1 and ours.augment != "none":
         found.append(f"{ours.shift_share:.0%} of the full shift (all)")
     if ours.drops != theirs.drops:

@@ -16,7 +16,7 @@ from keras_mixcal.experiments.epoch_scores import EpochScores
 from keras_mixcal.experiments.methods import METHODS
 from keras_mixcal.experiments.run_plan import RunPlan
 from keras_mixcal.metrics import ExpectedCalibrationError
-from keras_mixcal.training import MixupTraining, NonFiniteLossGuard
+from keras_mixcal.training import MixupTraining, NonFiniteLossGuard, refresh_batch_norm
 
 REFUSED = -1  # in place of the first epoch, where the first process cannot start
 
@@ -45,8 +45,19 @@ def compiled_model(plan: RunPlan) -> keras.Model:
     return model
 
 
-def portable_copy(plan: RunPlan, model: keras.Model) -> keras.Model:
-    """Return the trained model on one device and in float32, which is fast on any machine."""
+def final_model(plan: RunPlan, model: keras.Model, replicas: int) -> keras.Model:
+    """Return the trained model as it is calibrated and saved."""
+    recipe = plan.recipe
+    keras.utils.set_random_seed(plan.settings.seed)  # so that a resumed run augments alike below
+    if replicas > 1 or recipe.precision != "float32":
+        model = _portable_copy(plan, model)
+    if recipe.refresh_batch_norm:
+        refresh_batch_norm(model, plan.dataset.train.images, batch_size=recipe.batch_size)
+    return model
+
+
+def _portable_copy(plan: RunPlan, model: keras.Model) -> keras.Model:
+    """On one device and in float32, which is fast on any machine."""
     copy = wrapped_model(plan.in_precision("float32"))
     copy.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     copy.network.set_weights(model.network.get_weights())

@@ -1,5 +1,6 @@
 """Wrappers that change what `fit` does, and the pieces that the papers' recipes need."""
 
+from keras_mixcal.training.batch_norm_refresh import refresh_batch_norm
 from keras_mixcal.training.class_crossentropy import ClassCrossentropy
 from keras_mixcal.training.conv_muon import ConvMuon
 from keras_mixcal.training.coupled_sgd import CoupledSGD
@@ -24,4 +25,5 @@ __all__ = [
     "NonFiniteLossGuard",
     "PlainTraining",
     "RegMixupTraining",
+    "refresh_batch_norm",
 ]

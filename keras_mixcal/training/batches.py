@@ -1,4 +1,4 @@
-"""Reads labelled batches from arrays, `tf.data` or a PyDataset."""
+"""Reads batches from arrays, `tf.data` or a PyDataset."""
 
 from collections.abc import Iterator
 
@@ -16,14 +16,12 @@ _TF_INFINITE_CARDINALITY = -1
 
 def labelled_batches(x: Nested, y: Nested, batch_size: int) -> Iterator[tuple[Nested, np.ndarray]]:
     """Yield inputs with their labels, in one pass: a shuffled stream has no second like it."""
-    is_stream = isinstance(x, keras.utils.PyDataset) or (
-        hasattr(x, "__iter__") and not tree.is_nested(x) and not hasattr(x, "shape")
-    )
+    is_stream = _is_stream(x)
     if is_stream == (y is not None):
         raise InputError("Pass arrays as `x` and `y`, or batches of (x, y) as `x` alone.")
     for batch in _stream(x) if is_stream else _slices(x, y, batch_size):
         if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
-            raise InputError("Each batch must be (x, y): calibration needs labels.")
+            raise InputError("Each batch must be (x, y): this needs labels.")
         labels = _to_numpy(batch[1])
         if labels.ndim == 0:
             raise InputError("The data set gives single rows. Batch it first.")
@@ -31,10 +29,28 @@ def labelled_batches(x: Nested, y: Nested, batch_size: int) -> Iterator[tuple[Ne
         yield batch[0] if keeps_tensors else tree.map_structure(_to_numpy, batch[0]), labels
 
 
+def shuffled_inputs(x: Nested, batch_size: int) -> Iterator[Nested]:
+    """Yield arrays in batches of a fixed random order, or the inputs of a stream as they come."""
+    if _is_stream(x):
+        yield from (inputs for inputs, _ in labelled_batches(x, None, batch_size))
+        return
+    arrays = x if isinstance(x, DiskImages) else tree.map_structure(_to_numpy, x)
+    order = np.random.RandomState(0).permutation(len(tree.flatten(arrays)[0]))
+    for start in range(0, len(order), batch_size):
+        rows = order[start : start + batch_size]
+        yield tree.map_structure(lambda array, rows=rows: array[rows], arrays)
+
+
 def as_x_and_y(validation_data: Nested) -> tuple[Nested, Nested]:
     """Read `(x, y)` or batches, as `fit` takes its validation data."""
     are_arrays = isinstance(validation_data, tuple)
     return (validation_data[0], validation_data[1]) if are_arrays else (validation_data, None)
+
+
+def _is_stream(x: Nested) -> bool:
+    return isinstance(x, keras.utils.PyDataset) or (
+        hasattr(x, "__iter__") and not tree.is_nested(x) and not hasattr(x, "shape")
+    )
 
 
 def _stream(data: Nested) -> Iterator[Nested]:
