@@ -6,6 +6,7 @@ import pytest
 from keras import layers
 
 import keras_mixcal as mixcal
+from keras_mixcal.layers.blending import blend
 from keras_mixcal.models.graph import trace
 from keras_mixcal.training.fused_kernels import fused_stand_ins
 from support import logits_loss, stripes, twin_of
@@ -79,3 +80,23 @@ def test_masked_pixels_stay_out_of_the_statistics():
 def test_bfloat16_differs_only_by_its_rounding(use_policy):
     use_policy("mixed_bfloat16")
     assert_trains_as_stock_keras(network_with(layers.BatchNormalization(momentum=0.1)), atol=0.05)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="a kernel for torch")
+@pytest.mark.parametrize(("dtype", "half_ulp"), [("bfloat16", 2**-8), ("float16", 2**-11)])
+@pytest.mark.parametrize("lam", [[1.937], [0.3, -0.77, 1.0, 1.501, 0.0]], ids=["one", "by row"])
+def test_a_half_precision_blend_is_rounded_once_and_has_the_blends_gradients(dtype, half_ulp, lam):
+    import torch
+
+    # Two rows fill a chunk, and the fifth is left over.
+    own, other, upstream = torch.randn(3, 5, 2**18).to(getattr(torch, dtype))
+    own, other = own.clone().requires_grad_(), other.clone().requires_grad_()
+    weight = torch.tensor(lam, dtype=torch.float64)[:, None]
+    blended = blend(own, other, torch.tensor(lam))
+    assert (blended.dtype, blended.grad_fn.name()) == (own.dtype, "HalfBlendBackward")
+    exact = weight * own.double() + (1 - weight) * other.double()
+    torch.testing.assert_close(blended.double(), exact, rtol=half_ulp, atol=2e-6)
+    blended.backward(upstream)
+    for tensor, share in ((own, weight), (other, 1 - weight)):
+        expected = share * upstream.double()
+        torch.testing.assert_close(tensor.grad.double(), expected, rtol=2 * half_ulp, atol=2e-6)

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_mixcal.keras_internals import get_mask, set_mask
+from keras_mixcal.layers import torch_blend
 from keras_mixcal.tensor_types import Tensor
 
 # Decoupling divides by the gap between two λs.
@@ -52,10 +53,13 @@ def blend(own: Tensor, other: Tensor, lam: Tensor) -> Tensor:
     dtype = dtype_of(own)
     if dtype == "bool":
         return ops.logical_or(own, ops.logical_and(other, ops.not_equal(other_share, 0)))
-    start = ops.cast(own, "float32")
-    blended = start + other_share * (ops.cast(other, "float32") - start)
-    if keras.backend.is_float_dtype(dtype):
-        blended = ops.cast(blended, dtype)
+    if torch_blend.suits(own, other, other_share):
+        blended = torch_blend.half_blend(own, other, other_share)
+    else:
+        start = ops.cast(own, "float32")
+        blended = start + other_share * (ops.cast(other, "float32") - start)
+        if keras.backend.is_float_dtype(dtype):
+            blended = ops.cast(blended, dtype)
     _join_masks(blended, get_mask(own), get_mask(other), lam)
     return blended
 
