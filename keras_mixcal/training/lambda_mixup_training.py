@@ -20,7 +20,7 @@ class LambdaMixupTraining(MixupTraining):
 
     Each trainable dense and convolution layer becomes layer(x) · sigmoid(w_g·λ + b_g) + w_s·λ. The
     copy starts as the same function as `base`, is trained with the mixup loss, and predicts at
-    λ = 1, where nothing is mixed. That removes the under-confidence that plain mixup leaves.
+    λ = 1, where nothing is mixed. That lessens the under-confidence that plain mixup leaves.
 
     λ lies in [0.5, 1] and is drawn for each row. With one λ a batch, batch norm would cancel the
     conditioning.
