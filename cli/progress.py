@@ -42,6 +42,8 @@ class _ProgressCallback(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         done, total = epoch + 1, self.params["epochs"]
+        # A timer redraws the bar, and may not have fired since the epoch's last step.
+        self._progress.update(self._task, completed=done * self.params["steps"], refresh=True)
         each = (time.monotonic() - self._started) / (done - (self._first_epoch or 0))
         left = timedelta(seconds=round(each * (total - done)))
         if math.isnan(logs["val_accuracy"]):  # between validations
