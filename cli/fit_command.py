@@ -69,8 +69,9 @@ def fit(
         from keras_mixcal.experiments.resuming import plan_to_resume
         from keras_mixcal.experiments.run_folder import check_destination
 
+        from .plan_summary import print_plan
         from .progress import training_progress
-        from .summaries import print_json, print_plan, print_result
+        from .summaries import print_json, print_result
 
         devices.join_processes()
         process, processes = devices.share()

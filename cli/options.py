@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+import csv
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,13 @@ def outputs_option(help_text: str) -> Callable[[Command], Command]:
         callback=lambda context, option, value: None if value is None else value == "logits",
         help=help_text,
     )
+
+
+def class_order_option(help_text: str) -> Callable[[Command], Command]:
+    def names(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+        return None if text is None else tuple(next(csv.reader([text], skipinitialspace=True)))
+
+    return click.option("--class-order", metavar="NAME,...", callback=names, help=help_text)
 
 
 def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:

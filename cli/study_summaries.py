@@ -12,8 +12,9 @@ from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, run_
 from keras_mixcal.experiments.run_time import estimate_seconds
 from keras_mixcal.experiments.study_notes import setting
 
+from .plan_summary import print_data_remarks
 from .progress import training_progress
-from .summaries import print_data_remarks, print_paragraphs, print_table
+from .summaries import print_paragraphs, print_table
 
 
 def print_experiments(as_json: bool) -> None:

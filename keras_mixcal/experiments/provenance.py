@@ -1,6 +1,8 @@
 """Records how a result came about, and says it in a report's words."""
 
+import csv
 import hashlib
+import io
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -20,6 +22,15 @@ def command_line(command: str, arguments: Iterable[Any], flags: Mapping[str, Any
 def outputs_flag(from_logits: bool | None) -> str | None:
     """Return the value of `--outputs` that stands for `from_logits`."""
     return None if from_logits is None else "logits" if from_logits else "probs"
+
+
+def class_order_flag(names: Iterable[str] | None) -> str | None:
+    """Return the value of `--class-order`, with quotes around a name that holds a comma."""
+    if names is None:
+        return None
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(names)
+    return text.getvalue()
 
 
 def sha256_of(path: Path) -> str:

@@ -1,0 +1,101 @@
+"""Notices labels that are numbered otherwise than a model's outputs."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import optimize, special, stats
+
+from keras_mixcal.errors import InputError
+
+FALSE_ALARMS = 1e-3
+LEAST_GAIN = 0.25  # in the accuracy on the classes that would move
+_SHOWN_CLASSES = 30
+
+
+def better_order(labels: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
+    """Return the label that each column seems to stand for, if that is far from its own.
+
+    The other order must be right far more often, and more often than the best of all orders would
+    be by luck. So a weak model passes, and so does one that never predicts some class.
+
+    Args:
+        labels: Class ids, `(rows,)`.
+        scores: Logits or probabilities, `(rows, classes)`.
+    """
+    classes, predicted = scores.shape[1], scores.argmax(axis=1)
+    own = np.arange(classes)
+    if classes == 2:
+        return own[::-1] if _ranks_backwards(labels, scores, predicted) else None
+    counts = np.bincount(predicted * classes + labels, minlength=classes**2).reshape(classes, -1)
+    # Half a row keeps a class in its place wherever there is a tie.
+    _, order = optimize.linear_sum_assignment(counts + np.eye(classes) / 2, maximize=True)
+    # One pair may be swapped among much noise; or many cycles each prove little, and together much.
+    suspects = [*_cycles(order), own[order != own]]
+    is_off = any(moved.size and _is_beyond_luck(counts, moved, order[moved]) for moved in suspects)
+    return order if is_off else None
+
+
+def require_plausible_order(
+    labels: np.ndarray, scores: np.ndarray, class_names: Sequence[str], subject: str
+) -> None:
+    """Raise, naming both orders, if the outputs of `subject` have a `better_order`."""
+    if (order := better_order(labels, scores)) is None:
+        return
+    predicted = scores.argmax(axis=1)
+    taken, better = (
+        ",".join([*names[:_SHOWN_CLASSES], *["…"] * (len(names) > _SHOWN_CLASSES)])
+        for names in (list(class_names), [class_names[k] for k in order])
+    )
+    raise InputError(
+        f"The classes of {subject} seem to be in another order. Taken as {taken}, "
+        f"{np.mean(predicted == labels):.1%} of the rows are right; taken as {better}, "
+        f"{np.mean(order[predicted] == labels):.1%} are. Pass --class-order with the true order, "
+        "whichever it is."
+    )
+
+
+def _ranks_backwards(labels: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> bool:
+    """Ranks tell even where the rarer of two classes is never the likelier."""
+    if 1 - 2 * np.mean(predicted == labels) < LEAST_GAIN or len(np.unique(labels)) < 2:
+        return False
+    for_one = scores[:, 1] - scores[:, 0]
+    test = stats.mannwhitneyu(for_one[labels == 1], for_one[labels == 0], alternative="less")
+    return bool(test.pvalue < FALSE_ALARMS)
+
+
+def _is_beyond_luck(counts: np.ndarray, columns: np.ndarray, labels: np.ndarray) -> bool:
+    """`counts` has a row for each predicted column, and a column for each label."""
+    table = counts[:, labels]
+    rows, hits = table.sum(), counts[columns, labels].sum()
+    if hits - counts[columns, columns].sum() < LEAST_GAIN * rows:
+        return False
+    by_luck = table[columns].sum(axis=1) @ table.sum(axis=0) / rows**2
+    log_orders = special.gammaln(len(counts) + 1) - special.gammaln(len(counts) - len(columns) + 1)
+    # Chernoff's bound on the binomial tail, which does not underflow.
+    share = hits / rows
+    log_tail = -rows * (special.rel_entr(share, by_luck) + special.rel_entr(1 - share, 1 - by_luck))
+    return bool(share > by_luck and log_tail + log_orders < math.log(FALSE_ALARMS))
+
+
+def _cycles(order: np.ndarray) -> list[np.ndarray]:
+    cycles, seen = [], order == np.arange(len(order))
+    for start in range(len(order)):
+        cycle = []
+        while not seen[start]:
+            seen[start] = True
+            cycle.append(start)
+            start = order[start]
+        cycles += [np.array(cycle)] * bool(cycle)
+    return cycles
+
+
+def stated_order(stated: Sequence[str], num_classes: int) -> tuple[str, ...]:
+    """Return the names of `--class-order`, checked: one for each output, and none twice."""
+    names = tuple(name.strip() for name in stated)
+    if len(names) != num_classes or len(set(names) - {""}) != num_classes:
+        raise InputError(
+            f"--class-order needs {num_classes} different names, one for each output, with commas "
+            f"between them. Received: {','.join(names)[:200]}"
+        )
+    return names
