@@ -10,9 +10,6 @@ from keras_mixcal.data.image_folder import list_folder
 from keras_mixcal.data.image_table import list_table
 from keras_mixcal.data.npz_source import read_npz
 from keras_mixcal.data.pixel_cache import ShapeRule
-from keras_mixcal.data.prediction_csv import read_prediction_csv
-from keras_mixcal.data.prediction_file import PredictionFile, require_few_rows
-from keras_mixcal.data.prediction_npz import read_prediction_npz
 from keras_mixcal.data.splitting import complete_splits
 from keras_mixcal.data.tfds_source import read_tfds
 from keras_mixcal.data.tiny_imagenet import is_tiny_imagenet, read_tiny_imagenet
@@ -57,31 +54,6 @@ def load_dataset(
         )
     source = read_source(os.fspath(data), ShapeRule(size, channels, resized_side))
     return complete_splits(source, validation_size, train_size)
-
-
-def load_predictions(
-    path: str | os.PathLike[str],
-    *,
-    from_logits: bool | None = None,
-    label_column: str | None = None,
-) -> PredictionFile:
-    """Read labels with logits or probabilities from an `.npz` or CSV file.
-
-    Args:
-        path: The file.
-        from_logits: Whether its outputs are logits. By default its keys, headings or values tell.
-        label_column: The heading of a CSV file's labels, if it is not `label` or the like.
-    """
-    path = Path(path)
-    if path.suffix.lower() in _TABLE_ENDINGS:
-        return read_prediction_csv(path, from_logits, label_column)
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"Cannot read {path}: predictions come as .npz or .csv. Save it as one.")
-    if label_column is not None:
-        raise InputError("Only a CSV file has a label column. In an .npz, name the array `labels`.")
-    content = read_prediction_npz(path, from_logits)
-    require_few_rows(len(content.test) + len(content.validation or ()), path)
-    return content
 
 
 def kind_of(name: str) -> str:
