@@ -11,10 +11,9 @@ import numpy as np
 
 from keras_mixcal.data import ImageDataset
 from keras_mixcal.experiments import given_models
-from keras_mixcal.experiments.triangle_schedule import TriangleSchedule
 from keras_mixcal.layers import RandomCropFlip
 from keras_mixcal.models import NETWORKS, pretrained_resnet
-from keras_mixcal.training import ConvMuon, CoupledSGD
+from keras_mixcal.training import ConvMuon, CoupledSGD, TriangleSchedule
 
 AUGMENTATIONS = ("none", "crop", "crop-flip")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")

@@ -12,6 +12,7 @@ from keras_mixcal.training.mixup_training import MixupTraining
 from keras_mixcal.training.non_finite_loss_guard import NonFiniteLossGuard
 from keras_mixcal.training.plain_training import PlainTraining
 from keras_mixcal.training.reg_mixup_training import RegMixupTraining
+from keras_mixcal.training.triangle_schedule import TriangleSchedule
 
 __all__ = [
     "ClassCrossentropy",
@@ -25,5 +26,6 @@ __all__ = [
     "NonFiniteLossGuard",
     "PlainTraining",
     "RegMixupTraining",
+    "TriangleSchedule",
     "refresh_batch_norm",
 ]
