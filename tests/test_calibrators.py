@@ -125,6 +125,15 @@ def test_rows_without_a_mistake_calibrate_nothing(method):
         assert fit_calibrator([0, 1] * 5, [-1.0, 1.0] * 5, method).temperature == 1
 
 
+@pytest.mark.parametrize("fit", [fit_calibrator, cross_fit])
+@pytest.mark.parametrize(("method", "columns"), [("temperature", 1), ("vector", slice(None))])
+def test_probabilities_in_place_of_logits_give_one_warning(fit, method, columns):
+    y, logits = drawn_logits(100, 2)
+    with pytest.warns(CalibrationWarning, match="If they are probabilities") as given:
+        fit(y, special.softmax(logits, axis=1)[:, columns], method)
+    assert len(given) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

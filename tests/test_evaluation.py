@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 from sklearn import metrics as sklearn_metrics
 
 import keras_mixcal as mixcal
@@ -75,6 +75,34 @@ def test_the_figures_are_those_of_a_calibrator_from_the_validation_rows_alone():
         assert metrics["noise_floor"][f"{stage}ece"] == pytest.approx(floor._asdict())
     assert metrics["intervals"]["accuracy"] == metrics["intervals"]["calibrated_accuracy"]
     assert metrics["test"]["optimal_ece"] < metrics["test"]["calibrated_ece"]
+
+
+def test_a_label_at_probability_zero_is_named_and_does_not_decide_the_temperature():
+    y, probs = [0] * 90 + [1] * 11, [[0.75, 0.25]] * 100 + [[1, 0]]
+    result = evaluate_predictions(*groups((0.9, 0.8)), from_logits=False, validation=(y, probs))
+    assert result.metrics["temperature"] == pytest.approx(np.log(3) / np.log(9))
+    assert any("without 1 of its rows (row 100)" in text for text in result.verdict.cautions)
+
+
+def test_zeros_that_are_the_only_mistakes_are_learned_from():
+    result = evaluate_predictions(*groups((1.0, 0.9)), from_logits=False)
+    np.testing.assert_allclose(result.calibrated[:, 1], 0.9, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::keras_mixcal.CalibrationWarning")
+@pytest.mark.parametrize("right", [20, 19, 0])
+def test_on_twenty_rows_a_share_has_its_exact_interval_and_none_is_a_point(right):
+    y, sure = np.arange(20) % 2, np.linspace(0.9, 0.9999, 20)
+    said = np.where(np.arange(20) < right, y, 1 - y)
+    metrics = evaluate_predictions(y, np.where(said, sure, 1 - sure), from_logits=False).metrics
+    intervals, sets = metrics["intervals"], metrics["conformal"]
+    assert intervals["accuracy"] == pytest.approx(stats.binomtest(right, 20).proportion_ci())
+    held = stats.binomtest(round(20 * sets["coverage"]), 20)
+    assert sets["interval"] == pytest.approx(held.proportion_ci())
+    for key, (low, high) in intervals.items():
+        assert low <= metrics["test"][key] <= high
+        assert low < high
+        assert key.endswith(("nll", "brier", "signed_ece")) or 0 <= low < high <= 1
 
 
 def test_the_table_by_class_is_scikit_learns_and_blank_where_no_row_counts():

@@ -128,6 +128,29 @@ def test_equal_mass_ece_does_not_depend_on_the_order_of_tied_rows():
     assert calibration.ece(sorted_labels, [[0.75, 0.25]] * 100, 4, "mass") == pytest.approx(0)
 
 
+class OnAnotherDevice:
+    """Like a torch tensor on a GPU, it is an array only after `cpu()`."""
+
+    def __init__(self, tensor):
+        self.cpu = tensor.detach
+
+    def detach(self):
+        return self
+
+
+@pytest.mark.parametrize("form", ["gradient", "bfloat16", "rows", "device"])
+def test_a_torch_tensor_in_any_state_gives_the_figure(form):
+    torch = pytest.importorskip("torch")
+    probs = torch.tensor([[0.75, 0.25]] * 4, requires_grad=True)
+    change = {"bfloat16": torch.Tensor.bfloat16, "rows": list, "device": OnAnotherDevice}
+    y, probs, logits = map(
+        change.get(form, torch.clone), (torch.eye(2)[[0, 0, 1, 1]], probs, 4 * probs)
+    )
+    assert calibration.ece(y, probs) == 0.25
+    assert calibration.bootstrap_interval(calibration.brier, y, probs, draws=9).low <= 0.625
+    assert calibration.softmax(logits)[0, 0] == pytest.approx(special.expit(2))
+
+
 def test_half_precision_rows_are_summed_exactly():
     probs = np.tile(np.float16([0.75, 0.25]), (70_000, 1))
     assert calibration.ece(np.zeros(70_000, int), probs) == 0.25

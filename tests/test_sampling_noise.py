@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 from keras_mixcal import CalibrationWarning, InputError, calibration
+from keras_mixcal.calibration.sampling_noise import mean_recall_interval
 from support import drawn_logits
 
 
@@ -33,6 +34,25 @@ def test_the_interval_of_a_small_ece_holds_that_ece_and_nothing_negative():
     rows = probabilities(300, 0, overconfidence=1.0)
     low, high = calibration.bootstrap_interval(calibration.ece, *rows, draws=200)
     assert 0 <= low < calibration.ece(*rows) < high
+
+
+def test_twenty_rows_that_are_all_right_leave_room_below():
+    assert calibration.exact_interval(20, 20) == pytest.approx((0.025 ** (1 / 20), 1))
+    with pytest.raises(InputError, match="between 0 and `rows`"):
+        calibration.exact_interval(21, 20)
+
+
+@pytest.mark.parametrize(
+    ("rows", "recalls"),
+    [([10, 10], [0.97, 0.97]), ([2] * 100, [0.9] * 100), ([100] * 9 + [3], [0.99] * 9 + [0.4])],
+    ids=["few rows", "small classes", "a rare class"],
+)
+def test_the_interval_of_balanced_accuracy_holds_the_true_one(rows, recalls):
+    labels, rng = np.repeat(range(len(rows)), rows), np.random.default_rng(0)
+    samples = rng.random((200, len(labels))) < np.repeat(recalls, rows)
+    low, high = np.transpose([mean_recall_interval(labels, correct) for correct in samples])
+    assert np.mean((low <= np.mean(recalls)) & (np.mean(recalls) <= high)) >= 0.95
+    assert np.median(high - low) < 0.25
 
 
 def test_the_floor_of_one_confidence_is_the_binomial_deviation():

@@ -20,7 +20,7 @@ from keras_mixcal.calibration.measures import (
     nll,
     softmax,
 )
-from keras_mixcal.calibration.sampling_noise import bootstrap_interval, noise_floor
+from keras_mixcal.calibration.sampling_noise import bootstrap_interval, exact_interval, noise_floor
 from keras_mixcal.calibration.scoring import evaluate_predictions
 from keras_mixcal.calibration.selective import abstention_threshold, aurc, risk_coverage
 from keras_mixcal.calibration.smoothing import smooth_ece
@@ -42,6 +42,7 @@ __all__ = [
     "cross_fit",
     "ece",
     "evaluate_predictions",
+    "exact_interval",
     "fit_calibrator",
     "fit_temperature",
     "mce",

@@ -6,7 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.calibration.measures import of_label
+from keras_mixcal.calibration.predictions import Predictions, TopPredictions
+from keras_mixcal.calibration.top_label import Top, top_of
 from keras_mixcal.calibration.verdict import Verdict, judge
 
 SHOWN_MISTAKES = 24
@@ -18,8 +20,9 @@ class Evaluation:
 
     Attributes:
         test: The labels and uncalibrated outputs that were scored.
-        calibrated: Their calibrated probabilities, `(rows, classes)`.
-        sets: Whether each class is in each row's conformal set.
+        calibrated: Their calibrated probabilities, `(rows, classes)`. Where only the top label is
+            known, its calibrated confidence, `(rows, 1)`.
+        sets: Whether each class is in each row's conformal set. The top label alone gives none.
         class_names: One for each class.
         metrics: The content of `metrics.json`.
         validation: The rows that the calibrator was fitted on, where they are others.
@@ -39,9 +42,14 @@ class Evaluation:
         """What the figures say, in plain words."""
         return judge(self.metrics)
 
+    @property
+    def stages(self) -> tuple[np.ndarray | Top, np.ndarray | Top]:
+        """The test rows before and after calibration, as top-label measures and plots take them."""
+        return self.test.scores, calibrated_scores(self.test, self.calibrated)
+
     def confident_mistakes(self) -> np.ndarray:
         """Return the rows, at most 24, where the calibrated model is wrong and most sure."""
-        return confident_mistakes(self.test.labels, self.calibrated, SHOWN_MISTAKES)
+        return confident_mistakes(self.test.labels, self.stages[1], SHOWN_MISTAKES)
 
     def with_images(self, inputs: np.ndarray) -> Self:
         """Return a copy that keeps the pictures of its mistakes, if the test inputs are images."""
@@ -55,8 +63,9 @@ class Evaluation:
         `recall` is over the class's `rows`. `precision` and both confidences are over the rows
         that the calibrated model `predicted` as the class.
         """
-        labels, predicted = self.test.labels, self.calibrated.argmax(axis=1)
-        rows, classes = np.arange(len(labels)), len(self.class_names)
+        labels, classes, (raw, calibrated) = self.test.labels, len(self.class_names), self.stages
+        predicted, confidence = top_of(calibrated)
+        before = raw.confidence if isinstance(raw, Top) else of_label(predicted, raw)
 
         def mean_by(groups: np.ndarray, values: np.ndarray) -> list[float | None]:
             sums = np.bincount(groups, values, classes), np.bincount(groups, minlength=classes)
@@ -68,8 +77,8 @@ class Evaluation:
             "recall": mean_by(labels, predicted == labels),
             "predicted": np.bincount(predicted, minlength=classes).tolist(),
             "precision": mean_by(predicted, predicted == labels),
-            "confidence": mean_by(predicted, self.test.probs[rows, predicted]),
-            "calibrated_confidence": mean_by(predicted, self.calibrated[rows, predicted]),
+            "confidence": mean_by(predicted, before),
+            "calibrated_confidence": mean_by(predicted, confidence),
         }
         return [{key: column[k] for key, column in columns.items()} for k in range(classes)]
 
@@ -77,12 +86,18 @@ class Evaluation:
         return f"<Evaluation of {len(self.test):,} rows: {self.verdict.headline}>"
 
 
+def calibrated_scores(test: Predictions, calibrated: np.ndarray) -> np.ndarray | Top:
+    """Return what `test.scores` becomes by calibration."""
+    return Top(test.predicted, calibrated[:, 0]) if isinstance(test, TopPredictions) else calibrated
+
+
 def are_images(inputs: np.ndarray) -> bool:
     """Whether rows can be shown as pictures."""
     return inputs.ndim == 4 and inputs.shape[3] in (1, 3, 4) and min(inputs.shape[1:3]) > 1
 
 
-def confident_mistakes(labels: np.ndarray, probs: np.ndarray, count: int) -> np.ndarray:
+def confident_mistakes(labels: np.ndarray, probs: np.ndarray | Top, count: int) -> np.ndarray:
     """Return up to `count` wrongly classified rows, the most confident first."""
-    wrong = np.flatnonzero(probs.argmax(axis=1) != labels)
-    return wrong[np.argsort(-probs.max(axis=1)[wrong], kind="stable")[:count]]
+    predicted, confidence = top_of(probs)
+    wrong = np.flatnonzero(predicted != labels)
+    return wrong[np.argsort(-confidence[wrong], kind="stable")[:count]]

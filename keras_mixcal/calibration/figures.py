@@ -1,5 +1,7 @@
 """The figures of `metrics.json`, with their intervals and noise floors."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,54 +10,71 @@ from keras_mixcal.calibration import calibration_errors as errors
 from keras_mixcal.calibration import measures
 from keras_mixcal.calibration.binning import Bins
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.calibration.sampling_noise import DRAWS, bootstrap_interval, noise_floor
+from keras_mixcal.calibration.sampling_noise import (
+    DRAWS,
+    bootstrap_interval,
+    exact_interval,
+    mean_recall_interval,
+    noise_floor,
+)
 from keras_mixcal.calibration.selective import area_under_risk
 from keras_mixcal.calibration.smoothing import smooth_ece
 from keras_mixcal.calibration.temperature import fit_temperature
-from keras_mixcal.calibration.top_label import top_label
+from keras_mixcal.calibration.top_label import Top, top_label, top_of
 from keras_mixcal.errors import no_calibration_warnings
 
 NUM_BINS = 15
 CALIBRATED = "calibrated_"  # what the key of a figure after calibration starts with
 _FEWEST_DRAWS = 200
 _ROWS_DRAWN = 20_000_000  # past 20,000 rows, fewer draws keep the time in bounds
+_RANGES = {"nll": (0, np.inf), "brier": (0, 2), "signed_ece": (-1, 1)}  # the others lie in [0, 1]
 
 
 def score_before_and_after(
-    test: Predictions, calibrated: np.ndarray, num_bins: int
+    test: Predictions, calibrated: np.ndarray | Top, num_bins: int
 ) -> dict[str, dict[str, Any]]:
-    """Return `test`, `intervals` and `noise_floor`, each with raw and calibrated keys."""
+    """Return `test`, `intervals` and `noise_floor`, each with raw and calibrated keys.
+
+    Where only the top label is known, a figure that needs every class is None.
+    """
     figures: dict[str, dict[str, Any]] = {"test": {}, "intervals": {}, "noise_floor": {}}
-    for prefix, probs in (("", test.probs), (CALIBRATED, calibrated)):
+    for prefix, probs in (("", test.scores), (CALIBRATED, calibrated)):
         for group, values in _score(test.labels, probs, num_bins).items():
             figures[group] |= {prefix + key: value for key, value in values.items()}
-    for key in ("accuracy", "balanced_accuracy"):
-        if figures["test"][key] == figures["test"][CALIBRATED + key]:
-            # Other draws would differ by chance alone, and suggest a change where there is none.
-            figures["intervals"][CALIBRATED + key] = figures["intervals"][key]
-    figures["test"]["optimal_ece"] = min(_optimal_ece(test, num_bins), figures["test"]["ece"])
+    figures["test"]["optimal_ece"] = (
+        None
+        if isinstance(calibrated, Top)
+        else min(_optimal_ece(test, num_bins), figures["test"]["ece"])
+    )
     return figures
 
 
-def score_sets(labels: np.ndarray, sets: np.ndarray) -> dict[str, float]:
+def score_sets(labels: np.ndarray, sets: np.ndarray) -> dict[str, Any]:
     """Return how often prediction sets hold the label, and how large they are."""
-    sizes = sets.sum(axis=1)
+    sizes, held = sets.sum(axis=1), measures.of_label(labels, sets)
     return {
-        "coverage": float(measures.of_label(labels, sets).mean()),
+        "coverage": float(held.mean()),
+        "interval": list(exact_interval(held.sum(), len(held))),
         "mean_size": float(sizes.mean()),
         "single": float(np.mean(sizes == 1)),
         "empty": float(np.mean(sizes == 0)),
     }
 
 
-def _score(labels: np.ndarray, probs: np.ndarray, num_bins: int) -> dict[str, dict[str, Any]]:
-    def headline(confidence: np.ndarray, correct: np.ndarray, *scores: np.ndarray) -> dict:
+def _score(labels: np.ndarray, probs: np.ndarray | Top, num_bins: int) -> dict[str, dict[str, Any]]:
+    confidence, correct = top_label(labels, probs)
+    order = np.argsort(confidence, kind="stable")
+
+    def by_row(labels: np.ndarray) -> list[np.ndarray]:
+        columns = [*top_label(labels, probs)]
+        if not isinstance(probs, Top):
+            columns += [measures.nll_by_row(labels, probs), measures.brier_by_row(labels, probs)]
+        return [column[order] for column in columns]
+
+    def resampled(confidence: np.ndarray, correct: np.ndarray, *losses: np.ndarray) -> dict:
         mean_confidence = confidence.mean(dtype=np.float64)
         return {
-            "accuracy": correct.mean(),
-            "balanced_accuracy": measures.mean_recall(scores[2], correct),
-            "nll": scores[0].mean(),
-            "brier": scores[1].mean(),
+            **{key: loss.mean() for key, loss in zip(("nll", "brier"), losses, strict=False)},
             "ece": Bins(confidence, num_bins).expected_error(correct),
             "ece_mass": Bins(confidence, num_bins, "mass").expected_error(correct),
             "signed_ece": mean_confidence - correct.mean(),
@@ -63,27 +82,55 @@ def _score(labels: np.ndarray, probs: np.ndarray, num_bins: int) -> dict[str, di
             "aurc": area_under_risk(confidence, correct),
         }
 
-    scores = measures.nll_by_row(labels, probs), measures.brier_by_row(labels, probs)
-    confidence, correct = top_label(labels, probs)
-    order = np.argsort(confidence, kind="stable")
-    by_row = [column[order] for column in (confidence, correct, *scores, labels)]
-    figures = {key: float(value) for key, value in headline(*by_row).items()}
+    columns = by_row(labels)
+    figures = {key: float(value) for key, value in resampled(*columns).items()}
     draws = int(np.clip(_ROWS_DRAWN // len(labels), _FEWEST_DRAWS, DRAWS))
-    ends = bootstrap_interval(lambda *rows: [*headline(*rows).values()], *by_row, draws=draws)
+    ends = [*bootstrap_interval(lambda *rows: [*resampled(*rows).values()], *columns, draws=draws)]
+    if correct.all() or not correct.any():
+        ends += [[*resampled(*by_row(other)).values()] for other in _unseen(labels, probs, order)]
+    intervals = {
+        key: np.clip([min(values), max(values)], *_RANGES.get(key, (0, 1))).tolist()
+        for key, values in zip(figures, np.transpose(ends), strict=True)
+    }
     return {
         "test": {
+            "accuracy": float(correct.mean()),
+            "balanced_accuracy": measures.mean_recall(labels, correct),
+            **dict.fromkeys(("nll", "brier")),
             **figures,
             "smooth_ece": smooth_ece(labels, probs),
             "ace": errors.ace(labels, probs, num_bins),
             "mce": errors.mce(labels, probs, num_bins),
-            "classwise_ece": errors.classwise_ece(labels, probs, num_bins),
+            "classwise_ece": None
+            if isinstance(probs, Top)
+            else errors.classwise_ece(labels, probs, num_bins),
         },
-        "intervals": dict(zip(figures, np.transpose(ends).tolist(), strict=True)),
+        "intervals": {
+            "accuracy": list(exact_interval(correct.sum(), len(correct))),
+            "balanced_accuracy": list(mean_recall_interval(labels, correct)),
+            **intervals,
+        },
         "noise_floor": {
             key: noise_floor(probs, num_bins, binning, draws=draws)._asdict()
             for key, binning in (("ece", "width"), ("ece_mass", "mass"))
         },
     }
+
+
+def _unseen(labels: np.ndarray, probs: np.ndarray | Top, order: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the labels with up to as many rows turned wrong, or right, as chance may have hidden.
+
+    Rows that are all right hold no mistake for a bootstrap to draw, though other samples would.
+    """
+    predicted, rows = top_of(probs).predicted, len(labels)
+    if isinstance(probs, Top):
+        runner_up = predicted + 1
+    else:
+        runner_up = np.where(np.arange(probs.shape[1]) == predicted[:, None], -1, probs).argmax(1)
+    turned = np.where(predicted == labels, runner_up, predicted)
+    for count in range(1, math.ceil(rows * exact_interval(0, rows).high) + 1):
+        spread = order[(2 * np.arange(count) + 1) * rows // (2 * count)]
+        yield np.where(np.isin(np.arange(rows), spread), turned, labels)
 
 
 def _optimal_ece(test: Predictions, num_bins: int) -> float:

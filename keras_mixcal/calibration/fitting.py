@@ -1,6 +1,7 @@
 """Fits a calibrator of any kind, and scores one on rows that it has not seen."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -64,6 +65,7 @@ def fit_calibrator(
         fitted = fit_calibrator(labels, scores, chosen, penalty=penalty)
         return replace(fitted, cross_validated_nll=losses)
 
+    inputs.warn_if_probabilities(scores)
     _warn_of_absent_classes(labels, scores.shape[1], method)
     if method == "isotonic":
         knots, values = ([part.tolist() for part in parts] for parts in fit_curves(labels, scores))
@@ -89,11 +91,20 @@ def cross_fit(
     """
     scores = inputs.as_logits(logits)
     labels = inputs.labels_for(y_true, scores)
-    probs = np.empty(scores.shape)
+    inputs.warn_if_probabilities(scores)
+    return out_of_fold(
+        labels, scores, lambda kept: fit_calibrator(labels[kept], scores[kept], method, **options)
+    )
+
+
+def out_of_fold(
+    labels: np.ndarray, logits: np.ndarray, fit: Callable[[np.ndarray], Calibrator]
+) -> np.ndarray:
+    """Calibrate each fold by what `fit` makes of the mask of the other rows."""
+    probs = np.empty(logits.shape)
     with no_calibration_warnings():
         for held_out in folds(labels):
-            calibrator = fit_calibrator(labels[~held_out], scores[~held_out], method, **options)
-            probs[held_out] = calibrator(scores[held_out])
+            probs[held_out] = fit(~held_out)(logits[held_out])
     return probs
 
 

@@ -1,14 +1,34 @@
 """Checks labels, logits and probabilities, and brings each to one form."""
 
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import CalibrationWarning, InputError
 
 # Wide enough for a softmax that was computed in bfloat16.
 ROW_SUM_TOLERANCE = 0.02
+# How far arithmetic in low precision may carry a probability outside [0, 1].
+OVERSHOOT = 1e-3
+
+
+class ProbabilitiesAsLogitsWarning(CalibrationWarning):
+    """What was given as logits seems to be probabilities."""
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Return any backend's tensor, or a list of them, as an array of one of NumPy's own types."""
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = list(map(as_array, values))
+    if hasattr(values, "detach"):  # torch hands over no gradient, other device or bfloat16
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.double()
+    array = np.asarray(values)
+    return array.astype(np.float64) if array.dtype.name == "bfloat16" else array
 
 
 def first_row(flags: np.ndarray) -> int | None:
@@ -38,7 +58,7 @@ def require_class_ids(ids: np.ndarray, num_classes: int, name: str) -> None:
 
 def as_class_ids(labels: ArrayLike, num_classes: int, name: str = "y_true") -> np.ndarray:
     """Turn class ids, `(rows,)` or `(rows, 1)`, or one-hot rows into `(rows,)` integers."""
-    values = np.asarray(labels)
+    values = as_array(labels)
     if values.dtype.kind not in "biuf":
         raise InputError(f"{name} must be class ids or one-hot rows. Received: {values.dtype}")
     if values.ndim == 2 and values.shape[1] == num_classes > 1:
@@ -58,37 +78,65 @@ def as_class_ids(labels: ArrayLike, num_classes: int, name: str = "y_true") -> n
 
 def as_logits(logits: ArrayLike, name: str = "logits") -> np.ndarray:
     """Return `(rows, classes)` logits. A single column is the log-odds of class 1."""
-    values = _as_scores(logits, name)
+    values = as_scores(logits, name)
     require_finite(values, name)
     return np.hstack([np.zeros_like(values), values]) if values.shape[1] == 1 else values
 
 
 def as_probabilities(probs: ArrayLike, name: str = "probs") -> np.ndarray:
     """Return `(rows, classes)` probabilities. A single column is the probability of class 1."""
-    values = _as_scores(probs, name)
+    values = as_scores(probs, name)
     if values.shape[1] == 1:
         values = np.hstack([1 - values, values])
-    if fault := find_non_distribution(values):
+    lowest = values.min()
+    if fault := find_non_distribution(values, lowest):
         require_finite(values, name)
         raise InputError(
             f"Row {fault[0]} of {name} {fault[1]}, but probabilities lie in [0, 1] and sum to 1. "
             "If these are logits, say so."
         )
-    return values
+    return values.clip(0, 1) if lowest < 0 else values
 
 
-def find_non_distribution(probs: np.ndarray) -> tuple[int, str] | None:
-    """Return the first row that is not a distribution over its columns, and what is wrong."""
+def find_non_distribution(probs: np.ndarray, lowest: float) -> tuple[int, str] | None:
+    """Return the first row that is no distribution, and what is wrong, given the lowest value."""
     sums = np.einsum("rc->r", probs)
     faulty = ~(np.abs(sums - 1) <= ROW_SUM_TOLERANCE)
-    if not probs.min() >= 0:
-        faulty |= probs.min(axis=1) < 0
+    if faulty.any():
+        faulty = ~(np.abs(sums - 1) <= sum_allowance(probs))
+    if not lowest >= -OVERSHOOT:
+        faulty |= probs.min(axis=1) < -OVERSHOOT
     if (row := first_row(faulty)) is None:
         return None
     lowest, highest = probs[row].min(), probs[row].max()
     if highest > 1 or lowest < 0:
         return row, f"holds {highest if highest > 1 else lowest:.6g}"
     return row, f"sums to {sums[row]:.6g}"
+
+
+def sum_allowance(probs: np.ndarray) -> float:
+    """Return how far a row's sum may miss 1: half of the last decimal for each class, or 0.02."""
+    # A few values may be tenths by chance. The 2e-6 lets a zero be raised to have a logarithm.
+    fewest = 1 if len(np.unique(probs[:1000].round(2))) > 6 else 2
+    decimals = (d for d in range(fewest, 5) if np.abs(probs - probs.round(d)).max() < 2e-6)
+    rounding = probs.shape[1] * 10.0 ** -next(decimals, np.inf) / 2
+    return float(np.clip(rounding, ROW_SUM_TOLERANCE, 0.9) + 2e-6 * probs.shape[1])
+
+
+def look_like_probabilities(logits: np.ndarray) -> bool:
+    """Whether all values lie in [0, 1], and not just at its ends, as real logits never do."""
+    return bool(logits.min() >= 0 and logits.max() <= 1 + OVERSHOOT and (logits % 1).any())
+
+
+def warn_if_probabilities(logits: np.ndarray) -> None:
+    """Warn the caller of the calling function if its logits `look_like_probabilities`."""
+    if look_like_probabilities(logits):
+        warnings.warn(
+            "All of the logits lie in [0, 1]. If they are probabilities, pass their logarithms, "
+            "or from_logits=False where there is such an argument.",
+            ProbabilitiesAsLogitsWarning,
+            stacklevel=3,
+        )
 
 
 def labels_for(y_true: ArrayLike, scores: np.ndarray) -> np.ndarray:
@@ -123,8 +171,9 @@ def require_share(value: float, name: str) -> None:
         raise InputError(f"`{name}` must lie between 0 and 1, such as 0.9. Received: {value}")
 
 
-def _as_scores(scores: ArrayLike, name: str) -> np.ndarray:
-    values = np.asarray(scores)
+def as_scores(scores: ArrayLike, name: str) -> np.ndarray:
+    """Return floats, `(rows, columns)`, whatever they stand for."""
+    values = as_array(scores)
     if values.dtype.kind in "SUc":
         raise InputError(f"{name} must hold real numbers. Received: {values.dtype}")
     if values.dtype not in (np.float32, np.float64):

@@ -22,7 +22,7 @@ def softmax(logits: ArrayLike, temperature: float = 1.0) -> np.ndarray:
     """
     if not temperature > 0:
         raise InputError(f"`temperature` must be positive. Received: temperature={temperature}")
-    scaled = np.divide(inputs.as_logits(logits), temperature, dtype=np.float64)
+    scaled = np.divide(inputs.as_logits(logits), inputs.as_array(temperature), dtype=np.float64)
     return special.softmax(scaled, axis=1)
 
 

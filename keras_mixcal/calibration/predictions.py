@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.calibration.measures import of_label, softmax
+from keras_mixcal.calibration.top_label import Top
+from keras_mixcal.errors import InputError
 
 # A zero has no logit. Taken as the smallest float, one such label would decide the temperature.
 ZERO_PROBABILITY = 1e-6
@@ -47,15 +49,65 @@ class Predictions:
         """How many rows are classified wrongly."""
         return int(np.sum(self.outputs.argmax(axis=1) != self.labels))
 
+    @property
+    def at_zero(self) -> np.ndarray:
+        """Whether each row gives its label a probability of exactly 0."""
+        return (of_label(self.labels, self.outputs) == 0) & (not self.from_logits)
+
+    @property
+    def scores(self) -> np.ndarray | Top:
+        """What the top-label measures take."""
+        return self.probs
+
+    def name_of(self, row: int) -> str:
+        """Return what to call a row."""
+        return f"row {row}" if self.row_names is None else self.row_names[row]
+
     @functools.cached_property
     def probs(self) -> np.ndarray:
         """Probabilities. A given zero counts as 1e-6, or half the smallest other value if less."""
         if self.from_logits:
             return softmax(self.outputs)
         smallest = self.outputs.min(where=self.outputs > 0, initial=1)
-        return np.maximum(self.outputs, min(ZERO_PROBABILITY, smallest / 2) or smallest)
+        return self.outputs.clip(min(ZERO_PROBABILITY, smallest / 2) or smallest, 1)
 
     @functools.cached_property
     def logits(self) -> np.ndarray:
         """Logits, or the logarithms of the probabilities."""
         return self.outputs if self.from_logits else np.log(self.probs, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class TopPredictions(Predictions):
+    """Rows of which only the `predicted` class and its confidence are known.
+
+    `outputs` holds that confidence, `(rows, 1)`. There are no `probs` or `logits`.
+    """
+
+    predicted: np.ndarray = field(kw_only=True)
+    classes: int = field(kw_only=True)
+
+    @property
+    def num_classes(self) -> int:
+        return self.classes
+
+    @property
+    def mistakes(self) -> int:
+        return int(np.sum(self.predicted != self.labels))
+
+    @property
+    def at_zero(self) -> np.ndarray:
+        return self.right_or_wrong.at_zero
+
+    @property
+    def probs(self) -> np.ndarray:
+        raise InputError("These rows have only the confidence of the predicted class.")
+
+    @property
+    def scores(self) -> np.ndarray | Top:
+        return Top(self.predicted, self.outputs[:, 0])
+
+    @functools.cached_property
+    def right_or_wrong(self) -> Predictions:
+        """The rows as a calibrator sees them: class 1 of two is that the prediction is right."""
+        return Predictions.of(self.predicted == self.labels, self.outputs, from_logits=False)

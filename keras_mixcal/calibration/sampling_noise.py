@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from keras_mixcal.calibration.binning import Bins
-from keras_mixcal.calibration.inputs import require_share
+from keras_mixcal.calibration.inputs import as_array, require_share
 from keras_mixcal.calibration.top_label import top_confidence
 from keras_mixcal.errors import InputError
 
@@ -27,6 +28,40 @@ class NoiseFloor(NamedTuple):
 
     mean: float
     high: float
+
+
+def exact_interval(hits: ArrayLike, rows: ArrayLike, level: float = LEVEL) -> Interval:
+    """Return Clopper and Pearson's interval of the share `hits / rows`, or of each such share.
+
+    It holds the true share at least `level` of the time on any number of rows, and has a width
+    where every row is a hit.
+
+    >>> [round(end, 3) for end in exact_interval(20, 20)]
+    [0.832, 1.0]
+    """
+    require_share(level, "level")
+    right, tail = as_array(hits), (1 - level) / 2
+    wrong = as_array(rows) - right
+    if not (np.minimum(right, wrong) >= 0).all():
+        raise InputError(f"`hits` must lie between 0 and `rows`. Received: {hits=}, {rows=}")
+    low = np.where(right > 0, special.betaincinv(right, wrong + 1, tail), 0)
+    high = np.where(wrong > 0, special.betaincinv(right + 1, wrong, 1 - tail), 1)
+    return Interval(low, high) if low.ndim else Interval(float(low), float(high))
+
+
+def mean_recall_interval(labels: np.ndarray, correct: np.ndarray) -> Interval:
+    """Return an interval of balanced accuracy, made from exact ones.
+
+    The classes' own reaches are added in squares, which suits a rare class among common ones. The
+    interval of one share on as many rows as the mean is worth suits many small classes. Each end is
+    the further of the two.
+    """
+    rows = np.bincount(labels)
+    hits, rows = np.bincount(labels, correct)[rows > 0], rows[rows > 0]
+    mean, worth = np.mean(hits / rows), len(rows) / np.mean(1 / rows)
+    below, above = np.linalg.norm(exact_interval(hits, rows) - hits / rows, axis=1) / len(rows)
+    low, high = exact_interval(mean * worth, worth)
+    return Interval(float(min(low, mean - below)), float(max(high, mean + above)))
 
 
 def bootstrap_interval(
@@ -56,7 +91,7 @@ def bootstrap_interval(
         (0.7, 0.9)
     """
     require_share(level, "level")
-    columns = [np.asarray(array) for array in arrays]
+    columns = [as_array(array) for array in arrays]
     lengths = {len(column) for column in columns}
     if len(lengths) != 1:
         raise InputError(f"The arrays must have one length. Received: {sorted(lengths)}")

@@ -40,6 +40,7 @@ def fit_temperature(
     inputs.require_binning(num_bins, "width")
     scores = inputs.as_logits(logits)
     labels = inputs.labels_for(y_true, scores)
+    inputs.warn_if_probabilities(scores)
     rows, predicted = np.arange(len(labels)), scores.argmax(axis=1)
     top, correct = scores[rows, predicted], predicted == labels
     if correct.all():

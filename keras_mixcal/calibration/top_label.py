@@ -1,6 +1,7 @@
 """Reduces each row of predictions to its most probable class, quickly at any size."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,17 +14,31 @@ _BLOCK_VALUES = 2**16
 _LOWEST_EXPONENT = -60.0
 
 
+class Top(NamedTuple):
+    """Each row's predicted class and its confidence. Every top-label measure takes it as scores."""
+
+    predicted: np.ndarray
+    confidence: np.ndarray
+
+
+def top_of(scores: ArrayLike) -> Top:
+    """Return the most probable class of each row of probabilities, and its probability."""
+    return scores if isinstance(scores, Top) else Top(*_predict(scores, False)[1:])
+
+
 def top_label(
     y_true: ArrayLike, scores: ArrayLike, from_logits: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the confidence of each row's most probable class, and whether it is the label."""
+    if isinstance(scores, Top):
+        return scores.confidence, scores.predicted == y_true
     values, predicted, confidence = _predict(scores, from_logits)
     return confidence, predicted == inputs.labels_for(y_true, values)
 
 
 def top_confidence(scores: ArrayLike, from_logits: bool = False) -> np.ndarray:
     """Return the probability of each row's most probable class."""
-    return _predict(scores, from_logits)[2]
+    return scores.confidence if isinstance(scores, Top) else _predict(scores, from_logits)[2]
 
 
 def softmax_peak(logits: np.ndarray, top: np.ndarray, temperature: float = 1.0) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Says in plain words what the figures of `metrics.json` show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,6 +80,8 @@ def _evidence(metrics: Mapping[str, Any], stage: str) -> str:
 def _how_calibrated(metrics: Mapping[str, Any]) -> str:
     calibrator = metrics["calibrator"]
     what = _METHOD_WORDS[calibrator["method"]].format(**calibrator["parameters"])
+    if metrics.get("top_label_only"):
+        what = f"{what.removesuffix(' for each class')} on the log-odds of the confidence"
     if calibrator["cross_validated_nll"]:
         what += ", chosen by cross-validation"
     if calibrator["fitted_on"] == "model":
@@ -105,21 +107,34 @@ def _cautions(metrics: Mapping[str, Any]) -> list[str]:
             f"The calibrator is rough: it is learned from mistakes, and the model made "
             f"{calibrator['mistakes']} on its {calibrator['rows']:,} rows."
         )
-    if metrics["intervals"]["calibrated_accuracy"][0] <= 1 / metrics["num_classes"]:
+    if metrics["intervals"]["calibrated_accuracy"][0] <= 1 / max(metrics["num_classes"], 2):
         cautions.append(
             "The accuracy is not clearly better than guessing. Check that the model is trained, "
             "that its inputs have the scale it expects, and that the labels match its classes."
         )
     elif metrics["temperature"] in (MIN_TEMPERATURE, MAX_TEMPERATURE):
         cautions.append("The temperature stops at its bound, so it may not be the best one.")
-    if test["calibrated_nll"] > 1.02 * test["nll"]:
+    has_nll = test["nll"] is not None and not metrics["labels_at_zero"]
+    if has_nll and test["calibrated_nll"] > 1.02 * test["nll"]:
         cautions.append(
             f"Calibration raised the NLL from {test['nll']:.3f} to {test['calibrated_nll']:.3f}. "
             "Its rows may be too few for this calibrator, or unlike the test rows."
         )
-    if metrics["labels_at_zero"]:
+    if zeros := metrics["labels_at_zero"]:
+        named = _some(metrics.get("first_at_zero", ()), zeros)
         cautions.append(
-            f"{metrics['labels_at_zero']:,} of the rows give their label a probability of exactly "
-            "0, so the raw NLL is really infinite. Here a 0 counts as at most 1e-6."
+            f"{zeros:,} of the rows give their label a probability of exactly 0{named}, so "
+            f"{'they rule it out' if test['nll'] is None else 'the raw NLL is really infinite'}. "
+            "Here a 0 counts as at most 1e-6."
+        )
+    if left_out := calibrator.get("left_out"):
+        cautions.append(
+            f"The calibrator was fitted without {left_out['rows']:,} of its rows"
+            f"{_some(left_out['first'], left_out['rows'])}: a label at a probability of exactly 0 "
+            "would outweigh the other rows."
         )
     return cautions
+
+
+def _some(names: Sequence[str], total: int) -> str:
+    return f" ({', '.join([*names, *['…'] * (total > len(names))])})" if names else ""

@@ -52,7 +52,7 @@ def reliability_charts(evaluation: Evaluation) -> list[Chart]:
     test, metrics = evaluation.test, evaluation.metrics
     errors = metrics["test"]["ece"], metrics["test"]["calibrated_ece"]
     charts = []
-    for index, probs in enumerate((test.probs, evaluation.calibrated)):
+    for index, probs in enumerate(evaluation.stages):
         title = f"{STAGES[index]}: ECE {errors[index]:.2%}"
         figure = plots.plot_reliability(
             test.labels, probs, metrics["num_bins"], title=title, color=plots.COLOURS[index]
@@ -102,7 +102,7 @@ def _line_charts(plot: Callable[..., Figure], entries: Sequence[Entry], what: st
     figures: dict[str | None, Figure] = {}
     for entry in entries:
         test = entry.evaluation.test
-        for stage, probs in zip(STAGES, (test.probs, entry.evaluation.calibrated), strict=True):
+        for stage, probs in zip(STAGES, entry.evaluation.stages, strict=True):
             title, label = (
                 (None, stage.split()[0].lower()) if len(entries) == 1 else (stage, entry.name)
             )

@@ -19,6 +19,8 @@ def findings(entries: Sequence[Entry]) -> list[str]:
     sentences = []
     for key, words in _BEST.items():
         values = {entry.name: entry.evaluation.metrics["test"][key] for entry in entries}
+        if None in values.values():
+            continue
         ends = {entry.name: entry.evaluation.metrics["intervals"][key] for entry in entries}
         best, *others = sorted(values, key=values.__getitem__, reverse=key.endswith("accuracy"))
         close = [n for n in others if ends[n][0] <= ends[best][1] and ends[n][1] >= ends[best][0]]

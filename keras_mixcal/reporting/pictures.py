@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.evaluation import SHOWN_MISTAKES, confident_mistakes
-from keras_mixcal.calibration.inputs import class_names_or_numbers
+from keras_mixcal.calibration.inputs import as_array, class_names_or_numbers
 from keras_mixcal.calibration.measures import labels_and_probabilities
 from keras_mixcal.errors import InputError
 
@@ -40,7 +40,7 @@ def plot_mistakes(
     '70.0% cat\nis dog'
     """
     labels, values = labels_and_probabilities(y_true, probs)
-    names, pictures = class_names_or_numbers(class_names, values.shape[1]), np.asarray(images)
+    names, pictures = class_names_or_numbers(class_names, values.shape[1]), as_array(images)
     if pictures.ndim not in (3, 4) or len(pictures) != len(labels):
         raise InputError(f"`images` must hold one image a label. Received: shape {pictures.shape}")
     rows = confident_mistakes(labels, values, count)

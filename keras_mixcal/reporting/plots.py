@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from scipy import special
 
 from keras_mixcal import calibration
 from keras_mixcal.calibration.calibration_errors import Reliability
+from keras_mixcal.calibration.inputs import as_array
 from keras_mixcal.errors import InputError
 from keras_mixcal.reporting.plot_style import (
     COLOURS,
@@ -61,7 +61,8 @@ def plot_reliability(
     gap = confidence[firm], confidence[firm], accuracy[firm]
     top.fill_between(*gap, color=color, alpha=0.15, linewidth=0)
     # With two classes no confidence is below a half.
-    start = 0.5 if confidence.min() >= 0.5 and np.shape(probs)[1:] in ((), (1,), (2,)) else 0.0
+    two_classes = as_array(probs).shape[1:] in ((), (1,), (2,))
+    start = 0.5 if two_classes and confidence.min() >= 0.5 else 0.0
     left = np.floor(start * num_bins) / num_bins
     top.set(xlim=(left - 0.02, 1.02), ylim=(min(left, accuracy.min()) - 0.03, 1.03))
     label_corners(top, "under-confident", "over-confident")
@@ -175,7 +176,5 @@ def plot_history(
 def _reach(bins: Reliability) -> np.ndarray:
     """How far below and above each used bin's accuracy its exact 95% interval reaches."""
     rows, accuracy = bins.rows[bins.rows > 0], bins.accuracy[bins.rows > 0].clip(0, 1)
-    right, wrong = rows * accuracy, rows * (1 - accuracy)
-    low = np.where(right > 0, special.betaincinv(right, wrong + 1, 0.025), 0)
-    high = np.where(wrong > 0, special.betaincinv(right + 1, wrong, 0.975), 1)
+    low, high = calibration.exact_interval(rows * accuracy, rows)
     return np.maximum([accuracy - low, high - accuracy], 0)

@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration import Evaluation
+from keras_mixcal.calibration.top_label import top_of
 from keras_mixcal.reporting.charts import picture_urls
 
 _THRESHOLDS = (0.5, 0.8, 0.9, 0.95, 0.99)
+TOP_LABEL_ONLY = (
+    "Only the confidence of the predicted class is known. NLL, the Brier score, class-wise ECE and "
+    "conformal sets need a probability for every class."
+)
 
 
 @dataclass(frozen=True)
@@ -20,9 +25,9 @@ class Measure:
     meaning: str
     style: str = ".2%"
 
-    def show(self, value: float) -> str:
-        """Return the value as text."""
-        return format(value, self.style)
+    def show(self, value: float | None) -> str:
+        """Return the value as text, or a dash for a figure that the rows cannot give."""
+        return "–" if value is None else format(value, self.style)
 
 
 MEASURES = {
@@ -44,8 +49,8 @@ MEASURES = {
 
 def by_threshold(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Return, for some round calibrated confidences, the rows that reach it and their errors."""
-    confidence = evaluation.calibrated.max(axis=1)
-    wrong = evaluation.calibrated.argmax(axis=1) != evaluation.test.labels
+    predicted, confidence = top_of(evaluation.stages[1])
+    wrong = predicted != evaluation.test.labels
     return [
         {
             "threshold": threshold,
@@ -60,14 +65,14 @@ def by_threshold(evaluation: Evaluation) -> list[dict[str, Any]]:
 def mistakes(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Return the most confident mistakes, each with a picture if there is one."""
     rows, test, names = evaluation.confident_mistakes(), evaluation.test, evaluation.class_names
-    images = evaluation.mistake_images
+    images, top = evaluation.mistake_images, top_of(evaluation.stages[1])
     pictures: Sequence[str | None] = [None] * len(rows) if images is None else picture_urls(images)
     return [
         {
-            "row": f"row {row}" if test.row_names is None else test.row_names[row],
+            "row": test.name_of(row),
             "label": names[test.labels[row]],
-            "predicted": names[evaluation.calibrated[row].argmax()],
-            "confidence": evaluation.calibrated[row].max(),
+            "predicted": names[top.predicted[row]],
+            "confidence": top.confidence[row],
             "picture": picture,
         }
         for row, picture in zip(rows, pictures, strict=True)
