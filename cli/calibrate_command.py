@@ -28,7 +28,13 @@ from .startup import library
     help="What a plain temperature minimises.",
 )
 @options.outputs_option("What the file holds, where its keys, headings or values mislead.")
-@click.option("--label-column", metavar="NAME", help="CSV: the labels' heading, if not `label`.")
+@click.option(
+    "--label-column", metavar="NAME", help="The true labels' column or array, if not `label`."
+)
+@options.class_order_option(
+    "The class of each output column, as the labels spell it. It overrides the headings, and is "
+    "not checked against the figures."
+)
 @options.scoring_options
 @options.out_option("It gets the report, the metrics and the calibrated probabilities.")
 @options.printing_options
@@ -40,18 +46,18 @@ def calibrate(file: Path, out: Path | None, as_json: bool, verbose: bool, **flag
       .npz  with val_logits, val_labels, test_logits and test_labels, or just
             logits and labels; `probs` in place of `logits` for probabilities
       .csv  with a `label` column, a column for each class such as `logit_cat`
-            or `prob_cat`, and perhaps a `split` column of `val` and `test`
+            or `prob_cat`, and perhaps a `split` column of `val` and `test`;
+            or with just `label`, `predicted` and `confidence`
 
     The calibrator is fitted on the validation rows and scored on the test rows. One set of rows is
     cross-fitted, so that no row is scored by a calibrator that has seen it.
     """
     with library(None, verbose):
-        from keras_mixcal.experiments import calibrate_file, run_folder
+        from keras_mixcal.experiments import calibrate_file, evidence, run_folder
 
         from . import summaries
 
-        entry = calibrate_file(file, out, **flags)
-        summaries.print_contents(entry)
+        entry = calibrate_file(file, out, announce=lambda line: click.echo(line, err=True), **flags)
         if as_json:
             summaries.print_json({"format": run_folder.FORMAT, **entry.evaluation.metrics}, out)
             return
@@ -60,6 +66,7 @@ def calibrate(file: Path, out: Path | None, as_json: bool, verbose: bool, **flag
             click.echo("\nPass --out DIR for the report and the calibrated probabilities.")
             return
         rows = out / run_folder.CALIBRATED_ROWS
-        place = rows if rows.exists() else f"calibrated_probs in {out / run_folder.PREDICTIONS}"
+        key = evidence.calibrated_key(entry.evaluation.test)
+        place = rows if rows.exists() else f"{key} in {out / run_folder.PREDICTIONS}"
         click.echo(f"\nSaved the calibrated probabilities as {place}")
         summaries.print_report_path(out)

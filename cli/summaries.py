@@ -14,7 +14,7 @@ from rich.table import Table
 
 from keras_mixcal.experiments import RunPlan, RunResult, run_folder
 from keras_mixcal.reporting import Entry, comparison, robustness_text
-from keras_mixcal.reporting.tables import MEASURES
+from keras_mixcal.reporting.tables import MEASURES, TOP_LABEL_ONLY
 
 _SHOWN_MEASURES = (
     "accuracy",
@@ -26,7 +26,6 @@ _SHOWN_MEASURES = (
     "brier",
     "aurc",
 )
-_SHOWN_CLASSES = 12
 
 
 def print_result(plan: RunPlan, result: RunResult) -> None:
@@ -46,27 +45,11 @@ def print_result(plan: RunPlan, result: RunResult) -> None:
     print_report_path(result.folder)
 
 
-def print_contents(entry: Entry) -> None:
-    """Say on stderr how a file of predictions was understood."""
-    test, validation, names = (
-        entry.evaluation.test,
-        entry.evaluation.validation,
-        entry.evaluation.class_names,
-    )
-    shown = ", ".join(names[:_SHOWN_CLASSES]) + (", …" if names[_SHOWN_CLASSES:] else "")
-    if validation is None:
-        rows = f"{len(test):,} rows, which are cross-fitted"
-    else:
-        rows = f"{len(validation):,} validation and {len(test):,} test rows"
-    kind = "logits" if test.from_logits else "probabilities"
-    click.echo(f"Read {kind} of {len(names)} classes ({shown}): {rows}.", err=True)
-
-
 def print_evaluation(entry: Entry) -> None:
     """Print one model's figures before and after calibration, and the verdict."""
     metrics, verdict = entry.evaluation.metrics, entry.evaluation.verdict
     rows = []
-    for key in _SHOWN_MEASURES:
+    for key in (key for key in _SHOWN_MEASURES if metrics["test"][key] is not None):
         measure, cells = MEASURES[key], []
         for name in (key, f"calibrated_{key}"):
             ends = map(measure.show, metrics["intervals"][name])
@@ -74,11 +57,13 @@ def print_evaluation(entry: Entry) -> None:
         rows.append([measure.title, *cells])
     click.echo()
     print_table(["", "before", "95% interval", "after", "95% interval"], rows)
-    sets = metrics["conformal"]
-    conformal = (
-        f"Conformal sets made for {sets['target']:.1%} hold the label in {sets['coverage']:.1%} of "
-        f"the rows, with {sets['mean_size']:.2f} classes on average."
-    )
+    conformal = TOP_LABEL_ONLY
+    if sets := metrics["conformal"]:
+        conformal = (
+            f"Conformal sets made for {sets['target']:.1%} hold the label in "
+            f"{sets['coverage']:.1%} of the rows (95% interval: {sets['interval'][0]:.1%} to "
+            f"{sets['interval'][1]:.1%}), with {sets['mean_size']:.2f} classes on average."
+        )
     print_paragraphs([verdict.headline, verdict.before, verdict.after, conformal])
     for findings in entry.findings:
         _print_text_table(robustness_text.table(findings))
@@ -126,7 +111,7 @@ def _print_side_by_side(heading: str, runs: Mapping[str, Mapping[str, Any]]) -> 
             else f"{metrics['temperature']:.3f}",
             f"{metrics['test']['calibrated_ece']:.2%}",
             f"{metrics['noise_floor']['calibrated_ece']['mean']:.2%}",
-            f"{metrics['test']['calibrated_nll']:.3f}",
+            MEASURES["nll"].show(metrics["test"]["calibrated_nll"]),
         ]
         for name, metrics in runs.items()
     ]

@@ -59,7 +59,10 @@ def test_class_names_come_back_as_they_were_written(tmp_path_factory, names):
         header = ["label", *(f"logit_{name}" for name in names)]
         csv.writer(file).writerows([header, *([name, *range(len(names))] for name in names)])
     content = load_predictions(path)
-    assert (content.class_names, content.test.labels.tolist()) == (names, [*range(len(names))])
+    assert (list(content.class_names), content.test.labels.tolist()) == (
+        names,
+        [*range(len(names))],
+    )
 
 
 def test_a_split_column_and_a_label_column_of_another_name(tmp_path):

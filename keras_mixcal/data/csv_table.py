@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 from bs4 import UnicodeDammit
@@ -15,6 +16,13 @@ from keras_mixcal.errors import InputError
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100
 _SPELLINGS = str.maketrans({",": ".", "\N{MINUS SIGN}": "-"})
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+# Formulas; and what a spreadsheet would turn into a truth value, a date or another number.
+_REINTERPRETED = re.compile(
+    rf"\s*[=+\-@'＝＋－＠].*|\s*(true|false)\s*|[\W\d]*\d(e[+-]?\d+|\s*[ap]m)?[\W\d]*|[\W\d]*{_MONTH}\W*\d[\W\d]*|\d+\W*{_MONTH}",
+    re.IGNORECASE | re.DOTALL,
+)
+_PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,10}")
 
 
 @dataclass(frozen=True)
@@ -23,11 +31,13 @@ class Table:
 
     Attributes:
         text_columns: Those whose early rows hold words and no number, such as remarks.
+        rows_above: How many rows, such as a title, stand above the header.
     """
 
     header: list[str]
     rows: Iterator[tuple[int, list[str]]]
     text_columns: set[int]
+    rows_above: int = 0
 
 
 def read_table(
@@ -42,8 +52,9 @@ def read_table(
     starts = {
         s: list(itertools.islice(_rows(content, s, path), _LINES_SEARCHED)) for s in _SEPARATORS
     }
+    # A row of data may hold a key too, such as the label `Y`, and a heading may be blank.
     headers = [
-        (sum(map(bool, cells)), -line, separator, cells)
+        (not any(map(_is_fraction, cells)), _reach(cells), -line, separator, cells)
         for separator, rows in starts.items()
         for line, cells in rows
         if any(map(is_key_heading, cells))
@@ -54,13 +65,14 @@ def read_table(
         )
         found = f"It starts with: {', '.join(widest)[:200]}." if widest else "It is empty."
         raise InputError(f"{path} has no {wanted} {found}")
-    _, minus_line, separator, header = max(headers)
+    *_, minus_line, separator, header = max(headers)
     body = (row for row in _rows(content, separator, path) if row[0] > -minus_line)
     rows = _aligned(body, header, path)
     early = list(itertools.islice(rows, _LINES_SEARCHED))
     columns = enumerate(zip(*(cells for _, cells in early), strict=True))
     text_columns = {i for i, cells in columns if any(cells) and not any(map(_is_number, cells))}
-    return Table(header, itertools.chain(early, rows), text_columns)
+    above = sum(line < -minus_line for line, _ in starts[separator])
+    return Table(header, itertools.chain(early, rows), text_columns, above)
 
 
 def heading_key(heading: str) -> str:
@@ -70,8 +82,23 @@ def heading_key(heading: str) -> str:
 
 def as_number(cell: str) -> float:
     """Read a number that may have a decimal comma or a percent sign; raise ValueError otherwise."""
-    text = cell.translate(_SPELLINGS)
-    return float(f"{text[:-1].rstrip()}e-2") if text.endswith("%") else float(text)
+    text = cell.translate(_SPELLINGS).removeprefix("'").replace("_", " ")  # float takes 1_2 for 12
+    if not text.endswith("%"):
+        return float(text)
+    return float(Decimal(repr(float(text[:-1]))) / 100)  # the very float that the fraction gives
+
+
+def needs_mark(text: str) -> bool:
+    """Whether a cell needs an apostrophe before it to stay text. Only such a one is taken off."""
+    return not _PLAIN_INTEGER.fullmatch(text) and bool(_REINTERPRETED.fullmatch(text[:200]))
+
+
+def _reach(cells: list[str]) -> int:
+    return max(index for index, cell in enumerate(cells) if cell)
+
+
+def _is_fraction(cell: str) -> bool:
+    return _is_number(cell) and as_number(cell) % 1 > 0
 
 
 def _is_number(cell: str) -> bool:
@@ -87,8 +114,8 @@ def _rows(content: bytes, separator: str, path: Path) -> Iterator[tuple[int, lis
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
-            # A leading apostrophe is how spreadsheets, and this program, mark a cell as text.
-            cells = [cell.strip().removeprefix("'") for cell in row]
+            cells = [cell.strip() for cell in row]
+            cells = [c[1:] if c[:1] == "'" and needs_mark(c[1:]) else c for c in cells]
             if any(cells):
                 yield reader.line_num, cells
     except csv.Error as error:

@@ -1,8 +1,9 @@
 """Reads named arrays from an `.npz` file, and never unpickles."""
 
+import contextlib
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,25 +20,24 @@ def read_arrays(
 
     More than `limit` bytes are refused, with `way_out` as the advice, before any is read.
     """
-    try:
-        with zipfile.ZipFile(path) as archive:
-            entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
-            members: dict[str, zipfile.ZipInfo] = {}
-            for name, entry in entries.items():
-                if (key := keys.get(name.lower())) in members:
-                    raise InputError(f"{path} has two arrays that could be {key}. Keep one.")
-                if key is not None:
-                    members[key] = entry
-            size = sum(member.file_size for member in members.values())
-            require_fits_in_memory(size, str(path), way_out, limit)
-            arrays = {key: _read_array(archive, member) for key, member in members.items()}
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(
-            f"{path} is not an .npz file, or is cut short. Write it with `numpy.savez`."
-        ) from error
+    with _opened(path) as archive:
+        entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+        members: dict[str, zipfile.ZipInfo] = {}
+        for name, entry in entries.items():
+            if (key := keys.get(name.lower())) in members:
+                raise InputError(f"{path} has two arrays that could be {key}. Keep one.")
+            if key is not None:
+                members[key] = entry
+        size = sum(member.file_size for member in members.values())
+        require_fits_in_memory(size, str(path), way_out, limit)
+        arrays = {key: _read_array(archive, member) for key, member in members.items()}
     return arrays, ", ".join(entries) or "no arrays"
+
+
+def array_names(path: Path) -> list[str]:
+    """Return the names of a file's arrays, without reading any."""
+    with _opened(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist()]
 
 
 def numbered(num_classes: int) -> tuple[str, ...]:
@@ -67,6 +67,19 @@ def class_ids(labels: np.ndarray, class_names: Sequence[str], key: str) -> np.nd
                 "Correct it, or list every class in class_names."
             )
     return np.array([ids[label] for label in names], np.int64)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(
+            f"{path} is not an .npz file, or is cut short. Write it with `numpy.savez`."
+        ) from error
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:

@@ -1,74 +1,111 @@
-"""Tells from a table's header which columns hold the label, the split and the model's outputs."""
+"""Holds a table's cells, and tells which columns hold the labels, the split and the rows' names."""
 
-import re
-from dataclasses import dataclass
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
 
 from keras_mixcal.data import prediction_file as words
-from keras_mixcal.data.csv_table import Table, heading_key
+from keras_mixcal.data.csv_table import Table, as_number, heading_key
+from keras_mixcal.data.text_labels import require_one_truth
 from keras_mixcal.errors import InputError
 
-LABEL_HEADINGS = (*words.LABEL_WORDS, "truth", "ground_truth", "actual", "class")
 _SPLIT_HEADINGS = ("split", "set", "subset", "part", "partition")
 _NAME_HEADINGS = ("id", "path", "file", "filename", "file_name", "image", "image_id", "sample_id")
-_OTHER_HEADINGS = (
-    *("", "unnamed_0", "index", "idx", "row"),
-    *("pred", "prediction", "predicted", "y_pred", "predicted_label", "predicted_class"),
-    *("confidence", "correct", "prediction_set"),
-)
-# Such as `logit_cat`, `prob 3`, `logit3`, `P(cat)` or a lone `probability`, but not `proboscis`.
-_OUTPUT_HEADING = re.compile(
-    rf"(?:y[_ ])?(?:(?P<logit>{'|'.join(words.LOGIT_WORDS)})"
-    rf"|{'|'.join(words.PROBABILITY_WORDS)}|p(?=.))"
-    r"(?:\s*[(\[](?P<bracketed>.+)[)\]]|(?:[_ .:-]|(?=\d))(?P<name>.+))?",
-    re.IGNORECASE | re.DOTALL,
-)
+_PARTS = {*words.PART_WORDS, "train", "training"}
+_EARLY_ROWS = 200
+_CHUNK = 1000
 
 
-@dataclass(frozen=True)
 class Columns:
-    """Positions in the header.
+    """A table's cells by column. Each `take_` method gives a role to one that is still `free`."""
 
-    Attributes:
-        class_names: The name that each output's heading gives its class; "" for a lone `prob`.
-        from_logits: What the headings say the outputs are, or None.
-    """
+    def __init__(self, table: Table) -> None:
+        self.header, self.keys = table.header, list(map(heading_key, table.header))
+        self.lines: list[int] = []
+        chunks = []  # NumPy's strings take a quarter of the memory of Python's
+        while rows := list(itertools.islice(table.rows, _CHUNK)):
+            self.lines += [line for line, _ in rows]
+            chunks.append(np.array([cells for _, cells in rows], np.dtypes.StringDType()))
+        if not chunks:
+            raise InputError("There are no rows under the header.")
+        self._chunks = chunks
+        self.free = [at for at, heading in enumerate(self.header) if heading or any(self.text(at))]
 
-    label: int
-    split: int | None
-    row_name: int | None
-    outputs: list[int]
-    class_names: list[str]
-    from_logits: bool | None
+    def text(self, at: int) -> list[str]:
+        """Return a column's cells."""
+        return [cell for chunk in self._chunks for cell in chunk[:, at].tolist()]
+
+    def numbers(self, at: int) -> np.ndarray:
+        """Return a column's numbers, with NaN for any other cell."""
+        with contextlib.suppress(ValueError):  # the quick way, for plain numbers
+            return np.concatenate([chunk[:, at].astype(np.float64) for chunk in self._chunks])
+        return np.array(list(map(_number, self.text(at))))
+
+    def sample(self, places: Sequence[int]) -> np.ndarray:
+        """Return the `numbers` of the early rows of some columns."""
+        return self._early[:, list(places)]
+
+    def title(self, at: int) -> str:
+        """Return what to call a column."""
+        return repr(self.header[at]) if self.header[at] else f"column {at + 1} (no heading)"
+
+    def take_labels(self, stated: str | None) -> int:
+        """Refuse where two columns could hold the true labels, and they differ."""
+        found = self._named([heading_key(stated)] if stated else words.LABEL_WORDS)
+        if not found:
+            raise InputError(
+                "No column of labels was found: they are names or whole numbers. Name it by "
+                f"--label-column. The columns are {words.listed(self.header)}."
+            )
+        for other in found[1:]:
+            if self.keys[other] == self.keys[found[0]]:
+                raise InputError(f"Two columns are named {self.title(other)}. Keep one.")
+            require_one_truth({self.title(at): self.text(at) for at in (found[0], other)})
+        return self._take(found[0])
+
+    def take_predicted(self, label_was_stated: bool) -> int | None:
+        """Beside stated labels, a column such as `label` holds the predicted class."""
+        known = (*words.PREDICTED_WORDS, *(("label", "class") if label_was_stated else ()))
+        return next(map(self._take, self._named(known)), None)
+
+    def take_split(self) -> int | None:
+        """Under any other heading, a split is known by its cells."""
+        by_cells = (at for at in self.free if self._holds_parts(at))
+        return next(map(self._take, itertools.chain(self._named(_SPLIT_HEADINGS), by_cells)), None)
+
+    def take_row_names(self, classes: Collection[str]) -> int | None:
+        """A heading that is one of the `classes` names no rows."""
+        found = self._named([key for key in _NAME_HEADINGS if key not in classes])
+        return next(map(self._take, found), None)
+
+    @functools.cached_property
+    def _early(self) -> np.ndarray:
+        return np.array([list(map(_number, row)) for row in self._chunks[0][:_EARLY_ROWS].tolist()])
+
+    def _named(self, keys: Sequence[str]) -> list[int]:
+        """A column of fractions holds outputs, even if its class is called `target` or `set`."""
+        found = [at for key in keys for at in self.free if self.keys[at] == key]
+        return [at for at in found if self.keys[at] in ("label", "id") or self._is_whole(at)]
+
+    def _is_whole(self, at: int) -> bool:
+        values = self.numbers(at)
+        return not (values[np.isfinite(values)] % 1).any()
+
+    def _holds_parts(self, at: int) -> bool:
+        first = self._chunks[0][0, at].casefold()
+        return first in _PARTS and {cell.casefold() for cell in set(self.text(at))} <= _PARTS
+
+    def _take(self, at: int) -> int:
+        self.free.remove(at)
+        return at
 
 
-def find_columns(table: Table, label_headings: tuple[str, ...]) -> Columns:
-    """Take the columns named like `logit_cat` or `prob_cat`, or else all other numbers."""
-    header, keys = table.header, list(map(heading_key, table.header))
-    label, split, row_name = (
-        next((keys.index(key) for key in known if key in keys), None)
-        for known in (label_headings, _SPLIT_HEADINGS, _NAME_HEADINGS)
-    )
-    assert label is not None  # the header was found by it
-    if keys.count(keys[label]) > 1:
-        raise InputError(f"Two columns are named {header[label]!r}. Keep one.")
-    free = [index for index in range(len(header)) if index not in (label, split, row_name)]
-    matches = {index: m for index in free if (m := _OUTPUT_HEADING.fullmatch(header[index]))}
-    # Where a file has both kinds, the logits have lost less to rounding.
-    marked = {index: match for index, match in matches.items() if match["logit"]} or matches
-    if marked:
-        names = {index: (m["bracketed"] or m["name"] or "").strip() for index, m in marked.items()}
-    else:
-        ignored = {*_OTHER_HEADINGS, *_NAME_HEADINGS}
-        unknown = [i for i in free if keys[i] not in ignored or (header[i] and not keys[i])]
-        names = {i: header[i] for i in unknown if i not in table.text_columns}
-    if not names:
-        raise InputError(
-            f"No column holds logits or probabilities; there are only {', '.join(header)}. "
-            "Add one for each class, named like `logit_cat` or `prob_cat`."
-        )
-    class_names = list(names.values())
-    if len(set(class_names)) < len(class_names):
-        twice = next(name for name in class_names if class_names.count(name) > 1)
-        raise InputError(f"Two columns are for the class {twice!r}. Keep one.")
-    from_logits = any(match["logit"] for match in marked.values()) if marked else None
-    return Columns(label, split, row_name, list(names), class_names, from_logits)
+def _number(cell: str) -> float:
+    try:
+        return as_number(cell)
+    except ValueError:
+        return math.nan

@@ -1,41 +1,70 @@
 """Reads logits or probabilities, and their labels, from a CSV file."""
 
-import contextlib
-import math
-import operator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import prediction_file as words
-from keras_mixcal.data.csv_table import Table, as_number, heading_key, read_table
+from keras_mixcal.data.csv_table import Table, heading_key, read_table
 from keras_mixcal.data.dataset import require_fits_in_memory
-from keras_mixcal.data.prediction_columns import LABEL_HEADINGS, Columns, find_columns
+from keras_mixcal.data.prediction_columns import Columns
 from keras_mixcal.data.prediction_file import PredictionFile
-from keras_mixcal.data.text_labels import match_labels
+from keras_mixcal.data.prediction_outputs import NAME_THE_OUTPUTS, Outputs, choose_outputs
+from keras_mixcal.data.prediction_rows import Rows, interpret
+from keras_mixcal.data.text_labels import key_of, require_one_truth
 from keras_mixcal.errors import InputError
-
-_NAME_THE_OUTPUTS = "If it is not a class, name the others like `logit_cat` or `prob_cat`."
-
-
-@dataclass(frozen=True)
-class _Body:
-    lines: list[int]
-    outputs: np.ndarray
-    text: dict[int | None, list[str]]  # the label, split and name columns
 
 
 def read_prediction_csv(
-    path: Path, from_logits: bool | None = None, label_column: str | None = None
+    path: Path,
+    from_logits: bool | None = None,
+    label_column: str | None = None,
+    class_order: Sequence[str] | None = None,
 ) -> PredictionFile:
-    """Read a table with a label column, a column for each class, and perhaps a `split` column."""
-    label_headings = LABEL_HEADINGS if label_column is None else (heading_key(label_column),)
-    wanted = (
-        f"column named {label_column or 'label'!r}. Name the one with the labels by --label-column."
+    """Read a table with a label column, the model's outputs, and perhaps a `split` column."""
+    table = _table(path, label_column)
+    columns = Columns(table)
+    lines, label = columns.lines, columns.take_labels(label_column)
+    labels = columns.text(label)
+    if "" in labels:
+        raise InputError(f"Line {lines[labels.index('')]} has no label. Correct or remove the row.")
+    distinct = list(dict.fromkeys(labels))
+    predicted, split = columns.take_predicted(label_column is not None), columns.take_split()
+    row_name = columns.take_row_names(set(map(heading_key, distinct)))
+    headings = {at: columns.header[at] for at in columns.free}
+    outputs = choose_outputs(headings, columns.sample, distinct, from_logits, class_order)
+    others = [at for at in columns.free if at not in outputs.names]
+
+    reading = {"Labels": f"the column {columns.title(label)}"}
+    for topic, at in (("Split", split), ("Row names", row_name)):
+        reading |= {} if at is None else {topic: f"the column {columns.title(at)}"}
+    above = [f"what stands above the header ({table.rows_above} rows)"] * bool(table.rows_above)
+    rows = Rows(
+        labels,
+        _numbers(columns, outputs),
+        headings=list(map(columns.title, outputs.names)),
+        names=list(outputs.names.values()),
+        kind=outputs.kind,
+        source="their headings",
+        is_validation=_is_validation(columns, split),
+        place=lambda row: f"Line {lines[row]}",
+        blame=lambda label: f"Line {lines[labels.index(label)]} has the label {label[:50]!r}",
+        reading=reading,
+        left_out=[*map(columns.title, others), *above],
+        predicted=None if predicted is None else columns.text(predicted),
+        predicted_heading="" if predicted is None else columns.title(predicted),
+        row_names=[f"line {n}" for n in lines] if row_name is None else columns.text(row_name),
     )
+    content = interpret(rows, from_logits, class_order)
+    if label_column is None and not any(
+        p and p.mistakes for p in (content.test, content.validation)
+    ):
+        _require_true_labels(columns, label, others)
+    return content
+
+
+def _table(path: Path, label_column: str | None) -> Table:
     try:
         require_fits_in_memory(
             path.stat().st_size, str(path), words.TOO_LARGE, words.MAX_FILE_BYTES
@@ -44,101 +73,42 @@ def read_prediction_csv(
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     words.require_few_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, path)
-    table = read_table(content, path, lambda cell: heading_key(cell) in label_headings, wanted)
-    columns = find_columns(table, label_headings)
-    body = _read_body(table, columns)
-    if from_logits is None:
-        from_logits = columns.from_logits
-    if from_logits is None:
-        from_logits = _look_like_logits(body.outputs, columns.class_names)
-    outputs = _checked_outputs(body, from_logits)
-    labels, class_names = match_labels(body.text[columns.label], columns.class_names, body.lines)
-
-    row_names = np.array(
-        body.text.get(columns.row_name) or [f"line {n}" for n in body.lines], object
+    keys = words.LABEL_WORDS if label_column is None else (heading_key(label_column),)
+    wanted = (
+        f"column named {label_column or 'label'!r}. Name the one with the labels by --label-column."
     )
-    parts = _parts(body.text.get(columns.split), body.lines)
-    *validation, test = (
-        Predictions(labels[rows], outputs[rows], from_logits, row_names[rows].tolist())
-        for rows in (parts == "val", parts == "test")
-        if rows.any()
-    )
-    return PredictionFile(test, next(iter(validation), None), class_names)
+    return read_table(content, path, lambda cell: heading_key(cell) in keys, wanted)
 
 
-def _read_body(table: Table, columns: Columns) -> _Body:
-    kept = [i for i in (columns.label, columns.split, columns.row_name) if i is not None]
-    text: dict[int | None, list[str]] = {index: [] for index in kept}
-    lines, outputs, output_cells = [], [], operator.itemgetter(*columns.outputs)
-    for line, cells in table.rows:
-        numbers = None
-        with contextlib.suppress(ValueError):  # the quick way, for plain numbers
-            numbers = np.array(output_cells(cells), np.float64, ndmin=1)
-        if numbers is None or not np.isfinite(numbers).all():
-            numbers = np.array([_number(table, columns, cells, i, line) for i in columns.outputs])
-        lines.append(line)
-        outputs.append(numbers)
-        for index in kept:
-            text[index].append(cells[index])
-    if not lines:
-        raise InputError("There are no rows under the header.")
-    return _Body(lines, np.array(outputs), text)
-
-
-def _number(table: Table, columns: Columns, cells: list[str], index: int, line: int) -> float:
-    with contextlib.suppress(ValueError):
-        if math.isfinite(number := as_number(cells[index])):
-            return number
-    found = (
-        f"has {cells[index][:50]!r}, which is not a finite number,"
-        if cells[index]
-        else "has nothing"
-    )
-    raise InputError(
-        f"Line {line} {found} in the column {table.header[index]!r}. Correct or remove the row. "
-        f"{_NAME_THE_OUTPUTS if columns.from_logits is None else ''}".rstrip()
-    )
-
-
-def _look_like_logits(outputs: np.ndarray, class_names: list[str]) -> bool:
-    """Go by most rows, so that one faulty probability is refused and does not make logits."""
-    if np.mean(((outputs >= 0) & (outputs <= 1)).all(axis=1)) > 0.5:
-        return False
-    if outputs.min() >= 0 and np.mean(np.abs(outputs.sum(axis=1) - 100) <= 2) > 0.5:
-        raise InputError("The rows sum to 100. Divide them by 100, or give each a percent sign.")
-    # One stray column, such as a row number, would otherwise pass for a class.
-    whole = (outputs % 1 == 0).all(axis=0)
-    sums_without = outputs.sum(axis=1, keepdims=True) - outputs
-    stray = (whole & ~whole.all()) | (np.abs(sums_without - 1) <= 0.02).all(axis=0)
-    if stray.any():
+def _numbers(columns: Columns, outputs: Outputs) -> np.ndarray:
+    numbers = np.stack([columns.numbers(at) for at in outputs.names], axis=1)
+    if not np.isfinite(numbers).all():
+        row, place = np.argwhere(~np.isfinite(numbers))[0]
+        at = list(outputs.names)[place]
+        cell = columns.text(at)[row]
+        found = f"has {cell[:50]!r}, which is not a finite number," if cell else "has nothing"
         raise InputError(
-            f"The column {class_names[stray.argmax()]!r} is unlike the others. {_NAME_THE_OUTPUTS}"
+            f"Line {columns.lines[row]} {found} in the column {columns.title(at)}. Correct or "
+            f"remove the row. {'' if outputs.kind else NAME_THE_OUTPUTS}".rstrip()
         )
-    return True
+    return numbers
 
 
-def _checked_outputs(body: _Body, from_logits: bool) -> np.ndarray:
-    outputs = body.outputs
-    if from_logits:
-        return inputs.as_logits(outputs)
-    if outputs.shape[1] == 1:
-        outputs = np.hstack([1 - outputs, outputs])
-    if fault := inputs.find_non_distribution(outputs):
-        row, cause = fault
-        raise InputError(
-            f"Line {body.lines[row]} {cause}, but probabilities lie in [0, 1] and sum to 1. Check "
-            "that no class's column is missing. If these are logits, pass --outputs logits."
-        )
-    return outputs
-
-
-def _parts(cells: list[str] | None, lines: list[int]) -> np.ndarray:
-    if cells is None:
-        return np.full(len(lines), "test")
-    for line, cell in zip(lines, cells, strict=True):
+def _is_validation(columns: Columns, split: int | None) -> np.ndarray:
+    cells = ["test"] * len(columns.lines) if split is None else columns.text(split)
+    for line, cell in zip(columns.lines, cells, strict=True):
         if cell.casefold() not in words.PART_WORDS:
             raise InputError(
-                f"Line {line} has the split {cell!r}, but a split is `val` or `test`. Leave out "
-                "the rows that the model was trained on."
+                f"Line {line} has the split {cell!r} in the column {columns.title(split or 0)}, "
+                "but a split is `val` or `test`. Leave out the rows that the model was trained on."
             )
-    return np.array([words.PART_WORDS[cell.casefold()] for cell in cells])
+    return np.array([words.PART_WORDS[cell.casefold()] == "val" for cell in cells])
+
+
+def _require_true_labels(columns: Columns, label: int, others: list[int]) -> None:
+    """Labels that are all right are likely the predictions, if another column mostly has them."""
+    labels = np.array(list(map(key_of, columns.text(label))))
+    for other in others:
+        cells = np.array(list(map(key_of, columns.text(other))))
+        if 0.5 < np.mean(cells == labels) < 1 and len(set(cells)) > 1:
+            require_one_truth({columns.title(at): columns.text(at) for at in (label, other)})

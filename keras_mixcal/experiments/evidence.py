@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration import Evaluation, scoring
+from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.data.npz_arrays import read_arrays
 from keras_mixcal.data.prediction_npz import read_prediction_npz
 from keras_mixcal.errors import InputError
@@ -17,8 +18,6 @@ from keras_mixcal.experiments import run_folder
 from keras_mixcal.reporting import Entry, write_report
 from keras_mixcal.reporting.spreadsheet import write_csv
 from keras_mixcal.robustness.results import KINDS_OF_FINDINGS, Findings
-
-_OWN_KEYS = ("calibrated_probs", "mistake_images", "test_names")
 
 
 def write_evidence(folder: Path, entry: Entry, **more_metrics: Any) -> dict[str, Any]:
@@ -41,13 +40,15 @@ def rescore_folder(folder: Path, **options: Any) -> Evaluation:
     if calibrator is None:
         raise InputError(f"{folder} does not hold the evidence of one model. Name a run's folder.")
     saved = read_prediction_npz(path, limit=None)
-    own, _ = read_arrays(path, {key: key for key in _OWN_KEYS}, "Evaluate fewer rows.")
-    if np.shape(own.get("calibrated_probs", ())) != saved.test.outputs.shape:
-        raise InputError(f"{path} lacks calibrated_probs for its test rows. Pass --data.")
+    calibrated = calibrated_key(saved.test)
+    keys = {key: key for key in (calibrated, "mistake_images", "test_names")}
+    own, _ = read_arrays(path, keys, "Evaluate fewer rows.")
+    if np.shape(own.get(calibrated, ())) != saved.test.outputs.shape:
+        raise InputError(f"{path} lacks {calibrated} for its test rows. Pass --data.")
     names = own["test_names"].tolist() if "test_names" in own else None
     evaluation = scoring.score(
         replace(saved.test, row_names=names),
-        own["calibrated_probs"],
+        own[calibrated],
         calibrator,
         validation=saved.validation,
         class_names=saved.class_names,
@@ -78,15 +79,24 @@ def read_history(folder: Path) -> Mapping[str, list[float]]:
         raise InputError(f"{path} is not as the run wrote it. Restore or remove it.") from error
 
 
+def calibrated_key(rows: Predictions) -> str:
+    """Return the name under which `predictions.npz` keeps what calibration made of the rows."""
+    return "calibrated_confidence" if isinstance(rows, TopPredictions) else "calibrated_probs"
+
+
 def _save_predictions(path: Path, evaluation: Evaluation) -> None:
     arrays: dict[str, Any] = {
         "class_names": np.array(evaluation.class_names),
-        "calibrated_probs": evaluation.calibrated,
-        "prediction_sets": evaluation.sets,
+        calibrated_key(evaluation.test): evaluation.calibrated,
     }
+    if evaluation.sets.size:
+        arrays["prediction_sets"] = evaluation.sets
     for part, rows in (("val", evaluation.validation), ("test", evaluation.test)):
-        if rows is not None:
+        if isinstance(rows, TopPredictions):
+            arrays |= {f"{part}_predicted": rows.predicted, f"{part}_confidence": rows.outputs}
+        elif rows is not None:
             arrays[f"{part}_{'logits' if rows.from_logits else 'probs'}"] = rows.outputs
+        if rows is not None:
             arrays[f"{part}_labels"] = rows.labels
     if evaluation.mistake_images is not None:
         arrays["mistake_images"] = evaluation.mistake_images
