@@ -19,6 +19,8 @@ from .startup import library
     metavar="DATA",
     help="Run the models on this: data as for `fit`, or an .npz with x_test and y_test.",
 )
+@options.reading_options
+@options.class_order_option("The class of each output, for a model that keeps no names.")
 @options.input_range_option
 @options.outputs_option("What the model returns, where its last layer does not tell.")
 @robustness_options
@@ -41,16 +43,23 @@ def evaluate(
         from keras_mixcal.experiments import EvaluationSettings, evaluate_saved
 
         from . import summaries
+        from .plan_summary import print_device
         from .progress import stage_progress
 
+        settings = EvaluationSettings(**flags)
+        if settings.runs_models:
+            print_device()
         with stage_progress() as progress:
             result = evaluate_saved(
-                EvaluationSettings(**flags),
+                settings,
                 out,
                 lambda name: progress.say(f"Scoring {name}"),
                 progress,
+                lambda sentence: progress.say(f"  {sentence}"),
             )
         if as_json:
+            for note in dict.fromkeys(note for entry in result.entries for note in entry.notes):
+                click.echo(f"Note: {note}", err=True)
             summaries.print_json(result.metrics, result.folder)
             return
         if result.entries[1:]:

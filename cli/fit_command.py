@@ -1,5 +1,6 @@
 """`mixcal-cli fit`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +65,12 @@ def fit(
     mixing = {name: flags.pop(name) for name in METHOD_OPTIONS}
     mixing = {name: value for name, value in mixing.items() if value is not None}
     with library(backend, verbose, flags.pop("onednn")):
+        import numpy as np
+
         from keras_mixcal import devices
         from keras_mixcal.experiments import RunSettings, assist_run, execute_run, plan_run
-        from keras_mixcal.experiments.resuming import plan_to_resume
-        from keras_mixcal.experiments.run_folder import check_destination
+        from keras_mixcal.experiments.resuming import earlier_edition, plan_to_resume
+        from keras_mixcal.experiments.run_folder import DEFAULT_PARENT, check_destination
 
         from .plan_summary import print_plan
         from .progress import training_progress
@@ -77,14 +80,16 @@ def fit(
         process, processes = devices.share()
         if processes == 1 and not resume:  # before the data is read, which may take long
             check_destination(out)
-        plan = plan_run(RunSettings(**flags, method_options=mixing))
+        settings = RunSettings(**flags, method_options=mixing)
+        if resume and processes > 1:  # only the first can see the folder
+            own = np.int32(earlier_edition([out] if out else DEFAULT_PARENT.glob("*"), settings))
+            settings = replace(settings, edition=int(devices.from_first_process(own)))
+        plan = plan_to_resume(settings, out) if resume and processes == 1 else plan_run(settings)
         if process:
             assist_run(plan)
             return
-        if resume and processes == 1:  # the others cannot see the folder
-            plan = plan_to_resume(plan, out)
         print_plan(plan)
-        with training_progress() as progress:
+        with training_progress(plan) as progress:
             result = execute_run(plan, out, [progress], resume)
         if as_json:
             print_json(result.metrics, result.folder)

@@ -83,6 +83,22 @@ input_range_option = click.option(
     metavar="LOW HIGH",
     help="What the pixels 0 and 255 become, such as `0 1` for a model trained on x / 255.",
 )
+bit_depth_option = click.option(
+    "--bit-depth",
+    type=click.IntRange(8, 16),
+    metavar="N",
+    help="How many bits of 16-bit images are in use.  [default: the model's, or else the data's]",
+)
+reading_options = together(
+    click.option(
+        "--class-level",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="For a folder that can be read two ways: how far below it the class folders are.",
+    ),
+    click.option("--label-column", metavar="NAME", help="A table's labels, if not `label`."),
+    bit_depth_option,
+)
 backend_option = click.option(
     "--backend",
     type=one_of(BACKENDS),

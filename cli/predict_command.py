@@ -9,6 +9,7 @@ import click
 
 from . import options
 from .startup import BadInput, library
+from .streams import nobody_reads
 
 _SHARE: dict[str, Any] = {
     "type": click.FloatRange(0, 1, min_open=True, max_open=True),
@@ -30,6 +31,8 @@ _SHARE: dict[str, Any] = {
 @click.option(
     "--max-error", **_SHARE, help="Abstain when unsure, to keep the answers' error rate below this."
 )
+@options.class_order_option("The class of each output, for a model that keeps no names.")
+@options.bit_depth_option
 @options.input_range_option
 @click.option(
     "--image-size", type=click.IntRange(1, 4096), metavar="N", help="For a model that takes any."
@@ -58,8 +61,12 @@ def predict(
         from keras_mixcal.experiments import FilePredictor, PredictionSettings
         from keras_mixcal.experiments.file_prediction import image_paths
 
+        from .plan_summary import print_device
+
         files, unreadable = image_paths(paths), list[str]()
         predictor = FilePredictor(PredictionSettings(**flags))
+        print_device()
+        click.echo(predictor.reading, err=True)
         records = _naming_errors(predictor.predict(files), unreadable)
         kept = list(records) if as_json else None
         if out is not None:
@@ -70,6 +77,8 @@ def predict(
         for record in records:  # none is left where they were written or kept
             if "error" not in record:
                 click.echo(_in_words(record))
+            if nobody_reads():
+                break
     if unreadable:
         raise BadInput(f"{len(unreadable):,} of the {len(files):,} files cannot be read.")
 

@@ -1,5 +1,7 @@
 """The command group."""
 
+from typing import Any
+
 import click
 
 from .calibrate_command import calibrate
@@ -7,10 +9,19 @@ from .evaluate_command import evaluate
 from .export_command import export
 from .fit_command import fit
 from .predict_command import predict
+from .streams import steady_streams
 from .study_commands import compare, reproduce
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Program(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with steady_streams():  # here, so that it covers the help and the errors too
+            return super().main(*args, **kwargs)
+
+
+@click.group(
+    cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(package_name="keras-mixcal", prog_name="mixcal-cli")
 def main() -> None:
     """Train classifiers whose confidence can be trusted.

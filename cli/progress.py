@@ -11,25 +11,29 @@ import keras
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from keras_mixcal.experiments import RunPlan
+from keras_mixcal.experiments.time_left import TimeLeft
+
 
 class _ProgressCallback(keras.callbacks.Callback):
     """Moves a bar with each step, and prints a line for each epoch, which a log file keeps."""
 
     async_safe = True
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress, plan: RunPlan) -> None:
         super().__init__()
-        self._progress = progress
+        self._progress, self._plan = progress, plan
         self._epoch = 0
         self._first_epoch: int | None = None
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        self._started = time.monotonic()
+        self._clock = TimeLeft(self._plan, self.params["epochs"], self.params["steps"])
         self._task = self._progress.add_task("", total=self.params["epochs"] * self.params["steps"])
         self._progress.start()
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         self._epoch = epoch
+        self._clock.begin_epoch()
         if self._first_epoch is None:
             self._first_epoch = epoch
             self._progress.reset(self._task, completed=epoch * self.params["steps"])
@@ -38,20 +42,22 @@ class _ProgressCallback(keras.callbacks.Callback):
         self._progress.update(self._task, description=f"epoch {epoch + 1}/{self.params['epochs']}")
 
     def on_train_batch_end(self, batch: int, logs: dict[str, Any] | None = None) -> None:
+        self._clock.end_step(batch)
         self._progress.update(self._task, completed=self._epoch * self.params["steps"] + batch + 1)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         done, total = epoch + 1, self.params["epochs"]
         # A timer redraws the bar, and may not have fired since the epoch's last step.
         self._progress.update(self._task, completed=done * self.params["steps"], refresh=True)
-        each = (time.monotonic() - self._started) / (done - (self._first_epoch or 0))
-        left = timedelta(seconds=round(each * (total - done)))
-        if math.isnan(logs["val_accuracy"]):  # between validations
+        is_validated = not math.isnan(logs["val_accuracy"])
+        seconds = self._clock.end_epoch(epoch, is_validated)
+        if not is_validated:
             return
+        left = "" if seconds is None else f"  {timedelta(seconds=round(seconds))} left"
         self._progress.console.print(
             f"epoch {done:>{len(str(total))}}/{total}  loss {logs['loss']:.3f}  val "
             f"acc {logs['val_accuracy']:.1%}, ECE {logs['val_ece']:.1%}, "
-            f"calibrated {logs['val_calibrated_ece']:.1%}  {left} left"
+            f"calibrated {logs['val_calibrated_ece']:.1%}{left}"
         )
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
@@ -83,10 +89,10 @@ class StageProgress:
 
 
 @contextlib.contextmanager
-def training_progress() -> Iterator[keras.callbacks.Callback]:
+def training_progress(plan: RunPlan) -> Iterator[keras.callbacks.Callback]:
     """Yield the callback for `fit`."""
     with _bars() as progress:
-        yield _ProgressCallback(progress)
+        yield _ProgressCallback(progress, plan)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """What `compare` and `reproduce` print. It imports the library, as `summaries` does."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator
 from datetime import timedelta
@@ -8,11 +9,11 @@ from datetime import timedelta
 import click
 import keras
 
-from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, run_folder
+from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, RunPlan, run_folder
 from keras_mixcal.experiments.run_time import estimate_seconds
 from keras_mixcal.experiments.study_notes import setting
 
-from .plan_summary import print_data_remarks
+from .plan_summary import print_data_remarks, print_device
 from .progress import training_progress
 from .summaries import print_paragraphs, print_table
 
@@ -36,13 +37,14 @@ def carry_out(work: Comparison | Reproduction, dry_run: bool, as_json: bool) -> 
     study, plan = work.study, work.jobs[0].plan
     total, missing = len({job.identity for job in work.jobs}), study.missing(work.jobs)
     chosen = f" Chosen because {plan.recipe_note}" if plan.recipe_note else ""
-    click.echo(f"{setting(plan)}{chosen}", err=True)
+    click.echo("\n".join([f"{setting(plan)}{chosen}", *plan.dataset.reading]), err=True)
+    print_device()
     print_data_remarks(plan)
     click.echo(f"Runs: {total}, of which {total - len(missing)} are finished already.", err=True)
     if dry_run:
         _print_estimate(work, as_json)
         return
-    results = work.run(_watched)
+    results = work.run(functools.partial(_watched, plan))
     if as_json:
         contents = [{"folder": str(folder), **result.content()} for folder, result in results]
         click.echo(json.dumps(contents[0] if isinstance(work, Comparison) else contents, indent=2))
@@ -60,21 +62,26 @@ def carry_out(work: Comparison | Reproduction, dry_run: bool, as_json: bool) -> 
 
 
 def _print_estimate(work: Comparison | Reproduction, as_json: bool) -> None:
-    missing = work.study.missing(work.jobs)
-    estimates = estimate_seconds([job.plan for job in missing])
-    seconds = {job.identity: time for job, time in zip(missing, estimates, strict=True)}
-    runs = {
-        job.name: seconds.get(job.identity) for job in {j.identity: j for j in work.jobs}.values()
-    }
+    missing = {job.identity: job for job in work.study.missing(work.jobs)}
+    jobs = list(({job.identity: job for job in work.jobs} | missing).values())
+    are_due = [job.identity in missing for job in jobs]
+    more = [work.rows_to_predict(job) if isinstance(work, Reproduction) else 0 for job in jobs]
+    estimates = estimate_seconds([job.plan for job in jobs], are_due, more)
+    runs = [
+        {"run": job.name, "finished": not is_due, "seconds": seconds or None}
+        for job, is_due, seconds in zip(jobs, are_due, estimates, strict=True)
+    ]
     if as_json:
-        listed = [{"run": n, "finished": time is None, "seconds": time} for n, time in runs.items()]
-        click.echo(json.dumps({"runs": listed, "seconds": sum(estimates)}, indent=2))
+        click.echo(json.dumps({"runs": runs, "seconds": sum(estimates)}, indent=2))
         return
-    rows = [[name, "finished" if time is None else _clock(time)] for name, time in runs.items()]
+    rows = [
+        [job.name, _clock(seconds) if seconds else "finished"]
+        for job, seconds in zip(jobs, estimates, strict=True)
+    ]
     print_table(["run", "estimated time"], rows)
     click.echo(
-        f"\nTraining takes about {_clock(sum(estimates))}, going by a few timed steps. Compiling, "
-        "reports, attacks and the like come on top."
+        f"\nAll of it takes about {_clock(sum(estimates))}, going by a few timed steps: compiling, "
+        "training, evaluation and reports."
     )
 
 
@@ -83,10 +90,10 @@ def _clock(seconds: float) -> str:
 
 
 @contextlib.contextmanager
-def _watched(title: str) -> Iterator[list[keras.callbacks.Callback]]:
+def _watched(plan: RunPlan, title: str) -> Iterator[list[keras.callbacks.Callback]]:
     click.echo(title, err=True)
     try:
-        with training_progress() as progress:
+        with training_progress(plan) as progress:
             yield [progress]
     except Exception as error:
         click.echo(

@@ -66,6 +66,7 @@ training_options = options.together(
         help="The images held out for the calibrator.  [default: a fifth, at most 5,000]",
     ),
     click.option("--image-size", **COUNT, help="The side of the square that the network gets."),
+    options.reading_options,
     click.option(
         "--validate-every", **COUNT, help="The epochs between points of the curves.  [default: 1]"
     ),

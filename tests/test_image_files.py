@@ -12,7 +12,7 @@ from PIL import Image
 
 from keras_mixcal import InputError
 from keras_mixcal.data import EpochBatches, Split, data_warnings, listing, load_dataset, pixel_cache
-from keras_mixcal.data.image_files import decode, shape_of
+from keras_mixcal.data.image_files import decode, header_of
 from support import write_images
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -55,7 +55,10 @@ def test_stray_files_and_an_archives_folder_change_nothing(tmp_path):
     (inner / "a" / "loop").symlink_to(tmp_path / inner)
     messy = load_dataset("messy")
     assert (messy.fingerprint(), messy.class_names) == (clean.fingerprint(), clean.class_names)
-    assert [note.split(": ")[1] for note in messy.notes] == ["photos/c/notes.txt."]
+    assert [note.split(": ")[1] for note in messy.notes] == [
+        "photos/c/notes.txt.",
+        "photos/empty/.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +110,7 @@ def test_exif_rotation_and_the_crop_about_the_centre(name):
     exif = Image.Exif()
     exif[274] = 6  # "turn it clockwise"
     Image.fromarray(np.rot90(upright)).save(name, exif=exif)
-    assert shape_of(name) == (32, 96, 1)
+    assert header_of(name).shape == (32, 96, 1)
     np.testing.assert_allclose(decode(name, (32, 32, 1))[..., 0], upright[:, 32:64], atol=4)
 
 
@@ -159,7 +162,7 @@ def test_warnings_of_a_small_class_and_of_copies_across_parts():
 def test_files_are_decoded_once_until_one_changes(monkeypatch, tmp_path):
     monkeypatch.setenv("MIXCAL_CACHE", "cache")
     folder, calls = write_images("d", THREE), []
-    monkeypatch.setattr(pixel_cache, "decode", lambda p, shape: calls.append(p) or decode(p, shape))
+    monkeypatch.setattr(pixel_cache, "decode", lambda p, *how: calls.append(p) or decode(p, *how))
     first = load_dataset(folder).fingerprint()
     assert load_dataset(folder, image_size=8, channels=3).fingerprint() == first
     assert len(calls) == 30

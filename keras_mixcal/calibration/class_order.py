@@ -37,12 +37,20 @@ def better_order(labels: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
 
 
 def require_plausible_order(
-    labels: np.ndarray, scores: np.ndarray, class_names: Sequence[str], subject: str
+    labels: np.ndarray,
+    scores: np.ndarray,
+    class_names: Sequence[str],
+    subject: str,
+    rival: np.ndarray | None = None,
 ) -> None:
-    """Raise, naming both orders, if the outputs of `subject` have a `better_order`."""
-    if (order := better_order(labels, scores)) is None:
-        return
+    """Raise, naming both orders, if the outputs of `subject` have a `better_order`.
+
+    A `rival` is an order that is as likely as the given one, so it need only be right more often.
+    """
     predicted = scores.argmax(axis=1)
+    wins = rival is not None and np.sum(rival[predicted] == labels) > np.sum(predicted == labels)
+    if (order := rival if wins else better_order(labels, scores)) is None:
+        return
     taken, better = (
         ",".join([*names[:_SHOWN_CLASSES], *["…"] * (len(names) > _SHOWN_CLASSES)])
         for names in (list(class_names), [class_names[k] for k in order])

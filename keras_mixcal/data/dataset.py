@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 
@@ -25,11 +26,13 @@ class Split:
         images: An array or, for many image files, a stand-in that reads the rows it is indexed
             with. `EpochBatches` and `batches` take either.
         names: The file of each row, if it came from one.
+        digests: A 64-bit digest of that file's bytes.
     """
 
     images: Any
     labels: np.ndarray
     names: np.ndarray | None = None
+    digests: np.ndarray | None = None
 
     @property
     def is_streamed(self) -> bool:
@@ -42,7 +45,8 @@ class Split:
     def take(self, rows: np.ndarray) -> "Split":
         """Return the given rows."""
         images = self.images.subset(rows) if self.is_streamed else self.images[rows]
-        return Split(images, self.labels[rows], None if self.names is None else self.names[rows])
+        of_files = (None if each is None else each[rows] for each in (self.names, self.digests))
+        return Split(images, self.labels[rows], *of_files)
 
     def in_memory(self) -> "Split":
         """Return the rows with their images as an array."""
@@ -60,6 +64,24 @@ class Split:
         size = max(_CHUNK_VALUES // int(np.prod(self.images.shape[1:])), 1)
         return (np.ascontiguousarray(images) for images, _ in self.batches(size))
 
+    @functools.cached_property
+    def pixel_digests(self) -> np.ndarray:
+        """A 64-bit digest of each image's values."""
+        return np.concatenate([np.empty(0, np.uint64), *map(row_digests, self.chunks())])
+
+    def fingerprints(self) -> np.ndarray:
+        """Return what each image is known by later: its pixels, and its file if it has one."""
+        return np.union1d(
+            self.pixel_digests, self.pixel_digests if self.digests is None else self.digests
+        )
+
+    def is_among(self, known: np.ndarray | None) -> np.ndarray:
+        """Return for each image whether some `fingerprints` hold it."""
+        if known is None:
+            return np.zeros(len(self), bool)
+        by_file = False if self.digests is None else np.isin(self.digests, known)
+        return np.isin(self.pixel_digests, known) | by_file
+
 
 @dataclass(frozen=True)
 class Source:
@@ -72,6 +94,8 @@ class Source:
     test: Split | None = None
     unreadable: dict[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    reading: Sequence[str] = ()
+    bit_depth: int | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +105,9 @@ class ImageDataset:
     Attributes:
         unreadable: The files that were left out, each with its fault.
         notes: What else the source holds that is not used.
+        reading: Sentences on how the source was understood, and where each part came from.
+        bit_depth: How many bits its 16-bit files use, if it has any.
+        already_trained_on: How many of its images the model that is trained further has seen.
     """
 
     name: str
@@ -90,6 +117,9 @@ class ImageDataset:
     test: Split
     unreadable: dict[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    reading: Sequence[str] = ()
+    bit_depth: int | None = None
+    already_trained_on: int = 0
 
     @property
     def parts(self) -> tuple[Split, Split, Split]:

@@ -1,22 +1,32 @@
-"""Lists a folder of class folders, which may stand under `train`, `val` and `test`."""
+"""Lists a folder of class folders, with the folders of its parts above them or inside them."""
 
+import collections
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from keras_mixcal.data.image_files import IMAGE_ENDINGS
-from keras_mixcal.data.listing import PARTS, Labelled, Listing, as_text, require_few_files, some_of
+from keras_mixcal.data import part_names
+from keras_mixcal.data.file_tree import Route, as_text, is_image, some_of, walk
+from keras_mixcal.data.listing import Labelled, Layout, Listing
+from keras_mixcal.data.part_names import PLAIN_NAMES, part_named, parts_among
 from keras_mixcal.errors import InputError
 
-_SYSTEM_NAMES = {
-    *("thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "__pycache__"),
-    *("$recycle.bin", "system volume information", "lost+found"),
-}
 
-Route = tuple[str, ...]  # the names from the data's folder down to a file
+@dataclass(frozen=True)
+class _Arrangement:
+    """What the folders of a route stand for.
+
+    Attributes:
+        place: Gives the position of a route's class folder and its part, or None to leave it out.
+        parts: The part that each folder of these names became.
+    """
+
+    place: Callable[[Route], tuple[int, str] | None]
+    parts: dict[str, str] = field(default_factory=dict)
 
 
-def list_folder(folder: Path) -> Listing:
+def list_folder(folder: Path, layout: Layout) -> Listing:
     """Return each image with the class and the part that its place gives it."""
     routes, others = list[Route](), list[Route]()
     for route in walk(folder):
@@ -28,53 +38,42 @@ def list_folder(folder: Path) -> Listing:
             "or name a CSV file of paths and labels."
         )
     depth = _wrapping_folders(routes)
-    has_parts = _has_parts([route[depth:] for route in routes])
-    files, unlabelled = [], []
-    for route in routes:
-        inner = route[depth:]
-        part = PARTS.get(inner[0].casefold()) if has_parts and inner else "train"
-        if part is None or len(inner) < 2 + has_parts:
-            unlabelled.append(_named(route[depth:] or route))
+    inner = [route[depth:] for route in routes]
+    if layout.class_level is not None:
+        arrangement = _at_level(inner, layout.class_level - 1 - depth)
+    else:
+        arrangement = _first_edition(inner) if layout.edition == 1 else _arranged(inner, depth)
+
+    placed, unplaced = [], []
+    for route, within in zip(routes, inner, strict=True):
+        level, part = arrangement.place(within) or (len(within), "")
+        if level < len(within) - 1:
+            placed.append((route, depth + level, part))
         else:
-            path = os.path.join(folder, *route)
-            files.append(Labelled(path, _named(inner), as_text(inner[has_parts]), part))
+            unplaced.append(within or route)
+    if not placed:
+        raise InputError(f"{folder} has no class folders at that level. Lower --class-level.")
+    labels = _labels({route[level] for route, level, _ in placed}, layout.edition)
+    files = [
+        Labelled(os.path.join(folder, *route), _named(route[depth:]), labels[route[level]], part)
+        for route, level, part in placed
+    ]
+    class_folders = {route[: level + 1] for route, level, _ in placed}
     notes = [
         f"Left out, because {why}: {some_of(names)}."
         for why, names in (
-            ("they are in no class's folder", unlabelled),
-            ("their endings are not an image's", list(map(_named, others))),
+            ("they are in no class's folder of a known part", _by_folder(unplaced)),
+            ("their endings are not an image's", [_named(route) for route in others if route[-1]]),
+            ("these folders hold no image", _without_images(others, routes, class_folders)),
         )
         if names
     ]
-    return Listing(folder, files, notes)
-
-
-def walk(folder: Path) -> Iterator[Route]:
-    """Yield the files at any depth, in order, without hidden and system files. Links count."""
-
-    def below(path: str, above: frozenset[str]) -> Iterator[Route]:
-        if (real := os.path.realpath(path)) in above:  # a link that leads back up
-            return
-        try:
-            entries = sorted(os.scandir(path), key=lambda entry: entry.name)
-        except OSError as error:
-            raise InputError(f"Cannot list {path}: {error.strerror}.") from error
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name.casefold() in _SYSTEM_NAMES:
-                continue
-            if entry.is_dir():
-                yield from ((entry.name, *route) for route in below(entry.path, above | {real}))
-            elif entry.is_file() or not os.path.exists(entry.path):  # no pipes, but broken links
-                yield (entry.name,)
-
-    for count, route in enumerate(below(str(folder), frozenset()), 1):
-        require_few_files(count, folder)
-        yield route
-
-
-def is_image(name: str) -> bool:
-    """Whether a file's ending, in any letter case, is that of an image."""
-    return os.path.splitext(name)[1].lower() in IMAGE_ENDINGS
+    route, level, _ = placed[0]
+    reading = [f"A folder names the class: {_named(route)} is {labels[route[level]]!r}."]
+    if arrangement.parts:
+        shown = {f"{as_text(name)}/": part for name, part in arrangement.parts.items()}
+        reading.append(f"{part_names.in_words(shown)}.")
+    return Listing(folder, files, notes, reading)
 
 
 def _wrapping_folders(routes: list[Route]) -> int:
@@ -83,24 +82,138 @@ def _wrapping_folders(routes: list[Route]) -> int:
     while (
         all(len(route) > depth + 2 for route in routes)
         and len({route[depth] for route in routes}) == 1
-        and routes[0][depth].casefold() not in PARTS
+        and routes[0][depth].casefold() not in PLAIN_NAMES
     ):
         depth += 1
     return depth
 
 
-def _has_parts(routes: list[Route]) -> bool:
-    """`train` beside `bus` and `car` is a class: it has no folders, and no other part beside it."""
-    folders = {route[0].casefold() for route in routes if route[1:]}
-    with_classes = {route[0].casefold() for route in routes if route[2:]} & PARTS.keys()
-    parts = folders & PARTS.keys()
-    if len(parts) > 1 and not with_classes and parts == folders:
+def _arranged(routes: list[Route], depth: int) -> _Arrangement:
+    """Raise where either of two levels could be the classes."""
+    inside = _folders_inside(routes)
+    parts = parts_among(inside)
+    with_classes = [name for name in parts if inside[name]]
+    # `train` beside `bus` and `car` is a class, unless it holds folders alone and they are few.
+    is_class = len(parts) == 1 and any(len(r) == 2 and r[0] in parts for r in routes)
+    if with_classes and (len(parts) == len(inside) or not is_class):
+        if len(parts) > 1 or len(inside) <= 2:
+            return _under_parts(routes, parts)
+        raise _unclear(inside, inside[with_classes[0]], depth)
+    if len(parts) == len(inside) and len(set(parts.values())) > 1:
         raise InputError(
-            f"The folders {some_of(sorted(parts))} hold images, but no folder for each class. "
-            "Sort the images into such folders, or name a CSV file of paths and labels."
+            f"The folders {some_of(map(as_text, parts))} hold images, but no folder for each "
+            "class. Sort the images into such folders, or name a CSV file of paths and labels. If "
+            f"these are the classes, pass --class-level {depth + 1}."
         )
-    with_images = {route[0].casefold() for route in routes if len(route) == 2}
-    return bool(with_classes) and (len(parts) > 1 or parts == folders or not parts & with_images)
+    found = _at_level(routes, 0)
+    # Parts under names that are not known here, or sites, would all hold the same folders.
+    holders = collections.Counter(name for names in inside.values() for name in _folded(names))
+    shared = [name for name, count in holders.items() if count > 1]
+    if len(shared) > 1 and not found.parts:
+        raise _unclear(inside, shared, depth)
+    return found
+
+
+def _under_parts(routes: list[Route], parts: dict[str, str]) -> _Arrangement:
+    """A part may hold its classes in one more folder, as `seg_train/seg_train/forest` does."""
+    within = {name: [route[1:] for route in routes if route[0] == name] for name in parts}
+    inside = {name: set(_folders_inside(own)) for name, own in within.items()}
+    lone = {
+        name: folders.pop()
+        for name, folders in inside.items()
+        if len(folders) == 1 and all(len(route) > 2 for route in within[name])
+    }
+    # A lone folder may also be the only class that a test part has.
+    of_training = {folder for name, folder in lone.items() if parts[name] == "train"}
+    levels = {
+        name: 1 + (name in lone and (lone[name] in of_training or bool(part_named(lone[name]))))
+        for name in parts
+    }
+    return _Arrangement(lambda r: (levels[r[0]], parts[r[0]]) if r[0] in parts else None, parts)
+
+
+def _at_level(routes: list[Route], level: int) -> _Arrangement:
+    """The parts are the first folders above the classes that name any, or else those inside."""
+    if level < 0:
+        raise InputError("There is only one folder at that level. Raise --class-level.")
+    above = [parts_among({r[at] for r in routes if r[at + 1 :]}) for at in range(level)]
+    if any(above):
+        at, parts = next((at, parts) for at, parts in enumerate(above) if parts)
+        return _Arrangement(
+            lambda r: (level, parts[r[at]]) if r[at:] and r[at] in parts else None, parts
+        )
+    inside = {(route[level], name) for route in routes for name in route[level + 1 : -1]}
+    parts = parts_among({name for _, name in inside})
+    holders = {label for label, name in inside if parts.get(name, "train") != "train"}
+    if len(holders) < 2 and len(set(parts.values())) < 2:  # such as `tools/test_tube`
+        parts = {}
+    return _Arrangement(
+        lambda r: (level, next(filter(None, map(parts.get, r[level + 1 : -1])), "train")), parts
+    )
+
+
+def _first_edition(routes: list[Route]) -> _Arrangement:
+    """It knew only the plain names of parts, and only above the classes."""
+    inside = _folders_inside(routes)
+    parts = part_names.plain_parts_among(inside)
+    is_class = len(parts) == 1 < len(inside) and any(len(r) == 2 and r[0] in parts for r in routes)
+    if is_class or not any(inside[name] for name in parts):
+        return _Arrangement(lambda route: (0, "train"))
+    return _Arrangement(lambda r: (1, parts[r[0]]) if r[0] in parts else None, parts)
+
+
+def _folders_inside(routes: Iterable[Route]) -> dict[str, set[str]]:
+    """Return each first folder with the folders that it holds."""
+    inside: dict[str, set[str]] = {}
+    for route in routes:
+        if route[1:]:
+            inside.setdefault(route[0], set()).update(route[1:-1][:1])
+    return inside
+
+
+def _folded(names: Iterable[str]) -> list[str]:
+    return sorted({name.casefold() for name in names})
+
+
+def _unclear(upper: Iterable[str], lower: Iterable[str], depth: int) -> InputError:
+    first, second = (some_of(sorted(map(as_text, names))) for names in (upper, lower))
+    return InputError(
+        f"The classes could be the folders {first}, or those inside them: {second}. Pass "
+        f"--class-level {depth + 1} for the former, or {depth + 2} for the latter. If the former "
+        "are parts, name them train, val and test."
+    )
+
+
+def _labels(folders: set[str], edition: int) -> dict[str, str]:
+    """A byte that is not UTF-8 becomes a mark, unless it is all that tells two folders apart."""
+    marked = {name: as_text(name, "replace") for name in folders}
+    spellings = collections.Counter(mark for mark, _ in {(marked[n], as_text(n)) for n in folders})
+    return {
+        name: mark if spellings[mark] == 1 or edition == 1 else as_text(name)
+        for name, mark in marked.items()
+    }
+
+
+def _by_folder(routes: Sequence[Route]) -> list[str]:
+    """Name the first file in each top folder, and count the others there."""
+    folders: dict[Route, list[Route]] = {}
+    for route in routes:
+        folders.setdefault(route[:-1][:1], []).append(route)
+    return [
+        _named(first) + f" with {len(more):,} more" * bool(more)
+        for first, *more in folders.values()
+    ]
+
+
+def _without_images(others: list[Route], images: list[Route], classes: set[Route]) -> list[str]:
+    """Name the highest folders that hold no image, except those inside a class's."""
+    filled = {route[:end] for route in images for end in range(len(route))}
+    empty = (
+        next((route[:end] for end in range(len(route)) if route[:end] not in filled), None)
+        for route in others
+        if not any(route[:end] in classes for end in range(len(route)))
+    )
+    return [f"{_named(route)}/" for route in dict.fromkeys(empty) if route]
 
 
 def _named(route: Route) -> str:

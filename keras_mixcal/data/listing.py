@@ -2,25 +2,31 @@
 
 import collections
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_mixcal.data.dataset import Source, Split
+from keras_mixcal.data.file_tree import as_text, some_of
+from keras_mixcal.data.part_names import PARTS
 from keras_mixcal.data.pixel_cache import ShapeRule, decoded
 from keras_mixcal.errors import InputError
 
-MAX_FILES = 5_000_000
+# Of the rules by which files are read and split. Stored runs name theirs, and go on under it.
+EDITION = 2
 STREAMED_FROM_BYTES = 256 * 2**20
-PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the labels of image files are, if the user has said so. See `load_dataset`."""
+
+    class_level: int | None = None
+    label_column: str | None = None
+    edition: int = EDITION
 
 
 class Labelled(NamedTuple):
@@ -34,11 +40,12 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    """What a folder or a table names, and remarks on what it holds besides."""
+    """What a folder or a table names, what it holds besides, and how it was understood."""
 
     source: Path
     files: Sequence[Labelled]
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str]
+    reading: Sequence[str]
 
     def read(self, rule: ShapeRule, to_train_on: bool = True) -> Source:
         """Decode the files. Data that is not `to_train_on` may have any classes and parts."""
@@ -46,7 +53,12 @@ class Listing:
         class_names, ids = _classes(files)
         if to_train_on:
             _require_trainable(self.source, files, ids, class_names)
-        images, faults = decoded(self.source, [file.path for file in files], rule)
+        pixels = decoded(self.source, [file.path for file in files], rule)
+        images, faults = pixels.images, pixels.faults
+        notes = [*self.notes, *_merged_spellings(files, ids, class_names)]
+        if pixels.with_frames:
+            names = some_of(files[position].name for position in pixels.with_frames)
+            notes.append(f"Only the first of several frames or pages is used: {names}.")
         unreadable = {files[position].name: cause for position, cause in faults.items()}
         ids = np.delete(ids, list(faults))
         files = [file for position, file in enumerate(files) if position not in faults]
@@ -55,40 +67,32 @@ class Listing:
             hint = f" {len(faults):,} files cannot be read, such as {name}: {cause}."
             _require_trainable(self.source, files, ids, class_names, hint)
 
-        names = np.array([file.name for file in files], object)
-        rows = Split(images if images.nbytes > STREAMED_FROM_BYTES else images[:], ids, names)
+        rows = Split(
+            images if images.nbytes > STREAMED_FROM_BYTES else images[:],
+            ids,
+            np.array([file.name for file in files], object),
+            pixels.digests,
+        )
         parts = np.array([file.part for file in files])
-        train, validation, test = (rows.take(parts == p) for p in ("train", "validation", "test"))
+        train, validation, test = (rows.take(parts == part) for part in PARTS)
         name = self.source.resolve().name if self.source.is_dir() else self.source.stem
+        depth = pixels.bit_depth
+        deep = (
+            [f"The 16-bit files are read as {depth} bits deep: {2**depth - 1:,} is white."]
+            if depth
+            else []
+        )
         return Source(
-            as_text(name),
+            as_text(name, "replace"),
             class_names,
             train,
             validation or None,
             test or None,
             unreadable,
-            self.notes,
+            notes,
+            [*self.reading, *deep],
+            depth,
         )
-
-
-def as_text(name: str) -> str:
-    """Return a file's name in one Unicode form, with a mark for each byte that is not UTF-8."""
-    return unicodedata.normalize(
-        "NFC", name.encode(errors="surrogateescape").decode(errors="replace")
-    )
-
-
-def require_few_files(count: int, source: object) -> None:
-    """Raise as soon as a listing is past the limit."""
-    if count > MAX_FILES:
-        raise InputError(f"{source} has more than {MAX_FILES:,} images, which is the limit.")
-
-
-def some_of(names: Iterable[str], shown: int = 3) -> str:
-    """Return the first few names, and how many more there are."""
-    names = list(names)
-    more = f" and {len(names) - shown:,} more" if names[shown:] else ""
-    return ", ".join(names[:shown]) + more
 
 
 def _classes(files: Sequence[Labelled]) -> tuple[tuple[str, ...], np.ndarray]:
@@ -103,6 +107,14 @@ def _classes(files: Sequence[Labelled]) -> tuple[tuple[str, ...], np.ndarray]:
     ordered = sorted(spelling, key=_natural_order)
     ids = {name: index for index, name in enumerate(ordered)}
     return tuple(map(spelling.__getitem__, ordered)), np.array([ids[key(f.label)] for f in files])
+
+
+def _merged_spellings(
+    files: Sequence[Labelled], ids: np.ndarray, names: Sequence[str]
+) -> list[str]:
+    pairs = {(file.label, names[k]) for file, k in zip(files, ids, strict=True)}
+    merged = [f"{label!r} is {name!r}" for label, name in sorted(pairs) if label != name]
+    return [f"Letter case makes no new class: {some_of(merged)}."] if merged else []
 
 
 def _natural_order(name: str) -> tuple[bool, int, str]:

@@ -1,5 +1,6 @@
 """Reads images and labels from an `.npz` file."""
 
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from keras_mixcal.calibration.inputs import require_finite
 from keras_mixcal.data.dataset import Source, Split
+from keras_mixcal.data.file_tree import some_of
 from keras_mixcal.data.npz_arrays import class_ids, numbered, read_arrays, stated_class_names
 from keras_mixcal.errors import InputError
 
@@ -20,7 +22,7 @@ _KEYS = {
 
 def read_npz(path: Path) -> Source:
     """Read `x_train` and `y_train`, and any `x_test`, `x_val`, their labels and `class_names`."""
-    arrays = read_parts(path, _PARTS, needed="train")
+    arrays, notes = read_parts(path, _PARTS, needed="train")
     class_names = _class_names(arrays)
     splits = {part: _split(arrays, part, class_names) for part in _PARTS if f"x_{part}" in arrays}
     shape, dtype = splits["train"].images.shape[1:], splits["train"].images.dtype
@@ -35,11 +37,14 @@ def read_npz(path: Path) -> Source:
                 f"Only one of x_train and x_{part} holds 8-bit pixels, so their scales may "
                 "differ. Save both in one type."
             )
-    return Source(path.stem, class_names, splits["train"], splits.get("val"), splits.get("test"))
+    parts = splits["train"], splits.get("val"), splits.get("test")
+    return Source(path.stem, class_names, *parts, notes=notes)
 
 
-def read_parts(path: Path, parts: Sequence[str], needed: str | None) -> dict[str, np.ndarray]:
-    """Return `class_names` and the `x_` and `y_` arrays of those `parts` that the file has."""
+def read_parts(
+    path: Path, parts: Sequence[str], needed: str | None
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Return `class_names` and the `x_` and `y_` arrays of `parts`, and a note on unknown ones."""
     keys = {name: key for name, key in _KEYS.items() if key == "class_names" or key[2:] in parts}
     arrays, listing = read_arrays(path, keys, "Save fewer or smaller images, as uint8.")
     present = {part for part in parts if part == needed or {f"x_{part}", f"y_{part}"} & set(arrays)}
@@ -49,7 +54,11 @@ def read_parts(path: Path, parts: Sequence[str], needed: str | None) -> dict[str
             f"{path} lacks {' and '.join(missing)}; it has {listing}. Save "
             "it with `numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…)`."
         )
-    return arrays
+    with zipfile.ZipFile(path) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist()]
+    unknown = some_of((name for name in names if name.lower() not in _KEYS), 12)
+    note = f"These arrays are not used: {unknown}. The parts are x_train, x_val and x_test."
+    return arrays, [note] if unknown else []
 
 
 def labelled_part(x: np.ndarray, y: np.ndarray, part: str, class_names: Sequence[str]) -> Split:

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import hashlib
 import itertools
 import json
@@ -12,18 +11,20 @@ import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import filelock
 import numpy as np
 
+from keras_mixcal.data.digests import file_digest
 from keras_mixcal.data.disk_images import DiskImages
-from keras_mixcal.data.image_files import ImageShape, Unreadable, decode, read_each, shape_of
+from keras_mixcal.data.image_files import ImageShape, Unreadable, decode, header_of, read_each
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 
 CACHE_VARIABLE = "MIXCAL_CACHE"
 LARGEST_KEPT_SIDE = 224
-_DECODING = 1  # raise it when `decode` gives other pixels
+_DECODING = 2  # raise it when `decode` gives other pixels
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,13 @@ class ShapeRule:
 
     Attributes:
         resized_side: The most pixels a side for images that differ in size, or are large.
+        bit_depth: How many bits of a 16-bit file are in use.
     """
 
     size: tuple[int, int] | None = None
     channels: int | None = None
     resized_side: int = 64
+    bit_depth: int | None = None
 
     def choose(self, shapes: Sequence[ImageShape]) -> ImageShape:
         """Return the one shape for files of these."""
@@ -51,10 +54,24 @@ class ShapeRule:
         return height, width, self.channels or max(shape[2] for shape in shapes)
 
 
-def decoded(
-    source: Path, paths: Sequence[str], rule: ShapeRule
-) -> tuple[DiskImages, dict[int, str]]:
-    """Return the pixels of the readable files, and what is wrong with the others, by position.
+class Decoded(NamedTuple):
+    """The pixels and the digests of the readable files.
+
+    Attributes:
+        faults: What is wrong with each of the others, by position.
+        with_frames: The positions of the files that hold several pictures.
+        bit_depth: That at which 16-bit files were read, if there are any.
+    """
+
+    images: DiskImages
+    digests: np.ndarray
+    faults: dict[int, str]
+    with_frames: list[int]
+    bit_depth: int | None
+
+
+def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
+    """Decode the files, or open what an earlier call has decoded.
 
     One cache is kept for each source and shape. All are made anew when any file has changed.
     """
@@ -67,9 +84,10 @@ def decoded(
         with filelock.FileLock(folder / f"{name}.lock"):
             for index in folder.glob(f"{version}-*.json"):
                 with contextlib.suppress(OSError, ValueError, KeyError):  # damaged
-                    images, faults = _opened(index, len(paths))
-                    if index == own or images.shape[1:] == (*(rule.size or ()), rule.channels):
-                        return images, faults
+                    found = _opened(index, len(paths))
+                    has_shape = found.images.shape[1:] == (*(rule.size or ()), rule.channels)
+                    if index == own or (has_shape and found.bit_depth in (None, rule.bit_depth)):
+                        return found
             for stale in folder.glob(f"*{name}-*"):
                 if not stale.name.startswith(version):
                     stale.unlink()
@@ -82,34 +100,44 @@ def decoded(
         ) from error
 
 
-def _opened(index: Path, files: int) -> tuple[DiskImages, dict[int, str]]:
+def _opened(index: Path, files: int) -> Decoded:
     content = json.loads(index.read_bytes())
     images = DiskImages(index.with_suffix(".pixels"), tuple(content["shape"]))
-    faults = dict(content["faults"])
-    if len(images) != files - len(faults):
+    digests, faults = np.fromfile(index.with_suffix(".digests"), "<u8"), dict(content["faults"])
+    if not len(images) == len(digests) == files - len(faults):
         raise ValueError("The cache is cut short.")
-    return images, faults
+    return Decoded(images, digests, faults, content["with_frames"], content["bit_depth"])
 
 
 def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> None:
     # All headers first, so that an image past the limit is refused before any is decoded.
-    headers = list(read_each(shape_of, paths, "Checking images"))
-    shapes = [header for header in headers if not isinstance(header, Unreadable)]
-    if not shapes:
-        assert isinstance(headers[0], Unreadable)
-        raise InputError(f"No image of {source} can be read. {paths[0]}: {headers[0].cause}.")
-    shape, faults = rule.choose(shapes), []
-    if (needed := len(shapes) * math.prod(shape)) > shutil.disk_usage(index.parent).free:
+    found = list(read_each(header_of, paths, "Checking images"))
+    headers = {at: each for at, each in enumerate(found) if not isinstance(each, Unreadable)}
+    if not headers:
+        assert isinstance(found[0], Unreadable)
+        raise InputError(f"No image of {source} can be read. {paths[0]}: {found[0].cause}.")
+    shape = rule.choose([header.shape for header in headers.values()])
+    used = max(header.bit_depth or 0 for header in headers.values())
+    depth = (rule.bit_depth or used) if used else None
+    if (needed := len(headers) * math.prod(shape)) > shutil.disk_usage(index.parent).free:
         raise OSError(errno.ENOSPC, f"they take {needed / 2**30:.1f} GiB, and the disk has less")
+
+    def read(path: str) -> tuple[np.ndarray, bytes]:
+        return decode(path, shape, depth), file_digest(path)
+
+    faults, digests = [], bytearray()
     with written_whole(index.with_suffix(".pixels")) as partial, partial.open("wb") as file:
-        images = read_each(functools.partial(decode, shape=shape), paths, "Decoding images")
-        for position, image in enumerate(images):
-            if isinstance(image, Unreadable):
-                faults.append((position, image.cause))
+        for position, result in enumerate(read_each(read, paths, "Decoding images")):
+            if isinstance(result, Unreadable):
+                faults.append((position, result.cause))
             else:
-                file.write(image.tobytes())
+                file.write(result[0].tobytes())
+                digests += result[1]
+    index.with_suffix(".digests").write_bytes(digests)
+    with_frames = [position for position, header in headers.items() if header.has_frames]
+    content = {"shape": shape, "faults": faults, "with_frames": with_frames, "bit_depth": depth}
     with written_whole(index) as partial:
-        partial.write_text(json.dumps({"shape": shape, "faults": faults}), encoding="utf-8")
+        partial.write_text(json.dumps(content), encoding="utf-8")
 
 
 def _stamp(path: str) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """Finds the reader for what a user calls their data."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from keras_mixcal.data.dataset import ImageDataset, Source, Split
 from keras_mixcal.data.image_folder import list_folder
 from keras_mixcal.data.image_table import list_table
+from keras_mixcal.data.listing import EDITION, Layout
 from keras_mixcal.data.npz_source import read_npz
 from keras_mixcal.data.pixel_cache import ShapeRule
 from keras_mixcal.data.splitting import complete_splits
@@ -27,6 +29,11 @@ def load_dataset(
     image_size: int | tuple[int, int] | None = None,
     channels: int | None = None,
     resized_side: int = 64,
+    class_level: int | None = None,
+    label_column: str | None = None,
+    bit_depth: int | None = None,
+    trained_on: np.ndarray | None = None,
+    edition: int = EDITION,
 ) -> ImageDataset:
     """Read labelled images, and hold out a stratified validation part.
 
@@ -40,6 +47,13 @@ def load_dataset(
         channels: For image files, 1 or 3. The default is 1 only if all are grey.
         resized_side: Without `image_size`, the largest side for image files that differ in size or
             have more than 224 pixels a side.
+        class_level: For a folder that can be read two ways, how far below it the class folders
+            are: 1 for those directly in it.
+        label_column: The heading of a table's labels, if it is not `label` or the like.
+        bit_depth: How many bits of 16-bit files are in use. By default their largest value tells.
+        trained_on: That of a model which is to be trained further. The images that it has seen
+            are kept out of the validation and test parts.
+        edition: 1 reads and splits files as a run without `data.edition` in its `config.json` did.
 
     Example:
         >>> digits = mixcal.data.load_dataset("digits")
@@ -52,8 +66,9 @@ def load_dataset(
             f"Images have 1 or 3 channels, and 1 to {MAX_SIDE} pixels a side. "
             f"Received: {image_size=}, {channels=}"
         )
-    source = read_source(os.fspath(data), ShapeRule(size, channels, resized_side))
-    return complete_splits(source, validation_size, train_size)
+    rule = ShapeRule(size, channels, resized_side, bit_depth)
+    source = read_source(os.fspath(data), rule, Layout(class_level, label_column, edition))
+    return complete_splits(source, validation_size, train_size, trained_on)
 
 
 def kind_of(name: str) -> str:
@@ -71,11 +86,18 @@ def value_range_of(name: str, images: np.ndarray) -> tuple[float, float] | None:
     return (0.0, 255.0) if images.dtype == np.uint8 else None
 
 
-def read_source(name: str, rule: ShapeRule, to_train_on: bool = True) -> Source:
+def read_source(name: str, rule: ShapeRule, layout: Layout, to_train_on: bool = True) -> Source:
     """Read a data set with the parts that it brings."""
     kind, path = kind_of(name), Path(name)
+    check_layout(name, layout)
+    if rule.bit_depth not in (None, *range(8, 17)):
+        raise InputError(f"The bit depth is from 8 to 16. Received: {rule.bit_depth}")
     if kind == "files":
-        return (list_folder if path.is_dir() else list_table)(path).read(rule, to_train_on)
+        listing = (list_folder if path.is_dir() else list_table)(path, layout)
+        if layout.edition > 1:
+            return listing.read(rule, to_train_on)
+        source = listing.read(replace(rule, bit_depth=rule.bit_depth or 16), to_train_on)
+        return replace(source, train=replace(source.train, digests=None))  # split by position
     if kind == "tfds":
         if (
             path.is_file()
@@ -95,6 +117,15 @@ def read_source(name: str, rule: ShapeRule, to_train_on: bool = True) -> Source:
     if name.lower() == "digits":
         return _read_digits()
     return (read_tiny_imagenet if path.is_dir() else read_npz)(path)
+
+
+def check_layout(name: str, layout: Layout) -> None:
+    """Raise if a setting is for another kind of data."""
+    is_files = kind_of(name) == "files"
+    if layout.class_level is not None and not (is_files and Path(name).is_dir()):
+        raise InputError("--class-level is for a folder of images. Leave it out.")
+    if layout.label_column is not None and not (is_files and not Path(name).is_dir()):
+        raise InputError("--label-column is for a table of images. Leave it out.")
 
 
 def _read_digits() -> Source:

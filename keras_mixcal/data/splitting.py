@@ -1,5 +1,7 @@
 """Holds out parts of a data set, with each class in proportion."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from keras_mixcal.data.dataset import ImageDataset, Source, Split
@@ -10,10 +12,19 @@ MAX_VALIDATION_ROWS = 5000
 SPLIT_SEED = 0
 
 
-def stratified_split(split: Split, size: int) -> tuple[Split, Split]:
-    """Return `size` rows and the rest, in which each class keeps at least one row."""
-    order = np.random.default_rng(SPLIT_SEED).permutation(len(split))
-    by_class = order[np.argsort(split.labels[order], kind="stable")]
+def stratified_split(
+    split: Split, size: int, trained_on: np.ndarray | None = None
+) -> tuple[Split, Split]:
+    """Return `size` rows and the rest, in which each class keeps at least one row.
+
+    Files take their turn by their digests, so that new ones move few of the others. Images whose
+    fingerprints are among `trained_on` are taken last.
+    """
+    if split.digests is None:
+        order = np.random.default_rng(SPLIT_SEED).permutation(len(split))
+    else:
+        order = np.argsort(split.digests, kind="stable")
+    by_class = order[np.lexsort((split.is_among(trained_on)[order], split.labels[order]))]
     _, starts, counts = np.unique(split.labels[by_class], return_index=True, return_counts=True)
     rank = np.arange(len(split)) - np.repeat(starts, counts)
     class_size = np.repeat(counts, counts)
@@ -25,18 +36,38 @@ def stratified_split(split: Split, size: int) -> tuple[Split, Split]:
 
 
 def complete_splits(
-    source: Source, validation_size: int | None, train_size: int | None
+    source: Source,
+    validation_size: int | None,
+    train_size: int | None,
+    trained_on: np.ndarray | None = None,
 ) -> ImageDataset:
-    """Hold out the parts that the source lacks, and cut the training part to `train_size`."""
+    """Hold out the parts that the source lacks, and cut the training part to `train_size`.
+
+    No image that a model was `trained_on` is in a held-out part.
+    """
     train, validation, test = source.train, source.validation, source.test
+    lacking = [name for name, own in (("validation", validation), ("test", test)) if own is None]
     if test is None:
-        test, train = _hold_out(train, max(len(train) // 5, 1), "test")
+        test, train = _hold_out(train, max(len(train) // 5, 1), "test", trained_on)
     if validation is None:
         default = min(max(len(train) // 5, 1), MAX_VALIDATION_ROWS)
         size = default if validation_size is None else validation_size
-        validation, train = _hold_out(train, size, "validation")
+        validation, train = _hold_out(train, size, "validation", trained_on)
     elif validation_size is not None:
         raise InputError(f"{source.name} has its own validation part. Leave out its size.")
+    held = f"The {' and '.join(lacking)} images are held out from the training images."
+    dataset = ImageDataset(
+        source.name,
+        source.class_names,
+        train,
+        validation,
+        test,
+        source.unreadable,
+        source.notes,
+        [*source.reading, held] if lacking else source.reading,
+        source.bit_depth,
+    )
+    dataset = without_trained(dataset, trained_on)
     if train_size is not None:
         classes = len(np.unique(train.labels))
         if not classes <= train_size <= len(train):
@@ -44,16 +75,41 @@ def complete_splits(
                 f"The training size must be from {classes}, one image a class, to {len(train)}, "
                 f"all that are not held out. Received: {train_size}"
             )
-        _, train = stratified_split(train, len(train) - train_size)
-    remarks = source.unreadable, source.notes
-    return ImageDataset(source.name, source.class_names, train, validation, test, *remarks)
+        dataset = replace(dataset, train=stratified_split(train, len(train) - train_size)[1])
+    return dataset
 
 
-def _hold_out(train: Split, size: int, part: str) -> tuple[Split, Split]:
+def without_trained(dataset: ImageDataset, trained_on: np.ndarray | None) -> ImageDataset:
+    """Return the data set with held-out parts that a model has not seen, and say what that took."""
+    train, validation, test = (part.is_among(trained_on) for part in dataset.parts)
+    dropped = int(validation.sum() + test.sum())
+    if not (known := int(train.sum()) + dropped):
+        return dataset
+    if min((~validation).sum(), (~test).sum()) < 2:
+        raise InputError(
+            f"The model was trained on {known:,} of these images, which leaves too few to "
+            "calibrate and test it on. Add images that it has not seen."
+        )
+    note = (
+        f"The model was trained on {known:,} of these images. They are left out of the validation "
+        "and test parts" + f", which lose {dropped:,} by that" * bool(dropped) + "."
+    )
+    return replace(
+        dataset,
+        validation=dataset.validation.take(~validation),
+        test=dataset.test.take(~test),
+        notes=[*dataset.notes, note],
+        already_trained_on=known,
+    )
+
+
+def _hold_out(
+    train: Split, size: int, part: str, trained_on: np.ndarray | None
+) -> tuple[Split, Split]:
     spare = len(train) - len(np.unique(train.labels))
     if not 0 < size <= spare:
         raise InputError(
             f"Cannot hold out {size} {part} images: {len(train)} are there, and each class must "
             "keep one for training. Hold out fewer, or bring more images."
         )
-    return stratified_split(train, size)
+    return stratified_split(train, size, trained_on)

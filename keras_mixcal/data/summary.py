@@ -1,12 +1,12 @@
 """What a user should know of their data before training on it."""
 
-import hashlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from keras_mixcal.data.dataset import PART_NAMES, ImageDataset, Split
-from keras_mixcal.data.listing import some_of
+from keras_mixcal.data.file_tree import some_of
 
 _SHOWN_FILES = 20
 
@@ -18,8 +18,32 @@ def class_counts(dataset: ImageDataset) -> np.ndarray:
 
 
 def data_warnings(dataset: ImageDataset) -> list[str]:
-    """Name unreadable files, classes that a part lacks, and identical images across parts."""
-    return [*unreadable_files(dataset.unreadable), *_absent_classes(dataset), *_leaks(dataset)]
+    """Name unreadable files, classes that a part lacks, and copies across parts or classes."""
+    return [
+        *unreadable_files(dataset.unreadable),
+        *_absent_classes(dataset),
+        *_leaks(dataset),
+        *contradictions(dict(zip(PART_NAMES, dataset.parts, strict=True)), dataset.class_names),
+    ]
+
+
+def contradictions(parts: Mapping[str, Split], class_names: Sequence[str]) -> Iterator[str]:
+    """Name an image that stands under two classes, and count such images."""
+    digests = np.concatenate([rows.pixel_digests for rows in parts.values()])
+    labels = np.concatenate([rows.labels for rows in parts.values()])
+    order = np.lexsort((labels, digests))
+    differs = (np.diff(digests[order]) == 0) & (np.diff(labels[order]) != 0)
+    if differs.any():
+        places = [(part, row) for part, rows in parts.items() for row in range(len(rows))]
+        first, second = (
+            f"{_name(parts[places[at][0]], *places[at])} is {class_names[labels[at]]!r}"
+            for at in order[differs.argmax() :][:2]
+        )
+        count = len(np.unique(digests[order][1:][differs]))
+        yield (
+            f"{count:,} image{' stands' if count == 1 else 's stand'} under two classes: {first}, "
+            f"and the identical {second}. One label is wrong: keep the right one."
+        )
 
 
 def unreadable_files(causes: dict[str, str]) -> Iterator[str]:
@@ -44,23 +68,17 @@ def _absent_classes(dataset: ImageDataset) -> Iterator[str]:
 
 
 def _leaks(dataset: ImageDataset) -> Iterator[str]:
-    digests = list(map(_row_digests, dataset.parts))
-    for earlier, later in ((0, 1), (0, 2), (1, 2)):
-        rows = np.flatnonzero(np.isin(digests[later], digests[earlier]))
-        if rows.size:
-            twin = int(np.argmax(digests[earlier] == digests[later][rows[0]]))
+    named = zip(PART_NAMES, dataset.parts, strict=True)
+    for (earlier, known), (later, rows) in itertools.combinations(named, 2):
+        copies = np.flatnonzero(np.isin(rows.pixel_digests, known.pixel_digests))
+        if copies.size:
+            twin = int(np.argmax(known.pixel_digests == rows.pixel_digests[copies[0]]))
             yield (
-                f"{rows.size:,} of the {PART_NAMES[later]} images are identical to "
-                f"{PART_NAMES[earlier]} images, such as {_name(dataset, later, rows[0])} and "
-                f"{_name(dataset, earlier, twin)}. That flatters the figures: remove the copies."
+                f"{copies.size:,} of the {later} images are identical to {earlier} images, such as "
+                f"{_name(rows, later, copies[0])} and {_name(known, earlier, twin)}. That flatters "
+                "the figures: remove the copies."
             )
 
 
-def _row_digests(part: Split) -> np.ndarray:
-    digests = (hashlib.sha256(row.data).digest()[:8] for chunk in part.chunks() for row in chunk)
-    return np.frombuffer(b"".join(digests), np.uint64)
-
-
-def _name(dataset: ImageDataset, part: int, row: int) -> str:
-    names = dataset.parts[part].names
-    return f"{PART_NAMES[part]} row {row}" if names is None else str(names[row])
+def _name(rows: Split, part: str, row: int) -> str:
+    return f"{part} row {row}" if rows.names is None else str(rows.names[row])

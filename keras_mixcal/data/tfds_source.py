@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.data.dataset import Source, Split, require_fits_in_memory
+from keras_mixcal.data.part_names import in_words
 from keras_mixcal.errors import InputError
 
 SIDE_OF_MIXED_SIZES = 64
@@ -39,10 +40,19 @@ def read_tfds(name: str, image_size: int | None) -> Source:
 
     splits = {part: _read_split(builder, part, image_key, label_key, shape) for part in parts}
     # Some sets withhold their test labels. Their validation part is then the one to report on.
-    held_out = [split for part, split in splits.items() if part != "train" and len(split)]
-    test = held_out.pop() if held_out else None
-    class_names = tuple(builder.info.features[label_key].names)
-    return Source(builder.name, class_names, splits["train"], next(iter(held_out), None), test)
+    held_out = [part for part, split in splits.items() if part != "train" and len(split)]
+    names = {"train": "train", **dict(zip(held_out[::-1], ("test", "validation"), strict=False))}
+    unused = ", ".join(part for part in available if part not in names)
+    by_role = {role: splits[part] for part, role in names.items()}
+    return Source(
+        builder.name,
+        tuple(builder.info.features[label_key].names),
+        splits["train"],
+        by_role.get("validation"),
+        by_role.get("test"),
+        notes=[f"These splits are not used: {unused}."] if unused else [],
+        reading=[f"The feature {label_key!r} is the class. Of the splits, {in_words(names)}."],
+    )
 
 
 def read_tfds_part(name: str, part: str) -> Split:

@@ -42,7 +42,9 @@ def read_tiny_imagenet(folder: Path) -> Source:
         raise InputError(f"The image {odd[0]} {fault} {folder / _ANNOTATIONS}. Unpack it again.")
     test = [(found[name], ids[labels[name]]) for name in sorted(labels)]
     require_fits_in_memory((len(train) + len(test)) * int(np.prod(SHAPE)), str(folder), "")
-    return Source(NAME, _class_names(folder, wnids), _decoded(train), test=_decoded(test))
+    reading = ["train/ is training, and val/ is test. The images of test/ have no labels."]
+    names = _class_names(folder, wnids)
+    return Source(NAME, names, _decoded(train), test=_decoded(test), reading=reading)
 
 
 def _lines(path: Path) -> list[tuple[int, list[str]]]:

@@ -12,6 +12,7 @@ from keras_mixcal.experiments import provenance, run_folder
 from keras_mixcal.experiments.inferences import parse_inference
 
 GENERATED = "generated"
+_READING_OPTIONS = ("class_level", "label_column", "bit_depth")
 ATTACK_OPTIONS = ("eps", "norm", "steps", "step_size", "restarts", "queries")
 
 
@@ -29,6 +30,7 @@ class EvaluationSettings:
         corruptions: `"generated"`, `"cifar10_corrupted"`, or a folder.
         inference: Each gives an entry to every model that it suits.
         limit: The test rows that attacks, corruptions and the λ sweep use.
+        class_order: The class of each output, for a model that keeps no names.
     """
 
     targets: Sequence[Path]
@@ -49,6 +51,10 @@ class EvaluationSettings:
     inference: Sequence[str] = ()
     limit: int | None = None
     seed: int | None = None
+    class_order: Sequence[str] | None = None
+    class_level: int | None = None
+    label_column: str | None = None
+    bit_depth: int | None = None
 
     @property
     def tests_robustness(self) -> bool:
@@ -67,6 +73,8 @@ class EvaluationSettings:
             "input_range": self.input_range,
             "value_range": self.value_range,
             "outputs": provenance.outputs_flag(self.from_logits),
+            "class_order": provenance.class_order_flag(self.class_order),
+            **{name: getattr(self, name) for name in _READING_OPTIONS},
             "attack": self.attack,
             **{name: getattr(self, name) for name in ATTACK_OPTIONS},
             "eps": self.eps and ",".join(map(str, self.eps)),
@@ -87,7 +95,8 @@ class EvaluationSettings:
             raise InputError("A run or file is named twice. Name each once.")
         for target in self.targets:
             self._check_target(target)
-        self._require_use(("input_range", "from_logits"), self.runs_models, "--data")
+        self._require_use(("input_range", "from_logits", "class_order"), self.runs_models, "--data")
+        self._require_use(_READING_OPTIONS, self.data is not None, "--data")
         self._require_use(ATTACK_OPTIONS, bool(self.attack), "--attack")
         changes_inputs = bool(self.attack or self.corruptions)
         self._require_use(("value_range", "seed"), changes_inputs, "--attack or --corruptions")

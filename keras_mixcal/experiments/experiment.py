@@ -124,6 +124,7 @@ class Experiment:
         networks: The paper's.
         has_protocol: Whether its figures can be read from a run's epochs.
         needs: `"attack"` or `"corruptions"`, if it measures under either.
+        measure: What else runs its models, as `RunMeasures.rows_to_predict` names it.
     """
 
     paper: Paper
@@ -134,6 +135,7 @@ class Experiment:
     build: Callable[[Material], Part]
     has_protocol: bool = False
     needs: str | None = None
+    measure: str | None = None
 
     @property
     def name(self) -> str:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,19 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from keras_mixcal.calibration.class_order import stated_order
 from keras_mixcal.calibration.conformal import threshold_for
 from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
-from keras_mixcal.data.image_files import ImageShape, Unreadable, decode, read_each
-from keras_mixcal.data.image_folder import is_image, walk
-from keras_mixcal.data.listing import as_text
+from keras_mixcal.data.file_tree import as_text, is_image, some_of, walk
+from keras_mixcal.data.image_files import ImageShape, Unreadable, decode, header_of, read_each
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import model_file
-from keras_mixcal.experiments.subject import data_of_run
+from keras_mixcal.experiments.run_data import data_of_run
 from keras_mixcal.files import written_whole
 from keras_mixcal.reporting.spreadsheet import write_csv
 from keras_mixcal.serving import CalibratedClassifier
-from keras_mixcal.serving.exporting import description_path
 from keras_mixcal.serving.model_evaluation import uncalibrated
 
 _BATCH = 64
@@ -41,6 +39,8 @@ class PredictionSettings:
     image_size: int | None = None
     input_range: tuple[float, float] | None = None
     from_logits: bool | None = None
+    class_order: Sequence[str] | None = None
+    bit_depth: int | None = None
 
 
 class FilePredictor:
@@ -48,6 +48,7 @@ class FilePredictor:
 
     Attributes:
         least_confidence: That below which it abstains, if `max_error` is given.
+        reading: A sentence on how the images and the outputs are understood.
     """
 
     def __init__(self, settings: PredictionSettings) -> None:
@@ -58,13 +59,25 @@ class FilePredictor:
         self._range = settings.input_range or _range_of_run(settings.target)
         sample = self._as_inputs([np.zeros(self._shape, np.uint8)])
         self._reader, self._calibrator = uncalibrated(model, sample, settings.from_logits)
-        described = _description(path)
-        is_ours = isinstance(model, CalibratedClassifier)
-        names = model.class_names if is_ours else described.get("class_names")
-        self.class_names = class_names_or_numbers(names, self._reader.num_classes)
-        if not (is_ours or described.get("calibrator")):
+        described, classes = model_file.description(model, path), self._reader.num_classes
+        self._bit_depth = settings.bit_depth or described.get("bit_depth")
+        names = described.get("class_names")
+        if settings.class_order is not None:
+            names = stated_order(settings.class_order, classes)
+        self.class_names = class_names_or_numbers(names, classes)
+        if not described.get("calibrator"):
             warnings.warn(f"{path} holds no calibrator, so its confidence is raw.", stacklevel=2)
+        (height, width, channels), (black, white) = self._shape, self._range or (0, 255)
+        self.reading = (
+            f"Images become {height}x{width}x{channels} values from {black:g} to {white:g}. "
+        ) + (
+            f"The outputs are {some_of(self.class_names, 12)}."
+            if names
+            else "The model keeps no class names, so a class is the position of its output, from "
+            "0. Name them by --class-order."
+        )
 
+        is_ours = isinstance(model, CalibratedClassifier)
         coverage, max_error = settings.coverage, settings.max_error
         if (coverage or max_error) and not (is_ours and model.label_probs is not None):
             raise InputError(
@@ -76,13 +89,20 @@ class FilePredictor:
 
     def predict(self, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Yield a record for each file, in order. That of an unreadable one has only an `error`."""
-        images = read_each(functools.partial(decode, shape=self._shape), paths, "Predicting")
+        shallow: list[str] = []
+        images = read_each(functools.partial(self._read, shallow=shallow), paths, "Predicting")
         named = zip(paths, images, strict=True)
         while batch := list(itertools.islice(named, _BATCH)):
             records = self._records([image for _, image in batch if isinstance(image, np.ndarray)])
             for path, image in batch:
                 found = {"error": image.cause} if isinstance(image, Unreadable) else next(records)
                 yield {"path": as_text(path), **found}
+        if shallow:
+            warnings.warn(
+                f"{len(shallow):,} 16-bit files, such as {as_text(min(shallow))}, use 12 bits or "
+                "fewer, and were read as nearly black. Pass --bit-depth with the camera's depth.",
+                stacklevel=2,
+            )
 
     def write(self, out: Path, records: Iterable[dict[str, Any]]) -> None:
         """Write the records as a CSV file."""
@@ -101,6 +121,12 @@ class FilePredictor:
         out.parent.mkdir(parents=True, exist_ok=True)
         with written_whole(out) as partial:
             write_csv(partial, header, map(cells, records))
+
+    def _read(self, path: str, shallow: list[str]) -> np.ndarray:
+        """The depth is never taken from these files: a batch must not change an answer."""
+        if self._bit_depth is None and (header_of(path).bit_depth or 16) <= 12:
+            shallow.append(path)
+        return decode(path, self._shape, self._bit_depth)
 
     def _as_inputs(self, images: Sequence[np.ndarray]) -> np.ndarray:
         return model_file.as_model_inputs(np.stack(images), self._row_shape, self._range)
@@ -165,12 +191,3 @@ def _range_of_run(target: Path) -> tuple[float, float] | None:
             "their values for black and white, such as `0 1`."
         )
     return None if known == [0, 255] else (known[0], known[1])
-
-
-def _description(path: Path) -> dict[str, Any]:
-    if not (described := description_path(path)).exists():
-        return {}
-    try:
-        return dict(json.loads(described.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{described} is damaged. Export the model again.") from error

@@ -189,7 +189,15 @@ LAMBDA_EXPERIMENTS = (
         _corruptions,
         needs="corruptions",
     ),
-    Experiment(LAMBDA_PAPER, "Figure 2", "KL divergence over λ", _PAIR, _NETWORK, _divergence),
+    Experiment(
+        LAMBDA_PAPER,
+        "Figure 2",
+        "KL divergence over λ",
+        _PAIR,
+        _NETWORK,
+        _divergence,
+        measure="divergence",
+    ),
     Experiment(LAMBDA_PAPER, "Figure 3", "reliability diagram", _PAIR, _NETWORK, _gaps),
     Experiment(
         LAMBDA_PAPER,

@@ -4,6 +4,8 @@ import importlib
 import os
 import platform
 import re
+import shutil
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,11 @@ import numpy as np
 from keras_mixcal.version import __version__
 
 CPUINFO = Path("/proc/cpuinfo")
+_CUDA_BUILDS = {
+    "tensorflow": 'Install the extra `gpu`, or run `pip install "tensorflow[and-cuda]"`.',
+    "jax": 'Run `pip install "jax[cuda12]"`.',
+    "torch": "Install a CUDA build of torch that suits the driver.",
+}
 
 
 def has_gpu() -> bool:
@@ -53,6 +60,44 @@ def describe_machine() -> dict[str, Any]:
         "cores": os.cpu_count(),
         "versions": versions(),
     }
+
+
+def device_in_words() -> str:
+    """Say what does the work."""
+    backend = importlib.import_module(keras.backend.backend())
+    if not has_gpu():
+        return f"CPU ({_processor()}, {os.cpu_count()} cores), on {backend.__name__}"
+    if backend.__name__ == "tensorflow":
+        details = backend.config.experimental.get_device_details
+        names = [
+            details(d).get("device_name", "") for d in backend.config.list_physical_devices("GPU")
+        ]
+    elif backend.__name__ == "jax":
+        names = [device.device_kind for device in backend.local_devices()]
+    else:
+        names = [backend.cuda.get_device_name() if backend.cuda.is_available() else "Apple"]
+    count = f"{len(names)} GPUs" if names[1:] else "GPU"
+    return f"{count} ({names[0]}), on {backend.__name__}"
+
+
+def unused_gpu() -> str | None:
+    """Say how to use an NVIDIA GPU that the driver lists, if the backend cannot."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or has_gpu() or not (program := shutil.which("nvidia-smi")):
+        return None
+    try:
+        listed = subprocess.run([program, "-L"], capture_output=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    if not (
+        gpu := re.search(r"^GPU \d+: ([^(\n]+)", listed.decode(errors="replace"), re.MULTILINE)
+    ):
+        return None
+    backend = keras.backend.backend()
+    way_out = _CUDA_BUILDS[backend]
+    if platform.system() == "Windows" and backend != "torch":
+        way_out = "On Windows that takes WSL2, or --backend torch with a CUDA build of torch."
+    return f"{backend} cannot use this machine's {gpu[1].strip()}, so the CPU works. {way_out}"
 
 
 def versions() -> dict[str, str]:

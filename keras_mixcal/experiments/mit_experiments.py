@@ -7,12 +7,12 @@ from typing import Any
 
 from keras_mixcal.experiments.experiment import MIT_PAPER, Experiment, Material, Part
 from keras_mixcal.experiments.finished_run import HEADINGS, curve_of, sample_of
+from keras_mixcal.experiments.run_measures import DRAWS
 from keras_mixcal.experiments.study_notes import capital
 from keras_mixcal.reporting.samples import against
 from keras_mixcal.reporting.study_plots import plot_curves, plot_seeds
 from keras_mixcal.reporting.study_result import Cell
 
-_DRAWS = 15
 _ALPHAS = [0.01 * 2**doubling for doubling in range(8)]
 _MIXUPS = ("erm", "mixup:alpha=0.1", "mixup:alpha=0.5", "mixup")
 _ABLATIONS = ("mixup-dt", "mixup-to", "mixup-sc", "mixup-io")
@@ -44,11 +44,11 @@ def _mixup_inference(material: Material) -> Part:
     runs, measure = material.runs["mixup"], material.measures.by_mixup_inference
     scores = {
         "mixup": [run.metrics for run in runs],
-        "mi-o": [measure([run], _DRAWS, one_pass=True) for run in runs],
-        "mi": [measure([run], _DRAWS, one_pass=False) for run in runs],
+        "mi-o": [measure([run], DRAWS, one_pass=True) for run in runs],
+        "mi": [measure([run], DRAWS, one_pass=False) for run in runs],
     }
     columns = {key: {name: sample_of(own, key) for name, own in scores.items()} for key in _BOTH}
-    note = f"MI and MI-O take {_DRAWS} draws on the mixup models, and each has its own temperature."
+    note = f"MI and MI-O take {DRAWS} draws on the mixup models, and each has its own temperature."
     return replace(_against_the_first(material, columns), notes=[note])
 
 
@@ -84,7 +84,7 @@ def _ablations_in_training(material: Material) -> Part:
 
 def _ensembles(material: Material) -> Part:
     measures, mixups = material.measures, material.runs["mixup"]
-    counts = sorted({*range(1, len(mixups) + 1), _DRAWS}) if mixups else []
+    counts = sorted({*range(1, len(mixups) + 1), DRAWS}) if mixups else []
     scores: dict[str, dict[int, dict[str, Any]]] = {
         f"ensemble of {name}": {n: measures.as_ensemble(runs[:n]) for n in range(1, len(runs) + 1)}
         for name, runs in material.runs.items()
@@ -126,7 +126,9 @@ def _table(place: str, title: str, variants: Sequence[str], *keys: str) -> Exper
 
 MIT_EXPERIMENTS = (
     _table("Table 1", "mixup against ERM", _MIXUPS, "ece", "calibrated_ece", "optimal_ece"),
-    Experiment(MIT_PAPER, "Table 3", "mixup inference", ["mixup"], _RESNETS, _mixup_inference),
+    Experiment(
+        MIT_PAPER, "Table 3", "mixup inference", ["mixup"], _RESNETS, _mixup_inference, measure="mi"
+    ),
     _table("Table 4", "calibrated ECE", _ALL, "calibrated_ece"),
     _table("Table 5", "accuracy", _ALL, "accuracy"),
     Experiment(
@@ -149,6 +151,12 @@ MIT_EXPERIMENTS = (
     ),
     _table("Figure 3", "accuracy of the ablations", ["erm", "mixup", *_ABLATIONS[2:]], "accuracy"),
     Experiment(
-        MIT_PAPER, "Figure 4", "MI against ensembles", ["erm", "mixup"], ["resnet110"], _ensembles
+        MIT_PAPER,
+        "Figure 4",
+        "MI against ensembles",
+        ["erm", "mixup"],
+        ["resnet110"],
+        _ensembles,
+        measure="ensembles",
     ),
 )

@@ -1,8 +1,11 @@
 """Opens anybody's `.keras` classifier, and brings data to the form that it takes."""
 
+import json
 import math
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,6 +13,8 @@ import numpy as np
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import run_folder
 from keras_mixcal.models.graph import has_graph
+from keras_mixcal.serving import CalibratedClassifier
+from keras_mixcal.serving.exporting import description_path
 from keras_mixcal.training import MixingWrapper
 
 
@@ -37,6 +42,18 @@ def load_classifier(path: Path) -> keras.Model:
             f"Keras cannot open {path}: {cause}.\nA model with layers or lambdas of your own needs "
             "your code: load it in Python, and call `mixcal.evaluate`."
         ) from error
+
+
+def description(model: keras.Model, path: Path) -> Mapping[str, Any]:
+    """Return the `class_names`, `calibrator` and `bit_depth` that a model or an export states."""
+    if isinstance(model, CalibratedClassifier):
+        return {"class_names": model.class_names, "calibrator": True, "bit_depth": model.bit_depth}
+    if not (described := description_path(path)).exists():
+        return {}
+    try:
+        return dict(json.loads(described.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{described} is damaged. Export the model again.") from error
 
 
 def row_shape(model: keras.Model) -> tuple[int | None, ...] | None:

@@ -45,6 +45,8 @@ def facts_of(config: Mapping[str, Any]) -> dict[str, str]:
     if "rows" in data:
         parts = ", ".join(f"{rows:,} {part}" for part, rows in data["rows"].items())
         facts["Data"] = f"{data['name']}: {parts} rows"
+    if data.get("reading"):
+        facts["Read as"] = " ".join(data["reading"])
     if "sha256" in data:
         facts["SHA-256"] = data["sha256"]
     if "recipe" in config:

@@ -95,6 +95,18 @@ class Reproduction:
                 results.append((folder, result))
         return results
 
+    def rows_to_predict(self, job: Job) -> int:
+        """Return about how many rows the experiments pass through a job's trained network."""
+        seeds = {
+            measure: len(own)
+            for name, by_network in self._jobs.items()
+            if (measure := EXPERIMENTS[name].needs or EXPERIMENTS[name].measure)
+            for jobs in by_network.values()
+            for own in jobs.values()
+            if job.identity in {each.identity for each in own}
+        }
+        return sum(self._measures.rows_to_predict(kind, job, n) for kind, n in seeds.items())
+
     def _plan(self, experiment: Experiment) -> dict[str, JobsByVariant]:
         asked, paper, given = self._asked, experiment.paper, self.study.settings.model
         networks = [name.strip() for name in given.split(",")] if given else []

@@ -4,12 +4,16 @@ import contextlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import run_folder
-from keras_mixcal.experiments.run_plan import RunPlan
+from keras_mixcal.data.listing import EDITION
+from keras_mixcal.data.sources import kind_of
+from keras_mixcal.errors import InputError, NonFiniteLossError
+from keras_mixcal.experiments import run_data, run_folder
+from keras_mixcal.experiments.run_plan import RunPlan, plan_run
+from keras_mixcal.experiments.run_settings import RunSettings
 from keras_mixcal.files import PARTIAL
 
 _SETTINGS = ("method", "seed", "track_test", "validate_every", "backend")
@@ -20,24 +24,65 @@ _OF_THE_DATA = ("train_size", "validation_size", "image_size", "image_shape", "c
 def working_folder(
     out: Path | None, label: str, config: dict[str, Any], resume: bool
 ) -> Iterator[Path]:
-    """Yield a folder with the run's `config.json`, from which other processes are kept out."""
+    """Yield a folder with the run's `config.json`, from which other processes are kept out.
+
+    A run that diverges, or stops before its first checkpoint, gives the folder up again.
+    """
     earlier = _earlier_folder(out, label, config) if resume else None
+    was_given = not earlier and out is not None and out.exists()
     folder = earlier or run_folder.claim_folder(out, label, config)
-    with run_folder.locked(folder):
-        if earlier and not _has_config(folder):
-            run_folder.write_json(folder / run_folder.CONFIG, config, replace=True)
-        elif earlier and (changed := changes(folder, config)):
-            raise InputError(
-                f"{folder} cannot be resumed, because {'; '.join(changed)}. Give the command in "
-                f"its {run_folder.CONFIG} with the same data, or choose another --out."
-            )
-        yield folder
+    is_useless = False
+    try:
+        with run_folder.locked(folder):
+            if earlier and not _has_config(folder):
+                run_folder.write_json(folder / run_folder.CONFIG, config, replace=True)
+            elif earlier and (changed := changes(folder, config)):
+                raise InputError(
+                    f"{folder} cannot be resumed, because {'; '.join(changed)}. Give the command "
+                    f"in its {run_folder.CONFIG} with the same data, or choose another --out."
+                )
+            try:
+                yield folder
+            except BaseException as error:
+                kept = (run_folder.CHECKPOINT, run_folder.MODEL, run_folder.METRICS)
+                has_nothing = not any((folder / name).exists() for name in kept)
+                is_useless = has_nothing or isinstance(error, NonFiniteLossError)
+                raise
+    finally:
+        if is_useless:  # Windows removes no file that is locked
+            run_folder.give_up(folder, keep_empty=was_given)
     with contextlib.suppress(OSError):  # the run is finished, so nobody has a use for it
         (folder / run_folder.LOCK).unlink()
 
 
-def plan_to_resume(plan: RunPlan, out: Path | None) -> RunPlan:
-    """Return the plan in the precision that its run began with, perhaps on another device."""
+def plan_to_resume(settings: RunSettings, out: Path | None, plan: RunPlan | None = None) -> RunPlan:
+    """Return the plan as its run began: in its precision, and under its edition of the rules.
+
+    `plan` is that of the settings, if it has been made already.
+    """
+    candidates = [out] if out else run_folder.DEFAULT_PARENT.glob("*")
+    if (edition := earlier_edition(candidates, None if out else settings)) < settings.edition:
+        dataset = plan.dataset if plan and kind_of(settings.data) != "files" else None
+        older = _in_its_precision(plan_run(replace(settings, edition=edition), dataset), out)
+        folder = _earlier_folder(out, older.label, older.config())
+        if out or (folder and earlier_edition([folder], None) == edition):
+            return older
+    return _in_its_precision(plan or plan_run(settings), out)
+
+
+def earlier_edition(folders: Iterable[Path], settings: RunSettings | None) -> int:
+    """Return the oldest edition among runs: of all, or of those on data of the same name."""
+    editions = [EDITION]
+    for folder in folders:
+        with contextlib.suppress(InputError, KeyError, OSError):  # not a run's folder
+            data = run_folder.read_json(folder, run_folder.CONFIG)["data"]
+            name = Path(data["source"]).resolve().name
+            if settings is None or name == Path(settings.data).resolve().name:
+                editions.append(run_data.edition_of(data))
+    return min(editions)
+
+
+def _in_its_precision(plan: RunPlan, out: Path | None) -> RunPlan:
     defaults = itertools.takewhile(Path.exists, run_folder.default_folders(plan.label))
     return in_earlier_precision(plan, [out] if out else reversed(list(defaults)))
 

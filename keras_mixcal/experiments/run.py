@@ -13,7 +13,7 @@ from keras_mixcal import devices
 from keras_mixcal.calibration import Evaluation, fit_calibrator, scoring
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import Split
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, NonFiniteLossError
 from keras_mixcal.experiments import (
     checkpoint,
     model_file,
@@ -23,13 +23,16 @@ from keras_mixcal.experiments import (
 )
 from keras_mixcal.experiments.evidence import rescore_folder, write_evidence
 from keras_mixcal.experiments.provenance import facts_of
-from keras_mixcal.experiments.resuming import working_folder
+from keras_mixcal.experiments.recipes import RECIPES
+from keras_mixcal.experiments.resuming import plan_to_resume, working_folder
 from keras_mixcal.experiments.run_plan import RunPlan
 from keras_mixcal.files import written_whole
 from keras_mixcal.reporting import Entry
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.serving.post_hoc import attach_calibrator
+
+_DIVERGED_LOSS = 1e4  # in nats; guessing among a million classes has 14
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ def execute_run(
         callbacks: Also given to `fit`.
         resume: Go on with the run in the folder, if there is one. A finished one is only read.
     """
+    if resume and devices.share()[1] == 1:  # other processes cannot see the folder
+        plan = plan_to_resume(plan.settings, out, plan)
     with contextlib.ExitStack() as held:
         with devices.all_devices():
             model, replicas = training_loop.compiled_model(plan), devices.replicas()
@@ -68,7 +73,7 @@ def execute_run(
             except Exception:
                 training_loop.agree_on_start(plan, model, training_loop.REFUSED)
                 raise
-            held.enter_context(_naming_the_way_on(folder, progress))
+            held.enter_context(_naming_the_way_on(plan, folder, progress))
             training_loop.agree_on_start(plan, model, progress.epochs, state)
             del state
             training_loop.train(plan, model, progress, folder, callbacks)
@@ -92,15 +97,33 @@ def assist_run(plan: RunPlan) -> None:
 
 
 @contextlib.contextmanager
-def _naming_the_way_on(folder: Path, progress: checkpoint.Progress) -> Iterator[None]:
+def _naming_the_way_on(
+    plan: RunPlan, folder: Path, progress: checkpoint.Progress
+) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, OSError) as error:
-        error.add_note(
-            f"{folder} keeps {progress.epochs} finished epoch{'s' * (progress.epochs != 1)}. "
-            "To go on, give the same command with --resume."
-        )
+    except NonFiniteLossError as error:
+        rate, epoch = plan.recipe.learning_rate, min(progress.epochs + 1, plan.recipe.epochs)
+        lower = min(rate / 10, RECIPES[plan.recipe_name].learning_rate)
+        raise NonFiniteLossError(
+            f"The loss became NaN, infinite or huge by epoch {epoch}: training diverged, at a "
+            f"learning rate of {rate:g}. Nothing is kept in {folder}. To start again, give the "
+            f"same command with --learning-rate {lower:g}."
+        ) from error
+    except BaseException as error:
+        if progress.epochs and not (folder / run_folder.METRICS).exists():
+            error.add_note(
+                f"{folder} keeps {progress.epochs} finished epoch{'s' * (progress.epochs != 1)}. "
+                "To go on, give the same command with --resume."
+            )
         raise
+
+
+def _has_diverged(labels: np.ndarray, logits: np.ndarray) -> bool:
+    """Weights can blow up and stay finite, or do so in a step whose loss nobody sees."""
+    with np.errstate(all="ignore"):
+        losses = logits.max(axis=1) - logits[np.arange(len(labels)), labels]
+        return not (np.isfinite(logits).all() and losses.mean(dtype=np.float64) < _DIVERGED_LOSS)
 
 
 def _reopened(folder: Path) -> RunResult:
@@ -134,13 +157,24 @@ def _calibrate_save_and_score(
 
     def predict(rows: Split) -> Predictions:
         names = None if rows.names is None else rows.names.tolist()
-        return replace(Predictions.of(*reader.read(rows.batches())), row_names=names)
+        labels, logits = reader.read(rows.batches())
+        if rows is dataset.validation and _has_diverged(labels, logits):
+            raise NonFiniteLossError
+        return replace(Predictions.of(labels, logits), row_names=names)
 
     validation = predict(dataset.validation)
     calibrator = fit_calibrator(
         validation.labels, validation.logits, recipe.calibrator, objective=recipe.objective
     )
-    calibrated = attach_calibrator(reader.model, calibrator, validation, dataset.class_names)
+    own = dataset.train.fingerprints()
+    calibrated = attach_calibrator(
+        reader.model,
+        calibrator,
+        validation,
+        dataset.class_names,
+        trained_on=own if plan.trained_on is None else np.union1d(own, plan.trained_on),
+        bit_depth=dataset.bit_depth,
+    )
     with written_whole(path) as partial:
         calibrated.save(partial)
 

@@ -28,6 +28,10 @@ METRICS = "metrics.json"
 MODEL = "model.keras"
 PREDICTIONS = "predictions.npz"
 REPORT = "report.html"
+_FILES = (
+    *(CALIBRATED_ROWS, CHECKPOINT, CLASSES, COMPARISON, HISTORY, METRICS, MODEL, PREDICTIONS),
+    *(REPORT, CONFIG, LOCK),
+)
 
 
 def check_destination(out: Path | None) -> None:
@@ -58,6 +62,27 @@ def claim_folder(out: Path | None, label: str, config: dict[str, Any]) -> Path:
             raise _unwritable(folder, error) from error
         return folder
     raise _taken(folder)
+
+
+@contextlib.contextmanager
+def new_folder(out: Path | None, label: str, config: dict[str, Any]) -> Iterator[Path]:
+    """Yield a claimed folder, which is given up again if the block fails."""
+    existed = out is not None and out.exists()
+    folder = claim_folder(out, label, config)
+    try:
+        yield folder
+    except BaseException:
+        give_up(folder, keep_empty=existed)
+        raise
+
+
+def give_up(folder: Path, keep_empty: bool = False) -> None:
+    """Remove the files of a command that failed, so that it can be given again. Others stay."""
+    with contextlib.suppress(OSError):
+        for name in _FILES:
+            (folder / name).unlink(missing_ok=True)
+        if not keep_empty:
+            folder.rmdir()
 
 
 def default_folders(label: str) -> Iterator[Path]:

@@ -15,7 +15,7 @@ from keras_mixcal.data.sources import value_range_of
 from keras_mixcal.errors import InputError, MaskedGradientWarning, ignoring, no_calibration_warnings
 from keras_mixcal.experiments.finished_run import FinishedRun
 from keras_mixcal.experiments.robustness_checks import PAPER_EPS, PAPER_STEP
-from keras_mixcal.experiments.study import Study
+from keras_mixcal.experiments.study import Job, Study
 from keras_mixcal.inference.lambda_network import lambda_network, responds_to_lambda
 from keras_mixcal.robustness import lambda_sweep
 from keras_mixcal.robustness.attacker import Progress
@@ -24,6 +24,8 @@ from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.training.batches import labelled_batches
 
 KL_LAMBDAS = [round(0.5 + 0.05 * step, 2) for step in range(11)]
+DRAWS = 15  # of mixup inference
+_PGD_PASSES = 10 * 2  # its steps, each with a gradient
 _KL_ROWS = 5000
 _BATCH = 128
 
@@ -62,6 +64,24 @@ class RunMeasures:
         stored = robustness.load_corruptions(self.corruptions)
         stored.require_match(test.images, test.labels)
         return stored
+
+    def rows_to_predict(self, measure: str, job: Job, seeds: int) -> int:
+        """Return about how many rows a measure still has to pass through a job's network."""
+        data, method = self.study.dataset, job.variant.method
+        kept_as = {"corruptions": "corrupted", "ensembles": "ensemble"}.get(measure, measure)
+        if self.study.has_measured(job, kept_as):
+            return 0
+        limited = min(self.limit or len(data.test), len(data.test))
+        pool = min(lambda_sweep.POOLED_ROWS, 10 * limited if self.limit else 75 * limited)
+        mixed = sum(min(len(part), self.limit or _KL_ROWS, _KL_ROWS) for part in data.parts[::2])
+        held_out = (len(data.validation) + len(data.test)) * (method == "mixup")
+        return {
+            "attack": limited * len(PAPER_EPS) * _PGD_PASSES,
+            "corruptions": len(KL_LAMBDAS) * (pool + limited) if method == "lambda" else pool,
+            "divergence": len(KL_LAMBDAS) * mixed,
+            "mi": 3 * DRAWS * held_out,  # a draw takes two passes, and one under MI-O
+            "ensembles": 5 * sum({*range(seeds + 1), DRAWS}) * held_out // seeds,
+        }[measure]
 
     def under_attack(self, run: FinishedRun) -> dict[str, Any]:
         """Return the `attacks` of `metrics.json`, under the λ-mixup paper's PGD."""

@@ -2,13 +2,17 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from keras_mixcal.data import ImageDataset, data_warnings, load_dataset
 from keras_mixcal.data.sources import kind_of, value_range_of
+from keras_mixcal.data.splitting import without_trained
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import given_models, machine, speed_choices
+from keras_mixcal.experiments import given_models, machine, run_data, speed_choices
 from keras_mixcal.experiments.methods import METHODS
 from keras_mixcal.experiments.model_choice import ModelChoice
 from keras_mixcal.experiments.provenance import command_line
@@ -43,6 +47,7 @@ class RunPlan:
 
     Attributes:
         recipe_note: Why this recipe was taken and how to get the other; empty if it was asked for.
+        trained_on: The fingerprints of what the model that it starts from has learned from.
     """
 
     settings: RunSettings
@@ -51,6 +56,7 @@ class RunPlan:
     recipe: Recipe
     method_options: Mapping[str, Any]
     recipe_note: str
+    trained_on: np.ndarray | None = field(default=None, compare=False)
 
     @property
     def label(self) -> str:
@@ -109,6 +115,10 @@ class RunPlan:
                 "source": self.settings.data,
                 "name": dataset.name,
                 **{name: getattr(self.settings, name) for name in DATA_OPTIONS},
+                "bit_depth": dataset.bit_depth,
+                "edition": self.settings.edition,
+                "already_trained_on": dataset.already_trained_on,
+                "reading": dataset.reading,
                 "rows": {p: len(getattr(dataset, p)) for p in ("train", "validation", "test")},
                 "image_shape": dataset.image_shape,
                 "class_names": dataset.class_names,
@@ -132,11 +142,16 @@ def plan_run(
     method = METHODS[settings.method]
     named = settings.model or RECIPES.get(settings.recipe or "", RECIPES["tuned"]).model
     model = ModelChoice.of(named, settings.weights, settings.image_size, settings.input_range)
-    kind = kind_of(settings.data)
-    reading = {**settings.given(DATA_OPTIONS), **model.reading(kind)}
-    if kind == "arrays":  # the model resizes them
-        reading.pop("image_size", None)
-    dataset = dataset or load_dataset(settings.data, **reading)
+    is_file = given_models.names_file(named)
+    trained_on = run_data.trained_on(Path(named), settings.data) if is_file else None
+    kept_out = trained_on if settings.edition > 1 else None
+    if dataset is None:
+        dataset = _read_data(settings, model, kept_out)
+        if is_file and trained_on is None:
+            note = f"{named} has no record of its training images. Any of these would flatter it."
+            dataset = replace(dataset, notes=[*dataset.notes, note])
+    elif not dataset.already_trained_on:
+        dataset = without_trained(dataset, kept_out)
     if min(len(dataset.validation), len(dataset.test)) < 2:
         raise InputError("A run needs two validation and two test images at least. Hold out more.")
     name, note = (settings.recipe, "") if settings.recipe else _default_recipe(model, dataset)
@@ -154,7 +169,18 @@ def plan_run(
     if recipe.calibrator != "temperature":
         recipe = replace(recipe, objective="nll")
     asked = {**method.options, **recipe.method_options, **settings.method_options}
-    return RunPlan(settings, dataset, name, recipe, {k: asked[k] for k in method.options}, note)
+    options = {key: asked[key] for key in method.options}
+    return RunPlan(settings, dataset, name, recipe, options, note, trained_on)
+
+
+def _read_data(
+    settings: RunSettings, model: ModelChoice, trained_on: np.ndarray | None
+) -> ImageDataset:
+    kind = kind_of(settings.data)
+    reading = {**settings.given(DATA_OPTIONS), **model.reading(kind)}
+    if kind == "arrays":  # the model resizes them
+        reading.pop("image_size", None)
+    return load_dataset(settings.data, **reading, trained_on=trained_on, edition=settings.edition)
 
 
 def _fastest_precision(recipe: Recipe, dataset: ImageDataset) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from keras_mixcal.calibration import CALIBRATORS
+from keras_mixcal.data.listing import EDITION
 from keras_mixcal.data.sources import MAX_SIDE
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.methods import METHODS
@@ -19,12 +20,17 @@ from keras_mixcal.experiments.recipes import (
 )
 
 # The settings that `load_dataset` takes.
-DATA_OPTIONS = ("train_size", "validation_size", "image_size")
+_DATA_NUMBERS = ("train_size", "validation_size", "image_size", "class_level", "bit_depth")
+DATA_OPTIONS = (*_DATA_NUMBERS, "label_column")
 
 
 @dataclass(frozen=True)
 class RunSettings:
-    """What a user asks for. Each field is a flag of `mixcal-cli fit`; None leaves it open."""
+    """What a user asks for. Each field is a flag of `mixcal-cli fit`; None leaves it open.
+
+    Attributes:
+        edition: Not a flag. A run that is resumed sets it to the one that it began under.
+    """
 
     data: str
     method: str
@@ -49,6 +55,10 @@ class RunSettings:
     xla: bool | None = None
     steps_per_execution: int | None = None
     refresh_batch_norm: bool | None = None
+    class_level: int | None = None
+    label_column: str | None = None
+    bit_depth: int | None = None
+    edition: int = EDITION
 
     def given(self, names: Collection[str]) -> dict[str, Any]:
         """Return those of the named settings that are not left open."""
@@ -75,7 +85,7 @@ def check_settings(settings: RunSettings) -> None:
         if value not in known[name]:
             raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(known[name])}.")
     positive = ("epochs", "batch_size", "learning_rate", "validate_every", "steps_per_execution")
-    for name, value in settings.given((*positive, *DATA_OPTIONS)).items():
+    for name, value in settings.given((*positive, *_DATA_NUMBERS)).items():
         if not (math.isfinite(value) and value > 0):
             raise InputError(f"The {name.replace('_', ' ')} must be positive. Received: {value}")
     if keras.backend.backend() == "torch" and (

@@ -18,7 +18,8 @@ from keras_mixcal.experiments.evidence import (
 )
 from keras_mixcal.experiments.inferences import parse_inference
 from keras_mixcal.experiments.robustness_checks import RobustnessChecks
-from keras_mixcal.experiments.subject import Subject, SubjectLoader, data_of_run
+from keras_mixcal.experiments.run_data import data_of_run
+from keras_mixcal.experiments.subject import Subject, SubjectLoader
 from keras_mixcal.reporting import Entry, write_report
 from keras_mixcal.reporting.robustness_text import compared_figures
 from keras_mixcal.reporting.spreadsheet import write_csv
@@ -52,6 +53,7 @@ def evaluate_saved(
     out: Path | None = None,
     announce: Callable[[str], Any] = str,
     progress: Progress = no_progress,
+    tell: Callable[[str], Any] = str,
 ) -> EvaluationResult:
     """Score each target, and write one report. The targets are left as they are.
 
@@ -60,6 +62,7 @@ def evaluate_saved(
         out: A new or empty folder. The default is the first free `runs/evaluation`.
         announce: Is told each entry's name as its turn comes.
         progress: Is told of each attack and the like: its name, how much is done, and of how much.
+        tell: Is told, a sentence at a time, how each entry's data was read.
     """
     settings.check()
     run_folder.check_destination(out)
@@ -67,6 +70,8 @@ def evaluate_saved(
     if settings.runs_models:
         for job in _plan(settings, progress):
             announce(job.name)
+            for sentence in job.subject.data.reading:
+                tell(sentence)
             entry, model = _run(job, settings)
             entries.append(_with_provenance(entry, job.subject.target, settings.command()))
             models.append(model)
@@ -81,11 +86,11 @@ def evaluate_saved(
     new_model = models[0] if len(models) == 1 else None
     if new_model is not None and (fitted_on := data_of_run(settings.targets[0])):
         config["data"] = fitted_on
-    folder = run_folder.claim_folder(out, "evaluation", config)
-    if new_model is not None:
-        new_model.save(folder / run_folder.MODEL)
-    write = _write_comparison if entries[1:] else write_evidence
-    return EvaluationResult(folder, entries, write(folder, *entries))
+    with run_folder.new_folder(out, "evaluation", config) as folder:
+        if new_model is not None:
+            new_model.save(folder / run_folder.MODEL)
+        write = _write_comparison if entries[1:] else write_evidence
+        return EvaluationResult(folder, entries, write(folder, *entries))
 
 
 def _names(targets: Sequence[Path]) -> list[str]:
@@ -128,12 +133,20 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
         num_bins=settings.num_bins,
         coverage=settings.coverage,
     )
+    subject.require_plausible_order(evaluation.test)
+    left_out = {"trained_rows_left_out": subject.data.trained_rows}
+    evaluation = replace(evaluation, metrics={**evaluation.metrics, **left_out})
     calibrated = None
     if job.inference and (validation := subject.validation()):
         with no_calibration_warnings():  # `evaluate` has just given them
             calibrated = calibrate(job.model, *validation, class_names=class_names)
+        calibrated.trained_on = subject.trained_on
+        calibrated.bit_depth = getattr(subject.model, "bit_depth", None)
     findings = job.checks.findings(job.model if calibrated is None else calibrated, from_logits)
-    facts = {"Tested on": f"{subject.source}: {len(evaluation.test):,} rows"}
+    facts = {
+        "Tested on": f"{subject.source}: {len(evaluation.test):,} rows",
+        "Read as": " ".join(subject.data.reading),
+    }
     entry = Entry(
         job.name,
         evaluation.with_images(subject.data.parts["test"].images),  # before any flattening
@@ -154,7 +167,12 @@ def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
     if settings.inference and not job.inference:
         yield "--inference does not apply to this model, so it predicts as it was saved."
     yield from subject.data.notes
-    if (taken := subject.data.unsplit) and (taken == "all" or not subject.target.is_dir()):
+    if subject.data.trained_rows and subject.data.unsplit:
+        yield (
+            "The other images may include those that its calibrator was fitted on, which would "
+            "flatter the calibrated figures a little. New images give the cleanest test."
+        )
+    elif (taken := subject.data.unsplit) and subject.trained_on is None:
         yield (
             f"{subject.source} has no test part, so {taken} of it was scored. If the model "
             "was trained on those rows, the figures flatter it."

@@ -19,7 +19,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, run_folder
 from keras_mixcal.experiments.finished_run import FinishedRun
 from keras_mixcal.experiments.methods import METHODS
-from keras_mixcal.experiments.resuming import changes, in_earlier_precision
+from keras_mixcal.experiments.resuming import changes, earlier_edition, in_earlier_precision
 from keras_mixcal.experiments.run import execute_run
 from keras_mixcal.experiments.run_plan import RunPlan, plan_run
 from keras_mixcal.experiments.run_settings import RunSettings
@@ -68,7 +68,9 @@ class Study:
     def __init__(self, folder: Path, settings: RunSettings) -> None:
         if not (folder / MARKER).exists():
             run_folder.check_destination(folder)
-        self.folder, self.settings = folder, settings
+        # All runs of a study share one split, so the first of them decide the rules.
+        edition = min(settings.edition, earlier_edition((folder / _RUNS).glob("*"), settings))
+        self.folder, self.settings = folder, replace(settings, edition=edition)
         self.failures: dict[str, str] = {}  # by identity
         self._dataset: ImageDataset | None = None
         self._readable_networks = set(NETWORKS)
@@ -144,6 +146,7 @@ class Study:
             except Exception as error:
                 self.failures[job.identity] = next(iter(str(error).splitlines()), repr(error))
                 with contextlib.suppress(OSError):
+                    folder.mkdir(parents=True, exist_ok=True)
                     (folder / _ERROR).write_text(traceback.format_exc(), encoding="utf-8")
             keras.backend.clear_session()
 
@@ -166,6 +169,16 @@ class Study:
             content = {"runs": [run.folder.name for run in runs], "of": what, "result": measure()}
             run_folder.write_json(folder / name, content, replace=True)
             return run_folder.read_json(folder, name)["result"]
+
+    def has_measured(self, job: Job, kind: str) -> bool:
+        """Whether a measure of this kind is kept for the job's run."""
+        runs = [run.folder.name for run in self.finished([job])]
+        for path in (self.folder / _MEASURES).glob("*.json") if runs else ():
+            with contextlib.suppress(InputError):
+                kept = run_folder.read_json(path.parent, path.name)
+                if kept["of"][0] == kind and runs[0] in kept["runs"]:
+                    return True
+        return False
 
     def _folder_of(self, job: Job) -> Path:
         settings = job.plan.settings

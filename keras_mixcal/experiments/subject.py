@@ -2,22 +2,23 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_mixcal.data import load_dataset
+from keras_mixcal.calibration.class_order import require_plausible_order, stated_order
+from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data.held_out import HeldOut, load_held_out
+from keras_mixcal.data.listing import Layout
+from keras_mixcal.data.npz_arrays import numbered
 from keras_mixcal.data.pixel_cache import LARGEST_KEPT_SIDE, ShapeRule
 from keras_mixcal.data.sources import kind_of
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import model_file, run_folder
+from keras_mixcal.experiments import model_file, run_data
 from keras_mixcal.experiments.evaluation_settings import EvaluationSettings
-from keras_mixcal.experiments.run_settings import DATA_OPTIONS
-from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader
 
 
@@ -28,6 +29,9 @@ class Subject:
     Attributes:
         source: What the data is called, as `--data` takes it.
         row_shape: What the model takes, if it says.
+        trained_on: The fingerprints of its training images, if they are known.
+        order: Where the order of its classes comes from: the `"user"`, the `"model"` or the
+            `"data"`.
     """
 
     target: Path
@@ -36,6 +40,16 @@ class Subject:
     data: HeldOut
     row_shape: tuple[int | None, ...] | None
     input_range: tuple[float, float] | None
+    trained_on: np.ndarray | None
+    order: str
+
+    def require_plausible_order(self, test: Predictions) -> None:
+        """Raise if the model's outputs on the test rows speak for another order of the classes."""
+        names = list(self.data.class_names or ())
+        # Keras and torchvision number folders in this order, so here a hint is enough.
+        usual = np.argsort(names) if self.order == "data" else None
+        if self.order != "user":
+            require_plausible_order(test.labels, test.outputs, names, str(self.target), usual)
 
     def as_inputs(self, images: np.ndarray) -> np.ndarray:
         """Bring rows from the data's scale and shape to the model's."""
@@ -56,39 +70,45 @@ class SubjectLoader:
     def __init__(self, settings: EvaluationSettings) -> None:
         self._settings = settings
         self._held_out = functools.cache(load_held_out)
-        self._dataset = functools.cache(load_dataset)
 
     def load(self, target: Path) -> Subject:
         """Raise if the model and the data do not go together."""
         settings = self._settings
-        model = model_file.load_classifier(model_file.model_path(target))
-        shape = model_file.row_shape(model)
+        path = model_file.model_path(target)
+        model = model_file.load_classifier(path)
+        shape, described = model_file.row_shape(model), model_file.description(model, path)
         # Of a folder that the run was fitted on, only its own test images may be scored.
         needs_split = settings.tests_robustness or kind_of(settings.data or "digits") == "files"
-        fitted_on = data_of_run(target) if needs_split else None
+        fitted_on = run_data.data_of_run(target) if needs_split else None
         source = settings.data or (fitted_on or {}).get("source")
         if source is None:
             raise InputError(f"{target} does not say what it was fitted on. Pass --data.")
-        data = self._as_split_by_run(source, fitted_on) if fitted_on else None
-        data = data or self._held_out(source, _rule_for(shape), bool(settings.inference))
+        trained_on = run_data.trained_on(path, source)
+        data = self._as_split_by_run(source, fitted_on, trained_on) if fitted_on else None
+        if data is None:
+            is_older = fitted_on is not None and run_data.edition_of(fitted_on) == 1
+            depth = settings.bit_depth or described.get("bit_depth") or (16 if is_older else None)
+            layout = Layout(settings.class_level, settings.label_column)
+            data = self._held_out(source, _rule_for(shape, depth), layout, bool(settings.inference))
         first = data.parts["test"].images[:1]
         sample = model_file.as_model_inputs(first, shape, settings.input_range)
         classes = LogitsReader(model, sample, settings.from_logits, own_weights=False).num_classes
-        names = model.class_names if isinstance(model, CalibratedClassifier) else None
-        data = data.for_classes(classes, names)
-        return Subject(target, model, source, data, shape, settings.input_range)
+        names = described.get("class_names")
+        order = "model" if names else "data"
+        # Among several models, those that know their own order keep it.
+        if settings.class_order is not None and not (names and settings.targets[1:]):
+            names, order = stated_order(settings.class_order, classes), "user"
+            if data.class_names is None and set(names) == set(numbered(classes)):
+                data = replace(data, class_names=numbered(classes))  # the names are the labels
+        data = data.for_classes(classes, names).without(trained_on)
+        return Subject(target, model, source, data, shape, settings.input_range, trained_on, order)
 
-    def _as_split_by_run(self, source: str, fitted_on: Mapping[str, Any]) -> HeldOut | None:
+    def _as_split_by_run(
+        self, source: str, fitted_on: Mapping[str, Any], trained_on: np.ndarray | None
+    ) -> HeldOut | None:
         """If this is the very data of the run, its validation rows are known."""
         try:
-            reading = {name: fitted_on[name] for name in DATA_OPTIONS}
-            if (kind := kind_of(source)) != "tfds":
-                height, width, channels = fitted_on["image_shape"]
-                of_files = {"image_size": (height, width), "channels": channels}
-                reading |= of_files if kind == "files" else {"image_size": None}
-            dataset = self._dataset(source, **reading)
-            if dataset.fingerprint() != fitted_on["sha256"]:
-                raise InputError("It has changed since.")
+            dataset = run_data.as_split_by_run(source, fitted_on, trained_on)
         except InputError as error:
             if self._settings.data is not None:
                 return None
@@ -99,16 +119,14 @@ class SubjectLoader:
             {"test": dataset.test.in_memory(), "val": dataset.validation.in_memory()},
             dataset.class_names,
             train_images=dataset.train.images,
+            reading=[
+                f"This is the run's own data, so its {len(dataset.test):,} test images are scored, "
+                f"and the {len(dataset.train):,} that it was trained on are left out."
+            ],
         )
 
 
-def _rule_for(shape: tuple[int | None, ...] | None) -> ShapeRule:
+def _rule_for(shape: tuple[int | None, ...] | None, bit_depth: int | None) -> ShapeRule:
     height, width, channels = shape if shape and len(shape) == 3 else (None, None, None)
     size = (height, width) if height and width else None
-    return ShapeRule(size, channels if channels in (1, 3) else None, LARGEST_KEPT_SIDE)
-
-
-def data_of_run(target: Path) -> Mapping[str, Any] | None:
-    """Return what a run's `config.json` says of the data that its model was fitted on."""
-    config = run_folder.read_json(target, run_folder.CONFIG) if target.is_dir() else {}
-    return config["data"] if "source" in config.get("data", ()) else None
+    return ShapeRule(size, channels if channels in (1, 3) else None, LARGEST_KEPT_SIDE, bit_depth)

@@ -9,6 +9,7 @@ from keras_mixcal.calibration.conformal import COVERAGE, prediction_sets, thresh
 from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.selective import least_confidence
+from keras_mixcal.data import digests
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import deserialize_built
 from keras_mixcal.models.copying import fresh_inputs
@@ -27,6 +28,9 @@ class CalibratedClassifier(keras.Model):
             `predict_sets` takes its threshold.
         confidences: The calibrated confidence of each held-out row, negated where the answer was
             wrong, from which `abstention_threshold` is found.
+        trained_on: The fingerprints of the images that it was trained on, from
+            `Split.fingerprints`. `calibrate` and `evaluate` leave those images out.
+        bit_depth: How many bits were in use in the 16-bit files that it was trained on.
     """
 
     def __init__(
@@ -37,6 +41,8 @@ class CalibratedClassifier(keras.Model):
         label_probs: ArrayLike | None = None,
         name: str = "calibrated",
         confidences: ArrayLike | None = None,
+        trained_on: np.ndarray | None = None,
+        bit_depth: int | None = None,
     ) -> None:
         if class_names is not None:
             class_names = class_names_or_numbers(class_names, max(logits_model.output_shape[-1], 2))
@@ -49,6 +55,8 @@ class CalibratedClassifier(keras.Model):
         self._class_names = class_names
         self.label_probs = None if label_probs is None else np.sort(np.asarray(label_probs, float))
         self.confidences = None if confidences is None else np.sort(np.asarray(confidences, float))
+        self.trained_on = trained_on
+        self.bit_depth = bit_depth
 
     @property
     def temperature(self) -> float | None:
@@ -94,9 +102,14 @@ class CalibratedClassifier(keras.Model):
             "class_names": self.class_names,
             "label_probs": None if self.label_probs is None else self.label_probs.tolist(),
             "confidences": None if self.confidences is None else self.confidences.tolist(),
+            "trained_on": None if self.trained_on is None else digests.as_text(self.trained_on),
+            "bit_depth": self.bit_depth,
             "name": self.name,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        return cls(**deserialize_built(config, custom_objects))
+        arguments = deserialize_built(config, custom_objects)
+        if arguments.get("trained_on") is not None:
+            arguments["trained_on"] = digests.from_text(arguments["trained_on"])
+        return cls(**arguments)

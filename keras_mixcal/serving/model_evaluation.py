@@ -16,6 +16,7 @@ from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader, peek
+from keras_mixcal.serving.unseen_rows import unseen_rows
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
@@ -35,7 +36,8 @@ def evaluate(
     """Score a classifier on test rows, before and after calibration.
 
     A model from `calibrate` is scored with its own calibrator. Any other is scored with a
-    temperature, to show how well it could be calibrated; the model itself is not changed.
+    temperature, to show how well it could be calibrated; the model itself is not changed. Of a
+    model from `mixcal-cli fit`, the images that it was trained on are left out, with a warning.
 
     Args:
         model: Any Keras classifier.
@@ -59,7 +61,8 @@ def evaluate(
     """
     require_binning(num_bins, "width")
     require_share(coverage, "coverage")
-    sample, batches = peek(labelled_batches(x, y, batch_size))
+    kept: list[bool] = []
+    sample, batches = peek(unseen_rows(model, labelled_batches(x, y, batch_size), kept))
     if class_names is None and isinstance(model, CalibratedClassifier):
         class_names = model.class_names
     options: dict[str, Any] = {
@@ -81,7 +84,9 @@ def evaluate(
             validation = Predictions.of(*reader.read(held_out))
         test = Predictions.of(*reader.read(batches))
         result = scoring.calibrate_and_score(test, validation, **options)
-    return result.with_images(x) if isinstance(x, np.ndarray) else result
+    if not isinstance(x, np.ndarray):
+        return result
+    return result.with_images(x if all(kept) else x[kept])
 
 
 def uncalibrated(

@@ -1,6 +1,7 @@
 """Fits a calibrator to a trained model."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -18,6 +19,7 @@ from keras_mixcal.layers import (
 )
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader, peek
+from keras_mixcal.serving.unseen_rows import unseen_rows
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import labelled_batches
 
@@ -43,7 +45,8 @@ def calibrate(
 ) -> CalibratedClassifier:
     """Return a copy of a classifier that gives calibrated probabilities.
 
-    The copy has its own weights, so training `model` further leaves it as it is.
+    The copy has its own weights, so training `model` further leaves it as it is. Of a model from
+    `mixcal-cli fit`, the images that it was trained on are left out, with a warning.
 
     Args:
         model: A wrapper, or any Keras classifier. A λ-mixup wrapper is calibrated at λ = 1.
@@ -66,11 +69,16 @@ def calibrate(
         9.1024
     """
     require_calibrator(method, objective)
-    sample, batches = peek(labelled_batches(x, y, batch_size))
+    sample, batches = peek(unseen_rows(model, labelled_batches(x, y, batch_size)))
     reader = LogitsReader(model, sample, from_logits, own_weights=True)
     held_out = Predictions.of(*reader.read(batches))
     calibrator = fit_calibrator(held_out.labels, held_out.logits, method, objective=objective)
-    return attach_calibrator(reader.model, calibrator, held_out, class_names)
+    return attach_calibrator(reader.model, calibrator, held_out, class_names, **record_of(model))
+
+
+def record_of(model: keras.Model) -> dict[str, Any]:
+    """Return what a model knows of its training images, which its recalibrated copy keeps."""
+    return {key: getattr(model, key, None) for key in ("trained_on", "bit_depth")}
 
 
 def attach_calibrator(
@@ -78,6 +86,7 @@ def attach_calibrator(
     calibrator: Calibrator,
     held_out: Predictions,
     class_names: Sequence[str] | None,
+    **record: Any,
 ) -> CalibratedClassifier:
     """Return `logits_model` followed by the layer of a calibrator fitted on `held_out`."""
     name = calibrator.method.replace("-", "_")
@@ -86,4 +95,6 @@ def attach_calibrator(
     label_probs = of_label(held_out.labels, held_out.probs)[kept]
     confidence, correct = top_label(held_out.labels[kept], calibrator(held_out.logits[kept]))
     signed = np.where(correct, confidence, -confidence)
-    return CalibratedClassifier(logits_model, layer, class_names, label_probs, confidences=signed)
+    return CalibratedClassifier(
+        logits_model, layer, class_names, label_probs, confidences=signed, **record
+    )
