@@ -3,6 +3,7 @@
 import json
 import math
 
+import huggingface_hub
 import keras
 import numpy as np
 import pytest
@@ -13,9 +14,9 @@ from safetensors.numpy import save_file
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError
-from keras_mixcal.experiments import METHODS
+from keras_mixcal.experiments import METHODS, RunSettings, plan_run
 from keras_mixcal.models import NETWORKS, pretrained_resnet
-from keras_mixcal.models.pretrained import read_weights
+from keras_mixcal.models.pretrained import read_config, read_weights
 from support import logits_loss, run_cli, to_numpy
 
 WIDTHS = (64, 128, 256, 512)
@@ -59,6 +60,11 @@ def test_parameter_counts(name, depths, count):
     assert network.get_layer("stage4").output.shape[1:3] == (4, 4)
 
 
+def describe(folder, **config):
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 def generated(folder, depths=(1, 1, 1, 1), bottleneck=False):
     rng, (convs, head) = np.random.default_rng(0), shapes_in_pytorch(depths, bottleneck, 7)
     weights = {"fc.weight": rng.normal(0, 0.03, head), "fc.bias": rng.normal(size=7)}
@@ -70,7 +76,7 @@ def generated(folder, depths=(1, 1, 1, 1), bottleneck=False):
             weights[f"{norm}.{part}"] = middle + rng.uniform(-0.2, 0.2, shape[0])
     folder.mkdir(exist_ok=True)
     save_file({k: v.astype("float32") for k, v in weights.items()}, folder / "model.safetensors")
-    return folder
+    return describe(folder, architecture=f"resnet{2 + sum(depths) * (2 + bottleneck)}")
 
 
 def test_large_kernels_are_shrunk_and_the_function_stays(tmp_path):
@@ -148,6 +154,8 @@ def test_the_hubs_weights_give_it_too_and_timms_answer(name, by_timm):
     x = (np.asarray(photo) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     found = to_numpy(pretrained_resnet(name, x.shape)(x[None]))[0]
     np.testing.assert_allclose(found, forward(read_weights(name), x), atol=1e-4)
+    config = read_config(name)
+    assert (config.mean, config.deviation) == ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     assert {k: found[k] for k in np.argsort(found)[-3:]} == pytest.approx(by_timm, abs=0.01)
 
 
@@ -201,3 +209,93 @@ def test_other_weights_are_refused(tmp_path, change, message):
         path.rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match=message):
         pretrained_resnet(tmp_path, (64, 64, 3))
+
+
+@pytest.fixture(scope="module")
+def weights_folder(tmp_path_factory):
+    return generated(tmp_path_factory.mktemp("weights"))
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"architecture": "resnetaa50"}, "names the architecture resnetaa50"),
+        ({"architecture": "resnetblur18"}, "resnetblur18"),
+        ({"architecture": "resnet50_gn"}, "resnet50_gn"),
+        ({"architecture": "resnet50d"}, "resnet50d"),
+        ({"architecture": "seresnet50"}, "seresnet50"),
+        ({"architectures": ["ResNetForImageClassification"]}, "ResNetForImageClassification"),
+        ({"model_args": {"act_layer": "silu"}}, "sets act_layer to silu"),
+        ({"model_args": {"aa_layer": "avg"}}, "sets aa_layer to avg"),
+        ({"model_args": {"output_stride": 8}}, "sets output_stride to 8"),
+        ({"model_args": {"yet_to_come": 1}}, "sets yet_to_come"),
+        ({"model_args": {"global_pool": "max"}}, "sets global_pool to 'max'"),
+        ({"model_args": [1]}, "Cannot read"),
+        ({"pretrained_cfg": {"std": [0.2, 0, 0.2]}}, "do not describe grey or RGB"),
+    ],
+)
+def test_a_look_alike_is_refused_by_its_config(weights_folder, config, message):
+    plain = {} if "architectures" in config else {"architecture": "resnet10"}
+    with pytest.raises(InputError, match=message):
+        pretrained_resnet(describe(weights_folder, **{**plain, **config}), (64, 64, 3))
+
+
+@pytest.mark.parametrize("name", ["resnet50", "tv_resnet34", "gluon_resnet18_v1b", "resnet26.bt"])
+def test_a_plain_resnet_passes_under_its_older_names_and_with_harmless_arguments(tmp_path, name):
+    arguments = {"drop_path_rate": 0.1, "act_layer": "relu", "aa_layer": None, "num_classes": 5}
+    config = read_config(describe(tmp_path, architecture=name, model_args=arguments, std=[0.5] * 3))
+    assert config.deviation == (0.5, 0.5, 0.5)
+
+
+def plan_with(model, data="data.npz"):
+    return plan_run(RunSettings(data, "erm", model=str(model), augment="none"))
+
+
+@pytest.mark.usefixtures("in_empty_folder")
+@pytest.mark.parametrize(
+    ("data", "channels", "white"), [("own.npz", 3, 255), ("digits.npz", 1, 255), ("digits", 1, 16)]
+)
+def test_images_are_standardised_as_the_config_says(weights_folder, data, channels, white):
+    mean, std = [0.1, 0.5, 0.7], [0.2, 0.4, 0.3]
+    describe(weights_folder, architecture="resnet10", pretrained_cfg={"mean": mean, "std": std})
+    x = np.random.default_rng(0).integers(0, white + 1, (30, 8, 8, channels), "uint8")
+    np.savez(data, x_train=x, y_train=np.arange(30) % 2)
+    plan = plan_with(weights_folder, data)
+    network = plan.recipe.make_network(plan.dataset)
+    found = keras.Model(network.input, network.get_layer("standardise").output)(x)
+    np.testing.assert_allclose(to_numpy(found), (x / white - mean) / std, atol=1e-4)
+
+
+@pytest.mark.usefixtures("in_empty_folder")
+def test_pixels_of_unknown_range_keep_their_own_moments(weights_folder):
+    np.savez("data.npz", x_train=np.random.rand(30, 8, 8), y_train=np.arange(30) % 2)
+    with pytest.warns(UserWarning, match="their own mean and deviation"):
+        plan = plan_with(describe(weights_folder, architecture="resnet10"))
+    assert plan.recipe.pixel_mean is None
+
+
+@pytest.mark.parametrize("config", [None, {"epochs": 3}, {"architecture": "resnet50"}])
+def test_weights_without_a_config_of_their_own_load_with_a_warning(weights_folder, config):
+    describe(weights_folder, **config or {})
+    if config is None:
+        (weights_folder / "config.json").unlink()
+    with pytest.warns(UserWarning, match="no config.json that describes its 10 layers"):
+        pretrained_resnet(weights_folder, (64, 64, 3))
+
+
+def test_the_hubs_config_is_read_before_its_weights_and_cached_weights_suffice(
+    tmp_path, monkeypatch
+):
+    def cached(name, file):
+        if not (tmp_path / file).exists():
+            raise FileNotFoundError("No connection")
+        return tmp_path / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", cached)
+    with pytest.raises(InputError, match=r"No connection.*To work offline"):
+        plan_with("timm/resnetaa50.a1h_in1k", "digits")
+    describe(tmp_path, architecture="resnetaa50")
+    with pytest.raises(InputError, match="not a plain ResNet"):
+        plan_with("timm/resnetaa50.a1h_in1k", "digits")
+    (tmp_path / "config.json").rename(tmp_path / "model.safetensors")
+    assert plan_with("timm/resnet18.a1_in1k", "digits").recipe.pixel_mean is None

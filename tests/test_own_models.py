@@ -1,14 +1,27 @@
 """Users' models: under each wrapper from Python, and as `--model`."""
 
+import re
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
 from keras import applications, layers
 
 import keras_mixcal as mixcal
-from keras_mixcal.experiments import RunSettings, given_models, plan_run
+from keras_mixcal.experiments import RunSettings, plan_run, training_loop
 from keras_mixcal.keras_internals import sublayers
-from support import WRAPPERS, lambda_model, pixel_classifier, reloaded, to_numpy, write_images
+from support import (
+    WRAPPERS,
+    lambda_model,
+    pixel_classifier,
+    reloaded,
+    run_cli,
+    to_numpy,
+    write_images,
+)
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 RNG = np.random.default_rng(0)
@@ -121,32 +134,142 @@ def test_a_backbone_or_another_head_gets_a_new_one_and_grey_arrays_are_adapted(k
     assert [x.momentum for x in sublayers(network) if hasattr(x, "momentum")] == [0.9]
 
 
+def told(model, data="data", **settings):
+    """The network for a file, and all that the user is told of it."""
+    if isinstance(model, keras.Model):
+        model.save("mine.keras")
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always")
+        _, network = network_for("mine.keras", data, **settings)
+    return network, " ".join(str(w.message) for w in given if "mine.keras" in str(w.message))
+
+
+def ending_in(*last):
+    first = [keras.Input((8, 8, 3)), layers.Rescaling(1 / 255), layers.Conv2D(3, 3, name="conv")]
+    return keras.Sequential([*first, *last])
+
+
+def named(model, names):
+    return mixcal.CalibratedClassifier(model, mixcal.layers.TemperatureScaling(), names)
+
+
+HEADS = {
+    "dense": lambda: ending_in(layers.Flatten(), layers.Dense(3)),
+    "pooled": lambda: ending_in(layers.GlobalAveragePooling2D()),
+    "one unit": lambda: ending_in(layers.Flatten(), layers.Dense(1)),
+}
+
+
+@pytest.mark.parametrize("kind", [*HEADS, "export"])
+def test_a_files_outputs_are_matched_to_the_datas_classes_by_name(kind, tmp_path):
+    names, x = ["b", "a"] if kind == "one unit" else ["b", "c", "a"], PIXELS[:, :8, :8]
+    write_images("data", dict.fromkeys(names, 8))
+    model = named(HEADS.get(kind, HEADS["dense"])(), names)
+    if kind == "export":
+        mixcal.export(model, "mine.keras")
+    network, words = told(None if kind == "export" else model)
+    probs = to_numpy(model(x))
+    by_name = dict(
+        zip(names, [1 - probs.T[0], probs.T[0]] if len(names) == 2 else probs.T, strict=True)
+    )
+    found = mixcal.calibration.softmax(to_numpy(reloaded(network, tmp_path)(x, training=False)))
+    np.testing.assert_allclose(found.T, [by_name[name] for name in sorted(names)], atol=1e-5)
+    assert "matched by name" in words
+
+
+def test_a_head_for_other_classes_is_replaced_or_refused_and_a_nameless_one_is_spelled_out():
+    write_images("data", dict.fromkeys("abc", 8))
+    model = HEADS["dense"]()
+    network, words = told(named(model, ["a", "b", "x"]))
+    assert "replaced, since it has the classes a, b, x, and the data has 3: a, b, c" in words
+    np.testing.assert_array_equal(network.get_weights()[0], model.get_weights()[0])
+    assert not np.allclose(network.get_weights()[-2], model.get_weights()[-2])
+    with pytest.raises(mixcal.InputError, match="Only a Dense head can be replaced"):
+        told(named(HEADS["pooled"](), ["a", "b", "x"]))
+    assert told(model)[1] == "mine.keras: Its outputs are taken for a, b, c, in this order."
+    assert told(named(model, ["a", "b", "c"]))[1] == ""
+
+
+@pytest.mark.parametrize("last", [layers.LayerNormalization, layers.ReLU])
+def test_a_model_that_ends_in_features_is_told_of_its_new_head(last):
+    network, words = told(ending_in(layers.GlobalAveragePooling2D(), last(name="end")), "digits")
+    assert "end, gives features, which get a new head" in words
+    assert network.get_layer("head").kernel.shape == (3, 10)
+
+
 @pytest.mark.parametrize(
-    ("name", "module"),
+    ("head", "message"),
     [
-        ("ResNet50", applications.resnet),
-        ("MobileNetV2", applications.mobilenet_v2),
-        ("DenseNet121", applications.densenet),
-        ("ConvNeXtTiny", applications.convnext),
+        (lambda: [layers.Dense(2, "sigmoid")], "several sigmoids"),
+        (lambda: [layers.Dense(1, "softmax")], "softmax.*unit"),
+        (lambda: [layers.Dense(2, "softmax"), layers.Softmax()], "two activations"),
     ],
 )
-def test_an_application_gets_what_its_own_preprocess_input_gives(name, module, monkeypatch):
-    def passing_on(include_top, input_shape, weights):
-        return keras.Sequential([keras.Input(input_shape), layers.Identity()])
-
-    monkeypatch.setattr(applications, name, passing_on)
-    network = given_models.from_application(name, (32, 32, 3), 2, [], None, "none")
-    given = keras.Model(network.input, network.layers[-2].input)(PIXELS)
-    np.testing.assert_allclose(to_numpy(given), module.preprocess_input(PIXELS.copy()), atol=1e-4)
+def test_a_head_that_gives_no_distribution_is_refused_before_any_folder_is_made(head, message):
+    write_images("data", dict.fromkeys("ab", 8))
+    ending_in(layers.Flatten(), *head()).save("mine.keras")
+    result = run_cli("fit", "data", "--method", "erm", "--model", "mine.keras", "--out", "run")
+    assert (result.exit_code, Path("run").exists()) == (2, False)
+    assert re.search(message, result.stderr)
 
 
-def test_a_failed_download_names_its_cause_and_the_offline_way(monkeypatch):
-    def offline(**options):
-        raise Exception("URL fetch failure: Name or service not known")
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: layers.Dense(2, kernel_regularizer="l2", bias_constraint="non_neg"), None),
+        (lambda: layers.Dense(2, dtype="mixed_float16", name="own"), "half precision of own."),
+        (lambda: mixcal.layers.TrainingOnly(layers.RandomFlip(), name="own"), "ation in own."),
+        (lambda: layers.BatchNormalization(momentum=0.999), "lowered from 0.999 to 0.9"),
+        (lambda: layers.BatchNormalization(momentum=0.5), None),
+        (lambda: layers.BatchNormalization(trainable=False), None),
+        (lambda: layers.ActivityRegularization(l2=0.1), None),
+    ],
+)
+def test_a_setting_that_a_run_does_not_follow_is_named(make, message):
+    _, words = told(ending_in(make(), layers.Flatten(), layers.Dense(10)), "digits")
+    changes = words.partition("in this order.")[2]
+    assert message in changes if message else changes == ""
 
-    monkeypatch.setattr(applications, "MobileNetV2", offline)
-    with pytest.raises(mixcal.InputError, match=r"not known\. To work offline, pass --weights"):
-        network_for("mobilenetv2", "digits")
+
+def test_regularisers_and_constraints_are_kept_except_by_a_run_that_began_without_them():
+    own = {"kernel_regularizer": keras.regularizers.L2(0.5), "bias_constraint": "non_neg"}
+    model = ending_in(layers.Flatten(), layers.Dense(10, **own, name="own"))
+    model.save("mine.keras")
+    plan, network = network_for("mine.keras", "digits")
+    penalty = 0.5 * np.square(model.get_weights()[-2]).sum()
+    assert [float(to_numpy(loss)) for loss in network.losses] == pytest.approx([penalty], rel=1e-5)
+    assert isinstance(network.weights[-1].constraint, keras.constraints.NonNeg)
+    with pytest.warns(UserWarning, match="constraints are dropped from own"):
+        earlier = replace(plan.recipe, follow_file=None).make_network(plan.dataset)
+    for copy in (earlier, mixcal.LambdaMixupTraining(earlier).network):
+        assert (copy.losses, {weight.constraint for weight in copy.weights}) == ([], {None})
+
+
+def test_a_precision_that_the_files_layers_do_not_take_is_named():
+    HEADS["dense"]().save("mine.keras")
+    settings = RunSettings("digits", "erm", model="mine.keras", precision="mixed_bfloat16")
+    with pytest.warns(UserWarning, match="do not take --precision mixed_bfloat16"):
+        training_loop.wrapped_model(plan_run(settings))
+
+
+@pytest.mark.parametrize("classes", [7, 10])
+def test_frozen_layers_stay_frozen(classes):
+    model = pixel_classifier(classes)
+    model.layers[0].trainable = False
+    network, _ = told(model, "digits")
+    shapes = [tuple(weight.shape) for weight in network.trainable_weights]
+    assert shapes == [(4,), (4,), (4, 10), (10,)]
+    model.trainable = False
+    assert "All its layers are frozen" in told(model, "digits")[1]
+
+
+def test_a_calibrated_files_network_is_trained_in_training_mode():
+    logits = ending_in(layers.BatchNormalization(momentum=0.5), layers.Flatten(), layers.Dense(10))
+    network, _ = told(named(logits, None), "digits", augment="none")
+    network(np.full((2, 8, 8, 1), 255.0), training=True)
+    kernel, bias = logits.get_layer("conv").get_weights()
+    mean = to_numpy(network.non_trainable_weights[0])
+    np.testing.assert_allclose(mean, 0.5 * (kernel.sum(axis=(0, 1, 2)) + bias), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +280,7 @@ def test_a_failed_download_names_its_cause_and_the_offline_way(monkeypatch):
         ("small", {"input_range": (0, 1)}, "standardises its images itself"),
         ("resnet50", {"weights": "imagenet"}, "as Keras spells it"),
         ("VGG16", {"weights": "gone.h5"}, "imagenet, none or a file"),
-        ("InceptionV3", {"weights": "none"}, "Pass --image-size"),
+        ("InceptionV3", {"weights": "none", "image_size": 64}, "Pass --image-size"),
         ("mobilenet9", {}, "Unknown model"),
     ],
 )

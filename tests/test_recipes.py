@@ -4,10 +4,11 @@ import pytest
 from keras_mixcal import InputError
 from keras_mixcal.data import ImageDataset, Split
 from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run, run_plan
-from keras_mixcal.experiments.recipes import epochs_for
+from keras_mixcal.experiments.recipes import Recipe, epochs_for
+from keras_mixcal.experiments.training_loop import wrapped_model
 from keras_mixcal.models.resnets import stage_ends
 from keras_mixcal.training import ConvMuon, CoupledSGD
-from support import to_numpy
+from support import mlp, reloaded, to_numpy
 
 
 @pytest.fixture
@@ -46,6 +47,25 @@ def test_the_mit_recipe_takes_the_papers_pairing_unless_told_otherwise(plan):
     told = plan("cifar10", "mit-a", recipe="paper", method_options={"pairing": "halves"})
     assert told.method_options["pairing"] == "halves"
     assert plan("cifar10", "mixup", recipe="paper").method_options == {"alpha": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("method", "recipe", "draws"),
+    [
+        *((name, "paper", 1) for name in ("mixup", "mixup-to", "mixup-sc", "mixup-io")),
+        ("mixup", "tuned", 10),
+        ("mixup", "lambda-paper", 10),
+        ("lambda", "mit-paper", 10),
+    ],
+)
+def test_the_mit_recipe_draws_one_lambda_a_batch_for_mixup_and_its_ablations(
+    plan, monkeypatch, tmp_path, method, recipe, draws
+):
+    monkeypatch.setattr(Recipe, "make_network", lambda *_: mlp())
+    model = reloaded(wrapped_model(plan("cifar10", method, recipe=recipe)), tmp_path)
+    batch = {"images": np.ones((10, 4)), "labels": np.eye(2)[np.arange(10) % 2]}
+    first, second = (set(to_numpy(model.mixer(batch)["lam"])) for _ in range(2))
+    assert (len(first), len(first | second)) == (draws, 2 * draws)
 
 
 @pytest.mark.parametrize(

@@ -29,12 +29,14 @@ class Method:
         paper_recipe: What the recipe `paper` stands for.
         options: The options that `wrap` takes, with their defaults.
         passes: The cost of a step, in plain steps. The pairing `permutation` doubles it.
+        takes_per_sample: Whether `wrap` takes `per_sample=False`, to draw one λ a batch.
     """
 
     wrap: Callable[..., keras.Model]
     paper_recipe: str = "mit-paper"
     options: Mapping[str, Any] = field(default_factory=dict)
     passes: float = 1.0
+    takes_per_sample: bool = False
 
 
 def _mit_a(network: keras.Model, **options: Any) -> keras.Model:
@@ -61,12 +63,21 @@ def _with(mixer: type[layers.MixingLayer]) -> Callable[..., keras.Model]:
     )
 
 
+def _mixup(
+    network: keras.Model, alpha: float | None = None, per_sample: bool = True, **options: Any
+) -> keras.Model:
+    model = MixupTraining(network, alpha, **options)
+    if not per_sample:
+        model.mixer.per_sample = False
+    return model
+
+
 _MIXUP_OPTIONS = {"alpha": 1.0}
 _MIT_OPTIONS = {"alpha": 1.0, "margin": 0.5, "pairing": "halves"}
 
 METHODS: dict[str, Method] = {
     "erm": Method(PlainTraining),
-    "mixup": Method(MixupTraining, options=_MIXUP_OPTIONS),
+    "mixup": Method(_mixup, options=_MIXUP_OPTIONS, takes_per_sample=True),
     "lambda": Method(_lambda, "lambda-paper", {**_MIXUP_OPTIONS, "mixer": "mixup"}, passes=1.1),
     "one-mixup": Method(
         partial(LambdaMixupTraining, feed_lambda=False), "lambda-paper", _MIXUP_OPTIONS, passes=1.1
@@ -74,9 +85,9 @@ METHODS: dict[str, Method] = {
     "mit-l": Method(partial(MixupInferenceTraining, cuts=None), options=_MIT_OPTIONS),
     "mit-a": Method(_mit_a, options=_MIT_OPTIONS),
     "mixup-dt": Method(_with(layers.MixUpDT), options=_MIXUP_OPTIONS),
-    "mixup-to": Method(_with(layers.MixUpTO), options=_MIXUP_OPTIONS),
-    "mixup-sc": Method(_with(layers.MixUpSC), options=_MIXUP_OPTIONS),
-    "mixup-io": Method(_with(layers.MixUpIO), options=_MIXUP_OPTIONS),
+    "mixup-to": Method(_with(layers.MixUpTO), options=_MIXUP_OPTIONS, takes_per_sample=True),
+    "mixup-sc": Method(_with(layers.MixUpSC), options=_MIXUP_OPTIONS, takes_per_sample=True),
+    "mixup-io": Method(_with(layers.MixUpIO), options=_MIXUP_OPTIONS, takes_per_sample=True),
     "cutmix": Method(_with(layers.CutMix), options=_MIXUP_OPTIONS),
     "manifold": Method(_manifold, options=_MIXUP_OPTIONS),
     "regmixup": Method(RegMixupTraining, options={"alpha": 10.0, "eta": 1.0}, passes=2.0),

@@ -1,5 +1,6 @@
 """What `--model` names, and what that means for the images and the recipe."""
 
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -8,11 +9,13 @@ import numpy as np
 
 from keras_mixcal.data import ImageDataset
 from keras_mixcal.data.pixel_cache import LARGEST_KEPT_SIDE
+from keras_mixcal.data.sources import value_range_of
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import given_models
 from keras_mixcal.experiments.provenance import sha256_of
 from keras_mixcal.models import NETWORKS
-from keras_mixcal.models.pretrained import SMALLEST_SIDE, names_pretrained
+from keras_mixcal.models.hub_config import HubConfig
+from keras_mixcal.models.pretrained import SMALLEST_SIDE, names_pretrained, read_config
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,14 @@ class ModelChoice:
         size: The height and width that it must get, if any.
         channels: Likewise.
         recipe_fields: What a `Recipe` must know of it.
+        hub_config: What the `config.json` of a pretrained ResNet says.
     """
 
     is_trained: bool = False
     size: tuple[int, int] | None = None
     channels: int | None = None
     recipe_fields: dict[str, Any] = field(default_factory=dict)
+    hub_config: HubConfig | None = None
 
     @classmethod
     def of(
@@ -65,7 +70,8 @@ class ModelChoice:
                 raise InputError(f"{name} takes {height}×{width} pixels. Leave out --image-size.")
             size = (height, width) if height and width else size
             channels = channels if channels in (1, 3) else None
-            return cls(True, size, channels, {"model_sha256": sha256_of(Path(name))})
+            fields = {"model_sha256": sha256_of(Path(name)), "follow_file": True}
+            return cls(True, size, channels, fields)
         if not (name in NETWORKS or names_pretrained(name)):
             raise InputError(
                 f"Unknown model {name!r}. Choose from: {', '.join(NETWORKS)}; a pretrained ResNet, "
@@ -74,7 +80,9 @@ class ModelChoice:
             )
         if input_range is not None:
             raise InputError(f"{name} standardises its images itself. Leave out --input-range.")
-        return cls(name not in NETWORKS, size)
+        if name in NETWORKS:
+            return cls(False, size)
+        return cls(True, size, hub_config=read_config(name))
 
     def reading(self, kind_of_data: str) -> dict[str, Any]:
         """Return the arguments of `load_dataset` that give the images the model's shape."""
@@ -84,7 +92,7 @@ class ModelChoice:
         return {}
 
     def fitted_to(self, dataset: ImageDataset, maps_pixels: bool) -> dict[str, Any]:
-        """Return the `recipe_fields`, with the resizing that these images need."""
+        """Return the `recipe_fields`, with those that depend on the images."""
         own, size = dataset.image_shape[:2], self.size
         is_application = "weights" in self.recipe_fields
         if (is_application or maps_pixels) and dataset.train.images.dtype != np.uint8:
@@ -92,6 +100,28 @@ class ModelChoice:
                 "--input-range and keras.applications map 8-bit pixels, and this data has none. "
                 "Save it as uint8."
             )
-        if is_application and size is None and min(own) < SMALLEST_SIDE:
-            size = own[0] * SMALLEST_SIDE // min(own), own[1] * SMALLEST_SIDE // min(own)
-        return {**self.recipe_fields, "resize_to": None if size == own else size}
+        least = given_models.SMALLEST_SIDES.get(self.recipe_fields.get("model", ""), SMALLEST_SIDE)
+        if is_application and size is None and min(own) < least:
+            size = own[0] * least // min(own), own[1] * least // min(own)
+        resize_to = None if size == own else size
+        return {**self.recipe_fields, **self._moments_for(dataset), "resize_to": resize_to}
+
+    def _moments_for(self, dataset: ImageDataset) -> dict[str, Any]:
+        if self.hub_config is None:
+            return {}
+        first = np.asarray(dataset.train.images[:256])
+        ends = value_range_of(dataset.name, first)
+        if ends and first.max() > ends[1]:  # a user's own data may be called `digits` too
+            ends = value_range_of("", first)
+        if ends is None:
+            warnings.warn(
+                "The pixels do not tell what black and white are, so they are standardised by "
+                "their own mean and deviation, and not by the model's. Save them as uint8.",
+                stacklevel=2,
+            )
+            return {}
+        black, span = ends[0], ends[1] - ends[0]
+        return {
+            "pixel_mean": tuple(round(black + span * x, 6) for x in self.hub_config.mean),
+            "pixel_deviation": tuple(round(span * x, 6) for x in self.hub_config.deviation),
+        }

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from keras_mixcal.data import ImageDataset
 from keras_mixcal.experiments import given_models
 from keras_mixcal.layers import RandomCropFlip
 from keras_mixcal.models import NETWORKS, pretrained_resnet
+from keras_mixcal.tensor_types import Tensor
 from keras_mixcal.training import ConvMuon, CoupledSGD, TriangleSchedule
 
 AUGMENTATIONS = ("none", "crop", "crop-flip")
@@ -49,6 +50,12 @@ class Recipe:
         full_shift_epochs: If given, a shorter run, which overfits less, shifts its images less.
         triangle: If set, the rate falls in a line, and not a cosine.
         refresh_batch_norm: If set, its statistics are taken again on unmixed images, at the end.
+        lambda_per_batch: If set, mixup and its ablations draw one λ a batch, and not one a row.
+        pixel_mean: If given, a pretrained ResNet's images are standardised by this, in the data's
+            scale, and not by their own mean.
+        pixel_deviation: Likewise.
+        follow_file: If set, a file's classes are matched by name, its regularisers and constraints
+            are kept, and a calibrated one's dropout and batch norm act in training.
     """
 
     model: str
@@ -74,6 +81,10 @@ class Recipe:
     full_shift_epochs: int | None = None
     triangle: bool | None = None
     refresh_batch_norm: bool | None = None
+    lambda_per_batch: bool | None = None
+    pixel_mean: tuple[float, ...] | None = None
+    pixel_deviation: tuple[float, ...] | None = None
+    follow_file: bool | None = None
 
     @property
     def shift_share(self) -> float:
@@ -124,17 +135,24 @@ class Recipe:
             first.append(keras.layers.Resizing(*self.resize_to, dtype="float32", name="resize"))
         data = dataset.image_shape, len(dataset.class_names)
         if given_models.names_file(self.model):
-            return given_models.from_file(self.model, *data, first, self.input_range)
+            own = self.input_range, self.follow_file
+            return given_models.from_file(self.model, data[0], dataset.class_names, first, *own)
         if self.weights is not None:
             options = self.input_range, self.weights
             return given_models.from_application(self.model, *data, first, *options)
+        build = NETWORKS.get(self.model) or functools.partial(pretrained_resnet, self.model)
+        return build(*data, [*first, self._standardiser(dataset)])
+
+    def _standardiser(self, dataset: ImageDataset) -> Callable[[Tensor], Tensor]:
+        if self.pixel_mean and self.pixel_deviation:
+            return functools.partial(
+                given_models.standardised, mean=self.pixel_mean, deviation=self.pixel_deviation
+            )
         mean, variance = dataset.channel_moments()
         variance = np.where(variance > 0, variance, 1.0)
-        standardise = keras.layers.Normalization(
+        return keras.layers.Normalization(
             mean=mean.tolist(), variance=variance.tolist(), dtype="float32", name="standardise"
         )
-        build = NETWORKS.get(self.model) or functools.partial(pretrained_resnet, self.model)
-        return build(*data, [*first, standardise])
 
 
 RECIPES: dict[str, Recipe] = {
@@ -171,6 +189,7 @@ RECIPES: dict[str, Recipe] = {
         drops=(150 / 350, 250 / 350),
         objective="ece",
         method_options={"pairing": "permutation"},
+        lambda_per_batch=True,
     ),
 }
 

@@ -10,7 +10,7 @@ from keras_mixcal import devices
 from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.callbacks import CalibrationLogger
 from keras_mixcal.data import EpochBatches
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, ignoring
 from keras_mixcal.experiments import checkpoint, speed_choices
 from keras_mixcal.experiments.epoch_scores import EpochScores
 from keras_mixcal.experiments.methods import METHODS
@@ -27,7 +27,10 @@ def wrapped_model(plan: RunPlan) -> keras.Model:
     keras.config.set_dtype_policy(plan.recipe.precision)
     try:
         network = plan.recipe.make_network(plan.dataset)
-        return METHODS[plan.settings.method].wrap(network, **plan.method_options)
+        method, options = METHODS[plan.settings.method], dict(plan.method_options)
+        if plan.recipe.lambda_per_batch and method.takes_per_sample:
+            options["per_sample"] = False
+        return method.wrap(network, **options)
     finally:
         keras.config.set_dtype_policy(before)
 
@@ -58,7 +61,8 @@ def final_model(plan: RunPlan, model: keras.Model, replicas: int) -> keras.Model
 
 def _portable_copy(plan: RunPlan, model: keras.Model) -> keras.Model:
     """On one device and in float32, which is fast on any machine."""
-    copy = wrapped_model(plan.in_precision("float32"))
+    with ignoring(UserWarning):  # they were given when the network was first built
+        copy = wrapped_model(plan.in_precision("float32"))
     copy.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     copy.network.set_weights(model.network.get_weights())
     return copy

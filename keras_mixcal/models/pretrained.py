@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from keras import layers
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.models import residual_blocks as blocks
+from keras_mixcal.models.hub_config import HubConfig
 from keras_mixcal.models.residual_blocks import ImageShape
 
-WEIGHTS_FILE = "model.safetensors"
+WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
 # The stem and the stages halve an image five times, which would leave one pixel of 32.
 SMALLEST_SIDE = 64
 
@@ -29,18 +31,20 @@ def pretrained_resnet(
 ) -> keras.Model:
     """Return a pretrained ResNet that gives logits. Its depth is read from the weights.
 
-    It expects standardised channels. Needs the extra `pretrained`.
+    It expects channels that are standardised by the `mean` and `std` in its `config.json`. That
+    file must name a plain ResNet, since others have weights of the same names and shapes. Needs the
+    extra `pretrained`.
 
     Args:
         source: A name on the hub, such as `"timm/resnet50.a1_in1k"`, or a folder that holds its
-            `model.safetensors`.
+            `model.safetensors` and `config.json`.
         input_shape: Height, width, and one channel or three. A shorter side than 64 is enlarged.
         num_classes: The logits of a new head. None keeps the pretrained one.
         preprocessing: Layers to put before the stem.
     """
     if input_shape[2] not in (1, 3):
         raise InputError(f"A pretrained ResNet takes grey or RGB images. Received: {input_shape}")
-    weights = read_weights(source)
+    config, weights = read_config(source), read_weights(source)
     found = {
         tuple(map(int, m.groups())) for k in weights if (m := re.match(r"layer(\d)\.(\d+)", k))
     }
@@ -48,6 +52,9 @@ def pretrained_resnet(
     if not all(depths):
         raise _unlike(source, "it lacks layer1 to layer4")
     block = blocks.bottleneck if "layer1.0.conv3.weight" in weights else blocks.basic
+    keeps_head = num_classes is None
+    if config and keeps_head and config.pooling != "avg":
+        raise _unlike(source, f"its {CONFIG_FILE} sets global_pool to {config.pooling!r}")
 
     images, x = blocks.start(input_shape, preprocessing)
     if (factor := SMALLEST_SIDE / min(input_shape[:2])) > 1:
@@ -58,24 +65,38 @@ def pretrained_resnet(
     x = layers.ZeroPadding2D(1, data_format="channels_last", name="stem_pool_pad")(x)
     x = layers.MaxPooling2D(3, 2, data_format="channels_last", name="stem")(x)
     x = blocks.stages(x, block, blocks.WIDTHS, depths)
-    keeps_head = num_classes is None
     logits = blocks.classify(x, num_classes or len(weights.get("fc.bias", [0])))
     model = keras.Model(images, logits, name="pretrained_resnet")
     _load(model, dict(weights), keeps_head, source)
     _shrink_kernels(model)
+    depth = 2 + sum(depths) * (3 if block is blocks.bottleneck else 2)
+    if config is None or config.depth not in (None, depth):
+        warnings.warn(
+            f"{source} has no {CONFIG_FILE} that describes its {depth} layers, so it is taken for "
+            "a plain ResNet unchecked. Add the one that timm wrote with the weights.",
+            stacklevel=2,
+        )
     return model
+
+
+def read_config(source: str | Path) -> HubConfig | None:
+    """Return what a model's `config.json` says, if it has one. Raise unless the ResNet is plain."""
+    try:
+        path = _file_of(source, CONFIG_FILE)
+    except InputError:
+        _file_of(source, WEIGHTS_FILE)  # which may be in the hub's cache all the same
+        return None
+    config = HubConfig.read(path) if path.is_file() else None
+    if config and config.fault:
+        raise _unlike(source, f"its {CONFIG_FILE} {config.fault}")
+    return config
 
 
 def read_weights(source: str | Path) -> Mapping[str, np.ndarray]:
     """Return the arrays by their PyTorch names. Only safetensors are read: nothing is unpickled."""
-    if not all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors"))):
-        raise InputError(
-            "Pretrained networks need two more packages. Run "
-            "`pip install huggingface_hub safetensors`, or install the extra `pretrained`."
-        )
+    path = _file_of(source, WEIGHTS_FILE)
     import safetensors.numpy
 
-    path = Path(source) / WEIGHTS_FILE if Path(source).is_dir() else _downloaded(str(source))
     try:
         return dict(safetensors.numpy.load_file(path))
     except FileNotFoundError as error:
@@ -92,18 +113,25 @@ def names_pretrained(name: str) -> bool:
     return Path(name).is_dir() or bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
 
 
-def _downloaded(name: str) -> Path:
+def _file_of(source: str | Path, file: str) -> Path:
+    if not all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors"))):
+        raise InputError(
+            "Pretrained networks need two more packages. Run "
+            "`pip install huggingface_hub safetensors`, or install the extra `pretrained`."
+        )
+    if Path(source).is_dir():
+        return Path(source) / file
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.hf_hub_download(name, WEIGHTS_FILE))
+        return Path(huggingface_hub.hf_hub_download(str(source), file))
     # Its HTTP library's errors have no common base with its own.
     except Exception as error:
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__).split(". ")[0]
         raise InputError(
-            f"{name} is no folder, and cannot be had from the Hugging Face hub: {cause[:200]}. "
+            f"{source} is no folder, and cannot be had from the Hugging Face hub: {cause[:200]}. "
             f"Check the name, such as {_EXAMPLE}. To work offline, name a folder that holds its "
-            f"{WEIGHTS_FILE}."
+            f"{WEIGHTS_FILE} and {CONFIG_FILE}."
         ) from error
 
 
