@@ -66,6 +66,14 @@ TWO_CLASSES = {
     "a threshold of its own": {"label": TWO, "prediction": 1 * (P1 > 0.8), "probability": P1},
     "the predictions show the class": {"label": TWO, "pred": SAID, "prob": P0},
     "Y and N under an index": {"": range(120), "target": spelled(["N", "Y"]), "prob": P1},
+    "a probability beside scores": {"y": TWO, "score_1": NOISE, "score_2": LOSS, "prob": P1},
+    "a class called hat": {"label": TWO, **under("hat,cap", PAIR), "confidence": SURE},
+    "a score and what follows from it": {
+        "label": TWO,
+        "score": P1,
+        "predicted": spelled(["ham", "spam"], SAID),
+        "confidence": SURE,
+    },
     "H2O": {"predict": SAID, "p0": P0, "p1": P1, "actual": TWO},
     "KNIME": {"class": spelled(["a", "b"]), "P (class=b)": P1, "P (class=a)": P0},
     "a class called loss": {"label": TWO, "loss": PAIR[:, 0], "win": PAIR[:, 1]},
@@ -178,6 +186,9 @@ def test_a_refusal_names_the_flag_that_settles_it(columns, message, options, loa
         ({"label": [1, 0], "pred": [1, 0], "prob": [0.9, 0.8]}, "name it `confidence`"),
         ({"label": PETS[Y], "pred": Y, "confidence": P1}, "no class in common"),
         ({"label": TWO, "phase": spelled(["train", "test"]), "prob": P1}, "'train'.*'phase'"),
+        ({"label": TWO, "pred": np.digitize(P1, [0.4, 0.6]), "prob": P1}, "name it `confidence`"),
+        ({"label": PETS[Y], "pred": GUESS, "uncertainty": P1}, "name it `confidence`"),
+        ({"label": spelled(["a", "b", "NA"], Y), "pred": spelled(["a", "b"]), "conf": P1}, "'NA'"),
         ({"y_true": Y, "y_pred": Y}, "No column holds"),
     ],
 )
@@ -209,6 +220,11 @@ def test_a_predicted_class_and_its_confidence_are_the_top_label(
     test = load(content, ending).test
     np.testing.assert_array_equal([test.labels, test.predicted], [labels, probs.argmax(axis=1)])
     np.testing.assert_allclose(test.outputs[:, 0], probs.max(axis=1))
+
+
+def test_the_class_order_gives_the_label_of_each_predicted_number(load):
+    test = load({"label": TWO, "pred": 1 - SAID, "probability": SURE}, class_order="10").test
+    assert test.mistakes == np.sum(SAID != TWO)
 
 
 ARRAYS = {
@@ -274,7 +290,7 @@ def test_the_allowance_for_a_sum_follows_the_rounding(classes, decimals, load):
     file = load({"y": y, "probs": probs}, "npz")
     assert calibration.accuracy(y, file.test.probs) == np.mean(probs.argmax(axis=1) == y)
     with pytest.raises(InputError, match="sums to"):
-        load({"y": y, "probs": probs + np.eye(150, classes) * 0.0301}, "npz")
+        load({"y": y, "probs": probs * 0.913579}, "npz")
 
 
 def test_numbers_at_the_edge_of_what_a_probability_is(load):

@@ -118,7 +118,7 @@ def sum_allowance(probs: np.ndarray) -> float:
     """Return how far a row's sum may miss 1: half of the last decimal for each class, or 0.02."""
     # A few values may be tenths by chance. The 2e-6 lets a zero be raised to have a logarithm.
     fewest = 1 if len(np.unique(probs[:1000].round(2))) > 6 else 2
-    decimals = (d for d in range(fewest, 5) if np.abs(probs - probs.round(d)).max() < 2e-6)
+    decimals = (d for d in range(fewest, 5) if np.allclose(probs, probs.round(d), 0, 2e-6))
     rounding = probs.shape[1] * 10.0 ** -next(decimals, np.inf) / 2
     return float(np.clip(rounding, ROW_SUM_TOLERANCE, 0.9) + 2e-6 * probs.shape[1])
 

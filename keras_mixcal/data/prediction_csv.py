@@ -39,7 +39,7 @@ def read_prediction_csv(
     reading = {"Labels": f"the column {columns.title(label)}"}
     for topic, at in (("Split", split), ("Row names", row_name)):
         reading |= {} if at is None else {topic: f"the column {columns.title(at)}"}
-    above = [f"what stands above the header ({table.rows_above} rows)"] * bool(table.rows_above)
+    above = [f"the rows above the header ({table.rows_above})"] * bool(table.rows_above)
     rows = Rows(
         labels,
         _numbers(columns, outputs),

@@ -12,6 +12,7 @@ from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import prediction_file as words
 from keras_mixcal.data import text_labels
 from keras_mixcal.data.csv_table import heading_key
+from keras_mixcal.data.dataset import require_fits_in_memory
 from keras_mixcal.data.npz_arrays import array_names, numbered, read_arrays, stated_class_names
 from keras_mixcal.data.prediction_file import PredictionFile
 from keras_mixcal.data.prediction_outputs import kinds_by_preference, parse_heading
@@ -31,7 +32,7 @@ class _Archive:
     def __init__(self, path: Path, limit: int | None) -> None:
         self.path, self.limit = path, limit
         self.names = {name: _part_and_word(name) for name in array_names(path)}
-        self.unused = list(self.names)
+        self.unused, self._taken_bytes = list(self.names), 0
 
     def named(self, part: str, among: Sequence[str]) -> list[str]:
         return [name for word in among for name, own in self.names.items() if own == (part, word)]
@@ -42,6 +43,8 @@ class _Archive:
     def take(self, name: str) -> np.ndarray:
         values = self.read(name)
         self.unused.remove(name)
+        self._taken_bytes += values.nbytes
+        require_fits_in_memory(self._taken_bytes, str(self.path), words.TOO_LARGE, self.limit)
         return values
 
     def unusable(self, fault: str) -> InputError:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.data import prediction_file as words
@@ -25,7 +26,7 @@ _KINDS = {
     **dict.fromkeys(words.PROBABILITY_WORDS, "probs"),
     **dict.fromkeys(words.CONFIDENCE_WORDS, "confidence"),
     **dict.fromkeys((*words.SCORE_WORDS, "predictions", "prediction", "preds", "pred"), ""),
-    **dict.fromkeys(("predicted", "predict", "yhat", "hat", "response"), ""),
+    **dict.fromkeys(("predicted", "predict", "yhat", "y_hat", "response"), ""),
     "p": "probs",
 }
 # Such as `logit_cat`, `prob 3`, `p0`, `P(cat)`, `.pred_cat` or `y_pred_proba`, but not `proboscis`.
@@ -89,20 +90,26 @@ def choose_outputs(
     groups = {kind: _without_extras(names, sample, classes) for kind, names in groups.items()}
     bare = groups.pop(None)
 
-    for kind in kinds:
-        if len(names := {at: name for at, name in groups[kind].items() if name}) > 1:
-            chosen = _without_strays(
-                names, sample, labels, order, marked=kind in ("logits", "probs")
-            )
-            return Outputs(chosen, "probs" if kind == "confidence" else kind)
-    lone = next(((kind, groups[kind]) for kind in kinds if groups[kind]), None)
-    if lone and not _are_the_classes(bare, sample, labels, sample(list(lone[1]))[:, 0]):
-        if len(lone[1]) > 1:
+    families = {kind: {at: name for at, name in groups[kind].items() if name} for kind in kinds}
+
+    for kind in (kind for kind in kinds if groups[kind]):
+        is_marked, first = kind in ("logits", "probs"), sample(list(groups[kind]))[:, 0]
+        # A column for each class says more than a lone one.
+        for other in (other for other in kinds if len(families[other]) > 1):
+            names, marked = families[other], other in ("logits", "probs")
+            if marked or not is_marked or _are_the_classes(names, sample, labels, first):
+                chosen = _without_strays(names, sample, labels, order, marked)
+                return Outputs(chosen, other if marked else "")
+        if _are_the_classes(bare, sample, labels, first if is_marked else None):
+            break
+        if not is_marked and any(_is_derived(first, sample, n) for n in (groups[""], bare) if n):
+            continue
+        if len(groups[kind]) > 1:
             raise InputError(
-                f"Each of {listed(repr(headings[at]) for at in lone[1])} could hold the model's "
-                "output. Keep one."
+                f"Each of {listed(repr(headings[at]) for at in groups[kind])} could hold the "
+                "model's output. Keep one."
             )
-        return Outputs(lone[1], lone[0])
+        return Outputs(groups[kind], kind)
     if not bare:
         raise InputError(
             f"No column holds logits or probabilities; beside the labels there are only "
@@ -120,6 +127,7 @@ def _without_extras(names: Names, sample: Sample, classes: set[str]) -> Names:
         if key_of(name) in classes
         or not _EXTRA.fullmatch(heading_key(name))
         or (sample([at]) < 0).any()
+        or [*names.values()] == ["max"]  # a lone `prob_max` is the confidence
     }
     are_needed = kept != names and _summing_to_one(names, sample, {})
     return names if are_needed and not _summing_to_one(kept, sample, {}) else kept
@@ -129,13 +137,30 @@ def _at(names: Names, places: set[int]) -> Names:
     return {at: name for place, (at, name) in enumerate(names.items()) if place in places}
 
 
-def _are_the_classes(bare: Names, sample: Sample, labels: Sequence[str], lone: np.ndarray) -> bool:
-    """Whether bare headings hold the outputs, and a lone `prob` only repeats the highest."""
-    named = _at(bare, named_by(labels, list(bare.values())))
-    if len(named) >= max(len(labels), 2):
+def _are_the_classes(
+    names: Names, sample: Sample, labels: Sequence[str], prob: np.ndarray | None
+) -> bool:
+    """Whether there is a column for each class, of which a lone `prob` only repeats the highest."""
+    named, needed = _at(names, named_by(labels, list(names.values()))), max(len(labels), 2)
+    if len(named) >= needed:
         return bool((sample(list(named)) % 1).any())  # whole numbers are one-hot labels
-    run = _summing_to_one(bare, sample, named)
-    return bool(run) and np.allclose(sample(list(run)).max(axis=1), lone, atol=0.01)
+    run = _summing_to_one(names, sample, named)
+    return len(run) >= needed and (
+        prob is None or np.allclose(sample(list(run)).max(axis=1), prob, atol=0.01)
+    )
+
+
+def _is_derived(lone: np.ndarray, sample: Sample, names: Names) -> bool:
+    """Whether a lone column only holds the class or the confidence that other columns give."""
+    values = np.nan_to_num(sample(list(names)), posinf=0, neginf=0)
+    if not (lone % 1).any():
+        return bool((values % 1).any())
+    as_logits = special.softmax(inputs.as_logits(values), axis=1).max(axis=1)
+    as_probability = np.maximum(values[:, 0], 1 - values[:, 0])
+    is_itself = np.array_equal(values[:, 0], lone)
+    return not is_itself and any(
+        np.allclose(lone, top, 0.01) for top in (as_logits, as_probability)
+    )
 
 
 def _without_strays(

@@ -1,5 +1,6 @@
 """Decides what the outputs that a reader found stand for, in CSV and `.npz` files alike."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,11 +10,16 @@ from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.class_order import stated_order
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.data import text_labels
+from keras_mixcal.data.csv_table import heading_key
 from keras_mixcal.data.prediction_file import PredictionFile, listed
 from keras_mixcal.data.text_labels import Classes
 from keras_mixcal.errors import InputError
 
 _VARIED = 10  # more different values than this show a pattern by more than chance
+_MISSING = {"", "NA", "N/A", "#N/A", "n/a", "nan", "NaN", "<NA>", "None", "null", "NULL", "?"}
+_OF_THE_TOP = re.compile(  # the other words that the heading of a confidence may have
+    r"(_|pred(icted|iction)?(_label)?|top1?|max|highest|softmax|class|score|level|certainty|of)*"
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ def interpret(rows: Rows, from_logits: bool | None, order: Sequence[str] | None)
     # A lone probability that names no class may be the confidence of the predicted one.
     is_open = lone and not (are_logits or text_labels.names_a_class(labels, rows.names[0]))
     classes = rows.classes
-    if is_open and rows.predicted is not None:
+    if is_open and rows.predicted is not None and not _is_unrelated(rows, rows.predicted):
         if (favoured := _class_of_lone_column(rows, rows.predicted, order)) is None:
             return _top_label_file(rows, rows.predicted, order)
         if order is None:
@@ -190,6 +196,13 @@ def _require_class_probability(rows: Rows, ids: np.ndarray) -> None:
         )
 
 
+def _is_unrelated(rows: Rows, predicted: list[str]) -> bool:
+    """Two classes predicted in other words than the labels cannot have a confidence below 0.5."""
+    labels, said = set(rows.labels), set(predicted)
+    apart = len(text_labels.shared_classes(labels, said).names) == 4
+    return len(labels) == len(said) == 2 and apart and rows.outputs.min() < 0.5
+
+
 def _class_of_lone_column(
     rows: Rows, predicted: list[str], order: Sequence[str] | None
 ) -> str | None:
@@ -199,10 +212,13 @@ def _class_of_lone_column(
     confidence in either of two classes is never below a half.
     """
     classes, values = _shared_classes(rows, predicted, order), rows.outputs[:, 0]
+    if order is not None and len(order) == 1:
+        return order[0]
+    true_classes = len({classes.ids[label] for label in set(rows.labels)})
+    if true_classes == 2 < len(classes.names) and rows.kind != "confidence":
+        raise _either_way(rows)  # the third answer may be `review`, given around a threshold
     if len(classes.names) > 2:
         return None
-    if order is not None and (len(order) == 1 or rows.kind != "confidence"):
-        return order[-1]
     is_last = np.array([classes.ids[label] == len(classes.names) - 1 for label in predicted])
     sides = {classes.names[0]: ~is_last, classes.names[-1]: is_last}
     favoured = [
@@ -213,11 +229,17 @@ def _class_of_lone_column(
     never_low = values.min() >= 0.5
     if never_low and (rows.kind == "confidence" or not favoured):
         return None
+    if order is not None:
+        return order[-1]
     if len(favoured) == 1 and not (never_low and 0 < is_last.mean() < 1):
         return favoured[0]
     if rows.kind == "confidence":
         return None
-    raise InputError(
+    raise _either_way(rows)
+
+
+def _either_way(rows: Rows) -> InputError:
+    return InputError(
         f"{rows.headings[0]} may be the confidence of the predicted class, or the probability of "
         "one class. For the first, name it `confidence`. For the second, name that class by "
         "--class-order."
@@ -227,10 +249,11 @@ def _class_of_lone_column(
 def _shared_classes(rows: Rows, predicted: list[str], order: Sequence[str] | None) -> Classes:
     """A stated order says which label each predicted number stands for."""
     labels, said = list(dict.fromkeys(rows.labels)), list(dict.fromkeys(predicted))
-    if "" in said:
+    # Any text is a class here, so a word for a missing value is one only if both columns have it.
+    for blank in sorted(_MISSING & (set(labels) ^ set(said))):
+        row = (rows.labels if blank in labels else predicted).index(blank)
         raise InputError(
-            f"{rows.place(predicted.index(''))} has nothing under {rows.predicted_heading}. "
-            "Correct or remove the row."
+            f"{rows.place(row)} has {blank!r} for a true or predicted class. Correct or remove it."
         )
     classes = text_labels.shared_classes(labels, said)
     apart = {classes.ids[label] for label in labels}.isdisjoint(map(classes.ids.get, said))
@@ -246,6 +269,8 @@ def _shared_classes(rows: Rows, predicted: list[str], order: Sequence[str] | Non
 def _top_label_file(
     rows: Rows, predicted: list[str], order: Sequence[str] | None
 ) -> PredictionFile:
+    if not _OF_THE_TOP.fullmatch(heading_key(rows.names[0])):
+        raise _either_way(rows)
     classes = _shared_classes(rows, predicted, order)
     said = classes.ids
     numbers = {label: text_labels.key_of(label) for label in set(predicted)}
@@ -267,6 +292,9 @@ def _top_label_file(
         "Outputs": f"{rows.headings[0]} is the confidence of the class in {rows.predicted_heading}",
         "Classes": f"{classes.basis}: {listed(classes.names)}",
     }
+    for words, column in (("No row has", ids), ("No row predicts", named)):
+        if absent := [classes.names[k] for k in np.setdiff1d(range(count), column)]:
+            reading["Classes"] += f". {words} {listed(absent)}"
     content = _file(
         rows,
         classes,
