@@ -282,6 +282,12 @@ def test_probabilities_under_logit_headings_give_a_warning(columns, load):
         assert load(columns).test.from_logits
 
 
+def test_a_lone_output_beside_another_number_is_not_taken_for_two_classes_in_silence(load):
+    with pytest.warns(CalibrationWarning, match="name it `logit`"):
+        load({"label": TWO, "depth": 6 * NOISE, "decision": special.logit(P1)})
+    assert not load({"label": TWO, **under("cat,dog", PAIR)}).doubts
+
+
 @pytest.mark.parametrize(("classes", "decimals"), [(3, 1), (10, 2), (100, 2), (400, 3)])
 def test_the_allowance_for_a_sum_follows_the_rounding(classes, decimals, load):
     y, logits = drawn_logits(150, classes, overconfidence=1)

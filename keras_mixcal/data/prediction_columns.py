@@ -84,7 +84,9 @@ class Columns:
 
     @functools.cached_property
     def _early(self) -> np.ndarray:
-        return np.array([list(map(_number, row)) for row in self._chunks[0][:_EARLY_ROWS].tolist()])
+        rows = self._chunks[0][:_EARLY_ROWS].tolist()
+        numbers = np.array([list(map(_number, row)) for row in rows])
+        return np.where(np.isinf(numbers), np.nan, numbers)
 
     def _named(self, keys: Sequence[str]) -> list[int]:
         """A column of fractions holds outputs, even if its class is called `target` or `set`."""

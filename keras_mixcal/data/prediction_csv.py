@@ -10,8 +10,9 @@ from keras_mixcal.data.csv_table import Table, heading_key, read_table
 from keras_mixcal.data.dataset import require_fits_in_memory
 from keras_mixcal.data.prediction_columns import Columns
 from keras_mixcal.data.prediction_file import PredictionFile
+from keras_mixcal.data.prediction_meaning import interpret
 from keras_mixcal.data.prediction_outputs import NAME_THE_OUTPUTS, Outputs, choose_outputs
-from keras_mixcal.data.prediction_rows import Rows, interpret
+from keras_mixcal.data.prediction_rows import Rows
 from keras_mixcal.data.text_labels import key_of, require_one_truth
 from keras_mixcal.errors import InputError
 

@@ -15,8 +15,9 @@ from keras_mixcal.data.csv_table import heading_key
 from keras_mixcal.data.dataset import require_fits_in_memory
 from keras_mixcal.data.npz_arrays import array_names, numbered, read_arrays, stated_class_names
 from keras_mixcal.data.prediction_file import PredictionFile
+from keras_mixcal.data.prediction_meaning import interpret
 from keras_mixcal.data.prediction_outputs import kinds_by_preference, parse_heading
-from keras_mixcal.data.prediction_rows import Rows, interpret
+from keras_mixcal.data.prediction_rows import Rows
 from keras_mixcal.errors import InputError
 
 _HOW_TO_SAVE = (

@@ -152,7 +152,7 @@ def _are_the_classes(
 
 def _is_derived(lone: np.ndarray, sample: Sample, names: Names) -> bool:
     """Whether a lone column only holds the class or the confidence that other columns give."""
-    values = np.nan_to_num(sample(list(names)), posinf=0, neginf=0)
+    values = np.nan_to_num(sample(list(names)))
     if not (lone % 1).any():
         return bool((values % 1).any())
     as_logits = special.softmax(inputs.as_logits(values), axis=1).max(axis=1)

@@ -91,9 +91,9 @@ def match_lone_column(
     if order is not None and len(order) > 1:
         return match_columns(labels, stated_order(order, 2), order, blame)
     if len(spelled) > 2:
-        third = list(dict.fromkeys(map(key_of, labels)))[2]
+        third = list({key_of(label): label for label in labels}.values())[2]
         raise InputError(
-            f"{blame(next(k for k in labels if key_of(k) == third))}, one of {len(spelled)} ({listed(labels)}), but "
+            f"{blame(third)}, one of {len(spelled)} ({listed(labels)}), but "
             "there is one output. Add one for each class; or, if it is the confidence of the "
             "predicted class, add that class as `predicted`."
         )
