@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import revise_overflow_check
 
 _PROCESSES_VARIABLE = "KERAS_DISTRIBUTION_NUM_PROCESSES"
 _SEED_STRIDE = 1_000_003
@@ -41,6 +42,22 @@ def separate_replicas() -> int:
     import tensorflow as tf
 
     return int(tf.distribute.get_strategy().num_replicas_in_sync)
+
+
+def skip_any_replicas_overflow(optimizer: keras.Optimizer | None) -> None:
+    """Make loss scaling skip a step that overflows on any replica. Keras asks only the first."""
+    is_scaling = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    if is_scaling and keras.backend.backend() == "tensorflow":
+        revise_overflow_check(optimizer, _on_every_replica)
+
+
+def _on_every_replica(holds: Any) -> Any:
+    import tensorflow as tf
+
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return holds
+    return tf.equal(context.all_reduce("sum", 1.0 - tf.cast(holds, "float32")), 0.0)
 
 
 def shards() -> int:
@@ -108,6 +125,19 @@ def _mirrored_strategy() -> Any:
 def unsharded() -> contextlib.AbstractContextManager[None]:
     """Within the block JAX takes batches of any size, and each process gets all their outputs."""
     return _under(None)
+
+
+@contextlib.contextmanager
+def on_cpu(*layers: keras.Layer) -> Iterator[None]:
+    """Within the block these layers compute on the CPU, and none of their variables changes.
+
+    A recent GPU rounds the operands of convolutions and products to 10 bits.
+    """
+    with unsharded(), keras.device("cpu:0"):
+        # JAX and torch compute where the weights are.
+        values = [(v, v.numpy()) for layer in layers for v in layer.variables]
+        with keras.StatelessScope(values) if layers else contextlib.nullcontext():
+            yield
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """Every use of Keras that its public API does not cover."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,9 +13,14 @@ from keras.src.trainers.compile_utils import MetricsList
 __all__ = [
     "RECORDED_TRAINING_FLAG_WINS",
     "LowerIsBetter",
+    "compile_arguments",
     "declare_directions",
     "deserialize_built",
+    "extend_decay_exclusions",
     "get_mask",
+    "is_built_for",
+    "optimizer_like",
+    "revise_overflow_check",
     "set_mask",
     "sublayers",
     "variable_index",
@@ -67,6 +72,46 @@ def deserialize_built(config: dict[str, Any], custom_objects: Any) -> dict[str, 
         return dict(keras.saving.deserialize_keras_object(config, custom_objects))
     finally:
         deferral.set_state(outer)
+
+
+def compile_arguments(model: keras.Model) -> Mapping[str, Any]:
+    """Return the objects that `compile` was last given. Each `compile` makes a new mapping."""
+    return getattr(getattr(model, "_compile_config", None), "config", {})
+
+
+def is_built_for(optimizer: keras.Optimizer, variables: Sequence[keras.Variable]) -> bool:
+    """Whether the optimiser holds its state for exactly these variables."""
+    return list(map(id, optimizer._trainable_variables)) == list(map(id, variables))
+
+
+def optimizer_like(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """Return an unbuilt optimiser with the same settings, also those that its config lacks."""
+    config = optimizer.get_config()
+    if callable(optimizer._learning_rate):  # a user's own schedule may not be registered
+        config["learning_rate"] = optimizer._learning_rate
+    fresh = type(optimizer).from_config(config)
+    for name in ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"):
+        if hasattr(optimizer, name):
+            setattr(fresh, name, getattr(optimizer, name))
+    return fresh
+
+
+def extend_decay_exclusions(
+    optimizer: keras.Optimizer, copies: Iterable[tuple[keras.Variable, keras.Variable]]
+) -> None:
+    """Exclude from weight decay the copy of each variable that is excluded."""
+    if excluded := getattr(optimizer, "_exclude_from_weight_decay", None):
+        key = optimizer._var_key
+        added = {key(copy) for variable, copy in copies if key(variable) in excluded}
+        optimizer._exclude_from_weight_decay = {*excluded, *added}
+
+
+def revise_overflow_check(
+    optimizer: keras.optimizers.LossScaleOptimizer, revise: Callable[[Any], Any]
+) -> None:
+    """Pass the optimiser's answer to "are the gradients finite?" through `revise`."""
+    check = type(optimizer).check_finite
+    optimizer.check_finite = lambda gradients: revise(check(optimizer, gradients))
 
 
 def sublayers(layer: keras.Layer) -> list[keras.Layer]:

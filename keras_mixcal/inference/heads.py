@@ -10,6 +10,8 @@ from keras_mixcal.models.head import Head, choose_head, count_outputs, read_head
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training import MixingWrapper
 from keras_mixcal.training.compile_checks import expects_logits
+from keras_mixcal.training.head_checks import require_sound_head
+from keras_mixcal.training.inherited_settings import warn_of_own_steps
 
 
 def declared_layers(model: keras.Model) -> keras.Model | None:
@@ -20,6 +22,7 @@ def declared_layers(model: keras.Model) -> keras.Model | None:
         return model
     if not (isinstance(model, MixingWrapper) and has_graph(model.network)):
         return None
+    model.follow_base()
     if not model.takes_lambda:
         return model.network
     inputs = model.symbolic_inputs()
@@ -38,20 +41,22 @@ def as_functional(model: keras.Model, sample: Nested) -> keras.Model:
 def head_of(model: keras.Model, graph: Graph | None, from_logits: bool | None) -> Head:
     """Go by `from_logits`, or else the last steps of the model's graph, or else its loss."""
     read, width = (None, None) if graph is None else (read_head(graph), count_outputs(graph))
-    if from_logits is None and isinstance(model, MixingWrapper):
-        from_logits = model.from_logits
-    elif from_logits is None and read is None:
-        from_logits = expects_logits(keras.tree.flatten(model.loss)[0])
+    trained, declared = model, from_logits
+    if isinstance(model, MixingWrapper):
+        trained = model if model.compiled else model.network
+        if from_logits is None:
+            from_logits, declared = model.from_logits, model.declared_from_logits
+    else:
+        warn_of_own_steps(model, ["predict_step"])
+    loss = keras.tree.flatten(trained.loss)[0]
+    if from_logits is None and read is None:
+        from_logits = expects_logits(loss)
     head = choose_head(read, from_logits, activation_for(width))
+    require_sound_head(graph, head, loss, declared, one_label=True)
     if head is None:
         raise InputError(
             "Cannot tell whether the model returns logits or probabilities. "
             "Pass `from_logits=True` or `False`; to mixcal-cli, --outputs logits or probs."
-        )
-    if head.activation == "sigmoid" and width != 1:
-        raise InputError(
-            "The model ends in several sigmoids, so it gives each row several labels. "
-            "This needs a softmax, logits or a single sigmoid unit."
         )
     return head
 

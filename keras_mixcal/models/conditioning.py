@@ -8,8 +8,8 @@ import keras
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import ConcatSquash, LambdaGate
-from keras_mixcal.models.copying import ModelCopier, fresh_inputs
-from keras_mixcal.models.graph import has_graph, in_structure, input_structure, trace
+from keras_mixcal.models.copying import ModelCopier, config_of, copy_state, fresh_inputs
+from keras_mixcal.models.graph import Graph, has_graph, in_structure, input_structure, trace
 from keras_mixcal.models.halved_rules import HalvedConstraint, HalvedRegularizer
 from keras_mixcal.models.mix_point import find_mix_point
 from keras_mixcal.tensor_types import Nested, Tensor
@@ -41,7 +41,9 @@ def condition_on_lambda(
             "Supply a Functional or Sequential model, or write the network with "
             "`mixcal.layers.ConcatSquash` layers and the input `[x, lam]`."
         )
-    mix_point = find_mix_point(trace(model), mix_at)
+    graph = trace(model)
+    _require_untied(graph)
+    mix_point = find_mix_point(graph, mix_at)
     chosen = {id(step.op) for step in mix_point.after if _can_condition(step.op)}
     chosen -= {id(step.op) for step in mix_point.before}
     if not chosen:
@@ -68,11 +70,32 @@ def is_conditioned(model: keras.Model) -> bool:
 
 def _can_condition(op: Any) -> bool:
     # The exact class, because a subclass may compute anything.
-    return (
+    return bool(
         type(op) in LAST_KERNEL
-        and op.trainable
+        and op.trainable_weights
         and not getattr(op, "lora_enabled", False)
         and op.quantization_mode is None
+    )
+
+
+def _require_untied(graph: Graph) -> None:
+    owners: dict[int, Any] = {}
+    for step in graph.steps:
+        for weight in getattr(step.op, "trainable_weights", ()):
+            if (owner := owners.setdefault(id(weight), step.op)) is not step.op:
+                raise InputError(
+                    f"{owner.name!r} and {step.op.name!r} hold the same weight, which λ-mixup's "
+                    "copy would train apart. Call one layer twice, or put both inside one layer."
+                )
+
+
+def _is_stateless(op: Any) -> bool:
+    """Whether this is a stock layer that its config describes in full."""
+    return (
+        isinstance(op, keras.Layer)
+        and type(op).__module__.startswith("keras.")
+        and not (op.variables or sublayers(op)[1:] or hasattr(op, "adapt"))
+        and not isinstance(op, keras.layers.Lambda)
     )
 
 
@@ -91,6 +114,9 @@ class _Conditioner(ModelCopier):
 
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
         nested = has_graph(op) and any(id(layer) in self._chosen for layer in sublayers(op))
+        if _is_stateless(op) and id(op) not in self._copies:
+            # Shared, its `output` would stay a tensor of the original.
+            self._copies[id(op)] = self.make_twin(op)
         if not nested and id(op) not in self._chosen:
             return super().call(op, *args, **kwargs)
         inputs = args[0] if args else kwargs.pop("inputs")
@@ -105,21 +131,23 @@ class _Conditioner(ModelCopier):
 
 def _gated(layer: keras.Layer, input_shape: tuple[int | None, ...]) -> ConcatSquash:
     kernel_name, option_stem = LAST_KERNEL[type(layer)]
-    config = {**layer.get_config(), "activation": None, "activity_regularizer": None}
+    config = {**config_of(layer), "activation": None, "activity_regularizer": None}
     for stem in (option_stem, "bias"):
         for option, halved in (
             ("regularizer", HalvedRegularizer),
             ("constraint", HalvedConstraint),
         ):
             if (rule := getattr(layer, f"{stem}_{option}")) is not None:
-                config[f"{stem}_{option}"] = keras.saving.serialize_keras_object(halved(rule))
+                config[f"{stem}_{option}"] = halved(rule)
     twin = type(layer).from_config(config)
     gated = ConcatSquash(
         twin, layer.activation, activity_regularizer=layer.activity_regularizer, name=layer.name
     )
     gated.build([tuple(input_shape), (None, 1)])
-    twin.set_weights(layer.get_weights())
+    copy_state(layer, twin)
     for weight in (getattr(twin, kernel_name), twin.bias):
         if weight is not None:
             weight.assign(2 * weight.value)
+            weight.regularizer = weight.regularizer and HalvedRegularizer(weight.regularizer)
+            weight.constraint = weight.constraint and HalvedConstraint(weight.constraint)
     return gated

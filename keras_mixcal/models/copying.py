@@ -1,15 +1,20 @@
 """Copies a model with its weights, layer by layer, so that subclasses can change it on the way."""
 
 import functools
+import inspect
 from typing import Any
 
 import keras
+import numpy as np
 from keras import tree
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.models.graph import has_graph, input_structure, output_structure, trace_level
 from keras_mixcal.tensor_types import Nested
+
+_FUNCTIONS = ("activation", "constraint", "initializer", "regularizer")
+_PLAIN = (bool, int, float, str, np.number, np.ndarray)
 
 
 def fresh_inputs(model: keras.Model) -> Nested:
@@ -67,13 +72,13 @@ class ModelCopier:
         twin = self._copies[id(op)] = self.make_twin(op)
         outputs = twin(*args, **kwargs)
         if twin is not op:
-            _copy_weights(op, twin)
+            copy_state(op, twin)
         return outputs
 
     def make_twin(self, layer: keras.Layer) -> keras.Layer:
         """Return an unbuilt layer like `layer`."""
         try:
-            return type(layer).from_config(layer.get_config())
+            return type(layer).from_config(config_of(layer))
         except (NotImplementedError, TypeError, ValueError) as error:
             raise InputError(
                 f"The layer {layer.name!r} cannot be copied. Give {type(layer).__name__} a "
@@ -81,10 +86,68 @@ class ModelCopier:
             ) from error
 
 
-def _copy_weights(source: keras.Layer, twin: keras.Layer) -> None:
+def config_of(layer: keras.Layer) -> dict[str, Any]:
+    """Return a layer's config. A stock one holds the user's functions, registered or not."""
+    config = dict(layer.get_config())
+    for key in config if type(layer).__module__.startswith("keras.") else ():
+        if key.endswith(_FUNCTIONS) and callable(getattr(layer, key, None)):
+            config[key] = getattr(layer, key)
+    return config
+
+
+def is_users_own(layer: keras.Layer) -> bool:
+    """Whether a layer's class is neither Keras's nor this package's."""
+    return not type(layer).__module__.startswith(("keras.", "keras_mixcal."))
+
+
+def plain_attributes(layer: keras.Layer) -> dict[str, Any]:
+    """Return the numbers, texts and arrays that a layer holds beside those of every layer.
+
+    For a user's own layer, whose config may leave them out, its plain functions count too.
+    """
+
+    def is_plain(value: Any) -> bool:
+        if inspect.isfunction(value):
+            return is_users_own(layer) and value.__closure__ is None
+        leaves = value if isinstance(value, list | tuple) and value else [value]
+        return all(isinstance(leaf, _PLAIN) for leaf in leaves)
+
+    return {
+        name: value
+        for name, value in vars(layer).items()
+        # TensorFlow's tracking starts its names so.
+        if name not in _of_every_layer() and not name.startswith("_self_") and is_plain(value)
+    }
+
+
+def copy_state(source: keras.Layer, twin: keras.Layer) -> None:
+    """Give a built twin the weights of a layer, and all that was set on it after its config."""
+    inner = list(zip(sublayers(source), sublayers(twin), strict=False))
+    for original, copied in inner:  # such as the projections of an attention layer
+        if type(original) is not type(copied):
+            continue
+        if original.quantization_mode and not copied.quantization_mode:
+            copied.quantize(original.quantization_mode, config=original.quantization_config)
+        if getattr(original, "lora_enabled", False) and not copied.lora_enabled:
+            copied.enable_lora(original.lora_rank, original.lora_alpha)
+        if not has_graph(original):
+            for name, value in plain_attributes(original).items():
+                setattr(copied, name, value)
+        copied.trainable = original.trainable
+    if [w.shape for w in source.weights] != [w.shape for w in twin.weights]:
+        raise InputError(
+            f"The layer {source.name!r} cannot be copied: its config makes other weights. Give "
+            f"{type(source).__name__} a `get_config` with all its arguments, as saving requires."
+        )
     twin.set_weights(source.get_weights())
     for original, copied in zip(source.weights, twin.weights, strict=True):
         copied.trainable = original.trainable
+        copied.regularizer, copied.constraint = original.regularizer, original.constraint
     for layer in sublayers(twin):
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()  # it computes with constants made from its weights
+
+
+@functools.cache
+def _of_every_layer() -> frozenset[str]:
+    return frozenset(vars(keras.Model(name="blank")))

@@ -102,6 +102,11 @@ def run_training(
         step.run(values, stand_ins.get(step, step.op), **flag)
 
 
+def is_held_in_training(kwargs: Mapping[str, Any]) -> bool:
+    """Whether a call with these recorded arguments is in training mode during `predict` too."""
+    return RECORDED_TRAINING_FLAG_WINS and bool(kwargs.get("training"))
+
+
 def has_graph(model: Any) -> bool:
     """Whether this is a built Functional or Sequential model that runs its layers as declared."""
     return (

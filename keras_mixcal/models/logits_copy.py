@@ -7,7 +7,7 @@ import keras
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.predictions import invert_activation
-from keras_mixcal.models.copying import ModelCopier, fresh_inputs, freshly_named
+from keras_mixcal.models.copying import ModelCopier, config_of, fresh_inputs, freshly_named
 from keras_mixcal.models.head import Head, only_activates, without_activation
 from keras_mixcal.tensor_types import Nested, Tensor
 
@@ -38,7 +38,7 @@ class _ActivationRemover(ModelCopier):
 
     def make_twin(self, layer: keras.Layer) -> keras.Layer:
         if layer is self._head_op:
-            return type(layer).from_config({**layer.get_config(), "activation": None})
+            return type(layer).from_config({**config_of(layer), "activation": None})
         try:
             return super().make_twin(layer)
         except InputError as error:

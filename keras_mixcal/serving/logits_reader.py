@@ -11,9 +11,14 @@ from keras_mixcal import devices
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.heads import as_functional, head_of
+from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.layers.predictions import SMALLEST_PROBABILITY
+from keras_mixcal.models.copying import is_users_own
 from keras_mixcal.models.graph import trace
 from keras_mixcal.models.logits_copy import copy_to_logits
 from keras_mixcal.tensor_types import Nested
+
+_FARTHEST_LOGIT = 1e-3 - np.log(SMALLEST_PROBABILITY)
 
 Batches = Iterator[tuple[Nested, np.ndarray]]
 
@@ -52,6 +57,8 @@ class LogitsReader:
         classifier = as_functional(model, sample)
         self._head = head_of(model, trace(classifier), from_logits)
         self.model = copy_to_logits(classifier, self._head, own_weights)
+        if own_weights and (own := list(filter(is_users_own, sublayers(classifier)))):
+            _require_same(self.model, copy_to_logits(classifier, self._head, False), sample, own)
 
     @property
     def num_classes(self) -> int:
@@ -67,4 +74,28 @@ class LogitsReader:
                 "The model's outputs were taken for probabilities, but do not sum to 1. "
                 "If they are logits, pass `from_logits=True`."
             )
+        # Only a single output outside [0, 1] has log-odds beyond those of the smallest float.
+        if self._head.still_applied and np.abs(logits).max() > _FARTHEST_LOGIT:
+            raise InputError(
+                "The model's output was taken for a probability, but leaves the range 0 to 1. "
+                "If it is a logit, pass `from_logits=True`."
+            )
         return labels, logits
+
+
+def _require_same(
+    copy: keras.Model, original: keras.Model, sample: Nested, suspects: list[keras.Layer]
+) -> None:
+    """A user's own layer may hold something that neither its config nor its weights do."""
+    rows = len(keras.tree.flatten(sample)[0])
+    with devices.unsharded():
+        first, again, copied = (
+            m.predict_on_batch(sample)[:rows] for m in (original, original, copy)
+        )
+    is_steady = np.array_equal(first, again)
+    if is_steady and not np.allclose(copied, first, rtol=0.02, atol=0.02):
+        names = ", ".join(dict.fromkeys(type(layer).__name__ for layer in suspects))
+        raise InputError(
+            f"A copy of the model gives other outputs than the model. Give {names} a `get_config` "
+            "with all its arguments, and keep all its state in weights, as saving also requires."
+        )

@@ -17,8 +17,20 @@ def option_of(scorer: Any, name: str) -> Any:
         return scorer.keywords.get(name)
     if hasattr(scorer, name):
         return getattr(scorer, name)
-    is_stock = type(scorer).__module__.startswith("keras.")
-    return scorer.get_config().get(name) if is_stock and hasattr(scorer, "get_config") else None
+    has_config = is_stock(scorer) and hasattr(scorer, "get_config")
+    return scorer.get_config().get(name) if has_config else None
+
+
+def is_stock(scorer: Any) -> bool:
+    """Whether a loss or metric is one of Keras's own."""
+    function = getattr(scorer, "func", scorer)
+    return isinstance(scorer, str) or getattr(function, "__module__", "").startswith("keras.")
+
+
+def for_only_output(setting: Any) -> Any:
+    """Return what a dict gives a model's one output, under whichever name, and anything else."""
+    is_named = isinstance(setting, dict) and len(setting) == 1
+    return next(iter(setting.values())) if is_named else setting
 
 
 def name_of(scorer: Any) -> str:
@@ -34,9 +46,8 @@ def expects_logits(scorer: Any) -> bool | None:
     if (declared := option_of(scorer, "from_logits")) is not None:
         return bool(declared)
     name = name_of(scorer).lower()
-    function = getattr(scorer, "func", scorer)
-    is_stock = isinstance(scorer, str) or getattr(function, "__module__", "").startswith("keras.")
-    return False if is_stock and ("crossentropy" in name or name in ("ce", "bce", "cce")) else None
+    is_crossentropy = "crossentropy" in name or name in ("ce", "bce", "cce")
+    return False if is_stock(scorer) and is_crossentropy else None
 
 
 def require_agreement(scorers: Nested, from_logits: bool) -> None:
@@ -53,12 +64,12 @@ def require_agreement(scorers: Nested, from_logits: bool) -> None:
 def for_soft_targets(loss: Any) -> Any:
     """Return the loss, or for the sparse cross-entropy the same function that takes soft rows."""
     (only,) = keras.tree.flatten(loss)
-    is_stock = isinstance(only, keras.losses.SparseCategoricalCrossentropy)
-    is_stock |= name_of(only) == "sparse_categorical_crossentropy"
-    if is_stock and option_of(only, "ignore_class") is None:
+    is_sparse = isinstance(only, keras.losses.SparseCategoricalCrossentropy)
+    is_sparse |= name_of(only) == "sparse_categorical_crossentropy"
+    if is_sparse and option_of(only, "ignore_class") is None:
         reduction = getattr(only, "reduction", "sum_over_batch_size")
         return ClassCrossentropy(bool(expects_logits(only)), reduction=reduction)
-    if is_stock or "sparse" in name_of(only).lower():
+    if is_sparse or "sparse" in name_of(only).lower():
         raise InputError(
             f"This method trains on soft targets, which {name_of(only)} cannot take as it is set "
             "up. Leave out the loss, or give one for one-hot rows."

@@ -16,6 +16,7 @@ def check_arrays(
     num_outputs: int | None,
     ignore_class: int | None,
     prefix: str = "",
+    one_label: bool = False,
 ) -> None:
     """Raise on unequal lengths, NaN, or labels out of range. Streams are left unread.
 
@@ -24,6 +25,7 @@ def check_arrays(
         num_outputs: The width of the model's output, if known.
         ignore_class: A label that the loss skips.
         prefix: Put before each array's name in a message.
+        one_label: Whether a row of `y` must be a distribution over the classes.
     """
     arrays = [
         (f"{prefix}{name}", np.asarray(leaf))
@@ -38,6 +40,11 @@ def check_arrays(
         require_finite(array, name)
         if name == f"{prefix}y" and num_outputs is not None:
             _check_labels(array, num_outputs, ignore_class, name)
+            if one_label and array.ndim == 2 and (several := (array >= 1).sum(axis=1) > 1).any():
+                raise InputError(
+                    f"Row {several.argmax()} of {name} has several labels, and the loss takes one "
+                    "class a row. For a multi-label model, pass `compile` a binary cross-entropy."
+                )
 
 
 def _check_labels(y: np.ndarray, num_outputs: int, ignore_class: int | None, name: str) -> None:

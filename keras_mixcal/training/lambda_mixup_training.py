@@ -4,12 +4,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.keras_internals import extend_decay_exclusions, sublayers
 from keras_mixcal.layers import ConstantLambda, LambdaGate
 from keras_mixcal.models.conditioning import condition_on_lambda, is_conditioned
 from keras_mixcal.models.copying import fresh_inputs
+from keras_mixcal.models.following import Follower
 from keras_mixcal.models.graph import has_graph, in_structure
 from keras_mixcal.tensor_types import Nested, Tensor
+from keras_mixcal.training.inherited_settings import warn_of_own_steps
 from keras_mixcal.training.mixup_training import MixupTraining
 from keras_mixcal.training.split_network import TracedNetwork, require_model
 
@@ -24,6 +26,9 @@ class LambdaMixupTraining(MixupTraining):
 
     λ lies in [0.5, 1] and is drawn for each row. With one λ a batch, batch norm would cancel the
     conditioning.
+
+    The copy follows later changes to the base's `trainable`, to plain attributes such as batch
+    norm's momentum, and to adapted statistics. Any other change to the base gives a warning.
 
     Args:
         base: A Functional or Sequential classifier, which stays untouched. The copy is
@@ -59,6 +64,15 @@ class LambdaMixupTraining(MixupTraining):
         network = base if is_conditioned(base) else condition_on_lambda(base, mix_at)
         super().__init__(network, alpha, mix_at=mix_at, **kwargs)
         self.feed_lambda = feed_lambda
+        self._follower = None if network is base else Follower(base, network)
+        if network is not base:
+            warn_of_own_steps(base)
+
+    @property
+    def input_shape(self) -> Nested:
+        """The shape of what `predict` takes. `inputs` are the network's, and end in λ."""
+        *shapes, _ = (tensor.shape for tensor in self.inputs)
+        return shapes if shapes[1:] else shapes[0]
 
     @property
     def conditioned_layers(self) -> list[str]:
@@ -69,6 +83,17 @@ class LambdaMixupTraining(MixupTraining):
     def unconditioned_layers(self) -> list[str]:
         """The paths of layers with a kernel and no gate: frozen, attention, custom and the like."""
         return self._layer_paths(gated=False)
+
+    def follow_base(self) -> None:
+        if self._follower is not None:
+            self._follower.follow()
+        super().follow_base()
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        super().compile(*args, **kwargs)
+        if self._follower is not None:
+            optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+            extend_decay_exclusions(optimizer, self._follower.variable_pairs())
 
     def network_inputs(self, inputs: Nested) -> Nested:
         if has_graph(self.network):
@@ -89,6 +114,9 @@ class LambdaMixupTraining(MixupTraining):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "feed_lambda": self.feed_lambda}
+
+    def _base(self) -> keras.Model:
+        return self.network if self._follower is None else self._follower.original
 
     def _layer_paths(self, gated: bool) -> list[str]:
         steps = self._parts.graph.steps if isinstance(self._parts, TracedNetwork) else ()

@@ -51,10 +51,14 @@ class ManifoldMixupTraining(MixingWrapper):
         super().__init__(base, cuts=cuts, **kwargs)
         self._draw_lambda = LambdaSampler(alpha, fold=False)
         self._asked_cuts = cuts
-        self.alpha, self.seed = float(alpha), seed
+        self._alpha, self.seed = float(alpha), seed
         self.seed_generator = ReplicaSeeds(seed)
         if not self.cuts:
             warnings.warn("The model has no cut, so this is plain mixup.", stacklevel=2)
+
+    @property
+    def alpha(self) -> float:
+        return self._alpha
 
     @property
     def cuts(self) -> list[str]:

@@ -69,8 +69,7 @@ class MixupInferenceTraining(MixingWrapper):
         super().__init__(base, mix_at=mix_at, cuts=cuts, from_logits=from_logits, **kwargs)
         self._draw_pairs = LambdaPairSampler(alpha, margin)
         self._asked_cuts = cuts
-        self.alpha = float(alpha)
-        self.margin = float(margin)
+        self._alpha, self._margin = float(alpha), float(margin)
         self.pairing = pairing
         self.seed = seed
         self.seed_generator = devices.ReplicaSeeds(seed)
@@ -80,6 +79,14 @@ class MixupInferenceTraining(MixingWrapper):
                 "Pass `cuts=None` to say so.",
                 stacklevel=2,
             )
+
+    @property
+    def alpha(self) -> float:
+        return self._alpha
+
+    @property
+    def margin(self) -> float:
+        return self._margin
 
     @property
     def cuts(self) -> list[str]:

@@ -48,8 +48,12 @@ class RegMixupTraining(MixingWrapper):
             raise InputError(f"`eta` must be a finite number, 0 or more. Received: {eta=}")
         super().__init__(base, **kwargs)
         self._draw_lambda = LambdaSampler(alpha, fold=False)
-        self.alpha, self.eta, self.seed = float(alpha), float(eta), seed
+        self._alpha, self.eta, self.seed = float(alpha), float(eta), seed
         self.seed_generator = ReplicaSeeds(seed)
+
+    @property
+    def alpha(self) -> float:
+        return self._alpha
 
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         tensors = self._parts.run_to_mix(inputs)

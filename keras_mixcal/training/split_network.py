@@ -7,6 +7,7 @@ import keras
 from keras import ops, tree
 
 from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers.blending import dtype_of
 from keras_mixcal.layers.predictions import invert_activation
 from keras_mixcal.models.cuts import choose_cuts
@@ -81,6 +82,7 @@ class TracedNetwork:
 class OpaqueNetwork:
     """A subclassed network: its inputs are mixed, and it is one stage."""
 
+    graph = None
     num_outputs = None
     head = None
 
@@ -108,7 +110,10 @@ class OpaqueNetwork:
             lams = [ops.reshape(lam, (-1, 1))] if self._takes_lambda else []
             outputs = self._network(tree.pack_sequence_as(inputs, tensors + lams), training=True)
             if tree.is_nested(outputs) or len(outputs.shape) != 2:
-                raise InputError("The model must return one tensor of shape (batch, classes).")
+                raise InputError(
+                    "The model must return one tensor of shape (batch, classes). Pool before its "
+                    "head, and return the class scores alone."
+                )
             return [invert_activation(outputs, head.activation)]
 
         return [run]
@@ -130,6 +135,12 @@ def split_network(
             f"{wanted}. Supply a Functional or Sequential model, or pass {way_out}."
         )
     return OpaqueNetwork(network, takes_lambda)
+
+
+def outline_of(network: keras.Model) -> int:
+    """Return a value that changes with the network's layers or activations, as its split does."""
+    layers = sublayers(network) if has_graph(network) else []
+    return hash(tuple((id(layer), id(getattr(layer, "activation", None))) for layer in layers))
 
 
 def require_model(base: Any) -> None:

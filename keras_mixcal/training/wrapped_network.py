@@ -1,0 +1,238 @@
+"""What a wrapper knows of its network, and how it is compiled and saved for it."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, Self
+
+import keras
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import compile_arguments, deserialize_built, sublayers
+from keras_mixcal.layers.predictions import activation_for
+from keras_mixcal.metrics import ExpectedCalibrationError, RobustAccuracy
+from keras_mixcal.models.head import Head, choose_head
+from keras_mixcal.training import compile_checks, inherited_settings
+from keras_mixcal.training.class_crossentropy import ClassCrossentropy
+from keras_mixcal.training.compile_checks import for_only_output
+from keras_mixcal.training.head_checks import is_binary, needs_one_label, require_sound_head
+from keras_mixcal.training.network_view import NetworkView
+from keras_mixcal.training.split_network import outline_of, require_model, split_network
+
+_SHARES_OPTIMIZER = "shares_optimizer"
+
+
+class WrappedNetwork(NetworkView):
+    """Holds a network split for mixing, reads its head, and follows later changes to it."""
+
+    takes_lambda = False  # the network's input is [x, lam]
+    needs_logits = False  # the method is wrong if it takes probabilities for logits
+
+    def __init__(
+        self,
+        network: keras.Model,
+        *,
+        mix_at: str | Sequence[str] | None = None,
+        cuts: str | Sequence[str] | None = None,
+        from_logits: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        require_model(network)
+        if isinstance(network, WrappedNetwork):
+            raise InputError("The model is a wrapper already. Wrap its `network` instead.")
+        kwargs.setdefault("autocast", False)
+        # Keras scales the loss only if the outermost model says it is float16.
+        kwargs.setdefault("dtype", dtype_policy_of(network))
+        super().__init__(**kwargs)
+        self.network = network
+        self._mix_at = mix_at
+        self._split = functools.partial(split_network, network, mix_at, cuts, self.takes_lambda)
+        self._parts, self._outline = self._split(), outline_of(network)
+        self._network_policy = dtype_policy_of(network)
+        self._is_loading = False
+        self._declared_from_logits = from_logits
+        self._head = self._choose_head(from_logits, binary_loss=False)
+        self.built = True
+        inherited_settings.warn_of_own_steps(network)
+
+    @property
+    def mix_at(self) -> str | Sequence[str] | None:
+        return self._mix_at
+
+    @property
+    def declared_from_logits(self) -> bool | None:
+        """The `from_logits` that the wrapper was made with."""
+        return self._declared_from_logits
+
+    @property
+    def from_logits(self) -> bool | None:
+        return None if self._head is None else self._head.from_logits
+
+    @property
+    def gives_soft_targets(self) -> bool:
+        """Whether the loss gets soft rows, whatever form the labels have."""
+        return False
+
+    def compile(
+        self,
+        optimizer: Any = "auto",
+        loss: Any = "auto",
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """Configure training, as `keras.Model.compile` does.
+
+        Without an optimiser it takes that of a compiled base, or else Adam. Without a loss it takes
+        a compiled base's loss, with all else that is left out here, or else the cross-entropy that
+        suits the head and the labels; unless metrics are given, it then adds accuracy and ECE.
+
+        Raises:
+            InputError: The head, the loss or a metric contradicts another.
+        """
+        self.follow_base()
+        base, adds_metrics = self._base(), _is_auto(loss) and metrics is None
+        ordered = (optimizer, loss, loss_weights, metrics, weighted_metrics, *args)
+        given = inspect.signature(super().compile).bind(*ordered, **kwargs).arguments
+        if _is_auto(loss):
+            inherited = inherited_settings.scoring_of(base)
+            given |= {k: v for k, v in inherited.items() if k == "loss" or given.get(k) is None}
+        if _is_auto(optimizer):
+            given["optimizer"] = inherited_settings.optimizer_of(base, self.trainable_variables)
+            if base.compiled and base.dtype_policy.name == "mixed_float16":
+                given.setdefault("auto_scale_loss", False)  # the base's `compile` has decided
+        for key in ("loss", "loss_weights", "metrics", "weighted_metrics"):
+            if (only := for_only_output(given[key])) is not given[key]:
+                given[key] = keras.tree.flatten(only) if "metrics" in key else only
+
+        self._settle_head(given, adds_metrics)
+        if adds_metrics:
+            given["metrics"] = inherited_settings.with_defaults(
+                given["metrics"], given["weighted_metrics"], self._default_metrics()
+            )
+        if _is_auto(given["loss"]):
+            given["loss"] = ClassCrossentropy(bool(self.from_logits))
+        elif self.gives_soft_targets:
+            given["loss"] = compile_checks.for_soft_targets(given["loss"])
+        super().compile(**given)
+        self._compiled_for = SimpleNamespace(parts=self._parts, base=compile_arguments(base))
+
+    def follow_base(self) -> None:
+        """Take up what has been changed on the base since it was wrapped.
+
+        `compile`, `fit`, `evaluate`, `predict`, saving, `calibrate` and `export` call this.
+        """
+        if self._outline != (outline := outline_of(self.network)):
+            self._parts, self._outline = self._split(), outline
+            self._head = self._choose_head(self._declared_from_logits, binary_loss=False)
+        if self._network_policy != (policy := dtype_policy_of(self.network)):
+            self.dtype_policy = self._network_policy = policy
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        self.follow_base()
+        return super().evaluate(*args, **kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        self.follow_base()
+        return super().predict(*args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        self.follow_base()
+        # What `compile` learned of an unreadable head must outlive `load_model(compile=False)`.
+        unreadable = self._parts.head is None
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": keras.dtype_policies.serialize(self.dtype_policy),
+            "base": keras.saving.serialize_keras_object(self.network),
+            "mix_at": self.mix_at,
+            "from_logits": self.from_logits if unreadable else self._declared_from_logits,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        return cls(**deserialize_built(config, custom_objects))
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = dict(super().get_compile_config())
+        # Keras stores the state of a shared optimiser once, with the network.
+        if config and self.optimizer is getattr(self.network, "optimizer", None):
+            config[_SHARES_OPTIMIZER] = True
+        return config
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        given = keras.saving.deserialize_keras_object(config)
+        if given.pop(_SHARES_OPTIMIZER, False) and self.network.compiled:
+            given["optimizer"] = self.network.optimizer
+        self._is_loading = True  # a file opens whatever its head is; `fit` checks that again
+        try:
+            self.compile(**given)
+        finally:
+            self._is_loading = False
+        if self.optimizer is not None and not self.optimizer.built:
+            self.optimizer.build(self.trainable_variables)
+
+    def _base(self) -> keras.Model:
+        """The model that the user gave. No property, because Keras would save what that returns."""
+        return self.network
+
+    def _settle_head(self, given: Mapping[str, Any], adds_metrics: bool) -> None:
+        scorers = keras.tree.flatten([given["loss"], given["metrics"], given["weighted_metrics"]])
+        loss, from_logits = scorers[0], self._declared_from_logits
+        if from_logits is None and self._parts.head is None:
+            claims = (compile_checks.expects_logits(scorer) for scorer in scorers)
+            from_logits = next((claim for claim in claims if claim is not None), self.from_logits)
+        head = self._choose_head(from_logits, is_binary(loss))
+        if head is not None:
+            compile_checks.require_agreement(scorers, head.from_logits)
+        if not self._is_loading:
+            one_label = adds_metrics or _is_auto(loss) or any(map(needs_one_label, scorers))
+            require_sound_head(self._parts.graph, head, loss, self._declared_from_logits, one_label)
+        if head is None and (adds_metrics or _is_auto(loss) or self.needs_logits):
+            raise InputError(
+                "Cannot tell whether the model returns logits or probabilities. "
+                f"Pass `from_logits=True` or `False` to {type(self).__name__}."
+            )
+        self._head = head
+        for scorer in scorers:
+            if isinstance(scorer, RobustAccuracy):
+                scorer.attach(self)
+
+    def _require_current_compile(self) -> None:
+        if self._compiled_for.parts is not self._parts:
+            raise InputError(
+                "The model's layers or activations have changed. Call `compile` again."
+            )
+        self._settle_head(compile_arguments(self), adds_metrics=False)
+        inherited_settings.warn_of_model_penalties(self._base())
+        if (now := compile_arguments(self._base())) and now is not self._compiled_for.base:
+            self._compiled_for.base = now
+            warnings.warn(
+                "The base was compiled after its wrapper, which keeps its own optimiser and loss. "
+                "Call the wrapper's `compile()` to take over the new ones.",
+                stacklevel=3,
+            )
+
+    def _choose_head(self, from_logits: bool | None, binary_loss: bool) -> Head | None:
+        activation = "sigmoid" if binary_loss else activation_for(self._parts.num_outputs)
+        return choose_head(self._parts.head, from_logits, activation)
+
+    def _default_metrics(self) -> list[Any]:
+        accuracy: Any = "accuracy"
+        if self.from_logits and self._parts.num_outputs == 1:
+            accuracy = keras.metrics.BinaryAccuracy(name="accuracy", threshold=0.0)
+        return [accuracy, ExpectedCalibrationError(from_logits=bool(self.from_logits))]
+
+
+def dtype_policy_of(network: keras.Model) -> str:
+    """Return `mixed_float16` if any layer uses it, and otherwise the network's own policy."""
+    names = {layer.dtype_policy.name for layer in sublayers(network)}
+    return "mixed_float16" if "mixed_float16" in names else network.dtype_policy.name
+
+
+def _is_auto(setting: Any) -> bool:
+    return isinstance(setting, str) and setting == "auto"
