@@ -13,6 +13,7 @@ PARTIAL = ".partial-"
 def written_whole(path: Path) -> Iterator[Path]:
     """Yield a name to write a file or folder to, which becomes `path` if the block ends well."""
     partial = path.with_name(PARTIAL + path.name)  # Keras goes by the ending
+    shutil.rmtree(partial, ignore_errors=True)  # a killed process leaves its folder
     try:
         yield partial
         if partial.is_file():

@@ -8,6 +8,7 @@ from scipy import special
 
 import keras_mixcal as mixcal
 from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.models.folding import folded_copy
 from keras_mixcal.serving import runtimes
 from support import blobs, lambda_model, mlp, nested_convnet, stripes, subclassed, to_numpy
 
@@ -170,3 +171,119 @@ def test_grouped_convolutions_and_gelu_as_in_convnext_reach_onnx(tmp_path):
     x, plain = stripes()[0], mixcal.export(model, "model.onnx")
     found = runtimes.FORMATS["onnx"].run(tmp_path / "model.onnx", plain, [x])
     np.testing.assert_allclose(found, to_numpy(model(x)), atol=1e-4)
+
+
+SLOW_FORMATS = [
+    pytest.param(name, marks=[pytest.mark.slow, pytest.mark.tensorflow])
+    for name in ("served", "model.onnx", "model.tflite")
+]
+
+
+class Mirror(keras.Layer):
+    """A user's augmentation, which like Keras's acts unless it is told not to."""
+
+    def call(self, images, training=True):
+        return keras.ops.flip(images, 1) if training else images
+
+
+@pytest.mark.filterwarnings("ignore:The model keeps your own layers")
+@pytest.mark.parametrize("name", ["model.keras", *SLOW_FORMATS])
+def test_augmentation_at_any_depth_is_exported_as_in_inference(name, tmp_path):
+    augmentation = [
+        layers.RandomFlip(),
+        keras.Sequential([layers.RandomRotation(0.3), keras.Sequential([layers.RandomZoom(0.3)])]),
+        layers.Pipeline([layers.RandomTranslation(0.3, 0.3), layers.Rescaling(0.5)]),
+        layers.GaussianNoise(1.0),
+        Mirror(),
+    ]
+    top = [layers.Flatten(), layers.Dense(3, "softmax")]
+    model, (x, _) = keras.Sequential([keras.Input((8, 8, 1)), *augmentation, *top]), stripes()
+    kernel, bias = top[1].get_weights()
+    expected = special.softmax(0.5 * x.reshape(len(x), -1) @ kernel + bias, axis=1)
+    plain = mixcal.export(model, name)
+    found = runtimes.format_for(tmp_path / name, None).run(name, plain, [x])
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    np.testing.assert_allclose(to_numpy(plain(x)), expected, atol=1e-5)
+    assert not any(kind.startswith("Random") for kind in kinds_of(plain))
+
+
+def test_a_copy_to_train_on_keeps_augmentation_and_regularisers():
+    head = layers.Dense(3, kernel_regularizer="l2")
+    model = keras.Sequential([keras.Input((2, 2, 1)), layers.RandomFlip(), layers.Flatten(), head])
+    copy = keras.Model.from_config(folded_copy(model).get_config())
+    assert (kinds_of(copy), len(copy.losses)) == (kinds_of(model), 1)
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("kind", [layers.StringLookup, layers.TextVectorization])
+def test_text_is_exported_or_its_layer_is_named(kind, tmp_path, caplog):
+    options = {"output_sequence_length": 1} if kind is layers.TextVectorization else {}
+    words = kind(vocabulary=["good", "bad"], name="words", **options)
+    top = [layers.Embedding(4, 2), layers.Flatten(), layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((1,), dtype="string"), words, *top])
+    with pytest.raises(
+        mixcal.ExportError, match=rf"'words' \({kind.__name__}\) takes text"
+    ) as told:
+        mixcal.export(model, "model.onnx")
+    assert "\n" not in str(told.value)
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
+    assert [*tmp_path.iterdir()] == []
+    plain, x = mixcal.export(model, "served"), np.array([["bad"], ["good"], ["new"]], object)
+    found = runtimes.FORMATS["saved-model"].run("served", plain, [x])
+    np.testing.assert_allclose(found, model.predict_on_batch(x), atol=1e-6)
+
+
+class Noisy(keras.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.seeds = keras.random.SeedGenerator()
+
+    def call(self, x):
+        return x + keras.random.normal(keras.ops.shape(x), seed=self.seeds)
+
+
+class Forgetful(keras.Layer):
+    def __init__(self, factor=1.0, **kwargs):
+        super().__init__(**kwargs)
+        self.factor = factor
+
+    def call(self, x):
+        return self.factor * x
+
+    def get_config(self):
+        return {"name": self.name}
+
+
+def spectrum(name):
+    return layers.Lambda(lambda x: keras.ops.fft((x, x))[0], name=name)
+
+
+@pytest.mark.filterwarnings("ignore:The model keeps your own layers", "ignore:The object being")
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (Noisy, "model.keras"),
+        (lambda name: Forgetful(5.0, name=name), "model.keras"),
+        pytest.param(spectrum, "model.onnx", marks=SLOW_FORMATS[1].marks),
+        pytest.param(spectrum, "model.tflite", marks=SLOW_FORMATS[2].marks),
+    ],
+)
+def test_a_failed_export_names_the_layer_and_can_be_tried_again(make, name, tmp_path):
+    inner = keras.Sequential([layers.Dense(4), make(name="culprit")], name="inner")
+    with pytest.raises(mixcal.ExportError, match="The layer 'inner/culprit'"):
+        mixcal.export(keras.Sequential([keras.Input((4,)), inner, layers.Dense(3)]), name)
+    assert [*tmp_path.iterdir()] == []
+    mixcal.export(mlp(), name)
+
+
+def test_what_a_killed_export_left_does_not_block_the_next(tmp_path):
+    (tmp_path / ".partial-model.keras/variables").mkdir(parents=True)
+    mixcal.export(mlp(), "model.keras")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.keras", "model.keras.json"]
+
+
+@pytest.mark.parametrize("sample", [np.ones((2, 5)), np.ones((0, 4)), [np.ones((2, 4))] * 2])
+def test_a_sample_that_the_model_cannot_take_is_refused(sample):
+    with pytest.raises(mixcal.InputError, match=r"batch of the model's inputs.*\(None, 4\)"):
+        mixcal.export(mlp(), sample=sample)

@@ -9,7 +9,8 @@ import numpy as np
 from keras_mixcal.data.npz_arrays import read_arrays
 from keras_mixcal.experiments import model_file, run_folder
 from keras_mixcal.serving import export
-from keras_mixcal.serving.exporting import CHECKED_ROWS, description_path
+from keras_mixcal.serving.export_inputs import CHECKED_ROWS
+from keras_mixcal.serving.exporting import description_path
 
 
 def export_saved(

@@ -1,6 +1,8 @@
 """Copies a model into stock layers for inference: λ goes into the weights, and training aids go."""
 
 import collections
+import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +13,7 @@ from keras import ops, tree
 from scipy import special
 
 from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import (
     CalibratorLayer,
     ConcatSquash,
@@ -20,13 +23,21 @@ from keras_mixcal.layers import (
     TrainingOnly,
 )
 from keras_mixcal.models.conditioning import LAST_KERNEL
-from keras_mixcal.models.copying import ModelCopier, fresh_inputs, freshly_named
-from keras_mixcal.models.graph import has_graph, in_structure, input_structure
+from keras_mixcal.models.copying import (
+    ModelCopier,
+    config_of,
+    copy_state,
+    fresh_inputs,
+    freshly_named,
+)
+from keras_mixcal.models.graph import has_graph, in_structure, input_structure, is_held_in_training
 from keras_mixcal.tensor_types import Nested, Tensor
 
 # They may be classes that a server lacks, and inference uses none of them.
 _TRAINING_OPTIONS = ("_regularizer", "_constraint")
 _IDLE_IN_INFERENCE = (RandomCropFlip, TrainingOnly)
+# Beside the classes whose names start with "Random". `RandomCrop` stays, for its shape.
+_KERAS_AUGMENTATION = ("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment")
 _HALF_PRECISION = ("float16", "bfloat16")
 
 
@@ -37,15 +48,25 @@ class _Fixed:
     lam: float
 
 
-def folded_copy(model: keras.Model, lam: float | None = None) -> keras.Model:
+def folded_copy(
+    model: keras.Model, lam: float | None = None, *, to_serve: bool = False
+) -> keras.Model:
     """Return a float32 copy in which each `ConcatSquash` is the plain layer that it is at one λ.
 
     Args:
         model: One that `has_graph`, and gets any λ from a `ConstantLambda`.
         lam: In place of the λ of those layers.
+        to_serve: Also leave out Keras's augmentation, and the regularisers and constraints.
     """
-    inputs = fresh_inputs(model)
-    return keras.Model(inputs, _Folder(lam).replay(model, inputs), name=model.name)
+    inputs, folder = fresh_inputs(model), (_ServingFolder if to_serve else _Folder)(lam)
+    return keras.Model(inputs, folder.replay(model, inputs), name=model.name)
+
+
+def has_plain_kernel(layer: Any) -> bool:
+    """Whether `scale_outputs` can change this layer."""
+    return type(layer) in LAST_KERNEL and not (
+        layer.quantization_mode or getattr(layer, "lora_enabled", False)
+    )
 
 
 def scale_outputs(layer: keras.Layer, scale: np.ndarray, shift: np.ndarray) -> None:
@@ -69,7 +90,7 @@ class _Folder(ModelCopier):
             return _Fixed(op.lam if self._lam is None else self._lam)
         inputs: Nested = args[0] if args else next(iter(kwargs.values()), None)
         if isinstance(op, _IDLE_IN_INFERENCE):
-            return inputs if inputs.dtype == "float32" else ops.cast(inputs, "float32")
+            return _as_float32(inputs)
         if isinstance(op, CalibratorLayer):
             return op.call(inputs)  # as `keras.ops` steps
         if any(isinstance(leaf, _Fixed) for leaf in tree.flatten((args, kwargs))):
@@ -82,9 +103,16 @@ class _Folder(ModelCopier):
 
     def make_twin(self, layer: keras.Layer) -> keras.Layer:
         try:
-            return type(layer).from_config(_for_inference(layer))
+            return type(layer).from_config(self.config(layer))
         except (NotImplementedError, TypeError, ValueError):
             return super().make_twin(layer)
+
+    def config(self, layer: keras.Layer) -> dict[str, Any]:
+        """Return the config of a layer's copy."""
+        config = config_of(layer)
+        if layer.compute_dtype in _HALF_PRECISION:  # which most servers' processors would emulate
+            config["dtype"] = re.sub(r"(mixed_)?b?float16$", "float32", layer.dtype_policy.name)
+        return config
 
     def _call_at_lambda(self, op: Any, inputs: Nested, kwargs: dict[str, Any]) -> Nested:
         if not (has_graph(op) or isinstance(op, ConcatSquash | LambdaGate)):
@@ -125,14 +153,14 @@ class _Folder(ModelCopier):
         shift = gate.shift_weight.numpy() * fixed.lam
         if isinstance(op, LambdaGate):
             return _by_channel(scale, shift, gate.axis, x, op.name)
-        if type(op.layer) not in LAST_KERNEL:
+        if not has_plain_kernel(op.layer):
             steps = [self.make_twin(op.layer)]
             inner = steps[0](keras.Input(batch_shape=x.shape))
-            steps[0].set_weights(op.layer.get_weights())
+            copy_state(op.layer, steps[0])
             steps += [_by_channel(scale, shift, gate.axis, inner, "gate")]
             return keras.Sequential([*steps, keras.layers.Activation(op.activation)], name=op.name)
         own = {"name": op.name, "activation": op.activation, "use_bias": True}
-        layer = type(op.layer).from_config({**_for_inference(op.layer), **own})
+        layer = type(op.layer).from_config({**_without_rules(self.config(op.layer)), **own})
         layer.build(x.shape)
         new_bias = [] if op.layer.use_bias else [np.zeros_like(shift)]
         layer.set_weights([*op.layer.get_weights(), *new_bias])
@@ -140,14 +168,46 @@ class _Folder(ModelCopier):
         return layer
 
 
-def _for_inference(layer: keras.Layer) -> dict[str, Any]:
-    config = {
-        key: None if key.endswith(_TRAINING_OPTIONS) else value
-        for key, value in layer.get_config().items()
+class _ServingFolder(_Folder):
+    """A converter calls a model without `training`, and Keras's augmentation then acts."""
+
+    def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
+        if not isinstance(op, keras.Layer) or is_held_in_training(kwargs):
+            return super().call(op, *args, **kwargs)
+        inputs = args[0] if args else next(iter(kwargs.values()), None)
+        if type(op) is keras.layers.Pipeline:
+            for layer in op.layers:
+                inputs = self.call(layer, inputs)
+            return inputs
+        if _is_keras_augmentation(op) and isinstance(inputs, keras.KerasTensor):
+            return _as_float32(inputs)
+        if kwargs.get("training") or (not has_graph(op) and any(map(_acts_unasked, sublayers(op)))):
+            kwargs["training"] = False
+        return super().call(op, *args, **kwargs)
+
+    def config(self, layer: keras.Layer) -> dict[str, Any]:
+        return _without_rules(super().config(layer))
+
+
+def _is_keras_augmentation(layer: keras.Layer) -> bool:
+    kind = type(layer).__name__
+    is_random = kind in _KERAS_AUGMENTATION or (kind.startswith("Random") and kind != "RandomCrop")
+    return is_random and type(layer).__module__.startswith("keras.")
+
+
+def _acts_unasked(layer: keras.Layer) -> bool:
+    training = inspect.signature(layer.call).parameters.get("training")
+    return training is not None and training.default is True
+
+
+def _as_float32(x: Tensor) -> Tensor:
+    return x if x.dtype == "float32" else ops.cast(x, "float32")
+
+
+def _without_rules(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: None if key.endswith(_TRAINING_OPTIONS) else value for key, value in config.items()
     }
-    if layer.compute_dtype in _HALF_PRECISION:  # which most servers' processors would emulate
-        config["dtype"] = "float32"
-    return config
 
 
 def _by_channel(

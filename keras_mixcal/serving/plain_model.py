@@ -12,28 +12,36 @@ from keras_mixcal.inference.lambda_prediction import as_lambdas
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.layers.predictions import activation_for
-from keras_mixcal.models.conditioning import LAST_KERNEL
-from keras_mixcal.models.folding import folded_copy, scale_outputs
+from keras_mixcal.models.folding import folded_copy, has_plain_kernel, scale_outputs
 from keras_mixcal.models.graph import trace
 from keras_mixcal.models.head import read_head
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 
 
-def plain_model(model: keras.Model, lam: float | None) -> keras.Model:
-    """Return what `mixcal.export` does, unchecked."""
+def require_declared(model: keras.Model) -> keras.Model:
+    """Return the model's `declared_layers`, or say why it cannot be exported."""
     classifier = declared_layers(model)
     if classifier is None:
         raise InputError(
             f"{type(model).__name__} is subclassed, so it needs its own code wherever it runs. "
             "Write it as a Functional or Sequential model."
         )
+    return classifier
+
+
+def plain_model(model: keras.Model, classifier: keras.Model, lam: float | None) -> keras.Model:
+    """Return what `mixcal.export` does, unchecked. `classifier` is the model's declared layers."""
     _check_lambda(classifier, lam)
     if isinstance(model, CalibratedClassifier) and _is_affine(model.calibrator):
-        plain = _with_affine_calibrator(folded_copy(model.logits_model, lam), model.calibrator)
+        logits_model = folded_copy(model.logits_model, lam, to_serve=True)
+        plain = _with_affine_calibrator(logits_model, model.calibrator)
     else:
-        plain = folded_copy(classifier, lam)
-        if head_of(model, trace(classifier), None).from_logits:
+        from_logits = head_of(model, trace(classifier), None).from_logits
+        plain = folded_copy(classifier, lam, to_serve=True)
+        if from_logits:
             plain = _activated(plain, plain.outputs[0])
+        elif keras.tree.is_nested(plain.output):
+            plain = keras.Model(plain.input, plain.outputs[0], name=plain.name)
     _require_stock(plain)
     return plain
 
@@ -80,10 +88,8 @@ def _last_kernel_layer(logits_model: keras.Model) -> keras.Layer | None:
     graph = trace(logits_model)
     head = read_head(graph)
     layer = head.last_layer if head and head.from_logits else None
-    is_plain = type(layer) in LAST_KERNEL and sum(step.op is layer for step in graph.steps) == 1
-    if not is_plain or layer is None or getattr(layer, "lora_enabled", False):
-        return None
-    return None if layer.quantization_mode else layer
+    is_called_once = sum(step.op is layer for step in graph.steps) == 1
+    return layer if is_called_once and has_plain_kernel(layer) else None
 
 
 def _activated(model: keras.Model, logits: keras.KerasTensor) -> keras.Model:
@@ -96,12 +102,14 @@ def _activated(model: keras.Model, logits: keras.KerasTensor) -> keras.Model:
 
 def _require_stock(model: keras.Model) -> None:
     foreign = {
-        type(layer) for layer in sublayers(model) if not type(layer).__module__.startswith("keras.")
+        type(layer): layer.name
+        for layer in sublayers(model)
+        if not type(layer).__module__.startswith("keras.")
     }
-    if ours := sorted(c.__name__ for c in foreign if c.__module__.startswith("keras_mixcal.")):
+    for ours in (kind for kind in foreign if kind.__module__.startswith("keras_mixcal.")):
         raise InputError(
-            f"{ours[0]} has no stock equivalent, so this model cannot be exported. Save it with "
-            "`save`, and import keras_mixcal where it runs."
+            f"The layer {foreign[ours]!r} ({ours.__name__}) has no stock equivalent, so this model "
+            "cannot be exported. Save it with `save`, and import keras_mixcal where it runs."
         )
     if foreign:
         warnings.warn(

@@ -1,6 +1,7 @@
 """The formats of an export: how each is told from its name, written, and run once written."""
 
 import importlib.util
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +9,13 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from keras_mixcal import devices
 from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.models.copying import is_users_own
 from keras_mixcal.models.graph import input_structure
 from keras_mixcal.serving.onnx_writing import write_onnx
+from keras_mixcal.tensor_types import Tensor
 
 Inputs = list[np.ndarray]  # one for each of the model's, in Keras's flat order
 
@@ -53,10 +58,37 @@ class Format:
         else:
             model.export(str(path), self.exporter, verbose=False)
 
+    def written_and_run(self, model: keras.Model, path: Path, inputs: Inputs) -> np.ndarray:
+        """Write the model, and return what the file gives on the CPU."""
+        self.write(model, path)
+        with devices.on_cpu():
+            return self.run(path, model, inputs)
+
+    def try_out(self, model: keras.Model, inputs: Inputs) -> np.ndarray:
+        """Return what a file of the model would give, and keep none."""
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            return self.written_and_run(model, Path(folder, f"model{self.ending}"), inputs)
+
+
+def predict_on_cpu(model: keras.Model, inputs: Inputs) -> np.ndarray:
+    """Return a model's one output in inference."""
+    with devices.on_cpu(model):
+        tensors = list(map(keras.ops.convert_to_tensor, inputs))
+        (outputs,) = keras.tree.flatten(model(_nested(model, tensors), training=False))
+        return as_array(outputs)
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """Return a tensor's values, with floats as float32."""
+    is_float = keras.backend.is_float_dtype(tensor.dtype)
+    return np.asarray(
+        keras.ops.convert_to_numpy(keras.ops.cast(tensor, "float32") if is_float else tensor)
+    )
+
 
 def _run_keras(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
-    loaded = keras.saving.load_model(path, compile=False)
-    return np.asarray(loaded.predict_on_batch(_nested(model, inputs)))
+    own = {type(layer).__name__: type(layer) for layer in sublayers(model) if is_users_own(layer)}
+    return predict_on_cpu(keras.saving.load_model(path, own, compile=False), inputs)
 
 
 def _run_saved_model(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:

@@ -1,0 +1,162 @@
+"""Compares an export with its source, and finds the layer that is to blame when it fails."""
+
+import contextlib
+import itertools
+import logging
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from keras_mixcal import devices
+from keras_mixcal.errors import ExportError, InputError, ignoring
+from keras_mixcal.files import PARTIAL
+from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.models.copying import plain_attributes
+from keras_mixcal.models.graph import Step, Values, input_structure, is_held_in_training, trace
+from keras_mixcal.serving.runtimes import Inputs, as_array
+
+# Takes a model of one step and its inputs, and returns what its export gives.
+Run = Callable[[keras.Model, Inputs], np.ndarray]
+
+_CONVERTER_LOGS = ("tf2onnx", "tensorflow", "absl")
+
+
+def require_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+    """Return the largest difference, and raise if it is past the tolerance."""
+    difference = float(np.abs(found - expected).max()) if found.shape == expected.shape else np.inf
+    if not difference <= tolerance:
+        raise ExportError(f"the probabilities differ from the model's by {difference:.2g}.")
+    return difference
+
+
+@contextlib.contextmanager
+def naming_the_layer(
+    failure: str, model: keras.Model, inputs: Inputs, run: Run, tolerance: float
+) -> Iterator[None]:
+    """Turn what the block raises into one `ExportError`, with the step of `model` that fails alone.
+
+    Args:
+        failure: How the message starts.
+        model: What the block converts.
+        inputs: What it is checked on.
+        run: Does to a part of the model what the block does to the whole.
+        tolerance: How far the outputs of a part may differ, as a share of the largest.
+    """
+    with _without_converter_logs():
+        try:
+            yield
+        except (InputError, OSError):
+            raise
+        # Converters and runtimes have no common error for a layer that they lack.
+        except Exception as error:
+            with ignoring(Warning):
+                culprit = _culprit(model, inputs, run, tolerance, str(error))
+            raise ExportError(f"{failure}. {culprit} Cause: {_cause(error)}") from error
+
+
+def _culprit(model: keras.Model, inputs: Inputs, run: Run, tolerance: float, said: str) -> str:
+    graph = trace(model)
+    with devices.on_cpu():
+        tensors = list(map(keras.ops.convert_to_tensor, inputs))
+        values = graph.start(tree.pack_sequence_as(input_structure(model), tensors))
+    for step in graph.steps:
+        layers = [step.op] if isinstance(step.op, keras.Layer) else []
+        flag = {"training": False} if layers and not is_held_in_training(step.kwargs) else {}
+        try:
+            with devices.on_cpu(*layers):
+                step.run(values, step.op, **flag)
+        except Exception:
+            return f"{_named(step)} fails on the inputs of the check. Pass a `sample` of real ones."
+
+    def first_mention(step: Step) -> int:
+        return place if (place := said.find(f"/{step.op.name}/")) >= 0 else len(said)
+
+    suspects: dict[Any, Step] = {}
+    for step in sorted(itertools.filterfalse(_is_exempt, graph.steps), key=first_mention):
+        suspects.setdefault(_kind(step), step)
+    for step in suspects.values():
+        if not _works_alone(step, values, run, tolerance):
+            return f"{_named(step)} {_way_out(step)}"
+    return "No single layer is to blame. Try another format."
+
+
+def _is_exempt(step: Step) -> bool:
+    """Our own layers are folded away, and not converted."""
+    return step.enters_model or type(step.op).__module__.startswith("keras_mixcal.")
+
+
+def _kind(step: Step) -> Any:
+    """Stock layers that differ only in their sizes convert alike, so one of them is tried."""
+    op = step.op
+    if not isinstance(op, keras.Layer):
+        return type(op)
+    is_stock = type(op).__module__.startswith("keras.") and not isinstance(op, keras.layers.Lambda)
+    if not is_stock or sublayers(op)[1:]:
+        return id(op)
+    options = {k: v for k, v in plain_attributes(op).items() if isinstance(v, bool | str)}
+    others = (getattr(op, "activation", None), getattr(op, "groups", 1) > 1, op.dtype_policy.name)
+    return type(op), repr(options), others, step.kwargs.get("training")
+
+
+def _works_alone(step: Step, values: Values, run: Run, tolerance: float) -> bool:
+    slots = list(dict.fromkeys(step.inputs))
+    try:
+        arrays = [as_array(values[slot]) for slot in slots]
+        symbols: Values = {
+            slot: keras.Input(batch_shape=slot.shape, dtype=slot.dtype, name=f"x{index}")
+            for index, slot in enumerate(slots)
+        }
+        given = list(symbols.values())
+        step.run(symbols, step.op)
+        part = keras.Model(given if given[1:] else given[0], symbols[step.outputs[0]])
+        found, expected = run(part, arrays), as_array(values[step.outputs[0]])
+        if expected.dtype.kind != "f":
+            return np.array_equal(found, expected)
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
+        return found.shape == expected.shape and np.allclose(
+            found, expected, rtol=0, atol=tolerance * largest
+        )
+    except Exception:
+        return False
+
+
+def _named(step: Step) -> str:
+    return f"The layer {step.path!r} ({type(step.op).__name__})"
+
+
+def _way_out(step: Step) -> str:
+    if is_held_in_training(step.kwargs):
+        return "is called with `training=True`, so it acts in inference too. Leave that out."
+    if any(slot.dtype == "string" for slot in step.inputs):
+        return (
+            "takes text, which this format cannot hold. Export a SavedModel or a .keras file, or "
+            "apply the layer before the model."
+        )
+    return (
+        "does not survive the export. It may be unsupported in this format, be random in "
+        "inference, or lack a full `get_config`. Replace it, or try another format."
+    )
+
+
+def _cause(error: Exception) -> str:
+    lines = (line.strip() for line in str(error).splitlines())
+    first = next(filter(None, lines), repr(error)).replace(PARTIAL, "")
+    return textwrap.shorten(first, 240, placeholder=" …")
+
+
+@contextlib.contextmanager
+def _without_converter_logs() -> Iterator[None]:
+    """A converter logs the traceback of each node that it lacks, and goes on."""
+    loggers = [logging.getLogger(name) for name in _CONVERTER_LOGS]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
