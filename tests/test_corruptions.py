@@ -12,6 +12,7 @@ from sklearn.datasets import load_sample_image
 import keras_mixcal as mixcal
 from keras_mixcal import InputError, calibration, robustness
 from keras_mixcal.robustness import CORRUPTIONS, GeneratedCorruptions, corrupt, load_corruptions
+from keras_mixcal.robustness.results import interval_over_images
 from keras_mixcal.robustness.rows import fixed_subset
 from support import linear_model, write_corruption_folder
 
@@ -175,3 +176,8 @@ def test_a_folder_must_match_the_test_set_in_any_order(tmp_path, images, labels,
     stored.require_match(ROWS, np.repeat([0, 1], 5))
     with pytest.raises(InputError, match=message):
         stored.require_match(images, labels)
+
+
+def test_the_interval_has_a_width_where_every_copy_of_every_image_is_right():
+    every = np.full(20, 75)
+    assert interval_over_images(every, every) == pytest.approx([0.025 ** (1 / 20), 1])

@@ -315,3 +315,12 @@ def test_an_apostrophe_is_kept_unless_it_marks_a_cell_as_text(load, tmp_path):
     ids += ["''a", "'=1", "=1", "007", "1-2", "7"]
     write_csv(tmp_path / "own.csv", ["id", "label", "prob"], ([name, 0, 0.1] for name in ids))
     assert load_predictions(tmp_path / "own.csv").test.row_names == ids
+
+
+@pytest.mark.parametrize("headings", ["prob_spam,prob_ham", "prob_normal"])
+def test_two_classes_that_position_alone_would_invert_are_refused(headings, tmp_path):
+    rows = [(1, 0.8), (1, 0.7), (0, 0.3), (0, 0.6), (1, 0.4)]
+    cells = [f"{y},{p},{1 - p}" if "," in headings else f"{y},{1 - p}" for y, p in rows]
+    (tmp_path / "a.csv").write_text("\n".join([f"label,{headings}", *cells]))
+    with pytest.raises(InputError, match=r"40\.0% of the rows are right.*--class-order"):
+        load_predictions(tmp_path / "a.csv")

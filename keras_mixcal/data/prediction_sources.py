@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from keras_mixcal.data.prediction_csv import read_prediction_csv
 from keras_mixcal.data.prediction_file import PredictionFile
 from keras_mixcal.data.prediction_npz import read_prediction_npz
@@ -36,6 +38,23 @@ def load_predictions(
     read = read_prediction_npz if path.suffix.lower() == ".npz" else read_prediction_csv
     order = None if class_order is None else [str(name) for name in class_order]
     content = read(path, from_logits, label_column=label_column, class_order=order)
+    if content.by_position and len(content.class_order) == 2:
+        _require_forward_ranks(content, path)
     for doubt in content.doubts:
         warn(doubt)
     return content
+
+
+def _require_forward_ranks(content: PredictionFile, path: Path) -> None:
+    """Where only their order ties two headings to labels, a few rows are enough to doubt it."""
+    parts = [rows for rows in (content.validation, content.test) if rows is not None]
+    labels = np.concatenate([rows.labels for rows in parts])
+    scores = np.concatenate([rows.outputs for rows in parts])
+    right, for_one = np.mean(scores.argmax(axis=1) == labels), scores[:, 1] - scores[:, 0]
+    ones, zeros, order = for_one[labels == 1], for_one[labels == 0], content.class_order
+    if right < 0.5 and ones.size and zeros.size and ones.mean() < zeros.mean():
+        raise InputError(
+            f"The headings of {path} do not say which label is which. Taken as {','.join(order)}, "
+            f"{right:.1%} of the rows are right; taken as {','.join(order[::-1])}, {1 - right:.1%} "
+            "are. Pass --class-order with the true order, whichever it is."
+        )

@@ -17,7 +17,7 @@ from keras_mixcal.calibration.scoring import calibrate_and_score
 from keras_mixcal.calibration.top_label import top_of
 from keras_mixcal.data import load_predictions
 from keras_mixcal.data.prediction_file import PredictionFile, listed
-from keras_mixcal.errors import InputError, ignoring
+from keras_mixcal.errors import ignoring
 from keras_mixcal.experiments import machine, provenance, run_folder
 from keras_mixcal.experiments.evidence import write_evidence
 from keras_mixcal.reporting import Entry
@@ -81,15 +81,15 @@ def calibrate_file(
         "reading": dict(content.reading),
         "versions": machine.versions(),
     }
-    facts = {**provenance.facts_of(config), **content.reading}
+    facts = provenance.facts_of(config)
     entry = Entry(
         path.name, evaluation, commands=[config["command"]], facts=facts, notes=content.doubts
     )
     if out is not None:
-        run_folder.claim_folder(out, path.stem, config)
-        if content.test.row_names is not None:  # it came as a table
-            _write_rows(out / run_folder.CALIBRATED_ROWS, evaluation)
-        write_evidence(out, entry)
+        with run_folder.new_folder(out, path.stem, config):
+            if content.test.row_names is not None:  # it came as a table
+                _write_rows(out / run_folder.CALIBRATED_ROWS, evaluation)
+            write_evidence(out, entry)
     return entry
 
 
@@ -113,28 +113,12 @@ def _require_plausible_order(content: PredictionFile, name: str) -> None:
     if content.validation is not None:
         for part, own, outputs in zip(("validation", "test"), labels, scores, strict=True):
             require_plausible_order(own, outputs, content.class_order, f"{name}'s {part} rows")
-    if content.by_position and len(content.class_order) == 2:
-        _require_forward_ranks(*joined, content.class_order, name)
 
 
 def _class_scores(rows: Predictions) -> np.ndarray:
     if isinstance(rows, TopPredictions):
         return (rows.predicted[:, None] == np.arange(rows.num_classes)).view(np.int8)
     return rows.outputs
-
-
-def _require_forward_ranks(
-    labels: np.ndarray, scores: np.ndarray, order: Sequence[str], name: str
-) -> None:
-    """Where only their order ties headings to labels, a few rows are enough to doubt it."""
-    right, for_one = np.mean(scores.argmax(axis=1) == labels), scores[:, 1] - scores[:, 0]
-    ones, zeros = for_one[labels == 1], for_one[labels == 0]
-    if right < 1 / 3 and ones.size and zeros.size and ones.mean() < zeros.mean():
-        raise InputError(
-            f"The headings of {name} do not say which label is which. Taken as {','.join(order)}, "
-            f"{right:.1%} of the rows are right; taken as {','.join(order[::-1])}, {1 - right:.1%} "
-            "are. Pass --class-order with the true order, whichever it is."
-        )
 
 
 def _write_rows(path: Path, evaluation: Evaluation) -> None:

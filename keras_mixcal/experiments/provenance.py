@@ -56,4 +56,4 @@ def facts_of(config: Mapping[str, Any]) -> dict[str, str]:
         )
     if "versions" in config:
         facts["Versions"] = ", ".join(f"{name} {v}" for name, v in config["versions"].items())
-    return facts
+    return facts | config.get("reading", {})

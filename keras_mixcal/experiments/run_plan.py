@@ -39,6 +39,8 @@ _RECIPE_OVERRIDES = (
     "input_range",
     "refresh_batch_norm",
 )
+# Fields of a recipe that a run of the first edition was trained without.
+_SINCE_EDITION_2 = ("lambda_per_batch", "pixel_mean", "pixel_deviation", "follow_file")
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,8 @@ def plan_run(
         **settings.given(_RECIPE_OVERRIDES),
         **model.fitted_to(dataset, settings.input_range is not None),
     }
+    if settings.edition == 1:
+        overrides |= dict.fromkeys(_SINCE_EDITION_2)
     recipe = replace(RECIPES[name], **overrides)
     if settings.leaves_precision_open(name):
         recipe = replace(recipe, precision=_fastest_precision(recipe, dataset))

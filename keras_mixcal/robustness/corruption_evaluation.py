@@ -13,7 +13,7 @@ from keras_mixcal.data.cifar_c import KINDS, SEVERITIES
 from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attacker import Progress, no_progress
 from keras_mixcal.robustness.corruption_sets import CorruptionSet
-from keras_mixcal.robustness.results import Example, Findings
+from keras_mixcal.robustness.results import Example, Findings, interval_over_images
 from keras_mixcal.robustness.rows import fixed_subset
 from keras_mixcal.serving.logits_reader import peek
 from keras_mixcal.serving.model_evaluation import uncalibrated
@@ -88,15 +88,14 @@ def evaluate_corruptions(
             examples.append(Example(image, caption, int(labels[0]), int(probs[0].argmax())))
     progress(corruptions.name, len(cells), len(cells))
 
-    # Over rows: an image's 75 copies are not 75 independent trials.
-    interval = calibration.bootstrap_interval(np.mean, times_right / len(cells))
+    interval = interval_over_images(times_right, np.full(len(rows), len(cells)))
     metrics = {
         "source": corruptions.name,
         "generated": corruptions.generated,
         "rows": len(rows),
         "mean": {
             **_mean([table[kind][str(severity)] for kind, severity in cells]),
-            "interval": [interval.low, min(interval.high, 1.0)],
+            "interval": interval,
         },
         "noise_floor": float(np.mean(floors)),
         "by_severity": {

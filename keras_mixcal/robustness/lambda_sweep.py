@@ -17,7 +17,7 @@ from keras_mixcal.inference.lambda_prediction import as_lambdas
 from keras_mixcal.robustness.attacker import Progress, no_progress
 from keras_mixcal.robustness.corruption_evaluation import Preprocess, require_corruptions
 from keras_mixcal.robustness.corruption_sets import CorruptionSet
-from keras_mixcal.robustness.results import Findings
+from keras_mixcal.robustness.results import Findings, interval_over_images, share_of_copies
 from keras_mixcal.robustness.rows import count, fixed_subset, gather, joined, take
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y
@@ -172,15 +172,11 @@ def _intervals(part: _Part, members: Sequence[float], sources: np.ndarray) -> di
     def right(lambdas: Sequence[float]) -> np.ndarray:
         return np.bincount(image, part.logits(lambdas).argmax(axis=1) == part.labels)
 
-    def interval(counts: np.ndarray) -> list[float]:
-        ends = calibration.bootstrap_interval(
-            lambda counts, copies: counts.sum() / copies.sum(), counts, np.bincount(image)
-        )
-        return [float(end) for end in ends]
-
-    own = right(members)
-    gain = interval(own - right([1.0])) if 1.0 in part.log_probs else None
-    return {"interval": interval(own), "gain_interval": gain}
+    own, copies = right(members), np.bincount(image)
+    gain = None
+    if 1.0 in part.log_probs:
+        gain = list(calibration.bootstrap_interval(share_of_copies, own - right([1.0]), copies))
+    return {"interval": interval_over_images(own, copies), "gain_interval": gain}
 
 
 def _most_accurate(scores: dict[str, dict[str, Any]], part: str) -> str | None:

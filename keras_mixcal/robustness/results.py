@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import stats
+
+from keras_mixcal.calibration import bootstrap_interval, exact_interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,5 +58,21 @@ KINDS_OF_FINDINGS = ("attacks", "corruptions", "lambda_sweep")
 
 def accuracy_with_interval(right: np.ndarray) -> dict[str, Any]:
     """The interval is Clopper and Pearson's 95%. Unlike a bootstrap, it has a width at 0%."""
-    ends = stats.binomtest(int(right.sum()), len(right)).proportion_ci()
-    return {"accuracy": float(right.mean()), "interval": [float(ends.low), float(ends.high)]}
+    interval = exact_interval(int(right.sum()), len(right))
+    return {"accuracy": float(right.mean()), "interval": list(interval)}
+
+
+def share_of_copies(hits: np.ndarray, copies: np.ndarray) -> float:
+    """Return the share of hits, given each image's number of them and of its copies."""
+    return float(hits.sum() / copies.sum())
+
+
+def interval_over_images(hits: np.ndarray, copies: np.ndarray) -> list[float]:
+    """Return that of `share_of_copies`. An image's copies are not independent trials.
+
+    Where all images fare alike, resampling them shows no spread. Each then counts as one trial.
+    """
+    low, high = bootstrap_interval(share_of_copies, hits, copies)
+    if np.isclose(low, high):
+        low, high = exact_interval(share_of_copies(hits, copies) * len(hits), len(hits))
+    return [low, min(high, 1.0)]
