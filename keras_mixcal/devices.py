@@ -133,7 +133,8 @@ def on_cpu(*layers: keras.Layer) -> Iterator[None]:
 
     A recent GPU rounds the operands of convolutions and products to 10 bits.
     """
-    with unsharded(), keras.device("cpu:0"):
+    # To torch, "cpu:0" is another device than "cpu", and Keras cannot make variables on it.
+    with unsharded(), keras.device("cpu" if keras.backend.backend() == "torch" else "cpu:0"):
         # JAX and torch compute where the weights are.
         values = [(v, v.numpy()) for layer in layers for v in layer.variables]
         with keras.StatelessScope(values) if layers else contextlib.nullcontext():

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 from keras import layers, ops
 
 from keras_mixcal import keras_internals
@@ -98,6 +99,7 @@ def test_a_like_optimiser_keeps_the_schedule_and_the_exclusions_from_decay():
     assert values_of(variables) == [[1], [1], [1], [0.5]]
 
 
+@pytest.mark.tensorflow
 def test_the_overflow_check_decides_whether_a_step_is_taken():
     variable = keras.Variable([1.0])
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=4.0)

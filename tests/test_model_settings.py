@@ -126,7 +126,7 @@ def test_freeze_fit_thaw_and_fit_again_with_the_bases_optimiser(wrap):
         model.fit(X, Y, verbose=0)
         moved.append(values_of(model.get_layer("hidden1").weights) != before)
     assert moved == [False, True]
-    assert (type(model.optimizer), model.optimizer.momentum) == (keras.optimizers.SGD, 0.5)
+    assert (type(model.optimizer).__name__, model.optimizer.momentum) == ("SGD", 0.5)
 
 
 def test_freezing_a_gated_layer_later_freezes_its_gate_and_spares_the_wrappers_own_changes():
@@ -204,10 +204,11 @@ def test_what_a_wrapper_passes_over_is_named(wrap):
     model.compile()
     base.compile("sgd", logits_loss())
     base.activity_regularizer = keras.regularizers.L2()
-    with pytest.warns(UserWarning, match="compiled after its wrapper|activity regulariser") as told:
+    with (
+        pytest.warns(UserWarning, match="compiled after its wrapper"),
+        pytest.warns(UserWarning, match="is left out of training"),
+    ):
         model.fit(X, Y, epochs=0, verbose=0)
-    assert "is left out of training" in str(told[0].message)
-    assert "compiled after its wrapper" in str(told[1].message)
 
 
 def test_a_setting_that_is_fixed_at_wrapping_cannot_be_assigned():
@@ -290,7 +291,7 @@ def test_a_copy_gets_its_own_optimiser_with_the_same_exclusions_from_decay():
 def test_what_compile_is_given_wins_over_the_bases():
     model, loss = MixupTraining(compiled(mlp())), logits_loss()
     model.compile("sgd", loss, run_eagerly=True)
-    assert (type(model.optimizer), model.loss) == (keras.optimizers.SGD, loss)
+    assert (type(model.optimizer).__name__, model.loss) == ("SGD", loss)
     expected = float(to_numpy(loss(Y, model(X))))
     assert model.evaluate(X, Y, verbose=0) == pytest.approx(expected)
 
@@ -326,3 +327,8 @@ def test_weights_that_blow_up_behind_a_finite_loss_stop_the_run(weight, tmp_path
     with pytest.raises(NonFiniteLossError, match=f"norm/{weight} became NaN or inf.* epoch 1"):
         model.fit(X, Y, callbacks=callbacks, verbose=0)
     assert not list(tmp_path.iterdir())
+
+
+def test_cropping_warns_of_images_whose_channels_come_first():
+    with pytest.warns(UserWarning, match="last axis for the channels"):
+        mixcal.layers.RandomCropFlip()(keras.Input((3, 8, 8)))

@@ -61,7 +61,7 @@ class IsotonicCalibration(CalibratorLayer):
         past_knot = _log_odds(logits)[..., None] - constant(self._knots[:, :-1])
         climbed = ops.clip(past_knot / constant(widths), 0.0, 1.0)
         rise = ops.sum(climbed * constant(np.diff(self._values)), axis=-1)
-        probs = constant(self._values[:, 0]) + rise
+        probs = ops.add(constant(self._values[:, 0]), rise)
         return probs / ops.sum(probs, axis=-1, keepdims=True)
 
     def fitted_parameters(self) -> dict[str, Any]:

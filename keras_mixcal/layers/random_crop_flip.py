@@ -1,3 +1,4 @@
+import warnings
 from typing import Any
 
 import keras
@@ -60,6 +61,12 @@ class RandomCropFlip(PipelineLayer):
         return ops.take(ops.reshape(padded, (-1, channels)), pixel, axis=0)
 
     def compute_output_spec(self, inputs: Tensor, training: bool = False) -> keras.KerasTensor:
+        if inputs.shape[1] in (1, 3) and (inputs.shape[3] or 0) > 4:
+            warnings.warn(
+                f"{self.name} takes the last axis for the channels, and its images have the shape "
+                f"{inputs.shape[1:]}. If the channels come first, put it between `Permute` layers.",
+                stacklevel=2,
+            )
         return keras.KerasTensor(inputs.shape, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:

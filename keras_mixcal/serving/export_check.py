@@ -22,6 +22,7 @@ from keras_mixcal.serving.runtimes import Inputs, as_array
 # Takes a model of one step and its inputs, and returns what its export gives.
 Run = Callable[[keras.Model, Inputs], np.ndarray]
 
+_NO_CULPRIT = "No layer fails on its own. Try another format."
 _CONVERTER_LOGS = ("tf2onnx", "tensorflow", "absl")
 
 
@@ -53,7 +54,8 @@ def naming_the_layer(
             raise
         # Converters and runtimes have no common error for a layer that they lack.
         except Exception as error:
-            with ignoring(Warning):
+            culprit = _NO_CULPRIT
+            with ignoring(Warning), contextlib.suppress(Exception):
                 culprit = _culprit(model, inputs, run, tolerance, str(error))
             raise ExportError(f"{failure}. {culprit} Cause: {_cause(error)}") from error
 
@@ -81,7 +83,7 @@ def _culprit(model: keras.Model, inputs: Inputs, run: Run, tolerance: float, sai
     for step in suspects.values():
         if not _works_alone(step, values, run, tolerance):
             return f"{_named(step)} {_way_out(step)}"
-    return "No single layer is to blame. Try another format."
+    return _NO_CULPRIT
 
 
 def _is_exempt(step: Step) -> bool:

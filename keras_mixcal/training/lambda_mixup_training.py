@@ -4,7 +4,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixcal.keras_internals import extend_decay_exclusions, sublayers
+from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import ConstantLambda, LambdaGate
 from keras_mixcal.models.conditioning import condition_on_lambda, is_conditioned
 from keras_mixcal.models.copying import fresh_inputs
@@ -64,8 +64,8 @@ class LambdaMixupTraining(MixupTraining):
         network = base if is_conditioned(base) else condition_on_lambda(base, mix_at)
         super().__init__(network, alpha, mix_at=mix_at, **kwargs)
         self.feed_lambda = feed_lambda
-        self._follower = None if network is base else Follower(base, network)
         if network is not base:
+            self._follower = Follower(base, network)
             warn_of_own_steps(base)
 
     @property
@@ -83,17 +83,6 @@ class LambdaMixupTraining(MixupTraining):
     def unconditioned_layers(self) -> list[str]:
         """The paths of layers with a kernel and no gate: frozen, attention, custom and the like."""
         return self._layer_paths(gated=False)
-
-    def follow_base(self) -> None:
-        if self._follower is not None:
-            self._follower.follow()
-        super().follow_base()
-
-    def compile(self, *args: Any, **kwargs: Any) -> None:
-        super().compile(*args, **kwargs)
-        if self._follower is not None:
-            optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
-            extend_decay_exclusions(optimizer, self._follower.variable_pairs())
 
     def network_inputs(self, inputs: Nested) -> Nested:
         if has_graph(self.network):
@@ -114,9 +103,6 @@ class LambdaMixupTraining(MixupTraining):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "feed_lambda": self.feed_lambda}
-
-    def _base(self) -> keras.Model:
-        return self.network if self._follower is None else self._follower.original
 
     def _layer_paths(self, gated: bool) -> list[str]:
         steps = self._parts.graph.steps if isinstance(self._parts, TracedNetwork) else ()

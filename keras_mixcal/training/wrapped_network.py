@@ -10,9 +10,15 @@ from typing import Any, Self
 import keras
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.keras_internals import compile_arguments, deserialize_built, sublayers
+from keras_mixcal.keras_internals import (
+    compile_arguments,
+    deserialize_built,
+    extend_decay_exclusions,
+    sublayers,
+)
 from keras_mixcal.layers.predictions import activation_for
 from keras_mixcal.metrics import ExpectedCalibrationError, RobustAccuracy
+from keras_mixcal.models.following import Follower
 from keras_mixcal.models.head import Head, choose_head
 from keras_mixcal.training import compile_checks, inherited_settings
 from keras_mixcal.training.class_crossentropy import ClassCrossentropy
@@ -51,6 +57,7 @@ class WrappedNetwork(NetworkView):
         self._split = functools.partial(split_network, network, mix_at, cuts, self.takes_lambda)
         self._parts, self._outline = self._split(), outline_of(network)
         self._network_policy = dtype_policy_of(network)
+        self._follower: Follower | None = None  # where the network is a copy of the base
         self._is_loading = False
         self._declared_from_logits = from_logits
         self._head = self._choose_head(from_logits, binary_loss=False)
@@ -119,6 +126,9 @@ class WrappedNetwork(NetworkView):
         elif self.gives_soft_targets:
             given["loss"] = compile_checks.for_soft_targets(given["loss"])
         super().compile(**given)
+        if self._follower is not None:
+            inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+            extend_decay_exclusions(inner, self._follower.variable_pairs())
         self._compiled_for = SimpleNamespace(parts=self._parts, base=compile_arguments(base))
 
     def follow_base(self) -> None:
@@ -126,16 +136,20 @@ class WrappedNetwork(NetworkView):
 
         `compile`, `fit`, `evaluate`, `predict`, saving, `calibrate` and `export` call this.
         """
+        if self._follower is not None:
+            self._follower.follow()
         if self._outline != (outline := outline_of(self.network)):
             self._parts, self._outline = self._split(), outline
             self._head = self._choose_head(self._declared_from_logits, binary_loss=False)
         if self._network_policy != (policy := dtype_policy_of(self.network)):
             self.dtype_policy = self._network_policy = policy
 
+    @functools.wraps(keras.Model.evaluate)
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         self.follow_base()
         return super().evaluate(*args, **kwargs)
 
+    @functools.wraps(keras.Model.predict)
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         self.follow_base()
         return super().predict(*args, **kwargs)
@@ -178,7 +192,7 @@ class WrappedNetwork(NetworkView):
 
     def _base(self) -> keras.Model:
         """The model that the user gave. No property, because Keras would save what that returns."""
-        return self.network
+        return self.network if self._follower is None else self._follower.original
 
     def _settle_head(self, given: Mapping[str, Any], adds_metrics: bool) -> None:
         scorers = keras.tree.flatten([given["loss"], given["metrics"], given["weighted_metrics"]])
