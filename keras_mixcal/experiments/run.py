@@ -142,7 +142,7 @@ def _finish(
     checkpoint.write_history(folder, progress.history)
     calibrated, evaluation = _calibrate_save_and_score(model, plan, folder / run_folder.MODEL)
     name = f"{plan.settings.method} on {plan.dataset.name}"
-    facts, notes = facts_of(config), plan.warnings
+    facts, notes = facts_of(config), [*plan.dataset.notes, *plan.warnings]
     entry = Entry(name, evaluation, progress.history, [config["command"]], facts, notes)
     metrics = write_evidence(folder, entry, train_seconds=round(progress.seconds, 1))
     return RunResult(folder, calibrated, evaluation, metrics)
