@@ -32,6 +32,9 @@ def test_two_devices_give_one_devices_figures_and_draw_their_own_lambdas(backend
     first, second = np.sort(np.reshape(found["mixup"], (2, -1)))
     assert not np.allclose(first, second)
     assert len(set(np.round(found["mit"], 5))) == 4  # λ₁ and 1 − λ₂ of each device
+    # An overflow on either device skips the step and halves the scale. Without one it is taken.
+    assert found["overflow"] == [[0, 2**14], [0, 512], [0, 512], [1, 1024]]
+    assert found["checked on"] == [0]
     assert read_json("run/config.json")["devices"] == 2
     assert keras.saving.load_model("run/model.keras").class_names == ["a", "b", "c"]
 

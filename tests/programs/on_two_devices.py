@@ -1,6 +1,7 @@
 """Trains on two logical CPU devices, and prints what it finds. Devices are fixed at start-up."""
 
 import contextlib
+import io
 import json
 import os
 
@@ -64,6 +65,35 @@ def own_shares(wrap):
     return spy.seen.numpy()
 
 
+def overflowing_step(optimizer, row):
+    """Return whether the weights moved, and the loss scale. One row's gradient overflows."""
+    head = keras.layers.Dense(3, kernel_initializer="zeros", dtype="mixed_float16")
+    base = keras.Sequential([keras.Input((4,)), head])
+    model = mixcal.PlainTraining(base)
+    model.compile(optimizer)
+    x = np.full((ROWS, 4), 1e-2, "float32")
+    if row is not None:
+        x[row] = 1e4
+    model.fit(x, Y[:ROWS], ROWS, shuffle=False, verbose=0)
+    return [base.get_weights()[0].any(), model.optimizer.dynamic_scale.numpy()]
+
+
+def own_scaling():
+    return keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=1024.0)
+
+
+class DeviceSpy(keras.Layer):
+    """Adds the number of the device on which it computes to `used`."""
+
+    def call(self, x):
+        y = x * 1.0
+        used.add(y.device[-1] if isinstance(y.device, str) else y.device.id)
+        return y
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
 def unmixed_figures():
     return [
         *figures(lambda base: mixcal.MixupTraining(base, 0.0)),
@@ -77,7 +107,17 @@ with devices.all_devices():
     found["on two"] = unmixed_figures()
     found["mixup"] = own_shares(lambda base: mixcal.MixupTraining(base, seed=1))
     found["mit"] = own_shares(lambda base: mixcal.MixupInferenceTraining(base, cuts=None, seed=1))
-with contextlib.redirect_stdout(None):
+    found["overflow"] = [
+        overflowing_step("sgd", ROWS - 1),
+        *(overflowing_step(own_scaling(), row) for row in (0, ROWS - 1, None)),
+    ]
+used = set()
+with keras.device("cpu:1"):  # stands for a GPU
+    mixcal.export(
+        keras.Sequential([keras.Input((4,)), linear(), DeviceSpy(), keras.layers.Dense(3)])
+    )
+found["checked on"] = sorted(map(int, used))
+with contextlib.redirect_stdout(io.StringIO()):
     flags = ["--method", "mit-a", "--model", "tiny.keras", "--epochs", "2", "--batch-size", "19"]
     main(["fit", "data", *flags, "--out", "run"], standalone_mode=False)
 print(json.dumps({key: np.asarray(values, float).tolist() for key, values in found.items()}))
