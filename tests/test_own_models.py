@@ -277,6 +277,7 @@ def test_a_calibrated_files_network_is_trained_in_training_mode():
     [
         ("gone.keras", {}, "No such file"),
         ("mine.keras", {"image_size": 9}, "takes 8×8 pixels"),
+        ("any-size.keras", {}, "Pass a larger --image-size"),
         ("small", {"input_range": (0, 1)}, "standardises its images itself"),
         ("resnet50", {"weights": "imagenet"}, "as Keras spells it"),
         ("VGG16", {"weights": "gone.h5"}, "imagenet, none or a file"),
@@ -286,5 +287,6 @@ def test_a_calibrated_files_network_is_trained_in_training_mode():
 )
 def test_a_bad_model_is_refused(model, settings, message):
     pixel_classifier().save("mine.keras")
+    keras.Sequential([keras.Input((None, None, 3)), layers.Conv2D(2, 11)]).save("any-size.keras")
     with pytest.raises(mixcal.InputError, match=message):
         network_for(model, "digits", **settings)

@@ -76,6 +76,7 @@ def from_file(
     if input_range is not None:
         x = _mapped(x, input_range)
     x = _in_shape(x, saved.inputs[0].shape[1:], path)
+    _require_room(saved, x, path)
     names = model_file.description(saved, Path(path)).get("class_names") if follow_file else None
     body, classes = _up_to_logits(saved, count, follow_file)
     if classes is None:
@@ -152,6 +153,16 @@ def _opened(path: Path) -> keras.Model:
             "Wrap any other in Python."
         )
     return model
+
+
+def _require_room(model: keras.Model, x: Tensor, path: str) -> None:
+    """A model for images of any size may still halve small ones to nothing."""
+    try:
+        model.compute_output_spec(x)
+    except ValueError as error:
+        raise InputError(
+            f"{path} cannot take images of shape {x.shape[1:]}. Pass a larger --image-size."
+        ) from error
 
 
 def _up_to_logits(
