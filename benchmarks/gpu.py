@@ -55,16 +55,18 @@ def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
         training_loop.train(over(epochs), model, Progress(), None, [clock])
         return model
 
-    # The schedule is a constant of the compiled step, so the real run compiles again.
-    clock, started = EpochClock(), time.monotonic()
-    trained(3, clock)
-    an_epoch = clock.seconds[1]  # the first compiles, and the last is validated
-    set_up = time.monotonic() - started - 3 * an_epoch
-    left = began + asked.seconds - time.monotonic() - set_up - _SCORING_SECONDS
-    epochs = min(int(_SAFETY * left / an_epoch), asked.most_epochs)
-    if epochs < 1:
-        sys.exit(f"An epoch takes {an_epoch:.0f} s, and none fits. Raise --seconds.")
-    print(f"{epochs} epochs of {an_epoch:.2f} s", flush=True)
+    clock, epochs = EpochClock(), asked.epochs
+    if epochs is None:
+        # The schedule is a constant of the compiled step, so the real run compiles again.
+        started = time.monotonic()
+        trained(3, clock)
+        an_epoch = clock.seconds[1]  # the first compiles, and the last is validated
+        set_up = time.monotonic() - started - 3 * an_epoch
+        left = began + asked.seconds - time.monotonic() - set_up - _SCORING_SECONDS
+        epochs = min(int(_SAFETY * left / an_epoch), asked.most_epochs)
+        if epochs < 1:
+            sys.exit(f"An epoch takes {an_epoch:.0f} s, and none fits. Raise --seconds.")
+        print(f"{epochs} epochs of {an_epoch:.2f} s", flush=True)
     model = trained(epochs, clock)
 
     data = plan.dataset
@@ -82,7 +84,11 @@ def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
     metrics = calibrate_and_score(test, validation).metrics
     print("accuracy {accuracy:.2%}, calibrated ECE {calibrated_ece:.2%}".format(**metrics["test"]))
     config = over(epochs).config()
-    return {"config": {**config, **speed_choices.record_of(model)}, "metrics": metrics}
+    return {
+        "config": {**config, **speed_choices.record_of(model)},
+        "metrics": metrics,
+        "epoch_seconds": clock.seconds,
+    }
 
 
 def main() -> None:
@@ -97,6 +103,7 @@ def main() -> None:
     training.add_argument("--model", default="resnet18")
     training.add_argument("--batch-size", type=int, default=512)
     training.add_argument("--learning-rate", type=float, default=0.3)
+    training.add_argument("--epochs", type=int, help="so many, however long they take")
     training.add_argument("--most-epochs", type=int, default=350)
     for command, seconds in ((speed, 400), (training, 300)):
         command.add_argument("--seconds", type=int, default=seconds, help="for the whole call")

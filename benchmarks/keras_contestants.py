@@ -62,6 +62,8 @@ class Steps:
 
     def __init__(self, model: keras.Model, batch_size: int, precision: str) -> None:
         self.model, self.precision, self.batch = model, precision, random_rows(batch_size)
+        if model.steps_per_execution > 1:  # a bundle of steps is compiled apart from a single one
+            self.seconds_for(model.steps_per_execution + 1)
 
     def seconds_for(self, steps: int) -> float:
         size, clock = len(self.batch), EpochClock()
