@@ -207,6 +207,30 @@ def test_augmentation_at_any_depth_is_exported_as_in_inference(name, tmp_path):
     assert not any(kind.startswith("Random") for kind in kinds_of(plain))
 
 
+def test_an_export_holds_where_channels_come_first(request):
+    x, _ = blobs(200)
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(3), layers.LayerNormalization()])
+    calibrated = mixcal.calibrate(model, *with_labels(model, x))
+    request.addfinalizer(lambda: keras.config.set_image_data_format("channels_last"))
+    keras.config.set_image_data_format("channels_first")
+    expected = special.softmax(to_numpy(model(x)) / calibrated.temperature, axis=1)
+    np.testing.assert_allclose(to_numpy(mixcal.export(calibrated)(x)), expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("method", ["vector", "isotonic"])
+@pytest.mark.parametrize("name", ["model.onnx", "model.tflite"])
+def test_constants_that_are_no_weights_are_converted(method, name, tmp_path):
+    x, inputs = blobs(200)[0], keras.Input((4,))
+    scaled = inputs * keras.ops.array([1.0, 2.0, 3.0, 4.0])
+    model = keras.Model(inputs, layers.LayerNormalization()(layers.Dense(3)(scaled)))
+    calibrated = mixcal.calibrate(model, *with_labels(model, x), method=method)
+    plain = mixcal.export(calibrated, name)
+    found = runtimes.format_for(tmp_path / name, None).run(name, plain, [x])
+    np.testing.assert_allclose(found, to_numpy(calibrated(x)), atol=1e-4)
+
+
 def test_a_copy_to_train_on_keeps_augmentation_and_regularisers():
     head = layers.Dense(3, kernel_regularizer="l2")
     model = keras.Sequential([keras.Input((2, 2, 1)), layers.RandomFlip(), layers.Flatten(), head])
@@ -255,6 +279,16 @@ class Forgetful(keras.Layer):
         return {"name": self.name}
 
 
+class InNumpy(keras.Layer):
+    """No converter can trace it, and none says which layer it was at."""
+
+    def call(self, x):
+        return keras.ops.convert_to_tensor(np.sort(x))
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
 def spectrum(name):
     return layers.Lambda(lambda x: keras.ops.fft((x, x))[0], name=name)
 
@@ -265,6 +299,9 @@ def spectrum(name):
     [
         (Noisy, "model.keras"),
         (lambda name: Forgetful(5.0, name=name), "model.keras"),
+        pytest.param(InNumpy, "served", marks=SLOW_FORMATS[0].marks),
+        pytest.param(InNumpy, "model.onnx", marks=SLOW_FORMATS[1].marks),
+        pytest.param(InNumpy, "model.tflite", marks=SLOW_FORMATS[2].marks),
         pytest.param(spectrum, "model.onnx", marks=SLOW_FORMATS[1].marks),
         pytest.param(spectrum, "model.tflite", marks=SLOW_FORMATS[2].marks),
     ],

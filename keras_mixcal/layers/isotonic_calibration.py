@@ -72,9 +72,9 @@ class IsotonicCalibration(CalibratorLayer):
 
 
 def _log_odds(logits: Tensor) -> Tensor:
-    """The top class takes 1 − p from the other classes, because its own p may round to 1."""
-    is_top = ops.one_hot(ops.argmax(logits, axis=-1), logits.shape[-1]) > 0
+    """A dominant class takes 1 − p from the other classes, because its own p may round to 1."""
     log_probs = ops.maximum(ops.log_softmax(logits), -MAX_LOG_ODDS)
+    is_top = log_probs > float(np.log(0.75))  # neither argmax nor log1p converts to ONNX
     others = ops.where(is_top, -2 * MAX_LOG_ODDS, log_probs)
     rest_of_top = ops.logsumexp(others, axis=-1, keepdims=True)
-    return log_probs - ops.where(is_top, rest_of_top, ops.log1p(-ops.exp(others)))
+    return log_probs - ops.where(is_top, rest_of_top, ops.log(1 - ops.exp(others)))

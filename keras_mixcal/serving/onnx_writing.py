@@ -7,6 +7,9 @@ import keras
 import numpy as np
 
 from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.models.copying import ModelCopier, fresh_inputs
+from keras_mixcal.models.graph import has_graph
+from keras_mixcal.tensor_types import Nested
 
 
 def write_onnx(model: keras.Model, path: Path) -> None:
@@ -18,6 +21,8 @@ def write_onnx(model: keras.Model, path: Path) -> None:
     for layer in sublayers(model):
         if isinstance(layer, keras.layers.Normalization):  # tf2onnx makes inputs of its tensors
             layer.mean, layer.variance = np.asarray(layer.mean), np.asarray(layer.variance)
+    model = _WithArrays().copy(model)
+    model(fresh_inputs(model))  # Keras exports only a model that has been called
     before = tf.config.functions_run_eagerly()
     # This inlines the XLA function that Keras puts around a grouped convolution.
     tf.config.run_functions_eagerly(True)
@@ -25,6 +30,16 @@ def write_onnx(model: keras.Model, path: Path) -> None:
         model.export(str(path), "onnx", verbose=False)
     finally:
         tf.config.run_functions_eagerly(before)
+
+
+class _WithArrays(ModelCopier):
+    """Shares the layers, and passes constants as arrays: tf2onnx makes inputs of tensors."""
+
+    def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
+        args, kwargs = keras.tree.map_structure(
+            lambda leaf: np.asarray(leaf) if keras.ops.is_tensor(leaf) else leaf, (args, kwargs)
+        )
+        return super().call(op, *args, **kwargs) if has_graph(op) else op(*args, **kwargs)
 
 
 class _Erfc:

@@ -11,6 +11,7 @@ from keras_mixcal.inference.lambda_network import constant_lambdas, responds_to_
 from keras_mixcal.inference.lambda_prediction import as_lambdas
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
+from keras_mixcal.layers.calibrator_layer import constant
 from keras_mixcal.layers.predictions import activation_for
 from keras_mixcal.models.folding import folded_copy, has_plain_kernel, scale_outputs
 from keras_mixcal.models.graph import trace
@@ -76,10 +77,8 @@ def _with_affine_calibrator(logits_model: keras.Model, calibrator: CalibratorLay
     if last is not None and (last.use_bias or not shift.any()):
         scale_outputs(last, scale, shift)
     else:
-        rescale = keras.layers.Rescaling(
-            scale.tolist(), shift.tolist(), dtype="float32", name="calibrator"
-        )
-        logits = rescale(logits)
+        # Not `Rescaling`, which takes the rows for images wherever channels come first.
+        logits = keras.ops.add(keras.ops.multiply(logits, constant(scale)), constant(shift))
     return _activated(logits_model, logits)
 
 
