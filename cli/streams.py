@@ -53,10 +53,10 @@ def steady_streams() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=_SPELLED)
-    with (
-        contextlib.redirect_stdout(_Steady(sys.stdout)),
-        contextlib.redirect_stderr(_Steady(sys.stderr)),
-    ):
+    out, err = (
+        stream and _Steady(stream) for stream in (sys.stdout, sys.stderr)
+    )  # pythonw has none
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         yield
 
 

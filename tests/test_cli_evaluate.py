@@ -64,6 +64,20 @@ def test_classes_are_matched_by_name_where_the_data_orders_them_otherwise():
     assert accuracy == np.mean(x.argmax(axis=1) == y)
 
 
+@pytest.mark.parametrize(
+    ("loss", "cause"),
+    [("mse", "for regression"), (keras.losses.BinaryCrossentropy(True), "several sigmoids")],
+)
+def test_a_file_that_was_trained_for_something_else_needs_the_users_word(loss, cause):
+    model, (y, x) = logits_passer(3), drawn_logits(30, 3)
+    model.compile(loss=loss)
+    model.save("other.keras")
+    np.savez("data.npz", x_test=x, y_test=y)
+    result = run_cli("evaluate", "other.keras", "--data", "data.npz")
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+    assert evaluate("other.keras", "--data", "data.npz", "--outputs", "logits")["test_rows"] == 30
+
+
 def test_a_lambda_in_a_file_is_never_run():
     keras.Sequential([keras.Input((64,)), layers.Lambda(lambda x: x)]).save("code.keras")
     result = run_cli("evaluate", "code.keras", "--data", "digits")

@@ -53,7 +53,7 @@ class FilePredictor:
 
     def __init__(self, settings: PredictionSettings) -> None:
         self._settings, path = settings, model_file.model_path(settings.target)
-        model = model_file.load_classifier(path)
+        model = model_file.load_with_loss(path)
         self._row_shape = model_file.row_shape(model)
         self._shape = _image_shape(self._row_shape, settings.image_size)
         self._range = settings.input_range or _range_of_run(settings.target)

@@ -44,6 +44,22 @@ def load_classifier(path: Path) -> keras.Model:
         ) from error
 
 
+def load_with_loss(path: Path) -> keras.Model:
+    """Also give it its loss, if that is a stock one, which shows a regression or several labels."""
+    model = load_classifier(path)
+    loss = (stored_config(path).get("compile_config") or {}).get("loss")
+    is_stock = isinstance(loss, dict) and loss.get("module") == "keras.losses"
+    if has_graph(model) and (is_stock or isinstance(loss, str)):
+        model.loss = keras.saving.deserialize_keras_object(loss, safe_mode=True)
+    return model
+
+
+def stored_config(path: Path) -> Mapping[str, Any]:
+    """Return what a `.keras` file says of its model, with nothing built."""
+    with zipfile.ZipFile(path) as archive:
+        return dict(json.loads(archive.read("config.json")))
+
+
 def description(model: keras.Model, path: Path) -> Mapping[str, Any]:
     """Return the `class_names`, `calibrator` and `bit_depth` that a model or an export states."""
     if isinstance(model, CalibratedClassifier):

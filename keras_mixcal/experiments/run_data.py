@@ -1,8 +1,6 @@
 """Finds the data that a stored model was fitted on, and the images that it has learned from."""
 
 import contextlib
-import json
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ import numpy as np
 from keras_mixcal.data import ImageDataset, digests, load_dataset
 from keras_mixcal.data.sources import kind_of
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import run_folder
+from keras_mixcal.experiments import model_file, run_folder
 from keras_mixcal.experiments.run_settings import DATA_OPTIONS
 
 
@@ -50,8 +48,7 @@ def trained_on(path: Path, data: str) -> np.ndarray | None:
     A run of the first edition keeps none. Its images are read again, from `data` or from where
     they were, if they are unchanged.
     """
-    with zipfile.ZipFile(path) as archive:
-        stored = json.loads(archive.read("config.json")).get("config", {}).get("trained_on")
+    stored = model_file.stored_config(path)["config"].get("trained_on")
     if stored is not None:
         return digests.from_text(stored)
     with contextlib.suppress(InputError):  # it is not in a run's folder

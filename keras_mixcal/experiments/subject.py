@@ -75,7 +75,7 @@ class SubjectLoader:
         """Raise if the model and the data do not go together."""
         settings = self._settings
         path = model_file.model_path(target)
-        model = model_file.load_classifier(path)
+        model = model_file.load_with_loss(path)
         shape, described = model_file.row_shape(model), model_file.description(model, path)
         # Of a folder that the run was fitted on, only its own test images may be scored.
         needs_split = settings.tests_robustness or kind_of(settings.data or "digits") == "files"

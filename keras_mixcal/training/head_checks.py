@@ -25,7 +25,7 @@ _MULTI_LABEL = (
 )
 _OVERRIDE = (
     "To read the outputs as the logits of classes all the same, pass `from_logits=True` to the "
-    "wrapper or to `calibrate`."
+    "wrapper or to `calibrate`; to mixcal-cli, --outputs logits."
 )
 
 
