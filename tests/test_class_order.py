@@ -96,3 +96,10 @@ def test_the_users_word_is_taken_and_checked_for_its_length():
     for order, shift in (("1,2,0", 0), ("0,1,2", 1)):
         found = json.loads(run_cli(*command, "--class-order", order).stdout)["test"]["accuracy"]
         assert found == np.mean(x.argmax(axis=1) == (y + shift) % 3)
+
+
+def test_a_model_whose_names_are_numbers_has_no_class_of_another_number():
+    model = perfect_model(["0", "1", "7"], per_class=1)
+    x = np.eye(4)[None, ..., None].repeat(4, axis=0)
+    mixcal.calibrate(model, x, [0, 1, 0, 1], class_names="012").save("named.keras")
+    assert "has no class '7'" in run_cli("evaluate", "named.keras", "--data", "d").stderr

@@ -59,7 +59,20 @@ def test_eval_beside_a_test_part_is_the_validation_part():
 def test_a_folder_of_no_known_part_is_named_and_counted(other):
     data = load_dataset(arranged("train/{}", other + "/{}"))
     assert sum(map(len, data.parts)) == 20
-    assert f"{other}/cat/0.png with 13 more" in data.notes[0]
+    assert f"{other}/cat/0.png with 6 more, {other}/dog/0.png with 6 more" in data.notes[0]
+
+
+@pytest.mark.parametrize("other", ["test_2", "unlabelled"])
+def test_so_is_one_beside_the_parts_inside_a_class(other):
+    data = load_dataset(arranged("{}/train", "{}/test", "{}/" + other))
+    assert sum(map(len, data.parts)) == 34
+    assert f"cat/{other}/0.png with 3 more" in data.notes[0]
+
+
+def test_one_shared_folder_is_enough_for_a_doubt():
+    write_images("d", dict.fromkeys(["lernen/cat", "lernen/dog", "prüfen/cat"], 5))
+    with pytest.raises(InputError, match="--class-level"):
+        load_dataset("d")
 
 
 @pytest.mark.parametrize(
@@ -83,6 +96,7 @@ def test_two_levels_that_could_be_the_classes_are_refused_until_one_is_named(
     [
         ["freight_train", "test_tube", "bus"],
         ["lab/test_tube", "lab/beaker", "kitchen/pan"],
+        ["lab/test_tube", "lab/beaker", "car/test_drive"],
         ["contest", "strain", "medieval"],
     ],
 )
@@ -159,6 +173,16 @@ def test_a_column_that_tells_the_part_is_honoured_and_said(heading, held_out, ot
     assert f"In the column {heading!r}" in data.reading[1]
 
 
+def test_without_such_a_column_the_paths_tell_the_parts():
+    paths = sorted(Path(arranged("train/{}", "test/{}")).rglob("*.png"))
+    rigs = ["dev board", "test rig", "field"]
+    rows = [f"{path},{path.parent.name},{rigs[n % 3]}" for n, path in enumerate(paths)]
+    Path("t.csv").write_text("\n".join(["path,label,rig", *rows]))
+    data = load_dataset("t.csv")
+    assert [Path(name).parts[1] for name in data.test.names] == ["test"] * 14
+    assert data.notes == ["These columns are not used: 'rig'."]
+
+
 def test_every_other_column_is_named():
     data = load_dataset(table("label,fold,is_blurred,", lambda n, k: f"{k},{n % 5},{n % 2},"))
     assert data.notes == ["These columns are not used: 'fold', 'is_blurred'."]
@@ -196,7 +220,7 @@ def save_16_bit_png(path, values):
         )
 
     height, width, channels = values.shape
-    header = struct.pack(">IIBBBBB", width, height, 16, {1: 0, 3: 2}[channels], 0, 0, 0)
+    header = struct.pack(">IIBBBBB", width, height, 16, {1: 0, 2: 4, 3: 2}[channels], 0, 0, 0)
     rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
     Path(path).write_bytes(
         b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
@@ -218,6 +242,17 @@ def test_16_bit_files_are_read_at_the_depth_of_the_whole_data_set(bits, channels
         np.testing.assert_array_equal(pixels, written[name] // 2 ** (bits - 8))
     as_told = load_dataset("d", bit_depth=16, image_size=8, channels=channels).train
     np.testing.assert_array_equal(as_told.images[0], written[as_told.names[0]] // 256)
+
+
+def test_16_bits_that_would_leave_few_levels_are_named():
+    folder = write_images("d", {"cat": 5, "dog": 5})
+    for number in range(4):
+        save_16_bit_png(folder / f"cat/{number}.png", np.full((8, 8, 1), 1000 if number else 65535))
+    save_16_bit_png(folder / "dog/alpha.png", np.full((8, 8, 2), 1000))
+    (folder / "dog/a.ppm").write_bytes(b"P6 8 8 65535\n" + np.full(192, 1000, ">u2").tobytes())
+    data = load_dataset(folder)
+    assert list(data.unreadable) == ["dog/a.ppm", "dog/alpha.png"]
+    assert "use only 10 bits" in data.notes[0]
 
 
 def test_values_past_the_depth_are_never_clipped():

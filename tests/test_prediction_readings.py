@@ -324,3 +324,18 @@ def test_two_classes_that_position_alone_would_invert_are_refused(headings, tmp_
     (tmp_path / "a.csv").write_text("\n".join([f"label,{headings}", *cells]))
     with pytest.raises(InputError, match=r"40\.0% of the rows are right.*--class-order"):
         load_predictions(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("label,pred_1,prob_1,pred_2,prob_2\n1,1,.8,2,.2\n2,2,.7,1,.3\n1,2,.6,1,.4", "likeliest"),
+        ("label,prob,is_train\n1,.8,False\n0,.3,True\n0,.6,False", "Line 3 is marked 'is_train'"),
+        ("label,prob,dataset\n1,.8,test_set\n0,.3,train_set", "Line 3 has the split 'train_set'"),
+        ("label,predicted,confidence\n1,0,.8\n2,1,.7\n3,2,.6", "--class-order 1,2,3"),
+    ],
+)
+def test_ranks_training_rows_and_shifted_numbers_are_refused(text, message, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_predictions(tmp_path / "a.csv")

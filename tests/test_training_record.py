@@ -126,3 +126,18 @@ def test_predict_reads_16_bit_files_at_the_depth_of_the_run():
     (record,) = json.loads(alone.stdout)["predictions"]
     assert record["confidence"] == pytest.approx(stored["calibrated_probs"][0].max(), abs=1e-5)
     assert "Pass --bit-depth" in run_cli("predict", "tiny.keras", "scans/dark/0.png").stderr
+
+
+def test_a_model_from_before_the_record_reads_16_bit_files_as_it_did():
+    assert keras.saving.load_model(FIXTURES / "photos-run/model.keras").bit_depth == 16
+
+
+def test_a_study_of_the_first_edition_also_holds_out_only_what_is_new(first):
+    settings = RunSettings("photos", "erm", model="run/model.keras", edition=1)
+    assert not held_out(plan_run(settings).dataset) & {*first.train.names}
+
+
+def test_flags_that_read_the_runs_own_data_otherwise_are_not_ignored(prepared, monkeypatch):
+    monkeypatch.chdir(prepared)
+    result = run_cli("evaluate", "run", "--data", "photos", "--class-level", 5)
+    assert (result.exit_code, "--class-level" in result.stderr) == (2, True)

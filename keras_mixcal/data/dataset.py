@@ -96,6 +96,7 @@ class Source:
     notes: Sequence[str] = ()
     reading: Sequence[str] = ()
     bit_depth: int | None = None
+    splits_by_digest: bool = False
 
 
 @dataclass(frozen=True)

@@ -57,10 +57,13 @@ class HeldOut:
         key = str.casefold if len({name.casefold() for name in ours}) == len(ours) else str
         outputs = {key(name): index for index, name in enumerate(ours)}
         unknown = [name for name in theirs if key(name) not in outputs]
+        has_other_numbers = bool(class_names) and "".join([*ours, *theirs]).isdecimal()
         if class_names and not unknown:
             names, ids = ours, np.array([outputs[key(name)] for name in theirs])
             how = "by name" if self.class_names else "in the order of the labels' numbers"
-        elif ours == numbered(num_classes) or theirs == numbered(len(theirs)):
+        elif not has_other_numbers and (
+            ours == numbered(num_classes) or theirs == numbered(len(theirs))
+        ):
             if len(theirs) != num_classes:
                 raise InputError(
                     f"The model has {num_classes} classes, and the data {len(theirs)}. "
@@ -71,7 +74,7 @@ class HeldOut:
         else:
             raise InputError(
                 f"The model has no class {unknown[0]!r}, only {some_of(ours, _SHOWN_CLASSES)}. "
-                f"{_OTHER_DATA}"
+                f"{_OTHER_DATA} If it only calls them otherwise, rename them by --class-order."
             )
         matched = f"The outputs are {some_of(names, _SHOWN_CLASSES)}: matched to the data {how}."
         parts = {

@@ -35,6 +35,7 @@ _UNSUPPORTED = "heic heif jxl dng cr2 nef arw dcm svg psd"
 IMAGE_ENDINGS = frozenset(f".{e}" for e in " ".join([*_ENDINGS.values(), _UNSUPPORTED]).split())
 _GREY_MODES = ("1", "L", "LA", "I")
 _DEEP_COLOUR = re.compile(r"\bRGB[AX]?;16[BLN]")
+_ONLY_HIGH_BYTES = re.compile(r"^LA;16B$|^\('RGB', 65535\)$")  # grey with alpha, and PPM
 _ON_ITS_SIDE = (5, 6, 7, 8)  # of the EXIF orientations
 _FILES_IN_FLIGHT = 64
 _THREADS = 8
@@ -149,6 +150,10 @@ def _deep_values(image: ImageFile.ImageFile, path: str) -> np.ndarray | None:
         if values.min() < 0 or values.max() >= 2**16:
             raise ValueError(f"its values run from {values.min()} to {values.max()}, past 16 bits")
         return values
+    if any(_ONLY_HIGH_BYTES.search(str(tile.args)) for tile in image.tile):
+        if np.asarray(image)[..., :3].max() <= 16:
+            raise ValueError("its format gives only the high 8 of 16 bits. Save it as a plain PNG")
+        return None
     if not any(_DEEP_COLOUR.search(str(tile.args)) for tile in image.tile):
         return None
     # Of 16-bit colour Pillow keeps the high bytes. Told the other byte order, it keeps the low.

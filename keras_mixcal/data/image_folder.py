@@ -70,6 +70,10 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
     ]
     route, level, _ = placed[0]
     reading = [f"A folder names the class: {_named(route)} is {labels[route[level]]!r}."]
+    if not arrangement.parts and all(len(own) > at + 2 for own, at, _ in placed):
+        reading.append(
+            f"If the folders inside these are the classes, pass --class-level {level + 2}."
+        )
     if arrangement.parts:
         shown = {f"{as_text(name)}/": part for name, part in arrangement.parts.items()}
         reading.append(f"{part_names.in_words(shown)}.")
@@ -109,8 +113,8 @@ def _arranged(routes: list[Route], depth: int) -> _Arrangement:
     # Parts under names that are not known here, or sites, would all hold the same folders.
     holders = collections.Counter(name for names in inside.values() for name in _folded(names))
     shared = [name for name, count in holders.items() if count > 1]
-    if len(shared) > 1 and not found.parts:
-        raise _unclear(inside, shared, depth)
+    if shared and max(map(len, inside.values())) > 1 and not found.parts:
+        raise _unclear(inside, holders, depth)
     return found
 
 
@@ -144,12 +148,22 @@ def _at_level(routes: list[Route], level: int) -> _Arrangement:
         )
     inside = {(route[level], name) for route in routes for name in route[level + 1 : -1]}
     parts = parts_among({name for _, name in inside})
-    holders = {label for label, name in inside if parts.get(name, "train") != "train"}
-    if len(holders) < 2 and len(set(parts.values())) < 2:  # such as `tools/test_tube`
-        parts = {}
-    return _Arrangement(
-        lambda r: (level, next(filter(None, map(parts.get, r[level + 1 : -1])), "train")), parts
+    # One folder such as `tools/test_tube` is no part: several classes have it, or one has two.
+    holders = collections.Counter(name for _, name in inside if parts.get(name, "train") != "train")
+    kinds = collections.Counter(
+        label for label, _ in {(k, parts[n]) for k, n in inside if n in parts}
     )
+    if max([0, *holders.values(), *kinds.values()]) < 2:
+        return _Arrangement(lambda route: (level, "train"))
+
+    def place(route: Route) -> tuple[int, str] | None:
+        folders = route[level + 1 : -1]
+        if part := next(filter(None, map(parts.get, folders)), None):
+            return level, part
+        is_stray = folders and ("train" in parts.values() or any(map(part_named, folders)))
+        return None if is_stray else (level, "train")
+
+    return _Arrangement(place, parts)
 
 
 def _first_edition(routes: list[Route]) -> _Arrangement:
@@ -195,10 +209,10 @@ def _labels(folders: set[str], edition: int) -> dict[str, str]:
 
 
 def _by_folder(routes: Sequence[Route]) -> list[str]:
-    """Name the first file in each top folder, and count the others there."""
+    """Name the first file in each folder, two levels down, and count the others there."""
     folders: dict[Route, list[Route]] = {}
     for route in routes:
-        folders.setdefault(route[:-1][:1], []).append(route)
+        folders.setdefault(route[:-1][:2], []).append(route)
     return [
         _named(first) + f" with {len(more):,} more" * bool(more)
         for first, *more in folders.values()

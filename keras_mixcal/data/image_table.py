@@ -10,7 +10,7 @@ from pathlib import Path
 from keras_mixcal.data.csv_table import heading_key, read_table
 from keras_mixcal.data.file_tree import MAX_FILES, as_text, require_few_files, some_of
 from keras_mixcal.data.listing import Labelled, Layout, Listing
-from keras_mixcal.data.part_columns import Columns, read_parts
+from keras_mixcal.data.part_columns import Columns, parts_by_folder, read_parts
 from keras_mixcal.errors import InputError
 
 MAX_BYTES = 2**30
@@ -54,6 +54,8 @@ def list_table(path: Path, layout: Layout) -> Listing:
         _require_agreement({header[at]: columns[at] for at in labels}, path)
     names, texts = columns.pop(paths[0]), columns.pop(labels[0])
     parts, of_parts = read_parts(header, columns, lines, path, layout.edition)
+    of_folders = None if of_parts or layout.edition == 1 else parts_by_folder(names, texts)
+    parts = of_folders[0] if of_folders else parts
 
     files: dict[str, tuple[int, Labelled]] = {}
     for line, cell, label, part in zip(lines, names, texts, parts, strict=True):
@@ -76,6 +78,7 @@ def list_table(path: Path, layout: Layout) -> Listing:
     reading = [
         f"The column {header[paths[0]]!r} is the file, and {header[labels[0]]!r} the class.",
         *(f"In the column {header[at]!r}, {meaning}." for at, meaning in of_parts.items()),
+        *(of_folders or ())[1:],
     ]
     return Listing(path, [file for _, file in files.values()], notes, reading)
 

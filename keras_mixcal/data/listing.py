@@ -56,6 +56,11 @@ class Listing:
         pixels = decoded(self.source, [file.path for file in files], rule)
         images, faults = pixels.images, pixels.faults
         notes = [*self.notes, *_merged_spellings(files, ids, class_names)]
+        if (pixels.bit_depth or 0) >= pixels.usual_depth + 4:
+            notes.append(
+                f"Most 16-bit files use only {pixels.usual_depth} bits, so they become dark at "
+                f"{pixels.bit_depth}. If the brighter ones are faulty, pass --bit-depth."
+            )
         if pixels.with_frames:
             names = some_of(files[position].name for position in pixels.with_frames)
             notes.append(f"Only the first of several frames or pages is used: {names}.")

@@ -11,7 +11,7 @@ from keras_mixcal.data.part_names import part_named, parts_among
 from keras_mixcal.errors import InputError
 
 _SPLIT = ("split", "set", "subset", "part", "partition")
-_TRUTH = {
+TRUTH = {
     **dict.fromkeys(("true", "1", "1.0", "1,0", "yes", "t", "y", "wahr", "vrai"), True),
     **dict.fromkeys(("false", "0", "0.0", "0,0", "no", "f", "n", "falsch", "faux", ""), False),
 }
@@ -51,7 +51,20 @@ def read_parts(
 def _holds_parts(cells: Sequence[str]) -> bool:
     """A path such as `train/1.png` speaks of a part too, but no other row has it."""
     found = {cell.casefold() for cell in cells} - {""}
-    return len(found) < 10 and len({part_named(cell) for cell in found} - {None}) > 1
+    parts = set(map(part_named, found)) if len(found) < 10 else set()
+    return len(parts - {None}) > 1 and ("train" in parts or found <= part_names.PLAIN_NAMES.keys())
+
+
+def parts_by_folder(paths: Sequence[str], labels: Sequence[str]) -> tuple[list[str], str] | None:
+    """Return each row's part and a sentence, if each path has one, as `test/cat/1.png` does."""
+    folders = [re.split(r"[\\/]", path)[:-1] for path in paths]
+    shared = set(folders[0]).intersection(*folders)
+    parts = parts_among({name for own in folders for name in own} - shared - set(labels))
+    by_row = [{parts[name] for name in own if name in parts} for own in folders]
+    if any(len(own) != 1 for own in by_row) or not {"train"} < set(parts.values()):
+        return None
+    shown = {f"{name}/": part for name, part in parts.items()}
+    return [own.pop() for own in by_row], f"In the paths, {part_names.in_words(shown)}."
 
 
 def _marked_parts(
@@ -59,10 +72,10 @@ def _marked_parts(
 ) -> tuple[list[str], dict[int, str]]:
     """Read columns of true and false, such as `is_valid` or `is_training_image`."""
     truths = {
-        header[at]: (at, [_TRUTH[cell.casefold()] for cell in cells])
+        header[at]: (at, [TRUTH[cell.casefold()] for cell in cells])
         for at, cells in columns.items()
         if re.match(r"(is|in|for)_?[a-z]", heading_key(header[at]))
-        and all(cell.casefold() in _TRUTH for cell in set(cells))
+        and all(cell.casefold() in TRUTH for cell in set(cells))
     }
     marks = parts_among(name for name, (_, cells) in truths.items() if any(cells) != all(cells))
     rest = next(

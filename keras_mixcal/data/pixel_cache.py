@@ -61,6 +61,7 @@ class Decoded(NamedTuple):
         faults: What is wrong with each of the others, by position.
         with_frames: The positions of the files that hold several pictures.
         bit_depth: That at which 16-bit files were read, if there are any.
+        usual_depth: That which their median file needs.
     """
 
     images: DiskImages
@@ -68,6 +69,7 @@ class Decoded(NamedTuple):
     faults: dict[int, str]
     with_frames: list[int]
     bit_depth: int | None
+    usual_depth: int
 
 
 def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
@@ -106,7 +108,7 @@ def _opened(index: Path, files: int) -> Decoded:
     digests, faults = np.fromfile(index.with_suffix(".digests"), "<u8"), dict(content["faults"])
     if not len(images) == len(digests) == files - len(faults):
         raise ValueError("The cache is cut short.")
-    return Decoded(images, digests, faults, content["with_frames"], content["bit_depth"])
+    return Decoded(images, digests, faults, *(content[key] for key in Decoded._fields[3:]))
 
 
 def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> None:
@@ -117,8 +119,8 @@ def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> 
         assert isinstance(found[0], Unreadable)
         raise InputError(f"No image of {source} can be read. {paths[0]}: {found[0].cause}.")
     shape = rule.choose([header.shape for header in headers.values()])
-    used = max(header.bit_depth or 0 for header in headers.values())
-    depth = (rule.bit_depth or used) if used else None
+    used = sorted(header.bit_depth for header in headers.values() if header.bit_depth)
+    depth = (rule.bit_depth or used[-1]) if used else None
     if (needed := len(headers) * math.prod(shape)) > shutil.disk_usage(index.parent).free:
         raise OSError(errno.ENOSPC, f"they take {needed / 2**30:.1f} GiB, and the disk has less")
 
@@ -136,6 +138,7 @@ def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> 
     index.with_suffix(".digests").write_bytes(digests)
     with_frames = [position for position, header in headers.items() if header.has_frames]
     content = {"shape": shape, "faults": faults, "with_frames": with_frames, "bit_depth": depth}
+    content["usual_depth"] = used[len(used) // 2] if used else 0
     with written_whole(index) as partial:
         partial.write_text(json.dumps(content), encoding="utf-8")
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from keras_mixcal.data import prediction_file as words
 from keras_mixcal.data.csv_table import Table, as_number, heading_key
+from keras_mixcal.data.part_names import part_named
 from keras_mixcal.data.text_labels import require_one_truth
 from keras_mixcal.errors import InputError
 
 _SPLIT_HEADINGS = ("split", "set", "subset", "part", "partition")
 _NAME_HEADINGS = ("id", "path", "file", "filename", "file_name", "image", "image_id", "sample_id")
-_PARTS = {*words.PART_WORDS, "train", "training"}
 _EARLY_ROWS = 200
 _CHUNK = 1000
 
@@ -98,8 +98,11 @@ class Columns:
         return not (values[np.isfinite(values)] % 1).any()
 
     def _holds_parts(self, at: int) -> bool:
-        first = self._chunks[0][0, at].casefold()
-        return first in _PARTS and {cell.casefold() for cell in set(self.text(at))} <= _PARTS
+        def is_part(cell: str) -> bool:
+            return cell.casefold() in words.PART_WORDS or part_named(cell) is not None
+
+        cells = set(self.text(at)) if is_part(self._chunks[0][0, at]) else set()
+        return 0 < len(cells) < 10 and all(map(is_part, cells))
 
     def _take(self, at: int) -> int:
         self.free.remove(at)

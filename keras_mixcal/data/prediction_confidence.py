@@ -129,4 +129,15 @@ def _shared_classes(rows: Rows, predicted: list[str], order: Sequence[str] | Non
             "class in common. Spell them alike, or give the label of each predicted number, from "
             "0, by --class-order."
         )
+    own, theirs = ({text_labels.key_of(cell) for cell in column} for column in (labels, said))
+    if (
+        order is None
+        and own == {str(n + 1) for n in range(len(own))}
+        and "0" in theirs
+        and str(len(own)) not in theirs
+    ):
+        raise InputError(
+            f"The labels seem to count from 1, and {rows.predicted_heading} from 0. If so, pass "
+            f"--class-order {listed(sorted(own, key=int), ',')}. If not, list the classes from 0."
+        )
     return classes

@@ -1,5 +1,6 @@
 """Reads logits or probabilities, and their labels, from a CSV file."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 from keras_mixcal.data import prediction_file as words
 from keras_mixcal.data.csv_table import Table, heading_key, read_table
 from keras_mixcal.data.dataset import require_fits_in_memory
+from keras_mixcal.data.part_columns import TRUTH
+from keras_mixcal.data.part_names import parts_among
 from keras_mixcal.data.prediction_columns import Columns
 from keras_mixcal.data.prediction_file import PredictionFile
 from keras_mixcal.data.prediction_meaning import interpret
@@ -36,6 +39,9 @@ def read_prediction_csv(
     headings = {at: columns.header[at] for at in columns.free}
     outputs = choose_outputs(headings, columns.sample, distinct, from_logits, class_order)
     others = [at for at in columns.free if at not in outputs.names]
+
+    _require_classes_not_ranks(columns, outputs, others)
+    _require_no_training_rows(columns, others)
 
     reading = {"Labels": f"the column {columns.title(label)}"}
     for topic, at in (("Split", split), ("Row names", row_name)):
@@ -97,13 +103,41 @@ def _numbers(columns: Columns, outputs: Outputs) -> np.ndarray:
 
 def _is_validation(columns: Columns, split: int | None) -> np.ndarray:
     cells = ["test"] * len(columns.lines) if split is None else columns.text(split)
+    named = {
+        cell: "val" if part == "validation" else part
+        for cell, part in parts_among(set(cells)).items()
+    }
+    parts = {cell: words.PART_WORDS.get(cell.casefold()) or named.get(cell) for cell in set(cells)}
     for line, cell in zip(columns.lines, cells, strict=True):
-        if cell.casefold() not in words.PART_WORDS:
+        if parts[cell] not in ("val", "test"):
             raise InputError(
                 f"Line {line} has the split {cell!r} in the column {columns.title(split or 0)}, "
                 "but a split is `val` or `test`. Leave out the rows that the model was trained on."
             )
-    return np.array([words.PART_WORDS[cell.casefold()] == "val" for cell in cells])
+    return np.array([parts[cell] == "val" for cell in cells])
+
+
+def _require_no_training_rows(columns: Columns, others: list[int]) -> None:
+    for at in others:
+        if re.fullmatch(r"(is|in|for)_?train(ing)?(_.*)?", columns.keys[at]):
+            marks = [TRUTH.get(cell.casefold(), False) for cell in columns.text(at)]
+            if any(marks):
+                raise InputError(
+                    f"Line {columns.lines[marks.index(True)]} is marked {columns.title(at)}. "
+                    "Leave out the rows that the model was trained on."
+                )
+
+
+def _require_classes_not_ranks(columns: Columns, outputs: Outputs, others: list[int]) -> None:
+    """`prob_2` beside `class_2` is for the second likeliest class, if every row falls."""
+    ranks = {name for name in outputs.names.values() if name.isdecimal()}
+    beside = {re.sub(r"\D", "", columns.keys[at]) for at in others}
+    are_falling = not (np.diff(columns.sample(list(outputs.names))) > 0).any()
+    if len(outputs.names) > 1 and len(ranks & beside) >= len(outputs.names) - 1 and are_falling:
+        raise InputError(
+            f"{words.listed(map(columns.title, outputs.names))} seem to be for the likeliest "
+            "classes in turn. Keep only the first, as `confidence`, with its class as `predicted`."
+        )
 
 
 def _require_true_labels(columns: Columns, label: int, others: list[int]) -> None:

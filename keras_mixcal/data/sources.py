@@ -95,9 +95,10 @@ def read_source(name: str, rule: ShapeRule, layout: Layout, to_train_on: bool = 
     if kind == "files":
         listing = (list_folder if path.is_dir() else list_table)(path, layout)
         if layout.edition > 1:
-            return listing.read(rule, to_train_on)
+            return replace(listing.read(rule, to_train_on), splits_by_digest=True)
         source = listing.read(replace(rule, bit_depth=rule.bit_depth or 16), to_train_on)
-        return replace(source, train=replace(source.train, digests=None))  # split by position
+        as_stored = "The files are read and split by the older rules of the stored runs."
+        return replace(source, reading=[*source.reading, as_stored])
     if kind == "tfds":
         if (
             path.is_file()

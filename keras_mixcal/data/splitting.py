@@ -13,14 +13,14 @@ SPLIT_SEED = 0
 
 
 def stratified_split(
-    split: Split, size: int, trained_on: np.ndarray | None = None
+    split: Split, size: int, trained_on: np.ndarray | None = None, by_digest: bool = False
 ) -> tuple[Split, Split]:
     """Return `size` rows and the rest, in which each class keeps at least one row.
 
-    Files take their turn by their digests, so that new ones move few of the others. Images whose
+    Where files take their turn `by_digest`, new ones move few of the others. Images whose
     fingerprints are among `trained_on` are taken last.
     """
-    if split.digests is None:
+    if split.digests is None or not by_digest:
         order = np.random.default_rng(SPLIT_SEED).permutation(len(split))
     else:
         order = np.argsort(split.digests, kind="stable")
@@ -47,12 +47,22 @@ def complete_splits(
     """
     train, validation, test = source.train, source.validation, source.test
     lacking = [name for name, own in (("validation", validation), ("test", test)) if own is None]
+
+    def hold_out(size: int, part: str) -> tuple[Split, Split]:
+        spare = len(train) - len(np.unique(train.labels))
+        if not 0 < size <= spare:
+            raise InputError(
+                f"Cannot hold out {size} {part} images: {len(train)} are there, and each class "
+                "must keep one for training. Hold out fewer, or bring more images."
+            )
+        return stratified_split(train, size, trained_on, source.splits_by_digest)
+
     if test is None:
-        test, train = _hold_out(train, max(len(train) // 5, 1), "test", trained_on)
+        test, train = hold_out(max(len(train) // 5, 1), "test")
     if validation is None:
         default = min(max(len(train) // 5, 1), MAX_VALIDATION_ROWS)
         size = default if validation_size is None else validation_size
-        validation, train = _hold_out(train, size, "validation", trained_on)
+        validation, train = hold_out(size, "validation")
     elif validation_size is not None:
         raise InputError(f"{source.name} has its own validation part. Leave out its size.")
     held = f"The {' and '.join(lacking)} images are held out from the training images."
@@ -75,7 +85,8 @@ def complete_splits(
                 f"The training size must be from {classes}, one image a class, to {len(train)}, "
                 f"all that are not held out. Received: {train_size}"
             )
-        dataset = replace(dataset, train=stratified_split(train, len(train) - train_size)[1])
+        _, train = stratified_split(train, len(train) - train_size, None, source.splits_by_digest)
+        dataset = replace(dataset, train=train)
     return dataset
 
 
@@ -101,15 +112,3 @@ def without_trained(dataset: ImageDataset, trained_on: np.ndarray | None) -> Ima
         notes=[*dataset.notes, note],
         already_trained_on=known,
     )
-
-
-def _hold_out(
-    train: Split, size: int, part: str, trained_on: np.ndarray | None
-) -> tuple[Split, Split]:
-    spare = len(train) - len(np.unique(train.labels))
-    if not 0 < size <= spare:
-        raise InputError(
-            f"Cannot hold out {size} {part} images: {len(train)} are there, and each class must "
-            "keep one for training. Hold out fewer, or bring more images."
-        )
-    return stratified_split(train, size, trained_on)

@@ -12,7 +12,7 @@ from keras_mixcal.experiments import provenance, run_folder
 from keras_mixcal.experiments.inferences import parse_inference
 
 GENERATED = "generated"
-_READING_OPTIONS = ("class_level", "label_column", "bit_depth")
+READING_OPTIONS = ("class_level", "label_column", "bit_depth")
 ATTACK_OPTIONS = ("eps", "norm", "steps", "step_size", "restarts", "queries")
 
 
@@ -74,7 +74,7 @@ class EvaluationSettings:
             "value_range": self.value_range,
             "outputs": provenance.outputs_flag(self.from_logits),
             "class_order": provenance.class_order_flag(self.class_order),
-            **{name: getattr(self, name) for name in _READING_OPTIONS},
+            **{name: getattr(self, name) for name in READING_OPTIONS},
             "attack": self.attack,
             **{name: getattr(self, name) for name in ATTACK_OPTIONS},
             "eps": self.eps and ",".join(map(str, self.eps)),
@@ -96,7 +96,7 @@ class EvaluationSettings:
         for target in self.targets:
             self._check_target(target)
         self._require_use(("input_range", "from_logits", "class_order"), self.runs_models, "--data")
-        self._require_use(_READING_OPTIONS, self.data is not None, "--data")
+        self._require_use(READING_OPTIONS, self.data is not None, "--data")
         self._require_use(ATTACK_OPTIONS, bool(self.attack), "--attack")
         changes_inputs = bool(self.attack or self.corruptions)
         self._require_use(("value_range", "seed"), changes_inputs, "--attack or --corruptions")

@@ -77,7 +77,7 @@ def device_in_words() -> str:
     else:
         names = [backend.cuda.get_device_name() if backend.cuda.is_available() else "Apple"]
     count = f"{len(names)} GPUs" if names[1:] else "GPU"
-    return f"{count} ({names[0]}), on {backend.__name__}"
+    return f"{count} ({', '.join(dict.fromkeys(names))}), on {backend.__name__}"
 
 
 def unused_gpu() -> str | None:

@@ -67,7 +67,7 @@ def description(model: keras.Model, path: Path) -> Mapping[str, Any]:
     if not (described := description_path(path)).exists():
         return {}
     try:
-        return dict(json.loads(described.read_bytes()))
+        return {"bit_depth": 16, **json.loads(described.read_bytes())}  # as for a model
     except (ValueError, TypeError) as error:
         raise InputError(f"{described} is damaged. Export the model again.") from error
 

@@ -12,7 +12,7 @@ from keras_mixcal.data import ImageDataset, data_warnings, load_dataset
 from keras_mixcal.data.sources import kind_of, value_range_of
 from keras_mixcal.data.splitting import without_trained
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import given_models, machine, run_data, speed_choices
+from keras_mixcal.experiments import given_models, machine, model_file, run_data, speed_choices
 from keras_mixcal.experiments.methods import METHODS
 from keras_mixcal.experiments.model_choice import ModelChoice
 from keras_mixcal.experiments.provenance import command_line
@@ -146,9 +146,11 @@ def plan_run(
     model = ModelChoice.of(named, settings.weights, settings.image_size, settings.input_range)
     is_file = given_models.names_file(named)
     trained_on = run_data.trained_on(Path(named), settings.data) if is_file else None
-    kept_out = trained_on if settings.edition > 1 else None
+    record = model_file.stored_config(Path(named))["config"] if is_file else {}
+    # A stored run of the first edition started from a model without a record, and keeps its split.
+    kept_out = trained_on if settings.edition > 1 or record.get("trained_on") else None
     if dataset is None:
-        dataset = _read_data(settings, model, kept_out)
+        dataset = _read_data(settings, model, kept_out, record.get("bit_depth"))
         if is_file and trained_on is None:
             note = f"{named} has no record of its training images. Any of these would flatter it."
             dataset = replace(dataset, notes=[*dataset.notes, note])
@@ -178,10 +180,10 @@ def plan_run(
 
 
 def _read_data(
-    settings: RunSettings, model: ModelChoice, trained_on: np.ndarray | None
+    settings: RunSettings, model: ModelChoice, trained_on: np.ndarray | None, bit_depth: int | None
 ) -> ImageDataset:
     kind = kind_of(settings.data)
-    reading = {**settings.given(DATA_OPTIONS), **model.reading(kind)}
+    reading = {"bit_depth": bit_depth, **settings.given(DATA_OPTIONS), **model.reading(kind)}
     if kind == "arrays":  # the model resizes them
         reading.pop("image_size", None)
     return load_dataset(settings.data, **reading, trained_on=trained_on, edition=settings.edition)

@@ -18,7 +18,7 @@ from keras_mixcal.data.pixel_cache import LARGEST_KEPT_SIDE, ShapeRule
 from keras_mixcal.data.sources import kind_of
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import model_file, run_data
-from keras_mixcal.experiments.evaluation_settings import EvaluationSettings
+from keras_mixcal.experiments.evaluation_settings import READING_OPTIONS, EvaluationSettings
 from keras_mixcal.serving.logits_reader import LogitsReader
 
 
@@ -84,10 +84,12 @@ class SubjectLoader:
         if source is None:
             raise InputError(f"{target} does not say what it was fitted on. Pass --data.")
         trained_on = run_data.trained_on(path, source)
-        data = self._as_split_by_run(source, fitted_on, trained_on) if fitted_on else None
+        asked = {name: getattr(settings, name) for name in READING_OPTIONS}
+        data = None
+        if fitted_on and all(value in (None, fitted_on.get(key)) for key, value in asked.items()):
+            data = self._as_split_by_run(source, fitted_on, trained_on)
         if data is None:
-            is_older = fitted_on is not None and run_data.edition_of(fitted_on) == 1
-            depth = settings.bit_depth or described.get("bit_depth") or (16 if is_older else None)
+            depth = settings.bit_depth or described.get("bit_depth")
             layout = Layout(settings.class_level, settings.label_column)
             data = self._held_out(source, _rule_for(shape, depth), layout, bool(settings.inference))
         first = data.parts["test"].images[:1]

@@ -109,7 +109,8 @@ class CalibratedClassifier(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        arguments = deserialize_built(config, custom_objects)
+        # Before the depth was recorded, every 16-bit file was read at its full depth.
+        arguments = {"bit_depth": 16, **deserialize_built(config, custom_objects)}
         if arguments.get("trained_on") is not None:
             arguments["trained_on"] = digests.from_text(arguments["trained_on"])
         return cls(**arguments)
