@@ -14,10 +14,12 @@ from keras_mixcal.experiments import machine
 from keras_mixcal.experiments.evidence import write_evidence
 from keras_mixcal.experiments.methods import METHODS
 from keras_mixcal.experiments.run_plan import RunPlan
+from keras_mixcal.experiments.time_left import EPOCH_OVERHEAD
 from keras_mixcal.experiments.training_loop import compiled_model
 from keras_mixcal.reporting import Entry
+from keras_mixcal.training import MixupTraining
 
-_TIMED_SECONDS = 1.0
+_TIMED_SECONDS = 0.5
 _LARGE_NETWORK = 10**6  # weights
 _ROWS_TIMED_OF_A_LARGE_ONE = 32  # a full batch of ResNet-152 takes a minute on a CPU
 _COPIES = 4  # of the network: to train, to validate, to calibrate and to save
@@ -25,11 +27,12 @@ _COPIES = 4  # of the network: to train, to validate, to calibrate and to save
 
 @dataclass(frozen=True)
 class _Costs:
-    """Seconds of one network: to build and compile it for a run, and for each row."""
+    """Seconds of one network under one method: to build and compile it, and for each row."""
 
     start: float
     training: float
     prediction: float
+    is_large: bool
 
 
 def estimate_seconds(
@@ -37,9 +40,17 @@ def estimate_seconds(
 ) -> list[float]:
     """Return the time of each plan: of its run if that is due, and of passes over `more_rows`.
 
-    Plain training is timed once for each network, and scaled by each method's passes.
+    A small network is timed under each method. A large one, beside whose layers mixing costs
+    little, is timed once, and scaled by each method's passes.
     """
-    costs: dict[str, _Costs] = {}
+    costs: dict[tuple[str, str], _Costs] = {}
+
+    def timed(plan: RunPlan) -> _Costs:
+        key = plan.recipe.model, f"{plan.settings.method} {plan.method_options.get('pairing')}"
+        if key not in costs:
+            costs[key] = _time_a_network(plan)
+        return costs[key]
+
     report = _time_a_report(plans[0]) if any(are_due) else 0.0
     estimates = []
     for plan, is_due, rows in zip(plans, are_due, more_rows, strict=True):
@@ -47,30 +58,42 @@ def estimate_seconds(
         if not (is_due or rows):
             estimates.append(0.0)
             continue
-        cost = costs[recipe.model] = costs.get(recipe.model) or _time_a_network(plan)
-        passes = METHODS[settings.method].passes
+        plain = replace(plan, settings=replace(settings, method="erm"), method_options={})
+        cost, passes = timed(plain), METHODS[settings.method].passes
         passes *= 2 if plan.method_options.get("pairing") == "permutation" else 1
+        if not cost.is_large:
+            cost, passes = timed(plan), 1
         held_out = len(data.validation) + len(data.test)
         predicted = len(data.validation) / (settings.validate_every or 1)
         predicted += settings.track_test * held_out
         an_epoch = passes * len(data.train) * cost.training + predicted * cost.prediction
-        run = cost.start + recipe.epochs * an_epoch + held_out * cost.prediction + report
+        run = (
+            cost.start
+            + recipe.epochs * (an_epoch + EPOCH_OVERHEAD)
+            + held_out * cost.prediction
+            + report
+        )
         estimates.append(is_due * run + rows * cost.prediction)
     return estimates
 
 
 def _time_a_network(plan: RunPlan) -> _Costs:
-    plain = replace(plan, settings=replace(plan.settings, method="erm"), method_options={})
     started = time.perf_counter()
-    model, train, size = compiled_model(plain), plan.dataset.train, plan.recipe.batch_size
+    model, train, size = compiled_model(plan), plan.dataset.train, plan.recipe.batch_size
     building = time.perf_counter() - started
-    if model.count_params() > _LARGE_NETWORK and not machine.has_gpu():
+    if isinstance(model, MixupTraining) and getattr(model.mixer, "needs_adapt", False):
+        model.mixer.adapt_to_batches([next(train.batches())], len(plan.dataset.class_names))
+    is_large, shapes = (
+        model.count_params() > _LARGE_NETWORK,
+        1 + (0 < len(train) % size < len(train)),
+    )
+    if is_large and not machine.has_gpu():
         size = min(size, _ROWS_TIMED_OF_A_LARGE_ONE)
     x, y = train.images[:size], train.labels[:size]
     to_train, training = _first_and_later(lambda: model.train_on_batch(x, y))
     to_predict, prediction = _first_and_later(lambda: model.predict_on_batch(x))
-    start = _COPIES * building + to_train + 2 * to_predict
-    return _Costs(start, training / len(y), prediction / len(y))
+    start = _COPIES * building + shapes * to_train + 2 * to_predict
+    return _Costs(start, training / len(y), prediction / len(y), is_large)
 
 
 def _first_and_later(call: Callable[[], object]) -> tuple[float, float]:

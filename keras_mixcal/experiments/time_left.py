@@ -7,6 +7,7 @@ from collections.abc import Callable
 from keras_mixcal.experiments.run_plan import RunPlan
 
 _PREDICTION_COST = 1 / 3  # of training on a row
+EPOCH_OVERHEAD = 0.1  # seconds to start the batches again, and to write a small checkpoint
 _COMPILES_AT_THE_END = 1.5  # copying, predicting and reporting, in first steps
 
 
@@ -75,4 +76,8 @@ class TimeLeft:
         a_step = (ended - started) / (last - first)
         training = a_step * self._steps
         compiling = max(ends[0][1] - self._began - a_step * (ends[0][0] + 1), 0.0)
-        return compiling, training, min(now - ends[-1][1], self._validation_cost * training)
+        return (
+            compiling,
+            training,
+            min(now - ends[-1][1], self._validation_cost * training + EPOCH_OVERHEAD),
+        )
