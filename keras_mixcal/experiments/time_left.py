@@ -32,6 +32,7 @@ class TimeLeft:
         self._tracks_test = plan.settings.track_test
         self._first: tuple[float, float, float] | None = None
         self._later: dict[bool, list[float]] = {False: [], True: []}
+        self.begin_epoch()
 
     def begin_epoch(self) -> None:
         """Start the clock."""
