@@ -339,3 +339,9 @@ def test_ranks_training_rows_and_shifted_numbers_are_refused(text, message, tmp_
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         load_predictions(tmp_path / "a.csv")
+
+
+def test_an_index_column_beside_a_class_that_is_never_predicted_is_no_rank(tmp_path):
+    rows = "0,0,.9,.1\n1,0,.8,.2\n2,1,.6,.4"
+    (tmp_path / "a.csv").write_text(f"Unnamed: 0,label,prob_0,prob_1\n{rows}")
+    assert load_predictions(tmp_path / "a.csv").test.probs[:, 1].tolist() == [0.1, 0.2, 0.4]

@@ -131,7 +131,8 @@ def _require_no_training_rows(columns: Columns, others: list[int]) -> None:
 def _require_classes_not_ranks(columns: Columns, outputs: Outputs, others: list[int]) -> None:
     """`prob_2` beside `class_2` is for the second likeliest class, if every row falls."""
     ranks = {name for name in outputs.names.values() if name.isdecimal()}
-    beside = {re.sub(r"\D", "", columns.keys[at]) for at in others}
+    keys = (columns.keys[at] for at in others)  # pandas calls its index `Unnamed: 0`
+    beside = {re.sub(r"\D", "", key) for key in keys if not key.startswith("unnamed")}
     are_falling = not (np.diff(columns.sample(list(outputs.names))) > 0).any()
     if len(outputs.names) > 1 and len(ranks & beside) >= len(outputs.names) - 1 and are_falling:
         raise InputError(
