@@ -30,13 +30,11 @@ class Table:
     """A header, and each later row that is not empty with its line. Cells are trimmed.
 
     Attributes:
-        text_columns: Those whose early rows hold words and no number, such as remarks.
         rows_above: How many rows, such as a title, stand above the header.
     """
 
     header: list[str]
     rows: Iterator[tuple[int, list[str]]]
-    text_columns: set[int]
     rows_above: int = 0
 
 
@@ -67,12 +65,8 @@ def read_table(
         raise InputError(f"{path} has no {wanted} {found}")
     *_, minus_line, separator, header = max(headers)
     body = (row for row in _rows(content, separator, path) if row[0] > -minus_line)
-    rows = _aligned(body, header, path)
-    early = list(itertools.islice(rows, _LINES_SEARCHED))
-    columns = enumerate(zip(*(cells for _, cells in early), strict=True))
-    text_columns = {i for i, cells in columns if any(cells) and not any(map(_is_number, cells))}
     above = sum(line < -minus_line for line, _ in starts[separator])
-    return Table(header, itertools.chain(early, rows), text_columns, above)
+    return Table(header, _aligned(body, header, path), above)
 
 
 def heading_key(heading: str) -> str:

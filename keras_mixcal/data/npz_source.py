@@ -1,6 +1,5 @@
 """Reads images and labels from an `.npz` file."""
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +8,13 @@ import numpy as np
 from keras_mixcal.calibration.inputs import require_finite
 from keras_mixcal.data.dataset import Source, Split
 from keras_mixcal.data.file_tree import some_of
-from keras_mixcal.data.npz_arrays import class_ids, numbered, read_arrays, stated_class_names
+from keras_mixcal.data.npz_arrays import (
+    array_names,
+    class_ids,
+    numbered,
+    read_arrays,
+    stated_class_names,
+)
 from keras_mixcal.errors import InputError
 
 _PARTS = ("train", "val", "test")
@@ -54,9 +59,7 @@ def read_parts(
             f"{path} lacks {' and '.join(missing)}; it has {listing}. Save "
             "it with `numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…)`."
         )
-    with zipfile.ZipFile(path) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist()]
-    unknown = some_of((name for name in names if name.lower() not in _KEYS), 12)
+    unknown = some_of((name for name in array_names(path) if name.lower() not in _KEYS), 12)
     note = f"These arrays are not used: {unknown}. The parts are x_train, x_val and x_test."
     return arrays, [note] if unknown else []
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from keras_mixcal.data import part_names
 from keras_mixcal.data.csv_table import heading_key
 from keras_mixcal.data.file_tree import some_of
-from keras_mixcal.data.part_names import part_named, parts_among
+from keras_mixcal.data.part_names import SPLIT_HEADINGS, part_named, parts_among
 from keras_mixcal.errors import InputError
 
-_SPLIT = ("split", "set", "subset", "part", "partition")
 TRUTH = {
     **dict.fromkeys(("true", "1", "1.0", "1,0", "yes", "t", "y", "wahr", "vrai"), True),
     **dict.fromkeys(("false", "0", "0.0", "0,0", "no", "f", "n", "falsch", "faux", ""), False),
@@ -23,7 +22,7 @@ def read_parts(
     header: list[str], columns: Columns, lines: list[int], path: Path, edition: int
 ) -> tuple[list[str], dict[int, str]]:
     """Return each row's part, and what was made of the columns that tell it."""
-    named = [at for word in _SPLIT for at in columns if heading_key(header[at]) == word][:1]
+    named = [at for word in SPLIT_HEADINGS for at in columns if heading_key(header[at]) == word][:1]
     if edition > 1:  # under any other heading, it is known by its cells
         named += [at for at in columns if at not in named and _holds_parts(columns[at])]
     readings, meanings = [], {}

@@ -9,6 +9,7 @@ PLAIN_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+SPLIT_HEADINGS = ("split", "set", "subset", "part", "partition")
 HELD_OUT = "held-out"  # the test part if there is no other, and else the validation part
 
 _WORDS = {

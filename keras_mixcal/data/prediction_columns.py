@@ -10,11 +10,10 @@ import numpy as np
 
 from keras_mixcal.data import prediction_file as words
 from keras_mixcal.data.csv_table import Table, as_number, heading_key
-from keras_mixcal.data.part_names import part_named
+from keras_mixcal.data.part_names import SPLIT_HEADINGS, part_named
 from keras_mixcal.data.text_labels import require_one_truth
 from keras_mixcal.errors import InputError
 
-_SPLIT_HEADINGS = ("split", "set", "subset", "part", "partition")
 _NAME_HEADINGS = ("id", "path", "file", "filename", "file_name", "image", "image_id", "sample_id")
 _EARLY_ROWS = 200
 _CHUNK = 1000
@@ -75,7 +74,7 @@ class Columns:
     def take_split(self) -> int | None:
         """Under any other heading, a split is known by its cells."""
         by_cells = (at for at in self.free if self._holds_parts(at))
-        return next(map(self._take, itertools.chain(self._named(_SPLIT_HEADINGS), by_cells)), None)
+        return next(map(self._take, itertools.chain(self._named(SPLIT_HEADINGS), by_cells)), None)
 
     def take_row_names(self, classes: Collection[str]) -> int | None:
         """A heading that is one of the `classes` names no rows."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import keras
 from keras import layers
 
+from keras_mixcal.data.file_tree import some_of
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import RandomCropFlip, TrainingOnly
 
@@ -47,5 +48,4 @@ def changes(saved: keras.Model, trained: keras.Model) -> Iterator[str]:
 
 def listed(names: Sequence[str]) -> str:
     """Return the first few names, and count the rest."""
-    rest = f" and {len(names) - _SHOWN} more" if names[_SHOWN:] else ""
-    return ", ".join(names[:_SHOWN]) + rest
+    return some_of(names, _SHOWN)

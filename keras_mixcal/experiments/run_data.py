@@ -1,7 +1,8 @@
 """Finds the data that a stored model was fitted on, and the images that it has learned from."""
 
 import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from keras_mixcal.data.sources import kind_of
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import model_file, run_folder
 from keras_mixcal.experiments.run_settings import DATA_OPTIONS
+
+Loader = Callable[..., ImageDataset]  # `load_dataset`, perhaps with a cache
 
 
 def data_of_run(target: Path) -> Mapping[str, Any] | None:
@@ -26,7 +29,7 @@ def edition_of(fitted_on: Mapping[str, Any]) -> int:
 
 
 def as_split_by_run(
-    source: str, fitted_on: Mapping[str, Any], trained_on: np.ndarray | None = None
+    source: str, fitted_on: Mapping[str, Any], trained_on: np.ndarray | None, load: Loader
 ) -> ImageDataset:
     """Read `source` as a run did, whose model has `trained_on`. Raise unless it is the same."""
     reading: dict[str, Any] = {name: fitted_on.get(name) for name in DATA_OPTIONS}
@@ -35,14 +38,14 @@ def as_split_by_run(
         of_files = {"image_size": (height, width), "channels": channels}
         reading |= of_files if kind == "files" else {"image_size": None}
     if fitted_on.get("already_trained_on"):
-        reading["trained_on"] = trained_on
-    dataset = load_dataset(source, **reading, edition=edition_of(fitted_on))
+        load = functools.partial(load_dataset, trained_on=trained_on)  # this split is its own
+    dataset = load(source, **reading, edition=edition_of(fitted_on))
     if dataset.fingerprint() != fitted_on["sha256"]:
         raise InputError("It has changed since.")
     return dataset
 
 
-def trained_on(path: Path, data: str) -> np.ndarray | None:
+def trained_on(path: Path, data: str, load: Loader = load_dataset) -> np.ndarray | None:
     """Return the fingerprints of what a `.keras` file was trained on, or None if that is unknown.
 
     A run of the first edition keeps none. Its images are read again, from `data` or from where
@@ -56,5 +59,5 @@ def trained_on(path: Path, data: str) -> np.ndarray | None:
             for source in dict.fromkeys([data, fitted_on["source"]]):
                 with contextlib.suppress(InputError):
                     if source == data or Path(source).exists():  # nothing is downloaded for this
-                        return as_split_by_run(source, fitted_on).train.fingerprints()
+                        return as_split_by_run(source, fitted_on, None, load).train.fingerprints()
     return None

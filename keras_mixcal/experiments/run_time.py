@@ -1,5 +1,6 @@
 """Estimates how long runs will take, from a short rehearsal of each of their stages."""
 
+import itertools
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -15,9 +16,8 @@ from keras_mixcal.experiments.evidence import write_evidence
 from keras_mixcal.experiments.methods import METHODS
 from keras_mixcal.experiments.run_plan import RunPlan
 from keras_mixcal.experiments.time_left import EPOCH_OVERHEAD
-from keras_mixcal.experiments.training_loop import compiled_model
+from keras_mixcal.experiments.training_loop import adapt_mixer, compiled_model
 from keras_mixcal.reporting import Entry
-from keras_mixcal.training import MixupTraining
 
 _TIMED_SECONDS = 0.5
 _LARGE_NETWORK = 10**6  # weights
@@ -81,12 +81,9 @@ def _time_a_network(plan: RunPlan) -> _Costs:
     started = time.perf_counter()
     model, train, size = compiled_model(plan), plan.dataset.train, plan.recipe.batch_size
     building = time.perf_counter() - started
-    if isinstance(model, MixupTraining) and getattr(model.mixer, "needs_adapt", False):
-        model.mixer.adapt_to_batches([next(train.batches())], len(plan.dataset.class_names))
-    is_large, shapes = (
-        model.count_params() > _LARGE_NETWORK,
-        1 + (0 < len(train) % size < len(train)),
-    )
+    adapt_mixer(model, itertools.islice(train.batches(), 1), len(plan.dataset.class_names))
+    is_large = model.count_params() > _LARGE_NETWORK
+    shapes = 1 + (0 < len(train) % size < len(train))  # a short last batch is compiled too
     if is_large and not machine.has_gpu():
         size = min(size, _ROWS_TIMED_OF_A_LARGE_ONE)
     x, y = train.images[:size], train.labels[:size]

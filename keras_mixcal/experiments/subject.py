@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_mixcal.calibration.class_order import require_plausible_order, stated_order
 from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.data import load_dataset
 from keras_mixcal.data.held_out import HeldOut, load_held_out
 from keras_mixcal.data.listing import Layout
 from keras_mixcal.data.npz_arrays import numbered
@@ -70,6 +71,7 @@ class SubjectLoader:
     def __init__(self, settings: EvaluationSettings) -> None:
         self._settings = settings
         self._held_out = functools.cache(load_held_out)
+        self._dataset = functools.cache(load_dataset)
 
     def load(self, target: Path) -> Subject:
         """Raise if the model and the data do not go together."""
@@ -83,7 +85,7 @@ class SubjectLoader:
         source = settings.data or (fitted_on or {}).get("source")
         if source is None:
             raise InputError(f"{target} does not say what it was fitted on. Pass --data.")
-        trained_on = run_data.trained_on(path, source)
+        trained_on = run_data.trained_on(path, source, self._dataset)
         asked = {name: getattr(settings, name) for name in READING_OPTIONS}
         data = None
         if fitted_on and all(value in (None, fitted_on.get(key)) for key, value in asked.items()):
@@ -110,7 +112,7 @@ class SubjectLoader:
     ) -> HeldOut | None:
         """If this is the very data of the run, its validation rows are known."""
         try:
-            dataset = run_data.as_split_by_run(source, fitted_on, trained_on)
+            dataset = run_data.as_split_by_run(source, fitted_on, trained_on, self._dataset)
         except InputError as error:
             if self._settings.data is not None:
                 return None

@@ -1,7 +1,8 @@
 """Trains a run's model from its first unfinished epoch, in one process or several."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -88,6 +89,12 @@ def agree_on_start(
     return int(first_epoch)
 
 
+def adapt_mixer(model: keras.Model, batches: Iterable[Any], num_classes: int) -> None:
+    """Give the batches to a mixer that needs their means. No other reads them."""
+    if isinstance(model, MixupTraining) and getattr(model.mixer, "needs_adapt", False):
+        model.mixer.adapt_to_batches(batches, num_classes)
+
+
 def train(
     plan: RunPlan,
     model: keras.Model,
@@ -99,8 +106,7 @@ def train(
     dataset, recipe, settings = plan.dataset, plan.recipe, plan.settings
     if progress.epochs >= recipe.epochs:
         return
-    if isinstance(model, MixupTraining) and getattr(model.mixer, "needs_adapt", False):
-        model.mixer.adapt_to_batches(dataset.train.batches(), len(dataset.class_names))
+    adapt_mixer(model, dataset.train.batches(), len(dataset.class_names))
     batches = EpochBatches(
         dataset.train,
         recipe.batch_size,
