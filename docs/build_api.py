@@ -51,7 +51,7 @@ def _entry(name: str, member: Any) -> Iterator[str]:
         call = textwrap.fill(f"{name}{_signature(member)}", 100, subsequent_indent="    ")
         yield f"```text\n{call}\n```"
     yield _markdown(member)
-    for key, method in vars(member).items() if inspect.isclass(member) else ():
+    for key, method in sorted(vars(member).items()) if inspect.isclass(member) else ():
         if key.startswith("_") or any(hasattr(base, key) for base in KERAS_BASES):
             continue
         if isinstance(method, property | functools.cached_property) and method.__doc__:
