@@ -31,8 +31,9 @@ def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
 
     from keras_mixcal.calibration.predictions import Predictions
     from keras_mixcal.calibration.scoring import calibrate_and_score
-    from keras_mixcal.experiments import RunSettings, plan_run, speed_choices, training_loop
-    from keras_mixcal.experiments.checkpoint import Progress
+    from keras_mixcal.experiments import RunSettings, plan_run
+    from keras_mixcal.experiments.fit import speed_choices, training_loop
+    from keras_mixcal.experiments.store.checkpoint import Progress
     from keras_mixcal.serving.logits_reader import LogitsReader
 
     settings = RunSettings(

@@ -12,17 +12,10 @@ import numpy as np
 
 import keras_mixcal as mixcal
 from keras_mixcal.data import EpochBatches, ImageDataset, Split
-from keras_mixcal.experiments import (
-    METHODS,
-    RECIPES,
-    RunPlan,
-    RunSettings,
-    machine,
-    plan_run,
-    speed_choices,
-)
-from keras_mixcal.experiments.checkpoint import Progress
-from keras_mixcal.experiments.training_loop import compiled_model, train, wrapped_model
+from keras_mixcal.experiments import METHODS, RECIPES, RunPlan, RunSettings, machine, plan_run
+from keras_mixcal.experiments.fit import speed_choices
+from keras_mixcal.experiments.fit.training_loop import compiled_model, train, wrapped_model
+from keras_mixcal.experiments.store.checkpoint import Progress
 
 _BURST_SECONDS = 1.0
 _SECONDS_BETWEEN_BURSTS = 3.0

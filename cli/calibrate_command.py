@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from . import options
+from .flags import in_flags
 from .startup import library
 
 
@@ -53,11 +54,14 @@ def calibrate(file: Path, out: Path | None, as_json: bool, verbose: bool, **flag
     cross-fitted, so that no row is scored by a calibrator that has seen it.
     """
     with library(None, verbose):
-        from keras_mixcal.experiments import calibrate_file, evidence, run_folder
+        from keras_mixcal.experiments import calibrate_file
+        from keras_mixcal.experiments.store import evidence, run_folder
 
         from . import summaries
 
-        entry = calibrate_file(file, out, announce=lambda line: click.echo(line, err=True), **flags)
+        entry = calibrate_file(
+            file, out, announce=lambda line: click.echo(in_flags(line), err=True), **flags
+        )
         if as_json:
             summaries.print_json({"format": run_folder.FORMAT, **entry.evaluation.metrics}, out)
             return

@@ -69,8 +69,8 @@ def fit(
 
         from keras_mixcal import devices
         from keras_mixcal.experiments import RunSettings, assist_run, execute_run, plan_run
-        from keras_mixcal.experiments.resuming import earlier_edition, plan_to_resume
-        from keras_mixcal.experiments.run_folder import DEFAULT_PARENT, check_destination
+        from keras_mixcal.experiments.fit.resuming import earlier_edition, plan_to_resume
+        from keras_mixcal.experiments.store.run_folder import DEFAULT_PARENT, check_destination
 
         from .plan_summary import print_plan
         from .progress import training_progress

@@ -59,7 +59,7 @@ def predict(
         raise BadInput(f"--out must be a new file that ends in .csv. Received: {out}")
     with library(backend, verbose):
         from keras_mixcal.experiments import FilePredictor, PredictionSettings
-        from keras_mixcal.experiments.file_prediction import image_paths
+        from keras_mixcal.experiments.apply.prediction import image_paths
 
         from .plan_summary import print_device
 

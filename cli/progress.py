@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from keras_mixcal.experiments import RunPlan
-from keras_mixcal.experiments.time_left import TimeLeft
+from keras_mixcal.experiments.fit.time_left import TimeLeft
 
 
 class _ProgressCallback(keras.callbacks.Callback):

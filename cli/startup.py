@@ -14,6 +14,8 @@ from types import ModuleType
 
 import click
 
+from .flags import in_flags
+
 BACKENDS = ("tensorflow", "jax", "torch")
 
 
@@ -32,7 +34,9 @@ def library(backend: str | None, verbose: bool, onednn: bool | None = None) -> I
     mixcal = importlib.import_module("keras_mixcal") if verbose else _import_quietly()
     with warnings.catch_warnings():
         if not verbose:
-            warnings.showwarning = lambda text, *_: click.echo(f"Warning: {text}", file=sys.stderr)
+            warnings.showwarning = lambda text, *_: click.echo(
+                in_flags(f"Warning: {text}"), file=sys.stderr
+            )
         try:
             yield
         except KeyboardInterrupt as error:
@@ -42,7 +46,9 @@ def library(backend: str | None, verbose: bool, onednn: bool | None = None) -> I
             if verbose:
                 traceback.print_exc()
             report = BadInput if isinstance(error, mixcal.InputError) else click.ClickException
-            raise report("\n".join([str(error), *getattr(error, "__notes__", ())])) from error
+            raise report(
+                in_flags("\n".join([str(error), *getattr(error, "__notes__", ())]))
+            ) from error
 
 
 @contextlib.contextmanager
@@ -67,6 +73,7 @@ def _import_quietly() -> ModuleType:
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")  # TFDS's bars would fill a log file
     with _native_stderr_discarded():
+        importlib.import_module("keras")
         mixcal = importlib.import_module("keras_mixcal")
     for name in ("tensorflow", "absl", "urllib3", "bs4"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -9,9 +9,10 @@ from datetime import timedelta
 import click
 import keras
 
-from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, RunPlan, run_folder
-from keras_mixcal.experiments.run_time import estimate_seconds
-from keras_mixcal.experiments.study_notes import setting
+from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, RunPlan
+from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments.studies.notes import setting
+from keras_mixcal.experiments.studies.run_time import estimate_seconds
 
 from .plan_summary import print_data_remarks, print_device
 from .progress import training_progress

@@ -12,9 +12,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from keras_mixcal.experiments import RunPlan, RunResult, run_folder
+from keras_mixcal.experiments import RunPlan, RunResult
+from keras_mixcal.experiments.store import run_folder
 from keras_mixcal.reporting import Entry, comparison, robustness_text
 from keras_mixcal.reporting.tables import MEASURES, TOP_LABEL_ONLY
+
+from .flags import in_flags
 
 _SHOWN_MEASURES = (
     "accuracy",
@@ -149,7 +152,7 @@ def print_paragraphs(paragraphs: Iterable[str]) -> None:
     """A terminal gets lines that are broken between words; a log file gets whole sentences."""
     console = Console()
     for paragraph in paragraphs:
-        lines = paragraph.splitlines()
+        lines = in_flags(paragraph).splitlines()
         if console.is_terminal:
             lines = [textwrap.fill(line, min(console.width, 100)) for line in lines]
         click.echo("\n".join(["", *lines]))

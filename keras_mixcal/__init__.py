@@ -1,63 +1,13 @@
 """Train Keras classifiers whose confidence can be trusted.
 
-Importing the package registers its classes with `keras.saving.load_model`.
+Importing the package, before or after Keras, registers its classes with `keras.saving.load_model`.
 """
 
-from keras_mixcal import (
-    calibration,
-    callbacks,
-    data,
-    inference,
-    layers,
-    metrics,
-    models,
-    reporting,
-    robustness,
-    training,
-)
-from keras_mixcal.errors import (
-    CalibrationWarning,
-    ExportError,
-    InputError,
-    MaskedGradientWarning,
-    NonFiniteLossError,
-)
-from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate, export
-from keras_mixcal.training import (
-    LambdaMixupTraining,
-    ManifoldMixupTraining,
-    MixupInferenceTraining,
-    MixupTraining,
-    PlainTraining,
-    RegMixupTraining,
-)
-from keras_mixcal.version import __version__
+import lazy_loader
 
-__all__ = [
-    "CalibratedClassifier",
-    "CalibrationWarning",
-    "ExportError",
-    "InputError",
-    "LambdaMixupTraining",
-    "ManifoldMixupTraining",
-    "MaskedGradientWarning",
-    "MixupInferenceTraining",
-    "MixupTraining",
-    "NonFiniteLossError",
-    "PlainTraining",
-    "RegMixupTraining",
-    "__version__",
-    "calibrate",
-    "calibration",
-    "callbacks",
-    "data",
-    "evaluate",
-    "export",
-    "inference",
-    "layers",
-    "metrics",
-    "models",
-    "reporting",
-    "robustness",
-    "training",
-]
+from keras_mixcal.registration import register_once_keras_is_loaded
+
+# The names are in `__init__.pyi`. Each loads on first use, so Keras loads only where it is needed.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+register_once_keras_is_loaded()

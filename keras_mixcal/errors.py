@@ -1,8 +1,15 @@
-"""The errors and warnings that callers may want to tell from others."""
+"""The errors and warnings that callers may want to tell from others.
+
+A message names an argument in backticks, as `class_order` or `from_logits=True`.
+"""
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+
+# How the sentences in a folder's files name arguments. A program with flags sets its own spelling.
+spelling: ContextVar[Callable[[str], str]] = ContextVar("spelling", default=str)
 
 
 class InputError(ValueError):

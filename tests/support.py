@@ -15,6 +15,9 @@ from PIL import Image
 import keras_mixcal as mixcal
 from mixcal_cli.program import main
 
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+
 # On torch, `jit_compile` means `torch.compile`, which takes minutes and needs a C++ compiler.
 XLA = keras.backend.backend() != "torch"
 

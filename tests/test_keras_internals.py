@@ -6,7 +6,7 @@ import pytest
 from keras import layers, ops
 
 from keras_mixcal import keras_internals
-from keras_mixcal.models.graph import run_training, trace
+from keras_mixcal.surgery.graph import run_training, trace
 from support import mlp, to_numpy, values_of
 
 

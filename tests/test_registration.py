@@ -7,7 +7,7 @@ import keras
 import pytest
 
 import keras_mixcal as mixcal
-from keras_mixcal.experiments.recipes import RECIPES
+from keras_mixcal.experiments.fit.recipes import RECIPES
 from support import blobs, mlp, run_python
 
 LOAD = """

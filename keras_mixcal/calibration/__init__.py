@@ -7,11 +7,14 @@ from keras_mixcal.calibration.calibration_errors import (
     mce,
     reliability,
     signed_ece,
+    smooth_ece,
 )
-from keras_mixcal.calibration.calibrator import Calibrator
-from keras_mixcal.calibration.conformal import conformal_threshold, prediction_sets
+from keras_mixcal.calibration.calibrators.calibrator import Calibrator
+from keras_mixcal.calibration.calibrators.fitting import CALIBRATORS, cross_fit, fit_calibrator
+from keras_mixcal.calibration.calibrators.temperature import fit_temperature
+from keras_mixcal.calibration.decisions.abstention import abstention_threshold, aurc, risk_coverage
+from keras_mixcal.calibration.decisions.sets import conformal_threshold, prediction_sets
 from keras_mixcal.calibration.evaluation import Evaluation
-from keras_mixcal.calibration.fitting import CALIBRATORS, cross_fit, fit_calibrator
 from keras_mixcal.calibration.measures import (
     accuracy,
     balanced_accuracy,
@@ -22,9 +25,6 @@ from keras_mixcal.calibration.measures import (
 )
 from keras_mixcal.calibration.sampling_noise import bootstrap_interval, exact_interval, noise_floor
 from keras_mixcal.calibration.scoring import evaluate_predictions
-from keras_mixcal.calibration.selective import abstention_threshold, aurc, risk_coverage
-from keras_mixcal.calibration.smoothing import smooth_ece
-from keras_mixcal.calibration.temperature import fit_temperature
 
 __all__ = [
     "CALIBRATORS",

@@ -58,7 +58,7 @@ def require_plausible_order(
     raise InputError(
         f"The classes of {subject} seem to be in another order. Taken as {taken}, "
         f"{np.mean(predicted == labels):.1%} of the rows are right; taken as {better}, "
-        f"{np.mean(order[predicted] == labels):.1%} are. Pass --class-order with the true order, "
+        f"{np.mean(order[predicted] == labels):.1%} are. Pass `class_order` with the true order, "
         "whichever it is."
     )
 
@@ -99,11 +99,11 @@ def _cycles(order: np.ndarray) -> list[np.ndarray]:
 
 
 def stated_order(stated: Sequence[str], num_classes: int) -> tuple[str, ...]:
-    """Return the names of `--class-order`, checked: one for each output, and none twice."""
+    """Return the names of `class_order`, checked: one for each output, and none twice."""
     names = tuple(name.strip() for name in stated)
     if len(names) != num_classes or len(set(names) - {""}) != num_classes:
         raise InputError(
-            f"--class-order needs {num_classes} different names, one for each output, with commas "
+            f"`class_order` needs {num_classes} different names, one for each output, with commas "
             f"between them. Received: {','.join(names)[:200]}"
         )
     return names

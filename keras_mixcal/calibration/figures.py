@@ -9,6 +9,9 @@ import numpy as np
 from keras_mixcal.calibration import calibration_errors as errors
 from keras_mixcal.calibration import measures
 from keras_mixcal.calibration.binning import Bins
+from keras_mixcal.calibration.calibration_errors import smooth_ece
+from keras_mixcal.calibration.calibrators.temperature import fit_temperature
+from keras_mixcal.calibration.decisions.abstention import area_under_risk
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.sampling_noise import (
     DRAWS,
@@ -17,9 +20,6 @@ from keras_mixcal.calibration.sampling_noise import (
     mean_recall_interval,
     noise_floor,
 )
-from keras_mixcal.calibration.selective import area_under_risk
-from keras_mixcal.calibration.smoothing import smooth_ece
-from keras_mixcal.calibration.temperature import fit_temperature
 from keras_mixcal.calibration.top_label import Top, top_label, top_of
 from keras_mixcal.errors import no_calibration_warnings
 

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.calibrator import Calibrator
-from keras_mixcal.calibration.conformal import COVERAGE, threshold_for
+from keras_mixcal.calibration.calibrators.calibrator import Calibrator
+from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, folds, out_of_fold
+from keras_mixcal.calibration.decisions.sets import COVERAGE, threshold_for
 from keras_mixcal.calibration.evaluation import Evaluation, calibrated_scores
 from keras_mixcal.calibration.figures import NUM_BINS, score_before_and_after, score_sets
-from keras_mixcal.calibration.fitting import fit_calibrator, folds, out_of_fold
 from keras_mixcal.calibration.measures import brier, of_label
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.errors import InputError, no_calibration_warnings

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from keras_mixcal.calibration.calibrators.fitting import FOLDS
+from keras_mixcal.calibration.calibrators.temperature import MAX_TEMPERATURE, MIN_TEMPERATURE
 from keras_mixcal.calibration.figures import CALIBRATED
-from keras_mixcal.calibration.fitting import FOLDS
-from keras_mixcal.calibration.temperature import MAX_TEMPERATURE, MIN_TEMPERATURE
 
 FEW_MISTAKES = 10
 

@@ -4,8 +4,8 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal import calibration
+from keras_mixcal.calibration.calibrators.temperature import require_objective
 from keras_mixcal.calibration.inputs import as_class_ids, require_binning
-from keras_mixcal.calibration.temperature import require_objective
 from keras_mixcal.callbacks.periodic_logger import PeriodicLogger
 from keras_mixcal.errors import InputError, no_calibration_warnings
 from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek

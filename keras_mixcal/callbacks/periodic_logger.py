@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 from keras_mixcal.keras_internals import declare_directions
-from keras_mixcal.robustness.attack import require_count
+from keras_mixcal.robustness.attacks.attack import require_count
 from keras_mixcal.tensor_types import Nested
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.data.digests import row_digests
-from keras_mixcal.data.disk_images import DiskImages
+from keras_mixcal.data.images.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 
 MAX_BYTES = 16 * 2**30

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from keras_mixcal.data.dataset import Split
-from keras_mixcal.data.file_tree import some_of
-from keras_mixcal.data.listing import Layout
+from keras_mixcal.data.images.file_tree import some_of
+from keras_mixcal.data.images.listing import Layout
+from keras_mixcal.data.images.pixel_cache import ShapeRule
 from keras_mixcal.data.npz_arrays import numbered, stated_class_names
 from keras_mixcal.data.npz_source import labelled_part, read_parts
-from keras_mixcal.data.pixel_cache import ShapeRule
 from keras_mixcal.data.sources import check_layout, kind_of, read_source
 from keras_mixcal.data.splitting import complete_splits
 from keras_mixcal.data.summary import contradictions, unreadable_files
@@ -67,14 +67,14 @@ class HeldOut:
             if len(theirs) != num_classes:
                 raise InputError(
                     f"The model has {num_classes} classes, and the data {len(theirs)}. "
-                    f"{_OTHER_DATA} If the data lacks some, name all by --class-order."
+                    f"{_OTHER_DATA} If the data lacks some, name all by `class_order`."
                 )
             names, ids = theirs if ours == numbered(num_classes) else ours, np.arange(num_classes)
             how = "by position"
         else:
             raise InputError(
                 f"The model has no class {unknown[0]!r}, only {some_of(ours, _SHOWN_CLASSES)}. "
-                f"{_OTHER_DATA} If it only calls them otherwise, rename them by --class-order."
+                f"{_OTHER_DATA} If it only calls them otherwise, rename them by `class_order`."
             )
         matched = f"The outputs are {some_of(names, _SHOWN_CLASSES)}: matched to the data {how}."
         parts = {

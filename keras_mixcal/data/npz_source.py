@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_mixcal.calibration.inputs import require_finite
 from keras_mixcal.data.dataset import Source, Split
-from keras_mixcal.data.file_tree import some_of
+from keras_mixcal.data.images.file_tree import some_of
 from keras_mixcal.data.npz_arrays import (
     array_names,
     class_ids,

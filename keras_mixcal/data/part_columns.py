@@ -6,7 +6,7 @@ from pathlib import Path
 
 from keras_mixcal.data import part_names
 from keras_mixcal.data.csv_table import heading_key
-from keras_mixcal.data.file_tree import some_of
+from keras_mixcal.data.images.file_tree import some_of
 from keras_mixcal.data.part_names import SPLIT_HEADINGS, part_named, parts_among
 from keras_mixcal.errors import InputError
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.data.dataset import ImageDataset, Source, Split
-from keras_mixcal.data.image_folder import list_folder
-from keras_mixcal.data.image_table import list_table
-from keras_mixcal.data.listing import EDITION, Layout
+from keras_mixcal.data.images.folder import list_folder
+from keras_mixcal.data.images.listing import EDITION, Layout
+from keras_mixcal.data.images.pixel_cache import ShapeRule
+from keras_mixcal.data.images.table import list_table
+from keras_mixcal.data.images.tfds import read_tfds
+from keras_mixcal.data.images.tiny_imagenet import is_tiny_imagenet, read_tiny_imagenet
 from keras_mixcal.data.npz_source import read_npz
-from keras_mixcal.data.pixel_cache import ShapeRule
 from keras_mixcal.data.splitting import complete_splits
-from keras_mixcal.data.tfds_source import read_tfds
-from keras_mixcal.data.tiny_imagenet import is_tiny_imagenet, read_tiny_imagenet
 from keras_mixcal.errors import InputError
 
 MAX_SIDE = 4096
@@ -124,9 +124,9 @@ def check_layout(name: str, layout: Layout) -> None:
     """Raise if a setting is for another kind of data."""
     is_files = kind_of(name) == "files"
     if layout.class_level is not None and not (is_files and Path(name).is_dir()):
-        raise InputError("--class-level is for a folder of images. Leave it out.")
+        raise InputError("`class_level` is for a folder of images. Leave it out.")
     if layout.label_column is not None and not (is_files and not Path(name).is_dir()):
-        raise InputError("--label-column is for a table of images. Leave it out.")
+        raise InputError("`label_column` is for a table of images. Leave it out.")
 
 
 def _read_digits() -> Source:

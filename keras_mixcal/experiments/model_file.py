@@ -11,10 +11,10 @@ import keras
 import numpy as np
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import run_folder
-from keras_mixcal.models.graph import has_graph
+from keras_mixcal.experiments.store import run_folder
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.exporting import description_path
+from keras_mixcal.surgery.graph import has_graph
 from keras_mixcal.training import MixingWrapper
 
 

@@ -19,6 +19,15 @@ def command_line(command: str, arguments: Iterable[Any], flags: Mapping[str, Any
     return shlex.join(map(str, words))
 
 
+def flag_words(name: str, value: Any) -> list[str]:
+    """Return the words of a command line that give an argument this value."""
+    if name == "from_logits":
+        return ["--outputs", "logits" if value else "probs"]
+    value = class_order_flag(value) if isinstance(value, list) else value
+    values = () if value is True else value if isinstance(value, tuple) else (value,)
+    return [f"--{name.removeprefix('num_').replace('_', '-')}", *map(str, values)]
+
+
 def outputs_flag(from_logits: bool | None) -> str | None:
     """Return the value of `--outputs` that stands for `from_logits`."""
     return None if from_logits is None else "logits" if from_logits else "probs"

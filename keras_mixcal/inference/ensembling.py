@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import keras
 
 from keras_mixcal.inference.members import mean_of, members_of
-from keras_mixcal.models.copying import fresh_inputs
-from keras_mixcal.models.graph import in_structure, input_structure
+from keras_mixcal.surgery.copying import fresh_inputs
+from keras_mixcal.surgery.graph import in_structure, input_structure
 from keras_mixcal.tensor_types import Nested
 
 

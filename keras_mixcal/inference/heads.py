@@ -5,8 +5,8 @@ import keras
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.blending import dtype_of
 from keras_mixcal.layers.predictions import activation_for
-from keras_mixcal.models.graph import Graph, has_graph
-from keras_mixcal.models.head import Head, choose_head, count_outputs, read_head
+from keras_mixcal.surgery.graph import Graph, has_graph
+from keras_mixcal.surgery.head import Head, choose_head, count_outputs, read_head
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training import MixingWrapper
 from keras_mixcal.training.compile_checks import expects_logits
@@ -56,7 +56,7 @@ def head_of(model: keras.Model, graph: Graph | None, from_logits: bool | None) -
     if head is None:
         raise InputError(
             "Cannot tell whether the model returns logits or probabilities. "
-            "Pass `from_logits=True` or `False`; to mixcal-cli, --outputs logits or probs."
+            "Pass `from_logits=True` or `from_logits=False`."
         )
     return head
 

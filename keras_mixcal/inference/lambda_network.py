@@ -9,10 +9,10 @@ from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.members import CalibratorRemover, logits_of_replayed
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer, ConstantLambda
-from keras_mixcal.models.conditioning import is_conditioned
-from keras_mixcal.models.copying import fresh_inputs
-from keras_mixcal.models.graph import has_graph, trace
-from keras_mixcal.models.logits_copy import copy_to_logits
+from keras_mixcal.surgery.conditioning import is_conditioned
+from keras_mixcal.surgery.copying import fresh_inputs
+from keras_mixcal.surgery.graph import has_graph, trace
+from keras_mixcal.surgery.logits_copy import copy_to_logits
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training import LambdaMixupTraining
 
@@ -40,7 +40,7 @@ def lambda_network(model: keras.Model, from_logits: bool | None = None) -> keras
     if not responds_to_lambda(classifier):
         cause = "has seen only λ = 1" if constant_lambdas(classifier) else "takes no λ"
         raise InputError(
-            f"The model {cause}. Train it with `LambdaMixupTraining`, or with `--method lambda`."
+            f"The model {cause}. Train it with `LambdaMixupTraining`, the method `lambda`."
         )
     inputs, lam = fresh_inputs(classifier), keras.Input((1,), dtype="float32", name="lam")
     return logits_of_replayed([inputs, lam], _LambdaOpener(lam).replay(classifier, inputs), head)

@@ -9,7 +9,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.inference.lambda_network import lambda_network
 from keras_mixcal.inference.members import mean_of
 from keras_mixcal.layers import ConstantLambda
-from keras_mixcal.models.copying import fresh_inputs
+from keras_mixcal.surgery.copying import fresh_inputs
 
 MAX_MEMBERS = 101
 

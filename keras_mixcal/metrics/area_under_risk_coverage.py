@@ -2,7 +2,7 @@ import keras
 from keras import ops
 
 from keras_mixcal.keras_internals import LowerIsBetter
-from keras_mixcal.metrics.binned_metric import FINE_CELLS, count_weighted, fine_cell
+from keras_mixcal.metrics.calibration_errors import FINE_CELLS, count_weighted, fine_cell
 from keras_mixcal.metrics.probability_metric import ProbabilityMetric, top_label
 from keras_mixcal.tensor_types import Tensor
 

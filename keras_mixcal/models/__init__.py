@@ -1,25 +1,6 @@
 """Ready-made networks, and the surgery that the wrappers do on a user's model."""
 
-from keras_mixcal.models.pretrained import pretrained_resnet
-from keras_mixcal.models.resnets import (
-    NETWORKS,
-    compact_resnet,
-    preact_resnet18,
-    resnet18,
-    resnet50,
-    resnet110,
-    resnet152,
-    small_resnet,
-)
+import lazy_loader
 
-__all__ = [
-    "NETWORKS",
-    "compact_resnet",
-    "preact_resnet18",
-    "pretrained_resnet",
-    "resnet18",
-    "resnet50",
-    "resnet110",
-    "resnet152",
-    "small_resnet",
-]
+# The names are in `__init__.pyi`. Each loads on first use, so Keras loads only where it is needed.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -17,7 +17,7 @@ from keras_mixcal.reporting.plot_style import (
     style_axes,
 )
 from keras_mixcal.robustness import Findings
-from keras_mixcal.robustness.corruption_evaluation import in_words
+from keras_mixcal.robustness.corruptions.evaluation import in_words
 
 ATTACK_NAMES = {"fgsm": "FGSM", "pgd": "PGD", "strong": "strong"}
 MEASURE_NAMES = {"accuracy": "accuracy", "ece": "raw ECE", "calibrated_ece": "calibrated ECE"}

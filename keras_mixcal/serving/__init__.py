@@ -1,8 +1,6 @@
 """Turns a trained model into one that is ready to use."""
 
-from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
-from keras_mixcal.serving.exporting import export
-from keras_mixcal.serving.model_evaluation import evaluate
-from keras_mixcal.serving.post_hoc import calibrate
+import lazy_loader
 
-__all__ = ["CalibratedClassifier", "calibrate", "evaluate", "export"]
+# The names are in `__init__.pyi`. Each loads on first use, so Keras loads only where it is needed.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,14 +5,14 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.conformal import COVERAGE, prediction_sets, threshold_for
+from keras_mixcal.calibration.decisions.abstention import least_confidence
+from keras_mixcal.calibration.decisions.sets import COVERAGE, prediction_sets, threshold_for
 from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
-from keras_mixcal.calibration.selective import least_confidence
 from keras_mixcal.data import digests
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import deserialize_built
-from keras_mixcal.models.copying import fresh_inputs
+from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.tensor_types import Nested
 
 

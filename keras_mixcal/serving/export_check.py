@@ -15,9 +15,9 @@ from keras_mixcal import devices
 from keras_mixcal.errors import ExportError, InputError, ignoring
 from keras_mixcal.files import PARTIAL
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.models.copying import plain_attributes
-from keras_mixcal.models.graph import Step, Values, input_structure, is_held_in_training, trace
 from keras_mixcal.serving.runtimes import Inputs, as_array
+from keras_mixcal.surgery.copying import plain_attributes
+from keras_mixcal.surgery.graph import Step, Values, input_structure, is_held_in_training, trace
 
 # Takes a model of one step and its inputs, and returns what its export gives.
 Run = Callable[[keras.Model, Inputs], np.ndarray]

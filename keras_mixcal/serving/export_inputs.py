@@ -6,8 +6,8 @@ from keras import tree
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.models.graph import in_structure, input_structure, trace
 from keras_mixcal.serving.runtimes import Inputs, as_array
+from keras_mixcal.surgery.graph import in_structure, input_structure, trace
 from keras_mixcal.tensor_types import Nested
 
 CHECKED_ROWS = 32

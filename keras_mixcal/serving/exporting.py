@@ -15,13 +15,13 @@ from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.lambda_network import constant_lambdas, lambda_network
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
-from keras_mixcal.models.folding import folded_copy
-from keras_mixcal.models.graph import trace
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.export_check import naming_the_layer, require_close
 from keras_mixcal.serving.export_inputs import inputs_to_check
 from keras_mixcal.serving.plain_model import plain_model, require_declared
 from keras_mixcal.serving.runtimes import Format, Inputs, format_for, predict_on_cpu
+from keras_mixcal.surgery.folding import folded_copy
+from keras_mixcal.surgery.graph import trace
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.version import __version__
 

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 from keras_mixcal.calibration import scoring
-from keras_mixcal.calibration.calibrator import Calibrator
-from keras_mixcal.calibration.conformal import COVERAGE
+from keras_mixcal.calibration.calibrators.calibrator import Calibrator
+from keras_mixcal.calibration.decisions.sets import COVERAGE
 from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.calibration.inputs import require_binning, require_share

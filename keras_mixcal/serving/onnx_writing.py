@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.models.copying import ModelCopier, fresh_inputs
-from keras_mixcal.models.graph import has_graph
+from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs
+from keras_mixcal.surgery.graph import has_graph
 from keras_mixcal.tensor_types import Nested
 
 

@@ -11,12 +11,12 @@ from keras_mixcal.inference.lambda_network import constant_lambdas, responds_to_
 from keras_mixcal.inference.lambda_prediction import as_lambdas
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
-from keras_mixcal.layers.calibrator_layer import constant
+from keras_mixcal.layers.calibrators import constant
 from keras_mixcal.layers.predictions import activation_for
-from keras_mixcal.models.folding import folded_copy, has_plain_kernel, scale_outputs
-from keras_mixcal.models.graph import trace
-from keras_mixcal.models.head import read_head
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
+from keras_mixcal.surgery.folding import folded_copy, has_plain_kernel, scale_outputs
+from keras_mixcal.surgery.graph import trace
+from keras_mixcal.surgery.head import read_head
 
 
 def require_declared(model: keras.Model) -> keras.Model:
@@ -57,8 +57,8 @@ def _check_lambda(model: keras.Model, lam: float | None) -> None:
     if any(isinstance(layer, CalibratorLayer) for layer in sublayers(model)):
         warn(
             f"The calibrator was fitted at λ = {own.pop():g}, and does not hold at {lam:g}. "
-            "Calibrate `mixcal.inference.at_lambda(model, lam)`, or run `mixcal-cli evaluate "
-            f"--inference lam={lam:g}`, and export that."
+            "Calibrate `mixcal.inference.at_lambda(model, lam)`, or evaluate the run with "
+            f"`inference=['lam={lam:g}']`, and export that."
         )
 
 

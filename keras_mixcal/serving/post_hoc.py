@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_mixcal.calibration.calibrator import Calibrator
-from keras_mixcal.calibration.fitting import fit_calibrator, require_calibrator
+from keras_mixcal.calibration.calibrators.calibrator import Calibrator
+from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, require_calibrator
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.top_label import top_label

@@ -12,9 +12,9 @@ import numpy as np
 from keras_mixcal import devices
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.models.copying import is_users_own
-from keras_mixcal.models.graph import input_structure
 from keras_mixcal.serving.onnx_writing import write_onnx
+from keras_mixcal.surgery.copying import is_users_own
+from keras_mixcal.surgery.graph import input_structure
 from keras_mixcal.tensor_types import Tensor
 
 Inputs = list[np.ndarray]  # one for each of the model's, in Keras's flat order

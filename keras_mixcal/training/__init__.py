@@ -1,18 +1,14 @@
 """Wrappers that change what `fit` does, and the pieces that the papers' recipes need."""
 
+from keras_mixcal.training.baselines import ManifoldMixupTraining, PlainTraining, RegMixupTraining
 from keras_mixcal.training.batch_norm_refresh import refresh_batch_norm
 from keras_mixcal.training.class_crossentropy import ClassCrossentropy
-from keras_mixcal.training.conv_muon import ConvMuon
-from keras_mixcal.training.coupled_sgd import CoupledSGD
-from keras_mixcal.training.lambda_mixup_training import LambdaMixupTraining
-from keras_mixcal.training.manifold_mixup_training import ManifoldMixupTraining
+from keras_mixcal.training.fit_checks import NonFiniteLossGuard
+from keras_mixcal.training.lambda_mixup import LambdaMixupTraining
+from keras_mixcal.training.mit import MixupInferenceTraining
 from keras_mixcal.training.mixing_wrapper import MixingWrapper
-from keras_mixcal.training.mixup_inference_training import MixupInferenceTraining
-from keras_mixcal.training.mixup_training import MixupTraining
-from keras_mixcal.training.non_finite_loss_guard import NonFiniteLossGuard
-from keras_mixcal.training.plain_training import PlainTraining
-from keras_mixcal.training.reg_mixup_training import RegMixupTraining
-from keras_mixcal.training.triangle_schedule import TriangleSchedule
+from keras_mixcal.training.mixup import MixupTraining
+from keras_mixcal.training.optimizers import ConvMuon, CoupledSGD, TriangleSchedule
 
 __all__ = [
     "ClassCrossentropy",

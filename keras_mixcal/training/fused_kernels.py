@@ -12,7 +12,7 @@ import keras
 from keras import ops
 
 from keras_mixcal.keras_internals import get_mask
-from keras_mixcal.models.graph import Step
+from keras_mixcal.surgery.graph import Step
 from keras_mixcal.tensor_types import Nested, Tensor
 
 # Takes images, scale, offset and ε; gives the result, the mean and the variance over n − 1.

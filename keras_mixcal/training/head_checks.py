@@ -8,8 +8,8 @@ from typing import Any
 from keras_mixcal.errors import InputError
 from keras_mixcal.metrics import RobustAccuracy
 from keras_mixcal.metrics.probability_metric import ProbabilityMetric
-from keras_mixcal.models.graph import Graph
-from keras_mixcal.models.head import Head, count_outputs, final_activations
+from keras_mixcal.surgery.graph import Graph
+from keras_mixcal.surgery.head import Head, count_outputs, final_activations
 from keras_mixcal.training.class_crossentropy import ClassCrossentropy
 from keras_mixcal.training.compile_checks import expects_logits, is_stock, name_of
 
@@ -23,10 +23,7 @@ _MULTI_LABEL = (
     "binary cross-entropy and only Keras's own metrics, and each of its columns is calibrated "
     "alone, with `mixcal.calibration.fit_calibrator`."
 )
-_OVERRIDE = (
-    "To read the outputs as the logits of classes all the same, pass `from_logits=True` to the "
-    "wrapper or to `calibrate`; to mixcal-cli, --outputs logits."
-)
+_OVERRIDE = "To read the outputs as the logits of classes all the same, pass `from_logits=True`."
 
 
 def require_sound_head(
@@ -53,7 +50,7 @@ def require_sound_head(
         if last in ("softmax", "sigmoid"):
             warnings.warn(
                 f"{layer!r} ends the model in a {last}, and yet its outputs are declared to be "
-                "logits. Leave out `from_logits=True`, or --outputs logits.",
+                "logits. Leave out `from_logits=True`.",
                 stacklevel=2,
             )
         return

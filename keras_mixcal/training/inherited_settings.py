@@ -12,7 +12,7 @@ from keras_mixcal.keras_internals import (
     optimizer_like,
     sublayers,
 )
-from keras_mixcal.models.graph import has_graph
+from keras_mixcal.surgery.graph import has_graph
 from keras_mixcal.training.compile_checks import name_of
 
 _STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")

@@ -7,8 +7,8 @@ from keras import ops
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers import MixingLayer
+from keras_mixcal.layers.augmentation import call_in_training
 from keras_mixcal.layers.blending import blend, carry_mask, dtype_of, per_row, take_rows
-from keras_mixcal.layers.keras_cv_support import call_in_training
 from keras_mixcal.layers.predictions import as_targets
 from keras_mixcal.tensor_types import Tensor
 

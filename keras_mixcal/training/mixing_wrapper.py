@@ -15,16 +15,15 @@ from keras_mixcal.metrics.robust_accuracy import (
     inputs_for_metrics,
     without_unmeasured,
 )
-from keras_mixcal.models.copying import fresh_inputs
-from keras_mixcal.models.graph import has_graph
-from keras_mixcal.models.head import Head
+from keras_mixcal.surgery.copying import fresh_inputs
+from keras_mixcal.surgery.graph import has_graph
+from keras_mixcal.surgery.head import Head
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training import compile_checks, mixed_batch
 from keras_mixcal.training.class_crossentropy import ClassCrossentropy
 from keras_mixcal.training.compile_checks import for_only_output
-from keras_mixcal.training.fit_checks import check_arrays
+from keras_mixcal.training.fit_checks import NonFiniteLossGuard, check_arrays
 from keras_mixcal.training.mixed_batch import MixedBatch
-from keras_mixcal.training.non_finite_loss_guard import NonFiniteLossGuard
 from keras_mixcal.training.wrapped_network import WrappedNetwork
 
 # The keys under which `train_step` hands a labelled batch to `call`.

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from keras_mixcal.models.graph import has_graph, input_structure, output_structure
+from keras_mixcal.surgery.graph import has_graph, input_structure, output_structure
 from keras_mixcal.tensor_types import Nested
 
 

@@ -18,8 +18,8 @@ from keras_mixcal.keras_internals import (
 )
 from keras_mixcal.layers.predictions import activation_for
 from keras_mixcal.metrics import ExpectedCalibrationError, RobustAccuracy
-from keras_mixcal.models.following import Follower
-from keras_mixcal.models.head import Head, choose_head
+from keras_mixcal.surgery.following import Follower
+from keras_mixcal.surgery.head import Head, choose_head
 from keras_mixcal.training import compile_checks, inherited_settings
 from keras_mixcal.training.class_crossentropy import ClassCrossentropy
 from keras_mixcal.training.compile_checks import for_only_output

@@ -1,0 +1,62 @@
+from . import (
+    calibration,
+    callbacks,
+    data,
+    experiments,
+    inference,
+    layers,
+    metrics,
+    models,
+    reporting,
+    robustness,
+    serving,
+    training,
+)
+from .errors import (
+    CalibrationWarning,
+    ExportError,
+    InputError,
+    MaskedGradientWarning,
+    NonFiniteLossError,
+)
+from .serving import CalibratedClassifier, calibrate, evaluate, export
+from .training import (
+    LambdaMixupTraining,
+    ManifoldMixupTraining,
+    MixupInferenceTraining,
+    MixupTraining,
+    PlainTraining,
+    RegMixupTraining,
+)
+from .version import __version__
+
+__all__ = [
+    "CalibratedClassifier",
+    "CalibrationWarning",
+    "ExportError",
+    "InputError",
+    "LambdaMixupTraining",
+    "ManifoldMixupTraining",
+    "MaskedGradientWarning",
+    "MixupInferenceTraining",
+    "MixupTraining",
+    "NonFiniteLossError",
+    "PlainTraining",
+    "RegMixupTraining",
+    "__version__",
+    "calibrate",
+    "calibration",
+    "callbacks",
+    "data",
+    "evaluate",
+    "experiments",
+    "export",
+    "inference",
+    "layers",
+    "metrics",
+    "models",
+    "reporting",
+    "robustness",
+    "serving",
+    "training",
+]

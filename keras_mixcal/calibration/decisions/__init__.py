@@ -1,0 +1,1 @@
+"""What to do with probabilities: give a set of classes, or abstain."""

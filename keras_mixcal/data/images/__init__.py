@@ -1,0 +1,1 @@
+"""Reads images from folders, tables of paths and published data sets."""

@@ -1,0 +1,186 @@
+"""Turns image files of any size, format and colour mode into pixels of one shape."""
+
+import contextlib
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from rich.console import Console
+from rich.progress import track
+
+from keras_mixcal.errors import InputError, ignoring
+
+MAX_PIXELS = 150_000_000
+ImageShape = tuple[int, int, int]
+
+_ENDINGS = {
+    "AVIF": "avif",
+    "BMP": "bmp",
+    "GIF": "gif",
+    "JPEG": "jpg jpeg jpe jfif",
+    "JPEG2000": "jp2",
+    "PNG": "png",
+    "PPM": "ppm pgm pbm pnm",
+    "TIFF": "tif tiff",
+    "WEBP": "webp",
+}
+# These are listed too, so that they are named as unreadable, and not passed over.
+_UNSUPPORTED = "heic heif jxl dng cr2 nef arw dcm svg psd"
+IMAGE_ENDINGS = frozenset(f".{e}" for e in " ".join([*_ENDINGS.values(), _UNSUPPORTED]).split())
+_GREY_MODES = ("1", "L", "LA", "I")
+_DEEP_COLOUR = re.compile(r"\bRGB[AX]?;16[BLN]")
+_ONLY_HIGH_BYTES = re.compile(r"^LA;16B$|^\('RGB', 65535\)$")  # grey with alpha, and PPM
+_ON_ITS_SIDE = (5, 6, 7, 8)  # of the EXIF orientations
+_FILES_IN_FLIGHT = 64
+_THREADS = 8
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands in for the result of a file that cannot be read."""
+
+    cause: str
+
+
+class Header(NamedTuple):
+    """What decides how a file is decoded.
+
+    Attributes:
+        shape: The upright height and width, and the channels.
+        bit_depth: For a 16-bit file, the even number of bits that its largest value needs.
+    """
+
+    shape: ImageShape
+    bit_depth: int | None
+    has_frames: bool
+
+
+def header_of(path: str) -> Header:
+    """Look into a file. Only a 16-bit one is decoded for this."""
+    with _opened(path) as image:
+        # A PNG's own `getexif` decodes the pixels first. A TIFF states its upright size itself.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        turned = orientation in _ON_ITS_SIDE and image.format != "TIFF"
+        width, height = image.size[:: -1 if turned else 1]
+        shape = height, width, 1 if image.mode.split(";")[0] in _GREY_MODES else 3
+        # A phone's JPEG may hold a preview as a second frame.
+        has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
+        deep = _deep_values(image, path)
+    bits = None if deep is None else int(deep[..., :3].max()).bit_length()
+    return Header(shape, None if bits is None else max(bits + bits % 2, 8), has_frames)
+
+
+def decode(path: str, shape: ImageShape, bit_depth: int | None = None) -> np.ndarray:
+    """Return the upright image, cropped about its centre and resized. Transparency is white.
+
+    A 16-bit file keeps the highest 8 of the `bit_depth` bits that it uses, by default all 16.
+    """
+    height, width, channels = shape
+    with _opened(path) as stored:
+        stored.draft(None, (2 * max(height, width),) * 2)  # a JPEG is shrunk as it is decoded
+        deep = _deep_values(stored, path)
+        image = ImageOps.exif_transpose(stored) if deep is None else _shallow(deep, bit_depth or 16)
+        image = _opaque(image).convert("L" if channels == 1 else "RGB")
+    fitted = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
+    return np.asarray(fitted).reshape(shape)
+
+
+def read_each(
+    read: Callable[[str], Result], paths: Sequence[str], title: str
+) -> Iterator[Result | Unreadable]:
+    """Yield the result for each file in order, from several threads, with a bar on a terminal."""
+
+    def attempt(path: str) -> Result | Unreadable:
+        try:
+            return read(path)
+        except (InputError, MemoryError):
+            raise
+        except UnidentifiedImageError:
+            return Unreadable("not an image in a known format, such as JPEG or PNG")
+        # Each of Pillow's decoders has its own errors for a damaged file.
+        except Exception as error:
+            return Unreadable(getattr(error, "strerror", None) or str(error))
+
+    Image.init()
+    console = Console(stderr=True)
+    with ThreadPoolExecutor(_THREADS) as pool:
+
+        def read_some(start: int) -> list[Result | Unreadable]:
+            # Pillow warns of odd metadata, and of sizes that are within our limit.
+            with ignoring(Warning):
+                return list(pool.map(attempt, paths[start : start + _FILES_IN_FLIGHT]))
+
+        starts = range(0, len(paths), _FILES_IN_FLIGHT)
+        shown = console.is_terminal and len(starts) > 1
+        steps = track(starts, title, console=console, transient=True) if shown else starts
+        yield from itertools.chain.from_iterable(map(read_some, steps))
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[ImageFile.ImageFile]:
+    too_large = InputError(
+        f"{path} has more than {MAX_PIXELS // 10**6} million pixels, which is the limit. "
+        "Shrink it, or move it away."
+    )
+    try:
+        formats = [name for name in _ENDINGS if name in Image.OPEN]
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
+        with open(path, "rb") as file, Image.open(file, formats=formats) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+
+
+def _deep_values(image: ImageFile.ImageFile, path: str) -> np.ndarray | None:
+    """Return the upright values of a 16-bit file, with an axis for the channels, or else None."""
+    if image.mode == "F":
+        raise ValueError("its pixels are floats, whose range is unknown")
+    if image.mode.startswith("I"):
+        values = np.asarray(ImageOps.exif_transpose(image))[..., None]
+        if values.min() < 0 or values.max() >= 2**16:
+            raise ValueError(f"its values run from {values.min()} to {values.max()}, past 16 bits")
+        return values
+    if any(_ONLY_HIGH_BYTES.search(str(tile.args)) for tile in image.tile):
+        if np.asarray(image)[..., :3].max() <= 16:
+            raise ValueError("its format gives only the high 8 of 16 bits. Save it as a plain PNG")
+        return None
+    if not any(_DEEP_COLOUR.search(str(tile.args)) for tile in image.tile):
+        return None
+    # Of 16-bit colour Pillow keeps the high bytes. Told the other byte order, it keeps the low.
+    with _opened(path) as again:
+        again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in again.tile]
+        high, low = (
+            np.asarray(ImageOps.exif_transpose(each), np.uint16) for each in (image, again)
+        )
+    return high << 8 | low
+
+
+def _other_byte_order(arguments: Any) -> Any:
+    if not isinstance(arguments, str):
+        return _other_byte_order(arguments[0]), *arguments[1:]
+    order = sys.byteorder[0].upper() if arguments[-1] == "N" else arguments[-1]
+    return arguments[:-1] + ("L" if order == "B" else "B")
+
+
+def _shallow(values: np.ndarray, bit_depth: int) -> Image.Image:
+    if (largest := int(values[..., :3].max())) >> bit_depth:
+        raise ValueError(f"its values reach {largest:,}, past the bit depth of {bit_depth}")
+    colour, alpha = values[..., :3] >> (bit_depth - 8), values[..., 3:] >> 8
+    pixels = np.concatenate([colour, alpha], axis=-1).astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image

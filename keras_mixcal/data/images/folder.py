@@ -1,0 +1,234 @@
+"""Lists a folder of class folders, with the folders of its parts above them or inside them."""
+
+import collections
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from keras_mixcal.data import part_names
+from keras_mixcal.data.images.file_tree import Route, as_text, is_image, some_of, walk
+from keras_mixcal.data.images.listing import Labelled, Layout, Listing
+from keras_mixcal.data.part_names import PLAIN_NAMES, part_named, parts_among
+from keras_mixcal.errors import InputError
+
+
+@dataclass(frozen=True)
+class _Arrangement:
+    """What the folders of a route stand for.
+
+    Attributes:
+        place: Gives the position of a route's class folder and its part, or None to leave it out.
+        parts: The part that each folder of these names became.
+    """
+
+    place: Callable[[Route], tuple[int, str] | None]
+    parts: dict[str, str] = field(default_factory=dict)
+
+
+def list_folder(folder: Path, layout: Layout) -> Listing:
+    """Return each image with the class and the part that its place gives it."""
+    routes, others = list[Route](), list[Route]()
+    for route in walk(folder):
+        (routes if is_image(route[-1]) else others).append(route)
+    if not any(route[1:] for route in routes):
+        found = "its images directly in it" if routes else "no images"
+        raise InputError(
+            f"{folder} has {found}. Give each class a folder, as in {folder / 'cat' / '1.jpg'}, "
+            "or name a CSV file of paths and labels."
+        )
+    depth = _wrapping_folders(routes)
+    inner = [route[depth:] for route in routes]
+    if layout.class_level is not None:
+        arrangement = _at_level(inner, layout.class_level - 1 - depth)
+    else:
+        arrangement = _first_edition(inner) if layout.edition == 1 else _arranged(inner, depth)
+
+    placed, unplaced = [], []
+    for route, within in zip(routes, inner, strict=True):
+        level, part = arrangement.place(within) or (len(within), "")
+        if level < len(within) - 1:
+            placed.append((route, depth + level, part))
+        else:
+            unplaced.append(within or route)
+    if not placed:
+        raise InputError(f"{folder} has no class folders at that level. Lower `class_level`.")
+    labels = _labels({route[level] for route, level, _ in placed}, layout.edition)
+    files = [
+        Labelled(os.path.join(folder, *route), _named(route[depth:]), labels[route[level]], part)
+        for route, level, part in placed
+    ]
+    class_folders = {route[: level + 1] for route, level, _ in placed}
+    notes = [
+        f"Left out, because {why}: {some_of(names)}."
+        for why, names in (
+            ("they are in no class's folder of a known part", _by_folder(unplaced)),
+            ("their endings are not an image's", [_named(route) for route in others if route[-1]]),
+            ("these folders hold no image", _without_images(others, routes, class_folders)),
+        )
+        if names
+    ]
+    route, level, _ = placed[0]
+    reading = [f"A folder names the class: {_named(route)} is {labels[route[level]]!r}."]
+    if not arrangement.parts and all(len(own) > at + 2 for own, at, _ in placed):
+        reading.append(
+            f"If the folders inside these are the classes, pass `class_level={level + 2}`."
+        )
+    if arrangement.parts:
+        shown = {f"{as_text(name)}/": part for name, part in arrangement.parts.items()}
+        reading.append(f"{part_names.in_words(shown)}.")
+    return Listing(folder, files, notes, reading)
+
+
+def _wrapping_folders(routes: list[Route]) -> int:
+    """Count the lone folders above the classes or parts, such as unpacking an archive leaves."""
+    depth = 0
+    while (
+        all(len(route) > depth + 2 for route in routes)
+        and len({route[depth] for route in routes}) == 1
+        and routes[0][depth].casefold() not in PLAIN_NAMES
+    ):
+        depth += 1
+    return depth
+
+
+def _arranged(routes: list[Route], depth: int) -> _Arrangement:
+    """Raise where either of two levels could be the classes."""
+    inside = _folders_inside(routes)
+    parts = parts_among(inside)
+    with_classes = [name for name in parts if inside[name]]
+    # `train` beside `bus` and `car` is a class, unless it holds folders alone and they are few.
+    is_class = len(parts) == 1 and any(len(r) == 2 and r[0] in parts for r in routes)
+    if with_classes and (len(parts) == len(inside) or not is_class):
+        if len(parts) > 1 or len(inside) <= 2:
+            return _under_parts(routes, parts)
+        raise _unclear(inside, inside[with_classes[0]], depth)
+    if len(parts) == len(inside) and len(set(parts.values())) > 1:
+        raise InputError(
+            f"The folders {some_of(map(as_text, parts))} hold images, but no folder for each "
+            "class. Sort the images into such folders, or name a CSV file of paths and labels. If "
+            f"these are the classes, pass `class_level={depth + 1}`."
+        )
+    found = _at_level(routes, 0)
+    # Parts under names that are not known here, or sites, would all hold the same folders.
+    holders = collections.Counter(name for names in inside.values() for name in _folded(names))
+    shared = [name for name, count in holders.items() if count > 1]
+    if shared and max(map(len, inside.values())) > 1 and not found.parts:
+        raise _unclear(inside, holders, depth)
+    return found
+
+
+def _under_parts(routes: list[Route], parts: dict[str, str]) -> _Arrangement:
+    """A part may hold its classes in one more folder, as `seg_train/seg_train/forest` does."""
+    within = {name: [route[1:] for route in routes if route[0] == name] for name in parts}
+    inside = {name: set(_folders_inside(own)) for name, own in within.items()}
+    lone = {
+        name: folders.pop()
+        for name, folders in inside.items()
+        if len(folders) == 1 and all(len(route) > 2 for route in within[name])
+    }
+    # A lone folder may also be the only class that a test part has.
+    of_training = {folder for name, folder in lone.items() if parts[name] == "train"}
+    levels = {
+        name: 1 + (name in lone and (lone[name] in of_training or bool(part_named(lone[name]))))
+        for name in parts
+    }
+    return _Arrangement(lambda r: (levels[r[0]], parts[r[0]]) if r[0] in parts else None, parts)
+
+
+def _at_level(routes: list[Route], level: int) -> _Arrangement:
+    """The parts are the first folders above the classes that name any, or else those inside."""
+    if level < 0:
+        raise InputError("There is only one folder at that level. Raise `class_level`.")
+    above = [parts_among({r[at] for r in routes if r[at + 1 :]}) for at in range(level)]
+    if any(above):
+        at, parts = next((at, parts) for at, parts in enumerate(above) if parts)
+        return _Arrangement(
+            lambda r: (level, parts[r[at]]) if r[at:] and r[at] in parts else None, parts
+        )
+    inside = {(route[level], name) for route in routes for name in route[level + 1 : -1]}
+    parts = parts_among({name for _, name in inside})
+    # One folder such as `tools/test_tube` is no part: several classes have it, or one has two.
+    holders = collections.Counter(name for _, name in inside if parts.get(name, "train") != "train")
+    kinds = collections.Counter(
+        label for label, _ in {(k, parts[n]) for k, n in inside if n in parts}
+    )
+    if max([0, *holders.values(), *kinds.values()]) < 2:
+        return _Arrangement(lambda route: (level, "train"))
+
+    def place(route: Route) -> tuple[int, str] | None:
+        folders = route[level + 1 : -1]
+        if part := next(filter(None, map(parts.get, folders)), None):
+            return level, part
+        is_stray = folders and ("train" in parts.values() or any(map(part_named, folders)))
+        return None if is_stray else (level, "train")
+
+    return _Arrangement(place, parts)
+
+
+def _first_edition(routes: list[Route]) -> _Arrangement:
+    """It knew only the plain names of parts, and only above the classes."""
+    inside = _folders_inside(routes)
+    parts = part_names.plain_parts_among(inside)
+    is_class = len(parts) == 1 < len(inside) and any(len(r) == 2 and r[0] in parts for r in routes)
+    if is_class or not any(inside[name] for name in parts):
+        return _Arrangement(lambda route: (0, "train"))
+    return _Arrangement(lambda r: (1, parts[r[0]]) if r[0] in parts else None, parts)
+
+
+def _folders_inside(routes: Iterable[Route]) -> dict[str, set[str]]:
+    """Return each first folder with the folders that it holds."""
+    inside: dict[str, set[str]] = {}
+    for route in routes:
+        if route[1:]:
+            inside.setdefault(route[0], set()).update(route[1:-1][:1])
+    return inside
+
+
+def _folded(names: Iterable[str]) -> list[str]:
+    return sorted({name.casefold() for name in names})
+
+
+def _unclear(upper: Iterable[str], lower: Iterable[str], depth: int) -> InputError:
+    first, second = (some_of(sorted(map(as_text, names))) for names in (upper, lower))
+    return InputError(
+        f"The classes could be the folders {first}, or those inside them: {second}. Pass "
+        f"`class_level={depth + 1}` for the former, or {depth + 2} for the latter. If the former "
+        "are parts, name them train, val and test."
+    )
+
+
+def _labels(folders: set[str], edition: int) -> dict[str, str]:
+    """A byte that is not UTF-8 becomes a mark, unless it is all that tells two folders apart."""
+    marked = {name: as_text(name, "replace") for name in folders}
+    spellings = collections.Counter(mark for mark, _ in {(marked[n], as_text(n)) for n in folders})
+    return {
+        name: mark if spellings[mark] == 1 or edition == 1 else as_text(name)
+        for name, mark in marked.items()
+    }
+
+
+def _by_folder(routes: Sequence[Route]) -> list[str]:
+    """Name the first file in each folder, two levels down, and count the others there."""
+    folders: dict[Route, list[Route]] = {}
+    for route in routes:
+        folders.setdefault(route[:-1][:2], []).append(route)
+    return [
+        _named(first) + f" with {len(more):,} more" * bool(more)
+        for first, *more in folders.values()
+    ]
+
+
+def _without_images(others: list[Route], images: list[Route], classes: set[Route]) -> list[str]:
+    """Name the highest folders that hold no image, except those inside a class's."""
+    filled = {route[:end] for route in images for end in range(len(route))}
+    empty = (
+        next((route[:end] for end in range(len(route)) if route[:end] not in filled), None)
+        for route in others
+        if not any(route[:end] in classes for end in range(len(route)))
+    )
+    return [f"{_named(route)}/" for route in dict.fromkeys(empty) if route]
+
+
+def _named(route: Route) -> str:
+    return as_text("/".join(route))

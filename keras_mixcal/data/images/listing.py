@@ -1,0 +1,145 @@
+"""Image files with their labels, before any of them is opened."""
+
+import collections
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_mixcal.data.dataset import Source, Split
+from keras_mixcal.data.images.file_tree import as_text, some_of
+from keras_mixcal.data.images.pixel_cache import ShapeRule, decoded
+from keras_mixcal.data.part_names import PARTS
+from keras_mixcal.errors import InputError
+
+# Of the rules by which files are read and split. Stored runs name theirs, and go on under it.
+EDITION = 2
+STREAMED_FROM_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the labels of image files are, if the user has said so. See `load_dataset`."""
+
+    class_level: int | None = None
+    label_column: str | None = None
+    edition: int = EDITION
+
+
+class Labelled(NamedTuple):
+    """One file. Its `name` is what messages and reports call it."""
+
+    path: str
+    name: str
+    label: str
+    part: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a folder or a table names, what it holds besides, and how it was understood."""
+
+    source: Path
+    files: Sequence[Labelled]
+    notes: Sequence[str]
+    reading: Sequence[str]
+
+    def read(self, rule: ShapeRule, to_train_on: bool = True) -> Source:
+        """Decode the files. Data that is not `to_train_on` may have any classes and parts."""
+        files = sorted(self.files, key=lambda file: (file.name, file.part))
+        class_names, ids = _classes(files)
+        if to_train_on:
+            _require_trainable(self.source, files, ids, class_names)
+        pixels = decoded(self.source, [file.path for file in files], rule)
+        images, faults = pixels.images, pixels.faults
+        notes = [*self.notes, *_merged_spellings(files, ids, class_names)]
+        if (pixels.bit_depth or 0) >= pixels.usual_depth + 4:
+            notes.append(
+                f"Most 16-bit files use only {pixels.usual_depth} bits, so they become dark at "
+                f"{pixels.bit_depth}. If the brighter ones are faulty, pass `bit_depth`."
+            )
+        if pixels.with_frames:
+            names = some_of(files[position].name for position in pixels.with_frames)
+            notes.append(f"Only the first of several frames or pages is used: {names}.")
+        unreadable = {files[position].name: cause for position, cause in faults.items()}
+        ids = np.delete(ids, list(faults))
+        files = [file for position, file in enumerate(files) if position not in faults]
+        if to_train_on and faults:
+            name, cause = next(iter(unreadable.items()))
+            hint = f" {len(faults):,} files cannot be read, such as {name}: {cause}."
+            _require_trainable(self.source, files, ids, class_names, hint)
+
+        rows = Split(
+            images if images.nbytes > STREAMED_FROM_BYTES else images[:],
+            ids,
+            np.array([file.name for file in files], object),
+            pixels.digests,
+        )
+        parts = np.array([file.part for file in files])
+        train, validation, test = (rows.take(parts == part) for part in PARTS)
+        name = self.source.resolve().name if self.source.is_dir() else self.source.stem
+        depth = pixels.bit_depth
+        deep = (
+            [f"The 16-bit files are read as {depth} bits deep: {2**depth - 1:,} is white."]
+            if depth
+            else []
+        )
+        return Source(
+            as_text(name, "replace"),
+            class_names,
+            train,
+            validation or None,
+            test or None,
+            unreadable,
+            notes,
+            [*self.reading, *deep],
+            depth,
+        )
+
+
+def _classes(files: Sequence[Labelled]) -> tuple[tuple[str, ...], np.ndarray]:
+    """Labels that differ only in letter case are one class, unless each has its own folder."""
+    labels = collections.Counter(file.label for file in files)
+    folders = {(file.part, file.label) for file in files if f"/{file.label}/" in f"/{file.name}"}
+    keeps_case = len(folders) > len({(part, label.casefold()) for part, label in folders})
+    key = str if keeps_case else str.casefold
+    trained = {file.label for file in files if file.part == "train"}
+    preferred_last = sorted(labels, key=lambda label: (label in trained, labels[label], label))
+    spelling = {key(label): label for label in preferred_last}
+    ordered = sorted(spelling, key=_natural_order)
+    ids = {name: index for index, name in enumerate(ordered)}
+    return tuple(map(spelling.__getitem__, ordered)), np.array([ids[key(f.label)] for f in files])
+
+
+def _merged_spellings(
+    files: Sequence[Labelled], ids: np.ndarray, names: Sequence[str]
+) -> list[str]:
+    pairs = {(file.label, names[k]) for file, k in zip(files, ids, strict=True)}
+    merged = [f"{label!r} is {name!r}" for label, name in sorted(pairs) if label != name]
+    return [f"Letter case makes no new class: {some_of(merged)}."] if merged else []
+
+
+def _natural_order(name: str) -> tuple[bool, int, str]:
+    """Classes that are numbers keep their numbers as ids: 10 comes after 9."""
+    is_number = bool(re.fullmatch(r"[0-9]{1,18}", name))
+    return not is_number, int(name) if is_number else 0, name
+
+
+def _require_trainable(
+    source: Path, files: Sequence[Labelled], ids: np.ndarray, names: Sequence[str], hint: str = ""
+) -> None:
+    trained = set(ids[[file.part == "train" for file in files]].tolist())
+    if not trained:
+        raise InputError(f"{source} has no images to train on. Give it a part `train`.{hint}")
+    if untrained := [repr(name) for index, name in enumerate(names) if index not in trained]:
+        raise InputError(
+            f"{source} has no training image of the class {some_of(untrained)}. Add some, or "
+            f"remove the class.{hint}"
+        )
+    if len(names) < 2:
+        raise InputError(
+            f"A classifier needs two classes or more, and {source} has only {names[0]!r}."
+        )

@@ -1,0 +1,157 @@
+"""Decodes a set of image files once, into one file that later runs read."""
+
+import contextlib
+import errno
+import hashlib
+import itertools
+import json
+import math
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+import numpy as np
+
+from keras_mixcal.data.digests import file_digest
+from keras_mixcal.data.images.disk_images import DiskImages
+from keras_mixcal.data.images.files import ImageShape, Unreadable, decode, header_of, read_each
+from keras_mixcal.errors import InputError
+from keras_mixcal.files import written_whole
+
+CACHE_VARIABLE = "MIXCAL_CACHE"
+LARGEST_KEPT_SIDE = 224
+_DECODING = 2  # raise it when `decode` gives other pixels
+
+
+@dataclass(frozen=True)
+class ShapeRule:
+    """What shape the images get. None leaves it to the files.
+
+    Attributes:
+        resized_side: The most pixels a side for images that differ in size, or are large.
+        bit_depth: How many bits of a 16-bit file are in use.
+    """
+
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    resized_side: int = 64
+    bit_depth: int | None = None
+
+    def choose(self, shapes: Sequence[ImageShape]) -> ImageShape:
+        """Return the one shape for files of these."""
+        sizes = {shape[:2] for shape in shapes}
+        if self.size:
+            height, width = self.size
+        elif len(sizes) == 1 and max(shapes[0][:2]) <= LARGEST_KEPT_SIDE:
+            height, width = shapes[0][:2]
+        else:
+            typical = int(np.median([min(shape[:2]) for shape in shapes]))
+            height = width = min(typical, self.resized_side)
+        return height, width, self.channels or max(shape[2] for shape in shapes)
+
+
+class Decoded(NamedTuple):
+    """The pixels and the digests of the readable files.
+
+    Attributes:
+        faults: What is wrong with each of the others, by position.
+        with_frames: The positions of the files that hold several pictures.
+        bit_depth: That at which 16-bit files were read, if there are any.
+        usual_depth: That which their median file needs.
+    """
+
+    images: DiskImages
+    digests: np.ndarray
+    faults: dict[int, str]
+    with_frames: list[int]
+    bit_depth: int | None
+    usual_depth: int
+
+
+def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
+    """Decode the files, or open what an earlier call has decoded.
+
+    One cache is kept for each source and shape. All are made anew when any file has changed.
+    """
+    folder = Path(os.environ.get(CACHE_VARIABLE) or "~/.cache/keras-mixcal").expanduser()
+    name = _digest([source.resolve()])
+    version = f"{name}-{_digest(itertools.chain([_DECODING], map(_stamp, paths)))}"
+    own = folder / f"{version}-{_digest(astuple(rule))}.json"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / f"{name}.lock"):
+            for index in folder.glob(f"{version}-*.json"):
+                with contextlib.suppress(OSError, ValueError, KeyError):  # damaged
+                    found = _opened(index, len(paths))
+                    has_shape = found.images.shape[1:] == (*(rule.size or ()), rule.channels)
+                    if index == own or (has_shape and found.bit_depth in (None, rule.bit_depth)):
+                        return found
+            for stale in folder.glob(f"*{name}-*"):
+                if not stale.name.startswith(version):
+                    stale.unlink()
+            _write(own, source, paths, rule)
+            return _opened(own, len(paths))
+    except OSError as error:
+        raise OSError(
+            f"Cannot keep the decoded images in {folder}: {error.strerror}. Free some space, or "
+            f"set {CACHE_VARIABLE} to another folder."
+        ) from error
+
+
+def _opened(index: Path, files: int) -> Decoded:
+    content = json.loads(index.read_bytes())
+    images = DiskImages(index.with_suffix(".pixels"), tuple(content["shape"]))
+    digests, faults = np.fromfile(index.with_suffix(".digests"), "<u8"), dict(content["faults"])
+    if not len(images) == len(digests) == files - len(faults):
+        raise ValueError("The cache is cut short.")
+    return Decoded(images, digests, faults, *(content[key] for key in Decoded._fields[3:]))
+
+
+def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> None:
+    # All headers first, so that an image past the limit is refused before any is decoded.
+    found = list(read_each(header_of, paths, "Checking images"))
+    headers = {at: each for at, each in enumerate(found) if not isinstance(each, Unreadable)}
+    if not headers:
+        assert isinstance(found[0], Unreadable)
+        raise InputError(f"No image of {source} can be read. {paths[0]}: {found[0].cause}.")
+    shape = rule.choose([header.shape for header in headers.values()])
+    used = sorted(header.bit_depth for header in headers.values() if header.bit_depth)
+    depth = (rule.bit_depth or used[-1]) if used else None
+    if (needed := len(headers) * math.prod(shape)) > shutil.disk_usage(index.parent).free:
+        raise OSError(errno.ENOSPC, f"they take {needed / 2**30:.1f} GiB, and the disk has less")
+
+    def read(path: str) -> tuple[np.ndarray, bytes]:
+        return decode(path, shape, depth), file_digest(path)
+
+    faults, digests = [], bytearray()
+    with written_whole(index.with_suffix(".pixels")) as partial, partial.open("wb") as file:
+        for position, result in enumerate(read_each(read, paths, "Decoding images")):
+            if isinstance(result, Unreadable):
+                faults.append((position, result.cause))
+            else:
+                file.write(result[0].tobytes())
+                digests += result[1]
+    index.with_suffix(".digests").write_bytes(digests)
+    with_frames = [position for position, header in headers.items() if header.has_frames]
+    content = {"shape": shape, "faults": faults, "with_frames": with_frames, "bit_depth": depth}
+    content["usual_depth"] = used[len(used) // 2] if used else 0
+    with written_whole(index) as partial:
+        partial.write_text(json.dumps(content), encoding="utf-8")
+
+
+def _stamp(path: str) -> tuple[object, ...]:
+    with contextlib.suppress(OSError):
+        status = os.stat(path)
+        return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return (path,)
+
+
+def _digest(parts: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(ascii(part).encode())
+    return digest.hexdigest()[:16]

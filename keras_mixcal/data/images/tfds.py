@@ -1,0 +1,167 @@
+"""Reads a labelled image set from TensorFlow Datasets."""
+
+import contextlib
+import difflib
+import importlib.util
+import sys
+from typing import Any
+
+import numpy as np
+
+from keras_mixcal.data.dataset import Source, Split, require_fits_in_memory
+from keras_mixcal.data.part_names import in_words
+from keras_mixcal.errors import InputError
+
+SIDE_OF_MIXED_SIZES = 64
+# TFDS's own ten, with their growing pauses, take minutes to report that there is no network.
+DOWNLOAD_RETRIES = 4
+
+
+def read_tfds(name: str, image_size: int | None) -> Source:
+    """Read the set from `TFDS_DATA_DIR`, after downloading it there if need be."""
+    _require_tfds(f"{name!r} is neither `digits` nor an .npz file, and reading it", "an .npz")
+    builder = _builder(name)
+    image_key, label_key = _image_and_label_keys(builder.info, name)
+    _prepare(builder, name, "an .npz file")
+
+    height, width, channels = builder.info.features[image_key].shape
+    if image_size is not None or None in (height, width):
+        height = width = image_size or SIDE_OF_MIXED_SIZES
+    shape = (height, width, channels or 3)
+    available = builder.info.splits
+    parts = [part for part in ("train", "validation", "test") if part in available]
+    if "train" not in parts:
+        raise InputError(
+            f"{name} has no `train` split, only {', '.join(available)}. Save the images that you "
+            "want to train on as an .npz."
+        )
+    rows = sum(available[part].num_examples for part in parts)
+    require_fits_in_memory(rows * int(np.prod(shape)), name, "Pass a smaller `image_size`.")
+
+    splits = {part: _read_split(builder, part, image_key, label_key, shape) for part in parts}
+    # Some sets withhold their test labels. Their validation part is then the one to report on.
+    held_out = [part for part, split in splits.items() if part != "train" and len(split)]
+    names = {"train": "train", **dict(zip(held_out[::-1], ("test", "validation"), strict=False))}
+    unused = ", ".join(part for part in available if part not in names)
+    by_role = {role: splits[part] for part, role in names.items()}
+    return Source(
+        builder.name,
+        tuple(builder.info.features[label_key].names),
+        splits["train"],
+        by_role.get("validation"),
+        by_role.get("test"),
+        notes=[f"These splits are not used: {unused}."] if unused else [],
+        reading=[f"The feature {label_key!r} is the class. Of the splits, {in_words(names)}."],
+    )
+
+
+def read_tfds_part(name: str, part: str) -> Split:
+    """Read one split of a set whose images have one size."""
+    _require_tfds(f"Reading {name}", "a folder of .npy files")
+    builder = _builder(name)
+    image_key, label_key = _image_and_label_keys(builder.info, name)
+    _prepare(builder, name, "a folder of .npy files")
+    return _read_split(builder, part, image_key, label_key, builder.info.features[image_key].shape)
+
+
+def _require_tfds(reading: str, otherwise: str) -> None:
+    if not all(map(importlib.util.find_spec, ("tensorflow", "tensorflow_datasets"))):
+        raise InputError(
+            f"{reading} from TFDS needs TensorFlow. Run "
+            f"`pip install tensorflow tensorflow-datasets`, or use {otherwise}."
+        )
+
+
+def _builder(name: str) -> Any:
+    import tensorflow_datasets as tfds
+
+    known = tfds.list_builders(with_community_datasets=False)
+    try:
+        return tfds.builder(name.lower() if name.lower() in known else name)
+    except (tfds.core.DatasetNotFoundError, ValueError) as error:
+        if name.split("/")[0].split(":")[0] in known:
+            raise InputError(f"TFDS cannot open {name!r}: {_first_line(error)}") from error
+        close = difflib.get_close_matches(name.lower(), ["digits", *known], n=3)
+        raise InputError(
+            f"Unknown data set {name!r}. "
+            + (f"Did you mean {' or '.join(close)}? " if close else "")
+            + "Data is `digits`, a TFDS name such as `cifar10`, or an .npz file."
+        ) from error
+
+
+def _image_and_label_keys(info: Any, name: str) -> tuple[str, str]:
+    import tensorflow_datasets as tfds
+
+    features = dict(info.features.items()) if hasattr(info.features, "items") else {}
+    supervised = [key for key in info.supervised_keys or () if isinstance(key, str)]
+    keys = [key for key in (*supervised, "image", "label", *features) if key in features]
+    images = [key for key in keys if isinstance(features[key], tfds.features.Image)]
+    labels = [key for key in keys if isinstance(features[key], tfds.features.ClassLabel)]
+    if not images or not labels:
+        raise InputError(
+            f"{name} is not a set of images with one class each: its features are "
+            f"{', '.join(features)}. Choose another, such as `cifar10`."
+        )
+    return images[0], labels[0]
+
+
+def _prepare(builder: Any, name: str, otherwise: str) -> None:
+    from tensorflow_datasets.core.download import downloader
+
+    retries, downloader.MAX_RETRIES = downloader.MAX_RETRIES, DOWNLOAD_RETRIES
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # TFDS prints its progress
+            builder.download_and_prepare()
+    # Each data set's own code downloads and parses it, and may raise anything.
+    except Exception as error:
+        raise InputError(
+            f"Cannot download and prepare {name}: {_cause_of(error)}. To work offline, prepare "
+            "it where there is a network and point TFDS_DATA_DIR at a copy of that directory, "
+            f"or use {otherwise}."
+        ) from error
+    finally:
+        downloader.MAX_RETRIES = retries
+
+
+def _cause_of(error: Exception) -> str:
+    """A failed request buries its one-line cause under several layers of wrapping."""
+    url = getattr(getattr(error, "request", None), "url", None)
+    if url is None:
+        return _first_line(error).rstrip(".")
+    cause: BaseException = error
+    while inner := cause.__cause__ or cause.__context__:
+        cause = inner
+    return f"no answer from {url} ({_first_line(cause)})"
+
+
+def _read_split(
+    builder: Any, part: str, image_key: str, label_key: str, shape: tuple[int, int, int]
+) -> Split:
+    import tensorflow as tf
+
+    dtype = builder.info.features[image_key].np_dtype
+    resize = tuple(builder.info.features[image_key].shape) != shape
+
+    def read(example: dict[str, Any]) -> tuple[Any, Any]:
+        image = example[image_key]
+        if resize:
+            side = tf.reduce_min(tf.shape(image)[:2])
+            square = tf.image.resize_with_crop_or_pad(image, side, side)
+            image = tf.image.resize(square, shape[:2], antialias=True)
+            image = tf.broadcast_to(image[..., : shape[2]], shape)
+            image = tf.saturate_cast(tf.round(image), tf.uint8) if dtype == np.uint8 else image
+        return image, example[label_key]
+
+    capacity = builder.info.splits[part].num_examples
+    images = np.empty((capacity, *shape), np.uint8 if dtype == np.uint8 else np.float32)
+    labels = np.empty(capacity, np.int64)
+    labelled = builder.as_dataset(split=part).filter(lambda example: example[label_key] >= 0)
+    filled = 0
+    for batch, ids in labelled.map(read, tf.data.AUTOTUNE).batch(512).as_numpy_iterator():
+        images[filled : filled + len(ids)], labels[filled : filled + len(ids)] = batch, ids
+        filled += len(ids)
+    return Split(images[:filled], labels[:filled])
+
+
+def _first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]

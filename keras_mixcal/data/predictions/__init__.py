@@ -1,0 +1,1 @@
+"""Reads files of anybody's logits, probabilities or confidences."""

@@ -1,0 +1,115 @@
+"""Holds a table's cells, and tells which columns hold the labels, the split and the rows' names."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from keras_mixcal.data.csv_table import Table, as_number, heading_key
+from keras_mixcal.data.part_names import SPLIT_HEADINGS, part_named
+from keras_mixcal.data.predictions import prediction_file as words
+from keras_mixcal.data.predictions.text_labels import require_one_truth
+from keras_mixcal.errors import InputError
+
+_NAME_HEADINGS = ("id", "path", "file", "filename", "file_name", "image", "image_id", "sample_id")
+_EARLY_ROWS = 200
+_CHUNK = 1000
+
+
+class Columns:
+    """A table's cells by column. Each `take_` method gives a role to one that is still `free`."""
+
+    def __init__(self, table: Table) -> None:
+        self.header, self.keys = table.header, list(map(heading_key, table.header))
+        self.lines: list[int] = []
+        chunks = []  # NumPy's strings take a quarter of the memory of Python's
+        while rows := list(itertools.islice(table.rows, _CHUNK)):
+            self.lines += [line for line, _ in rows]
+            chunks.append(np.array([cells for _, cells in rows], np.dtypes.StringDType()))
+        if not chunks:
+            raise InputError("There are no rows under the header.")
+        self._chunks = chunks
+        self.free = [at for at, heading in enumerate(self.header) if heading or any(self.text(at))]
+
+    def text(self, at: int) -> list[str]:
+        """Return a column's cells."""
+        return [cell for chunk in self._chunks for cell in chunk[:, at].tolist()]
+
+    def numbers(self, at: int) -> np.ndarray:
+        """Return a column's numbers, with NaN for any other cell."""
+        with contextlib.suppress(ValueError):  # the quick way, for plain numbers
+            return np.concatenate([chunk[:, at].astype(np.float64) for chunk in self._chunks])
+        return np.array(list(map(_number, self.text(at))))
+
+    def sample(self, places: Sequence[int]) -> np.ndarray:
+        """Return the `numbers` of the early rows of some columns."""
+        return self._early[:, list(places)]
+
+    def title(self, at: int) -> str:
+        """Return what to call a column."""
+        return repr(self.header[at]) if self.header[at] else f"column {at + 1} (no heading)"
+
+    def take_labels(self, stated: str | None) -> int:
+        """Refuse where two columns could hold the true labels, and they differ."""
+        found = self._named([heading_key(stated)] if stated else words.LABEL_WORDS)
+        if not found:
+            raise InputError(
+                "No column of labels was found: they are names or whole numbers. Name it by "
+                f"`label_column`. The columns are {words.listed(self.header)}."
+            )
+        for other in found[1:]:
+            if self.keys[other] == self.keys[found[0]]:
+                raise InputError(f"Two columns are named {self.title(other)}. Keep one.")
+            require_one_truth({self.title(at): self.text(at) for at in (found[0], other)})
+        return self._take(found[0])
+
+    def take_predicted(self, label_was_stated: bool) -> int | None:
+        """Beside stated labels, a column such as `label` holds the predicted class."""
+        known = (*words.PREDICTED_WORDS, *(("label", "class") if label_was_stated else ()))
+        return next(map(self._take, self._named(known)), None)
+
+    def take_split(self) -> int | None:
+        """Under any other heading, a split is known by its cells."""
+        by_cells = (at for at in self.free if self._holds_parts(at))
+        return next(map(self._take, itertools.chain(self._named(SPLIT_HEADINGS), by_cells)), None)
+
+    def take_row_names(self, classes: Collection[str]) -> int | None:
+        """A heading that is one of the `classes` names no rows."""
+        found = self._named([key for key in _NAME_HEADINGS if key not in classes])
+        return next(map(self._take, found), None)
+
+    @functools.cached_property
+    def _early(self) -> np.ndarray:
+        rows = self._chunks[0][:_EARLY_ROWS].tolist()
+        numbers = np.array([list(map(_number, row)) for row in rows])
+        return np.where(np.isinf(numbers), np.nan, numbers)
+
+    def _named(self, keys: Sequence[str]) -> list[int]:
+        """A column of fractions holds outputs, even if its class is called `target` or `set`."""
+        found = [at for key in keys for at in self.free if self.keys[at] == key]
+        return [at for at in found if self.keys[at] in ("label", "id") or self._is_whole(at)]
+
+    def _is_whole(self, at: int) -> bool:
+        values = self.numbers(at)
+        return not (values[np.isfinite(values)] % 1).any()
+
+    def _holds_parts(self, at: int) -> bool:
+        def is_part(cell: str) -> bool:
+            return cell.casefold() in words.PART_WORDS or part_named(cell) is not None
+
+        cells = set(self.text(at)) if is_part(self._chunks[0][0, at]) else set()
+        return 0 < len(cells) < 10 and all(map(is_part, cells))
+
+    def _take(self, at: int) -> int:
+        self.free.remove(at)
+        return at
+
+
+def _number(cell: str) -> float:
+    try:
+        return as_number(cell)
+    except ValueError:
+        return math.nan

@@ -1,0 +1,143 @@
+"""Tells the confidence of the predicted class from one class's probability, and reads it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from keras_mixcal.calibration.class_order import stated_order
+from keras_mixcal.calibration.predictions import TopPredictions
+from keras_mixcal.data.csv_table import heading_key
+from keras_mixcal.data.predictions import text_labels
+from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
+from keras_mixcal.data.predictions.rows import Rows, as_file, probabilities_of
+from keras_mixcal.data.predictions.text_labels import Classes
+from keras_mixcal.errors import InputError
+
+_MISSING = {"", "NA", "N/A", "#N/A", "n/a", "nan", "NaN", "<NA>", "None", "null", "NULL", "?"}
+_OF_THE_TOP = re.compile(  # the other words that the heading of a confidence may have
+    r"(_|pred(icted|iction)?(_label)?|top1?|max|highest|softmax|class|score|level|certainty|of)*"
+)
+
+
+def is_unrelated(rows: Rows, predicted: list[str]) -> bool:
+    """Two classes predicted in other words than the labels cannot have a confidence below 0.5."""
+    labels, said = set(rows.labels), set(predicted)
+    apart = len(text_labels.shared_classes(labels, said).names) == 4
+    return len(labels) == len(said) == 2 and apart and rows.outputs.min() < 0.5
+
+
+def class_of_lone_column(
+    rows: Rows, predicted: list[str], order: Sequence[str] | None
+) -> str | None:
+    """Return the class whose probability the column holds, or None if that is the predicted one.
+
+    One class's probability lies above a threshold just where that class is predicted. The
+    confidence in either of two classes is never below a half.
+    """
+    classes, values = _shared_classes(rows, predicted, order), rows.outputs[:, 0]
+    if order is not None and len(order) == 1:
+        return order[0]
+    true_classes = len({classes.ids[label] for label in set(rows.labels)})
+    if true_classes == 2 < len(classes.names) and rows.kind != "confidence":
+        raise _either_way(rows)  # the third answer may be `review`, given around a threshold
+    if len(classes.names) > 2:
+        return None
+    is_last = np.array([classes.ids[label] == len(classes.names) - 1 for label in predicted])
+    sides = {classes.names[0]: ~is_last, classes.names[-1]: is_last}
+    favoured = [
+        name
+        for name, at in sides.items()
+        if (values[at].min() if at.any() else 0.5) >= (values[~at].max() if not at.all() else 0.5)
+    ]
+    never_low = values.min() >= 0.5
+    if never_low and (rows.kind == "confidence" or not favoured):
+        return None
+    if order is not None:
+        return order[-1]
+    if len(favoured) == 1 and not (never_low and 0 < is_last.mean() < 1):
+        return favoured[0]
+    if rows.kind == "confidence":
+        return None
+    raise _either_way(rows)
+
+
+def top_label_file(rows: Rows, predicted: list[str], order: Sequence[str] | None) -> PredictionFile:
+    """Read a lone output as the confidence of the predicted class."""
+    if not _OF_THE_TOP.fullmatch(heading_key(rows.names[0])):
+        raise _either_way(rows)
+    classes = _shared_classes(rows, predicted, order)
+    said = classes.ids
+    numbers = {label: text_labels.key_of(label) for label in set(predicted)}
+    if order is not None:
+        order = stated_order(order, len(order))
+        classes = text_labels.match_columns(
+            list(dict.fromkeys(rows.labels)), order, order, rows.blame
+        )
+        if not set(numbers.values()) <= set(map(str, range(len(order)))):
+            raise InputError(
+                f"`class_order` gives the label of each predicted number from 0 to {len(order) - 1}"
+                f", but {rows.predicted_heading} holds {listed(sorted(numbers))}. Leave it out."
+            )
+        said = {label: int(number) for label, number in numbers.items()}
+    ids = np.array([classes.ids[label] for label in rows.labels], np.int64)
+    named = np.array([said[label] for label in predicted], np.int64)
+    confidence, count = probabilities_of(rows)[:, 1:], len(classes.names)
+    reading = {
+        "Outputs": f"{rows.headings[0]} is the confidence of the class in {rows.predicted_heading}",
+        "Classes": f"{classes.basis}: {listed(classes.names)}",
+    }
+    for words, column in (("No row has", ids), ("No row predicts", named)):
+        if absent := [classes.names[k] for k in np.setdiff1d(range(count), column)]:
+            reading["Classes"] += f". {words} {listed(absent)}"
+    content = as_file(
+        rows,
+        classes,
+        reading,
+        lambda at, names: TopPredictions(
+            ids[at], confidence[at], False, names, predicted=named[at], classes=count
+        ),
+    )
+    # Only predicted numbers can be in another order than the labels.
+    is_numbered = list(classes.names) == list(map(str, range(count)))
+    return content if is_numbered else replace(content, class_order=())
+
+
+def _either_way(rows: Rows) -> InputError:
+    return InputError(
+        f"{rows.headings[0]} may be the confidence of the predicted class, or the probability of "
+        "one class. For the first, name it `confidence`. For the second, name that class by "
+        "`class_order`."
+    )
+
+
+def _shared_classes(rows: Rows, predicted: list[str], order: Sequence[str] | None) -> Classes:
+    """A stated order says which label each predicted number stands for."""
+    labels, said = list(dict.fromkeys(rows.labels)), list(dict.fromkeys(predicted))
+    # Any text is a class here, so a word for a missing value is one only if both columns have it.
+    for blank in sorted(_MISSING & (set(labels) ^ set(said))):
+        row = (rows.labels if blank in labels else predicted).index(blank)
+        raise InputError(
+            f"{rows.place(row)} has {blank!r} for a true or predicted class. Correct or remove it."
+        )
+    classes = text_labels.shared_classes(labels, said)
+    apart = {classes.ids[label] for label in labels}.isdisjoint(map(classes.ids.get, said))
+    if apart and len(classes.names) > 2 and order is None:
+        raise InputError(
+            f"The labels ({listed(labels)}) and {rows.predicted_heading} ({listed(said)}) have no "
+            "class in common. Spell them alike, or give the label of each predicted number, from "
+            "0, by `class_order`."
+        )
+    own, theirs = ({text_labels.key_of(cell) for cell in column} for column in (labels, said))
+    if (
+        order is None
+        and own == {str(n + 1) for n in range(len(own))}
+        and "0" in theirs
+        and str(len(own)) not in theirs
+    ):
+        raise InputError(
+            f"The labels seem to count from 1, and {rows.predicted_heading} from 0. If so, pass "
+            f"`class_order={sorted(own, key=int)}`. If not, list the classes from 0."
+        )
+    return classes

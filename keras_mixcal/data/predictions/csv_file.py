@@ -1,0 +1,150 @@
+"""Reads logits or probabilities, and their labels, from a CSV file."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from keras_mixcal.data.csv_table import Table, heading_key, read_table
+from keras_mixcal.data.dataset import require_fits_in_memory
+from keras_mixcal.data.part_columns import TRUTH
+from keras_mixcal.data.part_names import parts_among
+from keras_mixcal.data.predictions import prediction_file as words
+from keras_mixcal.data.predictions.columns import Columns
+from keras_mixcal.data.predictions.meaning import interpret
+from keras_mixcal.data.predictions.outputs import NAME_THE_OUTPUTS, Outputs, choose_outputs
+from keras_mixcal.data.predictions.prediction_file import PredictionFile
+from keras_mixcal.data.predictions.rows import Rows
+from keras_mixcal.data.predictions.text_labels import key_of, require_one_truth
+from keras_mixcal.errors import InputError
+
+
+def read_prediction_csv(
+    path: Path,
+    from_logits: bool | None = None,
+    label_column: str | None = None,
+    class_order: Sequence[str] | None = None,
+) -> PredictionFile:
+    """Read a table with a label column, the model's outputs, and perhaps a `split` column."""
+    table = _table(path, label_column)
+    columns = Columns(table)
+    lines, label = columns.lines, columns.take_labels(label_column)
+    labels = columns.text(label)
+    if "" in labels:
+        raise InputError(f"Line {lines[labels.index('')]} has no label. Correct or remove the row.")
+    distinct = list(dict.fromkeys(labels))
+    predicted, split = columns.take_predicted(label_column is not None), columns.take_split()
+    row_name = columns.take_row_names(set(map(heading_key, distinct)))
+    headings = {at: columns.header[at] for at in columns.free}
+    outputs = choose_outputs(headings, columns.sample, distinct, from_logits, class_order)
+    others = [at for at in columns.free if at not in outputs.names]
+
+    _require_classes_not_ranks(columns, outputs, others)
+    _require_no_training_rows(columns, others)
+
+    reading = {"Labels": f"the column {columns.title(label)}"}
+    for topic, at in (("Split", split), ("Row names", row_name)):
+        reading |= {} if at is None else {topic: f"the column {columns.title(at)}"}
+    above = [f"the rows above the header ({table.rows_above})"] * bool(table.rows_above)
+    rows = Rows(
+        labels,
+        _numbers(columns, outputs),
+        headings=list(map(columns.title, outputs.names)),
+        names=list(outputs.names.values()),
+        kind=outputs.kind,
+        source="their headings",
+        is_validation=_is_validation(columns, split),
+        place=lambda row: f"Line {lines[row]}",
+        blame=lambda label: f"Line {lines[labels.index(label)]} has the label {label[:50]!r}",
+        reading=reading,
+        left_out=[*map(columns.title, others), *above],
+        predicted=None if predicted is None else columns.text(predicted),
+        predicted_heading="" if predicted is None else columns.title(predicted),
+        row_names=[f"line {n}" for n in lines] if row_name is None else columns.text(row_name),
+    )
+    content = interpret(rows, from_logits, class_order)
+    if label_column is None and not any(
+        p and p.mistakes for p in (content.test, content.validation)
+    ):
+        _require_true_labels(columns, label, others)
+    return content
+
+
+def _table(path: Path, label_column: str | None) -> Table:
+    try:
+        require_fits_in_memory(
+            path.stat().st_size, str(path), words.TOO_LARGE, words.MAX_FILE_BYTES
+        )
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    words.require_few_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, path)
+    keys = words.LABEL_WORDS if label_column is None else (heading_key(label_column),)
+    wanted = (
+        f"column named {label_column or 'label'!r}. Name the one with the labels by `label_column`."
+    )
+    return read_table(content, path, lambda cell: heading_key(cell) in keys, wanted)
+
+
+def _numbers(columns: Columns, outputs: Outputs) -> np.ndarray:
+    numbers = np.stack([columns.numbers(at) for at in outputs.names], axis=1)
+    if not np.isfinite(numbers).all():
+        row, place = np.argwhere(~np.isfinite(numbers))[0]
+        at = list(outputs.names)[place]
+        cell = columns.text(at)[row]
+        found = f"has {cell[:50]!r}, which is not a finite number," if cell else "has nothing"
+        raise InputError(
+            f"Line {columns.lines[row]} {found} in the column {columns.title(at)}. Correct or "
+            f"remove the row. {'' if outputs.kind else NAME_THE_OUTPUTS}".rstrip()
+        )
+    return numbers
+
+
+def _is_validation(columns: Columns, split: int | None) -> np.ndarray:
+    cells = ["test"] * len(columns.lines) if split is None else columns.text(split)
+    named = {
+        cell: "val" if part == "validation" else part
+        for cell, part in parts_among(set(cells)).items()
+    }
+    parts = {cell: words.PART_WORDS.get(cell.casefold()) or named.get(cell) for cell in set(cells)}
+    for line, cell in zip(columns.lines, cells, strict=True):
+        if parts[cell] not in ("val", "test"):
+            raise InputError(
+                f"Line {line} has the split {cell!r} in the column {columns.title(split or 0)}, "
+                "but a split is `val` or `test`. Leave out the rows that the model was trained on."
+            )
+    return np.array([parts[cell] == "val" for cell in cells])
+
+
+def _require_no_training_rows(columns: Columns, others: list[int]) -> None:
+    for at in others:
+        if re.fullmatch(r"(is|in|for)_?train(ing)?(_.*)?", columns.keys[at]):
+            marks = [TRUTH.get(cell.casefold(), False) for cell in columns.text(at)]
+            if any(marks):
+                raise InputError(
+                    f"Line {columns.lines[marks.index(True)]} is marked {columns.title(at)}. "
+                    "Leave out the rows that the model was trained on."
+                )
+
+
+def _require_classes_not_ranks(columns: Columns, outputs: Outputs, others: list[int]) -> None:
+    """`prob_2` beside `class_2` is for the second likeliest class, if every row falls."""
+    ranks = {name for name in outputs.names.values() if name.isdecimal()}
+    keys = (columns.keys[at] for at in others)  # pandas calls its index `Unnamed: 0`
+    beside = {re.sub(r"\D", "", key) for key in keys if not key.startswith("unnamed")}
+    are_falling = not (np.diff(columns.sample(list(outputs.names))) > 0).any()
+    if len(outputs.names) > 1 and len(ranks & beside) >= len(outputs.names) - 1 and are_falling:
+        raise InputError(
+            f"{words.listed(map(columns.title, outputs.names))} seem to be for the likeliest "
+            "classes in turn. Keep only the first, as `confidence`, with its class as `predicted`."
+        )
+
+
+def _require_true_labels(columns: Columns, label: int, others: list[int]) -> None:
+    """Labels that are all right are likely the predictions, if another column mostly has them."""
+    labels = np.array(list(map(key_of, columns.text(label))))
+    for other in others:
+        cells = np.array(list(map(key_of, columns.text(other))))
+        if 0.5 < np.mean(cells == labels) < 1 and len(set(cells)) > 1:
+            require_one_truth({columns.title(at): columns.text(at) for at in (label, other)})

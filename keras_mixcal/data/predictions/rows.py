@@ -1,0 +1,90 @@
+"""What a reader found in a CSV or `.npz` file of predictions, before it is given a meaning."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_mixcal.calibration import inputs
+from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.data.predictions import text_labels
+from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
+from keras_mixcal.data.predictions.text_labels import Classes
+from keras_mixcal.errors import InputError
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a reader found in a file.
+
+    Attributes:
+        outputs: Finite numbers, `(rows, columns)`.
+        headings: What to call each of those columns.
+        names: The class that each heading names; "" for a lone `prob`.
+        kind: What the headings call the outputs: "logits", "probs", "confidence", or "".
+        source: The words for those headings, such as "the headings".
+        is_validation: For each row.
+        place: Says where a row is.
+        blame: Says where the file first has a label.
+        predicted: The class that the model named in each row, under `predicted_heading`.
+        classes: The classes, where the file itself ties them to the labels.
+        reading: What the reader has to say of the labels, the split and the rows' names.
+    """
+
+    labels: list[str]
+    outputs: np.ndarray
+    headings: Sequence[str]
+    names: Sequence[str]
+    kind: str
+    source: str
+    is_validation: np.ndarray
+    place: Callable[[int], str]
+    blame: text_labels.Blame
+    reading: dict[str, str]
+    left_out: Sequence[str]
+    predicted: list[str] | None = None
+    predicted_heading: str = ""
+    row_names: Sequence[str] | None = None
+    classes: Classes | None = None
+
+
+def as_file(
+    rows: Rows,
+    classes: Classes,
+    reading: dict[str, str],
+    part: Callable[[np.ndarray, list[str] | None], Predictions],
+) -> PredictionFile:
+    """Split the rows, making each `part` from its mask and its rows' names."""
+    names = None if rows.row_names is None else np.array(rows.row_names, object)
+    *validation, test = (
+        part(at, None if names is None else names[at].tolist())
+        for at in (rows.is_validation, ~rows.is_validation)
+        if at.any()
+    )
+    reading = {"Labels": "", **reading, **rows.reading}
+    reading["Left out"] = ", ".join(rows.left_out) or "nothing"
+    return PredictionFile(
+        test,
+        next(iter(validation), None),
+        classes.names,
+        reading,
+        class_order=classes.spellings,
+        by_position=classes.by_position and any(rows.names),
+    )
+
+
+def probabilities_of(rows: Rows) -> np.ndarray:
+    """Return the outputs as checked probabilities, with a column for each class."""
+    outputs = rows.outputs
+    if outputs.shape[1] == 1:
+        outputs = np.hstack([1 - outputs, outputs])
+    if fault := inputs.find_non_distribution(outputs, outputs.min()):
+        row, cause = fault
+        if rows.outputs.shape[1] == 1:
+            cause = f"holds {rows.outputs[row, 0]:.6g}"
+        raise InputError(
+            f"{rows.place(row)} {cause}, but probabilities lie in [0, 1] and sum to 1. Check that "
+            f"the outputs ({listed(rows.headings)}) are one model's, with one for each class. If "
+            "they are logits, pass `from_logits=True`."
+        )
+    return outputs.clip(0, 1)

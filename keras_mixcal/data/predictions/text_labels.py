@@ -1,0 +1,248 @@
+"""Matches labels that were typed as text to the classes that a file's outputs name."""
+
+import contextlib
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from keras_mixcal.calibration.class_order import stated_order
+from keras_mixcal.data.csv_table import as_number
+from keras_mixcal.data.predictions.prediction_file import listed
+from keras_mixcal.errors import InputError
+
+_POLES = {
+    **dict.fromkeys(("0", "-1", "false", "no", "negative", "neg", "f", "n", "falsch", "faux"), 0),
+    **dict.fromkeys(("1", "true", "yes", "positive", "pos", "t", "y", "wahr", "vrai"), 1),
+}
+_NEGATED = re.compile(r"(no|not|non)[ -].*")
+
+Blame = Callable[[str], str]  # says where the file first has a label
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The classes, in the order of the outputs.
+
+    Attributes:
+        ids: The class of each label, as the file spells it.
+        basis: What tied the labels to the outputs, in words.
+        by_position: Whether nothing but their order did.
+    """
+
+    names: Sequence[str]
+    ids: dict[str, int]
+    basis: str
+    by_position: bool = False
+
+    @property
+    def spellings(self) -> list[str]:
+        """What the labels call each class, or its name if no row has it."""
+        spelled = {index: label for label, index in self.ids.items()}
+        others = map(str, range(len(self.names))) if self.by_position else self.names
+        return [plain(spelled.get(index, other)) for index, other in enumerate(others)]
+
+
+def match_columns(
+    labels: Sequence[str], names: Sequence[str], order: Sequence[str] | None, blame: Blame
+) -> Classes:
+    """Tie the distinct `labels` to the `names` of two or more columns, or to a stated `order`."""
+    if order is not None:
+        order = stated_order(order, len(names))
+        ids = _by_name(labels, order)
+        if unknown := [label for label in labels if label not in ids]:
+            raise InputError(
+                f"{blame(unknown[0])}, which `class_order` lacks. Give each output's class as the "
+                f"labels spell it: {listed(map(plain, labels))}."
+            )
+        # Words name the classes better than the numbers that stand for them.
+        words_for_numbers = all(map(_is_whole, order)) and not heading_numbers(names)
+        return Classes(names if words_for_numbers else order, ids, "by `class_order`")
+
+    named, best = _by_name(labels, names), dict[str, int]()
+    for basis, found in _ways(labels, names):
+        if len(ids := found | named) == len(labels):
+            return Classes(names, ids, basis, basis == "by position")
+        best = max(best, ids, key=len)
+    label, count = next(label for label in labels if label not in best), len(names)
+    way_out = (
+        "Correct the label, add the missing column, or give each output's class as the labels "
+        "spell it by `class_order`."
+    )
+    if {key_of(label) for label in labels} <= {str(n + 1) for n in range(count)} and (
+        key_of(label) == str(count)
+    ):
+        way_out = (
+            f"The labels seem to count from 1 to {count}, and the outputs from 0. If so, subtract "
+            f"1 from the labels, or pass `class_order={list(map(str, range(1, count + 1)))}`"
+        )
+    raise InputError(
+        f"{blame(label)}, which is no output's class. The {count} classes are {listed(names)}. "
+        f"{way_out}"
+    )
+
+
+def match_lone_column(
+    labels: Sequence[str], name: str, order: Sequence[str] | None, blame: Blame
+) -> Classes:
+    """Return two classes, of which the second is the one that a lone output stands for."""
+    spelled = {key_of(label): plain(label) for label in reversed(labels)}
+    if order is not None and len(order) > 1:
+        return match_columns(labels, stated_order(order, 2), order, blame)
+    if len(spelled) > 2:
+        third = list({key_of(label): label for label in labels}.values())[2]
+        raise InputError(
+            f"{blame(third)}, one of {len(spelled)} ({listed(labels)}), but "
+            "there is one output. Add one for each class; or, if it is the confidence of the "
+            "predicted class, add that class as `predicted`."
+        )
+    name, basis = (name, "by its heading") if order is None else (order[0], "by `class_order`")
+    word, poles = _without_class(name), _poles(list(spelled))
+    if own := _own_label(list(spelled.values()), name):
+        other = next((label for label in spelled.values() if label != own), f"not {own}")
+        names = [other, own]
+    elif poles is not None and (word in _POLES or (order is None and not _NEGATED.fullmatch(word))):
+        sides = ["0", "1"]
+        for key, pole in zip(spelled, poles, strict=True):
+            sides[pole] = spelled[key]
+        names = sides if _POLES.get(word, 1) else sides[::-1]
+        basis = basis if word in _POLES else "as the positive class"
+    else:
+        raise InputError(
+            f"There is one output, and it is unclear which of the labels ({listed(labels)}) it "
+            "stands for. Name that one by `class_order`. If it is the confidence of the predicted "
+            "class, add that class as `predicted`."
+        )
+    return Classes(names, _by_name(labels, names), basis, basis == "as the positive class")
+
+
+def shared_classes(labels: Collection[str], predicted: Collection[str]) -> Classes:
+    """Return the classes that true and predicted labels have between them, in order."""
+    spelled = {key_of(label): plain(label) for label in (*predicted, *labels)}
+    own, said = (sorted({key_of(label) for label in column}) for column in (labels, predicted))
+    same = {key: key for key in spelled}
+    if (own_poles := _poles(own)) and (poles := _poles(said)):  # such as True and 1
+        sides = dict(zip(own_poles, own, strict=True))
+        same |= {key: sides.get(pole, key) for key, pole in zip(said, poles, strict=True)}
+    keys = sorted(set(same.values()), key=lambda key: (int(key) if _is_whole(key) else 0, key))
+    places = {key: index for index, key in enumerate(keys)}
+    ids = {label: places[same[key_of(label)]] for label in (*labels, *predicted)}
+    return Classes([spelled[key] for key in keys], ids, "by name")
+
+
+def require_one_truth(columns: Mapping[str, Sequence[str]]) -> None:
+    """Raise if two columns of labels differ in more than spelling, as a name and a number do."""
+    first, second = columns.values()
+    pairs = {(key_of(one), key_of(other)) for one, other in set(zip(first, second, strict=True))}
+    ones, others = map(set, zip(*pairs, strict=True))
+    in_step = len(pairs) == len(ones) == len(others)
+    agree = in_step and (ones != others or all(one == other for one, other in pairs))
+    holds_no_classes = others == {""} or len(others) > max(2 * len(ones), 10)  # such as row numbers
+    if not (agree or holds_no_classes):
+        raise InputError(
+            f"Both {' and '.join(columns)} could hold the true labels, and they differ. Name the "
+            "right one by `label_column`."
+        )
+
+
+def names_a_class(labels: Sequence[str], name: str) -> bool:
+    """Whether the name in a lone output's heading says which class it stands for."""
+    word = _without_class(name)
+    return word in _POLES or bool(_NEGATED.fullmatch(word)) or bool(_own_label(labels, name))
+
+
+def named_by(labels: Sequence[str], names: Sequence[str]) -> set[int]:
+    """Return the places of the names that are one of the labels."""
+    return set((_by_words(labels, names) | _by_name(labels, names)).values())
+
+
+def heading_numbers(names: Sequence[str]) -> list[int]:
+    """Return the number that tells each name from the others, as in `class_10`, or nothing."""
+    found = [[int(digits) for digits in re.findall(r"\d{1,18}", name)] for name in names]
+    places = zip(*found, strict=False)
+    return next((list(numbers) for numbers in places if len(set(numbers)) == len(names)), [])
+
+
+def key_of(text: str) -> str:
+    """Spell alike what differs only in case, spacing, or how a whole number is written."""
+    with contextlib.suppress(ValueError):
+        if (number := as_number(text)).is_integer():
+            return str(int(number))
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
+
+
+def plain(label: str) -> str:
+    """Return a label as it is, but 1.0 as 1."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
+
+
+def _without_class(name: str) -> str:
+    return re.sub(r"^(class|label)[ =]?(?=.)|(?<=.) class$", "", key_of(name))
+
+
+def _own_label(labels: Sequence[str], name: str) -> str:
+    found = _by_words(labels, [name, ""]) | _by_name(labels, [name])
+    return next(iter(found or _by_name(labels, [_without_class(name)])), "")
+
+
+def _ways(labels: Sequence[str], names: Sequence[str]) -> Iterator[tuple[str, dict[str, int]]]:
+    """Yield each way to find a label's column, the surest first."""
+    yield "by name", _by_words(labels, names)
+    keys, numbers = list(map(key_of, labels)), heading_numbers(names)
+    poles, sides = _poles(keys), _poles(list(map(key_of, names))) or _poles(_cores(names))
+    if poles and sides:
+        yield "by meaning", {k: sides.index(pole) for k, pole in zip(labels, poles, strict=True)}
+    yield "by the number in its heading", _by_name(labels, list(map(str, numbers)))
+    if numbers == sorted(numbers) and not any(_is_whole(key_of(name)) for name in names):
+        places = _by_name(labels, list(map(str, range(len(names)))))
+        is_truth = poles and len(names) == 2
+        yield "by position", dict(zip(labels, poles or (), strict=True)) if is_truth else places
+
+
+def _by_name(labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+    exact, alike = _places(names), _places(list(map(key_of, names)))
+    ids = {label: exact.get(label, alike.get(key_of(label))) for label in labels}
+    return {label: index for label, index in ids.items() if index is not None}
+
+
+def _by_words(labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+    """R writes `Iris.setosa` for `Iris-setosa`, and others put the same words around each name."""
+    places = _places(_cores(names)) | _places([" ".join(_words(name)) for name in names])
+    words = {label: " ".join(_words(label)) for label in labels if not _is_whole(key_of(label))}
+    if len(set(words.values())) < len(set(map(key_of, words))):  # such as `A` and `A+`
+        return {}
+    return {label: places[text] for label, text in words.items() if text in places}
+
+
+def _cores(names: Sequence[str]) -> list[str]:
+    """The names without the words that all of them start or end with."""
+    words = list(map(_words, names))
+    start, end = _words_in_common(words), _words_in_common([each[::-1] for each in words])
+    return [" ".join(each[start : len(each) - end]) for each in words]
+
+
+def _words_in_common(words: list[list[str]]) -> int:
+    places = zip(*words, strict=False)
+    return len(list(itertools.takewhile(lambda place: len(set(place)) == 1, places)))
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", key_of(text))
+
+
+def _places(keys: Sequence[str]) -> dict[str, int]:
+    """The place of each key that occurs once."""
+    last = {key: index for index, key in enumerate(keys)}
+    twice = {key for index, key in enumerate(keys) if last[key] != index}
+    return {key: index for key, index in last.items() if key and key not in twice}
+
+
+def _poles(keys: Sequence[str]) -> list[int] | None:
+    """0 or 1 for each key, if they are the two sides of a truth value."""
+    poles = [_POLES[key] for key in keys if key in _POLES]
+    return poles if len(poles) == len(keys) and len(set(poles)) == len(set(keys)) else None
+
+
+def _is_whole(key: str) -> bool:
+    return key.removeprefix("-").isdecimal()

@@ -1,0 +1,1 @@
+"""A finished model at work: predicting and exporting."""

@@ -1,0 +1,193 @@
+"""Classifies image files with a run's model, or any saved one."""
+
+import functools
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_mixcal.calibration.class_order import stated_order
+from keras_mixcal.calibration.decisions.sets import threshold_for
+from keras_mixcal.calibration.inputs import class_names_or_numbers
+from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.data.images.file_tree import as_text, is_image, some_of, walk
+from keras_mixcal.data.images.files import ImageShape, Unreadable, decode, header_of, read_each
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import model_file
+from keras_mixcal.experiments.store.run_data import data_of_run
+from keras_mixcal.files import written_whole
+from keras_mixcal.reporting.spreadsheet import write_csv
+from keras_mixcal.serving import CalibratedClassifier
+from keras_mixcal.serving.model_evaluation import uncalibrated
+
+_BATCH = 64
+
+
+@dataclass(frozen=True)
+class PredictionSettings:
+    """What a user asks for. Each field is a flag of `mixcal-cli predict`."""
+
+    target: Path
+    top_k: int = 1
+    coverage: float | None = None
+    max_error: float | None = None
+    image_size: int | None = None
+    input_range: tuple[float, float] | None = None
+    from_logits: bool | None = None
+    class_order: Sequence[str] | None = None
+    bit_depth: int | None = None
+
+
+class FilePredictor:
+    """Opens a model, and raises now if it cannot give what is asked for.
+
+    Attributes:
+        least_confidence: That below which it abstains, if `max_error` is given.
+        reading: A sentence on how the images and the outputs are understood.
+    """
+
+    def __init__(self, settings: PredictionSettings) -> None:
+        self._settings, path = settings, model_file.model_path(settings.target)
+        model = model_file.load_with_loss(path)
+        self._row_shape = model_file.row_shape(model)
+        self._shape = _image_shape(self._row_shape, settings.image_size)
+        self._range = settings.input_range or _range_of_run(settings.target)
+        sample = self._as_inputs([np.zeros(self._shape, np.uint8)])
+        self._reader, self._calibrator = uncalibrated(model, sample, settings.from_logits)
+        described, classes = model_file.description(model, path), self._reader.num_classes
+        self._bit_depth = settings.bit_depth or described.get("bit_depth")
+        names = described.get("class_names")
+        if settings.class_order is not None:
+            names = stated_order(settings.class_order, classes)
+        self.class_names = class_names_or_numbers(names, classes)
+        if not described.get("calibrator"):
+            warnings.warn(f"{path} holds no calibrator, so its confidence is raw.", stacklevel=2)
+        (height, width, channels), (black, white) = self._shape, self._range or (0, 255)
+        self.reading = (
+            f"Images become {height}x{width}x{channels} values from {black:g} to {white:g}. "
+        ) + (
+            f"The outputs are {some_of(self.class_names, 12)}."
+            if names
+            else "The model keeps no class names, so a class is the position of its output, from "
+            "0. Name them by --class-order."
+        )
+
+        is_ours = isinstance(model, CalibratedClassifier)
+        coverage, max_error = settings.coverage, settings.max_error
+        if (coverage or max_error) and not (is_ours and model.label_probs is not None):
+            raise InputError(
+                f"Sets and abstention need held-out rows, and {path} keeps none. Name the run, or "
+                "a file from `mixcal.calibrate`."
+            )
+        self._least_probability = coverage and threshold_for(model.label_probs, coverage)
+        self.least_confidence = max_error and model.abstention_threshold(max_error)
+
+    def predict(self, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
+        """Yield a record for each file, in order. That of an unreadable one has only an `error`."""
+        shallow: list[str] = []
+        images = read_each(functools.partial(self._read, shallow=shallow), paths, "Predicting")
+        named = zip(paths, images, strict=True)
+        while batch := list(itertools.islice(named, _BATCH)):
+            records = self._records([image for _, image in batch if isinstance(image, np.ndarray)])
+            for path, image in batch:
+                found = {"error": image.cause} if isinstance(image, Unreadable) else next(records)
+                yield {"path": as_text(path), **found}
+        if shallow:
+            warnings.warn(
+                f"{len(shallow):,} 16-bit files, such as {as_text(min(shallow))}, use 12 bits or "
+                "fewer, and were read as nearly black. Pass --bit-depth with the camera's depth.",
+                stacklevel=2,
+            )
+
+    def write(self, out: Path, records: Iterable[dict[str, Any]]) -> None:
+        """Write the records as a CSV file."""
+        ranks = range(2, min(self._settings.top_k, len(self.class_names)) + 1)
+        header = ["path", "class", "confidence"]
+        header += [f"{column}_{rank}" for rank in ranks for column in ("class", "confidence")]
+        header += ["set"] * bool(self._settings.coverage)
+        header += ["abstain"] * bool(self._settings.max_error) + ["error"]
+
+        def cells(record: dict[str, Any]) -> list[Any]:
+            flat = {**record, "set": " | ".join(record.get("set", ()))}
+            for rank, entry in enumerate(record.get("top", ()), 1):
+                flat |= {f"{key}_{rank}": value for key, value in entry.items()}
+            return [flat.get(column) for column in header]
+
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with written_whole(out) as partial:
+            write_csv(partial, header, map(cells, records))
+
+    def _read(self, path: str, shallow: list[str]) -> np.ndarray:
+        """The depth is never taken from these files: a batch must not change an answer."""
+        if self._bit_depth is None and (header_of(path).bit_depth or 16) <= 12:
+            shallow.append(path)
+        return decode(path, self._shape, self._bit_depth)
+
+    def _as_inputs(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        return model_file.as_model_inputs(np.stack(images), self._row_shape, self._range)
+
+    def _records(self, images: Sequence[np.ndarray]) -> Iterator[dict[str, Any]]:
+        if not images:
+            return
+        _, logits = self._reader.read(iter([(self._as_inputs(images), np.empty(len(images)))]))
+        raw = softmax(logits)
+        calibrated = raw if self._calibrator is None else self._calibrator(logits)
+        for before, after in zip(raw, calibrated, strict=True):
+            order = np.argsort(-after, kind="stable")
+            top = [
+                {"class": self.class_names[k], "confidence": round(float(after[k]), 6)}
+                for k in order[: self._settings.top_k]
+            ]
+            record: dict[str, Any] = {**top[0], "top": top}
+            if self._least_probability is not None:
+                members = order[before[order] >= self._least_probability]
+                record["set"] = [self.class_names[k] for k in members]
+            if self.least_confidence is not None:
+                record["abstain"] = bool(after[order[0]] < self.least_confidence)
+            yield record
+
+
+def image_paths(places: Sequence[Path]) -> list[str]:
+    """Return the files that are named, and the images at any depth of the folders."""
+    paths = []
+    for place in places:
+        if not (place.is_dir() or place.is_file()):
+            raise InputError(f"{place} is no file or folder.")
+        routes = [r for r in walk(place) if is_image(r[-1])] if place.is_dir() else [()]
+        if not routes:
+            raise InputError(f"{place} has no images.")
+        paths += [os.path.join(place, *route) for route in routes]
+    return paths
+
+
+def _image_shape(row_shape: tuple[int | None, ...] | None, side: int | None) -> ImageShape:
+    if row_shape is not None and len(row_shape) == 1 and side and row_shape[0]:
+        row_shape = (side, side, row_shape[0] // side**2)
+    height, width, channels, *more = (*(row_shape or (None, None, 3)), 1, 1)
+    height, width = height or side, width or side
+    if more[2:] or (row_shape and len(row_shape) < 2) or channels not in (1, 3):
+        raise InputError(
+            f"The model takes rows of shape {row_shape}, which are no grey or RGB images. If they "
+            "are flattened ones, pass --image-size."
+        )
+    if not (height and width):
+        raise InputError("The model takes images of any size. Pass --image-size.")
+    if side not in (None, height):
+        raise InputError(f"The model takes {height}×{width} pixels. Leave out --image-size.")
+    return height, width, channels
+
+
+def _range_of_run(target: Path) -> tuple[float, float] | None:
+    """The values that black and white had in a run's data, where they were not 0 and 255."""
+    known = (data_of_run(target) or {}).get("value_range", [0, 255])
+    if known is None:
+        raise InputError(
+            f"{target} was fitted on numbers that are not 8-bit pixels. Pass --input-range with "
+            "their values for black and white, such as `0 1`."
+        )
+    return None if known == [0, 255] else (known[0], known[1])

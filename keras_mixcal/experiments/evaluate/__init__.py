@@ -1,0 +1,1 @@
+"""Scores saved models and files of predictions."""

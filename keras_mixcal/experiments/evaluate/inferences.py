@@ -1,0 +1,84 @@
+"""The table of ways to predict that `--inference` names."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import keras
+import numpy as np
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.inference import lambda_ensemble, mixup_inference
+from keras_mixcal.inference.lambda_network import responds_to_lambda
+from keras_mixcal.inference.lambda_prediction import as_lambdas
+from keras_mixcal.inference.pool_mixing import POOL_SIZE
+
+if TYPE_CHECKING:
+    from keras_mixcal.experiments.evaluate.subject import Subject
+
+
+@dataclass(frozen=True)
+class Inference:
+    """One way to predict.
+
+    Attributes:
+        name: As `--inference` takes it.
+        suits: Whether a model can predict so.
+        apply: Takes a subject and its `from_logits`, and returns an uncalibrated model that does.
+            It raises on one that does not suit.
+    """
+
+    name: str
+    suits: Callable[[keras.Model], bool]
+    apply: Callable[["Subject", bool | None], keras.Model]
+
+
+def parse_inference(text: str) -> Inference:
+    """Read `lam=0.8`, `lambda-ensemble:6`, or `mi` or `mi-o`, which may end in `:DRAWS`."""
+    words = text.strip().lower()
+    if match := re.fullmatch(r"(mi|mi-o)(?::([1-9]\d{0,3}))?", words):
+        apply = functools.partial(
+            _by_mixing, draws=int(match[2] or 15), one_pass=match[1] == "mi-o"
+        )
+        return Inference(words.removesuffix(":15"), lambda model: True, apply)
+    if match := re.fullmatch(r"lam(?:bda)?=(-?\d*\.?\d+)", words):
+        lambdas = as_lambdas([float(match[1])])
+        name = f"lam={lambdas[0]:g}"
+    elif match := re.fullmatch(r"lambda-ensemble(?::(\d+))?", words):
+        lambdas = as_lambdas(int(match[1] or 6))
+        name = f"lambda-ensemble:{len(lambdas)}"
+    else:
+        raise InputError(
+            f"Unknown inference {text!r}. Write such as lam=0.8, lambda-ensemble:6 or mi."
+        )
+    return Inference(
+        name,
+        responds_to_lambda,
+        lambda subject, from_logits: lambda_ensemble(
+            subject.model, lambdas, from_logits=from_logits
+        ),
+    )
+
+
+def _by_mixing(
+    subject: "Subject", from_logits: bool | None, draws: int, one_pass: bool
+) -> keras.Model:
+    images = subject.data.train_images
+    if images is None:
+        raise InputError(
+            f"Mixup inference mixes with training rows, and {subject.source} has none. Add x_train."
+        )
+    config = (
+        run_folder.read_json(subject.target, run_folder.CONFIG) if subject.target.is_dir() else {}
+    )
+    return mixup_inference(
+        subject.model,
+        subject.as_inputs(images[np.random.default_rng(0).permutation(len(images))[:POOL_SIZE]]),
+        draws=draws,
+        alpha=config.get("method_options", {}).get("alpha") or 1.0,
+        one_pass=one_pass,
+        from_logits=from_logits,
+    )

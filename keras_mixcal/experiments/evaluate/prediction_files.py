@@ -1,0 +1,134 @@
+"""Calibrates a file of anybody's logits or probabilities."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_mixcal.calibration import Evaluation
+from keras_mixcal.calibration.calibrators.fitting import require_calibrator
+from keras_mixcal.calibration.class_order import require_plausible_order
+from keras_mixcal.calibration.decisions.sets import COVERAGE
+from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal.calibration.inputs import ProbabilitiesAsLogitsWarning
+from keras_mixcal.calibration.predictions import Predictions, TopPredictions
+from keras_mixcal.calibration.scoring import calibrate_and_score
+from keras_mixcal.calibration.top_label import top_of
+from keras_mixcal.data import load_predictions
+from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
+from keras_mixcal.errors import ignoring
+from keras_mixcal.experiments import machine, provenance
+from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments.store.evidence import write_evidence
+from keras_mixcal.reporting import Entry
+from keras_mixcal.reporting.spreadsheet import write_csv
+
+
+def calibrate_file(
+    path: Path,
+    out: Path | None = None,
+    *,
+    method: str = "temperature",
+    objective: str = "nll",
+    from_logits: bool | None = None,
+    label_column: str | None = None,
+    num_bins: int = NUM_BINS,
+    coverage: float = COVERAGE,
+    class_order: Sequence[str] | None = None,
+    announce: Callable[[str], Any] = str,
+) -> Entry:
+    """Do what `mixcal-cli calibrate` does. Files go to `out`, a new or empty folder, if given.
+
+    `announce` is told how the file was read, line by line. Without a `class_order`, a file is
+    refused if another order of its classes is right far more often. The other arguments are those
+    of `data.load_predictions` and `calibration.evaluate_predictions`.
+    """
+    require_calibrator(method, objective)
+    if out is not None:
+        run_folder.check_destination(out)
+    content = load_predictions(
+        path, from_logits=from_logits, label_column=label_column, class_order=class_order
+    )
+    announce(_summary(content))
+    for topic, text in content.reading.items():
+        announce(f"  {topic}: {text}")
+    if class_order is None and content.class_order:
+        _require_plausible_order(content, path.name)
+    settings: dict[str, Any] = {"method": method, "objective": objective, "coverage": coverage}
+    with ignoring(ProbabilitiesAsLogitsWarning):  # the reader has said it, with the flag's name
+        evaluation = calibrate_and_score(
+            content.test,
+            content.validation,
+            class_names=content.class_names,
+            num_bins=num_bins,
+            **settings,
+        )
+    flags = {
+        **settings,
+        "bins": num_bins,
+        "outputs": provenance.outputs_flag(from_logits),
+        "label_column": label_column,
+        "class_order": provenance.class_order_flag(class_order),
+    }
+    parts = {"validation": content.validation, "test": content.test}
+    config: dict[str, Any] = {
+        "command": provenance.command_line("calibrate", [path], flags),
+        "data": {
+            "name": path.name,
+            "rows": {part: len(rows) for part, rows in parts.items() if rows is not None},
+            "sha256": provenance.sha256_of(path),
+        },
+        "reading": dict(content.reading),
+        "versions": machine.versions(),
+    }
+    facts = provenance.facts_of(config)
+    entry = Entry(
+        path.name, evaluation, commands=[config["command"]], facts=facts, notes=content.doubts
+    )
+    if out is not None:
+        with run_folder.new_folder(out, path.stem, config):
+            if content.test.row_names is not None:  # it came as a table
+                _write_rows(out / run_folder.CALIBRATED_ROWS, evaluation)
+            write_evidence(out, entry)
+    return entry
+
+
+def _summary(content: PredictionFile) -> str:
+    test, validation, names = content.test, content.validation, content.class_names
+    if validation is None:
+        rows = f"{len(test):,} rows, which are cross-fitted"
+    else:
+        rows = f"{len(validation):,} validation and {len(test):,} test rows"
+    kind = "logits" if test.from_logits else "probabilities"
+    kind = "top-label confidences" if isinstance(test, TopPredictions) else kind
+    return f"Read {kind} of {len(names)} classes ({listed(names)}): {rows}."
+
+
+def _require_plausible_order(content: PredictionFile, name: str) -> None:
+    """Each part is checked alone too, because the two may have been saved in different orders."""
+    parts = [rows for rows in (content.validation, content.test) if rows is not None]
+    labels, scores = [rows.labels for rows in parts], list(map(_class_scores, parts))
+    joined = np.concatenate(labels), np.concatenate(scores)
+    require_plausible_order(*joined, content.class_order, name)
+    if content.validation is not None:
+        for part, own, outputs in zip(("validation", "test"), labels, scores, strict=True):
+            require_plausible_order(own, outputs, content.class_order, f"{name}'s {part} rows")
+
+
+def _class_scores(rows: Predictions) -> np.ndarray:
+    if isinstance(rows, TopPredictions):
+        return (rows.predicted[:, None] == np.arange(rows.num_classes)).view(np.int8)
+    return rows.outputs
+
+
+def _write_rows(path: Path, evaluation: Evaluation) -> None:
+    names, test = np.array(evaluation.class_names, object), evaluation.test
+    predicted, confidence = top_of(evaluation.stages[1])
+    header = ["id", "label", "predicted", "confidence"]
+    columns = [test.row_names or (), names[test.labels], names[predicted], confidence.tolist()]
+    if not isinstance(test, TopPredictions):
+        header += ["prediction_set", *(f"prob_{name}" for name in names)]
+        columns += [[" | ".join(names[in_set]) for in_set in evaluation.sets]]
+        columns += list(evaluation.calibrated.T)
+    write_csv(path, header, zip(*columns, strict=True))

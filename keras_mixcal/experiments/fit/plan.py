@@ -1,0 +1,209 @@
+"""Turns what a user asked for into every setting of a run, or says why it cannot be done."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_mixcal.data import ImageDataset, data_warnings, load_dataset
+from keras_mixcal.data.sources import kind_of, value_range_of
+from keras_mixcal.data.splitting import without_trained
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import machine, model_file
+from keras_mixcal.experiments.fit import given_models, speed_choices
+from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.model_choice import ModelChoice
+from keras_mixcal.experiments.fit.recipes import (
+    PAPER_DATASETS,
+    RECIPES,
+    Recipe,
+    augmentation_for,
+    epochs_for,
+)
+from keras_mixcal.experiments.fit.settings import DATA_OPTIONS, RunSettings, check_settings
+from keras_mixcal.experiments.provenance import command_line
+from keras_mixcal.experiments.store import run_data
+
+# Settings that replace the recipe's field of the same name.
+_RECIPE_OVERRIDES = (
+    "model",
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "augment",
+    "calibrator",
+    "precision",
+    "class_weight",
+    "weights",
+    "input_range",
+    "refresh_batch_norm",
+)
+# Fields of a recipe that a run of the first edition was trained without.
+_SINCE_EDITION_2 = ("lambda_per_batch", "pixel_mean", "pixel_deviation", "follow_file")
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """A run with nothing left open.
+
+    Attributes:
+        recipe_note: Why this recipe was taken and how to get the other; empty if it was asked for.
+        trained_on: The fingerprints of what the model that it starts from has learned from.
+    """
+
+    settings: RunSettings
+    dataset: ImageDataset
+    recipe_name: str
+    recipe: Recipe
+    method_options: Mapping[str, Any]
+    recipe_note: str
+    trained_on: np.ndarray | None = field(default=None, compare=False)
+
+    @property
+    def label(self) -> str:
+        """What its default folder is called."""
+        return f"{self.dataset.name}-{self.settings.method}"
+
+    @functools.cached_property
+    def warnings(self) -> list[str]:
+        """What to know of the data and the settings before trusting the result."""
+        found = data_warnings(self.dataset)
+        if self.recipe.class_weight and self.recipe.calibrator == "temperature":
+            found.append(
+                "A temperature cannot undo class weights, so rare classes will look too likely. "
+                "Leave out --calibrator."
+            )
+        return found
+
+    def in_precision(self, precision: str) -> "RunPlan":
+        """Return the same plan under another dtype policy."""
+        return replace(self, recipe=replace(self.recipe, precision=precision))
+
+    def shared_flags(self) -> dict[str, Any]:
+        """Return the flags that do not depend on the method or the seed, with none left open."""
+        return {
+            "recipe": self.recipe_name,
+            **{name: getattr(self.recipe, name) for name in _RECIPE_OVERRIDES},
+            **self.settings.given((*DATA_OPTIONS, "validate_every")),
+        }
+
+    def command(self) -> str:
+        """Return the command line that repeats the run on any machine."""
+        flags = {
+            "method": self.settings.method,
+            **self.shared_flags(),
+            **self.method_options,
+            "seed": self.settings.seed,
+            "track_test": self.settings.track_test,
+        }
+        return command_line("fit", [self.settings.data], flags)
+
+    def config(self) -> dict[str, Any]:
+        """Return the content of `config.json`."""
+        dataset = self.dataset
+        recipe = {
+            key: value for key, value in asdict(self.recipe).items() if key != "method_options"
+        }
+        return {
+            "command": self.command(),
+            "method": self.settings.method,
+            "method_options": dict(self.method_options),
+            "seed": self.settings.seed,
+            "track_test": self.settings.track_test,
+            "validate_every": self.settings.validate_every or 1,
+            "recipe": {"name": self.recipe_name, **recipe},
+            "data": {
+                "source": self.settings.data,
+                "name": dataset.name,
+                **{name: getattr(self.settings, name) for name in DATA_OPTIONS},
+                "bit_depth": dataset.bit_depth,
+                "edition": self.settings.edition,
+                "already_trained_on": dataset.already_trained_on,
+                "reading": dataset.reading,
+                "rows": {p: len(getattr(dataset, p)) for p in ("train", "validation", "test")},
+                "image_shape": dataset.image_shape,
+                "class_names": dataset.class_names,
+                "value_range": value_range_of(self.settings.data, dataset.train.images),
+                "unreadable": dataset.unreadable,
+                "sha256": dataset.fingerprint(),
+            },
+            **machine.describe_machine(),
+            "dtype_policy": self.recipe.precision,
+        }
+
+
+def plan_run(
+    settings: RunSettings, dataset: ImageDataset | None = None, paper_recipe: str | None = None
+) -> RunPlan:
+    """Check the settings, read the data unless it is given, and choose what was left open.
+
+    `paper_recipe` is what the recipe `paper` stands for, in place of the method's own.
+    """
+    check_settings(settings)
+    method = METHODS[settings.method]
+    named = settings.model or RECIPES.get(settings.recipe or "", RECIPES["tuned"]).model
+    model = ModelChoice.of(named, settings.weights, settings.image_size, settings.input_range)
+    is_file = given_models.names_file(named)
+    trained_on = run_data.trained_on(Path(named), settings.data) if is_file else None
+    record = model_file.stored_config(Path(named))["config"] if is_file else {}
+    # A stored run of the first edition started from a model without a record, and keeps its split.
+    kept_out = trained_on if settings.edition > 1 or record.get("trained_on") else None
+    if dataset is None:
+        dataset = _read_data(settings, model, kept_out, record.get("bit_depth"))
+        if is_file and trained_on is None:
+            note = f"{named} has no record of its training images. Any of these would flatter it."
+            dataset = replace(dataset, notes=[*dataset.notes, note])
+    elif not dataset.already_trained_on:
+        dataset = without_trained(dataset, kept_out)
+    if min(len(dataset.validation), len(dataset.test)) < 2:
+        raise InputError("A run needs two validation and two test images at least. Hold out more.")
+    name, note = (settings.recipe, "") if settings.recipe else _default_recipe(model, dataset)
+    name = (paper_recipe or method.paper_recipe) if name == "paper" else name
+    overrides: dict[str, Any] = {
+        "augment": augmentation_for(dataset.name),
+        "epochs": epochs_for(name, len(dataset.train)),
+        **({"calibrator": "temperature-bias"} if settings.class_weight else {}),
+        **settings.given(_RECIPE_OVERRIDES),
+        **model.fitted_to(dataset, settings.input_range is not None),
+    }
+    if settings.edition == 1:
+        overrides |= dict.fromkeys(_SINCE_EDITION_2)
+    recipe = replace(RECIPES[name], **overrides)
+    if settings.leaves_precision_open(name):
+        recipe = replace(recipe, precision=_fastest_precision(recipe, dataset))
+    if recipe.calibrator != "temperature":
+        recipe = replace(recipe, objective="nll")
+    asked = {**method.options, **recipe.method_options, **settings.method_options}
+    options = {key: asked[key] for key in method.options}
+    return RunPlan(settings, dataset, name, recipe, options, note, trained_on)
+
+
+def _read_data(
+    settings: RunSettings, model: ModelChoice, trained_on: np.ndarray | None, bit_depth: int | None
+) -> ImageDataset:
+    kind = kind_of(settings.data)
+    reading = {"bit_depth": bit_depth, **settings.given(DATA_OPTIONS), **model.reading(kind)}
+    if kind == "arrays":  # the model resizes them
+        reading.pop("image_size", None)
+    return load_dataset(settings.data, **reading, trained_on=trained_on, edition=settings.edition)
+
+
+def _fastest_precision(recipe: Recipe, dataset: ImageDataset) -> str:
+    if given_models.names_file(recipe.model):  # its layers keep their own policies
+        return "float32"
+    return speed_choices.choose_precision(recipe.epochs * len(dataset.train))
+
+
+def _default_recipe(model: ModelChoice, dataset: ImageDataset) -> tuple[str, str]:
+    if model.is_trained:
+        return "finetune", "the model has weights. Pass --recipe tuned if they are untrained."
+    if dataset.name not in PAPER_DATASETS:
+        reason = "this is not one of the papers' data sets"
+    elif not machine.has_gpu():
+        reason = "there is no GPU"
+    else:
+        return "paper", "there is a GPU. Pass --recipe tuned for a run of minutes."
+    return "tuned", f"{reason}. Pass --recipe paper for the paper's full schedule."

@@ -1,0 +1,210 @@
+"""Recipes: the network, optimiser, schedule and augmentation of a run."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.experiments.fit import given_models
+from keras_mixcal.layers import RandomCropFlip
+from keras_mixcal.models import NETWORKS, pretrained_resnet
+from keras_mixcal.tensor_types import Tensor
+from keras_mixcal.training import ConvMuon, CoupledSGD, TriangleSchedule
+
+AUGMENTATIONS = ("none", "crop", "crop-flip")
+PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+# Their published figures must hold on any machine, so the device does not choose their precision.
+FLOAT32_RECIPES = ("quick",)
+PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
+_ROWS_TUNED_ON = 45_000
+# A mirrored character is another character, or none.
+_CHARACTER_DATASETS = ("digits", "mnist", "emnist", "kmnist", "cmaterdb", "omniglot")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train.
+
+    Attributes:
+        model: A key of `NETWORKS`, the source of a pretrained ResNet, a `.keras` file, or a name
+            from `keras.applications`.
+        learning_rate: The highest rate of the schedule.
+        l2: The weight decay, which enters the gradient.
+        warmup: The share of the run over which the rate rises, before a cosine takes it to 0.
+        drops: If given, the shares of the run at which a constant rate drops tenfold instead.
+        calibrator: The `method` of `calibration.fit_calibrator`.
+        objective: What a plain temperature minimises.
+        precision: The dtype policy of the network.
+        method_options: Overrides the defaults of the methods that have these options.
+        class_weight: `"balanced"`, or None for equal rows.
+        weights: Those that a network of `keras.applications` starts from.
+        input_range: What the pixels 0 and 255 become before a file's or an application's network.
+        resize_to: The height and width that the model brings its images to, if they have others.
+        model_sha256: That of the model's or the weights' file.
+        muon: If given, the `kernel_rate` and `kernel_decay` with which `ConvMuon` trains.
+        full_shift_epochs: If given, a shorter run, which overfits less, shifts its images less.
+        triangle: If set, the rate falls in a line, and not a cosine.
+        refresh_batch_norm: If set, its statistics are taken again on unmixed images, at the end.
+        lambda_per_batch: If set, mixup and its ablations draw one λ a batch, and not one a row.
+        pixel_mean: If given, a pretrained ResNet's images are standardised by this, in the data's
+            scale, and not by their own mean.
+        pixel_deviation: Likewise.
+        follow_file: If set, a file's classes are matched by name, its regularisers and constraints
+            are kept, and a calibrated one's dropout and batch norm act in training.
+    """
+
+    model: str
+    epochs: int
+    learning_rate: float
+    l2: float
+    momentum: float = 0.9
+    nesterov: bool = False
+    batch_size: int = 128
+    warmup: float = 0.0
+    drops: tuple[float, ...] = ()
+    augment: str = "crop-flip"
+    calibrator: str = "temperature"
+    objective: str = "nll"
+    precision: str = "float32"
+    method_options: Mapping[str, Any] = field(default_factory=dict)
+    class_weight: str | None = None
+    weights: str | None = None
+    input_range: tuple[float, float] | None = None
+    resize_to: tuple[int, int] | None = None
+    model_sha256: str | None = None
+    muon: Mapping[str, float] | None = None
+    full_shift_epochs: int | None = None
+    triangle: bool | None = None
+    refresh_batch_norm: bool | None = None
+    lambda_per_batch: bool | None = None
+    pixel_mean: tuple[float, ...] | None = None
+    pixel_deviation: tuple[float, ...] | None = None
+    follow_file: bool | None = None
+
+    @property
+    def shift_share(self) -> float:
+        """The share of the full shift, an eighth of the side, that images get."""
+        return min(self.epochs / (self.full_shift_epochs or 1), 1.0)
+
+    def steps_per_epoch(self, rows: int) -> int:
+        """Return the batches in one pass over `rows` images."""
+        return -(-rows // self.batch_size)
+
+    def make_optimizer(self, rows: int) -> keras.Optimizer:
+        """Return the optimiser, with its schedule stretched over this run."""
+        schedule = self._schedule(self.epochs * self.steps_per_epoch(rows))
+        if self.muon is not None:
+            return ConvMuon(schedule, self.momentum, self.nesterov, self.l2, **self.muon)
+        return CoupledSGD(schedule, self.momentum, self.nesterov, self.l2)
+
+    def _schedule(self, steps: int) -> keras.optimizers.schedules.LearningRateSchedule:
+        schedules, warmup_steps = keras.optimizers.schedules, max(round(self.warmup * steps), 1)
+        if self.drops:
+            last_steps = [max(round(share * steps), 1) - 1 for share in self.drops]
+            rates = [self.learning_rate * 0.1**drop for drop in range(len(self.drops) + 1)]
+            return schedules.PiecewiseConstantDecay(last_steps, rates)
+        if self.triangle:
+            return TriangleSchedule(self.learning_rate, warmup_steps, steps)
+        return schedules.CosineDecay(
+            self.learning_rate / 25,
+            decay_steps=max(steps - warmup_steps, 1),
+            warmup_target=self.learning_rate,
+            warmup_steps=warmup_steps,
+        )
+
+    def class_weights(self, dataset: ImageDataset) -> np.ndarray | None:
+        """Return the weights with which all classes count alike, and a row 1 on average."""
+        if self.class_weight is None:
+            return None
+        counts = np.bincount(dataset.train.labels, minlength=len(dataset.class_names))
+        return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+
+    def make_network(self, dataset: ImageDataset) -> keras.Model:
+        """Return a network that takes the data's raw pixels, and augments and scales them."""
+        first: list[keras.Layer] = []
+        if self.augment != "none":
+            padding = math.ceil(min(dataset.image_shape[:2]) // 8 * self.shift_share)
+            flip = self.augment == "crop-flip"
+            first.append(RandomCropFlip(padding, flip, dtype="float32", name="augment"))
+        if self.resize_to is not None:
+            first.append(keras.layers.Resizing(*self.resize_to, dtype="float32", name="resize"))
+        data = dataset.image_shape, len(dataset.class_names)
+        if given_models.names_file(self.model):
+            own = self.input_range, self.follow_file
+            return given_models.from_file(self.model, data[0], dataset.class_names, first, *own)
+        if self.weights is not None:
+            options = self.input_range, self.weights
+            return given_models.from_application(self.model, *data, first, *options)
+        build = NETWORKS.get(self.model) or functools.partial(pretrained_resnet, self.model)
+        return build(*data, [*first, self._standardiser(dataset)])
+
+    def _standardiser(self, dataset: ImageDataset) -> Callable[[Tensor], Tensor]:
+        if self.pixel_mean and self.pixel_deviation:
+            return functools.partial(
+                given_models.standardised, mean=self.pixel_mean, deviation=self.pixel_deviation
+            )
+        mean, variance = dataset.channel_moments()
+        variance = np.where(variance > 0, variance, 1.0)
+        return keras.layers.Normalization(
+            mean=mean.tolist(), variance=variance.tolist(), dtype="float32", name="standardise"
+        )
+
+
+RECIPES: dict[str, Recipe] = {
+    "tuned": Recipe(
+        "compact",
+        epochs=10,
+        learning_rate=0.3,
+        l2=2e-4,
+        momentum=0.8,
+        nesterov=True,
+        warmup=0.05,
+        muon={"kernel_rate": 0.2, "kernel_decay": 0.015},
+        full_shift_epochs=40,
+        triangle=True,
+    ),
+    "quick": Recipe("small", epochs=20, learning_rate=0.2, l2=5e-4, nesterov=True, warmup=0.25),
+    "finetune": Recipe(
+        "timm/resnet18.a1_in1k",
+        10,
+        learning_rate=0.004,
+        l2=1e-4,
+        nesterov=True,
+        batch_size=32,
+        warmup=0.1,
+    ),
+    "lambda-paper": Recipe(
+        "preact-resnet18", epochs=200, learning_rate=0.1, l2=1e-4, drops=(100 / 200, 150 / 200)
+    ),
+    "mit-paper": Recipe(
+        "resnet18",
+        epochs=350,
+        learning_rate=0.1,
+        l2=1e-4,
+        drops=(150 / 350, 250 / 350),
+        objective="ece",
+        method_options={"pairing": "permutation"},
+        lambda_per_batch=True,
+    ),
+}
+
+
+def epochs_for(recipe_name: str, rows: int) -> int:
+    """Return a recipe's epochs. On few rows `tuned` takes up to thrice as many, which are cheap."""
+    epochs = RECIPES[recipe_name].epochs
+    if recipe_name != "tuned":
+        return epochs
+    return round(epochs * min(max(_ROWS_TUNED_ON / rows, 1), 3))
+
+
+def augmentation_for(dataset_name: str) -> str:
+    """Return the augmentation that suits a data set."""
+    name = dataset_name.lower()
+    if name.startswith("svhn"):
+        return "none"
+    return "crop" if name.startswith(_CHARACTER_DATASETS) else "crop-flip"

@@ -1,0 +1,155 @@
+"""Trains a run's model from its first unfinished epoch, in one process or several."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mixcal import devices
+from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal.callbacks import CalibrationLogger
+from keras_mixcal.data import EpochBatches
+from keras_mixcal.errors import InputError, ignoring
+from keras_mixcal.experiments.fit import speed_choices
+from keras_mixcal.experiments.fit.epoch_scores import EpochScores
+from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.plan import RunPlan
+from keras_mixcal.experiments.store import checkpoint
+from keras_mixcal.metrics import ExpectedCalibrationError
+from keras_mixcal.training import MixupTraining, NonFiniteLossGuard, refresh_batch_norm
+
+REFUSED = -1  # in place of the first epoch, where the first process cannot start
+
+
+def wrapped_model(plan: RunPlan) -> keras.Model:
+    """Return the plan's network, wrapped for its method."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(plan.recipe.precision)
+    try:
+        network = plan.recipe.make_network(plan.dataset)
+        method, options = METHODS[plan.settings.method], dict(plan.method_options)
+        if plan.recipe.lambda_per_batch and method.takes_per_sample:
+            options["per_sample"] = False
+        return method.wrap(network, **options)
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def compiled_model(plan: RunPlan) -> keras.Model:
+    """Return the `wrapped_model`, seeded and ready for `fit`."""
+    keras.utils.set_random_seed(plan.settings.seed)
+    model = wrapped_model(plan)
+    model.compile(
+        optimizer=plan.recipe.make_optimizer(len(plan.dataset.train)),
+        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        metrics=["accuracy", ExpectedCalibrationError(NUM_BINS, from_logits=True)],
+        **speed_choices.compile_options(plan.settings.xla, plan.settings.steps_per_execution),
+    )
+    return model
+
+
+def final_model(plan: RunPlan, model: keras.Model, replicas: int) -> keras.Model:
+    """Return the trained model as it is calibrated and saved."""
+    recipe = plan.recipe
+    keras.utils.set_random_seed(plan.settings.seed)  # so that a resumed run augments alike below
+    if replicas > 1 or recipe.precision != "float32":
+        model = _portable_copy(plan, model)
+    if recipe.refresh_batch_norm:
+        refresh_batch_norm(model, plan.dataset.train.images, batch_size=recipe.batch_size)
+    return model
+
+
+def _portable_copy(plan: RunPlan, model: keras.Model) -> keras.Model:
+    """On one device and in float32, which is fast on any machine."""
+    with ignoring(UserWarning):  # they were given when the network was first built
+        copy = wrapped_model(plan.in_precision("float32"))
+    copy.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    copy.network.set_weights(model.network.get_weights())
+    return copy
+
+
+def agree_on_start(
+    plan: RunPlan, model: keras.Model, first_epoch: int, state: list[np.ndarray] | None = None
+) -> int:
+    """Give every process the first one's epoch and `state`. Only that one reads the folder."""
+    variables = checkpoint.state_of(model).values()
+    if devices.share()[1] > 1:
+        own = np.frombuffer(bytes.fromhex(plan.dataset.fingerprint()), np.int32)
+        first_epoch, fingerprint = devices.from_first_process((np.int32(first_epoch), own))
+        if first_epoch == REFUSED:
+            return REFUSED
+        if not np.array_equal(fingerprint, own):
+            raise InputError("This process has other data than the first. Give all the same.")
+        state = devices.from_first_process(state or [variable.numpy() for variable in variables])
+    if state is not None:
+        # JAX waits here for all processes, so none may assign on its own.
+        for variable, value in zip(variables, state, strict=True):
+            variable.assign(value)
+    return int(first_epoch)
+
+
+def adapt_mixer(model: keras.Model, batches: Iterable[Any], num_classes: int) -> None:
+    """Give the batches to a mixer that needs their means. No other reads them."""
+    if isinstance(model, MixupTraining) and getattr(model.mixer, "needs_adapt", False):
+        model.mixer.adapt_to_batches(batches, num_classes)
+
+
+def train(
+    plan: RunPlan,
+    model: keras.Model,
+    progress: checkpoint.Progress,
+    folder: Path | None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> None:
+    """Train the epochs that `progress` lacks. Without a `folder`, nothing is written."""
+    dataset, recipe, settings = plan.dataset, plan.recipe, plan.settings
+    if progress.epochs >= recipe.epochs:
+        return
+    adapt_mixer(model, dataset.train.batches(), len(dataset.class_names))
+    batches = EpochBatches(
+        dataset.train,
+        recipe.batch_size,
+        settings.seed,
+        class_weights=recipe.class_weights(dataset),
+        replicas=devices.replicas(),
+        share=devices.share(),
+    )
+    # It stands in for `validation_data`, which would pass the same rows through the network again.
+    logger = CalibrationLogger(
+        dataset.validation.images,
+        dataset.validation.labels,
+        objective=recipe.objective,
+        every=settings.validate_every or 1,
+    )
+    logger.measures_first_epoch = not progress.epochs
+    own = [
+        batches.callback,
+        *([_GlobalSeeder(settings.seed)] if keras.backend.backend() == "torch" else []),
+        NonFiniteLossGuard(),
+        logger,
+        *([EpochScores(dataset, recipe.objective)] if settings.track_test else []),
+        *([checkpoint.Checkpointer(folder, progress)] if folder else []),
+    ]
+    model.fit(
+        batches,
+        epochs=recipe.epochs,
+        initial_epoch=progress.epochs,
+        shuffle=False,
+        callbacks=[*own, *callbacks],
+        verbose=0,
+    )
+
+
+class _GlobalSeeder(keras.callbacks.Callback):
+    """On torch, dropout draws from the global generator, which no checkpoint holds."""
+
+    async_safe = True
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._seed = seed
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        keras.utils.set_random_seed(int(np.random.RandomState([self._seed, epoch]).randint(2**31)))

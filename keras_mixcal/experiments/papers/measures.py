@@ -1,0 +1,208 @@
+"""What the papers measure of a trained model, beyond the figures of its run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from keras_mixcal import inference, robustness
+from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.calibration.scoring import calibrate_and_score
+from keras_mixcal.data import Split
+from keras_mixcal.data.sources import value_range_of
+from keras_mixcal.errors import InputError, MaskedGradientWarning, ignoring, no_calibration_warnings
+from keras_mixcal.experiments.evaluate.robustness_checks import PAPER_EPS, PAPER_STEP
+from keras_mixcal.experiments.store.finished_run import FinishedRun
+from keras_mixcal.experiments.studies.study import Job, Study
+from keras_mixcal.inference.lambda_network import lambda_network, responds_to_lambda
+from keras_mixcal.robustness import lambda_sweep
+from keras_mixcal.robustness.attacks.attacker import Progress
+from keras_mixcal.robustness.rows import fixed_subset
+from keras_mixcal.serving.logits_reader import LogitsReader
+from keras_mixcal.training.batches import labelled_batches
+
+KL_LAMBDAS = [round(0.5 + 0.05 * step, 2) for step in range(11)]
+DRAWS = 15  # of mixup inference
+_PGD_PASSES = 10 * 2  # its steps, each with a gradient
+_KL_ROWS = 5000
+_BATCH = 128
+
+
+@dataclass(frozen=True)
+class RunMeasures:
+    """Each measure is kept in the study's folder, so an interrupted experiment loses none.
+
+    Attributes:
+        attack: `"pgd"` or `"strong"`.
+        corruptions: A folder or TFDS name; None to generate them.
+        limit: The test rows to attack and corrupt.
+    """
+
+    study: Study
+    attack: str
+    corruptions: str | None
+    limit: int | None
+    progress: Progress
+
+    @property
+    def value_range(self) -> tuple[float, float]:
+        """That of the pixels."""
+        data = self.study.dataset
+        if (known := value_range_of(self.study.settings.data, data.test.images)) is None:
+            raise InputError(
+                f"Attacks and corruptions need 8-bit pixels, and {data.name} has none."
+            )
+        return known
+
+    def corruption_set(self) -> robustness.CorruptionSet:
+        """Return the corrupted test set, or raise if it does not suit."""
+        test, bounds = self.study.dataset.test, self.value_range
+        if self.corruptions is None:
+            return robustness.GeneratedCorruptions(test.images, test.labels, value_range=bounds)
+        stored = robustness.load_corruptions(self.corruptions)
+        stored.require_match(test.images, test.labels)
+        return stored
+
+    def rows_to_predict(self, measure: str, job: Job, seeds: int) -> int:
+        """Return about how many rows a measure still has to pass through a job's network."""
+        data, method = self.study.dataset, job.variant.method
+        kept_as = {"corruptions": "corrupted", "ensembles": "ensemble"}.get(measure, measure)
+        if self.study.has_measured(job, kept_as):
+            return 0
+        limited = min(self.limit or len(data.test), len(data.test))
+        pool = min(lambda_sweep.POOLED_ROWS, 10 * limited if self.limit else 75 * limited)
+        mixed = sum(min(len(part), self.limit or _KL_ROWS, _KL_ROWS) for part in data.parts[::2])
+        held_out = (len(data.validation) + len(data.test)) * (method == "mixup")
+        return {
+            "attack": limited * len(PAPER_EPS) * _PGD_PASSES,
+            "corruptions": len(KL_LAMBDAS) * (pool + limited) if method == "lambda" else pool,
+            "divergence": len(KL_LAMBDAS) * mixed,
+            "mi": 3 * DRAWS * held_out,  # a draw takes two passes, and one under MI-O
+            "ensembles": 5 * sum({*range(seeds + 1), DRAWS}) * held_out // seeds,
+        }[measure]
+
+    def under_attack(self, run: FinishedRun) -> dict[str, Any]:
+        """Return the `attacks` of `metrics.json`, under the λ-mixup paper's PGD."""
+        test, (low, high) = self.study.dataset.test, self.value_range
+
+        def measure() -> Any:
+            with ignoring(MaskedGradientWarning):  # the result holds them
+                return robustness.evaluate_attacks(
+                    run.model(),
+                    test.images,
+                    test.labels,
+                    eps=[levels * (high - low) / 255 for levels in PAPER_EPS],
+                    step_size=PAPER_STEP * (high - low) / 255,
+                    value_range=(low, high),
+                    attack=self.attack,
+                    limit=self.limit,
+                    progress=self.progress,
+                    queries=0 if self.attack == "pgd" else None,
+                ).metrics
+
+        return dict(self.study.measured([run], ["attack", self.attack, self.limit], measure))
+
+    def under_corruptions(self, run: FinishedRun) -> dict[str, Any]:
+        """Return the pooled `rows`, and the `accuracy` of each way that the model can predict."""
+
+        def measure() -> Any:
+            model, test, corrupted = run.model(), self.study.dataset.test, self.corruption_set()
+            if responds_to_lambda(model):
+                options: dict[str, Any] = {"limit": self.limit, "progress": self.progress}
+                sweep = robustness.sweep_lambda(
+                    model, test.images, test.labels, corruptions=corrupted, **options
+                ).metrics
+                ways = {k: v["corrupted_test"]["accuracy"] for k, v in sweep["candidates"].items()}
+                return {"rows": sweep["rows_by_part"]["corrupted_test"], "accuracy": ways}
+            images, labels, _ = lambda_sweep.pool_of(corrupted, self.limit, self.limit, np.asarray)
+            predicted = model.logits_model.predict(images, _BATCH, verbose=0).argmax(axis=1)
+            return {"rows": len(labels), "accuracy": {"lam=1": float(np.mean(predicted == labels))}}
+
+        return dict(
+            self.study.measured([run], ["corrupted", self.corruptions, self.limit], measure)
+        )
+
+    def divergences(self, run: FinishedRun) -> dict[str, list[float]]:
+        """Return the KL divergence at each of `KL_LAMBDAS`, on `train` and `test` mixtures."""
+
+        def measure() -> Any:
+            model, data = run.model(), self.study.dataset
+            is_told = responds_to_lambda(model)
+            network = lambda_network(model) if is_told else model.logits_model
+
+            def log_probs(x: np.ndarray, lam: float) -> np.ndarray:
+                inputs = [x, np.full((len(x), 1), lam, np.float32)] if is_told else x
+                return special.log_softmax(network.predict(inputs, _BATCH, verbose=0), axis=1)
+
+            found: dict[str, list[float]] = {}
+            for part, rows in (("train", data.train), ("test", data.test)):
+                rows = rows.take(fixed_subset(rows.labels, min(self.limit or _KL_ROWS, _KL_ROWS)))
+                for done, lam in enumerate(KL_LAMBDAS, 1):
+                    found.setdefault(part, []).append(mixture_divergence(log_probs, rows, lam))
+                    self.progress(f"KL divergence, {part}", done, len(KL_LAMBDAS))
+            return found
+
+        return dict(self.study.measured([run], ["divergence", self.limit], measure))
+
+    def by_mixup_inference(
+        self, runs: Sequence[FinishedRun], draws: int, one_pass: bool
+    ) -> dict[str, Any]:
+        """Return the figures of MI or MI-O over the runs' models, with its own temperature."""
+
+        def measure() -> Any:
+            data, config = self.study.dataset, runs[0].config
+            model = inference.mixup_inference(
+                [run.model() for run in runs],
+                data.train.images,
+                draws=draws,
+                alpha=config["method_options"]["alpha"],
+                one_pass=one_pass,
+                seed=config["seed"],
+            )
+            reader = LogitsReader(model, data.test.images[:1], None, own_weights=False)
+            title = f"{'MI-O' if one_pass else 'MI'}, {draws} draws"
+            self.progress(title, 0, 2)
+            parts = []
+            for done, rows in enumerate((data.test, data.validation), 1):
+                batches = labelled_batches(rows.images, rows.labels, _BATCH)
+                parts.append(Predictions.of(*reader.read(batches)))
+                self.progress(title, done, 2)
+            return _scores(parts[0], parts[1], runs[0])
+
+        return dict(self.study.measured(runs, ["mi", draws, one_pass], measure))
+
+    def as_ensemble(self, runs: Sequence[FinishedRun]) -> dict[str, Any]:
+        """Return the figures of the runs' mean probabilities, with its own temperature."""
+
+        def measure() -> Any:
+            saved, parts = [run.predictions() for run in runs], []
+            for part in ("test", "validation"):
+                members = [getattr(each, part) for each in saved]
+                log_probs = [special.log_softmax(member.logits, axis=1) for member in members]
+                parts.append(Predictions.of(members[0].labels, special.logsumexp(log_probs, 0)))
+            return _scores(parts[0], parts[1], runs[0])
+
+        return dict(self.study.measured(runs, ["ensemble"], measure))
+
+
+def mixture_divergence(log_probs: Any, rows: Split, lam: float) -> float:
+    """Return the mean KL(λ·yᵢ + (1 − λ)·yⱼ ‖ F(λ·xᵢ + (1 − λ)·xⱼ, λ)), with one partner a row."""
+    partners = rows.take(np.random.default_rng(0).permutation(len(rows)))
+    mixed = np.float32(lam) * rows.images + np.float32(1 - lam) * partners.images
+    predicted = log_probs(mixed, lam)
+    classes = np.arange(predicted.shape[1])
+    targets = lam * (rows.labels[:, None] == classes) + (1 - lam) * (
+        partners.labels[:, None] == classes
+    )
+    return float(np.mean(np.sum(special.xlogy(targets, targets) - targets * predicted, axis=1)))
+
+
+def _scores(test: Predictions, validation: Predictions, like: FinishedRun) -> dict[str, Any]:
+    recipe = like.config["recipe"]
+    with no_calibration_warnings():
+        scored = calibrate_and_score(
+            test, validation, method=recipe["calibrator"], objective=recipe["objective"]
+        )
+    return {key: scored.metrics[key] for key in ("test", "intervals")}

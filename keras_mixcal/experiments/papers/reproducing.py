@@ -1,0 +1,236 @@
+"""`mixcal-cli reproduce`: any table or figure of either paper."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import provenance
+from keras_mixcal.experiments.fit.recipes import RECIPES, Recipe
+from keras_mixcal.experiments.fit.settings import RunSettings
+from keras_mixcal.experiments.papers.experiment import Experiment, Material, Part
+from keras_mixcal.experiments.papers.lambda_paper import LAMBDA_EXPERIMENTS
+from keras_mixcal.experiments.papers.measures import RunMeasures
+from keras_mixcal.experiments.papers.mit_paper import MIT_EXPERIMENTS
+from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments.store.finished_run import HEADINGS, FinishedRun
+from keras_mixcal.experiments.studies import notes as study_notes
+from keras_mixcal.experiments.studies.study import Job, Study, Watcher, unwatched
+from keras_mixcal.experiments.studies.variants import Variant
+from keras_mixcal.reporting.study_result import StudyResult
+from keras_mixcal.robustness.attacks.attacker import Progress, no_progress
+
+EXPERIMENTS = {each.name: each for each in (*LAMBDA_EXPERIMENTS, *MIT_EXPERIMENTS)}
+MAIN_VARIANTS = ("erm", "mixup", "lambda", "mit-a")
+
+JobsByVariant = dict[str, list[Job]]
+
+
+@dataclass(frozen=True)
+class ReproductionSettings:
+    """The flags of `reproduce` that `fit` lacks; None leaves one open.
+
+    Attributes:
+        experiments: Their names, or `"all"`.
+        seeds: The runs of each method. The default is the paper's number.
+        side_seeds: The same, for all but `erm`, `mixup`, `lambda` and `mit-a`.
+        protocol: `"paper"` reads figures from the epochs as the paper does; `"final"` takes the
+            last epoch.
+        attack: `"pgd"` or `"strong"`.
+        corruptions: A folder or `"cifar10_corrupted"`. The default is to generate them.
+        limit: The test rows to attack, corrupt and mix.
+    """
+
+    experiments: Sequence[str]
+    seeds: int | None = None
+    side_seeds: int | None = None
+    protocol: str = "final"
+    attack: str | None = None
+    corruptions: str | None = None
+    limit: int | None = None
+
+
+class Reproduction:
+    """Making one checks everything and reads the data. `run` trains what is missing.
+
+    Args:
+        settings: What all runs share. Its `model` may list several networks, with commas.
+        asked: Which experiments, and how.
+        out: A new or empty folder, or that of an earlier study.
+        progress: Is told of attacks and other slow measures.
+    """
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        asked: ReproductionSettings,
+        out: Path,
+        progress: Progress = no_progress,
+    ) -> None:
+        experiments = _named(asked.experiments)
+        for need in ("attack", "corruptions"):
+            if getattr(asked, need) and not any(each.needs == need for each in experiments):
+                raise InputError(f"None of these experiments has a use for --{need}. Leave it out.")
+        self._asked, self.study = asked, Study(out, settings)
+        self._measures = RunMeasures(
+            self.study, asked.attack or "pgd", asked.corruptions, asked.limit, progress
+        )
+        self._jobs = {each.name: self._plan(each) for each in experiments}
+        self.jobs = [job for by_network in self._jobs.values() for job in _flat(by_network)]
+        if any(each.needs for each in experiments):
+            self._measures.corruption_set()  # raises now, and not after the training
+
+    def run(self, watcher: Watcher = unwatched) -> list[tuple[Path, StudyResult]]:
+        """Train, then write each experiment's files, and return their folders and results."""
+        results = []
+        with self.study.opened():
+            self.study.train(self.jobs, watcher)
+            for name, by_network in self._jobs.items():
+                result, folder = (
+                    self._result(EXPERIMENTS[name], by_network),
+                    self.study.folder / name,
+                )
+                folder.mkdir(exist_ok=True)
+                result.write(folder, "table")
+                run_folder.write_json(folder / "table.json", result.content(), replace=True)
+                results.append((folder, result))
+        return results
+
+    def rows_to_predict(self, job: Job) -> int:
+        """Return about how many rows the experiments pass through a job's trained network."""
+        seeds = {
+            measure: len(own)
+            for name, by_network in self._jobs.items()
+            if (measure := EXPERIMENTS[name].needs or EXPERIMENTS[name].measure)
+            for jobs in by_network.values()
+            for own in jobs.values()
+            if job.identity in {each.identity for each in own}
+        }
+        return sum(self._measures.rows_to_predict(kind, job, n) for kind, n in seeds.items())
+
+    def _plan(self, experiment: Experiment) -> dict[str, JobsByVariant]:
+        asked, paper, given = self._asked, experiment.paper, self.study.settings.model
+        networks = [name.strip() for name in given.split(",")] if given else []
+        if not networks:
+            (probe,) = self.study.plan(Variant("erm"), 1, paper.recipe)
+            is_papers = probe.plan.recipe_name == paper.recipe
+            networks = list(experiment.networks) if is_papers else [probe.plan.recipe.model]
+        seeds, tracks = asked.seeds or paper.seeds, self._by_protocol(experiment)
+        return {
+            network: {
+                name: self.study.plan(
+                    Variant.parse(name),
+                    seeds if name in MAIN_VARIANTS else asked.side_seeds or seeds,
+                    paper.recipe,
+                    model=network,
+                    track_test=tracks,
+                )
+                for name in experiment.variants
+            }
+            for network in networks
+        }
+
+    def _by_protocol(self, experiment: Experiment) -> bool:
+        return self._asked.protocol == "paper" and experiment.has_protocol
+
+    def _result(self, experiment: Experiment, by_network: dict[str, JobsByVariant]) -> StudyResult:
+        paper, data = experiment.paper, self.study.dataset.name
+        parts, notes = {}, []
+        all_runs: list[list[FinishedRun]] = []
+        for network, jobs in by_network.items():
+            runs = {name: self.study.finished(own) for name, own in jobs.items()}
+            theirs = experiment.nearest_published(data, network)
+            material = Material(paper, runs, self._measures, theirs, self._by_protocol(experiment))
+            parts[network] = part = experiment.build(material)
+            plan, seeds = next(iter(jobs.values()))[0].plan, [len(own) for own in jobs.values()]
+            notes += [*part.notes, study_notes.setting(plan)]
+            if any(heading.startswith("paper's") for heading in part.headings):
+                notes.append(
+                    f"The paper's figures are quoted. They are for {theirs[1]} on {theirs[0]}."
+                )
+            recipe = _papers_recipe(experiment, network, theirs[1])
+            notes.append(study_notes.differences(plan, recipe, paper.seeds, seeds))
+            all_runs += runs.values()
+        if self._by_protocol(experiment):
+            notes.insert(0, f"By the paper's protocol, each of our figures is of {paper.protocol}.")
+        else:
+            theirs_is = f" The paper takes {paper.protocol}." if experiment.has_protocol else ""
+            notes.append(f"Our figures are those of the last epoch.{theirs_is}")
+        whole = _joined(parts)
+        shown = [key for key, heading in HEADINGS.items() if heading in whole.headings]
+        by_protocol = ", by the paper's protocol" if self._by_protocol(experiment) else ""
+        return StudyResult(
+            f"{paper.title}, {experiment.place}: {experiment.title}, on {data}{by_protocol}",
+            whole.headings,
+            whole.rows,
+            whole.findings,
+            [*dict.fromkeys(notes), *study_notes.reading(all_runs, shown)],
+            [*self.study.cautions(_flat(by_network)), *study_notes.doubts(all_runs)],
+            whole.figures,
+            {run.folder.name: run.folder for runs in all_runs for run in runs},
+            self._command(experiment, by_network),
+        )
+
+    def _command(self, experiment: Experiment, by_network: dict[str, JobsByVariant]) -> str:
+        asked, plans = self._asked, [job.plan for job in _flat(by_network)]
+        shared = plans[0].shared_flags()
+        if len({plan.recipe_name for plan in plans}) > 1:  # pretrained networks have their own
+            shared = self.study.settings.given(shared)
+        flags = {
+            "data": self.study.settings.data,
+            **shared,
+            "model": ",".join(by_network),
+            "seeds": asked.seeds or experiment.paper.seeds,
+            "side_seeds": asked.side_seeds,
+            "protocol": asked.protocol,
+            **({experiment.needs: getattr(asked, experiment.needs)} if experiment.needs else {}),
+            "limit": asked.limit,
+            "out": self.study.folder,
+        }
+        return provenance.command_line("reproduce", [experiment.name], flags)
+
+
+def _named(names: Sequence[str]) -> list[Experiment]:
+    wanted = [
+        re.sub(r"fig(?:ure)?-?(?=\d)", "figure", name.lower()).replace("table-", "table")
+        for name in names
+    ]
+    for name, given in zip(wanted, names, strict=True):
+        if name not in (*EXPERIMENTS, "all"):
+            raise InputError(
+                f"Unknown experiment {given!r}. Choose from: {', '.join(EXPERIMENTS)}, all."
+            )
+    return [
+        EXPERIMENTS[name] for name in (EXPERIMENTS if "all" in wanted else dict.fromkeys(wanted))
+    ]
+
+
+def _papers_recipe(experiment: Experiment, network: str, published_network: str) -> Recipe:
+    """With its network nearest to ours, and MIT's options only where a row takes them."""
+    recipe = RECIPES[experiment.paper.recipe]
+    if network not in experiment.networks and not published_network.endswith("-pretrained"):
+        network = published_network
+    has_mit = any(name.startswith("mit-") for name in experiment.variants)
+    return replace(recipe, model=network, method_options=recipe.method_options if has_mit else {})
+
+
+def _flat(by_network: dict[str, JobsByVariant]) -> list[Job]:
+    return [job for jobs in by_network.values() for own in jobs.values() for job in own]
+
+
+def _joined(parts: dict[str, Part]) -> Part:
+    """Several networks share one table, in which a column says whose each row is."""
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    headings = list(dict.fromkeys(heading for part in parts.values() for heading in part.headings))
+    rows, findings, figures = [], [], {}
+    for network, part in parts.items():
+        for row in part.rows:
+            first, *others = map(dict(zip(part.headings, row, strict=True)).get, headings)
+            rows.append([first, network, *others])
+        findings += [f"{network}: {sentence}" for sentence in part.findings]
+        for name, figure in part.figures.items():
+            figure.suptitle(network, size=9, parse_math=False)
+            figures[re.sub(r"[^\w.-]+", "_", f"{name}-{network}")] = figure
+    return Part([headings[0], "network", *headings[1:]], rows, findings, figures)

@@ -1,0 +1,1 @@
+"""Many runs in one folder: variants, seeds and their comparison."""

@@ -1,0 +1,95 @@
+"""`mixcal-cli compare`: methods × seeds, under one recipe and one split."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import provenance
+from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.settings import RunSettings
+from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments.store.finished_run import HEADINGS, curve_of, sample_of
+from keras_mixcal.experiments.studies import notes as study_notes
+from keras_mixcal.experiments.studies.study import Study, Watcher, unwatched
+from keras_mixcal.experiments.studies.variants import Variant
+from keras_mixcal.reporting import samples
+from keras_mixcal.reporting.samples import Sample
+from keras_mixcal.reporting.study_plots import plot_curves, plot_seeds
+from keras_mixcal.reporting.study_result import StudyResult
+
+_FIGURES = ("accuracy", "ece", "calibrated_ece", "optimal_ece", "calibrated_nll")
+_CURVES = {"val_accuracy": "Validation accuracy", "val_ece": "Validation ECE, raw"}
+
+
+class Comparison:
+    """Making one checks everything and reads the data. `run` trains what is missing.
+
+    Args:
+        settings: What all runs share. Its method, options and seed are not used.
+        methods: Such as `["erm", "mixup:alpha=0.1"]`.
+        seeds: How many runs of each, with the seeds 0, 1 and so on.
+        out: A new or empty folder, or that of an earlier study.
+    """
+
+    def __init__(
+        self, settings: RunSettings, methods: Sequence[str], seeds: int, out: Path
+    ) -> None:
+        variants = [Variant.parse(text) for text in methods]
+        if not variants or seeds < 1:
+            raise InputError("A comparison needs a method and a seed at least.")
+        own = {METHODS[variant.method].paper_recipe for variant in variants}
+        paper_recipe = own.pop() if len(own) == 1 else "mit-paper"
+        self.study = Study(out, settings)
+        self._jobs = {str(v): self.study.plan(v, seeds, paper_recipe) for v in variants}
+        self.jobs = [job for jobs in self._jobs.values() for job in jobs]
+        if len({job.identity for job in self.jobs}) < seeds * len(variants):
+            raise InputError("Two of the methods are the same, with these options. Name each once.")
+        flags = {"methods": ",".join(self._jobs), "seeds": seeds}
+        flags |= {**self.jobs[0].plan.shared_flags(), "out": out}
+        self._command = provenance.command_line("compare", [settings.data], flags)
+
+    def run(self, watcher: Watcher = unwatched) -> list[tuple[Path, StudyResult]]:
+        """Train, write the table and the page, and return their folder and content."""
+        folder = self.study.folder
+        with self.study.opened():
+            self.study.train(self.jobs, watcher)
+            result = self._result()
+            result.write(folder, "comparison")
+            run_folder.write_json(folder / "comparison.json", result.content(), replace=True)
+        return [(folder, result)]
+
+    def _result(self) -> StudyResult:
+        runs = {name: self.study.finished(jobs) for name, jobs in self._jobs.items()}
+        columns = {
+            key: {name: sample_of([r.metrics for r in own], key) for name, own in runs.items()}
+            for key in _FIGURES
+        }
+        rows = []
+        for name, own in runs.items():
+            minutes = [run.metrics["train_seconds"] / 60 for run in own]
+            figures = [column[name] for column in columns.values()]
+            rows.append([name, str(len(own)), *figures, Sample(minutes, ".1f") if own else None])
+        findings = [
+            sentence
+            for key in ("accuracy", "calibrated_ece", "calibrated_nll", "ece")
+            for sentence in samples.of_the_best(columns[key], HEADINGS[key], key == "accuracy")
+        ]
+        plots = {
+            key.replace("_", "-"): plot_seeds(columns[key], study_notes.capital(HEADINGS[key]))
+            for key in ("accuracy", "calibrated_nll", "ece", "calibrated_ece")
+        }
+        for key, title in _CURVES.items():
+            curves = {name: curve_of(own, key) for name, own in runs.items()}
+            plots[key.replace("_", "-")] = plot_curves(curves, "epoch", title)
+        finished = [run for own in runs.values() for run in own]
+        return StudyResult(
+            f"{len(runs)} method{'s' * (len(runs) > 1)} on {self.study.dataset.name}",
+            ["method", "seeds", *(HEADINGS[key] for key in _FIGURES), "minutes"],
+            rows,
+            findings,
+            [study_notes.setting(self.jobs[0].plan), *study_notes.reading(runs.values(), _FIGURES)],
+            [*self.study.cautions(self.jobs), *study_notes.doubts(runs.values())],
+            plots,
+            {run.folder.name: run.folder for run in finished},
+            self._command,
+        )

@@ -1,0 +1,118 @@
+"""Estimates how long runs will take, from a short rehearsal of each of their stages."""
+
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from keras_mixcal import calibration
+from keras_mixcal.errors import no_calibration_warnings
+from keras_mixcal.experiments import machine
+from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.plan import RunPlan
+from keras_mixcal.experiments.fit.time_left import EPOCH_OVERHEAD
+from keras_mixcal.experiments.fit.training_loop import adapt_mixer, compiled_model
+from keras_mixcal.experiments.store.evidence import write_evidence
+from keras_mixcal.reporting import Entry
+
+_TIMED_SECONDS = 0.5
+_LARGE_NETWORK = 10**6  # weights
+_ROWS_TIMED_OF_A_LARGE_ONE = 32  # a full batch of ResNet-152 takes a minute on a CPU
+_COPIES = 4  # of the network: to train, to validate, to calibrate and to save
+
+
+@dataclass(frozen=True)
+class _Costs:
+    """Seconds of one network under one method: to build and compile it, and for each row."""
+
+    start: float
+    training: float
+    prediction: float
+    is_large: bool
+
+
+def estimate_seconds(
+    plans: Sequence[RunPlan], are_due: Sequence[bool], more_rows: Sequence[float]
+) -> list[float]:
+    """Return the time of each plan: of its run if that is due, and of passes over `more_rows`.
+
+    A small network is timed under each method. A large one, beside whose layers mixing costs
+    little, is timed once, and scaled by each method's passes.
+    """
+    costs: dict[tuple[str, str], _Costs] = {}
+
+    def timed(plan: RunPlan) -> _Costs:
+        key = plan.recipe.model, f"{plan.settings.method} {plan.method_options.get('pairing')}"
+        if key not in costs:
+            costs[key] = _time_a_network(plan)
+        return costs[key]
+
+    report = _time_a_report(plans[0]) if any(are_due) else 0.0
+    estimates = []
+    for plan, is_due, rows in zip(plans, are_due, more_rows, strict=True):
+        settings, recipe, data = plan.settings, plan.recipe, plan.dataset
+        if not (is_due or rows):
+            estimates.append(0.0)
+            continue
+        plain = replace(plan, settings=replace(settings, method="erm"), method_options={})
+        cost, passes = timed(plain), METHODS[settings.method].passes
+        passes *= 2 if plan.method_options.get("pairing") == "permutation" else 1
+        if not cost.is_large:
+            cost, passes = timed(plan), 1
+        held_out = len(data.validation) + len(data.test)
+        predicted = len(data.validation) / (settings.validate_every or 1)
+        predicted += settings.track_test * held_out
+        an_epoch = passes * len(data.train) * cost.training + predicted * cost.prediction
+        run = (
+            cost.start
+            + recipe.epochs * (an_epoch + EPOCH_OVERHEAD)
+            + held_out * cost.prediction
+            + report
+        )
+        estimates.append(is_due * run + rows * cost.prediction)
+    return estimates
+
+
+def _time_a_network(plan: RunPlan) -> _Costs:
+    started = time.perf_counter()
+    model, train, size = compiled_model(plan), plan.dataset.train, plan.recipe.batch_size
+    building = time.perf_counter() - started
+    adapt_mixer(model, itertools.islice(train.batches(), 1), len(plan.dataset.class_names))
+    is_large = model.count_params() > _LARGE_NETWORK
+    shapes = 1 + (0 < len(train) % size < len(train))  # a short last batch is compiled too
+    if is_large and not machine.has_gpu():
+        size = min(size, _ROWS_TIMED_OF_A_LARGE_ONE)
+    x, y = train.images[:size], train.labels[:size]
+    to_train, training = _first_and_later(lambda: model.train_on_batch(x, y))
+    to_predict, prediction = _first_and_later(lambda: model.predict_on_batch(x))
+    start = _COPIES * building + shapes * to_train + 2 * to_predict
+    return _Costs(start, training / len(y), prediction / len(y), is_large)
+
+
+def _first_and_later(call: Callable[[], object]) -> tuple[float, float]:
+    """Return what the first call takes to compile, and the median time of the later ones."""
+    times: list[float] = []
+    while len(times) < 2 or sum(times[1:]) < _TIMED_SECONDS:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    later = float(np.median(times[1:]))
+    return max(times[0] - later, 0.0), later
+
+
+def _time_a_report(plan: RunPlan) -> float:
+    data, rng, started = plan.dataset, np.random.default_rng(0), time.perf_counter()
+    identity = np.eye(len(data.class_names))
+    validation, test = (
+        (part.labels, rng.normal(3 * identity[part.labels])) for part in data.parts[1:]
+    )
+    with no_calibration_warnings(), tempfile.TemporaryDirectory() as folder:
+        evaluation = calibration.evaluate_predictions(
+            *test, from_logits=True, validation=validation, method=plan.recipe.calibrator
+        )
+        write_evidence(Path(folder), Entry("rehearsal", evaluation))
+    return time.perf_counter() - started

@@ -1,0 +1,207 @@
+"""Many runs in one folder. Those that are finished are never trained again."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import re
+import shutil
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import provenance
+from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.plan import RunPlan, plan_run
+from keras_mixcal.experiments.fit.resuming import changes, earlier_edition, in_earlier_precision
+from keras_mixcal.experiments.fit.run import execute_run
+from keras_mixcal.experiments.fit.settings import RunSettings
+from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments.store.finished_run import FinishedRun
+from keras_mixcal.experiments.studies.variants import Variant
+from keras_mixcal.models import NETWORKS, small_resnet
+
+MARKER = "study.json"
+_ERROR = "error.txt"
+_RUNS, _MEASURES = "runs", "measures"
+
+# Is told what starts, and gives the callbacks for its `fit`.
+Watcher = Callable[[str], contextlib.AbstractContextManager[Sequence[keras.callbacks.Callback]]]
+
+
+def unwatched(title: str) -> contextlib.AbstractContextManager[Sequence[keras.callbacks.Callback]]:
+    """The default `Watcher`."""
+    return contextlib.nullcontext(())
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run that a study needs."""
+
+    variant: Variant
+    plan: RunPlan
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return f"{self.variant}, {self.plan.recipe.model}, seed {self.plan.settings.seed}"
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The same for all runs that give the same result."""
+        return _identity(self.plan.config())
+
+
+class Study:
+    """Plans runs on one split of one data set, and keeps them under `folder`.
+
+    Args:
+        folder: New, empty, or that of an earlier study.
+        settings: What all runs share. Its method, options and seed are not used.
+    """
+
+    def __init__(self, folder: Path, settings: RunSettings) -> None:
+        if not (folder / MARKER).exists():
+            run_folder.check_destination(folder)
+        # All runs of a study share one split, so the first of them decide the rules.
+        edition = min(settings.edition, earlier_edition((folder / _RUNS).glob("*"), settings))
+        self.folder, self.settings = folder, replace(settings, edition=edition)
+        self.failures: dict[str, str] = {}  # by identity
+        self._dataset: ImageDataset | None = None
+        self._readable_networks = set(NETWORKS)
+
+    @property
+    def dataset(self) -> ImageDataset:
+        """The data, once a run has been planned."""
+        assert self._dataset is not None
+        return self._dataset
+
+    def plan(self, variant: Variant, seeds: int, paper_recipe: str, **changes: Any) -> list[Job]:
+        """Return a job for each seed, or raise now if it could not run.
+
+        `paper_recipe` is what the recipe `paper` stands for, whatever the method.
+        """
+        changes |= {"method": variant.method, "method_options": variant.options}
+        settings = replace(self.settings, **changes)
+        METHODS[variant.method].wrap(small_resnet((4, 4, 1), 2), **variant.options)  # checks them
+        plans = []
+        for seed in range(seeds):
+            plan = plan_run(replace(settings, seed=seed), self._dataset, paper_recipe)
+            plans.append(in_earlier_precision(plan, sorted((self.folder / _RUNS).glob("*"))))
+            self._dataset = plan.dataset
+        if (network := plans[0].recipe.model) not in self._readable_networks:
+            plans[0].recipe.make_network(self.dataset)
+            self._readable_networks.add(network)
+        return [Job(variant, plan) for plan in plans]
+
+    def finished(self, jobs: Sequence[Job]) -> list[FinishedRun]:
+        """Return the run of each job that has one. It is known by its settings, not by its name."""
+        known: dict[str, list[FinishedRun]] = {}
+        for marker in sorted((self.folder / _RUNS).glob(f"*/{run_folder.METRICS}")):
+            run = FinishedRun(marker.parent)
+            # A run that was stopped while it wrote its last file is unfinished too.
+            with contextlib.suppress(InputError, KeyError):
+                if "test" in run.metrics:
+                    known.setdefault(_identity(run.config), []).append(run)
+        found = []
+        for job in jobs:
+            alike = known.get(job.identity, [])
+            needs_more = job.plan.settings.track_test
+            found += [run for run in alike if run.config["track_test"] or not needs_more][:1]
+        return found
+
+    def missing(self, jobs: Sequence[Job]) -> list[Job]:
+        """Return each job that has no run yet, once."""
+        by_need = sorted(jobs, key=lambda job: job.plan.settings.track_test)
+        neediest = {job.identity: job for job in by_need}
+        once = [neediest[identity] for identity in dict.fromkeys(job.identity for job in jobs)]
+        return [job for job in once if not self.finished([job])]
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Make the folder, and keep other processes out of it."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (self.folder / MARKER).exists():
+            run_folder.write_json(self.folder / MARKER, {})
+        run_folder.read_json(self.folder, MARKER)
+        with run_folder.locked(self.folder):
+            yield
+
+    def train(self, jobs: Sequence[Job], watcher: Watcher = unwatched) -> None:
+        """Run the missing jobs, seed by seed. One that fails is noted, and the rest go on."""
+        missing = sorted(self.missing(jobs), key=lambda job: job.plan.settings.seed)
+        for number, job in enumerate(missing, 1):
+            folder = self._folder_of(job)
+            if folder.exists() and not _can_go_on(folder, job.plan):
+                shutil.rmtree(folder)  # its name holds the settings, so it is a failed try of this
+            try:
+                with watcher(f"Run {number} of {len(missing)}: {job.name}") as callbacks:
+                    execute_run(job.plan, folder, callbacks, resume=True)
+            # A diverged loss, or whatever a backend raises when memory runs out.
+            except Exception as error:
+                self.failures[job.identity] = next(iter(str(error).splitlines()), repr(error))
+                with contextlib.suppress(OSError):
+                    folder.mkdir(parents=True, exist_ok=True)
+                    (folder / _ERROR).write_text(traceback.format_exc(), encoding="utf-8")
+            keras.backend.clear_session()
+
+    def cautions(self, jobs: Sequence[Job]) -> list[str]:
+        """Say which of the jobs failed, and why."""
+        return [
+            f"The run {job.name} failed, and is left out: {self.failures[job.identity]}"
+            for job in jobs
+            if job.identity in self.failures
+        ]
+
+    def measured(self, runs: Sequence[FinishedRun], what: Any, measure: Callable[[], Any]) -> Any:
+        """Return `measure()`, which is kept for these very models and `what`, as JSON."""
+        models = [provenance.sha256_of(run.folder / run_folder.MODEL) for run in runs]
+        folder, name = self.folder / _MEASURES, f"{_digest([models, what])[:16]}.json"
+        try:
+            return run_folder.read_json(folder, name)["result"]
+        except InputError:  # not there, or cut short
+            folder.mkdir(exist_ok=True)
+            content = {"runs": [run.folder.name for run in runs], "of": what, "result": measure()}
+            run_folder.write_json(folder / name, content, replace=True)
+            return run_folder.read_json(folder, name)["result"]
+
+    def has_measured(self, job: Job, kind: str) -> bool:
+        """Whether a measure of this kind is kept for the job's run."""
+        runs = [run.folder.name for run in self.finished([job])]
+        for path in (self.folder / _MEASURES).glob("*.json") if runs else ():
+            with contextlib.suppress(InputError):
+                kept = run_folder.read_json(path.parent, path.name)
+                if kept["of"][0] == kind and runs[0] in kept["runs"]:
+                    return True
+        return False
+
+    def _folder_of(self, job: Job) -> Path:
+        settings = job.plan.settings
+        label = re.sub(r"[^\w.-]+", "_", str(job.variant))
+        tracked = "-tracked" if settings.track_test else ""
+        return self.folder / _RUNS / f"{label}-seed{settings.seed}-{job.identity[:8]}{tracked}"
+
+
+def _can_go_on(folder: Path, plan: RunPlan) -> bool:
+    if (folder / _ERROR).exists() or (folder / run_folder.METRICS).exists():
+        return False
+    with contextlib.suppress(InputError):
+        return not changes(folder, plan.config())
+    return False
+
+
+def _identity(config: dict[str, Any]) -> str:
+    """A setting that is None is left out, so that a new optional one leaves old runs valid."""
+    recipe = {k: v for k, v in config["recipe"].items() if k != "name" and v is not None}
+    decisive = [config[key] for key in ("method", "method_options", "seed")]
+    return _digest([decisive, recipe, config["data"]["sha256"]])
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,272 @@
+"""The calibrators as layers, which hold their fitted numbers in their configs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from numpy.typing import ArrayLike
+
+from keras_mixcal.calibration.calibrators.isotonic import MAX_LOG_ODDS
+from keras_mixcal.errors import InputError
+from keras_mixcal.layers.predictions import activation_for, invert_activation, with_every_class
+from keras_mixcal.tensor_types import Tensor
+
+
+class CalibratorLayer(keras.Layer):
+    """Base class of layers that turn a classifier's outputs into calibrated probabilities.
+
+    A single unit is class 1 of two, whose logits are [0, unit], and gives a single probability.
+    The output is float32 under any dtype policy. The fitted numbers are part of the config, not
+    weights, so no optimiser moves them.
+
+    Attributes:
+        method: Its name in `mixcal.calibrate`.
+        num_classes: The classes that it was fitted for, or None if it suits any number.
+    """
+
+    method: str
+    num_classes: int | None = None
+
+    def __init__(self, from_logits: bool = True, **kwargs: Any) -> None:
+        kwargs.setdefault("autocast", False)
+        super().__init__(**kwargs)
+        self.from_logits = from_logits
+
+    def calibrate(self, logits: Tensor) -> Tensor:
+        """Return probabilities for float32 logits of two classes or more."""
+        return ops.softmax(self.calibrated_logits(logits))
+
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        """Return logits of those probabilities. A subclass implements this or `calibrate`."""
+        return invert_activation(self.calibrate(logits), "softmax")
+
+    def as_logits(self, inputs: Tensor) -> Tensor:
+        """Return the layer's inputs as float32 logits of two classes or more."""
+        activation = None if self.from_logits else activation_for(inputs.shape[-1])
+        return with_every_class(invert_activation(inputs, activation))
+
+    def fitted_parameters(self) -> dict[str, Any]:
+        """Return the constructor's own arguments, as plain numbers and lists."""
+        raise NotImplementedError
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        width = input_shape[-1]
+        if width is not None and self.num_classes not in (None, max(width, 2)):
+            raise InputError(
+                f"The calibrator has {self.num_classes} classes. Received: {width} outputs"
+            )
+
+    def call(self, inputs: Tensor) -> Tensor:
+        probs = self.calibrate(self.as_logits(inputs))
+        return probs[..., 1:] if inputs.shape[-1] == 1 else probs
+
+    def compute_output_spec(self, inputs: Tensor) -> keras.KerasTensor:
+        return keras.KerasTensor(inputs.shape, "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self.fitted_parameters(), "from_logits": self.from_logits}
+
+
+def as_temperature(temperature: float) -> float:
+    """Return a float that logits can be divided by, or raise."""
+    if not (math.isfinite(temperature) and temperature > 0):
+        raise InputError(f"`temperature` must be positive and finite. Received: {temperature=}")
+    return float(temperature)
+
+
+def as_vector(values: ArrayLike, name: str) -> np.ndarray:
+    """Return a list of finite numbers as an array, or raise."""
+    vector = np.array(values, np.float64)
+    if vector.ndim != 1 or not vector.size or not np.isfinite(vector).all():
+        raise InputError(f"`{name}` must be a list of finite numbers. Received: {name}={values!r}")
+    return vector
+
+
+def constant(values: np.ndarray) -> Tensor:
+    """Return fitted numbers as a float32 tensor."""
+    return ops.convert_to_tensor(values.astype(np.float32))
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class TemperatureScaling(CalibratorLayer):
+    """Turns a classifier's outputs into calibrated probabilities, softmax(logits / T).
+
+    A single unit gives sigmoid(logit / T). The output is float32 under any dtype policy, and the
+    predicted class never changes.
+
+    Args:
+        temperature: T. Above 1 it lowers confidence, and below 1 it raises it.
+        from_logits: Whether the inputs are logits. `False` takes probabilities.
+
+    Example:
+        >>> layer = mixcal.layers.TemperatureScaling(2.0, from_logits=False)
+        >>> keras.ops.convert_to_numpy(layer(np.array([[0.9, 0.1]]))).round(2).tolist()
+        [[0.75, 0.25]]
+
+    References:
+        Guo et al., "On Calibration of Modern Neural Networks", ICML 2017.
+    """
+
+    method = "temperature"
+
+    def __init__(self, temperature: float = 1.0, from_logits: bool = True, **kwargs: Any) -> None:
+        super().__init__(from_logits, **kwargs)
+        self.temperature = as_temperature(temperature)
+
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        return logits / self.temperature
+
+    def fitted_parameters(self) -> dict[str, Any]:
+        return {"temperature": self.temperature}
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class BiasedTemperatureScaling(CalibratorLayer):
+    """A temperature and a bias for each class: softmax(logits / T + bias).
+
+    The biases undo what class weights or resampling did to the probabilities, which a temperature
+    cannot. They may change the predicted class.
+
+    Args:
+        temperature: T.
+        bias: One for each class; two for a single sigmoid unit.
+        from_logits: Whether the inputs are logits. `False` takes probabilities.
+
+    Example:
+        >>> layer = mixcal.layers.BiasedTemperatureScaling(1.0, [np.log(3), 0])
+        >>> keras.ops.convert_to_numpy(layer(np.zeros((1, 2)))).round(2).tolist()
+        [[0.75, 0.25]]
+
+    References:
+        Alexandari, Kundaje and Shrikumar, "Maximum Likelihood with Bias-Corrected Calibration is
+        Hard-To-Beat at Label Shift Adaptation", ICML 2020.
+    """
+
+    method = "temperature-bias"
+
+    def __init__(
+        self, temperature: float, bias: ArrayLike, from_logits: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(from_logits, **kwargs)
+        self.temperature = as_temperature(temperature)
+        self.bias = as_vector(bias, "bias")
+        self.num_classes = len(self.bias)
+
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        return logits / self.temperature + constant(self.bias)
+
+    def fitted_parameters(self) -> dict[str, Any]:
+        return {"temperature": self.temperature, "bias": self.bias.tolist()}
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class VectorScaling(CalibratorLayer):
+    """A scale and a bias for each class: softmax(scale · logits + bias).
+
+    For a single sigmoid unit this is Platt scaling. It may change the predicted class.
+
+    Args:
+        scale: One for each class; two for a single sigmoid unit.
+        bias: As many.
+        from_logits: Whether the inputs are logits. `False` takes probabilities, whose logarithms
+            are then the logits; fit the scales on those.
+
+    Example:
+        >>> layer = mixcal.layers.VectorScaling([0.5, 1.0], [0.0, 0.0])
+        >>> keras.ops.convert_to_numpy(layer(np.log([[9.0, 1.0]]))).round(2).tolist()
+        [[0.75, 0.25]]
+
+    References:
+        Guo et al., "On Calibration of Modern Neural Networks", ICML 2017.
+    """
+
+    method = "vector"
+
+    def __init__(
+        self, scale: ArrayLike, bias: ArrayLike, from_logits: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(from_logits, **kwargs)
+        self.scale, self.bias = as_vector(scale, "scale"), as_vector(bias, "bias")
+        if len(self.scale) != len(self.bias):
+            raise InputError(
+                "Each class needs a scale and a bias. "
+                f"Received: {len(self.scale)} scales and {len(self.bias)} biases"
+            )
+        self.num_classes = len(self.bias)
+
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        return logits * constant(self.scale) + constant(self.bias)
+
+    def fitted_parameters(self) -> dict[str, Any]:
+        return {"scale": self.scale.tolist(), "bias": self.bias.tolist()}
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class IsotonicCalibration(CalibratorLayer):
+    """A rising curve for each class, from its log-odds to a probability, then scaled to sum to 1.
+
+    A curve is straight between its knots and flat beyond them. It may change the predicted class.
+
+    Args:
+        knots: For each class, rising values of log(p / (1 − p)).
+        values: For each class, the positive probability at each knot.
+        from_logits: Whether the inputs are logits. `False` takes probabilities.
+
+    Example:
+        >>> layer = mixcal.layers.IsotonicCalibration([[-1, 1]] * 2, [[0.25, 0.75]] * 2)
+        >>> keras.ops.convert_to_numpy(layer(np.array([[5.0, 0.0]]))).round(2).tolist()
+        [[0.75, 0.25]]
+
+    References:
+        Zadrozny and Elkan, "Transforming classifier scores into accurate multiclass probability
+        estimates", KDD 2002.
+    """
+
+    method = "isotonic"
+
+    def __init__(
+        self,
+        knots: Sequence[ArrayLike],
+        values: Sequence[ArrayLike],
+        from_logits: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(from_logits, **kwargs)
+        xs, ys = [as_vector(x, "knots") for x in knots], [as_vector(y, "values") for y in values]
+        if not xs or list(map(len, xs)) != list(map(len, ys)):
+            raise InputError("Each class needs knots, and one value for each knot.")
+        if any((np.diff(x) <= 0).any() for x in xs) or any((y <= 0).any() for y in ys):
+            raise InputError("Each class's knots must rise, and its values must be positive.")
+        self.num_classes = len(xs)
+        self._lengths = np.array(list(map(len, xs)))
+        self._knots, self._values = (
+            np.stack([np.pad(row, (0, self._lengths.max() + 1 - len(row)), "edge") for row in rows])
+            for rows in (xs, ys)
+        )
+
+    def calibrate(self, logits: Tensor) -> Tensor:
+        # A curve is its first value plus the share that is climbed of each of its segments.
+        widths = np.maximum(np.diff(self._knots), 1e-12)
+        past_knot = _log_odds(logits)[..., None] - constant(self._knots[:, :-1])
+        climbed = ops.clip(past_knot / constant(widths), 0.0, 1.0)
+        rise = ops.sum(climbed * constant(np.diff(self._values)), axis=-1)
+        probs = ops.add(constant(self._values[:, 0]), rise)
+        return probs / ops.sum(probs, axis=-1, keepdims=True)
+
+    def fitted_parameters(self) -> dict[str, Any]:
+        return {
+            name: [row[:length].tolist() for row, length in zip(rows, self._lengths, strict=True)]
+            for name, rows in (("knots", self._knots), ("values", self._values))
+        }
+
+
+def _log_odds(logits: Tensor) -> Tensor:
+    """A dominant class takes 1 − p from the other classes, because its own p may round to 1."""
+    log_probs = ops.maximum(ops.log_softmax(logits), -MAX_LOG_ODDS)
+    is_top = log_probs > float(np.log(0.75))  # neither argmax nor log1p converts to ONNX
+    others = ops.where(is_top, -2 * MAX_LOG_ODDS, log_probs)
+    rest_of_top = ops.logsumexp(others, axis=-1, keepdims=True)
+    return log_probs - ops.where(is_top, rest_of_top, ops.log(1 - ops.exp(others)))

@@ -1,0 +1,40 @@
+"""Several attacks in turn, which few defences fool all at once."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import keras
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.robustness.attacks.attack import Attack
+from keras_mixcal.robustness.attacks.auto_pgd import APGD
+from keras_mixcal.robustness.attacks.search import Search
+from keras_mixcal.robustness.attacks.square_search import Square
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+@dataclass(frozen=True, kw_only=True)
+class Strong(Attack):
+    """Each row's worst case over APGD with the cross-entropy, APGD with the margin, and Square.
+
+    Each attack gets the rows that survived so far. The norm is L∞.
+
+    Attributes:
+        steps: Of each APGD.
+        queries: Of Square.
+    """
+
+    steps: int = 100
+    queries: int = 5000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.norm != "linf":
+            raise InputError("The strong attack is for the norm 'linf'. In 'l2', use APGD or PGD.")
+        self.passes()  # checks the budgets
+
+    def passes(self) -> Sequence[tuple[Search, int]]:
+        shared = asdict(self)
+        steps, queries = shared.pop("steps"), shared.pop("queries")
+        by_gradient = [APGD(**shared, steps=steps, loss=loss) for loss in ("ce", "margin")]
+        return [(search, 0) for search in (*by_gradient, Square(**shared, queries=queries))]

@@ -1,0 +1,1 @@
+"""Noise, blur, weather and other common corruptions of images."""

@@ -1,0 +1,139 @@
+"""Accuracy and calibration under each corruption and severity."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mixcal import calibration
+from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal.calibration.inputs import as_class_ids, require_binning
+from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
+from keras_mixcal.errors import InputError
+from keras_mixcal.robustness.attacks.attacker import Progress, no_progress
+from keras_mixcal.robustness.corruptions.sets import CorruptionSet
+from keras_mixcal.robustness.results import Example, Findings, interval_over_images
+from keras_mixcal.robustness.rows import fixed_subset
+from keras_mixcal.serving.logits_reader import peek
+from keras_mixcal.serving.model_evaluation import uncalibrated
+from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training.batches import as_x_and_y, labelled_batches
+
+Preprocess = Callable[[np.ndarray], Nested]
+
+FIGURES = ("accuracy", "ece", "calibrated_ece")
+_DRAWS_FOR_A_CELL = 20  # of the noise floor, of which only the mean over all cells is kept
+
+
+def evaluate_corruptions(
+    model: keras.Model,
+    corruptions: CorruptionSet,
+    *,
+    preprocess: Preprocess = np.asarray,
+    validation_data: Nested = None,
+    limit: int | None = None,
+    from_logits: bool | None = None,
+    num_bins: int = NUM_BINS,
+    batch_size: int = 128,
+    progress: Progress = no_progress,
+) -> Findings:
+    """Measure accuracy, raw ECE and calibrated ECE for each kind and severity.
+
+    The calibrator is the one fitted on clean data, as it would be in use. Each mean is the plain
+    mean over its kinds and severities.
+
+    Args:
+        model: Any Keras classifier, wrapper or calibrated model.
+        corruptions: A `GeneratedCorruptions`, or what `load_corruptions` returns.
+        preprocess: Turns corrupted images into the model's inputs, such as `lambda x: x / 255`.
+        validation_data: Clean model inputs and labels to fit a temperature on, for a model with no
+            calibrator. Without either, the calibrated ECE is None.
+        limit: Score only a fixed subset of so many rows.
+        from_logits: As for `mixcal.calibrate`.
+        num_bins: The equal-width bins of the ECE.
+        batch_size: The rows in one pass.
+        progress: Is told what is running, how much of it is done and how much there is.
+    """
+    require_corruptions(corruptions)
+    require_binning(num_bins, "width")
+    rows, cells = fixed_subset(corruptions.labels, limit), corruptions.cells()
+    sample = preprocess(corruptions.images(*cells[0], rows[:1]))
+    reader, calibrator = uncalibrated(model, sample, from_logits)
+    labels = as_class_ids(corruptions.labels[rows], reader.num_classes, corruptions.name)
+    if calibrator is None and validation_data is not None:
+        _, held_out = peek(labelled_batches(*as_x_and_y(validation_data), batch_size))
+        calibrator = calibration.fit_calibrator(*reader.read(held_out))
+
+    table: dict[str, dict[str, Any]] = {kind: {} for kind in corruptions.kinds}
+    times_right, floors, examples = np.zeros(len(rows)), [], []
+    shown_severity = corruptions.severities[len(corruptions.severities) // 2]
+    for done, (kind, severity) in enumerate(cells):
+        progress(corruptions.name, done, len(cells))
+        images = corruptions.images(kind, severity, rows)
+        _, logits = reader.read(labelled_batches(preprocess(images), labels, batch_size))
+        raw = calibration.softmax(logits)
+        probs = raw if calibrator is None else calibrator(logits)
+        right = probs.argmax(axis=1) == labels
+        times_right += right
+        floors.append(calibration.noise_floor(probs, num_bins, draws=_DRAWS_FOR_A_CELL).mean)
+        table[kind][str(severity)] = {
+            "accuracy": float(right.mean()),
+            "ece": calibration.ece(labels, raw, num_bins),
+            "calibrated_ece": calibrator and calibration.ece(labels, probs, num_bins),
+        }
+        if severity == shown_severity:
+            low, high = corruptions.value_range
+            image, caption = (images[0] - low) / (high - low), f"{in_words(kind)} {severity}"
+            examples.append(Example(image, caption, int(labels[0]), int(probs[0].argmax())))
+    progress(corruptions.name, len(cells), len(cells))
+
+    interval = interval_over_images(times_right, np.full(len(rows), len(cells)))
+    metrics = {
+        "source": corruptions.name,
+        "generated": corruptions.generated,
+        "rows": len(rows),
+        "mean": {
+            **_mean([table[kind][str(severity)] for kind, severity in cells]),
+            "interval": interval,
+        },
+        "noise_floor": float(np.mean(floors)),
+        "by_severity": {
+            severity: _mean([row[severity] for row in table.values()])
+            for severity in map(str, corruptions.severities)
+        },
+        "by_kind": {kind: {**row, "mean": _mean([*row.values()])} for kind, row in table.items()},
+        "warnings": _incomplete(corruptions),
+    }
+    return Findings("corruptions", metrics, examples, times_right / len(cells))
+
+
+def require_corruptions(corruptions: CorruptionSet) -> None:
+    """Raise if something else, such as a path, was passed."""
+    if not isinstance(corruptions, CorruptionSet):
+        raise InputError(
+            "Corruptions come from `GeneratedCorruptions(images, labels, value_range=…)` or "
+            f"`load_corruptions(folder)`. Received: {type(corruptions).__name__}"
+        )
+
+
+def in_words(kind: str) -> str:
+    """Return a kind's name as prose has it."""
+    return kind.replace("_", " ").replace("jpeg", "JPEG").replace("gaussian", "Gaussian")
+
+
+def _mean(cells: list[dict[str, Any]]) -> dict[str, float | None]:
+    return {
+        key: None if cells[0][key] is None else float(np.mean([cell[key] for cell in cells]))
+        for key in FIGURES
+    }
+
+
+def _incomplete(corruptions: CorruptionSet) -> list[str]:
+    kinds, severities = len(corruptions.kinds), len(corruptions.severities)
+    if (kinds, severities) == (len(KINDS), len(SEVERITIES)):
+        return []
+    return [
+        f"The mean covers {kinds} of the {len(KINDS)} standard corruptions at {severities} of the "
+        f"{len(SEVERITIES)} severities, so it cannot be compared with a mean over all."
+    ]

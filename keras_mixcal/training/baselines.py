@@ -1,0 +1,183 @@
+"""The wrappers that the two papers' methods are compared with."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixcal.devices import ReplicaSeeds
+from keras_mixcal.errors import InputError
+from keras_mixcal.layers.blending import blend, random_partners, take_rows
+from keras_mixcal.layers.lambda_sampling import LambdaSampler
+from keras_mixcal.surgery.head import Head
+from keras_mixcal.tensor_types import Nested, Tensor
+from keras_mixcal.training.mixed_batch import MixedBatch, of_pairs
+from keras_mixcal.training.mixing_wrapper import MixingWrapper
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class PlainTraining(MixingWrapper):
+    """Trains a classifier on unmixed rows, as its own `fit` would.
+
+    It shares the other wrappers' checks and fused kernels, so it is the fair baseline for their
+    time.
+
+    Args:
+        base: The classifier. It is trained in place, and is `self.network`.
+        from_logits: Whether `base` returns logits, where its last layer and the loss do not tell.
+
+    Example:
+        >>> base = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
+        >>> model = mixcal.PlainTraining(base)
+        >>> model.compile()
+        >>> sorted(model.fit(np.ones((6, 4)), np.arange(6) % 3, verbose=0).history)
+        ['accuracy', 'ece', 'loss']
+    """
+
+    def __init__(
+        self, base: keras.Model, *, from_logits: bool | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(base, from_logits=from_logits, **kwargs)
+
+    def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
+        (stage,) = self._parts.stages(inputs, head)
+        (logits,) = stage(self._parts.run_to_mix(inputs))
+        rows = ops.arange(ops.shape(logits)[0], dtype="int32")
+        shares = ops.ones_like(rows, dtype="float32")
+        return MixedBatch(logits=logits, rows=rows, shares=shares, metric_rows=rows)
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class ManifoldMixupTraining(MixingWrapper):
+    """Trains a classifier with mixup at a depth that is drawn for each batch.
+
+    The depth is the input or one of the cuts, with equal chances. The loss is `MixupTraining`'s.
+
+    Args:
+        base: A Functional or Sequential classifier. It is trained in place, and is `self.network`.
+        alpha: λ is drawn from Beta(α, α) for each row.
+        cuts: `"auto"`, or the names of layers, as for `MixupInferenceTraining`.
+        seed: Makes the draws repeatable.
+        **kwargs: `mix_at` and `from_logits`, as for `MixupTraining`.
+
+    Example:
+        >>> base = mixcal.models.small_resnet((8, 8, 1), 10)
+        >>> mixcal.ManifoldMixupTraining(base, cuts=["stage1", "stage2"]).cuts
+        ['stage1', 'stage2']
+
+    References:
+        Verma et al., "Manifold Mixup: Better Representations by Interpolating Hidden States",
+        ICML 2019.
+    """
+
+    weighs_rows = True
+
+    def __init__(
+        self,
+        base: keras.Model,
+        alpha: float = 1.0,
+        cuts: str | Sequence[str] = "auto",
+        *,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(base, cuts=cuts, **kwargs)
+        self._draw_lambda = LambdaSampler(alpha, fold=False)
+        self._asked_cuts = cuts
+        self._alpha, self.seed = float(alpha), seed
+        self.seed_generator = ReplicaSeeds(seed)
+        if not self.cuts:
+            warnings.warn("The model has no cut, so this is plain mixup.", stacklevel=2)
+
+    @property
+    def alpha(self) -> float:
+        return self._alpha
+
+    @property
+    def cuts(self) -> list[str]:
+        """The paths of the layers after which the rows may be mixed."""
+        return list(self._parts.cut_names)
+
+    def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
+        tensors, stages = self._parts.run_to_mix(inputs), self._parts.stages(inputs, head)
+        rows = ops.shape(tensors[0])[0]
+        lam = self._draw_lambda(rows, self.seed_generator)
+        partner = random_partners(rows, self.seed_generator)
+        luck = keras.random.uniform((1,), dtype="float32", seed=self.seed_generator)
+        depth = ops.floor(luck * len(stages))
+        for index, stage in enumerate(stages):
+            # Every depth is in the compiled step. All but one blend with λ = 1.
+            here = ops.where(ops.equal(depth, index), lam, 1.0)
+            tensors = stage([blend(x, take_rows(x, partner), here) for x in tensors])
+        return of_pairs(tensors[0], lam, partner)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"alpha": self.alpha, "cuts": self._asked_cuts, "seed": self.seed}
+        return {**super().get_config(), **own}
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class RegMixupTraining(MixingWrapper):
+    """Trains a classifier on its plain loss plus η times the mixup loss.
+
+    Plain and mixed rows go through the network as one batch, so a step costs two. Training metrics
+    score the plain rows.
+
+    Args:
+        base: The classifier. It is trained in place, and is `self.network`.
+        alpha: λ is drawn from Beta(α, α) for each row. A large α keeps it near a half.
+        eta: η, the weight of the mixup loss.
+        seed: Makes the draws repeatable.
+        **kwargs: `mix_at` and `from_logits`, as for `MixupTraining`.
+
+    References:
+        Pinto et al., "RegMixup: Mixup as a Regularizer Can Surprisingly Improve Accuracy and Out
+        Distribution Robustness", NeurIPS 2022.
+    """
+
+    weighs_rows = True
+
+    def __init__(
+        self,
+        base: keras.Model,
+        alpha: float = 10.0,
+        eta: float = 1.0,
+        *,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not 0 <= eta < math.inf:
+            raise InputError(f"`eta` must be a finite number, 0 or more. Received: {eta=}")
+        super().__init__(base, **kwargs)
+        self._draw_lambda = LambdaSampler(alpha, fold=False)
+        self._alpha, self.eta, self.seed = float(alpha), float(eta), seed
+        self.seed_generator = ReplicaSeeds(seed)
+
+    @property
+    def alpha(self) -> float:
+        return self._alpha
+
+    def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
+        tensors = self._parts.run_to_mix(inputs)
+        rows = ops.shape(tensors[0])[0]
+        own, lam = ops.arange(rows, dtype="int32"), self._draw_lambda(rows, self.seed_generator)
+        partner, whole = random_partners(rows, self.seed_generator), ops.ones_like(lam)
+        firsts, seconds = ops.concatenate([own, own]), ops.concatenate([own, partner])
+        lams = ops.concatenate([whole, lam])
+        (stage,) = self._parts.stages(inputs, head)
+        (logits,) = stage(
+            [blend(take_rows(x, firsts), take_rows(x, seconds), lams) for x in tensors]
+        )
+        mixed = of_pairs(logits[rows:], lam, partner)
+        return MixedBatch(
+            logits=ops.concatenate([logits[:rows], mixed["logits"]]),
+            rows=ops.concatenate([own, mixed["rows"]]),
+            shares=ops.concatenate([whole, self.eta * mixed["shares"]]),
+            metric_rows=own,
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "alpha": self.alpha, "eta": self.eta, "seed": self.seed}

@@ -1,0 +1,152 @@
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixcal import devices
+from keras_mixcal.errors import InputError
+from keras_mixcal.layers.lambda_sampling import LambdaPairSampler
+from keras_mixcal.surgery.head import Head
+from keras_mixcal.tensor_types import Nested, Tensor
+from keras_mixcal.training.mixed_batch import MixedBatch
+from keras_mixcal.training.mixing_wrapper import MixingWrapper
+from keras_mixcal.training.pairings import PAIRINGS, Pairing
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class MixupInferenceTraining(MixingWrapper):
+    """Trains a classifier on mixed inputs and unmixed labels: Mixup Inference in Training (MIT).
+
+    Each pair of rows is mixed twice, with λ₁ in [0.5, 1] and λ₂ in [0, 0.5]. From the two outputs
+    f₁ and f₂, before any softmax, each row's own logits are recovered,
+
+        a = ((1 − λ₂)·f₁ − (1 − λ₁)·f₂) / (λ₁ − λ₂)        b = (λ₁·f₂ − λ₂·f₁) / (λ₁ − λ₂)
+
+    and scored against its own label. MIT-L does this at the output only. MIT-A also decouples at
+    cuts inside the network, and mixes again there with fresh λs.
+
+    Args:
+        base: The classifier. It is trained in place, and is `self.network`.
+        alpha: The λs are drawn from Beta(α, α) and folded, one pair for each device's batch.
+        margin: The least λ₁ − λ₂. Decoupling divides by this gap.
+        cuts: `"auto"` for MIT-A, None for MIT-L, or the names of layers. A cut is a float tensor
+            through which every path passes. `"auto"` takes the stem's end and the last cut at each
+            resolution or, without resolutions, up to five evenly spaced.
+        pairing: `"halves"` pairs row i with row N − 1 − i, and costs one pass. `"permutation"` is
+            the paper's, and costs two.
+        mix_at: The name, or names, of the layers whose outputs are mixed, or `"input"`. By default
+            mixing starts after the leading augmentation, lookup and embedding layers.
+        from_logits: Whether `base` returns logits, where its last layer and the loss do not tell.
+        seed: Makes the draws repeatable.
+
+    Example:
+        >>> mixcal.MixupInferenceTraining(mixcal.models.resnet18((32, 32, 3), 10)).cuts
+        ['stem', 'stage1', 'stage2', 'stage3', 'stage4']
+
+    References:
+        Wang et al., "On the Pitfall of Mixup for Uncertainty Calibration", CVPR 2023.
+    """
+
+    needs_logits = True
+
+    def __init__(
+        self,
+        base: keras.Model,
+        alpha: float = 1.0,
+        margin: float = 0.5,
+        cuts: str | Sequence[str] | None = "auto",
+        pairing: str = "halves",
+        *,
+        mix_at: str | Sequence[str] | None = None,
+        from_logits: bool | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if pairing not in PAIRINGS:
+            raise InputError(f"`pairing` must be 'halves' or 'permutation'. Received: {pairing=}")
+        super().__init__(base, mix_at=mix_at, cuts=cuts, from_logits=from_logits, **kwargs)
+        self._draw_pairs = LambdaPairSampler(alpha, margin)
+        self._asked_cuts = cuts
+        self._alpha, self._margin = float(alpha), float(margin)
+        self.pairing = pairing
+        self.seed = seed
+        self.seed_generator = devices.ReplicaSeeds(seed)
+        if cuts == "auto" and not self.cuts:
+            warnings.warn(
+                "The model has no cut between its layers, so this is MIT-L and not MIT-A. "
+                "Pass `cuts=None` to say so.",
+                stacklevel=2,
+            )
+
+    @property
+    def alpha(self) -> float:
+        return self._alpha
+
+    @property
+    def margin(self) -> float:
+        return self._margin
+
+    @property
+    def cuts(self) -> list[str]:
+        """The paths of the layers after which the rows are decoupled and mixed again."""
+        return list(self._parts.cut_names)
+
+    def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
+        tensors = self._parts.run_to_mix(inputs)
+        stages = self._parts.stages(inputs, head)
+        pairing = PAIRINGS[self.pairing](ops.shape(tensors[0])[0], self.seed_generator)
+        lam1, lam2 = self._lambdas(len(stages), pairing)
+
+        weights = unmixed = pairing.own_weights(ops.ones((), "float32"), ops.zeros((), "float32"))
+        streams_by_tensor = [pairing.spread(tensor) for tensor in tensors]
+        for index, stage in enumerate(stages):
+            previous, weights = weights, pairing.own_weights(lam1[index], lam2[index])
+            mixed = [pairing.remix(streams, previous, weights) for streams in streams_by_tensor]
+            streams_by_tensor = [[stage(list(stream))[0] for stream in zip(*mixed, strict=True)]]
+
+        logits = pairing.remix(streams_by_tensor[0], weights, unmixed)
+        rows = ops.concatenate(pairing.spread(pairing.rows))
+        return MixedBatch(
+            logits=ops.concatenate(logits),
+            rows=rows,
+            shares=ops.ones_like(rows, dtype="float32") / len(logits),
+            metric_rows=pairing.rows,
+        )
+
+    def _lambdas(self, stages: int, pairing: Pairing) -> list[Tensor]:
+        """One pair a stage; on JAX, where a step spans all devices, one for each device."""
+        shards = devices.shards()
+        drawn = self._draw_pairs(stages * shards, self.seed_generator)
+        if shards == 1:
+            return list(drawn)
+        groups = pairing.groups(shards)
+        return [ops.take(ops.reshape(lam, (stages, shards)), groups, axis=1) for lam in drawn]
+
+    def compute_loss(
+        self,
+        x: Nested = None,
+        y: Nested = None,
+        y_pred: Nested = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        if not training or self.pairing == "halves":
+            return loss
+        # Each of the two passes added its activity losses. Weight penalties come last, and once.
+        penalties = sum(weight.regularizer is not None for weight in self.trainable_weights)
+        added = self.losses[: len(self.losses) - penalties]
+        twice = sum(ops.sum(ops.cast(value, "float32")) for value in added)
+        return loss - twice / (2 * devices.separate_replicas())
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "alpha": self.alpha,
+            "margin": self.margin,
+            "cuts": self._asked_cuts,
+            "pairing": self.pairing,
+            "seed": self.seed,
+        }

@@ -1,0 +1,173 @@
+"""The optimisers and the schedule of the recipes."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import variable_index
+from keras_mixcal.tensor_types import Tensor
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class CoupledSGD(keras.Optimizer):
+    """SGD as PyTorch defines it, which the papers' recipes assume.
+
+    g = gradient + l2·w;  v = momentum·v + g;  w = w − rate·v, or − rate·(g + momentum·v) with
+    Nesterov.
+
+    The weight decay of `keras.optimizers.SGD` bypasses the momentum, which makes it about ten times
+    weaker at 0.9. That optimiser also keeps old learning rates in its velocity.
+
+    Args:
+        learning_rate: A number or a schedule.
+        momentum: From 0 to below 1.
+        nesterov: Use Nesterov momentum.
+        l2: The weight decay that enters the gradient, for every trainable weight.
+
+    Example:
+        >>> weight = keras.Variable([1.0])
+        >>> _ = mixcal.training.CoupledSGD(0.5, l2=0.5).apply([keras.ops.zeros(1)], [weight])
+        >>> weight.numpy().tolist()
+        [0.75]
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.1,
+        momentum: float = 0.9,
+        nesterov: bool = False,
+        l2: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        if not 0 <= momentum < 1:
+            raise InputError(f"`momentum` must be at least 0 and below 1. Received: {momentum=}")
+        if not l2 >= 0:
+            raise InputError(f"`l2` must be 0 or more. Received: {l2=}")
+        self.momentum = momentum
+        self.nesterov = nesterov
+        self.l2 = l2
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if not self.built:
+            super().build(variables)
+            self.velocities = self.add_optimizer_variables(variables, "velocity")
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        gradient = ops.add(ops.cast(gradient, variable.dtype), ops.multiply(variable, self.l2))
+        direction = self._with_momentum(gradient, variable)
+        self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * direction)
+
+    def _with_momentum(self, gradient: Tensor, variable: Tensor) -> Tensor:
+        """Update the variable's velocity, and return the direction of its step."""
+        velocity = self.velocities[variable_index(self, variable)]
+        direction = ops.multiply(velocity, self.momentum) + gradient
+        self.assign(velocity, direction)
+        return gradient + self.momentum * direction if self.nesterov else direction
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"momentum": self.momentum, "nesterov": self.nesterov, "l2": self.l2}
+        return {**super().get_config(), **own}
+
+
+# Muon's odd quintic, which brings singular values near 1 in few steps.
+_QUINTIC = (3.4445, -4.7750, 2.0315)
+_ITERATIONS = 3
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class ConvMuon(CoupledSGD):
+    """Muon for the kernels of convolutions, and `CoupledSGD` for all other weights.
+
+    A kernel's momentum is read as a matrix of inputs × filters, and its singular values are brought
+    near 1, so that rare directions are learned as fast as common ones. With that matrix O,
+    w = w − rate·kernel_rate·(O + kernel_decay·w). `keras.optimizers.Muon` leaves convolutions to
+    AdamW.
+
+    Args:
+        learning_rate: A number or a schedule.
+        momentum: From 0 to below 1.
+        nesterov: Use Nesterov momentum.
+        l2: The weight decay that enters the gradient, for all but the kernels.
+        kernel_rate: The kernels' learning rate, as a multiple of `learning_rate`.
+        kernel_decay: The kernels' weight decay.
+
+    Example:
+        >>> model = mixcal.MixupInferenceTraining(mixcal.models.small_resnet((32, 32, 3), 10))
+        >>> model.compile(mixcal.training.ConvMuon(0.1, l2=5e-4))
+
+    References:
+        Jordan et al., "Muon: An optimizer for hidden layers in neural networks", 2024.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.1,
+        momentum: float = 0.9,
+        nesterov: bool = True,
+        l2: float = 0.0,
+        kernel_rate: float = 0.2,
+        kernel_decay: float = 0.05,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, momentum, nesterov, l2, **kwargs)
+        if not (kernel_rate > 0 and kernel_decay >= 0):
+            raise InputError(
+                "`kernel_rate` must be positive, and `kernel_decay` 0 or more. "
+                f"Received: {kernel_rate=}, {kernel_decay=}"
+            )
+        self.kernel_rate = kernel_rate
+        self.kernel_decay = kernel_decay
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        if not _is_kernel(variable.shape):
+            super().update_step(gradient, variable, learning_rate)
+            return
+        direction = self._with_momentum(ops.cast(gradient, variable.dtype), variable)
+        step = _orthogonalised(direction) + ops.multiply(variable, self.kernel_decay)
+        self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * self.kernel_rate * step)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"kernel_rate": self.kernel_rate, "kernel_decay": self.kernel_decay}
+        return {**super().get_config(), **own}
+
+
+def _is_kernel(shape: tuple[int, ...]) -> bool:
+    """A depthwise kernel ends in 1, and is no matrix."""
+    return len(shape) >= 3 and min(math.prod(shape[:-1]), shape[-1]) > 1
+
+
+def _orthogonalised(kernel: Tensor) -> Tensor:
+    """Newton–Schulz iterations on the smaller of the two Gram matrices."""
+    shape = tuple(kernel.shape)
+    matrix = ops.reshape(kernel, (-1, shape[-1]))
+    is_wide = matrix.shape[0] < matrix.shape[1]
+    matrix = ops.transpose(matrix) if is_wide else matrix
+    matrix = matrix / (ops.sqrt(ops.sum(ops.square(matrix))) + 1e-12)
+    linear, cubic, quintic = _QUINTIC
+    for _ in range(_ITERATIONS):
+        gram = ops.matmul(ops.transpose(matrix), matrix)
+        matrix = linear * matrix + ops.matmul(
+            matrix, cubic * gram + quintic * ops.matmul(gram, gram)
+        )
+    return ops.reshape(ops.transpose(matrix) if is_wide else matrix, shape)
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class TriangleSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Rises in a line to `peak` at the last of `warmup_steps`, and falls in one to 0 at `steps`."""
+
+    def __init__(self, peak: float, warmup_steps: int, steps: int) -> None:
+        self.peak, self.warmup_steps, self.steps = peak, warmup_steps, steps
+
+    def __call__(self, step: Tensor) -> Tensor:
+        step = ops.cast(step, "float32")
+        rising = (step + 1) / self.warmup_steps
+        falling = (self.steps - step) / max(self.steps - self.warmup_steps, 1)
+        return self.peak * ops.maximum(ops.minimum(rising, falling), 0.0)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"peak": self.peak, "warmup_steps": self.warmup_steps, "steps": self.steps}

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+
+from keras_mixcal import InputError
+from keras_mixcal.data import ImageDataset, Split
+from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run
+from keras_mixcal.experiments.fit import plan as run_plan
+from keras_mixcal.experiments.fit.recipes import Recipe, epochs_for
+from keras_mixcal.experiments.fit.training_loop import wrapped_model
+from keras_mixcal.models.resnets import stage_ends
+from keras_mixcal.training import ConvMuon, CoupledSGD
+from support import mlp, reloaded, to_numpy
+
+
+@pytest.fixture
+def plan(monkeypatch):
+    """Plans a run on made-up images that bear the given name."""
+
+    def plan_for(data, method="erm", gpu=False, **settings):
+        images = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), "uint8")
+        split = Split(images, np.arange(10) % 2)
+        dataset = ImageDataset(data, ("a", "b"), split, split, split)
+        monkeypatch.setattr(run_plan, "load_dataset", lambda *_, **__: dataset)
+        monkeypatch.setattr(machine, "has_gpu", lambda: gpu)
+        return plan_run(RunSettings(data, method, **settings))
+
+    return plan_for
+
+
+@pytest.mark.parametrize(
+    ("data", "method", "gpu", "recipe", "other"),
+    [
+        ("cifar10", "lambda", True, "lambda-paper", "tuned"),
+        ("cifar100", "mit-a", True, "mit-paper", "tuned"),
+        ("svhn_cropped", "mixup", True, "mit-paper", "tuned"),
+        ("cifar10", "lambda", False, "tuned", "paper"),
+        ("beans", "lambda", True, "tuned", "paper"),
+    ],
+)
+def test_the_default_recipe_follows_the_data_and_the_device(plan, data, method, gpu, recipe, other):
+    planned = plan(data, method, gpu)
+    assert planned.recipe_name == recipe
+    assert f"--recipe {other}" in planned.recipe_note
+
+
+def test_the_mit_recipe_takes_the_papers_pairing_unless_told_otherwise(plan):
+    assert plan("cifar10", "mit-a", recipe="paper").method_options["pairing"] == "permutation"
+    told = plan("cifar10", "mit-a", recipe="paper", method_options={"pairing": "halves"})
+    assert told.method_options["pairing"] == "halves"
+    assert plan("cifar10", "mixup", recipe="paper").method_options == {"alpha": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("method", "recipe", "draws"),
+    [
+        *((name, "paper", 1) for name in ("mixup", "mixup-to", "mixup-sc", "mixup-io")),
+        ("mixup", "tuned", 10),
+        ("mixup", "lambda-paper", 10),
+        ("lambda", "mit-paper", 10),
+    ],
+)
+def test_the_mit_recipe_draws_one_lambda_a_batch_for_mixup_and_its_ablations(
+    plan, monkeypatch, tmp_path, method, recipe, draws
+):
+    monkeypatch.setattr(Recipe, "make_network", lambda *_: mlp())
+    model = reloaded(wrapped_model(plan("cifar10", method, recipe=recipe)), tmp_path)
+    batch = {"images": np.ones((10, 4)), "labels": np.eye(2)[np.arange(10) % 2]}
+    first, second = (set(to_numpy(model.mixer(batch)["lam"])) for _ in range(2))
+    assert (len(first), len(first | second)) == (draws, 2 * draws)
+
+
+@pytest.mark.parametrize(
+    ("data", "augment"),
+    [
+        ("cifar10", "crop-flip"),
+        ("digits", "crop"),
+        ("mnist", "crop"),
+        ("fashion_mnist", "crop-flip"),
+        ("svhn_cropped", "none"),
+    ],
+)
+def test_characters_are_never_flipped(plan, data, augment):
+    assert plan(data).recipe.augment == augment
+
+
+def test_the_network_pads_by_four_and_standardises_raw_pixels(plan):
+    planned = plan("cifar10", recipe="quick")
+    network = planned.recipe.make_network(planned.dataset)
+    standardised = to_numpy(network.get_layer("standardise")(planned.dataset.train.images))
+    np.testing.assert_allclose(standardised.mean(axis=(0, 1, 2)), 0, atol=1e-3)
+    np.testing.assert_allclose(standardised.std(axis=(0, 1, 2)), 1, atol=1e-3)
+    assert network.get_layer("augment").padding == 4
+    assert network.get_layer("stem").output.shape == (None, 16, 16, 32)
+
+
+@pytest.mark.parametrize(("epochs", "padding"), [(1, 1), (10, 1), (30, 3), (100, 4)])
+def test_tuned_shifts_less_in_a_short_run_and_trains_with_muon(plan, epochs, padding):
+    planned = plan("cifar10", epochs=epochs)
+    network = planned.recipe.make_network(planned.dataset)
+    assert network.get_layer("augment").padding == padding
+    sides = {name: network.get_layer(name).output.shape[1:] for name in stage_ends(network)}
+    assert sides == {"stem": (16, 16, 32), "stage1": (8, 8, 48), "stage2": (4, 4, 96)}
+    assert type(planned.recipe.make_optimizer(10)) is ConvMuon
+    assert type(RECIPES["quick"].make_optimizer(10)) is CoupledSGD
+
+
+def test_only_tuned_takes_more_epochs_on_few_rows(plan):
+    assert [epochs_for("tuned", rows) for rows in (10**6, 45_000, 22_500, 100)] == [10, 10, 20, 30]
+    asked = [{}, {"epochs": 4}, {"recipe": "quick"}]
+    assert [plan("beans", **settings).recipe.epochs for settings in asked] == [30, 4, 20]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "rate_by_epoch"),
+    [
+        ("lambda-paper", {0: 0.1, 99.9: 0.1, 100: 0.01, 149.9: 0.01, 150: 0.001}),
+        ("mit-paper", {149.9: 0.1, 150: 0.01, 249.9: 0.01, 250: 0.001}),
+        ("quick", {0: 0.008, 5: 0.2, 12.5: 0.1, 20: 0}),
+        ("tuned", {0: 0.06, 0.4: 0.3, 0.5: 0.3, 8.1: 0.06, 10: 0}),
+    ],
+)
+def test_schedules(recipe, rate_by_epoch):
+    optimizer = RECIPES[recipe].make_optimizer(rows=1280)
+    for epoch, rate in rate_by_epoch.items():
+        optimizer.iterations.assign(round(10 * epoch))
+        assert float(optimizer.learning_rate) == pytest.approx(rate, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"method": "mixdown"}, "Unknown method 'mixdown'. Choose from: erm"),
+        ({"learning_rate": float("nan")}, "learning rate must be positive"),
+        ({"seed": -1}, "seed must be"),
+        ({"method_options": {"margin": 0.1}}, "erm has no margin.*mit-l, mit-a"),
+    ],
+)
+def test_bad_settings_are_refused(plan, settings, message):
+    with pytest.raises(InputError, match=message):
+        plan("digits", **settings)

@@ -1,0 +1,143 @@
+"""What each format's version stored still opens whole. `fixtures/make.py` wrote the samples."""
+
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+from keras_mixcal.experiments.store import run_folder
+from support import FIXTURES, read_csv, read_json, run_cli, to_numpy
+
+MODELS = sorted(FIXTURES.glob("format-*/models/*.keras"))
+
+
+@pytest.fixture(params=range(1, run_folder.FORMAT + 1))
+def in_a_copy(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "copy"))
+
+
+def stored_images(folder="."):
+    return np.load(Path(folder) / "data.npz")["x_test"].astype("float32")
+
+
+def as_json(*arguments):
+    result = run_cli(*arguments, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def assert_stored_figures(found, folder):
+    stored = read_json(f"{folder}/metrics.json")["test"]
+    assert {key: found["test"][key] for key in stored} == pytest.approx(stored, abs=1e-4)
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+def test_a_model_gives_the_outputs_that_it_gave(path):
+    model, folder = keras.saving.load_model(path), path.parents[1]
+    found = to_numpy(model(stored_images(folder), training=False))
+    np.testing.assert_allclose(found, np.load(folder / "outputs.npz")[path.stem], atol=1e-4)
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_a_wrapper_keeps_its_settings_and_its_optimiser():
+    model = keras.saving.load_model("models/mit.keras")
+    assert (model.get_config()["alpha"], int(model.optimizer.iterations)) == (0.4, 2)
+    model.train_on_batch(stored_images(), np.arange(12) % 3)
+    assert int(model.optimizer.iterations) == 3
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_a_run_gives_the_probabilities_sets_and_figures_that_it_stored():
+    model, stored = keras.saving.load_model("run/model.keras"), np.load("run/predictions.npz")
+    metrics, x = read_json("run/metrics.json"), stored_images()
+    assert model.class_names == ["a", "b", "c"]
+    assert model.temperature == pytest.approx(metrics["temperature"])
+    np.testing.assert_allclose(to_numpy(model(x)), stored["calibrated_probs"], atol=1e-4)
+    sets = model.predict_sets(x, metrics["conformal"]["target"])
+    np.testing.assert_array_equal(sets, stored["prediction_sets"])
+
+
+@pytest.mark.usefixtures("in_a_copy")
+@pytest.mark.parametrize("folder", ["run", "photos-run", "calibration"])
+def test_a_folder_is_scored_as_it_was(folder):
+    assert_stored_figures(as_json("evaluate", folder), folder)
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_a_file_of_scores_is_calibrated_as_it_was():
+    command = read_json("calibration/config.json")["command"].split()[1:]
+    assert_stored_figures(as_json(*command, "--out", "again"), "calibration")
+    stored, found = (read_csv(f"{folder}/calibrated.csv") for folder in ("calibration", "again"))
+    for key in ("id", "label", "predicted", "prediction_set"):
+        assert [row[key] for row in found] == [row[key] for row in stored]
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_a_run_on_a_folder_without_parts_is_scored_on_its_own_test_images():
+    found = as_json("evaluate", "photos-run", "--data", "photos")
+    assert_stored_figures(found, "photos-run")
+    stored = np.load("photos-run/predictions.npz")["calibrated_probs"]
+    probs = np.load(f"{found['run']}/predictions.npz")["calibrated_probs"]
+    np.testing.assert_allclose(probs, stored, atol=1e-4)
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_a_run_predicts_and_exports_the_probabilities_that_it_stored():
+    stored = np.load("photos-run/predictions.npz")
+    paths, probs = [f"photos/{name}" for name in stored["test_names"]], stored["calibrated_probs"]
+    records = as_json("predict", "photos-run", *paths)["predictions"]
+    best = {Path(record["path"]): record["top"][0] for record in records}
+    answers = [best[Path(path)] for path in paths]
+    assert [top["class"] for top in answers] == list(stored["class_names"][probs.argmax(axis=1)])
+    assert [top["confidence"] for top in answers] == pytest.approx(probs.max(axis=1), abs=1e-4)
+
+    assert as_json("export", "photos-run", "--out", "new.keras")["class_names"][0] == "ant"
+    pixels = np.array([Image.open(path) for path in paths], "float32")
+    found = keras.saving.load_model("new.keras")(pixels)
+    np.testing.assert_allclose(to_numpy(found), probs, atol=1e-4)
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_an_export_is_scored_and_predicts_as_its_run():
+    probs, served = np.load("run/predictions.npz")["calibrated_probs"], "exports/served.keras"
+    found = as_json("evaluate", served, "--data", "data.npz")["test"]["nll"]
+    assert found == pytest.approx(read_json("run/metrics.json")["test"]["calibrated_nll"], abs=1e-4)
+    Image.fromarray(stored_images()[0].astype("uint8")).save("first.png")
+    (record,) = as_json("predict", served, "first.png")["predictions"]
+    assert record["top"][0]["confidence"] == pytest.approx(probs[0].max(), abs=1e-4)
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_an_onnx_export_runs_as_its_json_file_describes():
+    session = pytest.importorskip("onnxruntime").InferenceSession("exports/served.onnx")
+    (described,) = read_json("exports/served.onnx.json")["inputs"]
+    (found,) = session.run(None, {described["name"]: stored_images()})
+    np.testing.assert_allclose(found, np.load("run/predictions.npz")["calibrated_probs"], atol=1e-4)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.usefixtures("in_a_copy")
+@pytest.mark.parametrize("prefix", ["", "photos-", "paper-"], ids=["arrays", "photos", "mit-paper"])
+def test_a_checkpoint_ends_as_its_unbroken_run_did(prefix):
+    stopped, unbroken = f"{prefix}stopped", f"{prefix}run"
+    command = read_json(f"{stopped}/config.json")["command"].split()[1:]
+    assert "Resuming after epoch 2" in run_cli(*command, "--out", stopped, "--resume").stderr
+    assert read_csv(f"{stopped}/history.csv")[:2] == read_csv(f"{unbroken}/history.csv")[:2]
+    found, stored = (np.load(f"{run}/predictions.npz") for run in (stopped, unbroken))
+    for key in ("val_logits", "test_logits"):  # another processor rounds differently
+        np.testing.assert_allclose(found[key], stored[key], atol=1e-3)
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_a_study_reuses_its_runs():
+    def files():
+        return {path: path.read_bytes() for path in Path("study/runs").glob("*/*")}
+
+    stored, before = read_json("study/comparison.json"), files()
+    found = as_json(*stored["command"].split()[1:])
+    assert files() == before
+    assert [row["accuracy"] for row in found["rows"]] == [row["accuracy"] for row in stored["rows"]]
