@@ -31,9 +31,8 @@ def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
 
     from keras_mixcal.calibration.predictions import Predictions
     from keras_mixcal.calibration.scoring import calibrate_and_score
-    from keras_mixcal.experiments import RunSettings, plan_run
+    from keras_mixcal.experiments import RunSettings, plan_run, store
     from keras_mixcal.experiments.fit import speed_choices, training_loop
-    from keras_mixcal.experiments.store.checkpoint import Progress
     from keras_mixcal.serving.logits_reader import LogitsReader
 
     settings = RunSettings(
@@ -53,7 +52,7 @@ def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
 
     def trained(epochs: int, clock: EpochClock) -> Any:
         model = training_loop.compiled_model(over(epochs))
-        training_loop.train(over(epochs), model, Progress(), None, [clock])
+        training_loop.train(over(epochs), model, store.checkpoint.Progress(), None, [clock])
         return model
 
     clock, epochs = EpochClock(), asked.epochs

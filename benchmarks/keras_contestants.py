@@ -12,10 +12,17 @@ import numpy as np
 
 import keras_mixcal as mixcal
 from keras_mixcal.data import EpochBatches, ImageDataset, Split
-from keras_mixcal.experiments import METHODS, RECIPES, RunPlan, RunSettings, machine, plan_run
+from keras_mixcal.experiments import (
+    METHODS,
+    RECIPES,
+    RunPlan,
+    RunSettings,
+    machine,
+    plan_run,
+    store,
+)
 from keras_mixcal.experiments.fit import speed_choices
 from keras_mixcal.experiments.fit.training_loop import compiled_model, train, wrapped_model
-from keras_mixcal.experiments.store.checkpoint import Progress
 
 _BURST_SECONDS = 1.0
 _SECONDS_BETWEEN_BURSTS = 3.0
@@ -147,7 +154,9 @@ class WholeEpoch:
         burst = min(max(round(4 * _BURST_SECONDS / self.bare.seconds_for(4)), 1), steps)
         turns = _BareStepsInTurns(self.bare, burst, epochs=5 if machine.has_gpu() else 1)
         with tempfile.TemporaryDirectory() as folder:
-            train(plan, self.whole.model, Progress(epochs=1), Path(folder), [turns])
+            train(
+                plan, self.whole.model, store.checkpoint.Progress(epochs=1), Path(folder), [turns]
+            )
         logger = mixcal.callbacks.CalibrationLogger(held_out.images, held_out.labels)
         logger.set_model(self.whole.model)
         logger.prepare()

@@ -22,7 +22,7 @@ from scipy.special import softmax
 import keras_mixcal as mixcal
 from keras_mixcal.data import EpochBatches
 from keras_mixcal.experiments import METHODS, RunSettings, plan_run
-from keras_mixcal.models.resnets import stage_ends
+from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.surgery.conditioning import condition_on_lambda
 from keras_mixcal.training.mixed_batch import MixedBatch
 from keras_mixcal.training.pairings import Halves

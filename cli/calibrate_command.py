@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from . import options
-from .flags import in_flags
-from .startup import library
+from .startup import messages
 
 
 @click.command()
@@ -53,24 +52,23 @@ def calibrate(file: Path, out: Path | None, as_json: bool, verbose: bool, **flag
     The calibrator is fitted on the validation rows and scored on the test rows. One set of rows is
     cross-fitted, so that no row is scored by a calibrator that has seen it.
     """
-    with library(None, verbose):
-        from keras_mixcal.experiments import calibrate_file
-        from keras_mixcal.experiments.store import evidence, run_folder
+    with messages(verbose):
+        from keras_mixcal.experiments import calibrate_file, store
 
         from . import summaries
 
-        entry = calibrate_file(
-            file, out, announce=lambda line: click.echo(in_flags(line), err=True), **flags
-        )
+        entry = calibrate_file(file, out, announce=lambda line: click.echo(line, err=True), **flags)
         if as_json:
-            summaries.print_json({"format": run_folder.FORMAT, **entry.evaluation.metrics}, out)
+            summaries.print_json(
+                {"format": store.json_file.FORMAT, **entry.evaluation.metrics}, out
+            )
             return
         summaries.print_evaluation(entry)
         if out is None:
             click.echo("\nPass --out DIR for the report and the calibrated probabilities.")
             return
-        rows = out / run_folder.CALIBRATED_ROWS
-        key = evidence.calibrated_key(entry.evaluation.test)
-        place = rows if rows.exists() else f"{key} in {out / run_folder.PREDICTIONS}"
+        rows = out / store.predictions.TABLE
+        key = store.predictions.calibrated_key(entry.evaluation.test)
+        place = rows if rows.exists() else f"{key} in {out / store.predictions.NAME}"
         click.echo(f"\nSaved the calibrated probabilities as {place}")
         summaries.print_report_path(out)

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import click
 
+from keras_mixcal.serving.formats import FORMATS
+
 from . import options
 from .startup import library, quietly
-
-# A plain tuple keeps `--help` from importing Keras. A test holds it equal to the library's.
-FORMATS = ("keras", "saved-model", "onnx", "litert")
 
 
 @click.command()

@@ -6,18 +6,14 @@ from typing import Any
 
 import click
 
+from keras_mixcal.experiments.fit.methods import METHODS
+
 from . import options
 from .options import one_of
 from .startup import library
 from .training_options import training_options
 
-# A plain tuple keeps `--help` from importing Keras. A test holds it equal to the library's table.
-METHODS = (
-    *("erm", "mixup", "lambda", "one-mixup", "mit-l", "mit-a"),
-    *("mixup-dt", "mixup-to", "mixup-sc", "mixup-io"),
-    *("cutmix", "manifold", "regmixup", "label-smoothing"),
-)
-METHOD_OPTIONS = ("alpha", "margin", "pairing", "mixer", "eta", "smoothing")
+_METHOD_OPTIONS = dict.fromkeys(name for method in METHODS.values() for name in method.options)
 
 
 @click.command()
@@ -62,15 +58,14 @@ def fit(
     with the columns path and label; an .npz file with x_train, y_train, x_test and y_test; a TFDS
     image set such as `cifar10`; Tiny-ImageNet's folder; or `digits`, which is built in.
     """
-    mixing = {name: flags.pop(name) for name in METHOD_OPTIONS}
+    mixing = {name: flags.pop(name) for name in _METHOD_OPTIONS}
     mixing = {name: value for name, value in mixing.items() if value is not None}
     with library(backend, verbose, flags.pop("onednn")):
         import numpy as np
 
         from keras_mixcal import devices
-        from keras_mixcal.experiments import RunSettings, assist_run, execute_run, plan_run
+        from keras_mixcal.experiments import RunSettings, assist_run, execute_run, plan_run, store
         from keras_mixcal.experiments.fit.resuming import earlier_edition, plan_to_resume
-        from keras_mixcal.experiments.store.run_folder import DEFAULT_PARENT, check_destination
 
         from .plan_summary import print_plan
         from .progress import training_progress
@@ -79,10 +74,12 @@ def fit(
         devices.join_processes()
         process, processes = devices.share()
         if processes == 1 and not resume:  # before the data is read, which may take long
-            check_destination(out)
+            store.folders.check_destination(out)
         settings = RunSettings(**flags, method_options=mixing)
         if resume and processes > 1:  # only the first can see the folder
-            own = np.int32(earlier_edition([out] if out else DEFAULT_PARENT.glob("*"), settings))
+            own = np.int32(
+                earlier_edition([out] if out else store.folders.DEFAULT_PARENT.glob("*"), settings)
+            )
             settings = replace(settings, edition=int(devices.from_first_process(own)))
         plan = plan_to_resume(settings, out) if resume and processes == 1 else plan_run(settings)
         if process:

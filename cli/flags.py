@@ -24,6 +24,6 @@ def in_flags(text: str) -> str:
         try:
             return " ".join(flag_words(name, ast.literal_eval(value)))
         except (ValueError, SyntaxError):  # such as `inf`, or a user's own text
-            return f"{flags[name]} {value}"
+            return f"{flags[name]} {re.sub('[(,)]', '', value)}"
 
     return _ARGUMENT.sub(spelled, text)

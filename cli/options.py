@@ -1,26 +1,29 @@
 """The flags that several commands share."""
 
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from keras_mixcal.calibration.calibrators.calibrator import KINDS
+from keras_mixcal.calibration.decisions.sets import COVERAGE
+from keras_mixcal.calibration.figures import NUM_BINS
+
 from .startup import BACKENDS
 
-# A plain tuple keeps `--help` from importing Keras. A test holds it equal to the library's.
-CALIBRATORS = ("temperature", "temperature-bias", "vector", "isotonic", "auto")
-CALIBRATOR_HELP = (
-    "`temperature-bias` adds a bias for each class, and `vector` a scale too. `auto` chooses by "
-    "cross-validation, never on the test rows."
+CALIBRATORS = (*KINDS, "auto")
+CALIBRATOR_HELP = "".join(f"`{name}` is {kind.words}; " for name, kind in KINDS.items()) + (
+    "`auto` chooses by cross-validation, never on the test rows."
 )
+
 
 Command = Callable[..., Any]
 
 
-def one_of(names: tuple[str, ...]) -> click.Choice[str]:
-    return click.Choice(names, case_sensitive=False)
+def one_of(names: Iterable[str]) -> click.Choice[str]:
+    return click.Choice(tuple(names), case_sensitive=False)
 
 
 def out_option(otherwise: str) -> Callable[[Command], Command]:
@@ -63,7 +66,7 @@ scoring_options = together(
         "--bins",
         "num_bins",
         type=click.IntRange(1, 1000),
-        default=15,
+        default=NUM_BINS,
         show_default=True,
         metavar="N",
         help="The bins of the calibration errors.",
@@ -71,7 +74,7 @@ scoring_options = together(
     click.option(
         "--coverage",
         type=click.FloatRange(0, 1, min_open=True, max_open=True),
-        default=0.9,
+        default=COVERAGE,
         show_default=True,
         metavar="SHARE",
         help="How often a conformal set should hold the label.",

@@ -6,8 +6,6 @@ from keras_mixcal.data import ImageDataset
 from keras_mixcal.data.summary import class_counts
 from keras_mixcal.experiments import RunPlan, machine
 
-from .flags import in_flags
-
 _SHOWN_CLASSES = 24
 
 
@@ -27,7 +25,7 @@ def print_plan(plan: RunPlan) -> None:
     ]
     if plan.recipe_note:
         lines.append(f"         Chosen because {plan.recipe_note}")
-    click.echo(in_flags("\n".join(lines)), err=True)
+    click.echo("\n".join(lines), err=True)
     print_device(indent=9)
     print_data_remarks(plan)
 
@@ -43,7 +41,7 @@ def print_data_remarks(plan: RunPlan) -> None:
     """Say on stderr what was left out of the data, and what is wrong with the rest."""
     for heading, remarks in (("Note:   ", plan.dataset.notes), ("Warning:", plan.warnings)):
         for remark in remarks:
-            click.echo(in_flags(f"{heading} {remark}"), err=True)
+            click.echo(f"{heading} {remark}", err=True)
 
 
 def _counts_by_class(data: ImageDataset) -> list[str]:

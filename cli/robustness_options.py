@@ -4,10 +4,9 @@ from fractions import Fraction
 
 import click
 
-from .options import one_of, together
+from keras_mixcal.robustness.attacks import ATTACKS
 
-# A plain tuple keeps `--help` from importing Keras. A test holds it equal to the library's.
-ATTACKS = ("fgsm", "pgd", "strong")
+from .options import one_of, together
 
 
 def _number(context: click.Context, option: click.Parameter, text: str | None) -> float | None:

@@ -1,4 +1,4 @@
-"""Loads the library, which takes seconds, and turns its errors into messages."""
+"""Loads Keras, which takes seconds, and turns the library's errors into messages."""
 
 import contextlib
 import importlib
@@ -10,9 +10,10 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator
-from types import ModuleType
 
 import click
+
+from keras_mixcal import errors
 
 from .flags import in_flags
 
@@ -25,13 +26,24 @@ class BadInput(click.ClickException):
 
 @contextlib.contextmanager
 def library(backend: str | None, verbose: bool, onednn: bool | None = None) -> Iterator[None]:
-    """Import `keras_mixcal` on a backend, and report what the block raises in one message."""
+    """Load Keras on a backend, for a block that gives `messages`."""
     os.environ["KERAS_BACKEND"] = _choose_backend(backend)
     # TensorFlow leaves oneDNN off on some processors where it is much the faster.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if onednn is not None:
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
-    mixcal = importlib.import_module("keras_mixcal") if verbose else _import_quietly()
+    if not verbose:
+        _load_keras_quietly()
+    with messages(verbose):
+        yield
+
+
+@contextlib.contextmanager
+def messages(verbose: bool) -> Iterator[None]:
+    """Report what the block raises in one message, and name flags in all that it says."""
+    before = errors.spelling.set(in_flags)
+    if not verbose:
+        logging.getLogger("bs4").setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
         if not verbose:
             warnings.showwarning = lambda text, *_: click.echo(
@@ -40,15 +52,19 @@ def library(backend: str | None, verbose: bool, onednn: bool | None = None) -> I
         try:
             yield
         except KeyboardInterrupt as error:
-            click.echo("\n".join(["", *getattr(error, "__notes__", ())]), err=True, nl=False)
+            click.echo(_with_notes(error), err=True, nl=False)
             raise
-        except (mixcal.InputError, mixcal.NonFiniteLossError, mixcal.ExportError, OSError) as error:
+        except (errors.InputError, errors.NonFiniteLossError, errors.ExportError, OSError) as error:
             if verbose:
                 traceback.print_exc()
-            report = BadInput if isinstance(error, mixcal.InputError) else click.ClickException
-            raise report(
-                in_flags("\n".join([str(error), *getattr(error, "__notes__", ())]))
-            ) from error
+            report = BadInput if isinstance(error, errors.InputError) else click.ClickException
+            raise report(_with_notes(error)) from error
+        finally:
+            errors.spelling.reset(before)
+
+
+def _with_notes(error: BaseException) -> str:
+    return in_flags("\n".join([str(error), *getattr(error, "__notes__", ())]))
 
 
 @contextlib.contextmanager
@@ -68,16 +84,14 @@ def quietly(wanted: bool) -> Iterator[None]:
             warnings.warn(warning.message, stacklevel=3)
 
 
-def _import_quietly() -> ModuleType:
+def _load_keras_quietly() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")  # TFDS's bars would fill a log file
     with _native_stderr_discarded():
         importlib.import_module("keras")
-        mixcal = importlib.import_module("keras_mixcal")
-    for name in ("tensorflow", "absl", "urllib3", "bs4"):
+    for name in ("tensorflow", "absl", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    return mixcal
 
 
 def _choose_backend(asked: str | None) -> str:

@@ -9,8 +9,8 @@ from datetime import timedelta
 import click
 import keras
 
-from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, RunPlan
-from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.errors import advice, first_line
+from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, RunPlan, store
 from keras_mixcal.experiments.studies.notes import setting
 from keras_mixcal.experiments.studies.run_time import estimate_seconds
 
@@ -55,7 +55,9 @@ def carry_out(work: Comparison | Reproduction, dry_run: bool, as_json: bool) -> 
         print_paragraphs(
             filter(None, map("\n".join, (result.findings, result.cautions, result.notes)))
         )
-        click.echo(f"\nSaved the table in three forms, and the page {folder / run_folder.REPORT}")
+        click.echo(
+            f"\nSaved the table in three forms, and the page {folder / store.evidence.REPORT}"
+        )
     if study.failures:
         raise click.ClickException(
             f"{len(study.failures)} of {total} runs failed. The same command tries them again."
@@ -97,7 +99,5 @@ def _watched(plan: RunPlan, title: str) -> Iterator[list[keras.callbacks.Callbac
         with training_progress(plan) as progress:
             yield [progress]
     except Exception as error:
-        click.echo(
-            f"It failed, and the study goes on: {str(error).partition(chr(10))[0]}", err=True
-        )
+        click.echo(f"It failed, and the study goes on: {advice(first_line(error))}", err=True)
         raise

@@ -5,19 +5,19 @@ import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from keras_mixcal.experiments import RunPlan, RunResult
-from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments import store
 from keras_mixcal.reporting import Entry, comparison, robustness_text
 from keras_mixcal.reporting.tables import MEASURES, TOP_LABEL_ONLY
 
-from .flags import in_flags
+if TYPE_CHECKING:  # `calibrate` prints without Keras
+    from keras_mixcal.experiments import RunPlan, RunResult
 
 _SHOWN_MEASURES = (
     "accuracy",
@@ -31,7 +31,7 @@ _SHOWN_MEASURES = (
 )
 
 
-def print_result(plan: RunPlan, result: RunResult) -> None:
+def print_result(plan: "RunPlan", result: "RunResult") -> None:
     """Print a run's test figures, its verdict and where its files are."""
     click.echo(f"\nOn {len(plan.dataset.test):,} test images:\n")
     _print_side_by_side("method", {plan.settings.method: result.metrics})
@@ -89,13 +89,13 @@ def print_comparison(entries: Sequence[Entry]) -> None:
 
 def print_model_path(folder: Path) -> None:
     """Say where the model is, if one was written."""
-    if (folder / run_folder.MODEL).exists():
-        click.echo(f"Saved the calibrated model as {folder / run_folder.MODEL}")
+    if (folder / store.model.NAME).exists():
+        click.echo(f"Saved the calibrated model as {folder / store.model.NAME}")
 
 
 def print_report_path(folder: Path) -> None:
     """Say where the report is."""
-    click.echo(f"Saved the report as {folder / run_folder.REPORT}")
+    click.echo(f"Saved the report as {folder / store.evidence.REPORT}")
 
 
 def print_json(metrics: Mapping[str, Any], folder: Path | None) -> None:
@@ -152,7 +152,7 @@ def print_paragraphs(paragraphs: Iterable[str]) -> None:
     """A terminal gets lines that are broken between words; a log file gets whole sentences."""
     console = Console()
     for paragraph in paragraphs:
-        lines = in_flags(paragraph).splitlines()
+        lines = paragraph.splitlines()
         if console.is_terminal:
             lines = [textwrap.fill(line, min(console.width, 100)) for line in lines]
         click.echo("\n".join(["", *lines]))

@@ -4,21 +4,18 @@ from typing import Any
 
 import click
 
+from keras_mixcal.experiments.fit.recipes import AUGMENTATIONS, PRECISIONS, RECIPES
+from keras_mixcal.models.backbones import BACKBONES
+
 from . import options
 from .options import one_of
-
-# Plain tuples keep `--help` from importing Keras. A test holds each equal to the library's table.
-RECIPES = ("paper", "tuned", "quick", "finetune", "lambda-paper", "mit-paper")
-MODELS = ("compact", "small", "resnet18", "resnet50", "resnet110", "resnet152", "preact-resnet18")
-AUGMENTATIONS = ("none", "crop", "crop-flip")
-PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 
 COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 
 training_options = options.together(
     click.option(
         "--recipe",
-        type=one_of(RECIPES),
+        type=one_of(("paper", *RECIPES)),
         help="`paper` is the paper's own, and the default for its data on a GPU. `tuned` suits a "
         "CPU, and is the default otherwise; `quick` is a plain SGD baseline; `finetune` is that of "
         "a pretrained model.",
@@ -26,8 +23,7 @@ training_options = options.together(
     click.option(
         "--model",
         metavar="NAME",
-        help=f"In place of the recipe's network: {', '.join(MODELS)}; a pretrained ResNet, such "
-        "as timm/resnet18.a1_in1k, or its folder; a .keras file; or one of keras.applications.",
+        help=f"In place of the recipe's network: {'; '.join(BACKBONES)}.",
     ),
     click.option(
         "--weights",

@@ -5,7 +5,7 @@ Importing the package, before or after Keras, registers its classes with `keras.
 
 import lazy_loader
 
-from keras_mixcal.registration import register_once_keras_is_loaded
+from keras_mixcal.lazy import register_once_keras_is_loaded
 
 # The names are in `__init__.pyi`. Each loads on first use, so Keras loads only where it is needed.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,14 +1,14 @@
-"""The errors and warnings that callers may want to tell from others.
+"""The errors and warnings that callers may want to tell from others, and the words of messages.
 
 A message names an argument in backticks, as `class_order` or `from_logits=True`.
 """
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 
-# How the sentences in a folder's files name arguments. A program with flags sets its own spelling.
+# A program with flags sets this, to name them in place of the arguments.
 spelling: ContextVar[Callable[[str], str]] = ContextVar("spelling", default=str)
 
 
@@ -48,3 +48,31 @@ def ignoring(category: type[Warning]) -> Iterator[None]:
 def no_calibration_warnings() -> contextlib.AbstractContextManager[None]:
     """For fits that are only a step towards a figure, and whose calibrator no user gets."""
     return ignoring(CalibrationWarning)
+
+
+def require_among(value: object, known: Collection[str], what: str) -> None:
+    """Raise, listing the choices, unless `value` is one of them."""
+    if value not in known:
+        raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(known)}.")
+
+
+def advice(sentence: str) -> str:
+    """Return a sentence for a note or a report, with its arguments in the caller's `spelling`."""
+    return spelling.get()(sentence)
+
+
+def capital(words: str) -> str:
+    """Return the words as a title."""
+    return words[0].upper() + words[1:]
+
+
+def some_of(names: Iterable[str], shown: int = 3) -> str:
+    """Return the first few names, and how many more there are."""
+    names = list(names)
+    more = f" and {len(names) - shown:,} more" if names[shown:] else ""
+    return ", ".join(names[:shown]) + more
+
+
+def first_line(error: BaseException) -> str:
+    """Return the start of what another library has raised."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]

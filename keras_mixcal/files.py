@@ -1,6 +1,7 @@
-"""Writes files so that they are whole or absent, whatever stops the process."""
+"""Writes files so that they are whole or absent, whatever stops the process, and digests them."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -24,3 +25,9 @@ def written_whole(path: Path) -> Iterator[Path]:
         if partial.is_dir():
             shutil.rmtree(partial)
         partial.unlink(missing_ok=True)
+
+
+def sha256_of(path: Path) -> str:
+    """Return the digest of a file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -9,8 +9,8 @@ from keras_mixcal.calibration.calibration_errors import (
     signed_ece,
     smooth_ece,
 )
-from keras_mixcal.calibration.calibrators.calibrator import Calibrator
-from keras_mixcal.calibration.calibrators.fitting import CALIBRATORS, cross_fit, fit_calibrator
+from keras_mixcal.calibration.calibrators.calibrator import CALIBRATORS, Calibrator
+from keras_mixcal.calibration.calibrators.fitting import cross_fit, fit_calibrator
 from keras_mixcal.calibration.calibrators.temperature import fit_temperature
 from keras_mixcal.calibration.decisions.abstention import abstention_threshold, aurc, risk_coverage
 from keras_mixcal.calibration.decisions.sets import conformal_threshold, prediction_sets

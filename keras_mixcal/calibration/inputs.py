@@ -184,3 +184,9 @@ def as_scores(scores: ArrayLike, name: str) -> np.ndarray:
             f"Received: shape {values.shape}"
         )
     return values.reshape(len(values), -1)
+
+
+def require_count(value: int, name: str, lowest: int = 1) -> None:
+    """Raise unless `value` is a whole number of at least `lowest`."""
+    if not isinstance(value, int | np.integer) or value < lowest:
+        raise InputError(f"`{name}` must be a whole number from {lowest}. Received: {name}={value}")

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, folds, out_of_fold
-from keras_mixcal.calibration.decisions.sets import COVERAGE, threshold_for
+from keras_mixcal.calibration.decisions.decision import HeldOutScores
+from keras_mixcal.calibration.decisions.sets import COVERAGE, Sets
 from keras_mixcal.calibration.evaluation import Evaluation, calibrated_scores
 from keras_mixcal.calibration.figures import NUM_BINS, score_before_and_after, score_sets
 from keras_mixcal.calibration.measures import brier, of_label
@@ -189,12 +190,11 @@ def score(
 def _conformal_sets(
     test: Predictions, label_probs: np.ndarray | None, coverage: float
 ) -> tuple[np.ndarray, float]:
-    """The sets use uncalibrated probabilities, because the calibrator has seen `label_probs`."""
     if label_probs is not None:
-        threshold = threshold_for(label_probs, coverage)
-        return test.probs >= threshold, threshold
-    own, thresholds = of_label(test.labels, test.probs), np.empty((len(test), 1))
+        fitted = Sets.fit(HeldOutScores(label_probs), coverage)
+        return fitted(test.probs), fitted.least_probability
+    own, sets = of_label(test.labels, test.probs), np.empty(test.probs.shape, bool)
     with no_calibration_warnings():
-        for held_out in folds(test.labels):
-            thresholds[held_out] = threshold_for(own[~held_out], coverage)
-    return test.probs >= thresholds, threshold_for(own, coverage)
+        for fold in folds(test.labels):
+            sets[fold] = Sets.fit(HeldOutScores(own[~fold]), coverage)(test.probs[fold])
+    return sets, Sets.fit(HeldOutScores(own), coverage).least_probability

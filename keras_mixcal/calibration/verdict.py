@@ -4,18 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from keras_mixcal.calibration.calibrators.calibrator import KINDS
 from keras_mixcal.calibration.calibrators.fitting import FOLDS
 from keras_mixcal.calibration.calibrators.temperature import MAX_TEMPERATURE, MIN_TEMPERATURE
 from keras_mixcal.calibration.figures import CALIBRATED
 
 FEW_MISTAKES = 10
-
-_METHOD_WORDS = {
-    "temperature": "a temperature of {temperature:.3g}",
-    "temperature-bias": "a temperature of {temperature:.3g} and a bias for each class",
-    "vector": "a scale and a bias for each class",
-    "isotonic": "isotonic regression",
-}
 
 
 @dataclass(frozen=True)
@@ -79,7 +73,9 @@ def _evidence(metrics: Mapping[str, Any], stage: str) -> str:
 
 def _how_calibrated(metrics: Mapping[str, Any]) -> str:
     calibrator = metrics["calibrator"]
-    what = _METHOD_WORDS[calibrator["method"]].format(**calibrator["parameters"])
+    what = KINDS[calibrator["method"]].words
+    if temperature := calibrator["parameters"].get("temperature"):
+        what = what.replace("a temperature", f"a temperature of {temperature:.3g}")
     if metrics.get("top_label_only"):
         what = f"{what.removesuffix(' for each class')} on the log-odds of the confidence"
     if calibrator["cross_validated_nll"]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
+from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.keras_internals import declare_directions
-from keras_mixcal.robustness.attacks.attack import require_count
 from keras_mixcal.tensor_types import Nested
 
 

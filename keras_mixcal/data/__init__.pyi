@@ -1,7 +1,7 @@
 from .dataset import ImageDataset, Split
 from .epoch_batches import EpochBatches
-from .predictions.sources import load_predictions
-from .sources import load_dataset
+from .predictions.readers import load_predictions
+from .readers import load_dataset
 from .summary import data_warnings
 
 __all__ = [

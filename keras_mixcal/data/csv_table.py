@@ -13,6 +13,12 @@ from bs4 import UnicodeDammit
 
 from keras_mixcal.errors import InputError
 
+TABLE_ENDINGS = (".csv", ".tsv", ".txt")
+TRUTH = {
+    **dict.fromkeys(("true", "1", "1.0", "1,0", "yes", "t", "y", "wahr", "vrai"), True),
+    **dict.fromkeys(("false", "0", "0.0", "0,0", "no", "f", "n", "falsch", "faux", ""), False),
+}
+
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100
 _SPELLINGS = str.maketrans({",": ".", "\N{MINUS SIGN}": "-"})

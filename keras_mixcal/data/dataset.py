@@ -1,4 +1,4 @@
-"""Labelled images, in memory or streamed from disk."""
+"""Labelled rows, in memory or streamed from disk, and the one data set that every reader gives."""
 
 import functools
 import hashlib
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.data.digests import row_digests
-from keras_mixcal.data.images.disk_images import DiskImages
+from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 
 MAX_BYTES = 16 * 2**30
@@ -48,6 +48,10 @@ class Split:
         of_files = (None if each is None else each[rows] for each in (self.names, self.digests))
         return Split(images, self.labels[rows], *of_files)
 
+    def emptied(self) -> "Split":
+        """Return no rows, of the same shape and type."""
+        return self.take(np.arange(0))
+
     def in_memory(self) -> "Split":
         """Return the rows with their images as an array."""
         if self.is_streamed:
@@ -84,31 +88,18 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Source:
-    """A data set as it was read, with whichever held-out parts it brings."""
-
-    name: str
-    class_names: tuple[str, ...]
-    train: Split
-    validation: Split | None = None
-    test: Split | None = None
-    unreadable: dict[str, str] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    reading: Sequence[str] = ()
-    bit_depth: int | None = None
-    splits_by_digest: bool = False
-
-
-@dataclass(frozen=True)
 class ImageDataset:
-    """Three disjoint parts: to train on, to fit the temperature on, and to report on.
+    """Three disjoint parts: to train on, to fit the calibrator on, and to report on.
+
+    As a reader gives it, a part that the source lacks is empty. `load_dataset` fills those.
 
     Attributes:
         unreadable: The files that were left out, each with its fault.
         notes: What else the source holds that is not used.
         reading: Sentences on how the source was understood, and where each part came from.
         bit_depth: How many bits its 16-bit files use, if it has any.
-        already_trained_on: How many of its images the model that is trained further has seen.
+        already_trained_on: How many of its images the model has seen before.
+        stated_range: The values of black and white, where the source has its own.
     """
 
     name: str
@@ -121,6 +112,12 @@ class ImageDataset:
     reading: Sequence[str] = ()
     bit_depth: int | None = None
     already_trained_on: int = 0
+    stated_range: tuple[float, float] | None = None
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """The values of black and white, or None where the data does not tell."""
+        return self.stated_range or ((0.0, 255.0) if self.test.images.dtype == np.uint8 else None)
 
     @property
     def parts(self) -> tuple[Split, Split, Split]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_mixcal.data.dataset import ImageDataset, Source, Split
+from keras_mixcal.data.dataset import ImageDataset, Split
 from keras_mixcal.errors import InputError
 
 MAX_VALIDATION_ROWS = 5000
@@ -36,17 +36,18 @@ def stratified_split(
 
 
 def complete_splits(
-    source: Source,
+    source: ImageDataset,
     validation_size: int | None,
     train_size: int | None,
     trained_on: np.ndarray | None = None,
+    by_digest: bool = False,
 ) -> ImageDataset:
     """Hold out the parts that the source lacks, and cut the training part to `train_size`.
 
     No image that a model was `trained_on` is in a held-out part.
     """
-    train, validation, test = source.train, source.validation, source.test
-    lacking = [name for name, own in (("validation", validation), ("test", test)) if own is None]
+    train, validation, test = source.parts
+    lacking = [name for name, own in (("validation", validation), ("test", test)) if not own]
 
     def hold_out(size: int, part: str) -> tuple[Split, Split]:
         spare = len(train) - len(np.unique(train.labels))
@@ -55,28 +56,19 @@ def complete_splits(
                 f"Cannot hold out {size} {part} images: {len(train)} are there, and each class "
                 "must keep one for training. Hold out fewer, or bring more images."
             )
-        return stratified_split(train, size, trained_on, source.splits_by_digest)
+        return stratified_split(train, size, trained_on, by_digest)
 
-    if test is None:
+    if not test:
         test, train = hold_out(max(len(train) // 5, 1), "test")
-    if validation is None:
+    if not validation:
         default = min(max(len(train) // 5, 1), MAX_VALIDATION_ROWS)
         size = default if validation_size is None else validation_size
         validation, train = hold_out(size, "validation")
     elif validation_size is not None:
         raise InputError(f"{source.name} has its own validation part. Leave out its size.")
     held = f"The {' and '.join(lacking)} images are held out from the training images."
-    dataset = ImageDataset(
-        source.name,
-        source.class_names,
-        train,
-        validation,
-        test,
-        source.unreadable,
-        source.notes,
-        [*source.reading, held] if lacking else source.reading,
-        source.bit_depth,
-    )
+    reading = [*source.reading, held] if lacking else source.reading
+    dataset = replace(source, train=train, validation=validation, test=test, reading=reading)
     dataset = without_trained(dataset, trained_on)
     if train_size is not None:
         classes = len(np.unique(train.labels))
@@ -85,7 +77,7 @@ def complete_splits(
                 f"The training size must be from {classes}, one image a class, to {len(train)}, "
                 f"all that are not held out. Received: {train_size}"
             )
-        _, train = stratified_split(train, len(train) - train_size, None, source.splits_by_digest)
+        _, train = stratified_split(train, len(train) - train_size, None, by_digest)
         dataset = replace(dataset, train=train)
     return dataset
 

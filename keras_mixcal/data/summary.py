@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from keras_mixcal.data.dataset import PART_NAMES, ImageDataset, Split
-from keras_mixcal.data.images.file_tree import some_of
+from keras_mixcal.errors import some_of
 
 _SHOWN_FILES = 20
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
-from keras_mixcal.version import __version__
+from keras_mixcal.experiments.provenance import versions
 
 CPUINFO = Path("/proc/cpuinfo")
 _CUDA_BUILDS = {
@@ -96,20 +95,8 @@ def unused_gpu() -> str | None:
     backend = keras.backend.backend()
     way_out = _CUDA_BUILDS[backend]
     if platform.system() == "Windows" and backend != "torch":
-        way_out = "On Windows that takes WSL2, or --backend torch with a CUDA build of torch."
+        way_out = "On Windows that takes WSL2, or the backend torch with a CUDA build of torch."
     return f"{backend} cannot use this machine's {gpu[1].strip()}, so the CPU works. {way_out}"
-
-
-def versions() -> dict[str, str]:
-    """Return the version of Python and of each library that a result depends on."""
-    backend = keras.backend.backend()
-    return {
-        "python": platform.python_version(),
-        "keras_mixcal": __version__,
-        "keras": keras.version(),
-        backend: importlib.import_module(backend).__version__,
-        "numpy": np.__version__,
-    }
 
 
 def _processor() -> str:

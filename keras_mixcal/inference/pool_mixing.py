@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_mixcal.calibration.inputs import require_finite
-from keras_mixcal.data.images.disk_images import DiskImages
+from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.members import like_outputs, mean_of, members_of
 from keras_mixcal.keras_internals import deserialize_built

@@ -1,4 +1,4 @@
-"""Ready-made networks, and the surgery that the wrappers do on a user's model."""
+"""Ready-made networks, and the table of backbones that a run can start from."""
 
 import lazy_loader
 

@@ -1,6 +1,6 @@
+from .backbones import NETWORKS
 from .pretrained import pretrained_resnet
 from .resnets import (
-    NETWORKS,
     compact_resnet,
     preact_resnet18,
     resnet18,

@@ -4,20 +4,22 @@ import importlib.util
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import keras
 import numpy as np
 from keras import layers
 
-from keras_mixcal.errors import InputError
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.errors import InputError, first_line
 from keras_mixcal.models import residual_blocks as blocks
+from keras_mixcal.models.backbone import Backbone, in_shape, standardiser
 from keras_mixcal.models.hub_config import HubConfig
-from keras_mixcal.models.residual_blocks import ImageShape
+from keras_mixcal.models.residual_blocks import SMALLEST_SIDE, ImageShape
 
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
-# The stem and the stages halve an image five times, which would leave one pixel of 32.
-SMALLEST_SIDE = 64
 
 _EXAMPLE = "timm/resnet18.a1_in1k"
 _NORM_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
@@ -79,6 +81,50 @@ def pretrained_resnet(
     return model
 
 
+class HubResNet(Backbone):
+    """A `pretrained_resnet`, whose images are standardised as those of its own training were."""
+
+    def claims_its_name(self) -> bool:
+        return Path(self.model).is_dir() or bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.model))
+
+    def checked(self) -> Self:
+        checked = super().checked()
+        read_config(self.model)
+        return checked
+
+    def fitted_to(self, dataset: ImageDataset, side: int | None) -> Self:
+        fitted = super().fitted_to(dataset, side)
+        if (config := read_config(self.model)) is None:
+            return fitted
+        if dataset.value_range is None:
+            warnings.warn(
+                "The pixels do not tell what black and white are, so they are standardised by "
+                "their own mean and deviation, and not by the model's. Save them as uint8.",
+                stacklevel=2,
+            )
+            return fitted
+        black, white = dataset.value_range
+        return replace(
+            fitted,
+            pixel_mean=tuple(round(black + (white - black) * x, 6) for x in config.mean),
+            pixel_deviation=tuple(round((white - black) * x, 6) for x in config.deviation),
+        )
+
+    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+        if not (self.pixel_mean and self.pixel_deviation):
+            first = [*first, standardiser(*dataset.channel_moments())]
+        else:
+            in_colour = [lambda x: in_shape(x, (None, None, 3), "The model")] * (
+                len(self.pixel_mean) == 3
+            )
+            first = [
+                *first,
+                *in_colour,
+                standardiser(self.pixel_mean, np.square(self.pixel_deviation)),
+            ]
+        return pretrained_resnet(self.model, dataset.image_shape, len(dataset.class_names), first)
+
+
 def read_config(source: str | Path) -> HubConfig | None:
     """Return what a model's `config.json` says, if it has one. Raise unless the ResNet is plain."""
     try:
@@ -108,11 +154,6 @@ def read_weights(source: str | Path) -> Mapping[str, np.ndarray]:
         raise InputError(f"Cannot read {path}: {error}. Fetch it again, as float32.") from error
 
 
-def names_pretrained(name: str) -> bool:
-    """Whether `--model` is a folder, or has the form of a name on the hub."""
-    return Path(name).is_dir() or bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
-
-
 def _file_of(source: str | Path, file: str) -> Path:
     if not all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors"))):
         raise InputError(
@@ -127,7 +168,7 @@ def _file_of(source: str | Path, file: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(str(source), file))
     # Its HTTP library's errors have no common base with its own.
     except Exception as error:
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__).split(". ")[0]
+        cause = first_line(error).split(". ")[0]
         raise InputError(
             f"{source} is no folder, and cannot be had from the Hugging Face hub: {cause[:200]}. "
             f"Check the name, such as {_EXAMPLE}. To work offline, name a folder that holds its "

@@ -15,6 +15,8 @@ ImageShape = tuple[int, int, int]
 Block = Callable[..., Tensor]
 
 WIDTHS = (64, 128, 256, 512)
+# A network for ImageNet halves an image five times, which would leave one pixel of 32.
+SMALLEST_SIDE = 64
 
 
 def start(input_shape: ImageShape, preprocessing: Sequence[keras.Layer]) -> tuple[Tensor, Tensor]:

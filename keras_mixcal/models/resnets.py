@@ -1,12 +1,14 @@
 """Residual networks for small images. Each returns logits."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import keras
 from keras import layers
 
+from keras_mixcal.data import ImageDataset
 from keras_mixcal.models import residual_blocks as blocks
+from keras_mixcal.models.backbone import Backbone, standardiser
+from keras_mixcal.models.backbones import NETWORKS
 from keras_mixcal.models.residual_blocks import ImageShape
 
 
@@ -89,20 +91,17 @@ def compact_resnet(
     return keras.Model(images, blocks.classify(x, num_classes), name="compact_resnet")
 
 
-NETWORKS: dict[str, Callable[..., keras.Model]] = {
-    "compact": compact_resnet,
-    "small": small_resnet,
-    "resnet18": resnet18,
-    "resnet50": resnet50,
-    "resnet110": resnet110,
-    "resnet152": resnet152,
-    "preact-resnet18": preact_resnet18,
-}
+class OwnNetwork(Backbone):
+    """One of `NETWORKS`, from scratch."""
 
+    is_trained = False
 
-def stage_ends(network: keras.Model) -> list[str]:
-    """Return the names of the layers that end the stem and each stage of one of these networks."""
-    return [layer.name for layer in network.layers if re.fullmatch(r"stem|stage\d", layer.name)]
+    def claims_its_name(self) -> bool:
+        return self.model in NETWORKS
+
+    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+        first = [*first, standardiser(*dataset.channel_moments())]
+        return NETWORKS[self.model](dataset.image_shape, len(dataset.class_names), first)
 
 
 def _resnet(

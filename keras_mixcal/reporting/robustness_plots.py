@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, capital
 from keras_mixcal.reporting.plot_style import (
     COLOURS,
     GREY,
@@ -17,7 +17,7 @@ from keras_mixcal.reporting.plot_style import (
     style_axes,
 )
 from keras_mixcal.robustness import Findings
-from keras_mixcal.robustness.corruptions.evaluation import in_words
+from keras_mixcal.robustness.results import in_words
 
 ATTACK_NAMES = {"fgsm": "FGSM", "pgd": "PGD", "strong": "strong"}
 MEASURE_NAMES = {"accuracy": "accuracy", "ece": "raw ECE", "calibrated_ece": "calibrated ECE"}
@@ -93,7 +93,7 @@ def plot_corruptions(
     axes.invert_yaxis()
     axes.tick_params(length=0)
     source = "generated corruptions" if metrics["generated"] else metrics["source"]
-    style_axes(axes, None, None, title or f"{_capital(MEASURE_NAMES[measure])}, %")
+    style_axes(axes, None, None, title or f"{capital(MEASURE_NAMES[measure])}, %")
     axes.set_xlabel(f"severity; {source}", parse_math=False)
     axes.spines[:].set_visible(False)
     axes.grid(False)
@@ -133,10 +133,6 @@ def plot_lambda_sweep(
     style_axes(axes, "λ", None, title)
     as_percent(axes.yaxis)
     return figure
-
-
-def _capital(words: str) -> str:
-    return words[0].upper() + words[1:]
 
 
 def _metrics_of(findings: Findings, kind: str) -> Mapping[str, Any]:

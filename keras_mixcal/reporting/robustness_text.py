@@ -10,7 +10,7 @@ from keras_mixcal.calibration import bootstrap_interval
 from keras_mixcal.reporting.entry import Entry
 from keras_mixcal.reporting.robustness_plots import ATTACK_NAMES, attacks_in
 from keras_mixcal.robustness import Findings
-from keras_mixcal.robustness.corruptions.evaluation import FIGURES, in_words
+from keras_mixcal.robustness.results import FIGURES, in_words
 
 Metrics = Mapping[str, Any]
 

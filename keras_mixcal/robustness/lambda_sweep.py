@@ -14,10 +14,15 @@ from keras_mixcal.calibration.inputs import as_class_ids, as_logits, require_bin
 from keras_mixcal.errors import no_calibration_warnings
 from keras_mixcal.inference.lambda_network import lambda_network
 from keras_mixcal.inference.lambda_prediction import as_lambdas
-from keras_mixcal.robustness.attacks.attacker import Progress, no_progress
 from keras_mixcal.robustness.corruptions.evaluation import Preprocess, require_corruptions
 from keras_mixcal.robustness.corruptions.sets import CorruptionSet
-from keras_mixcal.robustness.results import Findings, interval_over_images, share_of_copies
+from keras_mixcal.robustness.results import (
+    Findings,
+    Progress,
+    interval_over_images,
+    no_progress,
+    share_of_copies,
+)
 from keras_mixcal.robustness.rows import count, fixed_subset, gather, joined, take
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y

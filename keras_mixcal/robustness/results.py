@@ -1,12 +1,27 @@
 """What the evaluations return, and a report shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from keras_mixcal.calibration import bootstrap_interval, exact_interval
+
+FIGURES = ("accuracy", "ece", "calibrated_ece")  # of each corruption
+
+
+# Is told what is running, how much of it is done, and how much there is.
+Progress = Callable[[str, float, float], object]
+
+
+def no_progress(title: str, done: float, total: float) -> None:
+    """The default `Progress`."""
+
+
+def in_words(kind: str) -> str:
+    """Return a kind's name as prose has it."""
+    return kind.replace("_", " ").replace("jpeg", "JPEG").replace("gaussian", "Gaussian")
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,10 @@
 import numpy as np
 from keras import tree
 
+from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.data import Split
 from keras_mixcal.data.splitting import stratified_split
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import require_count
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import labelled_batches
 

@@ -1,6 +1,5 @@
 from .calibrated_classifier import CalibratedClassifier
 from .exporting import export
-from .model_evaluation import evaluate
-from .post_hoc import calibrate
+from .post_hoc import calibrate, evaluate
 
 __all__ = ["CalibratedClassifier", "calibrate", "evaluate", "export"]

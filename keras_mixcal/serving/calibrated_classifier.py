@@ -1,3 +1,5 @@
+"""A classifier followed by its calibrator, with what it keeps of its held-out rows."""
+
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -5,15 +7,22 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.decisions.abstention import least_confidence
-from keras_mixcal.calibration.decisions.sets import COVERAGE, prediction_sets, threshold_for
+from keras_mixcal import layers
+from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
+from keras_mixcal.calibration.decisions.abstention import Abstention
+from keras_mixcal.calibration.decisions.decision import HeldOutScores
+from keras_mixcal.calibration.decisions.sets import COVERAGE, Sets
 from keras_mixcal.calibration.inputs import class_names_or_numbers
-from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.calibration.measures import of_label, softmax
+from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.calibration.top_label import top_label
 from keras_mixcal.data import digests
-from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import deserialize_built
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.tensor_types import Nested
+
+# The rows kept for sets and abstention. A random subset is as valid, and keeps the file small.
+MAX_CONFORMAL_ROWS = 20_000
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -80,20 +89,15 @@ class CalibratedClassifier(keras.Model):
             coverage: Between 0 and 1.
             kwargs: For `predict`.
         """
-        if self.label_probs is None:
-            raise InputError("The model keeps no held-out rows. Make it with `mixcal.calibrate`.")
-        threshold = threshold_for(self.label_probs, coverage)
-        logits = self.logits_model.predict(x, **{"verbose": 0, **kwargs})
-        return prediction_sets(softmax(logits), threshold)
+        sets = Sets.fit(held_out_scores(self), coverage)
+        return sets(softmax(self.logits_model.predict(x, **{"verbose": 0, **kwargs})))
 
     def abstention_threshold(self, max_error: float) -> float:
         """Return the confidence below which to abstain, for at most this rate of wrong answers.
 
         It is `calibration.abstention_threshold` on the held-out rows.
         """
-        if self.confidences is None:
-            raise InputError("The model keeps no held-out rows. Make it with `mixcal.calibrate`.")
-        return least_confidence(np.abs(self.confidences), self.confidences > 0, max_error)
+        return Abstention.fit(held_out_scores(self), max_error).least_confidence
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -114,3 +118,30 @@ class CalibratedClassifier(keras.Model):
         if arguments.get("trained_on") is not None:
             arguments["trained_on"] = digests.from_text(arguments["trained_on"])
         return cls(**arguments)
+
+
+def held_out_scores(model: keras.Model) -> HeldOutScores:
+    """Return what a model keeps for its decisions. A file holds a mistake as a minus sign."""
+    if not isinstance(model, CalibratedClassifier):
+        return HeldOutScores()
+    signed = model.confidences
+    return HeldOutScores(model.label_probs, None if signed is None else (abs(signed), signed > 0))
+
+
+def with_calibrator(
+    logits_model: keras.Model,
+    calibrator: Calibrator,
+    held_out: Predictions,
+    class_names: Sequence[str] | None,
+    **record: Any,
+) -> CalibratedClassifier:
+    """Return `logits_model` followed by the layer of a calibrator fitted on `held_out`."""
+    make = getattr(layers, KINDS[calibrator.method].layer)
+    layer = make(**calibrator.parameters, name=calibrator.method.replace("-", "_"))
+    kept = np.random.default_rng(0).permutation(len(held_out))[:MAX_CONFORMAL_ROWS]
+    label_probs = of_label(held_out.labels, held_out.probs)[kept]
+    confidence, correct = top_label(held_out.labels[kept], calibrator(held_out.logits[kept]))
+    signed = np.where(correct, confidence, -confidence)
+    return CalibratedClassifier(
+        logits_model, layer, class_names, label_probs, confidences=signed, **record
+    )

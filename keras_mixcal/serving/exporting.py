@@ -1,5 +1,6 @@
 """Writes a classifier for a server that does not have this package, and checks what it wrote."""
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -18,8 +19,9 @@ from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.export_check import naming_the_layer, require_close
 from keras_mixcal.serving.export_inputs import inputs_to_check
+from keras_mixcal.serving.formats import Format, format_for
 from keras_mixcal.serving.plain_model import plain_model, require_declared
-from keras_mixcal.serving.runtimes import Format, Inputs, format_for, predict_on_cpu
+from keras_mixcal.serving.runtimes import Inputs, predict_on_cpu, try_out, written_and_run
 from keras_mixcal.surgery.folding import folded_copy
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.tensor_types import Nested
@@ -77,12 +79,13 @@ def export(
     if path is None or destination is None:
         return plain
 
+    run_file = functools.partial(try_out, destination)
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     failure = f"{path} was not written"
     with written_whole(description_path(path)) as described, written_whole(path) as partial:
-        with naming_the_layer(failure, plain, inputs, destination.try_out, tolerance):
-            found = destination.written_and_run(plain, partial, inputs)
+        with naming_the_layer(failure, plain, inputs, run_file, tolerance):
+            found = written_and_run(destination, plain, partial, inputs)
             check = {"rows": len(expected), "difference": require_close(found, expected, tolerance)}
         content = {**_description(model, plain, lam), "check": check}
         described.write_text(json.dumps(content, indent=2, ensure_ascii=False), encoding="utf-8")
@@ -95,7 +98,7 @@ def description_path(path: Path) -> Path:
 
 
 def _destination(path: Path, name: str | None) -> Format:
-    destination = format_for(path, name)
+    destination = format_for(path, name, keras.backend.backend())
     for taken in filter(Path.exists, (path, description_path(path))):
         raise InputError(f"{taken} exists, and an export never overwrites. Choose another name.")
     return destination

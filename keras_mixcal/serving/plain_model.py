@@ -4,7 +4,9 @@ import warnings
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
+from keras_mixcal.calibration.calibrators.calibrator import KINDS
 from keras_mixcal.errors import InputError, warn
 from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.lambda_network import constant_lambdas, responds_to_lambda
@@ -33,9 +35,10 @@ def require_declared(model: keras.Model) -> keras.Model:
 def plain_model(model: keras.Model, classifier: keras.Model, lam: float | None) -> keras.Model:
     """Return what `mixcal.export` does, unchecked. `classifier` is the model's declared layers."""
     _check_lambda(classifier, lam)
-    if isinstance(model, CalibratedClassifier) and _is_affine(model.calibrator):
-        logits_model = folded_copy(model.logits_model, lam, to_serve=True)
-        plain = _with_affine_calibrator(logits_model, model.calibrator)
+    kind = KINDS.get(getattr(getattr(model, "calibrator", None), "method", ""))
+    if isinstance(model, CalibratedClassifier) and kind and kind.scale_and_bias:
+        fitted = kind.scale_and_bias(**model.calibrator.fitted_parameters())
+        plain = _scaled(folded_copy(model.logits_model, lam, to_serve=True), *fitted)
     else:
         from_logits = head_of(model, trace(classifier), None).from_logits
         plain = folded_copy(classifier, lam, to_serve=True)
@@ -62,15 +65,10 @@ def _check_lambda(model: keras.Model, lam: float | None) -> None:
         )
 
 
-def _is_affine(calibrator: keras.Layer) -> bool:
-    return getattr(calibrator, "method", None) in ("temperature", "temperature-bias", "vector")
-
-
-def _with_affine_calibrator(logits_model: keras.Model, calibrator: CalibratorLayer) -> keras.Model:
-    logits, fitted = logits_model.outputs[0], calibrator.fitted_parameters()
+def _scaled(logits_model: keras.Model, scale: ArrayLike, shift: ArrayLike) -> keras.Model:
+    logits = logits_model.outputs[0]
     width = logits.shape[-1]
-    scale = np.broadcast_to(fitted.get("scale") or 1 / fitted["temperature"], max(width, 2))
-    shift = np.broadcast_to(fitted.get("bias", 0.0), max(width, 2))
+    scale, shift = (np.broadcast_to(each, max(width, 2)) for each in (scale, shift))
     if width == 1:  # its logits are [0, unit]
         scale, shift = scale[1:], shift[1:] - shift[0]
     last = _last_kernel_layer(logits_model)

@@ -1,35 +1,29 @@
-"""Fits a calibrator to a trained model."""
+"""Calibrates and scores a trained model, on rows that it was not trained on."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_mixcal.calibration import scoring
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, require_calibrator
-from keras_mixcal.calibration.measures import of_label
+from keras_mixcal.calibration.decisions.sets import COVERAGE
+from keras_mixcal.calibration.evaluation import Evaluation
+from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal.calibration.inputs import require_binning, require_share
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.calibration.top_label import top_label
+from keras_mixcal.data.digests import row_digests
+from keras_mixcal.errors import CalibrationWarning, InputError
 from keras_mixcal.layers import (
-    BiasedTemperatureScaling,
-    IsotonicCalibration,
-    TemperatureScaling,
-    VectorScaling,
+    CalibratorLayer,
 )
-from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
-from keras_mixcal.serving.logits_reader import LogitsReader, peek
-from keras_mixcal.serving.unseen_rows import unseen_rows
+from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, with_calibrator
+from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
 from keras_mixcal.tensor_types import Nested
-from keras_mixcal.training.batches import labelled_batches
-
-# The rows kept for sets and abstention. A random subset is as valid, and keeps the file small.
-MAX_CONFORMAL_ROWS = 20_000
-
-_LAYERS = {
-    layer.method: layer
-    for layer in (TemperatureScaling, BiasedTemperatureScaling, VectorScaling, IsotonicCalibration)
-}
+from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
 
 def calibrate(
@@ -69,11 +63,11 @@ def calibrate(
         9.1024
     """
     require_calibrator(method, objective)
-    sample, batches = peek(unseen_rows(model, labelled_batches(x, y, batch_size)))
+    sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size)))
     reader = LogitsReader(model, sample, from_logits, own_weights=True)
     held_out = Predictions.of(*reader.read(batches))
     calibrator = fit_calibrator(held_out.labels, held_out.logits, method, objective=objective)
-    return attach_calibrator(reader.model, calibrator, held_out, class_names, **record_of(model))
+    return with_calibrator(reader.model, calibrator, held_out, class_names, **record_of(model))
 
 
 def record_of(model: keras.Model) -> dict[str, Any]:
@@ -81,20 +75,104 @@ def record_of(model: keras.Model) -> dict[str, Any]:
     return {key: getattr(model, key, None) for key in ("trained_on", "bit_depth")}
 
 
-def attach_calibrator(
-    logits_model: keras.Model,
-    calibrator: Calibrator,
-    held_out: Predictions,
-    class_names: Sequence[str] | None,
-    **record: Any,
-) -> CalibratedClassifier:
-    """Return `logits_model` followed by the layer of a calibrator fitted on `held_out`."""
-    name = calibrator.method.replace("-", "_")
-    layer = _LAYERS[calibrator.method](**calibrator.parameters, name=name)
-    kept = np.random.default_rng(0).permutation(len(held_out))[:MAX_CONFORMAL_ROWS]
-    label_probs = of_label(held_out.labels, held_out.probs)[kept]
-    confidence, correct = top_label(held_out.labels[kept], calibrator(held_out.logits[kept]))
-    signed = np.where(correct, confidence, -confidence)
-    return CalibratedClassifier(
-        logits_model, layer, class_names, label_probs, confidences=signed, **record
-    )
+def evaluate(
+    model: keras.Model,
+    x: Nested,
+    y: Nested = None,
+    *,
+    validation_data: Nested = None,
+    from_logits: bool | None = None,
+    class_names: Sequence[str] | None = None,
+    num_bins: int = NUM_BINS,
+    coverage: float = COVERAGE,
+    batch_size: int = 128,
+) -> Evaluation:
+    """Score a classifier on test rows, before and after calibration.
+
+    A model from `calibrate` is scored with its own calibrator. Any other is scored with a
+    temperature, to show how well it could be calibrated; the model itself is not changed. Of a
+    model from `mixcal-cli fit`, the images that it was trained on are left out, with a warning.
+
+    Args:
+        model: Any Keras classifier.
+        x: Test inputs, or batches of (x, y). From an array of images, the result keeps the most
+            confident mistakes.
+        y: Class ids or one-hot rows, when `x` holds arrays.
+        validation_data: `(x, y)` or batches to fit that temperature on. Without them it is
+            cross-fitted on the test rows.
+        from_logits: As for `calibrate`.
+        class_names: For the report. The default is the model's own.
+        num_bins: The bins of the calibration errors.
+        coverage: That of the conformal sets.
+        batch_size: The rows in one pass, when `x` holds arrays.
+
+    Example:
+        >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
+        >>> base.set_weights([np.eye(2)])
+        >>> result = mixcal.evaluate(base, np.array([[10.0, 0.0]] * 20), [0, 0, 0, 1] * 5)
+        >>> round(result.metrics["test"]["ece"], 2)
+        0.25
+    """
+    require_binning(num_bins, "width")
+    require_share(coverage, "coverage")
+    kept: list[bool] = []
+    sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), kept))
+    if class_names is None and isinstance(model, CalibratedClassifier):
+        class_names = model.class_names
+    options: dict[str, Any] = {
+        "class_names": class_names,
+        "num_bins": num_bins,
+        "coverage": coverage,
+    }
+    reader, calibrator = uncalibrated(model, sample, from_logits)
+    if calibrator is not None:
+        test = Predictions.of(*reader.read(batches))
+        record = scoring.describe_calibrator(calibrator, "model")
+        result = scoring.score(
+            test, calibrator(test.logits), record, label_probs=model.label_probs, **options
+        )
+    else:
+        validation = None
+        if validation_data is not None:
+            _, held_out = peek(labelled_batches(*as_x_and_y(validation_data), batch_size))
+            validation = Predictions.of(*reader.read(held_out))
+        test = Predictions.of(*reader.read(batches))
+        result = scoring.calibrate_and_score(test, validation, **options)
+    if not isinstance(x, np.ndarray):
+        return result
+    return result.with_images(x if all(kept) else x[kept])
+
+
+def uncalibrated(
+    model: keras.Model, sample: Nested, from_logits: bool | None
+) -> tuple[LogitsReader, Calibrator | None]:
+    """Return the reader of a model's raw logits, and the calibrator that it has, if any."""
+    if isinstance(model, CalibratedClassifier) and isinstance(model.calibrator, CalibratorLayer):
+        calibrator = Calibrator(model.calibrator.method, model.calibrator.fitted_parameters())
+        return LogitsReader(model.logits_model, sample, True, own_weights=False), calibrator
+    return LogitsReader(model, sample, from_logits, own_weights=False), None
+
+
+def _unseen_rows(model: keras.Model, batches: Batches, kept: list[bool] | None = None) -> Batches:
+    """Yield the rows that are not among the model's `trained_on`, and warn of the others.
+
+    `kept` is told of each row whether it was yielded.
+    """
+    known, seen, rows = getattr(model, "trained_on", None), 0, 0
+    if known is None or not len(known):
+        yield from batches
+        return
+    known = np.sort(known)
+    for x, y in batches:
+        own = row_digests(np.asarray(keras.tree.flatten(x)[0]))
+        is_new = known[np.minimum(np.searchsorted(known, own), len(known) - 1)] != own
+        seen, rows = seen + int(np.sum(~is_new)), rows + len(y)
+        if kept is not None:
+            kept += is_new.tolist()
+        if is_new.any():
+            yield keras.tree.map_structure(lambda a, new=is_new: np.asarray(a)[new], (x, y))
+    if seen == rows > 0:
+        raise InputError(f"The model was trained on all {rows:,} of these images. Pass others.")
+    if seen:
+        text = f"The model was trained on {seen:,} of these {rows:,} images, which are left out."
+        warnings.warn(text, CalibrationWarning, stacklevel=2)

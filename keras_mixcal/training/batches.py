@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_mixcal.data.images.disk_images import DiskImages
+from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.fit_checks import check_arrays

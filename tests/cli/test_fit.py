@@ -10,9 +10,7 @@ from scipy import special
 from sklearn.metrics import log_loss
 
 import keras_mixcal as mixcal
-from keras_mixcal import experiments
-from keras_mixcal.experiments.store import run_folder
-from mixcal_cli import export_command, fit_command, options, training_options
+from keras_mixcal.experiments import store
 from support import read_csv, read_json, run_cli, run_python
 
 TINY = ["--epochs", "1", "--train-size", "32", "--batch-size", "16"]
@@ -23,26 +21,6 @@ pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 def fit(*arguments, **environment):
     return run_cli("fit", *arguments, **environment)
-
-
-def test_the_programs_choices_are_the_librarys_tables():
-    assert tuple(experiments.METHODS) == fit_command.METHODS
-    assert ("paper", *experiments.RECIPES) == training_options.RECIPES
-    assert tuple(mixcal.models.NETWORKS) == training_options.MODELS
-    assert experiments.recipes.AUGMENTATIONS == training_options.AUGMENTATIONS
-    assert experiments.recipes.PRECISIONS == training_options.PRECISIONS
-    taken = {option for method in experiments.METHODS.values() for option in method.options}
-    assert taken == set(fit_command.METHOD_OPTIONS)
-    assert tuple(mixcal.serving.runtimes.FORMATS) == export_command.FORMATS
-    assert (*mixcal.calibration.CALIBRATORS, "auto") == options.CALIBRATORS
-
-
-def test_help_imports_nothing_slow():
-    done = run_python("-X", "importtime", "-m", "mixcal_cli", "fit", "--help")
-    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "--method" in done.stdout
-    assert "click" in imported
-    assert imported.isdisjoint({"keras", "numpy", "tensorflow"})
 
 
 def test_the_main_job_writes_a_folder_whose_files_agree(tmp_path):
@@ -158,8 +136,8 @@ def test_a_loss_that_turns_nan_stops_the_run_and_says_so(tmp_path):
 
 
 def test_two_runs_that_start_together_do_not_share_a_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(run_folder, "check_destination", lambda out: None)  # both passed it
-    run_folder.claim_folder(tmp_path, "label", {"seed": 1})
+    monkeypatch.setattr(store.folders, "check_destination", lambda out: None)  # both passed it
+    store.folders.claim(tmp_path, "label", {"seed": 1})
     with pytest.raises(mixcal.InputError, match="never overwrites"):
-        run_folder.claim_folder(tmp_path, "label", {"seed": 2})
+        store.folders.claim(tmp_path, "label", {"seed": 2})
     assert read_json(tmp_path / "config.json")["seed"] == 1

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -11,7 +12,7 @@ from keras import applications
 
 from keras_mixcal import InputError
 from keras_mixcal.experiments import METHODS, RunSettings, plan_run
-from keras_mixcal.experiments.fit import given_models
+from keras_mixcal.models.backbones import backbone_named
 from support import run_cli, to_numpy
 
 NAMES = [name for name in dir(applications) if name[0].isupper()]
@@ -47,7 +48,8 @@ def test_each_gets_the_pixels_that_it_expects(name, monkeypatch):
     (expects,) = (rule for pattern, rule in EXPECTS.items() if re.fullmatch(pattern, name))
     channels = 1 if name.endswith(("1", "V2", "19", "Small")) else 3  # some of each rule are grey
     x = np.random.default_rng(0).integers(0, 256, (2, 4, 4, channels)).astype("float32")
-    network = given_models.from_application(name, x.shape[1:], 2, [], None, "none")
+    data = SimpleNamespace(image_shape=x.shape[1:], class_names="ab")
+    network = backbone_named(name, weights="none").network(data, [])
     given = keras.Model(network.input, network.layers[-2].input)(x)
     np.testing.assert_allclose(to_numpy(given), expects(x.repeat(3 // channels, -1)), atol=1e-4)
 

@@ -1,6 +1,6 @@
-"""A fitted map from logits to calibrated probabilities."""
+"""The table of calibrators, and a fitted one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,9 +8,44 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.calibrators.isotonic import apply_curves
-from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.calibration.calibrators import isotonic, scaling
 from keras_mixcal.errors import InputError
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One way to calibrate. Its parameters are plain numbers, and lists with an entry a class.
+
+    Attributes:
+        fit: Takes labels, logits and the `penalty`, and returns the parameters.
+        function: Takes logits and the parameters, and returns probabilities.
+        layer: The class in `mixcal.layers` that does the same with the same parameters.
+        words: What a sentence calls it.
+        scale_and_bias: For a kind that is softmax(scale · logits + bias), takes the parameters and
+            returns the two. An export folds them into the last kernel.
+    """
+
+    fit: Callable[[np.ndarray, np.ndarray, float], dict[str, Any]]
+    function: Callable[..., np.ndarray]
+    layer: str
+    words: str
+    scale_and_bias: Callable[..., tuple[ArrayLike, ArrayLike]] | None = None
+
+
+def _scaling(fit: Callable[..., dict[str, Any]], layer: str, words: str) -> Kind:
+    return Kind(fit, scaling.apply, layer, words, scaling.scale_and_bias)
+
+
+# Simplest first, which is the order in which `auto` prefers them.
+KINDS = {
+    "temperature": _scaling(scaling.fit_plain, "TemperatureScaling", "a temperature"),
+    "temperature-bias": _scaling(
+        scaling.fit_biased, "BiasedTemperatureScaling", "a temperature and a bias for each class"
+    ),
+    "vector": _scaling(scaling.fit_vector, "VectorScaling", "a scale and a bias for each class"),
+    "isotonic": Kind(isotonic.fit, isotonic.apply, "IsotonicCalibration", "isotonic regression"),
+}
+CALIBRATORS = tuple(KINDS)
 
 
 @dataclass(frozen=True)
@@ -18,7 +53,7 @@ class Calibrator:
     """What `fit_calibrator` returns. Call it on logits to get `(rows, classes)` probabilities.
 
     Attributes:
-        method: `"temperature"`, `"temperature-bias"`, `"vector"` or `"isotonic"`.
+        method: One of `CALIBRATORS`.
         parameters: Plain numbers and lists, which are also the arguments of the method's layer:
             `temperature`, `bias` and `scale`, or `knots` and `values`.
         cross_validated_nll: Where `"auto"` chose the method, what each one scored.
@@ -38,15 +73,10 @@ class Calibrator:
         return self.parameters.get("temperature")
 
     def __call__(self, logits: ArrayLike) -> np.ndarray:
-        scores, given = inputs.as_logits(logits), self.parameters
-        by_class = given.get("bias", given.get("knots"))
-        if by_class is None:
-            return softmax(scores, given["temperature"])
-        if len(by_class) != scores.shape[1]:
-            raise InputError(
-                f"The calibrator has {len(by_class)} classes, and the logits {scores.shape[1]}."
-            )
-        if self.method == "isotonic":
-            return apply_curves(scores, given["knots"], given["values"])
-        scale = given["scale"] if self.method == "vector" else 1 / given["temperature"]
-        return softmax(scores * np.asarray(scale, np.float64) + given["bias"])
+        scores = inputs.as_logits(logits)
+        for by_class in self.parameters.values():
+            if isinstance(by_class, list | tuple | np.ndarray) and len(by_class) != scores.shape[1]:
+                raise InputError(
+                    f"The calibrator has {len(by_class)} classes, and the logits {scores.shape[1]}."
+                )
+        return KINDS[self.method].function(scores, **self.parameters)

@@ -9,14 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.calibrators.calibrator import Calibrator
-from keras_mixcal.calibration.calibrators.class_scaling import fit_scale_and_bias
-from keras_mixcal.calibration.calibrators.isotonic import fit_curves
+from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
 from keras_mixcal.calibration.calibrators.temperature import fit_temperature, require_objective
 from keras_mixcal.calibration.measures import nll_by_row
-from keras_mixcal.errors import InputError, no_calibration_warnings, warn
+from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, warn
 
-CALIBRATORS = ("temperature", "temperature-bias", "vector", "isotonic")  # simplest first
 FOLDS = 5
 
 
@@ -67,15 +64,7 @@ def fit_calibrator(
 
     inputs.warn_if_probabilities(scores)
     _warn_of_absent_classes(labels, scores.shape[1], method)
-    if method == "isotonic":
-        knots, values = ([part.tolist() for part in parts] for parts in fit_curves(labels, scores))
-        return Calibrator(method, {"knots": knots, "values": values})
-    with no_calibration_warnings():  # only a starting point
-        start = fit_temperature(labels, scores)
-    scale, bias = fit_scale_and_bias(labels, scores, start, method == "vector", penalty)
-    if method == "vector":
-        return Calibrator(method, {"scale": scale.tolist(), "bias": bias.tolist()})
-    return Calibrator(method, {"temperature": float(1 / scale[0]), "bias": bias.tolist()})
+    return Calibrator(method, KINDS[method].fit(labels, scores, penalty))
 
 
 def cross_fit(
@@ -121,10 +110,7 @@ def folds(labels: np.ndarray) -> list[np.ndarray]:
 def require_calibrator(method: str, objective: str) -> None:
     """Raise unless `method` can be fitted to `objective`."""
     require_objective(objective)
-    if method not in (*CALIBRATORS, "auto"):
-        raise InputError(
-            f"Unknown calibrator {method!r}. Choose from: {', '.join(CALIBRATORS)}, auto."
-        )
+    require_among(method, [*KINDS, "auto"], "calibrator")
     if objective != "nll" and method != "temperature":
         raise InputError(
             f"Only a plain temperature can be fitted to {objective}. Leave out the objective, or "
@@ -137,7 +123,7 @@ def _choose_method(
 ) -> tuple[str, dict[str, float]]:
     losses = {
         method: nll_by_row(labels, cross_fit(labels, logits, method, penalty=penalty))
-        for method in CALIBRATORS
+        for method in KINDS
     }
     best = min(losses.values(), key=np.mean)
     chosen = next(

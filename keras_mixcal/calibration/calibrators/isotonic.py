@@ -1,7 +1,11 @@
 """Fits, for each class, a rising curve from its log-odds to how often it is the label."""
 
+from typing import Any
+
 import numpy as np
-from scipy import special
+from scipy import optimize, special
+
+from keras_mixcal.calibration.binning import tied_groups
 
 # For a class without rows: a curve close to the sigmoid, which leaves its probability as it is.
 _PLAIN_KNOTS = np.linspace(-16, 16, 33)
@@ -20,27 +24,27 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
     return np.clip(odds, -MAX_LOG_ODDS, MAX_LOG_ODDS)
 
 
-def fit_curves(labels: np.ndarray, logits: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Return each class's knots, as log-odds, and the probabilities at them."""
-    from sklearn.isotonic import IsotonicRegression  # slow to import, and needed only here
-
+def fit(labels: np.ndarray, logits: np.ndarray, penalty: float) -> dict[str, Any]:
+    """Return each class's `knots`, as log-odds, and the probabilities at them, its `values`."""
     # No class is ever ruled out, and all floors together add less than one row's worth.
-    floor = 1 / logits.size
-    knots, values = [], []
-    for k, odds in enumerate(log_odds(logits).T):
-        if (labels == k).any():
-            curve = IsotonicRegression(y_min=floor).fit(odds, labels == k)
-            knots.append(curve.X_thresholds_)
-            values.append(curve.y_thresholds_)
-        else:
-            knots.append(_PLAIN_KNOTS)
-            values.append(special.expit(_PLAIN_KNOTS))
-    return knots, values
+    curves = [
+        _curve(odds, labels == k, 1 / logits.size) for k, odds in enumerate(log_odds(logits).T)
+    ]
+    return {"knots": [x.tolist() for x, _ in curves], "values": [y.tolist() for _, y in curves]}
 
 
-def apply_curves(
-    logits: np.ndarray, knots: list[np.ndarray], values: list[np.ndarray]
-) -> np.ndarray:
+def _curve(odds: np.ndarray, is_label: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    if not is_label.any():
+        return _PLAIN_KNOTS, special.expit(_PLAIN_KNOTS)
+    knots, group, rows = tied_groups(odds.round(14))  # closer ones differ by rounding alone
+    values = optimize.isotonic_regression(np.bincount(group, is_label) / rows, weights=rows).x
+    values = np.maximum(values, floor)
+    steps = np.diff(values) != 0
+    is_corner = np.append(True, steps) | np.append(steps, True)
+    return knots[is_corner], values[is_corner]
+
+
+def apply(logits: np.ndarray, knots: list[list[float]], values: list[list[float]]) -> np.ndarray:
     """Return each class's curve at its log-odds, with each row scaled to sum to 1."""
     curves = zip(log_odds(logits).T, knots, values, strict=True)
     probs = np.stack([np.interp(*curve) for curve in curves], axis=1)

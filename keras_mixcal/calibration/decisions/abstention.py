@@ -1,18 +1,46 @@
 """How well confidence ranks right answers above wrong ones."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from keras_mixcal.calibration.binning import tied_groups
+from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores
 from keras_mixcal.calibration.inputs import require_share
 from keras_mixcal.calibration.top_label import top_label
 from keras_mixcal.errors import warn
 
 _DOUBT = 0.1
+
+
+@dataclass(frozen=True)
+class Abstention(Decision):
+    """No answer below this calibrated confidence. See `abstention_threshold`."""
+
+    least_confidence: float
+    output = "abstain"
+
+    @classmethod
+    def fit(cls, rows: HeldOutScores, max_error: float) -> Self:
+        require_share(max_error, "max_error")
+        threshold, answered, mistakes = _by_threshold(*rows.needed("answers"))
+        keeps_to_it = special.bdtr(mistakes, answered, max_error) <= _DOUBT
+        if not keeps_to_it.any():
+            needed = math.ceil(math.log(_DOUBT) / math.log1p(-max_error))
+            warn(
+                f"No confidence keeps the error below {max_error:g} on the {answered[-1]:,} "
+                f"held-out rows: that takes {needed:,} right answers at the top, or more. Every "
+                "row abstains."
+            )
+            return cls(math.inf)
+        return cls(0.0 if keeps_to_it[-1] else float(threshold[keeps_to_it][-1]))
+
+    def __call__(self, raw: np.ndarray, calibrated: np.ndarray) -> np.ndarray:
+        return calibrated.max(axis=1) < self.least_confidence
 
 
 class RiskCoverage(NamedTuple):
@@ -58,22 +86,8 @@ def abstention_threshold(y_true: ArrayLike, probs: ArrayLike, max_error: float) 
     >>> abstention_threshold([0] * 30 + [1] * 30, [[0.9, 0.1]] * 30 + [[0.6, 0.4]] * 30, 0.1)
     0.9
     """
-    return least_confidence(*top_label(y_true, probs, False), max_error)
-
-
-def least_confidence(confidence: np.ndarray, correct: np.ndarray, max_error: float) -> float:
-    """Return `abstention_threshold` for each row's confidence and correctness."""
-    require_share(max_error, "max_error")
-    threshold, answered, mistakes = _by_threshold(confidence, correct)
-    keeps_to_it = special.bdtr(mistakes, answered, max_error) <= _DOUBT
-    if not keeps_to_it.any():
-        needed = math.ceil(math.log(_DOUBT) / math.log1p(-max_error))
-        warn(
-            f"No confidence keeps the error below {max_error:g} on the {len(correct):,} held-out "
-            f"rows: that takes {needed:,} right answers at the top, or more. Every row abstains."
-        )
-        return math.inf
-    return 0.0 if keeps_to_it[-1] else float(threshold[keeps_to_it][-1])
+    rows = HeldOutScores(answers=top_label(y_true, probs))
+    return Abstention.fit(rows, max_error).least_confidence
 
 
 def area_under_risk(confidence: np.ndarray, correct: np.ndarray) -> float:

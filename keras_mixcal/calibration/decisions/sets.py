@@ -1,15 +1,46 @@
 """Split conformal prediction: sets of classes that hold the label at a chosen rate."""
 
 import math
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
+from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores
 from keras_mixcal.calibration.measures import labels_and_probabilities, of_label
 from keras_mixcal.errors import warn
 
 COVERAGE = 0.9
+
+
+@dataclass(frozen=True)
+class Sets(Decision):
+    """The classes of at least this uncalibrated probability.
+
+    The calibrator has seen the held-out rows, so its probabilities would void the guarantee.
+    """
+
+    least_probability: float
+    output = "set"
+
+    @classmethod
+    def fit(cls, rows: HeldOutScores, coverage: float) -> Self:
+        inputs.require_share(coverage, "coverage")
+        label_probs = rows.needed("label_probs")
+        count = len(label_probs)
+        missed = count - max(_round_up((count + 1) * coverage), 1)
+        if missed < 0:
+            warn(
+                f"A coverage of {coverage:g} needs {_round_up(coverage / (1 - coverage))} held-out "
+                f"rows, and there are {count}. Every prediction set holds every class."
+            )
+            return cls(0.0)
+        return cls(float(np.partition(label_probs, missed)[missed]))
+
+    def __call__(self, raw: np.ndarray, calibrated: np.ndarray | None = None) -> np.ndarray:
+        return raw >= self.least_probability
 
 
 def conformal_threshold(y_true: ArrayLike, probs: ArrayLike, coverage: float = COVERAGE) -> float:
@@ -28,21 +59,8 @@ def conformal_threshold(y_true: ArrayLike, probs: ArrayLike, coverage: float = C
         Sadinle, Lei and Wasserman, "Least Ambiguous Set-Valued Classifiers with Bounded Error
         Levels", JASA 2019.
     """
-    return threshold_for(of_label(*labels_and_probabilities(y_true, probs)), coverage)
-
-
-def threshold_for(label_probs: np.ndarray, coverage: float) -> float:
-    """Return `conformal_threshold` for the probability that each held-out row gave its label."""
-    inputs.require_share(coverage, "coverage")
-    rows = len(label_probs)
-    covered = max(_round_up((rows + 1) * coverage), 1)
-    if covered > rows:
-        warn(
-            f"A coverage of {coverage:g} needs {_round_up(coverage / (1 - coverage))} held-out "
-            f"rows, and there are {rows}. Every prediction set holds every class."
-        )
-        return 0.0
-    return float(np.partition(label_probs, rows - covered)[rows - covered])
+    rows = HeldOutScores(of_label(*labels_and_probabilities(y_true, probs)))
+    return Sets.fit(rows, coverage).least_probability
 
 
 def prediction_sets(probs: ArrayLike, threshold: float) -> np.ndarray:
@@ -51,7 +69,7 @@ def prediction_sets(probs: ArrayLike, threshold: float) -> np.ndarray:
     >>> prediction_sets([[0.6, 0.3, 0.1]], threshold=0.25)
     array([[ True,  True, False]])
     """
-    return inputs.as_probabilities(probs) >= threshold
+    return Sets(threshold)(inputs.as_probabilities(probs))
 
 
 def _round_up(value: float) -> int:

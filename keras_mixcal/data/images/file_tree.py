@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from keras_mixcal.data.images.files import IMAGE_ENDINGS
@@ -57,13 +57,6 @@ def require_few_files(count: int, source: object) -> None:
     """Raise as soon as a listing is past the limit."""
     if count > MAX_FILES:
         raise InputError(f"{source} has more than {MAX_FILES:,} images, which is the limit.")
-
-
-def some_of(names: Iterable[str], shown: int = 3) -> str:
-    """Return the first few names, and how many more there are."""
-    names = list(names)
-    more = f" and {len(names) - shown:,} more" if names[shown:] else ""
-    return ", ".join(names[:shown]) + more
 
 
 def _is_visible(entry: os.DirEntry[str]) -> bool:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from keras_mixcal.data import part_names
-from keras_mixcal.data.images.file_tree import Route, as_text, is_image, some_of, walk
+from keras_mixcal.data.images.file_tree import Route, as_text, is_image, walk
 from keras_mixcal.data.images.listing import Labelled, Layout, Listing
 from keras_mixcal.data.part_names import PLAIN_NAMES, part_named, parts_among
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, advice, some_of
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
     reading = [f"A folder names the class: {_named(route)} is {labels[route[level]]!r}."]
     if not arrangement.parts and all(len(own) > at + 2 for own, at, _ in placed):
         reading.append(
-            f"If the folders inside these are the classes, pass `class_level={level + 2}`."
+            advice(f"If the folders inside these are the classes, pass `class_level={level + 2}`.")
         )
     if arrangement.parts:
         shown = {f"{as_text(name)}/": part for name, part in arrangement.parts.items()}

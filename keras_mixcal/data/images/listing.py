@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_mixcal.data.dataset import Source, Split
-from keras_mixcal.data.images.file_tree import as_text, some_of
+from keras_mixcal.data.dataset import ImageDataset, Split
+from keras_mixcal.data.images.file_tree import as_text
 from keras_mixcal.data.images.pixel_cache import ShapeRule, decoded
 from keras_mixcal.data.part_names import PARTS
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, advice, some_of
 
 # Of the rules by which files are read and split. Stored runs name theirs, and go on under it.
 EDITION = 2
@@ -47,7 +47,7 @@ class Listing:
     notes: Sequence[str]
     reading: Sequence[str]
 
-    def read(self, rule: ShapeRule, to_train_on: bool = True) -> Source:
+    def read(self, rule: ShapeRule, to_train_on: bool = True) -> ImageDataset:
         """Decode the files. Data that is not `to_train_on` may have any classes and parts."""
         files = sorted(self.files, key=lambda file: (file.name, file.part))
         class_names, ids = _classes(files)
@@ -59,7 +59,8 @@ class Listing:
         if (pixels.bit_depth or 0) >= pixels.usual_depth + 4:
             notes.append(
                 f"Most 16-bit files use only {pixels.usual_depth} bits, so they become dark at "
-                f"{pixels.bit_depth}. If the brighter ones are faulty, pass `bit_depth`."
+                f"{pixels.bit_depth}. "
+                + advice("If the brighter ones are faulty, pass `bit_depth`.")
             )
         if pixels.with_frames:
             names = some_of(files[position].name for position in pixels.with_frames)
@@ -87,12 +88,12 @@ class Listing:
             if depth
             else []
         )
-        return Source(
+        return ImageDataset(
             as_text(name, "replace"),
             class_names,
             train,
-            validation or None,
-            test or None,
+            validation,
+            test,
             unreadable,
             notes,
             [*self.reading, *deep],

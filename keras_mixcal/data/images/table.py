@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_mixcal.data.csv_table import heading_key, read_table
-from keras_mixcal.data.images.file_tree import MAX_FILES, as_text, require_few_files, some_of
+from keras_mixcal.data.images.file_tree import MAX_FILES, as_text, require_few_files
 from keras_mixcal.data.images.listing import Labelled, Layout, Listing
-from keras_mixcal.data.part_columns import Columns, parts_by_folder, read_parts
-from keras_mixcal.errors import InputError
+from keras_mixcal.data.images.part_columns import Columns, parts_by_folder, read_parts
+from keras_mixcal.errors import InputError, some_of
 
 MAX_BYTES = 2**30
 # In order of preference, where a table has several.

@@ -3,22 +3,31 @@
 import contextlib
 import difflib
 import importlib.util
+import re
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_mixcal.data.dataset import Source, Split, require_fits_in_memory
+from keras_mixcal.data.dataset import ImageDataset, Split, require_fits_in_memory
 from keras_mixcal.data.part_names import in_words
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, first_line
 
 SIDE_OF_MIXED_SIZES = 64
 # TFDS's own ten, with their growing pauses, take minutes to report that there is no network.
 DOWNLOAD_RETRIES = 4
 
 
-def read_tfds(name: str, image_size: int | None) -> Source:
+def read_tfds(name: str, image_size: int | None) -> ImageDataset:
     """Read the set from `TFDS_DATA_DIR`, after downloading it there if need be."""
+    if Path(name).is_file() or Path(name).is_absolute() or re.search("^[.~]|/$", name):
+        raise InputError(
+            f"Cannot read {name}{'' if Path(name).exists() else ', which does not exist'}. Data is "
+            "a folder of class folders, a CSV file of paths and labels, an .npz, `digits`, or a "
+            "TFDS name such as `cifar10`."
+        )
+    name = "svhn_cropped" if name.lower() == "svhn" else name
     _require_tfds(f"{name!r} is neither `digits` nor an .npz file, and reading it", "an .npz")
     builder = _builder(name)
     image_key, label_key = _image_and_label_keys(builder.info, name)
@@ -44,12 +53,12 @@ def read_tfds(name: str, image_size: int | None) -> Source:
     names = {"train": "train", **dict(zip(held_out[::-1], ("test", "validation"), strict=False))}
     unused = ", ".join(part for part in available if part not in names)
     by_role = {role: splits[part] for part, role in names.items()}
-    return Source(
+    return ImageDataset(
         builder.name,
         tuple(builder.info.features[label_key].names),
         splits["train"],
-        by_role.get("validation"),
-        by_role.get("test"),
+        by_role.get("validation", splits["train"].emptied()),
+        by_role.get("test", splits["train"].emptied()),
         notes=[f"These splits are not used: {unused}."] if unused else [],
         reading=[f"The feature {label_key!r} is the class. Of the splits, {in_words(names)}."],
     )
@@ -80,7 +89,7 @@ def _builder(name: str) -> Any:
         return tfds.builder(name.lower() if name.lower() in known else name)
     except (tfds.core.DatasetNotFoundError, ValueError) as error:
         if name.split("/")[0].split(":")[0] in known:
-            raise InputError(f"TFDS cannot open {name!r}: {_first_line(error)}") from error
+            raise InputError(f"TFDS cannot open {name!r}: {first_line(error)}") from error
         close = difflib.get_close_matches(name.lower(), ["digits", *known], n=3)
         raise InputError(
             f"Unknown data set {name!r}. "
@@ -127,11 +136,11 @@ def _cause_of(error: Exception) -> str:
     """A failed request buries its one-line cause under several layers of wrapping."""
     url = getattr(getattr(error, "request", None), "url", None)
     if url is None:
-        return _first_line(error).rstrip(".")
+        return first_line(error).rstrip(".")
     cause: BaseException = error
     while inner := cause.__cause__ or cause.__context__:
         cause = inner
-    return f"no answer from {url} ({_first_line(cause)})"
+    return f"no answer from {url} ({first_line(cause)})"
 
 
 def _read_split(
@@ -161,7 +170,3 @@ def _read_split(
         images[filled : filled + len(ids)], labels[filled : filled + len(ids)] = batch, ids
         filled += len(ids)
     return Split(images[:filled], labels[:filled])
-
-
-def _first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]

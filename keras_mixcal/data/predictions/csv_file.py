@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.data.csv_table import Table, heading_key, read_table
+from keras_mixcal.data.csv_table import TRUTH, Table, heading_key, read_table
 from keras_mixcal.data.dataset import require_fits_in_memory
-from keras_mixcal.data.part_columns import TRUTH
 from keras_mixcal.data.part_names import parts_among
 from keras_mixcal.data.predictions import prediction_file as words
 from keras_mixcal.data.predictions.columns import Columns

@@ -15,7 +15,7 @@ from keras_mixcal.data.predictions.confidence import (
 )
 from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
 from keras_mixcal.data.predictions.rows import Rows, as_file, probabilities_of
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, advice
 
 _VARIED = 10  # more different values than this show a pattern by more than chance
 
@@ -72,7 +72,7 @@ def interpret(rows: Rows, from_logits: bool | None, order: Sequence[str] | None)
 def _are_logits(rows: Rows, stated: bool | None) -> tuple[bool, str]:
     outputs, lone = rows.outputs, rows.outputs.shape[1] == 1
     if stated is not None:
-        return stated, "by `from_logits`"
+        return stated, advice("by `from_logits`")
     # Go by most rows, so that one faulty probability is refused and does not make logits.
     in_range = np.mean(((outputs >= 0) & (outputs <= 1)).all(axis=1)) > 0.5
     if not in_range and rows.kind != "logits" and _may_be_percentages(outputs):
@@ -99,7 +99,8 @@ def _are_logits(rows: Rows, stated: bool | None) -> tuple[bool, str]:
 def _doubts(logits: np.ndarray, why: str) -> list[str]:
     taken = f"The outputs were taken for logits, {why}, but"
     if inputs.look_like_probabilities(logits):
-        return [f"{taken} all lie in [0, 1]. If they are probabilities, pass `from_logits=False`."]
+        way_out = advice("If they are probabilities, pass `from_logits=False`.")
+        return [f"{taken} all lie in [0, 1]. {way_out}"]
     if _may_be_percentages(logits) and np.allclose(logits.sum(axis=1), 100, atol=2):
         return [f"{taken} sum to 100. If they are percentages, divide them by 100."]
     return []

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mixcal.data.npz_arrays import read_arrays
-from keras_mixcal.experiments import model_file
-from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments import store
 from keras_mixcal.serving import export
 from keras_mixcal.serving.export_inputs import CHECKED_ROWS
 from keras_mixcal.serving.exporting import description_path
@@ -21,12 +19,11 @@ def export_saved(
 
     A run's export is checked on the test images that it keeps, filled up with random ones.
     """
-    model, sample = model_file.load_classifier(model_file.model_path(target)), None
-    if (kept := target / run_folder.PREDICTIONS).is_file():
-        images = read_arrays(kept, {"mistake_images": "x"}, "")[0].get("x", np.empty(0))
-        if len(images) and images.shape[1:] == model_file.row_shape(model):
-            noise = np.random.default_rng(0).random((CHECKED_ROWS, *images.shape[1:]))
-            low, high = float(images.min()), float(images.max())
-            sample = np.concatenate([images, low + (high - low) * noise])
+    images, sample = store.predictions.read_mistake_images(target), None
+    model = store.model.read(target)
+    if images is not None and len(images) and images.shape[1:] == model.input_shape[1:]:
+        noise = np.random.default_rng(0).random((CHECKED_ROWS, *images.shape[1:]))
+        low, high = float(images.min()), float(images.max())
+        sample = np.concatenate([images, low + (high - low) * noise])
     export(model, out, format=format, lam=lam, sample=sample)
     return dict(json.loads(description_path(out).read_bytes()))

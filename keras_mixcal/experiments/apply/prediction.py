@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration.class_order import stated_order
-from keras_mixcal.calibration.decisions.sets import threshold_for
+from keras_mixcal.calibration.decisions.rule import DECISIONS, Rule
 from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
-from keras_mixcal.data.images.file_tree import as_text, is_image, some_of, walk
+from keras_mixcal.data.images.file_tree import as_text, is_image, walk
 from keras_mixcal.data.images.files import ImageShape, Unreadable, decode, header_of, read_each
-from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import model_file
-from keras_mixcal.experiments.store.run_data import data_of_run
+from keras_mixcal.errors import InputError, advice, some_of
+from keras_mixcal.experiments import store
 from keras_mixcal.files import written_whole
 from keras_mixcal.reporting.spreadsheet import write_csv
-from keras_mixcal.serving import CalibratedClassifier
-from keras_mixcal.serving.model_evaluation import uncalibrated
+from keras_mixcal.serving.calibrated_classifier import held_out_scores
+from keras_mixcal.serving.model_file import ModelFile
+from keras_mixcal.serving.post_hoc import uncalibrated
 
 _BATCH = 64
 
@@ -52,14 +52,12 @@ class FilePredictor:
     """
 
     def __init__(self, settings: PredictionSettings) -> None:
-        self._settings, path = settings, model_file.model_path(settings.target)
-        model = model_file.load_with_loss(path)
-        self._row_shape = model_file.row_shape(model)
-        self._shape = _image_shape(self._row_shape, settings.image_size)
-        self._range = settings.input_range or _range_of_run(settings.target)
-        sample = self._as_inputs([np.zeros(self._shape, np.uint8)])
-        self._reader, self._calibrator = uncalibrated(model, sample, settings.from_logits)
-        described, classes = model_file.description(model, path), self._reader.num_classes
+        self._settings, path = settings, store.model.path_of(settings.target)
+        file = self._file = ModelFile(path, settings.input_range or _range_of_run(settings.target))
+        self._shape = _image_shape(file.row_shape, settings.image_size)
+        sample = file.as_inputs(np.zeros((1, *self._shape), np.uint8))
+        self._reader, self._calibrator = uncalibrated(file.model, sample, settings.from_logits)
+        described, classes = file.description, self._reader.num_classes
         self._bit_depth = settings.bit_depth or described.get("bit_depth")
         names = described.get("class_names")
         if settings.class_order is not None:
@@ -67,25 +65,22 @@ class FilePredictor:
         self.class_names = class_names_or_numbers(names, classes)
         if not described.get("calibrator"):
             warnings.warn(f"{path} holds no calibrator, so its confidence is raw.", stacklevel=2)
-        (height, width, channels), (black, white) = self._shape, self._range or (0, 255)
+        (height, width, channels), (black, white) = self._shape, file.range_for((0, 255))
         self.reading = (
             f"Images become {height}x{width}x{channels} values from {black:g} to {white:g}. "
         ) + (
             f"The outputs are {some_of(self.class_names, 12)}."
             if names
-            else "The model keeps no class names, so a class is the position of its output, from "
-            "0. Name them by --class-order."
+            else advice(
+                "The model keeps no class names, so a class is the position of its output, "
+                "from 0. Name them by `class_order`."
+            )
         )
 
-        is_ours = isinstance(model, CalibratedClassifier)
-        coverage, max_error = settings.coverage, settings.max_error
-        if (coverage or max_error) and not (is_ours and model.label_probs is not None):
-            raise InputError(
-                f"Sets and abstention need held-out rows, and {path} keeps none. Name the run, or "
-                "a file from `mixcal.calibrate`."
-            )
-        self._least_probability = coverage and threshold_for(model.label_probs, coverage)
-        self.least_confidence = max_error and model.abstention_threshold(max_error)
+        asked = {key: getattr(settings, key) for key in DECISIONS}
+        self._rule = Rule.fit(held_out_scores(file.model), **asked)
+        abstention = self._rule.decisions.get("max_error")
+        self.least_confidence = getattr(abstention, "least_confidence", None)
 
     def predict(self, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Yield a record for each file, in order. That of an unreadable one has only an `error`."""
@@ -100,7 +95,7 @@ class FilePredictor:
         if shallow:
             warnings.warn(
                 f"{len(shallow):,} 16-bit files, such as {as_text(min(shallow))}, use 12 bits or "
-                "fewer, and were read as nearly black. Pass --bit-depth with the camera's depth.",
+                "fewer, and were read as nearly black. Pass `bit_depth` with the camera's depth.",
                 stacklevel=2,
             )
 
@@ -109,11 +104,13 @@ class FilePredictor:
         ranks = range(2, min(self._settings.top_k, len(self.class_names)) + 1)
         header = ["path", "class", "confidence"]
         header += [f"{column}_{rank}" for rank in ranks for column in ("class", "confidence")]
-        header += ["set"] * bool(self._settings.coverage)
-        header += ["abstain"] * bool(self._settings.max_error) + ["error"]
+        header += [*(each.output for each in self._rule.decisions.values()), "error"]
 
         def cells(record: dict[str, Any]) -> list[Any]:
-            flat = {**record, "set": " | ".join(record.get("set", ()))}
+            flat = {
+                k: " | ".join(v) if k != "top" and isinstance(v, list) else v
+                for k, v in record.items()
+            }
             for rank, entry in enumerate(record.get("top", ()), 1):
                 flat |= {f"{key}_{rank}": value for key, value in entry.items()}
             return [flat.get(column) for column in header]
@@ -128,27 +125,26 @@ class FilePredictor:
             shallow.append(path)
         return decode(path, self._shape, self._bit_depth)
 
-    def _as_inputs(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        return model_file.as_model_inputs(np.stack(images), self._row_shape, self._range)
-
     def _records(self, images: Sequence[np.ndarray]) -> Iterator[dict[str, Any]]:
         if not images:
             return
-        _, logits = self._reader.read(iter([(self._as_inputs(images), np.empty(len(images)))]))
+        x = self._file.as_inputs(np.stack(images))
+        _, logits = self._reader.read(iter([(x, np.empty(len(images)))]))
         raw = softmax(logits)
         calibrated = raw if self._calibrator is None else self._calibrator(logits)
-        for before, after in zip(raw, calibrated, strict=True):
+        answers = self._rule(raw, calibrated)
+        for row, after in enumerate(calibrated):
             order = np.argsort(-after, kind="stable")
             top = [
                 {"class": self.class_names[k], "confidence": round(float(after[k]), 6)}
                 for k in order[: self._settings.top_k]
             ]
             record: dict[str, Any] = {**top[0], "top": top}
-            if self._least_probability is not None:
-                members = order[before[order] >= self._least_probability]
-                record["set"] = [self.class_names[k] for k in members]
-            if self.least_confidence is not None:
-                record["abstain"] = bool(after[order[0]] < self.least_confidence)
+            for output, by_row in answers.items():
+                own = by_row[row]  # a value, or whether each class is in
+                record[output] = (
+                    [self.class_names[k] for k in order if own[k]] if own.ndim else own.item()
+                )
             yield record
 
 
@@ -173,21 +169,21 @@ def _image_shape(row_shape: tuple[int | None, ...] | None, side: int | None) -> 
     if more[2:] or (row_shape and len(row_shape) < 2) or channels not in (1, 3):
         raise InputError(
             f"The model takes rows of shape {row_shape}, which are no grey or RGB images. If they "
-            "are flattened ones, pass --image-size."
+            "are flattened ones, pass `image_size`."
         )
     if not (height and width):
-        raise InputError("The model takes images of any size. Pass --image-size.")
+        raise InputError("The model takes images of any size. Pass `image_size`.")
     if side not in (None, height):
-        raise InputError(f"The model takes {height}×{width} pixels. Leave out --image-size.")
+        raise InputError(f"The model takes {height}×{width} pixels. Leave out `image_size`.")
     return height, width, channels
 
 
 def _range_of_run(target: Path) -> tuple[float, float] | None:
     """The values that black and white had in a run's data, where they were not 0 and 255."""
-    known = (data_of_run(target) or {}).get("value_range", [0, 255])
+    known = (store.config.fitted_on(target) or {}).get("value_range", [0, 255])
     if known is None:
         raise InputError(
-            f"{target} was fitted on numbers that are not 8-bit pixels. Pass --input-range with "
-            "their values for black and white, such as `0 1`."
+            f"{target} was fitted on numbers that are not 8-bit pixels. Pass their values for "
+            "black and white, such as `input_range=(0, 1)`."
         )
     return None if known == [0, 255] else (known[0], known[1])

@@ -1,4 +1,4 @@
-"""The table of ways to predict that `--inference` names."""
+"""The table of ways to predict that `inference` names."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments import store
 from keras_mixcal.inference import lambda_ensemble, mixup_inference
 from keras_mixcal.inference.lambda_network import responds_to_lambda
 from keras_mixcal.inference.lambda_prediction import as_lambdas
@@ -25,7 +25,7 @@ class Inference:
     """One way to predict.
 
     Attributes:
-        name: As `--inference` takes it.
+        name: As `inference` takes it.
         suits: Whether a model can predict so.
         apply: Takes a subject and its `from_logits`, and returns an uncalibrated model that does.
             It raises on one that does not suit.
@@ -58,7 +58,7 @@ def parse_inference(text: str) -> Inference:
         name,
         responds_to_lambda,
         lambda subject, from_logits: lambda_ensemble(
-            subject.model, lambdas, from_logits=from_logits
+            subject.file.model, lambdas, from_logits=from_logits
         ),
     )
 
@@ -66,17 +66,16 @@ def parse_inference(text: str) -> Inference:
 def _by_mixing(
     subject: "Subject", from_logits: bool | None, draws: int, one_pass: bool
 ) -> keras.Model:
-    images = subject.data.train_images
-    if images is None:
+    if not len(images := subject.data.train.images):
         raise InputError(
             f"Mixup inference mixes with training rows, and {subject.source} has none. Add x_train."
         )
-    config = (
-        run_folder.read_json(subject.target, run_folder.CONFIG) if subject.target.is_dir() else {}
-    )
+    config = store.config.read(subject.target)
     return mixup_inference(
-        subject.model,
-        subject.as_inputs(images[np.random.default_rng(0).permutation(len(images))[:POOL_SIZE]]),
+        subject.file.model,
+        subject.file.as_inputs(
+            images[np.random.default_rng(0).permutation(len(images))[:POOL_SIZE]]
+        ),
         draws=draws,
         alpha=config.get("method_options", {}).get("alpha") or 1.0,
         one_pass=one_pass,

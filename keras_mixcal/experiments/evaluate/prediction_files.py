@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from keras_mixcal.calibration import Evaluation
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator
 from keras_mixcal.calibration.class_order import require_plausible_order
 from keras_mixcal.calibration.decisions.sets import COVERAGE
@@ -14,15 +13,12 @@ from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.calibration.inputs import ProbabilitiesAsLogitsWarning
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.scoring import calibrate_and_score
-from keras_mixcal.calibration.top_label import top_of
 from keras_mixcal.data import load_predictions
 from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
 from keras_mixcal.errors import ignoring
-from keras_mixcal.experiments import machine, provenance
-from keras_mixcal.experiments.store import run_folder
-from keras_mixcal.experiments.store.evidence import write_evidence
+from keras_mixcal.experiments import provenance, store
+from keras_mixcal.files import sha256_of
 from keras_mixcal.reporting import Entry
-from keras_mixcal.reporting.spreadsheet import write_csv
 
 
 def calibrate_file(
@@ -46,7 +42,7 @@ def calibrate_file(
     """
     require_calibrator(method, objective)
     if out is not None:
-        run_folder.check_destination(out)
+        store.folders.check_destination(out)
     content = load_predictions(
         path, from_logits=from_logits, label_column=label_column, class_order=class_order
     )
@@ -64,33 +60,28 @@ def calibrate_file(
             num_bins=num_bins,
             **settings,
         )
-    flags = {
-        **settings,
-        "bins": num_bins,
-        "outputs": provenance.outputs_flag(from_logits),
-        "label_column": label_column,
-        "class_order": provenance.class_order_flag(class_order),
-    }
+    flags = {**settings, "num_bins": num_bins, "from_logits": from_logits}
+    flags |= {"label_column": label_column, "class_order": class_order and list(class_order)}
     parts = {"validation": content.validation, "test": content.test}
     config: dict[str, Any] = {
         "command": provenance.command_line("calibrate", [path], flags),
         "data": {
             "name": path.name,
             "rows": {part: len(rows) for part, rows in parts.items() if rows is not None},
-            "sha256": provenance.sha256_of(path),
+            "sha256": sha256_of(path),
         },
         "reading": dict(content.reading),
-        "versions": machine.versions(),
+        "versions": provenance.versions(),
     }
-    facts = provenance.facts_of(config)
+    facts = store.config.facts_of(config)
     entry = Entry(
         path.name, evaluation, commands=[config["command"]], facts=facts, notes=content.doubts
     )
     if out is not None:
-        with run_folder.new_folder(out, path.stem, config):
+        with store.folders.new(out, path.stem, config):
             if content.test.row_names is not None:  # it came as a table
-                _write_rows(out / run_folder.CALIBRATED_ROWS, evaluation)
-            write_evidence(out, entry)
+                store.predictions.write_table(out, evaluation)
+            store.evidence.write(out, entry)
     return entry
 
 
@@ -120,15 +111,3 @@ def _class_scores(rows: Predictions) -> np.ndarray:
     if isinstance(rows, TopPredictions):
         return (rows.predicted[:, None] == np.arange(rows.num_classes)).view(np.int8)
     return rows.outputs
-
-
-def _write_rows(path: Path, evaluation: Evaluation) -> None:
-    names, test = np.array(evaluation.class_names, object), evaluation.test
-    predicted, confidence = top_of(evaluation.stages[1])
-    header = ["id", "label", "predicted", "confidence"]
-    columns = [test.row_names or (), names[test.labels], names[predicted], confidence.tolist()]
-    if not isinstance(test, TopPredictions):
-        header += ["prediction_set", *(f"prob_{name}" for name in names)]
-        columns += [[" | ".join(names[in_set]) for in_set in evaluation.sets]]
-        columns += list(evaluation.calibrated.T)
-    write_csv(path, header, zip(*columns, strict=True))

@@ -9,17 +9,16 @@ import numpy as np
 
 from keras_mixcal import robustness
 from keras_mixcal.data import Split
-from keras_mixcal.data.sources import value_range_of
 from keras_mixcal.errors import InputError, MaskedGradientWarning, ignoring
 from keras_mixcal.experiments.evaluate.settings import ATTACK_OPTIONS, GENERATED, EvaluationSettings
 from keras_mixcal.experiments.evaluate.subject import Subject
-from keras_mixcal.experiments.model_file import mapped_pixels
 from keras_mixcal.inference.lambda_network import responds_to_lambda
 from keras_mixcal.robustness import PGD, CorruptionSet, Findings
-from keras_mixcal.robustness.attacks.attacker import Progress
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range, require_inside
 from keras_mixcal.robustness.attacks.evaluation import plan_attacks
+from keras_mixcal.robustness.results import Progress
 from keras_mixcal.serving import CalibratedClassifier
+from keras_mixcal.serving.model_file import mapped_pixels
 
 # The λ-mixup paper's attack, in 255ths of the value range.
 PAPER_EPS = (4, 6, 8)
@@ -33,7 +32,7 @@ class RobustnessChecks:
     def __init__(self, subject: Subject, settings: EvaluationSettings, progress: Progress) -> None:
         self._subject, self._settings = subject, settings
         self._shared: dict[str, Any] = {"limit": settings.limit, "progress": progress}
-        self._test, self._seed = subject.data.parts["test"], settings.seed or 0
+        self._test, self._seed = subject.data.test, settings.seed or 0
         self._range = self._data_range() if settings.attack or settings.corruptions else None
         self._attack = self._attack_options() if settings.attack else None
         self._corruptions = self._open_corruptions() if settings.corruptions else None
@@ -43,7 +42,7 @@ class RobustnessChecks:
         found, shared = [], {**self._shared, "from_logits": from_logits}
         if self._attack is not None:
             with ignoring(MaskedGradientWarning):  # the findings hold them
-                x, y = self._subject.labelled("test")
+                x, y = self._subject.test()
                 attacks = robustness.evaluate_attacks(model, x, y, **self._attack, **shared)
             found.append(attacks.with_example_shape(self._test.images.shape[1:]))
         if self._corruptions is not None:
@@ -52,7 +51,7 @@ class RobustnessChecks:
                 model,
                 self._corruptions,
                 preprocess=self._from_corrupted,
-                validation_data=validation or self._subject.labelled("test"),
+                validation_data=validation or self._subject.test(),
                 num_bins=self._settings.num_bins,
                 **shared,
             )
@@ -68,12 +67,12 @@ class RobustnessChecks:
         """A λ-mixup model gets one wherever corruptions or another λ are asked for."""
         subject, settings = self._subject, self._settings
         sets_lambda = any(text.strip().lower().startswith("lam") for text in settings.inference)
-        if not (responds_to_lambda(subject.model) and (self._corruptions or sets_lambda)):
+        if not (responds_to_lambda(subject.file.model) and (self._corruptions or sets_lambda)):
             return []
-        rows = subject.data.parts.get("val") if self._corruptions else None
+        rows = subject.data.validation if self._corruptions else None
         sweep = robustness.sweep_lambda(
-            subject.model,
-            *subject.labelled("test"),
+            subject.file.model,
+            *subject.test(),
             validation_data=subject.validation(),
             corruptions=self._corruptions,
             validation_corruptions=self._generated(rows, self._seed + 1) if rows else None,
@@ -88,12 +87,12 @@ class RobustnessChecks:
         given, images = self._settings.value_range, self._test.images
         if given == _UNBOUNDED:
             return None
-        known = given or value_range_of(self._subject.source, images)
+        known = given or self._subject.data.value_range
         if known is None:
             raise InputError(
                 f"The values of {self._subject.source} are {images.dtype}, from {images.min():g} "
-                f"to {images.max():g}, so their range is unknown. Pass it, such as `--value-range "
-                "0 1`, or `--value-range -inf inf` if they have no bounds."
+                f"to {images.max():g}, so their range is unknown. Pass it, such as "
+                "`value_range=(0, 1)`, or `value_range=(-inf, inf)` if they have no bounds."
             )
         require_inside(images, as_value_range(known))
         return known
@@ -103,10 +102,7 @@ class RobustnessChecks:
         options = {
             n: getattr(settings, n) for n in ATTACK_OPTIONS if getattr(settings, n) is not None
         }
-        bounds = self._range
-        if bounds is not None and settings.input_range is not None:
-            low, high = mapped_pixels(np.array(bounds, np.float32), settings.input_range)
-            bounds = float(low), float(high)
+        bounds = self._range and self._subject.file.range_for(self._range)
         if bounds is not None and settings.norm != "l2":
             level = (bounds[1] - bounds[0]) / 255
             if "eps" not in options:
@@ -117,18 +113,18 @@ class RobustnessChecks:
                 )
                 options.setdefault("step_size", step)
         elif "eps" not in options:
-            raise InputError("The default ε is for L∞ within a value range. Pass --eps.")
+            raise InputError("The default ε is for L∞ within a value range. Pass `eps`.")
         options |= {"attack": settings.attack, "value_range": bounds, "seed": self._seed}
         plan_attacks(**options)[-1].first.require_eps_in_range(self._test.images.shape[1:])
         return options
 
     def _open_corruptions(self) -> CorruptionSet:
         if self._range is None:
-            raise InputError("Corruptions need the values of black and white as --value-range.")
+            raise InputError("Corruptions need the values of black and white as `value_range`.")
         source = str(self._settings.corruptions)
         if source == GENERATED:
             return self._generated(self._test, self._seed)
-        stored = _renumbered(robustness.load_corruptions(source), self._subject.data.model_ids)
+        stored = _renumbered(robustness.load_corruptions(source), self._subject.model_ids)
         stored.require_match(self._test.images, self._test.labels)
         return stored
 
@@ -142,7 +138,7 @@ class RobustnessChecks:
         """A folder holds 8-bit pixels, also where the test set was saved in another scale."""
         if images.dtype == np.uint8 != self._test.images.dtype and self._range is not None:
             images = mapped_pixels(images, self._range)
-        return self._subject.as_inputs(images.reshape(-1, *self._test.images.shape[1:]))
+        return self._subject.file.as_inputs(images.reshape(-1, *self._test.images.shape[1:]))
 
 
 def _step_size(papers: float, steps: int, eps: float) -> float:

@@ -7,24 +7,15 @@ from typing import Any
 
 import keras
 
-from keras_mixcal.errors import no_calibration_warnings
-from keras_mixcal.experiments import machine, provenance
+from keras_mixcal.errors import advice, no_calibration_warnings
+from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.evaluate.inferences import parse_inference
 from keras_mixcal.experiments.evaluate.robustness_checks import RobustnessChecks
 from keras_mixcal.experiments.evaluate.settings import EvaluationSettings
 from keras_mixcal.experiments.evaluate.subject import Subject, SubjectLoader
-from keras_mixcal.experiments.store import run_folder
-from keras_mixcal.experiments.store.evidence import (
-    read_findings,
-    read_history,
-    rescore_folder,
-    write_evidence,
-)
-from keras_mixcal.experiments.store.run_data import data_of_run
-from keras_mixcal.reporting import Entry, write_report
-from keras_mixcal.reporting.robustness_text import compared_figures
-from keras_mixcal.reporting.spreadsheet import write_csv
-from keras_mixcal.robustness.attacks.attacker import Progress, no_progress
+from keras_mixcal.files import sha256_of
+from keras_mixcal.reporting import Entry
+from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate
 
 
@@ -66,7 +57,7 @@ def evaluate_saved(
         tell: Is told, a sentence at a time, how each entry's data was read.
     """
     settings.check()
-    run_folder.check_destination(out)
+    store.folders.check_destination(out)
     entries, models = [], []
     if settings.runs_models:
         for job in _plan(settings, progress):
@@ -79,18 +70,20 @@ def evaluate_saved(
     else:
         for name, target in zip(_names(settings.targets), settings.targets, strict=True):
             announce(name)
-            scored = rescore_folder(target, num_bins=settings.num_bins, coverage=settings.coverage)
-            entry = Entry(name, scored, findings=read_findings(target))
+            scored = store.evidence.rescore(
+                target, num_bins=settings.num_bins, coverage=settings.coverage
+            )
+            entry = Entry(name, scored, findings=store.evidence.read_findings(target))
             entries.append(_with_provenance(entry, target, settings.command()))
 
-    config: dict[str, Any] = {"command": settings.command(), "versions": machine.versions()}
+    config: dict[str, Any] = {"command": settings.command(), "versions": provenance.versions()}
     new_model = models[0] if len(models) == 1 else None
-    if new_model is not None and (fitted_on := data_of_run(settings.targets[0])):
+    if new_model is not None and (fitted_on := store.config.fitted_on(settings.targets[0])):
         config["data"] = fitted_on
-    with run_folder.new_folder(out, "evaluation", config) as folder:
+    with store.folders.new(out, "evaluation", config) as folder:
         if new_model is not None:
-            new_model.save(folder / run_folder.MODEL)
-        write = _write_comparison if entries[1:] else write_evidence
+            store.model.write(folder, new_model)
+        write = store.evidence.write_comparison if entries[1:] else store.evidence.write
         return EvaluationResult(folder, entries, write(folder, *entries))
 
 
@@ -105,14 +98,14 @@ def _plan(settings: EvaluationSettings, progress: Progress) -> list[_Job]:
     subjects = list(map(SubjectLoader(settings).load, settings.targets))
     inferences = list(map(parse_inference, settings.inference))
     for inference in inferences:
-        if not any(inference.suits(subject.model) for subject in subjects):
+        if not any(inference.suits(subject.file.model) for subject in subjects):
             inference.apply(subjects[0], settings.from_logits)  # raises, and says why
     jobs = []
     for name, subject in zip(_names(settings.targets), subjects, strict=True):
         checks = RobustnessChecks(subject, settings, progress)
-        suited = [inference for inference in inferences if inference.suits(subject.model)]
+        suited = [inference for inference in inferences if inference.suits(subject.file.model)]
         if not suited:
-            jobs.append(_Job(name, subject, checks, subject.model))
+            jobs.append(_Job(name, subject, checks, subject.file.model))
         for way in suited:
             model = way.apply(subject, settings.from_logits)
             jobs.append(
@@ -127,7 +120,7 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     from_logits = None if job.inference else settings.from_logits
     evaluation = evaluate(
         job.model,
-        *subject.labelled("test"),
+        *subject.test(),
         validation_data=subject.validation(),
         from_logits=from_logits,
         class_names=class_names,
@@ -135,14 +128,14 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
         coverage=settings.coverage,
     )
     subject.require_plausible_order(evaluation.test)
-    left_out = {"trained_rows_left_out": subject.data.trained_rows}
+    left_out = {"trained_rows_left_out": subject.data.already_trained_on}
     evaluation = replace(evaluation, metrics={**evaluation.metrics, **left_out})
     calibrated = None
     if job.inference and (validation := subject.validation()):
         with no_calibration_warnings():  # `evaluate` has just given them
             calibrated = calibrate(job.model, *validation, class_names=class_names)
         calibrated.trained_on = subject.trained_on
-        calibrated.bit_depth = getattr(subject.model, "bit_depth", None)
+        calibrated.bit_depth = getattr(subject.file.model, "bit_depth", None)
     findings = job.checks.findings(job.model if calibrated is None else calibrated, from_logits)
     facts = {
         "Tested on": f"{subject.source}: {len(evaluation.test):,} rows",
@@ -150,7 +143,7 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     }
     entry = Entry(
         job.name,
-        evaluation.with_images(subject.data.parts["test"].images),  # before any flattening
+        evaluation.with_images(subject.data.test.images),  # before any flattening
         facts=facts | ({"Inference": job.inference} if job.inference else {}),
         notes=list(_notes(job, settings)),
         findings=findings + (job.checks.sweep() if job.sweeps else []),
@@ -166,14 +159,14 @@ def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
             "In Python, mixcal.calibrate gives it one."
         )
     if settings.inference and not job.inference:
-        yield "--inference does not apply to this model, so it predicts as it was saved."
+        yield advice("`inference` does not apply to this model, so it predicts as it was saved.")
     yield from subject.data.notes
-    if subject.data.trained_rows and subject.data.unsplit:
+    if subject.data.already_trained_on and subject.unsplit:
         yield (
             "The other images may include those that its calibrator was fitted on, which would "
             "flatter the calibrated figures a little. New images give the cleanest test."
         )
-    elif (taken := subject.data.unsplit) and subject.trained_on is None:
+    elif (taken := subject.unsplit) and subject.trained_on is None:
         yield (
             f"{subject.source} has no test part, so {taken} of it was scored. If the model "
             "was trained on those rows, the figures flatter it."
@@ -182,33 +175,13 @@ def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
 
 def _with_provenance(entry: Entry, target: Path, command: str) -> Entry:
     if not target.is_dir():
-        facts = {"Model": f"{target.name}, SHA-256 {provenance.sha256_of(target)}", **entry.facts}
+        facts = {"Model": f"{target.name}, SHA-256 {sha256_of(target)}", **entry.facts}
         return replace(entry, commands=[command], facts=facts)
-    config = run_folder.read_json(target, run_folder.CONFIG)
-    facts = {**provenance.facts_of(config), **entry.facts}
+    config = store.config.read(target)
+    facts = {**store.config.facts_of(config), **entry.facts}
     return replace(
-        entry, history=read_history(target), commands=[config["command"], command], facts=facts
+        entry,
+        history=store.history.read(target),
+        commands=[config["command"], command],
+        facts=facts,
     )
-
-
-def _write_comparison(folder: Path, *entries: Entry) -> dict[str, Any]:
-    runs = {entry.name: entry.metrics for entry in entries}
-    rows = [
-        {
-            "run": name,
-            "rows": metrics["test_rows"],
-            "temperature": metrics["temperature"],
-            **metrics["test"],
-            **{
-                f"accuracy: {key}": cell["accuracy"]
-                for key, cell in compared_figures(entry).items()
-            },
-        }
-        for entry, (name, metrics) in zip(entries, runs.items(), strict=True)
-    ]
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    write_csv(folder / run_folder.COMPARISON, columns, (map(row.get, columns) for row in rows))
-    write_report(folder / run_folder.REPORT, *entries)
-    metrics = {"format": run_folder.FORMAT, "runs": runs}
-    run_folder.write_json(folder / run_folder.METRICS, metrics)
-    return metrics

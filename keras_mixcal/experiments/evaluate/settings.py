@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from keras_mixcal.calibration.decisions.sets import COVERAGE
 from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import provenance
+from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.evaluate.inferences import parse_inference
-from keras_mixcal.experiments.store import run_folder
 
 GENERATED = "generated"
 READING_OPTIONS = ("class_level", "label_column", "bit_depth")
@@ -69,23 +68,8 @@ class EvaluationSettings:
 
     def command(self) -> str:
         """Return the command line that repeats the evaluation."""
-        flags = {
-            "data": self.data,
-            "input_range": self.input_range,
-            "value_range": self.value_range,
-            "outputs": provenance.outputs_flag(self.from_logits),
-            "class_order": provenance.class_order_flag(self.class_order),
-            **{name: getattr(self, name) for name in READING_OPTIONS},
-            "attack": self.attack,
-            **{name: getattr(self, name) for name in ATTACK_OPTIONS},
-            "eps": self.eps and ",".join(map(str, self.eps)),
-            "corruptions": self.corruptions,
-            "inference": ",".join(self.inference) or None,
-            "limit": self.limit,
-            "seed": self.seed,
-            "bins": self.num_bins,
-            "coverage": self.coverage,
-        }
+        flags = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        flags |= {name: list(flags[name] or ()) for name in ("class_order", "eps", "inference")}
         return provenance.command_line("evaluate", self.targets, flags)
 
     def check(self) -> None:
@@ -96,16 +80,16 @@ class EvaluationSettings:
             raise InputError("A run or file is named twice. Name each once.")
         for target in self.targets:
             self._check_target(target)
-        self._require_use(("input_range", "from_logits", "class_order"), self.runs_models, "--data")
-        self._require_use(READING_OPTIONS, self.data is not None, "--data")
-        self._require_use(ATTACK_OPTIONS, bool(self.attack), "--attack")
+        self._require_use(("input_range", "from_logits", "class_order"), self.runs_models, "`data`")
+        self._require_use(READING_OPTIONS, self.data is not None, "`data`")
+        self._require_use(ATTACK_OPTIONS, bool(self.attack), "`attack`")
         changes_inputs = bool(self.attack or self.corruptions)
-        self._require_use(("value_range", "seed"), changes_inputs, "--attack or --corruptions")
-        anything = "--attack, --corruptions or --inference"
+        self._require_use(("value_range", "seed"), changes_inputs, "`attack` or `corruptions`")
+        anything = "`attack`, `corruptions` or `inference`"
         self._require_use(("limit",), self.tests_robustness, anything)
         low, high = self.input_range or (0, 1)
         if not -math.inf < low < high < math.inf:
-            raise InputError(f"--input-range needs a low and a higher end. Received: {low} {high}")
+            raise InputError(f"`input_range` needs a low and a higher end. Received: {low} {high}")
         if len({parse_inference(text).name for text in self.inference}) < len(self.inference):
             raise InputError("An inference is named twice. Name each once.")
 
@@ -113,11 +97,11 @@ class EvaluationSettings:
         if not target.exists():
             raise InputError(f"There is no {target}. Name a run's folder or a .keras file.")
         if target.is_dir():
-            run_folder.read_json(target, run_folder.METRICS)
-            if self.runs_models and not (target / run_folder.MODEL).exists():
+            store.evidence.read_metrics(target)
+            if self.runs_models and not (target / store.model.NAME).exists():
                 raise InputError(
                     f"{target} holds predictions but no model, so it can only be scored as it is. "
-                    "Leave out --data, --attack, --corruptions and --inference."
+                    "Leave out `data`, `attack`, `corruptions` and `inference`."
                 )
         elif target.suffix != ".keras":
             raise InputError(
@@ -125,10 +109,9 @@ class EvaluationSettings:
                 "probabilities, use `mixcal-cli calibrate`."
             )
         elif self.data is None:
-            raise InputError(f"{target} holds no test rows. Pass --data, or name a run's folder.")
+            raise InputError(f"{target} holds no test rows. Pass `data`, or name a run's folder.")
 
     def _require_use(self, names: Sequence[str], is_used: bool, needed: str) -> None:
         for name in () if is_used else names:
             if getattr(self, name) is not None:
-                flag = "outputs" if name == "from_logits" else name.replace("_", "-")
-                raise InputError(f"--{flag} does nothing by itself. Pass {needed} too.")
+                raise InputError(f"`{name}` does nothing by itself. Pass {needed} too.")

@@ -1,23 +1,17 @@
 """The table of training methods, which runs and the shared tests read."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
+import keras_mixcal as mixcal  # whose names load Keras only when a method is used
+from keras_mixcal.errors import require_among
+from keras_mixcal.models.backbones import stage_ends
 
-from keras_mixcal import layers
-from keras_mixcal.errors import InputError
-from keras_mixcal.models.resnets import stage_ends
-from keras_mixcal.training import (
-    LambdaMixupTraining,
-    ManifoldMixupTraining,
-    MixupInferenceTraining,
-    MixupTraining,
-    PlainTraining,
-    RegMixupTraining,
-)
+if TYPE_CHECKING:
+    import keras
 
 
 @dataclass(frozen=True)
@@ -41,32 +35,35 @@ class Method:
 
 def _mit_a(network: keras.Model, **options: Any) -> keras.Model:
     # In a pre-activation network, "auto" would cut one batch norm later than the paper does.
-    return MixupInferenceTraining(network, cuts=stage_ends(network) or "auto", **options)
+    return mixcal.MixupInferenceTraining(network, cuts=stage_ends(network) or "auto", **options)
 
 
 def _manifold(network: keras.Model, **options: Any) -> keras.Model:
     # Its authors mix at the input, or after the first or second stage.
-    return ManifoldMixupTraining(network, cuts=stage_ends(network)[1:3] or "auto", **options)
+    return mixcal.ManifoldMixupTraining(network, cuts=stage_ends(network)[1:3] or "auto", **options)
 
 
 def _lambda(network: keras.Model, alpha: float = 1.0, mixer: str = "mixup") -> keras.Model:
+    require_among(mixer, ("mixup", "cutmix"), "mixer")
     if mixer == "mixup":
-        return LambdaMixupTraining(network, alpha)
-    if mixer != "cutmix":
-        raise InputError(f"Unknown mixer {mixer!r}. Choose from: mixup, cutmix.")
-    return LambdaMixupTraining(network, mixer=layers.CutMix(alpha, dtype="float32"))
+        return mixcal.LambdaMixupTraining(network, alpha)
+    return mixcal.LambdaMixupTraining(network, mixer=mixcal.layers.CutMix(alpha, dtype="float32"))
 
 
-def _with(mixer: type[layers.MixingLayer]) -> Callable[..., keras.Model]:
-    return lambda network, **options: MixupTraining(
-        network, mixer=mixer(**options, dtype="float32")
+def _as(wrapper: str, **fixed: Any) -> Callable[..., keras.Model]:
+    return lambda network, **options: getattr(mixcal, wrapper)(network, **fixed | options)
+
+
+def _with(mixer: str) -> Callable[..., keras.Model]:
+    return lambda network, **options: mixcal.MixupTraining(
+        network, mixer=getattr(mixcal.layers, mixer)(**options, dtype="float32")
     )
 
 
 def _mixup(
     network: keras.Model, alpha: float | None = None, per_sample: bool = True, **options: Any
 ) -> keras.Model:
-    model = MixupTraining(network, alpha, **options)
+    model = mixcal.MixupTraining(network, alpha, **options)
     if not per_sample:
         model.mixer.per_sample = False
     return model
@@ -76,20 +73,20 @@ _MIXUP_OPTIONS = {"alpha": 1.0}
 _MIT_OPTIONS = {"alpha": 1.0, "margin": 0.5, "pairing": "halves"}
 
 METHODS: dict[str, Method] = {
-    "erm": Method(PlainTraining),
+    "erm": Method(_as("PlainTraining")),
     "mixup": Method(_mixup, options=_MIXUP_OPTIONS, takes_per_sample=True),
     "lambda": Method(_lambda, "lambda-paper", {**_MIXUP_OPTIONS, "mixer": "mixup"}, passes=1.1),
     "one-mixup": Method(
-        partial(LambdaMixupTraining, feed_lambda=False), "lambda-paper", _MIXUP_OPTIONS, passes=1.1
+        _as("LambdaMixupTraining", feed_lambda=False), "lambda-paper", _MIXUP_OPTIONS, passes=1.1
     ),
-    "mit-l": Method(partial(MixupInferenceTraining, cuts=None), options=_MIT_OPTIONS),
+    "mit-l": Method(_as("MixupInferenceTraining", cuts=None), options=_MIT_OPTIONS),
     "mit-a": Method(_mit_a, options=_MIT_OPTIONS),
-    "mixup-dt": Method(_with(layers.MixUpDT), options=_MIXUP_OPTIONS),
-    "mixup-to": Method(_with(layers.MixUpTO), options=_MIXUP_OPTIONS, takes_per_sample=True),
-    "mixup-sc": Method(_with(layers.MixUpSC), options=_MIXUP_OPTIONS, takes_per_sample=True),
-    "mixup-io": Method(_with(layers.MixUpIO), options=_MIXUP_OPTIONS, takes_per_sample=True),
-    "cutmix": Method(_with(layers.CutMix), options=_MIXUP_OPTIONS),
+    "mixup-dt": Method(_with("MixUpDT"), options=_MIXUP_OPTIONS),
+    "mixup-to": Method(_with("MixUpTO"), options=_MIXUP_OPTIONS, takes_per_sample=True),
+    "mixup-sc": Method(_with("MixUpSC"), options=_MIXUP_OPTIONS, takes_per_sample=True),
+    "mixup-io": Method(_with("MixUpIO"), options=_MIXUP_OPTIONS, takes_per_sample=True),
+    "cutmix": Method(_with("CutMix"), options=_MIXUP_OPTIONS),
     "manifold": Method(_manifold, options=_MIXUP_OPTIONS),
-    "regmixup": Method(RegMixupTraining, options={"alpha": 10.0, "eta": 1.0}, passes=2.0),
-    "label-smoothing": Method(_with(layers.LabelSmoothing), options={"smoothing": 0.1}),
+    "regmixup": Method(_as("RegMixupTraining"), options={"alpha": 10.0, "eta": 1.0}, passes=2.0),
+    "label-smoothing": Method(_with("LabelSmoothing"), options={"smoothing": 0.1}),
 }

@@ -2,20 +2,19 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from keras_mixcal.data import ImageDataset, data_warnings, load_dataset
-from keras_mixcal.data.sources import kind_of, value_range_of
+from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
+from keras_mixcal.data.readers import DATA_OPTIONS, reader_for
 from keras_mixcal.data.splitting import without_trained
-from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import machine, model_file
-from keras_mixcal.experiments.fit import given_models, speed_choices
+from keras_mixcal.errors import InputError, advice
+from keras_mixcal.experiments import machine, store
+from keras_mixcal.experiments.fit import speed_choices
 from keras_mixcal.experiments.fit.methods import METHODS
-from keras_mixcal.experiments.fit.model_choice import ModelChoice
 from keras_mixcal.experiments.fit.recipes import (
     PAPER_DATASETS,
     RECIPES,
@@ -23,24 +22,17 @@ from keras_mixcal.experiments.fit.recipes import (
     augmentation_for,
     epochs_for,
 )
-from keras_mixcal.experiments.fit.settings import DATA_OPTIONS, RunSettings, check_settings
+from keras_mixcal.experiments.fit.settings import RunSettings, check_settings
 from keras_mixcal.experiments.provenance import command_line
-from keras_mixcal.experiments.store import run_data
+from keras_mixcal.models.backbone import Backbone
+from keras_mixcal.models.backbones import backbone_named
 
 # Settings that replace the recipe's field of the same name.
-_RECIPE_OVERRIDES = (
-    "model",
-    "epochs",
-    "batch_size",
-    "learning_rate",
-    "augment",
-    "calibrator",
-    "precision",
-    "class_weight",
-    "weights",
-    "input_range",
-    "refresh_batch_norm",
-)
+_RECIPE_OVERRIDES = [
+    each.name
+    for each in fields(RunSettings)
+    if each.name in Recipe.__dataclass_fields__ and each.name != "method_options"
+]
 # Fields of a recipe that a run of the first edition was trained without.
 _SINCE_EDITION_2 = ("lambda_per_batch", "pixel_mean", "pixel_deviation", "follow_file")
 
@@ -74,7 +66,7 @@ class RunPlan:
         if self.recipe.class_weight and self.recipe.calibrator == "temperature":
             found.append(
                 "A temperature cannot undo class weights, so rare classes will look too likely. "
-                "Leave out --calibrator."
+                + advice("Leave out `calibrator`.")
             )
         return found
 
@@ -126,7 +118,7 @@ class RunPlan:
                 "rows": {p: len(getattr(dataset, p)) for p in ("train", "validation", "test")},
                 "image_shape": dataset.image_shape,
                 "class_names": dataset.class_names,
-                "value_range": value_range_of(self.settings.data, dataset.train.images),
+                "value_range": dataset.value_range,
                 "unreadable": dataset.unreadable,
                 "sha256": dataset.fingerprint(),
             },
@@ -145,65 +137,70 @@ def plan_run(
     check_settings(settings)
     method = METHODS[settings.method]
     named = settings.model or RECIPES.get(settings.recipe or "", RECIPES["tuned"]).model
-    model = ModelChoice.of(named, settings.weights, settings.image_size, settings.input_range)
-    is_file = given_models.names_file(named)
-    trained_on = run_data.trained_on(Path(named), settings.data) if is_file else None
-    record = model_file.stored_config(Path(named))["config"] if is_file else {}
-    # A stored run of the first edition started from a model without a record, and keeps its split.
-    kept_out = trained_on if settings.edition > 1 or record.get("trained_on") else None
-    if dataset is None:
-        dataset = _read_data(settings, model, kept_out, record.get("bit_depth"))
-        if is_file and trained_on is None:
-            note = f"{named} has no record of its training images. Any of these would flatter it."
-            dataset = replace(dataset, notes=[*dataset.notes, note])
-    elif not dataset.already_trained_on:
-        dataset = without_trained(dataset, kept_out)
+    backbone = backbone_named(named, **settings.given(("weights", "input_range"))).checked()
+    dataset, trained_on = _data_for(backbone, settings, dataset)
     if min(len(dataset.validation), len(dataset.test)) < 2:
         raise InputError("A run needs two validation and two test images at least. Hold out more.")
-    name, note = (settings.recipe, "") if settings.recipe else _default_recipe(model, dataset)
+    name, note = (settings.recipe, "") if settings.recipe else _default_recipe(backbone, dataset)
     name = (paper_recipe or method.paper_recipe) if name == "paper" else name
     overrides: dict[str, Any] = {
         "augment": augmentation_for(dataset.name),
         "epochs": epochs_for(name, len(dataset.train)),
         **({"calibrator": "temperature-bias"} if settings.class_weight else {}),
         **settings.given(_RECIPE_OVERRIDES),
-        **model.fitted_to(dataset, settings.input_range is not None),
+        **asdict(backbone.fitted_to(dataset, settings.image_size)),
     }
+    if not settings.model:  # each recipe has its own
+        del overrides["model"]
     if settings.edition == 1:
         overrides |= dict.fromkeys(_SINCE_EDITION_2)
     recipe = replace(RECIPES[name], **overrides)
-    if settings.leaves_precision_open(name):
-        recipe = replace(recipe, precision=_fastest_precision(recipe, dataset))
+    if settings.leaves_precision_open(name) and backbone.takes_precision:
+        fastest = speed_choices.choose_precision(recipe.epochs * len(dataset.train))
+        recipe = replace(recipe, precision=fastest)
+    elif recipe.precision == "auto":
+        recipe = replace(recipe, precision="float32")
     if recipe.calibrator != "temperature":
         recipe = replace(recipe, objective="nll")
     asked = {**method.options, **recipe.method_options, **settings.method_options}
     options = {key: asked[key] for key in method.options}
-    return RunPlan(settings, dataset, name, recipe, options, note, trained_on)
+    return RunPlan(settings, dataset, name, recipe, options, advice(note), trained_on)
 
 
-def _read_data(
-    settings: RunSettings, model: ModelChoice, trained_on: np.ndarray | None, bit_depth: int | None
-) -> ImageDataset:
-    kind = kind_of(settings.data)
-    reading = {"bit_depth": bit_depth, **settings.given(DATA_OPTIONS), **model.reading(kind)}
-    if kind == "arrays":  # the model resizes them
-        reading.pop("image_size", None)
-    return load_dataset(settings.data, **reading, trained_on=trained_on, edition=settings.edition)
+def _data_for(
+    backbone: Backbone, settings: RunSettings, given: ImageDataset | None
+) -> tuple[ImageDataset, np.ndarray | None]:
+    """Return data in the backbone's shape, and what it has learned from, which is not held out."""
+    (size, channels), file = backbone.image_shape(settings.image_size), backbone.file
+    trained_on = store.run_data.trained_on(file, settings.data) if file else None
+    record = file.stored["config"] if file else {}
+    # A stored run of the first edition started from a model without a record, and keeps its split.
+    kept_out = trained_on if settings.edition > 1 or record.get("trained_on") else None
+    if given is not None:
+        return given if given.already_trained_on else without_trained(given, kept_out), trained_on
+
+    reading = {"bit_depth": record.get("bit_depth"), **settings.given(DATA_OPTIONS)}
+    if (reader := reader_for(settings.data)).reads_files:
+        reading |= {"image_size": size, "channels": channels}
+        reading |= {"resized_side": LARGEST_KEPT_SIDE} if backbone.is_trained else {}
+    elif not reader.resizes:  # the model does
+        reading["image_size"] = None
+    dataset = load_dataset(settings.data, **reading, trained_on=kept_out, edition=settings.edition)
+    if file and trained_on is None:
+        note = (
+            f"{backbone.model} has no record of its training images. Any of these would flatter it."
+        )
+        dataset = replace(dataset, notes=[*dataset.notes, note])
+    return dataset, trained_on
 
 
-def _fastest_precision(recipe: Recipe, dataset: ImageDataset) -> str:
-    if given_models.names_file(recipe.model):  # its layers keep their own policies
-        return "float32"
-    return speed_choices.choose_precision(recipe.epochs * len(dataset.train))
-
-
-def _default_recipe(model: ModelChoice, dataset: ImageDataset) -> tuple[str, str]:
-    if model.is_trained:
-        return "finetune", "the model has weights. Pass --recipe tuned if they are untrained."
+def _default_recipe(backbone: Backbone, dataset: ImageDataset) -> tuple[str, str]:
+    if backbone.is_trained:
+        return "finetune", "the model has weights. Pass `recipe='tuned'` if they are untrained."
     if dataset.name not in PAPER_DATASETS:
         reason = "this is not one of the papers' data sets"
     elif not machine.has_gpu():
         reason = "there is no GPU"
     else:
-        return "paper", "there is a GPU. Pass --recipe tuned for a run of minutes."
-    return "tuned", f"{reason}. Pass --recipe paper for the paper's full schedule."
+        return "paper", "there is a GPU. Pass `recipe='tuned'` for a run of minutes."
+    return "tuned", f"{reason}. Pass `recipe='paper'` for the paper's full schedule."

@@ -1,20 +1,21 @@
 """Recipes: the network, optimiser, schedule and augmentation of a run."""
 
-import functools
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from __future__ import annotations
 
-import keras
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 
-from keras_mixcal.data import ImageDataset
-from keras_mixcal.experiments.fit import given_models
-from keras_mixcal.layers import RandomCropFlip
-from keras_mixcal.models import NETWORKS, pretrained_resnet
-from keras_mixcal.tensor_types import Tensor
-from keras_mixcal.training import ConvMuon, CoupledSGD, TriangleSchedule
+import keras_mixcal as mixcal  # whose names load Keras only when a recipe is used
+from keras_mixcal.models.backbones import backbone_named
+
+if TYPE_CHECKING:
+    import keras
+
+    from keras_mixcal.data import ImageDataset
 
 AUGMENTATIONS = ("none", "crop", "crop-flip")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
@@ -99,17 +100,21 @@ class Recipe:
         """Return the optimiser, with its schedule stretched over this run."""
         schedule = self._schedule(self.epochs * self.steps_per_epoch(rows))
         if self.muon is not None:
-            return ConvMuon(schedule, self.momentum, self.nesterov, self.l2, **self.muon)
-        return CoupledSGD(schedule, self.momentum, self.nesterov, self.l2)
+            return mixcal.training.ConvMuon(
+                schedule, self.momentum, self.nesterov, self.l2, **self.muon
+            )
+        return mixcal.training.CoupledSGD(schedule, self.momentum, self.nesterov, self.l2)
 
     def _schedule(self, steps: int) -> keras.optimizers.schedules.LearningRateSchedule:
+        import keras
+
         schedules, warmup_steps = keras.optimizers.schedules, max(round(self.warmup * steps), 1)
         if self.drops:
             last_steps = [max(round(share * steps), 1) - 1 for share in self.drops]
             rates = [self.learning_rate * 0.1**drop for drop in range(len(self.drops) + 1)]
             return schedules.PiecewiseConstantDecay(last_steps, rates)
         if self.triangle:
-            return TriangleSchedule(self.learning_rate, warmup_steps, steps)
+            return mixcal.training.TriangleSchedule(self.learning_rate, warmup_steps, steps)
         return schedules.CosineDecay(
             self.learning_rate / 25,
             decay_steps=max(steps - warmup_steps, 1),
@@ -126,33 +131,21 @@ class Recipe:
 
     def make_network(self, dataset: ImageDataset) -> keras.Model:
         """Return a network that takes the data's raw pixels, and augments and scales them."""
+        import keras
+
+        from keras_mixcal.models.backbone import Backbone
+
         first: list[keras.Layer] = []
         if self.augment != "none":
             padding = math.ceil(min(dataset.image_shape[:2]) // 8 * self.shift_share)
             flip = self.augment == "crop-flip"
-            first.append(RandomCropFlip(padding, flip, dtype="float32", name="augment"))
+            first.append(
+                mixcal.layers.RandomCropFlip(padding, flip, dtype="float32", name="augment")
+            )
         if self.resize_to is not None:
             first.append(keras.layers.Resizing(*self.resize_to, dtype="float32", name="resize"))
-        data = dataset.image_shape, len(dataset.class_names)
-        if given_models.names_file(self.model):
-            own = self.input_range, self.follow_file
-            return given_models.from_file(self.model, data[0], dataset.class_names, first, *own)
-        if self.weights is not None:
-            options = self.input_range, self.weights
-            return given_models.from_application(self.model, *data, first, *options)
-        build = NETWORKS.get(self.model) or functools.partial(pretrained_resnet, self.model)
-        return build(*data, [*first, self._standardiser(dataset)])
-
-    def _standardiser(self, dataset: ImageDataset) -> Callable[[Tensor], Tensor]:
-        if self.pixel_mean and self.pixel_deviation:
-            return functools.partial(
-                given_models.standardised, mean=self.pixel_mean, deviation=self.pixel_deviation
-            )
-        mean, variance = dataset.channel_moments()
-        variance = np.where(variance > 0, variance, 1.0)
-        return keras.layers.Normalization(
-            mean=mean.tolist(), variance=variance.tolist(), dtype="float32", name="standardise"
-        )
+        own = {each.name: getattr(self, each.name) for each in fields(Backbone)}
+        return backbone_named(**own).network(dataset, first)
 
 
 RECIPES: dict[str, Recipe] = {

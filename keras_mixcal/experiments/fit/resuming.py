@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from keras_mixcal.data.images.listing import EDITION
-from keras_mixcal.data.sources import kind_of
+from keras_mixcal.data.readers import reader_for
 from keras_mixcal.errors import InputError, NonFiniteLossError
+from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.plan import RunPlan, plan_run
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.experiments.store import run_data, run_folder
-from keras_mixcal.files import PARTIAL
 
 _SETTINGS = ("method", "seed", "track_test", "validate_every", "backend")
 _OF_THE_DATA = ("train_size", "validation_size", "image_size", "image_shape", "class_names", "rows")
@@ -30,29 +29,28 @@ def working_folder(
     """
     earlier = _earlier_folder(out, label, config) if resume else None
     was_given = not earlier and out is not None and out.exists()
-    folder = earlier or run_folder.claim_folder(out, label, config)
+    folder = earlier or store.folders.claim(out, label, config)
     is_useless = False
     try:
-        with run_folder.locked(folder):
-            if earlier and not _has_config(folder):
-                run_folder.write_json(folder / run_folder.CONFIG, config, replace=True)
+        with store.folders.locked(folder):
+            if earlier and not store.folders.has_config(folder):
+                store.config.write(folder, config)
             elif earlier and (changed := changes(folder, config)):
                 raise InputError(
                     f"{folder} cannot be resumed, because {'; '.join(changed)}. Give the command "
-                    f"in its {run_folder.CONFIG} with the same data, or choose another --out."
+                    f"in its {store.config.NAME} with the same data, or choose another `out`."
                 )
             try:
                 yield folder
             except BaseException as error:
-                kept = (run_folder.CHECKPOINT, run_folder.MODEL, run_folder.METRICS)
-                has_nothing = not any((folder / name).exists() for name in kept)
+                has_nothing = not store.folders.has_results(folder)
                 is_useless = has_nothing or isinstance(error, NonFiniteLossError)
                 raise
     finally:
         if is_useless:  # Windows removes no file that is locked
-            run_folder.give_up(folder, keep_empty=was_given)
+            store.folders.give_up(folder, keep_empty=was_given)
     with contextlib.suppress(OSError):  # the run is finished, so nobody has a use for it
-        (folder / run_folder.LOCK).unlink()
+        (folder / store.folders.LOCK).unlink()
 
 
 def plan_to_resume(settings: RunSettings, out: Path | None, plan: RunPlan | None = None) -> RunPlan:
@@ -60,9 +58,9 @@ def plan_to_resume(settings: RunSettings, out: Path | None, plan: RunPlan | None
 
     `plan` is that of the settings, if it has been made already.
     """
-    candidates = [out] if out else run_folder.DEFAULT_PARENT.glob("*")
+    candidates = [out] if out else store.folders.DEFAULT_PARENT.glob("*")
     if (edition := earlier_edition(candidates, None if out else settings)) < settings.edition:
-        dataset = plan.dataset if plan and kind_of(settings.data) != "files" else None
+        dataset = plan.dataset if plan and not reader_for(settings.data).reads_files else None
         older = _in_its_precision(plan_run(replace(settings, edition=edition), dataset), out)
         folder = _earlier_folder(out, older.label, older.config())
         if out or (folder and earlier_edition([folder], None) == edition):
@@ -75,15 +73,15 @@ def earlier_edition(folders: Iterable[Path], settings: RunSettings | None) -> in
     editions = [EDITION]
     for folder in folders:
         with contextlib.suppress(InputError, KeyError, OSError):  # not a run's folder
-            data = run_folder.read_json(folder, run_folder.CONFIG)["data"]
+            data = store.config.read(folder)["data"]
             name = Path(data["source"]).resolve().name
             if settings is None or name == Path(settings.data).resolve().name:
-                editions.append(run_data.edition_of(data))
+                editions.append(store.config.edition_of(data))
     return min(editions)
 
 
 def _in_its_precision(plan: RunPlan, out: Path | None) -> RunPlan:
-    defaults = itertools.takewhile(Path.exists, run_folder.default_folders(plan.label))
+    defaults = itertools.takewhile(Path.exists, store.folders.defaults(plan.label))
     return in_earlier_precision(plan, [out] if out else reversed(list(defaults)))
 
 
@@ -94,7 +92,7 @@ def in_earlier_precision(plan: RunPlan, folders: Iterable[Path]) -> RunPlan:
     recipe = json.loads(json.dumps(plan.config()["recipe"]))
     for folder in folders:
         with contextlib.suppress(InputError, KeyError, OSError):  # not a run's folder
-            stored = run_folder.read_json(folder, run_folder.CONFIG)
+            stored = store.config.read(folder)
             precision = stored["recipe"]["precision"]
             # A run of an older version lacks the newer settings, which are None for it.
             unset = dict.fromkeys(recipe)
@@ -106,9 +104,9 @@ def in_earlier_precision(plan: RunPlan, folders: Iterable[Path]) -> RunPlan:
 
 def changes(folder: Path, config: Mapping[str, Any]) -> list[str]:
     """Name what differs from a folder's run, of all that its version recorded."""
-    stored = run_folder.read_json(folder, run_folder.CONFIG)
+    stored = store.config.read(folder)
     if "recipe" not in stored:
-        raise InputError(f"{folder} was not written by `fit`. Choose another --out.")
+        raise InputError(f"{folder} was not written by `fit`. Choose another `out`.")
     old, new = _decisive(stored), _decisive(json.loads(json.dumps(config)))
     changed = [key for key in old if old[key] != new.get(key, old[key])]
     contents = {"model_sha256": "the model's file", "sha256": "the images or labels"}
@@ -139,19 +137,10 @@ def _shown(value: Any) -> str:
 def _earlier_folder(out: Path | None, label: str, config: Mapping[str, Any]) -> Path | None:
     """Without `out`: the last default folder with these settings, or else the last unfinished."""
     if out is not None:
-        return out if (out / run_folder.CONFIG).exists() else None
-    existing = itertools.takewhile(Path.exists, run_folder.default_folders(label))
-    runs = [folder for folder in existing if _has_config(folder)]
-    unfinished = [folder for folder in runs if not (folder / run_folder.METRICS).exists()]
+        return out if (out / store.config.NAME).exists() else None
+    existing = itertools.takewhile(Path.exists, store.folders.defaults(label))
+    runs = [folder for folder in existing if store.folders.has_config(folder)]
+    unfinished = [folder for folder in runs if not store.evidence.is_finished(folder)]
     same = [folder for folder in runs if not changes(folder, config)]
     preferred_last = [*unfinished, *same, *(folder for folder in unfinished if folder in same)]
     return preferred_last[-1] if preferred_last else None
-
-
-def _has_config(folder: Path) -> bool:
-    """A run that was stopped as it claimed its folder leaves an empty file."""
-    path = folder / run_folder.CONFIG
-    if path.exists() and path.stat().st_size:
-        return True
-    ours = (run_folder.CONFIG, run_folder.LOCK, PARTIAL + run_folder.CONFIG)
-    return path.exists() and any(entry.name not in ours for entry in folder.iterdir())

@@ -9,14 +9,10 @@ import keras
 
 from keras_mixcal.calibration import CALIBRATORS
 from keras_mixcal.data.images.listing import EDITION
-from keras_mixcal.data.sources import MAX_SIDE
-from keras_mixcal.errors import InputError
+from keras_mixcal.data.readers import DATA_OPTIONS, MAX_SIDE
+from keras_mixcal.errors import InputError, require_among
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.recipes import AUGMENTATIONS, FLOAT32_RECIPES, PRECISIONS, RECIPES
-
-# The settings that `load_dataset` takes.
-_DATA_NUMBERS = ("train_size", "validation_size", "image_size", "class_level", "bit_depth")
-DATA_OPTIONS = (*_DATA_NUMBERS, "label_column")
 
 
 @dataclass(frozen=True)
@@ -77,18 +73,17 @@ def check_settings(settings: RunSettings) -> None:
     if (settings.image_size or 0) > MAX_SIDE:
         raise InputError(f"The image size is at most {MAX_SIDE}. Received: {settings.image_size}")
     for name, value in settings.given(known).items():
-        if value not in known[name]:
-            raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(known[name])}.")
+        require_among(value, known[name], name)
     positive = ("epochs", "batch_size", "learning_rate", "validate_every", "steps_per_execution")
-    for name, value in settings.given((*positive, *_DATA_NUMBERS)).items():
+    for name, value in settings.given({*positive, *DATA_OPTIONS} - {"label_column"}).items():
         if not (math.isfinite(value) and value > 0):
             raise InputError(f"The {name.replace('_', ' ')} must be positive. Received: {value}")
     if keras.backend.backend() == "torch" and (
         settings.xla or settings.steps_per_execution not in (None, 1)
     ):
         raise InputError(
-            "On torch, Keras has no XLA and takes one step at a time. Leave out --xla and "
-            "--steps-per-execution."
+            "On torch, Keras has no XLA and takes one step at a time. Leave out `xla` and "
+            "`steps_per_execution`."
         )
     if not 0 <= settings.seed < 2**31:
         raise InputError(f"The seed must be from 0 to {2**31 - 1}. Received: {settings.seed}")

@@ -1,5 +1,6 @@
 """Trains a run's model from its first unfinished epoch, in one process or several."""
 
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,11 @@ from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.callbacks import CalibrationLogger
 from keras_mixcal.data import EpochBatches
 from keras_mixcal.errors import InputError, ignoring
+from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit import speed_choices
 from keras_mixcal.experiments.fit.epoch_scores import EpochScores
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
-from keras_mixcal.experiments.store import checkpoint
 from keras_mixcal.metrics import ExpectedCalibrationError
 from keras_mixcal.training import MixupTraining, NonFiniteLossGuard, refresh_batch_norm
 
@@ -74,7 +75,7 @@ def agree_on_start(
     plan: RunPlan, model: keras.Model, first_epoch: int, state: list[np.ndarray] | None = None
 ) -> int:
     """Give every process the first one's epoch and `state`. Only that one reads the folder."""
-    variables = checkpoint.state_of(model).values()
+    variables = store.checkpoint.state_of(model).values()
     if devices.share()[1] > 1:
         own = np.frombuffer(bytes.fromhex(plan.dataset.fingerprint()), np.int32)
         first_epoch, fingerprint = devices.from_first_process((np.int32(first_epoch), own))
@@ -99,7 +100,7 @@ def adapt_mixer(model: keras.Model, batches: Iterable[Any], num_classes: int) ->
 def train(
     plan: RunPlan,
     model: keras.Model,
-    progress: checkpoint.Progress,
+    progress: store.checkpoint.Progress,
     folder: Path | None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> None:
@@ -130,7 +131,7 @@ def train(
         NonFiniteLossGuard(),
         logger,
         *([EpochScores(dataset, recipe.objective)] if settings.track_test else []),
-        *([checkpoint.Checkpointer(folder, progress)] if folder else []),
+        *([_Checkpointer(folder, progress)] if folder else []),
     ]
     model.fit(
         batches,
@@ -153,3 +154,30 @@ class _GlobalSeeder(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         keras.utils.set_random_seed(int(np.random.RandomState([self._seed, epoch]).randint(2**31)))
+
+
+class _Checkpointer(keras.callbacks.Callback):
+    """Adds each epoch to `progress`, and writes the checkpoint and `history.csv`.
+
+    List it after the callbacks that log.
+    """
+
+    async_safe = True
+
+    def __init__(self, folder: Path, progress: store.checkpoint.Progress) -> None:
+        super().__init__()
+        self._folder, self._progress = folder, progress
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        self._started = time.perf_counter() - self._progress.seconds
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        before = self._progress
+        history = {
+            key: [*before.history.get(key, [np.nan] * epoch), float(logs.get(key, np.nan))]
+            for key in sorted({*before.history, *logs})
+        }
+        now = store.checkpoint.Progress(epoch + 1, time.perf_counter() - self._started, history)
+        store.checkpoint.write(self._folder, self.model, now)
+        vars(self._progress).update(vars(now))
+        store.history.write(self._folder, history)

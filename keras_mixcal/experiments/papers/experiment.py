@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from keras_mixcal.experiments.fit.epoch_scores import PREFIX
 from keras_mixcal.experiments.papers.measures import RunMeasures
-from keras_mixcal.experiments.store.finished_run import HEADINGS, FinishedRun, sample_of
+from keras_mixcal.experiments.studies.finished_run import HEADINGS, FinishedRun, sample_of
 from keras_mixcal.reporting.samples import Sample
 from keras_mixcal.reporting.study_result import Cell
 
@@ -120,7 +120,7 @@ class Experiment:
 
     Attributes:
         place: Such as "Table 4".
-        variants: The methods to train, as `--methods` writes them.
+        variants: The methods to train, as a comparison writes them.
         networks: The paper's.
         has_protocol: Whether its figures can be read from a run's epochs.
         needs: `"attack"` or `"corruptions"`, if it measures under either.

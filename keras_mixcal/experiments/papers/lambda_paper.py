@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from keras_mixcal import calibration
+from keras_mixcal.errors import advice
 from keras_mixcal.experiments.evaluate.robustness_checks import PAPER_EPS
 from keras_mixcal.experiments.papers.experiment import LAMBDA_PAPER, Experiment, Material, Part
 from keras_mixcal.experiments.papers.measures import KL_LAMBDAS
-from keras_mixcal.experiments.store.finished_run import HEADINGS
+from keras_mixcal.experiments.studies.finished_run import HEADINGS
 from keras_mixcal.reporting.samples import Sample, against
 from keras_mixcal.reporting.study_plots import Curve, plot_curves, plot_seeds
 from keras_mixcal.reporting.study_result import Cell
@@ -52,7 +53,7 @@ def _attacks(material: Material) -> Part:
     rows = max((each["rows"] for own in found.values() for each in own), default=0)
     notes = [f"On {rows:,} test images. ε is of 255 levels, and PGD takes 10 steps of 2."]
     if measures.attack == "pgd":
-        notes.append("So few steps often overstate robustness. Pass --attack strong to check.")
+        notes.append(advice("So few steps often overstate robustness. Pass `attack='strong'`."))
     notes += dict.fromkeys(
         f"{name}: {text}"
         for name, own in found.items()
@@ -90,7 +91,7 @@ def _sweep(material: Material) -> Part:
         notes=[
             _corruptions_note(material),
             "The paper's peak is near λ = 0.75 on CIFAR-10-C, and 0.95 on CIFAR-100-C. These are "
-            "test rows: to choose a λ, use `evaluate --corruptions`.",
+            "test rows: to choose a λ, evaluate the run under corruptions.",
         ],
     )
 

@@ -11,14 +11,13 @@ from keras_mixcal import inference, robustness
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.scoring import calibrate_and_score
 from keras_mixcal.data import Split
-from keras_mixcal.data.sources import value_range_of
 from keras_mixcal.errors import InputError, MaskedGradientWarning, ignoring, no_calibration_warnings
 from keras_mixcal.experiments.evaluate.robustness_checks import PAPER_EPS, PAPER_STEP
-from keras_mixcal.experiments.store.finished_run import FinishedRun
+from keras_mixcal.experiments.studies.finished_run import FinishedRun
 from keras_mixcal.experiments.studies.study import Job, Study
 from keras_mixcal.inference.lambda_network import lambda_network, responds_to_lambda
 from keras_mixcal.robustness import lambda_sweep
-from keras_mixcal.robustness.attacks.attacker import Progress
+from keras_mixcal.robustness.results import Progress
 from keras_mixcal.robustness.rows import fixed_subset
 from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.training.batches import labelled_batches
@@ -50,7 +49,7 @@ class RunMeasures:
     def value_range(self) -> tuple[float, float]:
         """That of the pixels."""
         data = self.study.dataset
-        if (known := value_range_of(self.study.settings.data, data.test.images)) is None:
+        if (known := data.value_range) is None:
             raise InputError(
                 f"Attacks and corruptions need 8-bit pixels, and {data.name} has none."
             )

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from keras_mixcal.errors import capital
 from keras_mixcal.experiments.papers.experiment import MIT_PAPER, Experiment, Material, Part
 from keras_mixcal.experiments.papers.measures import DRAWS
-from keras_mixcal.experiments.store.finished_run import HEADINGS, curve_of, sample_of
-from keras_mixcal.experiments.studies.notes import capital
+from keras_mixcal.experiments.studies.finished_run import HEADINGS, curve_of, sample_of
 from keras_mixcal.reporting.samples import against
 from keras_mixcal.reporting.study_plots import plot_curves, plot_seeds
 from keras_mixcal.reporting.study_result import Cell

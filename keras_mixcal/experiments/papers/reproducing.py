@@ -5,21 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import provenance
+from keras_mixcal.errors import InputError, require_among
+from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.fit.recipes import RECIPES, Recipe
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.papers.experiment import Experiment, Material, Part
 from keras_mixcal.experiments.papers.lambda_paper import LAMBDA_EXPERIMENTS
 from keras_mixcal.experiments.papers.measures import RunMeasures
 from keras_mixcal.experiments.papers.mit_paper import MIT_EXPERIMENTS
-from keras_mixcal.experiments.store import run_folder
-from keras_mixcal.experiments.store.finished_run import HEADINGS, FinishedRun
 from keras_mixcal.experiments.studies import notes as study_notes
+from keras_mixcal.experiments.studies.finished_run import HEADINGS, FinishedRun
 from keras_mixcal.experiments.studies.study import Job, Study, Watcher, unwatched
 from keras_mixcal.experiments.studies.variants import Variant
 from keras_mixcal.reporting.study_result import StudyResult
-from keras_mixcal.robustness.attacks.attacker import Progress, no_progress
+from keras_mixcal.robustness.results import Progress, no_progress
 
 EXPERIMENTS = {each.name: each for each in (*LAMBDA_EXPERIMENTS, *MIT_EXPERIMENTS)}
 MAIN_VARIANTS = ("erm", "mixup", "lambda", "mit-a")
@@ -71,7 +70,7 @@ class Reproduction:
         experiments = _named(asked.experiments)
         for need in ("attack", "corruptions"):
             if getattr(asked, need) and not any(each.needs == need for each in experiments):
-                raise InputError(f"None of these experiments has a use for --{need}. Leave it out.")
+                raise InputError(f"None of these experiments has a use for `{need}`. Leave it out.")
         self._asked, self.study = asked, Study(out, settings)
         self._measures = RunMeasures(
             self.study, asked.attack or "pgd", asked.corruptions, asked.limit, progress
@@ -93,7 +92,7 @@ class Reproduction:
                 )
                 folder.mkdir(exist_ok=True)
                 result.write(folder, "table")
-                run_folder.write_json(folder / "table.json", result.content(), replace=True)
+                store.json_file.write(folder / "table.json", result.content())
                 results.append((folder, result))
         return results
 
@@ -196,11 +195,8 @@ def _named(names: Sequence[str]) -> list[Experiment]:
         re.sub(r"fig(?:ure)?-?(?=\d)", "figure", name.lower()).replace("table-", "table")
         for name in names
     ]
-    for name, given in zip(wanted, names, strict=True):
-        if name not in (*EXPERIMENTS, "all"):
-            raise InputError(
-                f"Unknown experiment {given!r}. Choose from: {', '.join(EXPERIMENTS)}, all."
-            )
+    for name in wanted:
+        require_among(name, [*EXPERIMENTS, "all"], "experiment")
     return [
         EXPERIMENTS[name] for name in (EXPERIMENTS if "all" in wanted else dict.fromkeys(wanted))
     ]

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import provenance
+from keras_mixcal.errors import InputError, capital
+from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.experiments.store import run_folder
-from keras_mixcal.experiments.store.finished_run import HEADINGS, curve_of, sample_of
 from keras_mixcal.experiments.studies import notes as study_notes
+from keras_mixcal.experiments.studies.finished_run import HEADINGS, curve_of, sample_of
 from keras_mixcal.experiments.studies.study import Study, Watcher, unwatched
 from keras_mixcal.experiments.studies.variants import Variant
 from keras_mixcal.reporting import samples
@@ -55,7 +54,7 @@ class Comparison:
             self.study.train(self.jobs, watcher)
             result = self._result()
             result.write(folder, "comparison")
-            run_folder.write_json(folder / "comparison.json", result.content(), replace=True)
+            store.json_file.write(folder / "comparison.json", result.content())
         return [(folder, result)]
 
     def _result(self) -> StudyResult:
@@ -75,7 +74,7 @@ class Comparison:
             for sentence in samples.of_the_best(columns[key], HEADINGS[key], key == "accuracy")
         ]
         plots = {
-            key.replace("_", "-"): plot_seeds(columns[key], study_notes.capital(HEADINGS[key]))
+            key.replace("_", "-"): plot_seeds(columns[key], capital(HEADINGS[key]))
             for key in ("accuracy", "calibrated_nll", "ece", "calibrated_ece")
         }
         for key, title in _CURVES.items():

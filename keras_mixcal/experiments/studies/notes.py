@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipes import Recipe
-from keras_mixcal.experiments.store.finished_run import FinishedRun
+from keras_mixcal.experiments.studies.finished_run import FinishedRun
 
 RunsByRow = Iterable[Sequence[FinishedRun]]
 
@@ -21,11 +21,6 @@ _RECIPE_IN_WORDS = {
     "objective": "the temperature minimises",
     "precision": "precision",
 }
-
-
-def capital(words: str) -> str:
-    """Return the words as a title."""
-    return words[0].upper() + words[1:]
 
 
 def setting(plan: RunPlan) -> str:

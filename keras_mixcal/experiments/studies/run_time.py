@@ -11,12 +11,11 @@ import numpy as np
 
 from keras_mixcal import calibration
 from keras_mixcal.errors import no_calibration_warnings
-from keras_mixcal.experiments import machine
+from keras_mixcal.experiments import machine, store
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.time_left import EPOCH_OVERHEAD
 from keras_mixcal.experiments.fit.training_loop import adapt_mixer, compiled_model
-from keras_mixcal.experiments.store.evidence import write_evidence
 from keras_mixcal.reporting import Entry
 
 _TIMED_SECONDS = 0.5
@@ -114,5 +113,5 @@ def _time_a_report(plan: RunPlan) -> float:
         evaluation = calibration.evaluate_predictions(
             *test, from_logits=True, validation=validation, method=plan.recipe.calibrator
         )
-        write_evidence(Path(folder), Entry("rehearsal", evaluation))
+        store.evidence.write(Path(folder), Entry("rehearsal", evaluation))
     return time.perf_counter() - started

@@ -15,16 +15,16 @@ from typing import Any
 import keras
 
 from keras_mixcal.data import ImageDataset
-from keras_mixcal.errors import InputError
-from keras_mixcal.experiments import provenance
+from keras_mixcal.errors import InputError, advice, first_line
+from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan, plan_run
 from keras_mixcal.experiments.fit.resuming import changes, earlier_edition, in_earlier_precision
 from keras_mixcal.experiments.fit.run import execute_run
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.experiments.store import run_folder
-from keras_mixcal.experiments.store.finished_run import FinishedRun
+from keras_mixcal.experiments.studies.finished_run import FinishedRun
 from keras_mixcal.experiments.studies.variants import Variant
+from keras_mixcal.files import sha256_of
 from keras_mixcal.models import NETWORKS, small_resnet
 
 MARKER = "study.json"
@@ -68,7 +68,7 @@ class Study:
 
     def __init__(self, folder: Path, settings: RunSettings) -> None:
         if not (folder / MARKER).exists():
-            run_folder.check_destination(folder)
+            store.folders.check_destination(folder)
         # All runs of a study share one split, so the first of them decide the rules.
         edition = min(settings.edition, earlier_edition((folder / _RUNS).glob("*"), settings))
         self.folder, self.settings = folder, replace(settings, edition=edition)
@@ -103,7 +103,7 @@ class Study:
     def finished(self, jobs: Sequence[Job]) -> list[FinishedRun]:
         """Return the run of each job that has one. It is known by its settings, not by its name."""
         known: dict[str, list[FinishedRun]] = {}
-        for marker in sorted((self.folder / _RUNS).glob(f"*/{run_folder.METRICS}")):
+        for marker in sorted((self.folder / _RUNS).glob(f"*/{store.evidence.METRICS}")):
             run = FinishedRun(marker.parent)
             # A run that was stopped while it wrote its last file is unfinished too.
             with contextlib.suppress(InputError, KeyError):
@@ -128,9 +128,9 @@ class Study:
         """Make the folder, and keep other processes out of it."""
         self.folder.mkdir(parents=True, exist_ok=True)
         if not (self.folder / MARKER).exists():
-            run_folder.write_json(self.folder / MARKER, {})
-        run_folder.read_json(self.folder, MARKER)
-        with run_folder.locked(self.folder):
+            store.json_file.write(self.folder / MARKER, {})
+        store.json_file.read(self.folder / MARKER)
+        with store.folders.locked(self.folder):
             yield
 
     def train(self, jobs: Sequence[Job], watcher: Watcher = unwatched) -> None:
@@ -145,7 +145,7 @@ class Study:
                     execute_run(job.plan, folder, callbacks, resume=True)
             # A diverged loss, or whatever a backend raises when memory runs out.
             except Exception as error:
-                self.failures[job.identity] = next(iter(str(error).splitlines()), repr(error))
+                self.failures[job.identity] = advice(first_line(error))
                 with contextlib.suppress(OSError):
                     folder.mkdir(parents=True, exist_ok=True)
                     (folder / _ERROR).write_text(traceback.format_exc(), encoding="utf-8")
@@ -161,22 +161,22 @@ class Study:
 
     def measured(self, runs: Sequence[FinishedRun], what: Any, measure: Callable[[], Any]) -> Any:
         """Return `measure()`, which is kept for these very models and `what`, as JSON."""
-        models = [provenance.sha256_of(run.folder / run_folder.MODEL) for run in runs]
+        models = [sha256_of(run.folder / store.model.NAME) for run in runs]
         folder, name = self.folder / _MEASURES, f"{_digest([models, what])[:16]}.json"
         try:
-            return run_folder.read_json(folder, name)["result"]
+            return store.json_file.read(folder / name)["result"]
         except InputError:  # not there, or cut short
             folder.mkdir(exist_ok=True)
             content = {"runs": [run.folder.name for run in runs], "of": what, "result": measure()}
-            run_folder.write_json(folder / name, content, replace=True)
-            return run_folder.read_json(folder, name)["result"]
+            store.json_file.write(folder / name, content)
+            return store.json_file.read(folder / name)["result"]
 
     def has_measured(self, job: Job, kind: str) -> bool:
         """Whether a measure of this kind is kept for the job's run."""
         runs = [run.folder.name for run in self.finished([job])]
         for path in (self.folder / _MEASURES).glob("*.json") if runs else ():
             with contextlib.suppress(InputError):
-                kept = run_folder.read_json(path.parent, path.name)
+                kept = store.json_file.read(path)
                 if kept["of"][0] == kind and runs[0] in kept["runs"]:
                     return True
         return False
@@ -189,7 +189,7 @@ class Study:
 
 
 def _can_go_on(folder: Path, plan: RunPlan) -> bool:
-    if (folder / _ERROR).exists() or (folder / run_folder.METRICS).exists():
+    if (folder / _ERROR).exists() or store.evidence.is_finished(folder):
         return False
     with contextlib.suppress(InputError):
         return not changes(folder, plan.config())

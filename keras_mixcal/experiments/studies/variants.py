@@ -1,4 +1,4 @@
-"""A method with its options, as `--methods` writes it."""
+"""A method with its options, as a comparison writes it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

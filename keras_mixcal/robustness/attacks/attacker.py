@@ -8,24 +8,17 @@ import numpy as np
 from keras import ops, tree
 from scipy import special
 
-from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE, as_class_ids
+from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE, as_class_ids, require_count
 from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attacks import backends, loop
-from keras_mixcal.robustness.attacks.attack import Attack, require_attack, require_count
+from keras_mixcal.robustness.attacks.attack import Attack, Search, require_attack
 from keras_mixcal.robustness.attacks.ball import require_inside
-from keras_mixcal.robustness.attacks.search import Search
 from keras_mixcal.robustness.attacks.target import Target, Weights
+from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.robustness.rows import count, gather, joined, take
 from keras_mixcal.tensor_types import Nested
 
-# Is told what is running, how much of it is done, and how much there is.
-Progress = Callable[[str, float, float], object]
-
 _BATCHES_TOGETHER = 8  # their survivors share batches; more would only take more memory
-
-
-def no_progress(title: str, done: float, total: float) -> None:
-    """The default `Progress`."""
 
 
 @dataclass(frozen=True, eq=False)

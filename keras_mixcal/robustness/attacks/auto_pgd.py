@@ -7,10 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import require_count
+from keras_mixcal.robustness.attacks.attack import Search, cross_entropy, margin
 from keras_mixcal.robustness.attacks.ball import Ball, by_row, select_rows
-from keras_mixcal.robustness.attacks.search import Plan, Search, Seen, State, cross_entropy, margin
+from keras_mixcal.robustness.attacks.loop import Plan, Seen, State
 from keras_mixcal.tensor_types import Tensor
 
 _LOSSES = {"ce": cross_entropy, "margin": margin}

@@ -12,13 +12,19 @@ from keras_mixcal.calibration.inputs import as_class_ids
 from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attacks import ATTACKS, masking
 from keras_mixcal.robustness.attacks.attack import Attack
-from keras_mixcal.robustness.attacks.attacker import Attacker, Outcome, Progress, no_progress
+from keras_mixcal.robustness.attacks.attacker import Attacker, Outcome
 from keras_mixcal.robustness.attacks.ball import ValueRange
 from keras_mixcal.robustness.attacks.loop import attacked_part, with_attacked_part
 from keras_mixcal.robustness.attacks.projected_descent import FGSM, PGD
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
-from keras_mixcal.robustness.results import Example, Findings, accuracy_with_interval
+from keras_mixcal.robustness.results import (
+    Example,
+    Findings,
+    Progress,
+    accuracy_with_interval,
+    no_progress,
+)
 from keras_mixcal.robustness.rows import fixed_subset, gather, take
 from keras_mixcal.tensor_types import Nested
 

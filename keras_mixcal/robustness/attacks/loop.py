@@ -1,7 +1,10 @@
 """The one attack loop, on a batch of tensors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
@@ -9,11 +12,23 @@ from keras import ops, tree
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attacks import backends
-from keras_mixcal.robustness.attacks.attack import Attack
 from keras_mixcal.robustness.attacks.ball import RANGE_SLACK, Ball, any_in_row, select_rows
-from keras_mixcal.robustness.attacks.search import Plan, Search, Seen, State
 from keras_mixcal.robustness.attacks.target import Target, Weights
 from keras_mixcal.tensor_types import Nested, Tensor
+
+if TYPE_CHECKING:
+    from keras_mixcal.robustness.attacks.attack import Attack, Search
+
+State = dict[str, Tensor]  # each tensor has a row for each input; "point" is the next to try
+Plan = dict[str, Tensor]  # shared by all rows
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Each row's loss at the current point, and its gradient if the search uses one."""
+
+    loss: Tensor
+    gradient: Tensor
 
 
 @dataclass(frozen=True)

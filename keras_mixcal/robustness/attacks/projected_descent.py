@@ -6,10 +6,11 @@ from typing import ClassVar
 
 import keras
 
+from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import require_count
+from keras_mixcal.robustness.attacks.attack import Search
 from keras_mixcal.robustness.attacks.ball import Ball
-from keras_mixcal.robustness.attacks.search import Plan, Search, Seen, State
+from keras_mixcal.robustness.attacks.loop import Plan, Seen, State
 from keras_mixcal.tensor_types import Tensor
 
 

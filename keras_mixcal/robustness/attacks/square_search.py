@@ -8,10 +8,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import require_count
+from keras_mixcal.robustness.attacks.attack import Search, margin
 from keras_mixcal.robustness.attacks.ball import Ball, any_in_row, select_rows
-from keras_mixcal.robustness.attacks.search import Plan, Search, Seen, State, margin
+from keras_mixcal.robustness.attacks.loop import Plan, Seen, State
 from keras_mixcal.tensor_types import Tensor
 
 _FIRST_SHARE = 0.8  # of the image that a square covers

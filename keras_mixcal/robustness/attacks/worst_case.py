@@ -6,9 +6,8 @@ from dataclasses import asdict, dataclass
 import keras
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import Attack
+from keras_mixcal.robustness.attacks.attack import Attack, Search
 from keras_mixcal.robustness.attacks.auto_pgd import APGD
-from keras_mixcal.robustness.attacks.search import Search
 from keras_mixcal.robustness.attacks.square_search import Square
 
 

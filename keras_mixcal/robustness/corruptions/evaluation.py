@@ -11,18 +11,24 @@ from keras_mixcal.calibration.figures import NUM_BINS
 from keras_mixcal.calibration.inputs import as_class_ids, require_binning
 from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attacker import Progress, no_progress
 from keras_mixcal.robustness.corruptions.sets import CorruptionSet
-from keras_mixcal.robustness.results import Example, Findings, interval_over_images
+from keras_mixcal.robustness.results import (
+    FIGURES,
+    Example,
+    Findings,
+    Progress,
+    in_words,
+    interval_over_images,
+    no_progress,
+)
 from keras_mixcal.robustness.rows import fixed_subset
 from keras_mixcal.serving.logits_reader import peek
-from keras_mixcal.serving.model_evaluation import uncalibrated
+from keras_mixcal.serving.post_hoc import uncalibrated
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
 Preprocess = Callable[[np.ndarray], Nested]
 
-FIGURES = ("accuracy", "ece", "calibrated_ece")
 _DRAWS_FOR_A_CELL = 20  # of the noise floor, of which only the mean over all cells is kept
 
 
@@ -115,11 +121,6 @@ def require_corruptions(corruptions: CorruptionSet) -> None:
             "Corruptions come from `GeneratedCorruptions(images, labels, value_range=…)` or "
             f"`load_corruptions(folder)`. Received: {type(corruptions).__name__}"
         )
-
-
-def in_words(kind: str) -> str:
-    """Return a kind's name as prose has it."""
-    return kind.replace("_", " ").replace("jpeg", "JPEG").replace("gaussian", "Gaussian")
 
 
 def _mean(cells: list[dict[str, Any]]) -> dict[str, float | None]:

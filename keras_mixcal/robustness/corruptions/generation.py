@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.inputs import require_finite
+from keras_mixcal.calibration.inputs import require_count, require_finite
 from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import require_count
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range, require_inside
 from keras_mixcal.robustness.corruptions import effects
 from keras_mixcal.robustness.corruptions.strengths import strengths

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_mixcal.experiments.evaluate import saved_models as saved_evaluation
+from keras_mixcal.experiments import store
 from support import drawn_logits, logits_passer, pixel_classifier, run_cli, write_images
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -46,6 +46,6 @@ def test_an_evaluation_that_cannot_be_written_can_be_given_again(monkeypatch):
     np.savez("d.npz", x_test=x, y_test=y)
     command = ["evaluate", "three.keras", "--data", "d.npz", "--out", "scored"]
     with monkeypatch.context() as patch:
-        patch.setattr(saved_evaluation, "write_evidence", fill_the_disk)
+        patch.setattr(store.evidence, "write", fill_the_disk)
         assert run_cli(*command).exit_code == 1
     assert run_cli(*command).exit_code == 0

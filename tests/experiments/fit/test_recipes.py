@@ -7,7 +7,7 @@ from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run
 from keras_mixcal.experiments.fit import plan as run_plan
 from keras_mixcal.experiments.fit.recipes import Recipe, epochs_for
 from keras_mixcal.experiments.fit.training_loop import wrapped_model
-from keras_mixcal.models.resnets import stage_ends
+from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.training import ConvMuon, CoupledSGD
 from support import mlp, reloaded, to_numpy
 

@@ -10,8 +10,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_mixcal.experiments import RunSettings, execute_run, plan_run
-from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments import RunSettings, execute_run, plan_run, store
 from support import pixel_classifier, read_json, run_cli, write_images
 
 FLAGS = ["--method", "mit-a", "--epochs", 4, "--batch-size", 16, "--validate-every", 2]
@@ -109,7 +108,7 @@ def test_what_changed_is_refused_by_name(flags, change, message):
 
 
 def test_a_second_process_is_refused():
-    with run_folder.locked(Path("stopped")):
+    with store.folders.locked(Path("stopped")):
         assert "Another process is working" in fit("--resume", "--out", "stopped").stderr
     assert "by `fit --resume`" in fit("--out", "stopped").stderr
 

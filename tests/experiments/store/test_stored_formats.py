@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_mixcal.experiments.store import run_folder
+from keras_mixcal.experiments import store
 from support import FIXTURES, read_csv, read_json, run_cli, to_numpy
 
 MODELS = sorted(FIXTURES.glob("format-*/models/*.keras"))
 
 
-@pytest.fixture(params=range(1, run_folder.FORMAT + 1))
+@pytest.fixture(params=range(1, store.json_file.FORMAT + 1))
 def in_a_copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "copy"))
 

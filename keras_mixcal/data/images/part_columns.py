@@ -5,15 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_mixcal.data import part_names
-from keras_mixcal.data.csv_table import heading_key
-from keras_mixcal.data.images.file_tree import some_of
+from keras_mixcal.data.csv_table import TRUTH, heading_key
 from keras_mixcal.data.part_names import SPLIT_HEADINGS, part_named, parts_among
-from keras_mixcal.errors import InputError
-
-TRUTH = {
-    **dict.fromkeys(("true", "1", "1.0", "1,0", "yes", "t", "y", "wahr", "vrai"), True),
-    **dict.fromkeys(("false", "0", "0.0", "0,0", "no", "f", "n", "falsch", "faux", ""), False),
-}
+from keras_mixcal.errors import InputError, some_of
 
 Columns = dict[int, Sequence[str]]  # the cells under each heading, by its position
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.calibration.inputs import require_finite
-from keras_mixcal.data.dataset import Source, Split
-from keras_mixcal.data.images.file_tree import some_of
+from keras_mixcal.data.dataset import ImageDataset, Split
 from keras_mixcal.data.npz_arrays import (
     array_names,
     class_ids,
@@ -15,7 +14,7 @@ from keras_mixcal.data.npz_arrays import (
     read_arrays,
     stated_class_names,
 )
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, some_of
 
 _PARTS = ("train", "val", "test")
 _KEYS = {
@@ -25,9 +24,9 @@ _KEYS = {
 }
 
 
-def read_npz(path: Path) -> Source:
+def read_npz(path: Path) -> ImageDataset:
     """Read `x_train` and `y_train`, and any `x_test`, `x_val`, their labels and `class_names`."""
-    arrays, notes = read_parts(path, _PARTS, needed="train")
+    arrays, notes = _read_parts(path, _PARTS, needed="train")
     class_names = _class_names(arrays)
     splits = {part: _split(arrays, part, class_names) for part in _PARTS if f"x_{part}" in arrays}
     shape, dtype = splits["train"].images.shape[1:], splits["train"].images.dtype
@@ -42,11 +41,28 @@ def read_npz(path: Path) -> Source:
                 f"Only one of x_train and x_{part} holds 8-bit pixels, so their scales may "
                 "differ. Save both in one type."
             )
-    parts = splits["train"], splits.get("val"), splits.get("test")
-    return Source(path.stem, class_names, *parts, notes=notes)
+    train, validation, test = (splits.get(part, splits["train"].emptied()) for part in _PARTS)
+    return ImageDataset(path.stem, class_names, train, validation, test, notes=notes)
 
 
-def read_parts(
+def read_held_out_npz(path: Path, with_train: bool) -> ImageDataset | None:
+    """Read `x_test` as numbers of any shape, with unchecked labels; None if it is not there."""
+    arrays, notes = _read_parts(path, _PARTS[not with_train :], needed=None)
+    if "x_test" not in arrays:
+        return None
+    for key in {"x_test", "x_val"} & arrays.keys():
+        if (x := arrays[key]).dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
+            raise InputError(f"{key} must hold rows of numbers. Received: {x.dtype}, {x.shape}")
+    nothing = Split(arrays["x_test"][:0], np.arange(0))
+    train, validation, test = (
+        Split(arrays[f"x_{p}"], np.atleast_1d(arrays[f"y_{p}"])) if f"x_{p}" in arrays else nothing
+        for p in _PARTS
+    )
+    names = stated_class_names(arrays) or ()
+    return ImageDataset(path.stem, names, train, validation, test, notes=notes)
+
+
+def _read_parts(
     path: Path, parts: Sequence[str], needed: str | None
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Return `class_names` and the `x_` and `y_` arrays of `parts`, and a note on unknown ones."""

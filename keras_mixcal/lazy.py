@@ -1,17 +1,24 @@
-"""Registers this package's classes with Keras, without being the one to load Keras.
+"""Leaves Keras unloaded until it is needed, and registers our classes with it when it is loaded.
 
-Loading Keras takes seconds, and the mathematics has no use for it. But a `.keras` file opens only
-if its classes are registered, so they are imported as soon as anybody has imported Keras.
+It takes seconds, and neither the mathematics nor a table of names has a use for it. But a
+`.keras` file opens only if its classes are registered, so they follow as soon as Keras is imported.
 """
 
 import copy
 import importlib
+import pkgutil
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 _PACKAGES_WITH_CLASSES = ("layers", "metrics", "training", "inference", "serving", "robustness")
+
+
+def on_demand(name: str) -> Callable[..., Any]:
+    """Stand in for a function such as `"models:resnet18"`, imported when it is called."""
+    return lambda *args, **kwargs: pkgutil.resolve_name(f"keras_mixcal.{name}")(*args, **kwargs)
 
 
 def register_once_keras_is_loaded() -> None:

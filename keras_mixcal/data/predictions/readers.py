@@ -1,17 +1,19 @@
 """Finds the reader for a file of predictions."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from keras_mixcal.data.csv_table import TABLE_ENDINGS
 from keras_mixcal.data.predictions.csv_file import read_prediction_csv
 from keras_mixcal.data.predictions.npz_file import read_prediction_npz
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
 from keras_mixcal.errors import InputError, warn
 
-_TABLE_ENDINGS = (".csv", ".tsv", ".txt")
+_READERS: dict[str, Callable[..., PredictionFile]] = {".npz": read_prediction_npz}
+_READERS |= dict.fromkeys(TABLE_ENDINGS, read_prediction_csv)
 
 
 def load_predictions(
@@ -33,9 +35,8 @@ def load_predictions(
         class_order: The class of each output column, as the labels spell it.
     """
     path = Path(path)
-    if path.suffix.lower() not in (*_TABLE_ENDINGS, ".npz"):
+    if (read := _READERS.get(path.suffix.lower())) is None:
         raise InputError(f"Cannot read {path}: predictions come as .npz or .csv. Save it as one.")
-    read = read_prediction_npz if path.suffix.lower() == ".npz" else read_prediction_csv
     order = None if class_order is None else [str(name) for name in class_order]
     content = read(path, from_logits, label_column=label_column, class_order=order)
     if content.by_position and len(content.class_order) == 2:

@@ -10,11 +10,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_mixcal.data.predictions.npz_file import read_prediction_npz
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.experiments import model_file
-from keras_mixcal.experiments.store import run_folder
-from keras_mixcal.experiments.store.evidence import read_history
+from keras_mixcal.experiments import store
 from keras_mixcal.reporting.samples import Sample
 
 # What a table calls each figure of `metrics.json`.
@@ -36,23 +33,23 @@ class FinishedRun:
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
-        return run_folder.read_json(self.folder, run_folder.CONFIG)
+        return store.config.read(self.folder)
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any]:
-        return run_folder.read_json(self.folder, run_folder.METRICS)
+        return store.evidence.read_metrics(self.folder)
 
     @functools.cached_property
     def history(self) -> Mapping[str, list[float]]:
-        return read_history(self.folder)
+        return store.history.read(self.folder)
 
     def predictions(self) -> PredictionFile:
         """Return its raw logits on the validation and test rows."""
-        return read_prediction_npz(self.folder / run_folder.PREDICTIONS, limit=None)
+        return store.predictions.read(self.folder)
 
     def model(self) -> keras.Model:
         """Return its calibrated model."""
-        return model_file.load_classifier(self.folder / run_folder.MODEL)
+        return store.model.read(self.folder)
 
 
 def sample_of(scores: Sequence[Mapping[str, Any]], key: str) -> Sample | None:

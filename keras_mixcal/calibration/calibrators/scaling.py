@@ -1,23 +1,62 @@
-"""Fits a bias for each class, with one scale for all classes or one for each."""
+"""The calibrators of the form softmax(scale · logits + bias)."""
+
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import optimize, special
 
-from keras_mixcal.calibration.measures import of_label
+from keras_mixcal.calibration.calibrators.temperature import fit_temperature
+from keras_mixcal.calibration.measures import of_label, softmax
+from keras_mixcal.errors import no_calibration_warnings
 
 # Logits further below their row's largest are masks, and would only swamp the optimiser.
 _DEEPEST_LOGIT = 1e3
 _MAX_LOG_SCALE = 10.0
 
 
-def fit_scale_and_bias(
-    labels: np.ndarray, logits: np.ndarray, temperature: float, per_class: bool, penalty: float
+def fit_plain(labels: np.ndarray, logits: np.ndarray, penalty: float) -> dict[str, Any]:
+    """One temperature, which needs no penalty."""
+    return {"temperature": fit_temperature(labels, logits)}
+
+
+def fit_biased(labels: np.ndarray, logits: np.ndarray, penalty: float) -> dict[str, Any]:
+    """One temperature, and a bias for each class."""
+    scale, bias = _fit(labels, logits, False, penalty)
+    return {"temperature": float(1 / scale[0]), "bias": bias.tolist()}
+
+
+def fit_vector(labels: np.ndarray, logits: np.ndarray, penalty: float) -> dict[str, Any]:
+    """A scale and a bias for each class."""
+    scale, bias = _fit(labels, logits, True, penalty)
+    return {"scale": scale.tolist(), "bias": bias.tolist()}
+
+
+def scale_and_bias(
+    temperature: float = 1.0, scale: ArrayLike = 1.0, bias: ArrayLike = 0.0
+) -> tuple[np.ndarray, ArrayLike]:
+    """Bring the parameters of all three to one form."""
+    return np.asarray(scale, np.float64) / temperature, bias
+
+
+def apply(logits: np.ndarray, **parameters: Any) -> np.ndarray:
+    """Return the calibrated probabilities."""
+    if "bias" not in parameters:
+        return softmax(logits, parameters["temperature"])
+    scale, bias = scale_and_bias(**parameters)
+    return softmax(logits * scale + bias)
+
+
+def _fit(
+    labels: np.ndarray, logits: np.ndarray, per_class: bool, penalty: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the scale and bias, `(classes,)` each, for softmax(scale · logits + bias).
 
     They minimise the summed NLL plus `penalty` / 2 times the squares of log(scale · T) and of the
     bias. That holds what the rows leave open, such as a rare class, near the plain temperature T.
     """
+    with no_calibration_warnings():  # only a starting point
+        temperature = fit_temperature(labels, logits)
     rows, classes = logits.shape
     top = logits.max(axis=1, keepdims=True)
     # A scale pivots on the typical top logit, so an offset of all logits changes nothing.

@@ -1,8 +1,7 @@
-"""A run's folder: claiming one that is free, and writing its files."""
+"""A run's folder: claiming one that is free, locking it, and giving it up."""
 
 import contextlib
 import itertools
-import json
 import re
 import tempfile
 from collections.abc import Iterator
@@ -12,25 +11,16 @@ from typing import Any
 import filelock
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.files import written_whole
+from keras_mixcal.experiments.store import checkpoint, config, evidence, history, model, predictions
+from keras_mixcal.files import PARTIAL
 
-FORMAT = 1
 DEFAULT_PARENT = Path("runs")
-
-CALIBRATED_ROWS = "calibrated.csv"
-CHECKPOINT = "checkpoint.npz"
-CLASSES = "classes.csv"
-COMPARISON = "comparison.csv"
-CONFIG = "config.json"
-HISTORY = "history.csv"
 LOCK = ".lock"
-METRICS = "metrics.json"
-MODEL = "model.keras"
-PREDICTIONS = "predictions.npz"
-REPORT = "report.html"
+
+_RESULTS = (checkpoint.NAME, model.NAME, evidence.METRICS)
 _FILES = (
-    *(CALIBRATED_ROWS, CHECKPOINT, CLASSES, COMPARISON, HISTORY, METRICS, MODEL, PREDICTIONS),
-    *(REPORT, CONFIG, LOCK),
+    *(*_RESULTS, history.NAME, predictions.NAME, predictions.TABLE),
+    *(evidence.CLASSES, evidence.COMPARISON, evidence.REPORT, config.NAME, LOCK),
 )
 
 
@@ -46,16 +36,17 @@ def check_destination(out: Path | None) -> None:
         raise _unwritable(folder, error) from error
 
 
-def claim_folder(out: Path | None, label: str, config: dict[str, Any]) -> Path:
+def claim(out: Path | None, label: str, settings: dict[str, Any]) -> Path:
     """Write `config.json` into `out`, or into the first free `runs/<label>`, `runs/<label>-2`…
 
     The file is created exclusively, so two runs that start together never share a folder.
     """
     check_destination(out)
-    for folder in default_folders(label) if out is None else [out]:
+    for folder in defaults(label) if out is None else [out]:
         try:
             folder.mkdir(parents=True, exist_ok=out is not None)
-            write_json(folder / CONFIG, config)
+            (folder / config.NAME).touch(exist_ok=False)
+            config.write(folder, settings)
         except FileExistsError:
             continue
         except OSError as error:
@@ -65,10 +56,10 @@ def claim_folder(out: Path | None, label: str, config: dict[str, Any]) -> Path:
 
 
 @contextlib.contextmanager
-def new_folder(out: Path | None, label: str, config: dict[str, Any]) -> Iterator[Path]:
+def new(out: Path | None, label: str, settings: dict[str, Any]) -> Iterator[Path]:
     """Yield a claimed folder, which is given up again if the block fails."""
     existed = out is not None and out.exists()
-    folder = claim_folder(out, label, config)
+    folder = claim(out, label, settings)
     try:
         yield folder
     except BaseException:
@@ -85,7 +76,21 @@ def give_up(folder: Path, keep_empty: bool = False) -> None:
             folder.rmdir()
 
 
-def default_folders(label: str) -> Iterator[Path]:
+def has_results(folder: Path) -> bool:
+    """Whether it holds anything that took time."""
+    return any((folder / name).exists() for name in _RESULTS)
+
+
+def has_config(folder: Path) -> bool:
+    """A run that was stopped as it claimed its folder leaves an empty file."""
+    path = folder / config.NAME
+    if path.exists() and path.stat().st_size:
+        return True
+    ours = (config.NAME, LOCK, PARTIAL + config.NAME)
+    return path.exists() and any(entry.name not in ours for entry in folder.iterdir())
+
+
+def defaults(label: str) -> Iterator[Path]:
     """Yield `runs/<label>`, `runs/<label>-2` and so on."""
     label = re.sub(r"[^\w.-]+", "_", label)
     return (DEFAULT_PARENT / (label if n == 1 else f"{label}-{n}") for n in itertools.count(1))
@@ -99,7 +104,7 @@ def locked(folder: Path) -> Iterator[None]:
         lock.acquire()
     except filelock.Timeout as error:
         raise InputError(
-            f"Another process is working in {folder}. Wait, or choose another --out."
+            f"Another process is working in {folder}. Wait, or choose another `out`."
         ) from error
     try:
         yield
@@ -107,41 +112,13 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def write_json(path: Path, content: dict[str, Any], replace: bool = False) -> None:
-    """Write a JSON file, with the format's version first. It must be new, unless to `replace`."""
-    if not replace:
-        path.touch(exist_ok=False)
-    with written_whole(path) as partial, partial.open("w", encoding="utf-8") as file:
-        json.dump(
-            {"format": FORMAT, **content}, file, indent=2, ensure_ascii=False, allow_nan=False
-        )
-        file.write("\n")
-
-
-def read_json(folder: Path, name: str) -> dict[str, Any]:
-    """Read a JSON file of a finished folder, in a format that this version knows."""
-    try:
-        content = json.loads((folder / name).read_bytes())
-        newer = content["format"] > FORMAT
-    except FileNotFoundError as error:
-        raise InputError(
-            f"{folder} has no {name}, so it is not a finished run. Name a folder that `fit` or "
-            "`calibrate` wrote."
-        ) from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / name} is damaged, or is not a run's. Restore it.") from error
-    if newer:
-        raise InputError(f"{folder} was written by a later version. Upgrade keras-mixcal.")
-    return dict(content)
-
-
 def _taken(folder: Path) -> InputError:
-    unfinished = (folder / CONFIG).exists() and not (folder / METRICS).exists()
+    unfinished = (folder / config.NAME).exists() and not evidence.is_finished(folder)
     return InputError(
-        f"{folder} is not empty, and a run never overwrites. Choose another --out"
-        + (", or go on with its unfinished run by `fit --resume`." if unfinished else ".")
+        f"{folder} is not empty, and a run never overwrites. Choose another `out`"
+        + (", or go on with its unfinished run by `resume`." if unfinished else ".")
     )
 
 
 def _unwritable(folder: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.")
+    return InputError(f"Cannot write to {folder}: {error.strerror}. Choose another `out`.")

@@ -1,0 +1,50 @@
+"""`config.json`: what a folder's command was asked, and the data and machine that it ran on."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from keras_mixcal.experiments.store import json_file
+
+NAME = "config.json"
+
+
+def write(folder: Path, config: dict[str, Any]) -> None:
+    """Write or replace it."""
+    json_file.write(folder / NAME, config)
+
+
+def read(target: Path) -> dict[str, Any]:
+    """Return that of a folder. A `.keras` file has none, and gives an empty one."""
+    return {} if target.is_file() else json_file.read(target / NAME)
+
+
+def fitted_on(target: Path) -> Mapping[str, Any] | None:
+    """Return what a run says of the data that its model was fitted on."""
+    data = read(target).get("data", {})
+    return data if "source" in data else None
+
+
+def edition_of(data: Mapping[str, Any]) -> int:
+    """Return that of the rules under which a run was read, split and trained."""
+    return int(data.get("edition", 1))
+
+
+def facts_of(config: Mapping[str, Any]) -> dict[str, str]:
+    """Return what a report shows of it."""
+    facts, data = {}, config.get("data", {})
+    if "rows" in data:
+        parts = ", ".join(f"{rows:,} {part}" for part, rows in data["rows"].items())
+        facts["Data"] = f"{data['name']}: {parts} rows"
+    if data.get("reading"):
+        facts["Read as"] = " ".join(data["reading"])
+    if "sha256" in data:
+        facts["SHA-256"] = data["sha256"]
+    if "recipe" in config:
+        facts["Trained on"] = (
+            f"{config['backend']}, {config['device'].upper()}, {config['dtype_policy']}; "
+            f"{config['processor']}, {config['cores']} cores"
+        )
+    if "versions" in config:
+        facts["Versions"] = ", ".join(f"{name} {v}" for name, v in config["versions"].items())
+    return facts | config.get("reading", {})

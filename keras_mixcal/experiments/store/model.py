@@ -1,0 +1,37 @@
+"""`model.keras`: the calibrated model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments.store import checkpoint
+from keras_mixcal.files import written_whole
+
+if TYPE_CHECKING:
+    import keras
+
+NAME = "model.keras"
+
+
+def write(folder: Path, model: "keras.Model") -> None:
+    """Save it whole, or not at all."""
+    with written_whole(folder / NAME) as partial:
+        model.save(partial)
+
+
+def read(target: Path) -> "keras.Model":
+    """Load a run's model, or a file."""
+    from keras_mixcal.serving.model_file import load_classifier  # the other files need no Keras
+
+    return load_classifier(path_of(target))
+
+
+def path_of(target: Path) -> Path:
+    """Return the `.keras` file that a run's folder, or a file, stands for."""
+    if not target.exists():
+        raise InputError(f"{target} does not exist. Name a run's folder or a .keras file.")
+    if target.is_dir() and not (target / NAME).exists():
+        unfinished = (target / checkpoint.NAME).exists()
+        way_out = "Finish it with `resume`." if unfinished else "Name a run's folder."
+        raise InputError(f"{target} has no {NAME}. {way_out}")
+    return target / NAME if target.is_dir() else target

@@ -1,0 +1,138 @@
+"""What a run must know of the network that it starts from, and the parts that kinds share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import keras
+import numpy as np
+from keras import layers
+
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.models import residual_blocks as blocks
+from keras_mixcal.serving.model_file import ModelFile, fitting_shape
+from keras_mixcal.tensor_types import Tensor
+
+# With Keras's 0.99 or an application's 0.999, a short run ends with stale statistics.
+BATCH_NORM_MOMENTUM = 0.9
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """One kind of network. A subclass gives `claims_its_name` and `network`.
+
+    A `Recipe` has the same fields, and explains them.
+
+    Attributes:
+        takes: Which of `weights` and `input_range` a user may set.
+        takes_precision: Whether its layers follow the global dtype policy.
+    """
+
+    model: str
+    weights: str | None = None
+    input_range: tuple[float, float] | None = None
+    resize_to: Size | None = None
+    model_sha256: str | None = None
+    pixel_mean: tuple[float, ...] | None = None
+    pixel_deviation: tuple[float, ...] | None = None
+    follow_file: bool | None = None
+
+    takes = frozenset[str]()
+    takes_precision = True
+
+    def claims_its_name(self) -> bool:
+        """Whether `model` is of this kind."""
+        raise NotImplementedError
+
+    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+        """Return a network from the data's raw pixels, through the `first` layers, to logits."""
+        raise NotImplementedError
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether it starts from weights that have learned something."""
+        return True
+
+    @property
+    def file(self) -> ModelFile | None:
+        """The `.keras` file that it is read from, which may know its training images."""
+        return None
+
+    def image_shape(self, side: int | None) -> tuple[Size | None, int | None]:
+        """Return the size and the channels that it must get, if any, given the user's `side`."""
+        return (side, side) if side else None, None
+
+    def checked(self) -> Self:
+        """Return it with all that is known without data, or raise if a field does not suit."""
+        if self.weights is not None and "weights" not in self.takes:
+            raise InputError(
+                "`weights` is for a network of keras.applications, as Keras spells it: ResNet50, "
+                "not resnet50. Leave it out."
+            )
+        if (ends := self.input_range) is not None:
+            if not (np.isfinite(ends).all() and np.ptp(ends)):
+                raise InputError(f"`input_range` needs two different numbers. Received: {ends}")
+            if "input_range" not in self.takes:
+                raise InputError(
+                    f"{self.model} standardises its images itself. Leave out `input_range`."
+                )
+        return self
+
+    def fitted_to(self, dataset: ImageDataset, side: int | None) -> Self:
+        """Return it with the fields that depend on the images."""
+        if (self.weights or self.input_range) and dataset.train.images.dtype != np.uint8:
+            raise InputError(
+                "`input_range` and keras.applications map 8-bit pixels, and this data has none. "
+                "Save it as uint8."
+            )
+        size, _ = self.image_shape(side)
+        return replace(self, resize_to=None if size == dataset.image_shape[:2] else size)
+
+    def in_its_range(self, x: Tensor) -> Tensor:
+        """Return 8-bit pixels as `input_range` maps them."""
+        if self.input_range is None:
+            return x
+        low, high = self.input_range
+        return layers.Rescaling((high - low) / 255, low, dtype="float32", name="to_range")(x)
+
+
+def standardiser(mean: Iterable[float], variance: Iterable[float]) -> keras.Layer:
+    """Return the layer that gives each channel a mean of 0 and a variance of 1."""
+    moments = {"mean": list(map(float, mean)), "variance": [float(v) or 1.0 for v in variance]}
+    return layers.Normalization(**moments, dtype="float32", name="standardise")
+
+
+def in_shape(x: Tensor, shape: tuple[int | None, ...], name: str) -> Tensor:
+    """Return images as rows of this shape. Grey is the same in all three channels."""
+    given = tuple(x.shape[1:])
+    if given[2] == 1 and shape[2:] == (3,):
+        x = layers.Concatenate(dtype="float32", name="to_rgb")([x] * 3)
+    try:
+        row = fitting_shape(tuple(x.shape[1:]), shape)
+    except InputError as error:
+        raise InputError(
+            f"{name} takes rows of shape {shape}, and the images are {given}."
+        ) from error
+    return x if row == x.shape[1:] else layers.Reshape(row, name="to_shape")(x)
+
+
+def as_body(model: keras.Model) -> keras.Model:
+    """Return the model, ready to be trained inside a run's network."""
+    model.name = "body"
+    for layer in sublayers(model):
+        if isinstance(layer, layers.BatchNormalization):
+            layer.momentum = min(layer.momentum, BATCH_NORM_MOMENTUM)
+    return model
+
+
+def new_head(features: Tensor, num_classes: int) -> Tensor:
+    """Return logits from vectors or feature maps."""
+    if len(features.shape) == 4:
+        return blocks.classify(features, num_classes)
+    if len(features.shape) != 2:
+        raise InputError(f"The model must end in features or classes. Received: {features.shape}")
+    return layers.Dense(num_classes, dtype="float32", name="head")(features)

@@ -1,0 +1,44 @@
+"""The tables of networks and of backbones, which tell what the name of a model stands for."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from keras_mixcal.errors import InputError
+from keras_mixcal.lazy import on_demand
+
+if TYPE_CHECKING:
+    import keras
+
+    from keras_mixcal.models.backbone import Backbone
+
+NETWORKS: dict[str, Callable[..., "keras.Model"]] = {
+    "compact": on_demand("models:compact_resnet"),
+    "small": on_demand("models:small_resnet"),
+    **{f"resnet{depth}": on_demand(f"models:resnet{depth}") for depth in (18, 50, 110, 152)},
+    "preact-resnet18": on_demand("models:preact_resnet18"),
+}
+# Each kind by the words for its names. The first that claims a name gets it.
+BACKBONES: dict[str, Callable[..., "Backbone"]] = {
+    ", ".join(NETWORKS): on_demand("models.resnets:OwnNetwork"),
+    "a network of keras.applications, such as MobileNetV3Small": on_demand(
+        "models.applications:Application"
+    ),
+    "a .keras file": on_demand("models.saved:SavedNetwork"),
+    "a pretrained ResNet, such as timm/resnet18.a1_in1k, or its folder": on_demand(
+        "models.pretrained:HubResNet"
+    ),
+}
+
+
+def backbone_named(model: str, **options: Any) -> "Backbone":
+    """Return the backbone of this name, with these of its fields."""
+    for make in BACKBONES.values():
+        if (backbone := make(model, **options)).claims_its_name():
+            return backbone
+    raise InputError(f"Unknown model {model!r}. Choose from: {'; '.join(BACKBONES)}.")
+
+
+def stage_ends(network: "keras.Model") -> list[str]:
+    """Return the names of the layers that end the stem and each stage of one of our networks."""
+    return [layer.name for layer in network.layers if re.fullmatch(r"stem|stage\d", layer.name)]

@@ -1,0 +1,179 @@
+"""A network around the model of a user's `.keras` file."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+from keras import layers, ops
+
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.errors import InputError
+from keras_mixcal.files import sha256_of
+from keras_mixcal.inference.heads import declared_layers
+from keras_mixcal.inference.members import members_of
+from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.layers.predictions import with_every_class
+from keras_mixcal.models import residual_blocks as blocks
+from keras_mixcal.models.backbone import Backbone, Size, as_body, in_shape, new_head
+from keras_mixcal.models.saved_changes import RULES, changes, listed
+from keras_mixcal.serving import CalibratedClassifier
+from keras_mixcal.serving.model_file import ModelFile
+from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs
+from keras_mixcal.surgery.folding import folded_copy
+from keras_mixcal.surgery.graph import trace
+from keras_mixcal.surgery.head import read_head
+from keras_mixcal.tensor_types import Nested, Tensor
+
+_NORMS = (layers.BatchNormalization, layers.LayerNormalization)
+
+
+class SavedNetwork(Backbone):
+    """Its calibrator and λ gates go, and a warning names what else changes.
+
+    A head for the data's classes stays, any other is replaced, and features get one.
+    """
+
+    takes = frozenset({"input_range"})
+    takes_precision = False
+
+    def claims_its_name(self) -> bool:
+        return self.model.lower().endswith(".keras")
+
+    @property
+    def file(self) -> ModelFile:
+        return ModelFile(Path(self.model))
+
+    def image_shape(self, side: int | None) -> tuple[Size | None, int | None]:
+        height, width, channels = _image_shape(self.file.path, self.model_sha256)
+        if side and height and (side, side) != (height, width):
+            raise InputError(f"{self.model} takes {height}×{width} pixels. Leave out `image_size`.")
+        size = (height, width) if height and width else super().image_shape(side)[0]
+        return size, channels if channels in (1, 3) else None
+
+    def checked(self) -> Self:
+        try:
+            return replace(
+                super().checked(), model_sha256=sha256_of(self.file.path), follow_file=True
+            )
+        except OSError as error:
+            raise InputError(f"Cannot read {self.model}: {error.strerror}.") from error
+
+    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+        path, class_names, count = self.model, dataset.class_names, len(dataset.class_names)
+        saved = _declared(file := self.file)
+        images, x = blocks.start(dataset.image_shape, first)
+        x = in_shape(self.in_its_range(x), saved.inputs[0].shape[1:], path)
+        _require_room(saved, x, path)
+        names = file.description.get("class_names") if self.follow_file else None
+        body, classes = _up_to_logits(saved, count, self.follow_file)
+        if classes is None:
+            logits = new_head(as_body(body)(x), count)
+            note = f"Its last layer, {saved.layers[-1].name}, gives features, which get a new head."
+        elif classes != count or (names and set(names) != set(class_names)):
+            theirs = f"the classes {listed(names)}" if names else f"{classes} classes"
+            mismatch = f"{theirs}, and the data has {count}: {listed(class_names)}"
+            body = _without_head(body, f"{path} has {mismatch}")
+            logits = new_head(as_body(body)(x), count)
+            note = f"Its head is replaced, since it has {mismatch}."
+        elif names and list(names) != list(class_names):
+            logits = _in_order(as_body(body), x, [names.index(name) for name in class_names])
+            note = f"Its outputs are matched by name to the data's order: {listed(class_names)}."
+        else:
+            logits = with_every_class(as_body(body)(x))
+            note = (
+                "" if names else f"Its outputs are taken for {listed(class_names)}, in this order."
+            )
+        if notes := " ".join([note, *changes(saved, body)]).strip():
+            warnings.warn(f"{path}: {notes}", stacklevel=2)
+        return keras.Model(images, logits, name="network")
+
+
+@functools.lru_cache(maxsize=4)
+def _image_shape(path: Path, digest: str | None) -> tuple[int | None, ...]:
+    shape = tuple(_declared(ModelFile(path)).inputs[0].shape[1:])
+    return shape if len(shape) == 3 else (*shape, 1) if len(shape) == 2 else (None, None, None)
+
+
+def _declared(file: ModelFile) -> keras.Model:
+    model = declared_layers(file.model)
+    if model is None or len(model.inputs) != 1 or len(model.outputs) != 1:
+        raise InputError(
+            f"{file.path} must be a built Functional or Sequential model with one input and one "
+            "output. Wrap any other in Python."
+        )
+    return model
+
+
+def _require_room(model: keras.Model, x: Tensor, path: str) -> None:
+    """A model for images of any size may still halve small ones to nothing."""
+    try:
+        model.compute_output_spec(x)
+    except ValueError as error:
+        raise InputError(
+            f"{path} cannot take images of shape {x.shape[1:]}. Pass a larger `image_size`."
+        ) from error
+
+
+def _up_to_logits(
+    saved: keras.Model, num_classes: int, follow_file: bool | None
+) -> tuple[keras.Model, int | None]:
+    """Return a copy without the last activation, and its classes: None if it gives features."""
+    graph, width = trace(saved), saved.outputs[0].shape[-1]
+    head = read_head(graph) if len(saved.outputs[0].shape) == 2 else None
+    # A backbone may end in one, as ConvNeXt does.
+    ends_in_norm = any(isinstance(step.op, _NORMS) for step in graph.steps[-1:])
+    is_backbone = head is None or (ends_in_norm and max(width, 2) != num_classes)
+    if is_backbone:
+        source = saved
+    elif follow_file and isinstance(saved, CalibratedClassifier):  # it holds `training=False`
+        (source,) = members_of(saved.logits_model, None, from_logits=True)
+    else:
+        (source,) = members_of(saved, None, None)
+    body = folded_copy(source)
+    if not follow_file:
+        _drop_rules(body)
+    return body, None if is_backbone else max(width, 2)
+
+
+def _drop_rules(model: keras.Model) -> None:
+    for weight in model.weights:
+        weight.regularizer = weight.constraint = None
+    for layer in (layer for layer in sublayers(model) if layer.variables):
+        for name in [name for name in vars(layer) if name.endswith(RULES)]:
+            setattr(layer, name, None)
+
+
+def _dense_head(body: keras.Model) -> keras.Layer | None:
+    last = getattr(read_head(trace(body)), "last_layer", None)
+    return last if isinstance(last, layers.Dense) else None
+
+
+def _without_head(body: keras.Model, reason: str) -> keras.Model:
+    if (head := _dense_head(body)) is None:
+        raise InputError(
+            f"{reason}. Only a Dense head can be replaced: save the model without its head."
+        )
+    inputs = fresh_inputs(body)
+    return keras.Model(inputs, _HeadRemover(head).replay(body, inputs))
+
+
+def _in_order(body: keras.Model, x: Tensor, order: list[int]) -> Tensor:
+    """A plain Dense head is sorted itself, so that it can still be replaced or folded later."""
+    head = _dense_head(body)
+    if head is None or head.units == 1 or head.lora_enabled or head.quantization_mode:
+        return ops.take(with_every_class(body(x)), order, axis=1)
+    head.set_weights([weight[..., order] for weight in head.get_weights()])
+    return body(x)
+
+
+class _HeadRemover(ModelCopier):
+    def __init__(self, head: keras.Layer) -> None:
+        super().__init__()
+        self._head = head
+
+    def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
+        return args[0] if op is self._head else super().call(op, *args, **kwargs)
