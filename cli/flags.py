@@ -11,10 +11,15 @@ _ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
 
 
 def in_flags(text: str) -> str:
-    """Return a sentence with `--bins 9` for `num_bins=9`. What is no flag stays as it is."""
-    program = click.get_current_context().find_root().command
+    """Return a sentence with `--bins 9` for `num_bins=9`.
+
+    Only the flags of the running command count, and those of any command that the sentence names.
+    """
+    context = click.get_current_context()
+    program = context.find_root().command
     assert isinstance(program, click.Group)
-    options = (p for command in program.commands.values() for p in command.params)
+    commands = [context.command, *(each for name, each in program.commands.items() if name in text)]
+    options = (option for command in commands for option in command.params)
     flags = {option.name: option.opts[0] for option in options if isinstance(option, click.Option)}
 
     def spelled(match: re.Match[str]) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -230,3 +231,46 @@ def write_corruption_folder(folder, images, labels, kinds):
     for n, kind in enumerate(kinds):
         np.save(folder / f"{kind}.npy", np.concatenate([images + s + 10 * n for s in range(1, 6)]))
     return folder
+
+
+WIDTHS = (64, 128, 256, 512)
+
+
+def shapes_in_pytorch(depths, bottleneck, classes, stem=7):
+    """Each convolution's shape by its own and its batch norm's name, and the head's shape."""
+    convs, channels = {("conv1", "bn1"): (64, 3, stem, stem)}, 64
+    for stage, (width, depth) in enumerate(zip(WIDTHS, depths, strict=True), 1):
+        sizes = [(width, 1), (width, 3), (4 * width, 1)] if bottleneck else [(width, 3)] * 2
+        for block in (f"layer{stage}.{index}" for index in range(depth)):
+            if channels != sizes[-1][0]:
+                convs[f"{block}.downsample.0", f"{block}.downsample.1"] = (
+                    sizes[-1][0],
+                    channels,
+                    1,
+                    1,
+                )
+            for number, (out, side) in enumerate(sizes, 1):
+                convs[f"{block}.conv{number}", f"{block}.bn{number}"] = (out, channels, side, side)
+                channels = out
+    return convs, (classes, channels)
+
+
+def describe_timm(folder, **config):
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def write_timm_resnet(folder, depths=(1, 1, 1, 1), bottleneck=False):
+    from safetensors.numpy import save_file
+
+    rng, (convs, head) = np.random.default_rng(0), shapes_in_pytorch(depths, bottleneck, 7)
+    weights = {"fc.weight": rng.normal(0, 0.03, head), "fc.bias": rng.normal(size=7)}
+    for (conv, norm), shape in convs.items():
+        weights[f"{conv}.weight"] = (
+            rng.standard_normal(shape, "float32") / math.prod(shape[1:]) ** 0.5
+        )
+        for part, middle in (("weight", 0.7), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
+            weights[f"{norm}.{part}"] = middle + rng.uniform(-0.2, 0.2, shape[0])
+    folder.mkdir(exist_ok=True)
+    save_file({k: v.astype("float32") for k, v in weights.items()}, folder / "model.safetensors")
+    return describe_timm(folder, architecture=f"resnet{2 + sum(depths) * (2 + bottleneck)}")

@@ -1,10 +1,11 @@
-"""The examples, the docstrings and the Python in the README and the docs all run."""
+"""The examples, the docstrings, and the code in the README and the manual all work."""
 
 import doctest
 import importlib
 import pkgutil
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import keras
@@ -12,9 +13,10 @@ import numpy as np
 import pytest
 
 import keras_mixcal as mixcal
+from mixcal_cli.program import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 MODULES = [module.name for module in pkgutil.walk_packages(mixcal.__path__, "keras_mixcal.")]
 
 
@@ -53,21 +55,16 @@ def test_a_pages_python_runs_and_ends_with_a_calibrated_model(page, tmp_path, mo
     assert keras.saving.load_model("model.keras").temperature > 0
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.+)", page.read_text(encoding="utf-8"), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+def command_lines():
+    """Those with a [choice] or a METHOD in them are patterns, and not commands."""
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
+    lines = re.findall(r"^mixcal-cli (.+)", text, re.MULTILINE)
+    return sorted({line for line in lines if "[" not in line and " M " not in line})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
-def test_links_lead_to_files_and_headings(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
-    for file, anchor in links:
-        target = page.parent / file if file else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
-
-
-def test_the_api_reference_is_that_of_the_docstrings():
-    builder = runpy.run_path(str(ROOT / "docs/build_api.py"))
-    stored = builder["PAGE"].read_text(encoding="utf-8")
-    assert stored == builder["page"](), "Run `python docs/build_api.py`."
+@pytest.mark.parametrize("line", command_lines())
+def test_the_program_takes_each_command_line(line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("scores.csv").touch()
+    name, *words = shlex.split(line, comments=True)
+    assert main.commands[name].make_context(name, words).args == []

@@ -1,4 +1,7 @@
-"""The mathematics of calibration, on NumPy arrays."""
+"""The mathematics of calibration, on NumPy arrays.
+
+Its modules import `scipy` alone, which loads each part on first use, so reading a table is quick.
+"""
 
 from keras_mixcal.calibration.calibration_errors import (
     ace,

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import fft, optimize
 
 from keras_mixcal.calibration.binning import Bins
 from keras_mixcal.calibration.measures import labels_and_probabilities
@@ -163,10 +163,10 @@ def smooth_ece(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False
     cell = np.minimum(confidence * _CELLS, _CELLS - 1).astype(np.int64)
     gaps = np.bincount(cell, correct - confidence.astype(np.float64), _CELLS) / len(cell)
     # Smoothing with a reflected Gaussian damps each cosine of the series by a factor of its own.
-    cosines, frequencies = fft.dct(gaps), np.pi * np.arange(_CELLS)
+    cosines, frequencies = scipy.fft.dct(gaps), np.pi * np.arange(_CELLS)
 
     def excess(width: float) -> float:
-        smoothed = fft.idct(cosines * np.exp(-0.5 * (frequencies * width) ** 2))
+        smoothed = scipy.fft.idct(cosines * np.exp(-0.5 * (frequencies * width) ** 2))
         return float(np.abs(smoothed).sum() - width)
 
-    return float(optimize.brentq(excess, 0.0, 2.0, xtol=1e-9))
+    return float(scipy.optimize.brentq(excess, 0.0, 2.0, xtol=1e-9))

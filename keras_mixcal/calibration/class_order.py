@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize, special, stats
+import scipy
 
 from keras_mixcal.errors import InputError
 
@@ -29,7 +29,7 @@ def better_order(labels: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
         return own[::-1] if _ranks_backwards(labels, scores, predicted) else None
     counts = np.bincount(predicted * classes + labels, minlength=classes**2).reshape(classes, -1)
     # Half a row keeps a class in its place wherever there is a tie.
-    _, order = optimize.linear_sum_assignment(counts + np.eye(classes) / 2, maximize=True)
+    _, order = scipy.optimize.linear_sum_assignment(counts + np.eye(classes) / 2, maximize=True)
     # One pair may be swapped among much noise; or many cycles each prove little, and together much.
     suspects = [*_cycles(order), own[order != own]]
     is_off = any(moved.size and _is_beyond_luck(counts, moved, order[moved]) for moved in suspects)
@@ -68,7 +68,7 @@ def _ranks_backwards(labels: np.ndarray, scores: np.ndarray, predicted: np.ndarr
     if 1 - 2 * np.mean(predicted == labels) < LEAST_GAIN or len(np.unique(labels)) < 2:
         return False
     for_one = scores[:, 1] - scores[:, 0]
-    test = stats.mannwhitneyu(for_one[labels == 1], for_one[labels == 0], alternative="less")
+    test = scipy.stats.mannwhitneyu(for_one[labels == 1], for_one[labels == 0], alternative="less")
     return bool(test.pvalue < FALSE_ALARMS)
 
 
@@ -79,10 +79,14 @@ def _is_beyond_luck(counts: np.ndarray, columns: np.ndarray, labels: np.ndarray)
     if hits - counts[columns, columns].sum() < LEAST_GAIN * rows:
         return False
     by_luck = table[columns].sum(axis=1) @ table.sum(axis=0) / rows**2
-    log_orders = special.gammaln(len(counts) + 1) - special.gammaln(len(counts) - len(columns) + 1)
+    log_orders = scipy.special.gammaln(len(counts) + 1) - scipy.special.gammaln(
+        len(counts) - len(columns) + 1
+    )
     # Chernoff's bound on the binomial tail, which does not underflow.
     share = hits / rows
-    log_tail = -rows * (special.rel_entr(share, by_luck) + special.rel_entr(1 - share, 1 - by_luck))
+    log_tail = -rows * (
+        scipy.special.rel_entr(share, by_luck) + scipy.special.rel_entr(1 - share, 1 - by_luck)
+    )
     return bool(share > by_luck and log_tail + log_orders < math.log(FALSE_ALARMS))
 
 

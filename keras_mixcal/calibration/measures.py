@@ -6,8 +6,8 @@ two. Every result is a plain float, and rates are fractions.
 """
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.top_label import top_confidence, top_label
@@ -23,7 +23,7 @@ def softmax(logits: ArrayLike, temperature: float = 1.0) -> np.ndarray:
     if not temperature > 0:
         raise InputError(f"`temperature` must be positive. Received: temperature={temperature}")
     scaled = np.divide(inputs.as_logits(logits), inputs.as_array(temperature), dtype=np.float64)
-    return special.softmax(scaled, axis=1)
+    return scipy.special.softmax(scaled, axis=1)
 
 
 def accuracy(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from keras_mixcal.calibration.binning import Bins
 from keras_mixcal.calibration.inputs import as_array, require_share
@@ -44,8 +44,8 @@ def exact_interval(hits: ArrayLike, rows: ArrayLike, level: float = LEVEL) -> In
     wrong = as_array(rows) - right
     if not (np.minimum(right, wrong) >= 0).all():
         raise InputError(f"`hits` must lie between 0 and `rows`. Received: {hits=}, {rows=}")
-    low = np.where(right > 0, special.betaincinv(right, wrong + 1, tail), 0)
-    high = np.where(wrong > 0, special.betaincinv(right + 1, wrong, 1 - tail), 1)
+    low = np.where(right > 0, scipy.special.betaincinv(right, wrong + 1, tail), 0)
+    high = np.where(wrong > 0, scipy.special.betaincinv(right + 1, wrong, 1 - tail), 1)
     return Interval(low, high) if low.ndim else Interval(float(low), float(high))
 
 

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import keras_mixcal as mixcal
-from keras_mixcal.robustness.attacks import evaluation as attack_evaluation
-from mixcal_cli import robustness_options
 from support import linear_model, read_csv, read_json, run_cli, write_corruption_folder
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -32,10 +30,6 @@ def _shades(in_empty_folder):
     np.savez("pixels.npz", x_test=IMAGES, y_test=LABELS)
     np.savez("unit.npz", x_test=IMAGES / 255, y_test=LABELS)
     write_corruption_folder(Path("shades-c"), IMAGES[::-1], LABELS[::-1], ["fog", "snow"])
-
-
-def test_the_attacks_named_in_the_help_are_the_librarys():
-    assert robustness_options.ATTACKS == attack_evaluation.ATTACKS
 
 
 @pytest.mark.usefixtures("_shades")

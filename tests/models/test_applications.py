@@ -65,7 +65,7 @@ def test_a_failed_download_names_its_cause_and_the_offline_way(monkeypatch):
         raise Exception("URL fetch failure: Name or service not known")
 
     replace_application(monkeypatch, "MobileNetV2", offline)
-    with pytest.raises(InputError, match=r"not known\. To work offline, pass --weights"):
+    with pytest.raises(InputError, match=r"not known\. To work offline, pass `weights`"):
         network_for("mobilenetv2")
 
 

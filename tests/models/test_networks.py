@@ -17,28 +17,14 @@ from keras_mixcal import InputError
 from keras_mixcal.experiments import METHODS, RunSettings, plan_run
 from keras_mixcal.models import NETWORKS, pretrained_resnet
 from keras_mixcal.models.pretrained import read_config, read_weights
-from support import logits_loss, run_cli, to_numpy
-
-WIDTHS = (64, 128, 256, 512)
-
-
-def shapes_in_pytorch(depths, bottleneck, classes, stem=7):
-    """Each convolution's shape by its own and its batch norm's name, and the head's shape."""
-    convs, channels = {("conv1", "bn1"): (64, 3, stem, stem)}, 64
-    for stage, (width, depth) in enumerate(zip(WIDTHS, depths, strict=True), 1):
-        sizes = [(width, 1), (width, 3), (4 * width, 1)] if bottleneck else [(width, 3)] * 2
-        for block in (f"layer{stage}.{index}" for index in range(depth)):
-            if channels != sizes[-1][0]:
-                convs[f"{block}.downsample.0", f"{block}.downsample.1"] = (
-                    sizes[-1][0],
-                    channels,
-                    1,
-                    1,
-                )
-            for number, (out, side) in enumerate(sizes, 1):
-                convs[f"{block}.conv{number}", f"{block}.bn{number}"] = (out, channels, side, side)
-                channels = out
-    return convs, (classes, channels)
+from support import (
+    describe_timm,
+    logits_loss,
+    run_cli,
+    shapes_in_pytorch,
+    to_numpy,
+    write_timm_resnet,
+)
 
 
 @pytest.mark.parametrize(
@@ -60,27 +46,8 @@ def test_parameter_counts(name, depths, count):
     assert network.get_layer("stage4").output.shape[1:3] == (4, 4)
 
 
-def describe(folder, **config):
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
-
-
-def generated(folder, depths=(1, 1, 1, 1), bottleneck=False):
-    rng, (convs, head) = np.random.default_rng(0), shapes_in_pytorch(depths, bottleneck, 7)
-    weights = {"fc.weight": rng.normal(0, 0.03, head), "fc.bias": rng.normal(size=7)}
-    for (conv, norm), shape in convs.items():
-        weights[f"{conv}.weight"] = (
-            rng.standard_normal(shape, "float32") / math.prod(shape[1:]) ** 0.5
-        )
-        for part, middle in (("weight", 0.7), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
-            weights[f"{norm}.{part}"] = middle + rng.uniform(-0.2, 0.2, shape[0])
-    folder.mkdir(exist_ok=True)
-    save_file({k: v.astype("float32") for k, v in weights.items()}, folder / "model.safetensors")
-    return describe(folder, architecture=f"resnet{2 + sum(depths) * (2 + bottleneck)}")
-
-
 def test_large_kernels_are_shrunk_and_the_function_stays(tmp_path):
-    weights = dict(read_weights(generated(tmp_path)))
+    weights = dict(read_weights(write_timm_resnet(tmp_path)))
     for key in [key for key in weights if key.startswith(("conv1", "layer4.0.downsample.0"))]:
         weights[key] = 4 * weights[key]
     weights["bn1.running_var"][0] = 1e-4  # near epsilon
@@ -132,7 +99,7 @@ def test_generated_weights_give_the_independent_forward_pass(
     tmp_path, depths, bottleneck, channels
 ):
     folder, x = (
-        generated(tmp_path, depths, bottleneck),
+        write_timm_resnet(tmp_path, depths, bottleneck),
         np.random.default_rng(1).normal(size=(65, 72, channels)),
     )
     expected = forward(read_weights(folder), x.repeat(3 // channels, axis=2))
@@ -163,7 +130,7 @@ def test_the_hubs_weights_give_it_too_and_timms_answer(name, by_timm):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_fine_tunes_a_pretrained_network(name, tmp_path):
     x = np.random.default_rng(0).normal(size=(4, 8, 8, 3)).astype("float32")
-    base = pretrained_resnet(generated(tmp_path), (8, 8, 3), num_classes=2)
+    base = pretrained_resnet(write_timm_resnet(tmp_path), (8, 8, 3), num_classes=2)
     before, model = to_numpy(base(x)), METHODS[name].wrap(base)
     np.testing.assert_allclose(to_numpy(model(x)), before, atol=1e-4)
     model.compile(keras.optimizers.SGD(0.01), logits_loss(), run_eagerly=True)
@@ -178,7 +145,14 @@ def test_every_method_fine_tunes_a_pretrained_network(name, tmp_path):
 def test_fit_takes_a_folder_of_weights_and_the_finetune_recipe(tmp_path):
     tiny = ["--epochs", 1, "--train-size", 16, "--validation-size", 16]
     result = run_cli(
-        "fit", "digits", "--method", "mit-a", "--model", generated(tmp_path / "w"), *tiny, "--json"
+        "fit",
+        "digits",
+        "--method",
+        "mit-a",
+        "--model",
+        write_timm_resnet(tmp_path / "w"),
+        *tiny,
+        "--json",
     )
     assert "Recipe:  finetune" in result.stderr
     saved = keras.saving.load_model(f"{json.loads(result.stdout)['run']}/model.keras")
@@ -200,7 +174,7 @@ def test_fit_takes_a_folder_of_weights_and_the_finetune_recipe(tmp_path):
     ],
 )
 def test_other_weights_are_refused(tmp_path, change, message):
-    path = generated(tmp_path) / "model.safetensors"
+    path = write_timm_resnet(tmp_path) / "model.safetensors"
     if callable(change):
         save_file({k: v.copy() for k, v in change(read_weights(tmp_path)).items()}, path)
     elif change:
@@ -213,7 +187,7 @@ def test_other_weights_are_refused(tmp_path, change, message):
 
 @pytest.fixture(scope="module")
 def weights_folder(tmp_path_factory):
-    return generated(tmp_path_factory.mktemp("weights"))
+    return write_timm_resnet(tmp_path_factory.mktemp("weights"))
 
 
 @pytest.mark.parametrize(
@@ -237,13 +211,15 @@ def weights_folder(tmp_path_factory):
 def test_a_look_alike_is_refused_by_its_config(weights_folder, config, message):
     plain = {} if "architectures" in config else {"architecture": "resnet10"}
     with pytest.raises(InputError, match=message):
-        pretrained_resnet(describe(weights_folder, **{**plain, **config}), (64, 64, 3))
+        pretrained_resnet(describe_timm(weights_folder, **{**plain, **config}), (64, 64, 3))
 
 
 @pytest.mark.parametrize("name", ["resnet50", "tv_resnet34", "gluon_resnet18_v1b", "resnet26.bt"])
 def test_a_plain_resnet_passes_under_its_older_names_and_with_harmless_arguments(tmp_path, name):
     arguments = {"drop_path_rate": 0.1, "act_layer": "relu", "aa_layer": None, "num_classes": 5}
-    config = read_config(describe(tmp_path, architecture=name, model_args=arguments, std=[0.5] * 3))
+    config = read_config(
+        describe_timm(tmp_path, architecture=name, model_args=arguments, std=[0.5] * 3)
+    )
     assert config.deviation == (0.5, 0.5, 0.5)
 
 
@@ -257,7 +233,9 @@ def plan_with(model, data="data.npz"):
 )
 def test_images_are_standardised_as_the_config_says(weights_folder, data, channels, white):
     mean, std = [0.1, 0.5, 0.7], [0.2, 0.4, 0.3]
-    describe(weights_folder, architecture="resnet10", pretrained_cfg={"mean": mean, "std": std})
+    describe_timm(
+        weights_folder, architecture="resnet10", pretrained_cfg={"mean": mean, "std": std}
+    )
     x = np.random.default_rng(0).integers(0, white + 1, (30, 8, 8, channels), "uint8")
     np.savez(data, x_train=x, y_train=np.arange(30) % 2)
     plan = plan_with(weights_folder, data)
@@ -270,13 +248,13 @@ def test_images_are_standardised_as_the_config_says(weights_folder, data, channe
 def test_pixels_of_unknown_range_keep_their_own_moments(weights_folder):
     np.savez("data.npz", x_train=np.random.rand(30, 8, 8), y_train=np.arange(30) % 2)
     with pytest.warns(UserWarning, match="their own mean and deviation"):
-        plan = plan_with(describe(weights_folder, architecture="resnet10"))
+        plan = plan_with(describe_timm(weights_folder, architecture="resnet10"))
     assert plan.recipe.pixel_mean is None
 
 
 @pytest.mark.parametrize("config", [None, {"epochs": 3}, {"architecture": "resnet50"}])
 def test_weights_without_a_config_of_their_own_load_with_a_warning(weights_folder, config):
-    describe(weights_folder, **config or {})
+    describe_timm(weights_folder, **config or {})
     if config is None:
         (weights_folder / "config.json").unlink()
     with pytest.warns(UserWarning, match="no config.json that describes its 10 layers"):
@@ -294,7 +272,7 @@ def test_the_hubs_config_is_read_before_its_weights_and_cached_weights_suffice(
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", cached)
     with pytest.raises(InputError, match=r"No connection.*To work offline"):
         plan_with("timm/resnetaa50.a1h_in1k", "digits")
-    describe(tmp_path, architecture="resnetaa50")
+    describe_timm(tmp_path, architecture="resnetaa50")
     with pytest.raises(InputError, match="not a plain ResNet"):
         plan_with("timm/resnetaa50.a1h_in1k", "digits")
     (tmp_path / "config.json").rename(tmp_path / "model.safetensors")

@@ -249,7 +249,7 @@ def test_regularisers_and_constraints_are_kept_except_by_a_run_that_began_withou
 def test_a_precision_that_the_files_layers_do_not_take_is_named():
     HEADS["dense"]().save("mine.keras")
     settings = RunSettings("digits", "erm", model="mine.keras", precision="mixed_bfloat16")
-    with pytest.warns(UserWarning, match="do not take --precision mixed_bfloat16"):
+    with pytest.warns(UserWarning, match="do not take `precision='mixed_bfloat16'`"):
         training_loop.wrapped_model(plan_run(settings))
 
 
@@ -278,11 +278,11 @@ def test_a_calibrated_files_network_is_trained_in_training_mode():
     [
         ("gone.keras", {}, "No such file"),
         ("mine.keras", {"image_size": 9}, "takes 8×8 pixels"),
-        ("any-size.keras", {}, "Pass a larger --image-size"),
+        ("any-size.keras", {}, "Pass a larger `image_size`"),
         ("small", {"input_range": (0, 1)}, "standardises its images itself"),
         ("resnet50", {"weights": "imagenet"}, "as Keras spells it"),
         ("VGG16", {"weights": "gone.h5"}, "imagenet, none or a file"),
-        ("InceptionV3", {"weights": "none", "image_size": 64}, "Pass --image-size"),
+        ("InceptionV3", {"weights": "none", "image_size": 64}, "Pass `image_size`"),
         ("mobilenet9", {}, "Unknown model"),
     ],
 )

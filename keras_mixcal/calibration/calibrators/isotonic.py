@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from keras_mixcal.calibration.binning import tied_groups
 
@@ -16,11 +16,11 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
     """Return log(p / (1 − p)) of softmax(logits), which still ranks rows where p rounds to 1."""
     values = logits.astype(np.float64)
     top = np.arange(len(values)), values.argmax(axis=1)
-    log_probs = special.log_softmax(values, axis=1)
+    log_probs = scipy.special.log_softmax(values, axis=1)
     top_log_prob = log_probs[top]
     log_probs[top] = -np.inf
     odds = log_probs - np.log1p(-np.exp(log_probs))
-    odds[top] = top_log_prob - special.logsumexp(log_probs, axis=1)
+    odds[top] = top_log_prob - scipy.special.logsumexp(log_probs, axis=1)
     return np.clip(odds, -MAX_LOG_ODDS, MAX_LOG_ODDS)
 
 
@@ -35,9 +35,9 @@ def fit(labels: np.ndarray, logits: np.ndarray, penalty: float) -> dict[str, Any
 
 def _curve(odds: np.ndarray, is_label: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
     if not is_label.any():
-        return _PLAIN_KNOTS, special.expit(_PLAIN_KNOTS)
+        return _PLAIN_KNOTS, scipy.special.expit(_PLAIN_KNOTS)
     knots, group, rows = tied_groups(odds.round(14))  # closer ones differ by rounding alone
-    values = optimize.isotonic_regression(np.bincount(group, is_label) / rows, weights=rows).x
+    values = scipy.optimize.isotonic_regression(np.bincount(group, is_label) / rows, weights=rows).x
     values = np.maximum(values, floor)
     steps = np.diff(values) != 0
     is_corner = np.append(True, steps) | np.append(steps, True)

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import optimize, special
 
 from keras_mixcal.calibration.calibrators.temperature import fit_temperature
 from keras_mixcal.calibration.measures import of_label, softmax
@@ -84,12 +84,12 @@ def _fit(
     reach = np.append(_MAX_LOG_SCALE / unit[:num_scales], np.full(classes, np.inf))
     fitted = (
         unit
-        * optimize.minimize(
+        * scipy.optimize.minimize(
             loss_and_gradient,
             np.zeros_like(unit),
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(-reach, reach),
+            bounds=scipy.optimize.Bounds(-reach, reach),
             options={"ftol": 1e-10, "gtol": 1e-4, "maxiter": 500},
         ).x
     )
@@ -100,7 +100,7 @@ def _fit(
 
 def _curvature(logits: np.ndarray, per_class: bool) -> np.ndarray:
     """The diagonal of the summed NLL's Hessian over scales and biases, at softmax(logits)."""
-    probs = special.softmax(logits, axis=1)
+    probs = scipy.special.softmax(logits, axis=1)
     variances = probs * (1 - probs)
     if per_class:
         by_scale = np.einsum("rc,rc,rc->c", variances, logits, logits)

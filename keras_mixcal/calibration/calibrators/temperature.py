@@ -3,8 +3,8 @@
 import functools
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import optimize
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.binning import Bins
@@ -83,7 +83,7 @@ def _minimise_nll(logits: np.ndarray, top: np.ndarray, label_below_top: float) -
     near = 0.0
     for far in np.log(bound) * np.array([0.1, 0.3, 1.0]):
         if slope(far) * np.sign(far) > 0:
-            return float(np.exp(optimize.brentq(slope, near, far, xtol=1e-7)))
+            return float(np.exp(scipy.optimize.brentq(slope, near, far, xtol=1e-7)))
         near = far
     return bound
 

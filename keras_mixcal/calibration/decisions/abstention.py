@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from keras_mixcal.calibration.binning import tied_groups
 from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores
@@ -28,7 +28,7 @@ class Abstention(Decision):
     def fit(cls, rows: HeldOutScores, max_error: float) -> Self:
         require_share(max_error, "max_error")
         threshold, answered, mistakes = _by_threshold(*rows.needed("answers"))
-        keeps_to_it = special.bdtr(mistakes, answered, max_error) <= _DOUBT
+        keeps_to_it = scipy.special.bdtr(mistakes, answered, max_error) <= _DOUBT
         if not keeps_to_it.any():
             needed = math.ceil(math.log(_DOUBT) / math.log1p(-max_error))
             warn(

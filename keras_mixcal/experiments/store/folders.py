@@ -116,7 +116,7 @@ def _taken(folder: Path) -> InputError:
     unfinished = (folder / config.NAME).exists() and not evidence.is_finished(folder)
     return InputError(
         f"{folder} is not empty, and a run never overwrites. Choose another `out`"
-        + (", or go on with its unfinished run by `resume`." if unfinished else ".")
+        + (", or go on with its unfinished run by `fit` with `resume`." if unfinished else ".")
     )
 
 

@@ -32,6 +32,6 @@ def path_of(target: Path) -> Path:
         raise InputError(f"{target} does not exist. Name a run's folder or a .keras file.")
     if target.is_dir() and not (target / NAME).exists():
         unfinished = (target / checkpoint.NAME).exists()
-        way_out = "Finish it with `resume`." if unfinished else "Name a run's folder."
+        way_out = "Finish it by `fit` with `resume`." if unfinished else "Name a run's folder."
         raise InputError(f"{target} has no {NAME}. {way_out}")
     return target / NAME if target.is_dir() else target

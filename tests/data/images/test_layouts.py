@@ -71,7 +71,7 @@ def test_so_is_one_beside_the_parts_inside_a_class(other):
 
 def test_one_shared_folder_is_enough_for_a_doubt():
     write_images("d", dict.fromkeys(["lernen/cat", "lernen/dog", "prüfen/cat"], 5))
-    with pytest.raises(InputError, match="--class-level"):
+    with pytest.raises(InputError, match="`class_level"):
         load_dataset("d")
 
 
@@ -85,7 +85,7 @@ def test_one_shared_folder_is_enough_for_a_doubt():
 def test_two_levels_that_could_be_the_classes_are_refused_until_one_is_named(
     patterns, first, second
 ):
-    with pytest.raises(InputError, match="--class-level 1 for the former, or 2"):
+    with pytest.raises(InputError, match="`class_level=1` for the former, or 2"):
         load_dataset(arranged(*patterns))
     assert load_dataset("d", class_level=1).class_names == first
     assert load_dataset("d", class_level=2).class_names == second
@@ -108,7 +108,7 @@ def test_a_class_with_a_parts_word_in_its_name_stays_a_class(folders):
 
 def test_a_class_called_train_with_folders_of_its_own_is_not_taken_for_the_data():
     write_images("d", dict.fromkeys(["bus", "car", "train/steam", "train/diesel"], 5))
-    with pytest.raises(InputError, match="--class-level"):
+    with pytest.raises(InputError, match="`class_level"):
         load_dataset("d")
     assert load_dataset("d", class_level=1).class_names == ("bus", "car", "train")
 
@@ -190,7 +190,7 @@ def test_every_other_column_is_named():
 
 def test_two_columns_that_disagree_are_refused():
     guessed = table("label,ground_truth", lambda n, k: f"{k if n else 'cat'},{k}")
-    with pytest.raises(InputError, match=r"'label' or 'ground_truth'.*--label-column"):
+    with pytest.raises(InputError, match=r"'label' or 'ground_truth'.*`label_column`"):
         load_dataset(guessed)
     data = load_dataset(guessed, label_column="Ground Truth")
     assert np.bincount(np.concatenate([part.labels for part in data.parts])).tolist() == [10, 10]
@@ -257,7 +257,7 @@ def test_16_bits_that_would_leave_few_levels_are_named():
 
 def test_values_past_the_depth_are_never_clipped():
     save_16_bit_png("bright.png", np.full((4, 4, 1), 5000))
-    with pytest.raises(ValueError, match="5,000, past the --bit-depth of 12"):
+    with pytest.raises(ValueError, match="5,000, past the bit depth of 12"):
         decode("bright.png", (4, 4, 1), 12)
     Image.fromarray(np.full((4, 4), -1000, "int32")).save("signed.tif")
     with pytest.raises(ValueError, match="from -1000"):

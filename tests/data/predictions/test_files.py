@@ -112,7 +112,7 @@ def test_an_npz_may_use_other_words_text_labels_and_probabilities(tmp_path):
 
 def test_logits_that_look_like_probabilities_are_believed_with_a_warning(tmp_path):
     arrays = {"logits": PROBS, "labels": [0, 1, 1]}
-    with pytest.warns(CalibrationWarning, match="--outputs probs"):
+    with pytest.warns(CalibrationWarning, match="`from_logits=False`"):
         assert load_npz(tmp_path, arrays).test.from_logits
     assert not load_npz(tmp_path, arrays, from_logits=False).test.from_logits
 

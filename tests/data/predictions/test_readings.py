@@ -128,37 +128,37 @@ GUESS = PETS[PROBS.argmax(axis=1)]
 SETTLED = {
     "label is the prediction": (
         {"ground_truth": PETS[Y], "label": GUESS, **NAMED},
-        "--label-column",
+        "`label_column`",
         {"label_column": "ground_truth"},
     ),
     "the truth under any heading": (
         {"species": PETS[Y], "label": GUESS, **NAMED},
-        "--label-column",
+        "`label_column`",
         {"label_column": "species"},
     ),
     "from one": (
         {"label": Y + 1, **NAMED},
-        "count from 1 to 3.*--class-order 1,2,3",
+        "count from 1 to 3.*`class_order=.'1', '2', '3'.`",
         {"class_order": [1, 2, 3]},
     ),
     "names for numbers": (
         {"label": PETS[Y], **under("0,1,2", PROBS)},
-        "--class-order",
+        "`class_order`",
         {"class_order": PETS},
     ),
     "numbers out of order": (
         {"label": Y, **under("c1,c10,c2", PROBS)},
-        "--class-order",
+        "`class_order`",
         {"class_order": "012"},
     ),
     "a stray among logits": (
         {"label": PETS[Y], "depth": NOISE, **under("cat,dog,fox", LOGITS)},
-        "'depth' may be no class.*--class-order",
+        "'depth' may be no class.*`class_order`",
         {"class_order": PETS},
     ),
     "no negative logit": (
         {"label": Y, **under("a,b,c", LOGITS + 50)},
-        "--outputs logits",
+        "`from_logits=True`",
         {"from_logits": True},
     ),
 }
@@ -175,10 +175,10 @@ def test_a_refusal_names_the_flag_that_settles_it(columns, message, options, loa
     ("columns", "message"),
     [
         ({"label": TWO, "risk": 100 * P1}, "divide them by 100"),
-        ({"label": TWO, "points": 850 * P1}, "--outputs logits"),
-        ({"label": TWO, "log_prob": np.log(P1)}, "--outputs logits"),
-        ({"label": TWO, "prob_not_fraud": P0}, "--class-order"),
-        ({"label": TWO + 1, "prob": P1}, "--class-order"),
+        ({"label": TWO, "points": 850 * P1}, "`from_logits=True`"),
+        ({"label": TWO, "log_prob": np.log(P1)}, "`from_logits=True`"),
+        ({"label": TWO, "prob_not_fraud": P0}, "`class_order`"),
+        ({"label": TWO + 1, "prob": P1}, "`class_order`"),
         ({"label": TWO, "probability": SURE}, "add the class as `predicted`"),
         ({"label": Y, "confidence": PROBS.max(axis=1)}, "add that class as `predicted`"),
         ({"label": TWO, "svm": P1, "forest": P1**2}, "one model's"),
@@ -261,9 +261,9 @@ def test_arrays_follow_the_rules_of_tables(arrays, options, left_out, load):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        (ARRAYS["stated labels"][0], "--label-column"),
+        (ARRAYS["stated labels"][0], "`label_column`"),
         ({"labels": Y + 1, "logits": LOGITS}, "count from 1 to 3"),
-        ({"labels": PETS[Y], "logits": LOGITS}, "--class-order"),
+        ({"labels": PETS[Y], "logits": LOGITS}, "`class_order`"),
         ({"labels": TWO, "scores": 100 * P1}, "divide them by 100"),
         ({"labels": Y, "y_pred": Y}, "lacks logits"),
         ({"labels": Y, "prob": PROBS, "probs": PROBS}, "Keep one"),
@@ -278,7 +278,7 @@ def test_arrays_that_can_be_read_two_ways_are_refused(arrays, message, load):
     "columns", [{"y": Y, **under("logit_a,logit_b,logit_c", PROBS)}, {"y": TWO, "logit": P1}]
 )
 def test_probabilities_under_logit_headings_give_a_warning(columns, load):
-    with pytest.warns(CalibrationWarning, match="--outputs probs"):
+    with pytest.warns(CalibrationWarning, match="`from_logits=False`"):
         assert load(columns).test.from_logits
 
 
@@ -322,7 +322,7 @@ def test_two_classes_that_position_alone_would_invert_are_refused(headings, tmp_
     rows = [(1, 0.8), (1, 0.7), (0, 0.3), (0, 0.6), (1, 0.4)]
     cells = [f"{y},{p},{1 - p}" if "," in headings else f"{y},{1 - p}" for y, p in rows]
     (tmp_path / "a.csv").write_text("\n".join([f"label,{headings}", *cells]))
-    with pytest.raises(InputError, match=r"40\.0% of the rows are right.*--class-order"):
+    with pytest.raises(InputError, match=r"40\.0% of the rows are right.*`class_order`"):
         load_predictions(tmp_path / "a.csv")
 
 
@@ -332,7 +332,7 @@ def test_two_classes_that_position_alone_would_invert_are_refused(headings, tmp_
         ("label,pred_1,prob_1,pred_2,prob_2\n1,1,.8,2,.2\n2,2,.7,1,.3\n1,2,.6,1,.4", "likeliest"),
         ("label,prob,is_train\n1,.8,False\n0,.3,True\n0,.6,False", "Line 3 is marked 'is_train'"),
         ("label,prob,dataset\n1,.8,test_set\n0,.3,train_set", "Line 3 has the split 'train_set'"),
-        ("label,predicted,confidence\n1,0,.8\n2,1,.7\n3,2,.6", "--class-order 1,2,3"),
+        ("label,predicted,confidence\n1,0,.8\n2,1,.7\n3,2,.6", "`class_order=.'1', '2', '3'.`"),
     ],
 )
 def test_ranks_training_rows_and_shifted_numbers_are_refused(text, message, tmp_path):

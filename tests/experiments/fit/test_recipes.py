@@ -40,7 +40,7 @@ def plan(monkeypatch):
 def test_the_default_recipe_follows_the_data_and_the_device(plan, data, method, gpu, recipe, other):
     planned = plan(data, method, gpu)
     assert planned.recipe_name == recipe
-    assert f"--recipe {other}" in planned.recipe_note
+    assert f"`recipe='{other}'`" in planned.recipe_note
 
 
 def test_the_mit_recipe_takes_the_papers_pairing_unless_told_otherwise(plan):

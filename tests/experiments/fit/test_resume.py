@@ -110,7 +110,7 @@ def test_what_changed_is_refused_by_name(flags, change, message):
 def test_a_second_process_is_refused():
     with store.folders.locked(Path("stopped")):
         assert "Another process is working" in fit("--resume", "--out", "stopped").stderr
-    assert "by `fit --resume`" in fit("--out", "stopped").stderr
+    assert "by `fit` with --resume" in fit("--out", "stopped").stderr
 
 
 @pytest.mark.slow
