@@ -28,6 +28,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/public_names.py]
             filters: public
             merge_init_into_class: true
             separate_signature: true

@@ -24,8 +24,8 @@ from keras_mixcal.data import EpochBatches
 from keras_mixcal.experiments import METHODS, RunSettings, plan_run
 from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.surgery.conditioning import condition_on_lambda
-from keras_mixcal.training.mixed_batch import MixedBatch
-from keras_mixcal.training.pairings import Halves
+from keras_mixcal.training.losses import MixedBatch
+from keras_mixcal.training.mit import Halves
 
 AVERAGED_SHARE = 0.25  # of the epochs, at the end
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
+from keras_mixcal import experiments
 from keras_mixcal.experiments.fit.methods import METHODS
 
 from . import options
-from .options import one_of
-from .startup import library
-from .training_options import training_options
+from .options import one_of, training_options
+from .startup import command
 
 _METHOD_OPTIONS = dict.fromkeys(name for method in METHODS.values() for name in method.options)
 
@@ -47,11 +47,8 @@ _METHOD_OPTIONS = dict.fromkeys(name for method in METHODS.values() for name in 
 @click.option(
     "--resume", is_flag=True, help="Go on from the folder's last whole epoch, if it has a run."
 )
-@options.backend_option
-@options.printing_options
-def fit(
-    out: Path | None, resume: bool, backend: str | None, as_json: bool, verbose: bool, **flags: Any
-) -> None:
+@command
+def fit(out: Path | None, resume: bool, as_json: bool, **flags: Any) -> None:
     """Train on DATA, calibrate, and write the model and its evidence to a folder.
 
     DATA is a folder of class folders, with or without train, val and test above them; a CSV file
@@ -60,35 +57,37 @@ def fit(
     """
     mixing = {name: flags.pop(name) for name in _METHOD_OPTIONS}
     mixing = {name: value for name, value in mixing.items() if value is not None}
-    with library(backend, verbose, flags.pop("onednn")):
-        import numpy as np
+    import numpy as np
 
-        from keras_mixcal import devices
-        from keras_mixcal.experiments import RunSettings, assist_run, execute_run, plan_run, store
-        from keras_mixcal.experiments.fit.resuming import earlier_edition, plan_to_resume
+    from keras_mixcal import devices
+    from keras_mixcal.experiments import store
+    from keras_mixcal.experiments.fit.resuming import earlier_edition, plan_to_resume
 
-        from .plan_summary import print_plan
-        from .progress import training_progress
-        from .summaries import print_json, print_result
+    from .progress import print_plan, training_progress
+    from .summaries import print_json, print_result
 
-        devices.join_processes()
-        process, processes = devices.share()
-        if processes == 1 and not resume:  # before the data is read, which may take long
-            store.folders.check_destination(out)
-        settings = RunSettings(**flags, method_options=mixing)
-        if resume and processes > 1:  # only the first can see the folder
-            own = np.int32(
-                earlier_edition([out] if out else store.folders.DEFAULT_PARENT.glob("*"), settings)
-            )
-            settings = replace(settings, edition=int(devices.from_first_process(own)))
-        plan = plan_to_resume(settings, out) if resume and processes == 1 else plan_run(settings)
-        if process:
-            assist_run(plan)
-            return
-        print_plan(plan)
-        with training_progress(plan) as progress:
-            result = execute_run(plan, out, [progress], resume)
-        if as_json:
-            print_json(result.metrics, result.folder)
-        else:
-            print_result(plan, result)
+    devices.join_processes()
+    process, processes = devices.share()
+    if processes == 1 and not resume:  # before the data is read, which may take long
+        store.folders.check_destination(out)
+    settings = experiments.RunSettings(**flags, method_options=mixing)
+    if resume and processes > 1:  # only the first can see the folder
+        own = np.int32(
+            earlier_edition([out] if out else store.folders.DEFAULT_PARENT.glob("*"), settings)
+        )
+        settings = replace(settings, edition=int(devices.from_first_process(own)))
+    plan = (
+        plan_to_resume(settings, out)
+        if resume and processes == 1
+        else experiments.plan_run(settings)
+    )
+    if process:
+        experiments.assist_run(plan)
+        return
+    print_plan(plan)
+    with training_progress(plan) as progress:
+        result = experiments.execute_run(plan, out, [progress], resume)
+    if as_json:
+        print_json(result.metrics, result.folder)
+    else:
+        print_result(plan, result)

@@ -4,11 +4,9 @@ from typing import Any
 
 import click
 
-from .calibrate_command import calibrate
-from .evaluate_command import evaluate
-from .export_command import export
+from .apply_commands import export, predict
+from .evaluate_commands import calibrate, evaluate
 from .fit_command import fit
-from .predict_command import predict
 from .streams import steady_streams
 from .study_commands import compare, reproduce
 

@@ -1,45 +1,56 @@
-"""Loads Keras, which takes seconds, and turns the library's errors into messages."""
+"""Starts a command: loads Keras, which takes seconds, and turns errors into messages with flags."""
 
+import ast
 import contextlib
+import functools
 import importlib
 import importlib.util
 import io
 import logging
 import os
+import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import click
 
 from keras_mixcal import errors
-
-from .flags import in_flags
+from keras_mixcal.experiments.provenance import flag_words
 
 BACKENDS = ("tensorflow", "jax", "torch")
+_ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
 
 
 class BadInput(click.ClickException):
     exit_code = 2
 
 
-@contextlib.contextmanager
-def library(backend: str | None, verbose: bool, onednn: bool | None = None) -> Iterator[None]:
-    """Load Keras on a backend, for a block that gives `messages`."""
-    os.environ["KERAS_BACKEND"] = _choose_backend(backend)
-    # TensorFlow leaves oneDNN off on some processors where it is much the faster.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if onednn is not None:
-        os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
-    if not verbose:
-        _load_keras_quietly()
-    with messages(verbose):
-        yield
+def command(body: Callable[..., None], needs_keras: bool = True) -> Callable[..., None]:
+    """Add the flags of every command, and run its body with Keras loaded and errors reported."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    @click.option("--verbose", is_flag=True, help="Show the backend's logs, and tracebacks.")
+    @functools.wraps(body)
+    def run(verbose: bool, **flags: Any) -> None:
+        if needs_keras:
+            _load_keras(flags.pop("backend"), flags.pop("onednn", None), verbose)
+        with _messages(verbose):
+            body(**flags)
+
+    backend = click.option(
+        "--backend",
+        type=click.Choice(BACKENDS, case_sensitive=False),
+        envvar="KERAS_BACKEND",
+        help="The default is KERAS_BACKEND, or else the first of these that is installed.",
+    )
+    return backend(run) if needs_keras else run
 
 
 @contextlib.contextmanager
-def messages(verbose: bool) -> Iterator[None]:
+def _messages(verbose: bool) -> Iterator[None]:
     """Report what the block raises in one message, and name flags in all that it says."""
     before = errors.spelling.set(in_flags)
     if not verbose:
@@ -68,9 +79,9 @@ def _with_notes(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def quietly(wanted: bool) -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Drop what converters print and log within the block. Our own warnings come after it."""
-    if not wanted:
+    if click.get_current_context().params["verbose"]:
         yield
         return
     with (
@@ -84,7 +95,14 @@ def quietly(wanted: bool) -> Iterator[None]:
             warnings.warn(warning.message, stacklevel=3)
 
 
-def _load_keras_quietly() -> None:
+def _load_keras(backend: str | None, onednn: bool | None, verbose: bool) -> None:
+    os.environ["KERAS_BACKEND"] = _choose_backend(backend)
+    # TensorFlow leaves oneDNN off on some processors where it is much the faster.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if onednn is not None:
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
+    if verbose:
+        return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")  # TFDS's bars would fill a log file
@@ -115,3 +133,27 @@ def _native_stderr_discarded() -> Iterator[None]:
             sys.stderr.flush()
             os.dup2(saved, 2)
             os.close(saved)
+
+
+def in_flags(text: str) -> str:
+    """Return a sentence with `--bins 9` for `num_bins=9`.
+
+    Only the flags of the running command count, and those of any command that the sentence names.
+    """
+    context = click.get_current_context()
+    program = context.find_root().command
+    assert isinstance(program, click.Group)
+    commands = [context.command, *(each for name, each in program.commands.items() if name in text)]
+    options = (option for command in commands for option in command.params)
+    flags = {option.name: option.opts[0] for option in options if isinstance(option, click.Option)}
+
+    def spelled(match: re.Match[str]) -> str:
+        name, value = match.groups()
+        if name not in flags or value is None:
+            return flags.get(name, match[0])
+        try:
+            return " ".join(flag_words(name, ast.literal_eval(value)))
+        except (ValueError, SyntaxError):  # such as `inf`, or a user's own text
+            return f"{flags[name]} {re.sub('[(,)]', '', value)}"
+
+    return _ARGUMENT.sub(spelled, text)

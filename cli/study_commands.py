@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
+from keras_mixcal import experiments
+
 from . import options
-from .options import one_of
-from .startup import library
-from .training_options import COUNT, training_options
+from .options import COUNT, one_of, training_options
+from .startup import command
 
 _OWN_FLAGS = ("seeds", "side_seeds", "protocol", "attack", "corruptions", "limit")
 
@@ -23,8 +24,7 @@ study_options = options.together(
         metavar="DIR",
         help="A new or empty folder; or that of an earlier study, whose finished runs are reused.",
     ),
-    options.backend_option,
-    options.printing_options,
+    command,
 )
 
 
@@ -40,33 +40,26 @@ study_options = options.together(
 @click.option("--seeds", **COUNT, default=3, show_default=True, help="The runs of each method.")
 @study_options
 def compare(
-    methods: str,
-    seeds: int,
-    dry_run: bool,
-    out: Path,
-    backend: str | None,
-    as_json: bool,
-    verbose: bool,
-    **flags: Any,
+    methods: str, seeds: int, dry_run: bool, out: Path, as_json: bool, **flags: Any
 ) -> None:
     """Train several methods on DATA, under one recipe and one split, and say which differ.
 
     DATA is as for `fit`. The table is also written as CSV, Markdown and LaTeX, with one page. Give
     the same command again to go on after an interruption.
     """
-    with library(backend, verbose, flags.pop("onednn")):
-        from keras_mixcal.experiments import Comparison, RunSettings
 
-        from .study_summaries import carry_out
+    from .study_summaries import carry_out
 
-        named = [text for text in methods.split(",") if text.strip()]
-        carry_out(
-            Comparison(RunSettings(method="erm", **flags), named, seeds, out), dry_run, as_json
-        )
+    named = [text for text in methods.split(",") if text.strip()]
+    carry_out(
+        experiments.Comparison(experiments.RunSettings(method="erm", **flags), named, seeds, out),
+        dry_run,
+        as_json,
+    )
 
 
 @click.command()
-@click.argument("experiments", metavar="[EXPERIMENT]...", nargs=-1)
+@click.argument("names", metavar="[EXPERIMENT]...", nargs=-1)
 @click.option("--data", default="cifar10", show_default=True, metavar="DATA", help="As for `fit`.")
 @click.option("--seeds", **COUNT, help="The runs of each method.  [default: the paper's, 5 or 3]")
 @click.option("--side-seeds", **COUNT, help="The same, for all but erm, mixup, lambda and mit-a.")
@@ -90,29 +83,25 @@ def compare(
 )
 @study_options
 def reproduce(
-    experiments: tuple[str, ...],
-    dry_run: bool,
-    out: Path,
-    backend: str | None,
-    as_json: bool,
-    verbose: bool,
-    **flags: Any,
+    names: tuple[str, ...], dry_run: bool, out: Path, as_json: bool, **flags: Any
 ) -> None:
     """Rebuild tables and figures of the two papers, with the paper's figures beside ours.
 
     Without an EXPERIMENT, list them; `all` runs every one. Experiments in one folder share their
     runs. --model takes several networks, with commas.
     """
-    with library(backend, verbose, flags.pop("onednn")):
-        from keras_mixcal.experiments import Reproduction, ReproductionSettings, RunSettings
 
-        from .progress import stage_progress
-        from .study_summaries import carry_out, print_experiments
+    from .progress import stage_progress
+    from .study_summaries import carry_out, print_experiments
 
-        if not experiments:
-            print_experiments(as_json)
-            return
-        asked = ReproductionSettings(experiments, **{name: flags.pop(name) for name in _OWN_FLAGS})
-        with stage_progress() as progress:
-            work = Reproduction(RunSettings(method="erm", **flags), asked, out, progress)
-            carry_out(work, dry_run, as_json)
+    if not names:
+        print_experiments(as_json)
+        return
+    asked = experiments.ReproductionSettings(
+        names, **{name: flags.pop(name) for name in _OWN_FLAGS}
+    )
+    with stage_progress() as progress:
+        work = experiments.Reproduction(
+            experiments.RunSettings(method="erm", **flags), asked, out, progress
+        )
+        carry_out(work, dry_run, as_json)

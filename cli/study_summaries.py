@@ -14,8 +14,7 @@ from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, RunP
 from keras_mixcal.experiments.studies.notes import setting
 from keras_mixcal.experiments.studies.run_time import estimate_seconds
 
-from .plan_summary import print_data_remarks, print_device
-from .progress import training_progress
+from .progress import print_data_remarks, print_device, training_progress
 from .summaries import print_paragraphs, print_table
 
 

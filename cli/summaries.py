@@ -44,8 +44,7 @@ def print_result(plan: "RunPlan", result: "RunResult") -> None:
     weighted = [balanced] if plan.recipe.class_weight else []
     print_paragraphs([verdict.headline, *weighted, *verdict.cautions])
     click.echo()
-    print_model_path(result.folder)
-    print_report_path(result.folder)
+    print_paths(result.folder)
 
 
 def print_evaluation(entry: Entry) -> None:
@@ -87,14 +86,10 @@ def print_comparison(entries: Sequence[Entry]) -> None:
     print_paragraphs(comparison.cautions(entries))
 
 
-def print_model_path(folder: Path) -> None:
-    """Say where the model is, if one was written."""
+def print_paths(folder: Path) -> None:
+    """Say where the report is, and the model if one was written."""
     if (folder / store.model.NAME).exists():
         click.echo(f"Saved the calibrated model as {folder / store.model.NAME}")
-
-
-def print_report_path(folder: Path) -> None:
-    """Say where the report is."""
     click.echo(f"Saved the report as {folder / store.evidence.REPORT}")
 
 

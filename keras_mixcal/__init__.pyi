@@ -1,62 +1,28 @@
-from . import (
-    calibration,
-    callbacks,
-    data,
-    experiments,
-    inference,
-    layers,
-    metrics,
-    models,
-    reporting,
-    robustness,
-    serving,
-    training,
-)
-from .errors import (
-    CalibrationWarning,
-    ExportError,
-    InputError,
-    MaskedGradientWarning,
-    NonFiniteLossError,
-)
-from .serving import CalibratedClassifier, calibrate, evaluate, export
-from .training import (
-    LambdaMixupTraining,
-    ManifoldMixupTraining,
-    MixupInferenceTraining,
-    MixupTraining,
-    PlainTraining,
-    RegMixupTraining,
-)
-from .version import __version__
-
-__all__ = [
-    "CalibratedClassifier",
-    "CalibrationWarning",
-    "ExportError",
-    "InputError",
-    "LambdaMixupTraining",
-    "ManifoldMixupTraining",
-    "MaskedGradientWarning",
-    "MixupInferenceTraining",
-    "MixupTraining",
-    "NonFiniteLossError",
-    "PlainTraining",
-    "RegMixupTraining",
-    "__version__",
-    "calibrate",
-    "calibration",
-    "callbacks",
-    "data",
-    "evaluate",
-    "experiments",
-    "export",
-    "inference",
-    "layers",
-    "metrics",
-    "models",
-    "reporting",
-    "robustness",
-    "serving",
-    "training",
-]
+from . import calibration as calibration
+from . import callbacks as callbacks
+from . import data as data
+from . import experiments as experiments
+from . import inference as inference
+from . import layers as layers
+from . import metrics as metrics
+from . import models as models
+from . import reporting as reporting
+from . import robustness as robustness
+from . import serving as serving
+from . import training as training
+from .errors import CalibrationWarning as CalibrationWarning
+from .errors import ExportError as ExportError
+from .errors import InputError as InputError
+from .errors import MaskedGradientWarning as MaskedGradientWarning
+from .errors import NonFiniteLossError as NonFiniteLossError
+from .serving import CalibratedClassifier as CalibratedClassifier
+from .serving import calibrate as calibrate
+from .serving import evaluate as evaluate
+from .serving import export as export
+from .training import LambdaMixupTraining as LambdaMixupTraining
+from .training import ManifoldMixupTraining as ManifoldMixupTraining
+from .training import MixupInferenceTraining as MixupInferenceTraining
+from .training import MixupTraining as MixupTraining
+from .training import PlainTraining as PlainTraining
+from .training import RegMixupTraining as RegMixupTraining
+from .version import __version__ as __version__

@@ -5,26 +5,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import keras
-from keras.src.backend.common.masking import get_keras_mask as get_mask
-from keras.src.backend.common.masking import set_keras_mask as set_mask
+from keras.src.backend.common.masking import get_keras_mask as get_mask  # noqa: F401
+from keras.src.backend.common.masking import set_keras_mask as set_mask  # noqa: F401
 from keras.src.saving import serialization_lib
 from keras.src.trainers.compile_utils import MetricsList
-
-__all__ = [
-    "RECORDED_TRAINING_FLAG_WINS",
-    "LowerIsBetter",
-    "compile_arguments",
-    "declare_directions",
-    "deserialize_built",
-    "extend_decay_exclusions",
-    "get_mask",
-    "is_built_for",
-    "optimizer_like",
-    "revise_overflow_check",
-    "set_mask",
-    "sublayers",
-    "variable_index",
-]
 
 # From 3.16, `layer(x, training=False)` in a Functional model holds during `fit`. Earlier versions
 # override it, and record each layer's default as if the user had passed it.

@@ -6,9 +6,8 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.binning import Bins
 from keras_mixcal.calibration.measures import labels_and_probabilities
-from keras_mixcal.calibration.top_label import top_label
+from keras_mixcal.calibration.top_label import Bins, top_label
 
 
 class Reliability(NamedTuple):
@@ -39,7 +38,7 @@ def ece(
             equally many rows in each bin, as in the λ-mixup paper.
         from_logits: Whether `probs` holds logits. This is quicker than a softmax beforehand.
 
-    Example:
+    Examples:
         >>> round(ece([0, 1], [[0.95, 0.05], [1.0, 0.0]], num_bins=10), 3)
         0.475
     """
@@ -52,8 +51,9 @@ def signed_ece(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False
 
     This is the ECE without its absolute value, after which the bins make no difference.
 
-    >>> round(signed_ece([0, 0], [[0.8, 0.2], [0.4, 0.6]]), 2)
-    0.2
+    Examples:
+        >>> round(signed_ece([0, 0], [[0.8, 0.2], [0.4, 0.6]]), 2)
+        0.2
     """
     confidence, correct = top_label(y_true, probs, from_logits)
     return float(confidence.mean(dtype=np.float64) - correct.mean())
@@ -71,8 +71,9 @@ def ace(
 
     This is not the "adaptive calibration error" of the same initials. Arguments are as for `ece`.
 
-    >>> round(ace([0, 0, 0], [[0.9, 0.1], [0.9, 0.1], [0.6, 0.4]]), 2)
-    0.25
+    Examples:
+        >>> round(ace([0, 0, 0], [[0.9, 0.1], [0.9, 0.1], [0.6, 0.4]]), 2)
+        0.25
     """
     confidence, correct = top_label(y_true, probs, from_logits)
     return float(Bins(confidence, num_bins, binning).errors(correct).mean())
@@ -88,8 +89,9 @@ def mce(
 ) -> float:
     """Return the maximum calibration error: the gap of the worst bin, however few its rows.
 
-    >>> round(mce([0, 0, 0], [[0.9, 0.1], [0.9, 0.1], [0.6, 0.4]]), 2)
-    0.4
+    Examples:
+        >>> round(mce([0, 0, 0], [[0.9, 0.1], [0.9, 0.1], [0.6, 0.4]]), 2)
+        0.4
     """
     confidence, correct = top_label(y_true, probs, from_logits)
     return float(Bins(confidence, num_bins, binning).errors(correct).max())
@@ -105,7 +107,7 @@ def classwise_ece(
 ) -> float:
     """Return the mean over classes of the ECE of that class's probability, on all rows.
 
-    Example:
+    Examples:
         >>> round(classwise_ece([0], [[0.7, 0.2, 0.1]]), 2)
         0.2
 
@@ -130,8 +132,9 @@ def reliability(
 ) -> Reliability:
     """Return the bins behind `ece`, which a reliability diagram shows.
 
-    >>> reliability([0, 1], [[0.9, 0.1], [0.7, 0.3]], num_bins=2)
-    Reliability(rows=array([0, 2]), confidence=array([nan, 0.8]), accuracy=array([nan, 0.5]))
+    Examples:
+        >>> reliability([0, 1], [[0.9, 0.1], [0.7, 0.3]], num_bins=2)
+        Reliability(rows=array([0, 2]), confidence=array([nan, 0.8]), accuracy=array([nan, 0.5]))
     """
     confidence, correct = top_label(y_true, probs, from_logits)
     bins = Bins(confidence, num_bins, binning)
@@ -151,7 +154,7 @@ def smooth_ece(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False
     Each row's correct − confidence is spread over [0, 1] by a Gaussian of width σ, reflected at
     both ends. The error is the integral of the absolute mean, at the one σ that equals it.
 
-    Example:
+    Examples:
         >>> round(smooth_ece([0, 0], [[0.8, 0.2], [0.8, 0.2]]), 3)
         0.2
 

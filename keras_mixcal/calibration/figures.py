@@ -8,7 +8,6 @@ import numpy as np
 
 from keras_mixcal.calibration import calibration_errors as errors
 from keras_mixcal.calibration import measures
-from keras_mixcal.calibration.binning import Bins
 from keras_mixcal.calibration.calibration_errors import smooth_ece
 from keras_mixcal.calibration.calibrators.temperature import fit_temperature
 from keras_mixcal.calibration.decisions.abstention import area_under_risk
@@ -20,10 +19,9 @@ from keras_mixcal.calibration.sampling_noise import (
     mean_recall_interval,
     noise_floor,
 )
-from keras_mixcal.calibration.top_label import Top, top_label, top_of
+from keras_mixcal.calibration.top_label import Bins, Top, top_label, top_of
 from keras_mixcal.errors import no_calibration_warnings
 
-NUM_BINS = 15
 CALIBRATED = "calibrated_"  # what the key of a figure after calibration starts with
 _FEWEST_DRAWS = 200
 _ROWS_DRAWN = 20_000_000  # past 20,000 rows, fewer draws keep the time in bounds

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.errors import CalibrationWarning, InputError
 
+NUM_BINS = 15
+COVERAGE = 0.9
 # Wide enough for a softmax that was computed in bfloat16.
 ROW_SUM_TOLERANCE = 0.02
 # How far arithmetic in low precision may carry a probability outside [0, 1].

@@ -17,8 +17,9 @@ from keras_mixcal.errors import InputError
 def softmax(logits: ArrayLike, temperature: float = 1.0) -> np.ndarray:
     """Return softmax(logits / temperature), `(rows, classes)`.
 
-    >>> softmax(np.log([[0.9, 0.1]]), temperature=2).round(2)
-    array([[0.75, 0.25]])
+    Examples:
+        >>> softmax(np.log([[0.9, 0.1]]), temperature=2).round(2)
+        array([[0.75, 0.25]])
     """
     if not temperature > 0:
         raise InputError(f"`temperature` must be positive. Received: temperature={temperature}")
@@ -29,8 +30,9 @@ def softmax(logits: ArrayLike, temperature: float = 1.0) -> np.ndarray:
 def accuracy(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the share of rows whose most probable class is the label.
 
-    >>> accuracy([0, 0], [[0.8, 0.2], [0.4, 0.6]])
-    0.5
+    Examples:
+        >>> accuracy([0, 0], [[0.8, 0.2], [0.4, 0.6]])
+        0.5
     """
     return float(top_label(y_true, probs, from_logits)[1].mean())
 
@@ -38,8 +40,9 @@ def accuracy(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) 
 def balanced_accuracy(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the mean recall of the classes that occur among the labels.
 
-    >>> balanced_accuracy([0, 0, 0, 1], [[0.8, 0.2]] * 4)
-    0.5
+    Examples:
+        >>> balanced_accuracy([0, 0, 0, 1], [[0.8, 0.2]] * 4)
+        0.5
     """
     labels, probs = labels_and_probabilities(y_true, probs, from_logits)
     return mean_recall(labels, probs.argmax(axis=1) == labels)
@@ -54,8 +57,9 @@ def mean_recall(labels: np.ndarray, correct: np.ndarray) -> float:
 def mean_confidence(probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the mean probability of the most probable class.
 
-    >>> mean_confidence([[0.8, 0.2], [0.4, 0.6]])
-    0.7
+    Examples:
+        >>> mean_confidence([[0.8, 0.2], [0.4, 0.6]])
+        0.7
     """
     return float(top_confidence(probs, from_logits).mean(dtype=np.float64))
 
@@ -63,8 +67,9 @@ def mean_confidence(probs: ArrayLike, *, from_logits: bool = False) -> float:
 def nll(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the mean of −log p(label). A zero counts as the smallest normal float of its type.
 
-    >>> round(nll([0], [[0.8, 0.2]]), 4)
-    0.2231
+    Examples:
+        >>> round(nll([0], [[0.8, 0.2]]), 4)
+        0.2231
     """
     return float(nll_by_row(*labels_and_probabilities(y_true, probs, from_logits)).mean())
 
@@ -72,8 +77,9 @@ def nll(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> fl
 def brier(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the mean of Σ over classes of (p − one-hot label)², from 0 to 2.
 
-    >>> round(brier([0], [[0.8, 0.2]]), 2)
-    0.08
+    Examples:
+        >>> round(brier([0], [[0.8, 0.2]]), 2)
+        0.08
     """
     return float(brier_by_row(*labels_and_probabilities(y_true, probs, from_logits)).mean())
 

@@ -7,9 +7,8 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.binning import Bins
 from keras_mixcal.calibration.inputs import as_array, require_share
-from keras_mixcal.calibration.top_label import top_confidence
+from keras_mixcal.calibration.top_label import Bins, top_confidence
 from keras_mixcal.errors import InputError
 
 DRAWS = 1000
@@ -36,8 +35,9 @@ def exact_interval(hits: ArrayLike, rows: ArrayLike, level: float = LEVEL) -> In
     It holds the true share at least `level` of the time on any number of rows, and has a width
     where every row is a hit.
 
-    >>> [round(end, 3) for end in exact_interval(20, 20)]
-    [0.832, 1.0]
+    Examples:
+        >>> [round(end, 3) for end in exact_interval(20, 20)]
+        [0.832, 1.0]
     """
     require_share(level, "level")
     right, tail = as_array(hits), (1 - level) / 2
@@ -84,7 +84,7 @@ def bootstrap_interval(
         draws: How many times the rows are drawn.
         seed: For the draws.
 
-    Example:
+    Examples:
         >>> probs = [[0.8, 0.2]] * 100
         >>> low, high = bootstrap_interval(mixcal.calibration.accuracy, [0] * 80 + [1] * 20, probs)
         >>> round(low, 1), round(high, 1)
@@ -122,8 +122,9 @@ def noise_floor(
     Each draw makes each row correct with the probability of its confidence. A measured ECE up to
     `high` is no evidence of miscalibration.
 
-    >>> round(noise_floor([[0.8, 0.2]] * 100).mean, 2)
-    0.03
+    Examples:
+        >>> round(noise_floor([[0.8, 0.2]] * 100).mean, 2)
+        0.03
     """
     confidence = top_confidence(probs, from_logits)
     bins, rng = Bins(confidence, num_bins, binning), _generator(draws, seed)

@@ -11,9 +11,10 @@ from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, folds, out_of_fold
 from keras_mixcal.calibration.decisions.decision import HeldOutScores
-from keras_mixcal.calibration.decisions.sets import COVERAGE, Sets
+from keras_mixcal.calibration.decisions.sets import Sets
 from keras_mixcal.calibration.evaluation import Evaluation, calibrated_scores
-from keras_mixcal.calibration.figures import NUM_BINS, score_before_and_after, score_sets
+from keras_mixcal.calibration.figures import score_before_and_after, score_sets
+from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.measures import brier, of_label
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.errors import InputError, no_calibration_warnings
@@ -47,7 +48,7 @@ def evaluate_predictions(
         num_bins: The bins of the calibration errors.
         coverage: That of the conformal sets.
 
-    Example:
+    Examples:
         >>> result = evaluate_predictions([0, 0, 0, 1] * 50, [[10.0, 0.0]] * 200, from_logits=True)
         >>> result.verdict.headline
         'Over-confident by 25.0 points before calibration; within the noise floor after it.'

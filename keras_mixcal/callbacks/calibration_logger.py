@@ -43,7 +43,7 @@ class CalibrationLogger(PeriodicLogger):
         prefix: What the keys start with. Give each of several loggers its own.
         every: Measure after the first epoch, every nth and the last, and log NaN between.
 
-    Example:
+    Examples:
         >>> x, y = np.eye(2)[[0, 1] * 5], np.array([0, 1] * 5)
         >>> model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, "softmax")])
         >>> model.compile("sgd", "sparse_categorical_crossentropy")

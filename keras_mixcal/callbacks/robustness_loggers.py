@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_mixcal.calibration.inputs import as_class_ids
+from keras_mixcal.calibration.inputs import as_class_ids, require_count
 from keras_mixcal.callbacks.periodic_logger import PeriodicLogger
 from keras_mixcal.robustness import Attack, Attacker, CorruptionSet
 from keras_mixcal.robustness.attacks import masking
-from keras_mixcal.robustness.attacks.attack import require_attack, require_count
+from keras_mixcal.robustness.attacks.attack import require_attack
 from keras_mixcal.robustness.attacks.loop import attacked_part
 from keras_mixcal.robustness.corruptions.evaluation import Preprocess, require_corruptions
 from keras_mixcal.robustness.rows import gather, joined, take
@@ -31,7 +31,7 @@ class AttackLogger(PeriodicLogger):
         from_logits: As for `mixcal.calibrate`.
         batch_size: The rows in one pass.
 
-    Example:
+    Examples:
         >>> x, y = np.eye(2)[[0, 1] * 5], np.array([0, 1] * 5)
         >>> model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, "softmax")])
         >>> model.compile("sgd", "sparse_categorical_crossentropy")

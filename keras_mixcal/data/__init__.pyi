@@ -1,14 +1,6 @@
-from .dataset import ImageDataset, Split
-from .epoch_batches import EpochBatches
-from .predictions.readers import load_predictions
-from .readers import load_dataset
-from .summary import data_warnings
-
-__all__ = [
-    "EpochBatches",
-    "ImageDataset",
-    "Split",
-    "data_warnings",
-    "load_dataset",
-    "load_predictions",
-]
+from .dataset import ImageDataset as ImageDataset
+from .dataset import Split as Split
+from .epoch_batches import EpochBatches as EpochBatches
+from .predictions.readers import load_predictions as load_predictions
+from .readers import load_dataset as load_dataset
+from .summary import data_warnings as data_warnings

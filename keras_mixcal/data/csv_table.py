@@ -1,13 +1,14 @@
-"""Reads a table from a CSV file as spreadsheets save it."""
+"""Reads CSV files as spreadsheets save them, and writes them as spreadsheets open them."""
 
 import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from bs4 import UnicodeDammit
 
@@ -88,7 +89,7 @@ def as_number(cell: str) -> float:
     return float(Decimal(repr(float(text[:-1]))) / 100)  # the very float that the fraction gives
 
 
-def needs_mark(text: str) -> bool:
+def _needs_mark(text: str) -> bool:
     """Whether a cell needs an apostrophe before it to stay text. Only such a one is taken off."""
     return not _PLAIN_INTEGER.fullmatch(text) and bool(_REINTERPRETED.fullmatch(text[:200]))
 
@@ -115,7 +116,7 @@ def _rows(content: bytes, separator: str, path: Path) -> Iterator[tuple[int, lis
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            cells = [c[1:] if c[:1] == "'" and needs_mark(c[1:]) else c for c in cells]
+            cells = [c[1:] if c[:1] == "'" and _needs_mark(c[1:]) else c for c in cells]
             if any(cells):
                 yield reader.line_num, cells
     except csv.Error as error:
@@ -136,3 +137,15 @@ def _aligned(
         cells = (cells + [""] * len(header))[: len(header)]
         if cells != header:  # files that were joined repeat it
             yield line, cells
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Write UTF-8 with the mark that Excel needs. Users' text stays text, and None is empty."""
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_as_text, header))
+        writer.writerows([_as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
+
+
+def _as_text(text: str) -> str:
+    return f"'{text}" if _needs_mark(text) else text

@@ -23,7 +23,7 @@ class EpochBatches(keras.utils.PyDataset):
         share: This process's index and the number of processes, each of which takes an equal
             part of every batch.
 
-    Example:
+    Examples:
         >>> batches = mixcal.data.EpochBatches(mixcal.data.load_dataset("digits").train, 128)
         >>> len(batches), batches[0][0].shape
         (9, (128, 8, 8, 1))

@@ -89,22 +89,3 @@ def for_classes(
         notes=[*data.notes, *contradictions(parts, names)],
         reading=[*data.reading, matched],
     ), ids
-
-
-def unseen_by(data: ImageDataset, trained_on: np.ndarray | None) -> ImageDataset:
-    """Leave out, and count, the held-out images that a model has these fingerprints of."""
-    validation, test = data.validation.is_among(trained_on), data.test.is_among(trained_on)
-    if (count := int(validation.sum() + test.sum())) and (~test).sum() < 2:
-        raise InputError(
-            f"The model was trained on {test.sum():,} of these {len(test):,} images, which leaves "
-            "too few to score it on. Pass images that it has not seen."
-        )
-    if not count:
-        return replace(data, already_trained_on=0)
-    return replace(
-        data,
-        validation=data.validation.take(~validation),
-        test=data.test.take(~test),
-        notes=[*data.notes, f"Left out, because the model was trained on them: {count:,} images."],
-        already_trained_on=count,
-    )

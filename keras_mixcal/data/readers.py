@@ -155,7 +155,7 @@ def load_dataset(
             are kept out of the validation and test parts.
         edition: 1 reads and splits files as a run without `data.edition` in its `config.json` did.
 
-    Example:
+    Examples:
         >>> digits = mixcal.data.load_dataset("digits")
         >>> digits.image_shape, len(digits.train), len(digits.validation), len(digits.test)
         ((8, 8, 1), 1151, 287, 359)

@@ -82,20 +82,26 @@ def complete_splits(
     return dataset
 
 
-def without_trained(dataset: ImageDataset, trained_on: np.ndarray | None) -> ImageDataset:
-    """Return the data set with held-out parts that a model has not seen, and say what that took."""
-    train, validation, test = (part.is_among(trained_on) for part in dataset.parts)
+def without_trained(
+    dataset: ImageDataset, trained_on: np.ndarray | None, to_train_on: bool = True
+) -> ImageDataset:
+    """Return the data set with held-out parts that a model has not seen, and say what that took.
+
+    Data that is not `to_train_on` needs only a test part, and its training part is not counted.
+    """
+    validation, test = (part.is_among(trained_on) for part in dataset.parts[1:])
     dropped = int(validation.sum() + test.sum())
-    if not (known := int(train.sum()) + dropped):
+    known = dropped + (int(dataset.train.is_among(trained_on).sum()) if to_train_on else 0)
+    if not known:
         return dataset
-    if min((~validation).sum(), (~test).sum()) < 2:
+    if (~test).sum() < 2 or (to_train_on and (~validation).sum() < 2):
         raise InputError(
             f"The model was trained on {known:,} of these images, which leaves too few to "
-            "calibrate and test it on. Add images that it has not seen."
+            f"{'calibrate and ' * to_train_on}test it on. Add images that it has not seen."
         )
     note = (
         f"The model was trained on {known:,} of these images. They are left out of the validation "
-        "and test parts" + f", which lose {dropped:,} by that" * bool(dropped) + "."
+        "and test parts" + f", which lose {dropped:,} by that" * (0 < dropped < known) + "."
     )
     return replace(
         dataset,

@@ -1,36 +1,21 @@
-from .apply.export import export_saved
-from .apply.prediction import FilePredictor, PredictionSettings
-from .evaluate.prediction_files import calibrate_file
-from .evaluate.saved_models import EvaluationResult, evaluate_saved
-from .evaluate.settings import EvaluationSettings
-from .fit.methods import METHODS, Method
-from .fit.plan import RunPlan, plan_run
-from .fit.recipes import RECIPES, Recipe
-from .fit.run import RunResult, assist_run, execute_run
-from .fit.settings import RunSettings
-from .papers.reproducing import EXPERIMENTS, Reproduction, ReproductionSettings
-from .studies.comparing import Comparison
-
-__all__ = [
-    "EXPERIMENTS",
-    "METHODS",
-    "RECIPES",
-    "Comparison",
-    "EvaluationResult",
-    "EvaluationSettings",
-    "FilePredictor",
-    "Method",
-    "PredictionSettings",
-    "Recipe",
-    "Reproduction",
-    "ReproductionSettings",
-    "RunPlan",
-    "RunResult",
-    "RunSettings",
-    "assist_run",
-    "calibrate_file",
-    "evaluate_saved",
-    "execute_run",
-    "export_saved",
-    "plan_run",
-]
+from .apply.export import export_saved as export_saved
+from .apply.prediction import FilePredictor as FilePredictor
+from .apply.prediction import PredictionSettings as PredictionSettings
+from .evaluate.prediction_files import calibrate_file as calibrate_file
+from .evaluate.saved_models import EvaluationResult as EvaluationResult
+from .evaluate.saved_models import evaluate_saved as evaluate_saved
+from .evaluate.settings import EvaluationSettings as EvaluationSettings
+from .fit.methods import METHODS as METHODS
+from .fit.methods import Method as Method
+from .fit.plan import RunPlan as RunPlan
+from .fit.plan import plan_run as plan_run
+from .fit.recipes import RECIPES as RECIPES
+from .fit.recipes import Recipe as Recipe
+from .fit.run import RunResult as RunResult
+from .fit.run import assist_run as assist_run
+from .fit.run import execute_run as execute_run
+from .fit.settings import RunSettings as RunSettings
+from .papers.reproducing import EXPERIMENTS as EXPERIMENTS
+from .papers.reproducing import Reproduction as Reproduction
+from .papers.reproducing import ReproductionSettings as ReproductionSettings
+from .studies.comparing import Comparison as Comparison

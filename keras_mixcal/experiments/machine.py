@@ -23,26 +23,12 @@ _CUDA_BUILDS = {
 
 def has_gpu() -> bool:
     """Whether the Keras backend can train on a GPU."""
-    backend = importlib.import_module(keras.backend.backend())
-    if backend.__name__ == "tensorflow":
-        return bool(backend.config.list_physical_devices("GPU"))
-    if backend.__name__ == "jax":
-        return bool(backend.default_backend() == "gpu")
-    return bool(backend.cuda.is_available() or backend.backends.mps.is_available())
+    return bool(_gpus())
 
 
 def compute_capability() -> int:
     """Return the major version of the first NVIDIA GPU, or 0 for another maker's."""
-    backend = importlib.import_module(keras.backend.backend())
-    if backend.__name__ == "tensorflow":
-        gpu = backend.config.list_physical_devices("GPU")[0]
-        details = backend.config.experimental.get_device_details(gpu)
-        return int(details.get("compute_capability", (0,))[0])
-    if backend.__name__ == "jax":
-        major = str(getattr(backend.local_devices()[0], "compute_capability", "")).partition(".")[0]
-        return int(major) if major.isdigit() else 0
-    is_nvidia = backend.version.cuda and backend.cuda.is_available()
-    return int(backend.cuda.get_device_capability()[0]) if is_nvidia else 0
+    return _gpus()[0][1]
 
 
 def has_cpu_bfloat16() -> bool:
@@ -63,20 +49,10 @@ def describe_machine() -> dict[str, Any]:
 
 def device_in_words() -> str:
     """Say what does the work."""
-    backend = importlib.import_module(keras.backend.backend())
-    if not has_gpu():
-        return f"CPU ({_processor()}, {os.cpu_count()} cores), on {backend.__name__}"
-    if backend.__name__ == "tensorflow":
-        details = backend.config.experimental.get_device_details
-        names = [
-            details(d).get("device_name", "") for d in backend.config.list_physical_devices("GPU")
-        ]
-    elif backend.__name__ == "jax":
-        names = [device.device_kind for device in backend.local_devices()]
-    else:
-        names = [backend.cuda.get_device_name() if backend.cuda.is_available() else "Apple"]
+    if not (names := [name for name, _ in _gpus()]):
+        return f"CPU ({_processor()}, {os.cpu_count()} cores), on {keras.backend.backend()}"
     count = f"{len(names)} GPUs" if names[1:] else "GPU"
-    return f"{count} ({', '.join(dict.fromkeys(names))}), on {backend.__name__}"
+    return f"{count} ({', '.join(dict.fromkeys(names))}), on {keras.backend.backend()}"
 
 
 def unused_gpu() -> str | None:
@@ -97,6 +73,27 @@ def unused_gpu() -> str | None:
     if platform.system() == "Windows" and backend != "torch":
         way_out = "On Windows that takes WSL2, or the backend torch with a CUDA build of torch."
     return f"{backend} cannot use this machine's {gpu[1].strip()}, so the CPU works. {way_out}"
+
+
+def _gpus() -> list[tuple[str, int]]:
+    """The name and the `compute_capability` of each that the backend trains on."""
+    backend = importlib.import_module(keras.backend.backend())
+    if backend.__name__ == "tensorflow":
+        found = backend.config.list_physical_devices("GPU")
+        details = map(backend.config.experimental.get_device_details, found)
+        return [(d.get("device_name", ""), d.get("compute_capability", (0,))[0]) for d in details]
+    if backend.__name__ == "jax":
+        found = backend.local_devices() if backend.default_backend() == "gpu" else []
+        majors = (str(getattr(d, "compute_capability", "")).partition(".")[0] for d in found)
+        return [
+            (d.device_kind, int(m) if m.isdigit() else 0)
+            for d, m in zip(found, majors, strict=True)
+        ]
+    if (cuda := backend.cuda).is_available():
+        return [
+            (cuda.get_device_name(), cuda.get_device_capability()[0] * bool(backend.version.cuda))
+        ]
+    return [("Apple", 0)] * backend.backends.mps.is_available()
 
 
 def _processor() -> str:

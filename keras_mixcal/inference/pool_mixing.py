@@ -11,7 +11,7 @@ from keras import ops, tree
 from keras_mixcal.calibration.inputs import require_finite
 from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
-from keras_mixcal.inference.members import like_outputs, mean_of, members_of
+from keras_mixcal.inference.ensembles import like_outputs, mean_of, members_of
 from keras_mixcal.keras_internals import deserialize_built
 from keras_mixcal.layers.blending import blend, remix_weight
 from keras_mixcal.layers.lambda_sampling import LambdaPairSampler
@@ -56,7 +56,7 @@ def mixup_inference(
         seed: For those rows and their λs.
         from_logits: As for `mixcal.calibrate`.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)])
         >>> mixcal.inference.mixup_inference(base, np.eye(2), draws=2).output_shape
         (None, 3)

@@ -32,7 +32,7 @@ class MixUpDT(MixingLayer):
         mean_image: x̄, in the shape of one row.
         mean_label: ȳ, the share of each class.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.MixUpDT(num_classes=2)
         >>> layer.adapt(np.array([[0.0], [8.0]]), np.array([0, 1]))
         >>> mixed = layer({"images": np.array([[8.0]]), "labels": np.array([1])})
@@ -111,7 +111,7 @@ class MixUpTO(MixUp):
 
     The arguments are those of `MixUp`, and λ is folded to [0.5, 1] by default.
 
-    Example:
+    Examples:
         >>> batch = {"images": np.eye(4), "labels": np.arange(4)}
         >>> mixed = mixcal.layers.MixUpTO(num_classes=4)(batch)
         >>> np.array_equal(keras.ops.convert_to_numpy(mixed["images"]), np.eye(4))
@@ -130,7 +130,7 @@ class MixUpIO(MixUp):
 
     The arguments are those of `MixUp`, and λ is folded to [0.5, 1] by default.
 
-    Example:
+    Examples:
         >>> batch = {"images": np.eye(4), "labels": np.arange(4)}
         >>> mixed = mixcal.layers.MixUpIO(num_classes=4)(batch)
         >>> np.array_equal(keras.ops.convert_to_numpy(mixed["labels"]), np.eye(4))
@@ -150,7 +150,7 @@ class MixUpSC(MixUpIO):
     A row that is alone of its class in the batch stays unmixed. The arguments are those of `MixUp`,
     and λ is folded to [0.5, 1] by default.
 
-    Example:
+    Examples:
         >>> batch = {"images": np.eye(3), "labels": np.array([1, 0, 1])}
         >>> mixed = mixcal.layers.MixUpSC(num_classes=2)(batch)
         >>> keras.ops.convert_to_numpy(mixed["partner"]).tolist()

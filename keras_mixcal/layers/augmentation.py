@@ -42,7 +42,7 @@ class TrainingOnly(keras.Layer):
     Args:
         layer: Must keep the shape of the images.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.TrainingOnly(keras.layers.Rescaling(2.0))
         >>> [float(layer(np.ones((1, 1)), training=mode)[0, 0]) for mode in (True, False)]
         [2.0, 1.0]
@@ -90,7 +90,7 @@ class RandomCropFlip(PipelineLayer):
         flip: Mirror half of the images left to right.
         seed: Makes the draws repeatable.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.RandomCropFlip(padding=4)
         >>> tuple(layer(np.ones((2, 32, 32, 3), "uint8"), training=True).shape)
         (2, 32, 32, 3)

@@ -99,7 +99,7 @@ class Decouple(keras.Layer):
     The input is `[f1, f2, lam1, lam2]`; each λ is a scalar, `(batch,)` or `(batch, 1)`. The output
     is `(a, b)`, float32 under any dtype policy. A gap between the λs below 1e-3 counts as 1e-3.
 
-    Example:
+    Examples:
         >>> f1, f2 = np.array([[1.5, 0.75]]), np.array([[0.5, 2.25]])
         >>> a, b = mixcal.layers.Decouple()([f1, f2, np.array([0.75]), np.array([0.25])])
         >>> keras.ops.convert_to_numpy(a).tolist(), keras.ops.convert_to_numpy(b).tolist()

@@ -101,7 +101,7 @@ class TemperatureScaling(CalibratorLayer):
         temperature: T. Above 1 it lowers confidence, and below 1 it raises it.
         from_logits: Whether the inputs are logits. `False` takes probabilities.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.TemperatureScaling(2.0, from_logits=False)
         >>> keras.ops.convert_to_numpy(layer(np.array([[0.9, 0.1]]))).round(2).tolist()
         [[0.75, 0.25]]
@@ -135,7 +135,7 @@ class BiasedTemperatureScaling(CalibratorLayer):
         bias: One for each class; two for a single sigmoid unit.
         from_logits: Whether the inputs are logits. `False` takes probabilities.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.BiasedTemperatureScaling(1.0, [np.log(3), 0])
         >>> keras.ops.convert_to_numpy(layer(np.zeros((1, 2)))).round(2).tolist()
         [[0.75, 0.25]]
@@ -174,7 +174,7 @@ class VectorScaling(CalibratorLayer):
         from_logits: Whether the inputs are logits. `False` takes probabilities, whose logarithms
             are then the logits; fit the scales on those.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.VectorScaling([0.5, 1.0], [0.0, 0.0])
         >>> keras.ops.convert_to_numpy(layer(np.log([[9.0, 1.0]]))).round(2).tolist()
         [[0.75, 0.25]]
@@ -215,7 +215,7 @@ class IsotonicCalibration(CalibratorLayer):
         values: For each class, the positive probability at each knot.
         from_logits: Whether the inputs are logits. `False` takes probabilities.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.IsotonicCalibration([[-1, 1]] * 2, [[0.25, 0.75]] * 2)
         >>> keras.ops.convert_to_numpy(layer(np.array([[5.0, 0.0]]))).round(2).tolist()
         [[0.75, 0.25]]

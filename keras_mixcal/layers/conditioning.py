@@ -22,7 +22,7 @@ class LambdaGate(keras.Layer):
         axis: The channel axis of `h`.
         initializer: Starts all three weights. With zeros the layer halves `h`.
 
-    Example:
+    Examples:
         >>> halved = mixcal.layers.LambdaGate()([np.full((1, 2), 3.0), np.ones(1)])
         >>> keras.ops.convert_to_numpy(halved).tolist()
         [[1.5, 1.5]]
@@ -99,7 +99,7 @@ class ConcatSquash(keras.Layer):
         activation: Applied after the gate and shift.
         gate_initializer: Starts w_g, b_g and w_s.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.ConcatSquash(keras.layers.Conv1D(4, 3), activation="relu")
         >>> tuple(layer([np.ones((2, 10, 3)), np.array([0.6, 1.0])]).shape)
         (2, 8, 4)
@@ -198,7 +198,7 @@ class ConcatSquashDense(ConcatSquashOf):
         gate_initializer: Starts w_g, b_g and w_s.
         **kwargs: Any other argument of `keras.layers.Dense`.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.ConcatSquashDense(4)
         >>> tuple(layer([np.ones((2, 3)), np.array([0.6, 1.0])]).shape)
         (2, 4)
@@ -225,7 +225,7 @@ class ConcatSquashConv2D(ConcatSquashOf):
         gate_initializer: Starts w_g, b_g and w_s.
         **kwargs: Any other argument of `keras.layers.Conv2D`.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.ConcatSquashConv2D(4, 3, padding="same")
         >>> tuple(layer([np.ones((2, 8, 8, 3)), np.array([0.6, 1.0])]).shape)
         (2, 8, 8, 4)
@@ -254,7 +254,7 @@ class ConstantLambda(keras.Layer):
         lam: The value of λ.
         adjustable: False if the network has seen no other λ, so `mixcal.inference` refuses it.
 
-    Example:
+    Examples:
         >>> keras.ops.convert_to_numpy(mixcal.layers.ConstantLambda(0.5)(np.ones((2, 3)))).tolist()
         [[0.5], [0.5]]
     """

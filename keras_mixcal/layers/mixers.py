@@ -26,7 +26,7 @@ class MixUp(MixingLayer):
         per_sample: Draw a λ for each row. `False` draws one for the batch.
         seed: Makes the draws repeatable.
 
-    Example:
+    Examples:
         >>> batch = {"images": np.ones((4, 8, 8, 3), "uint8"), "labels": np.array([0, 3, 5, 9])}
         >>> mixed = mixcal.layers.MixUp(alpha=1.0, num_classes=10)(batch, training=True)
         >>> sorted(mixed), tuple(mixed["labels"].shape)
@@ -79,7 +79,7 @@ class CutMix(MixUp):
 
     The arguments are those of `MixUp`.
 
-    Example:
+    Examples:
         >>> images = np.arange(4.0).reshape(4, 1, 1, 1) * np.ones((4, 8, 8, 1))
         >>> mixed = mixcal.layers.CutMix(num_classes=4)({"images": images, "labels": np.arange(4)})
         >>> images, labels = (keras.ops.convert_to_numpy(mixed[k]) for k in ("images", "labels"))
@@ -140,7 +140,7 @@ class LabelSmoothing(MixingLayer):
         smoothing: That share, from 0 to below 1.
         num_classes: Needed when the labels are class ids.
 
-    Example:
+    Examples:
         >>> layer = mixcal.layers.LabelSmoothing(0.5, num_classes=2)
         >>> keras.ops.convert_to_numpy(layer({"images": np.eye(1), "labels": np.ones(1)})["labels"])
         array([[0.25, 0.75]], dtype=float32)

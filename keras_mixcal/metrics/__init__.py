@@ -1,31 +1,6 @@
 """Streaming Keras metrics. They stay on the device and compile under XLA."""
 
-from keras_mixcal.metrics.area_under_risk_coverage import AreaUnderRiskCoverage
-from keras_mixcal.metrics.calibration_errors import (
-    AverageCalibrationError,
-    ClasswiseCalibrationError,
-    ExpectedCalibrationError,
-    MaximumCalibrationError,
-    SmoothCalibrationError,
-)
-from keras_mixcal.metrics.robust_accuracy import RobustAccuracy
-from keras_mixcal.metrics.scores import (
-    BrierScore,
-    MeanConfidence,
-    NegativeLogLikelihood,
-    SignedCalibrationError,
-)
+import lazy_loader
 
-__all__ = [
-    "AreaUnderRiskCoverage",
-    "AverageCalibrationError",
-    "BrierScore",
-    "ClasswiseCalibrationError",
-    "ExpectedCalibrationError",
-    "MaximumCalibrationError",
-    "MeanConfidence",
-    "NegativeLogLikelihood",
-    "RobustAccuracy",
-    "SignedCalibrationError",
-    "SmoothCalibrationError",
-]
+# The names are in `__init__.pyi`, and each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,7 +3,7 @@ from keras import ops
 
 from keras_mixcal.keras_internals import LowerIsBetter
 from keras_mixcal.metrics.calibration_errors import FINE_CELLS, count_weighted, fine_cell
-from keras_mixcal.metrics.probability_metric import ProbabilityMetric, top_label
+from keras_mixcal.metrics.scores import ProbabilityMetric, top_label
 from keras_mixcal.tensor_types import Tensor
 
 
@@ -18,7 +18,7 @@ class AreaUnderRiskCoverage(LowerIsBetter, ProbabilityMetric):
         from_logits: Whether the model returns logits.
         name: The key in the logs, by default `aurc`.
 
-    Example:
+    Examples:
         >>> metric = mixcal.metrics.AreaUnderRiskCoverage()
         >>> round(float(metric(np.array([0, 1]), np.array([[0.9, 0.1], [0.6, 0.4]]))), 2)
         0.25

@@ -6,11 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixcal.calibration.binning import equal_width_edges
 from keras_mixcal.calibration.inputs import require_binning
+from keras_mixcal.calibration.top_label import equal_width_edges
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import LowerIsBetter
-from keras_mixcal.metrics.probability_metric import ProbabilityMetric, top_label
+from keras_mixcal.metrics.scores import ProbabilityMetric, top_label
 from keras_mixcal.tensor_types import Tensor
 
 FINE_CELLS = 2**16
@@ -107,7 +107,7 @@ class ExpectedCalibrationError(BinnedMetric):
         from_logits: Whether the model returns logits.
         name: The key in the logs, by default `ece`.
 
-    Example:
+    Examples:
         >>> metric = mixcal.metrics.ExpectedCalibrationError(num_bins=10)
         >>> round(float(metric(np.array([0, 1]), np.array([[0.95, 0.05], [1.0, 0.0]]))), 3)
         0.475
@@ -126,7 +126,7 @@ class AverageCalibrationError(BinnedMetric):
 
     Its arguments are those of `ExpectedCalibrationError`, and its key in the logs is `ace`.
 
-    Example:
+    Examples:
         >>> metric = mixcal.metrics.AverageCalibrationError()
         >>> round(float(metric(np.zeros(3), np.array([[0.9, 0.1], [0.9, 0.1], [0.6, 0.4]]))), 2)
         0.25
@@ -145,7 +145,7 @@ class MaximumCalibrationError(BinnedMetric):
 
     Its arguments are those of `ExpectedCalibrationError`, and its key in the logs is `mce`.
 
-    Example:
+    Examples:
         >>> metric = mixcal.metrics.MaximumCalibrationError()
         >>> round(float(metric(np.zeros(3), np.array([[0.9, 0.1], [0.9, 0.1], [0.6, 0.4]]))), 2)
         0.4
@@ -169,7 +169,7 @@ class ClasswiseCalibrationError(LowerIsBetter, ProbabilityMetric):
         from_logits: Whether the model returns logits.
         name: The key in the logs, by default `classwise_ece`.
 
-    Example:
+    Examples:
         >>> metric = mixcal.metrics.ClasswiseCalibrationError(3)
         >>> round(float(metric(np.array([0]), np.array([[0.7, 0.2, 0.1]]))), 2)
         0.2
@@ -227,7 +227,7 @@ class SmoothCalibrationError(LowerIsBetter, ProbabilityMetric):
         from_logits: Whether the model returns logits.
         name: The key in the logs, by default `smooth_ece`.
 
-    Example:
+    Examples:
         >>> metric = mixcal.metrics.SmoothCalibrationError()
         >>> round(float(metric(np.array([0]), np.array([[0.8, 0.2]]))), 3)
         0.2

@@ -52,7 +52,7 @@ class RobustAccuracy(keras.metrics.Metric):
     Args:
         attack: Such as `mixcal.robustness.PGD(eps=8, value_range=(0, 255))`.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
         >>> base.set_weights([np.eye(2)])
         >>> model = mixcal.MixupTraining(base)

@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# The names are in `__init__.pyi`. Each loads on first use, so Keras loads only where it is needed.
+# The names are in `__init__.pyi`, and each loads on first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,23 +1,9 @@
-from .backbones import NETWORKS
-from .pretrained import pretrained_resnet
-from .resnets import (
-    compact_resnet,
-    preact_resnet18,
-    resnet18,
-    resnet50,
-    resnet110,
-    resnet152,
-    small_resnet,
-)
-
-__all__ = [
-    "NETWORKS",
-    "compact_resnet",
-    "preact_resnet18",
-    "pretrained_resnet",
-    "resnet18",
-    "resnet50",
-    "resnet110",
-    "resnet152",
-    "small_resnet",
-]
+from .backbones import NETWORKS as NETWORKS
+from .pretrained import pretrained_resnet as pretrained_resnet
+from .resnets import compact_resnet as compact_resnet
+from .resnets import preact_resnet18 as preact_resnet18
+from .resnets import resnet18 as resnet18
+from .resnets import resnet50 as resnet50
+from .resnets import resnet110 as resnet110
+from .resnets import resnet152 as resnet152
+from .resnets import small_resnet as small_resnet

@@ -22,7 +22,7 @@ def resnet18(
         num_classes: The number of logits.
         preprocessing: Layers to put before the stem.
 
-    Example:
+    Examples:
         >>> mixcal.models.resnet18((32, 32, 3), 10).output_shape
         (None, 10)
     """

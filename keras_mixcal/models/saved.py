@@ -1,8 +1,8 @@
-"""A network around the model of a user's `.keras` file."""
+"""A network around the model of a user's `.keras` file, and which of its settings a run changes."""
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,15 +11,15 @@ import keras
 from keras import layers, ops
 
 from keras_mixcal.data import ImageDataset
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, advice, some_of
 from keras_mixcal.files import sha256_of
+from keras_mixcal.inference.ensembles import members_of
 from keras_mixcal.inference.heads import declared_layers
-from keras_mixcal.inference.members import members_of
 from keras_mixcal.keras_internals import sublayers
+from keras_mixcal.layers import RandomCropFlip, TrainingOnly
 from keras_mixcal.layers.predictions import with_every_class
 from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone, Size, as_body, in_shape, new_head
-from keras_mixcal.models.saved_changes import RULES, changes, listed
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.model_file import ModelFile
 from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs
@@ -29,6 +29,19 @@ from keras_mixcal.surgery.head import read_head
 from keras_mixcal.tensor_types import Nested, Tensor
 
 _NORMS = (layers.BatchNormalization, layers.LayerNormalization)
+_RULES = ("_regularizer", "_constraint")
+_SHOWN = 4
+
+# What is said of the layers that had a setting, and have lost it.
+_SETTINGS: dict[str, Callable[[keras.Layer], bool]] = {
+    "Regularisers and constraints are dropped from": lambda layer: any(
+        name.endswith(_RULES) and rule is not None for name, rule in vars(layer).items()
+    ),
+    "float32 replaces the half precision of": lambda layer: "16" in layer.compute_dtype,
+    "`augment` replaces the augmentation in": lambda layer: isinstance(
+        layer, RandomCropFlip | TrainingOnly
+    ),
+}
 
 
 class SavedNetwork(Backbone):
@@ -74,20 +87,22 @@ class SavedNetwork(Backbone):
             logits = new_head(as_body(body)(x), count)
             note = f"Its last layer, {saved.layers[-1].name}, gives features, which get a new head."
         elif classes != count or (names and set(names) != set(class_names)):
-            theirs = f"the classes {listed(names)}" if names else f"{classes} classes"
-            mismatch = f"{theirs}, and the data has {count}: {listed(class_names)}"
+            theirs = f"the classes {some_of(names, _SHOWN)}" if names else f"{classes} classes"
+            mismatch = f"{theirs}, and the data has {count}: {some_of(class_names, _SHOWN)}"
             body = _without_head(body, f"{path} has {mismatch}")
             logits = new_head(as_body(body)(x), count)
             note = f"Its head is replaced, since it has {mismatch}."
         elif names and list(names) != list(class_names):
             logits = _in_order(as_body(body), x, [names.index(name) for name in class_names])
-            note = f"Its outputs are matched by name to the data's order: {listed(class_names)}."
+            note = f"Its outputs are matched by name to the data's order: {some_of(class_names, _SHOWN)}."
         else:
             logits = with_every_class(as_body(body)(x))
             note = (
-                "" if names else f"Its outputs are taken for {listed(class_names)}, in this order."
+                ""
+                if names
+                else f"Its outputs are taken for {some_of(class_names, _SHOWN)}, in this order."
             )
-        if notes := " ".join([note, *changes(saved, body)]).strip():
+        if notes := " ".join([note, *_changes(saved, body)]).strip():
             warnings.warn(f"{path}: {notes}", stacklevel=2)
         return keras.Model(images, logits, name="network")
 
@@ -143,7 +158,7 @@ def _drop_rules(model: keras.Model) -> None:
     for weight in model.weights:
         weight.regularizer = weight.constraint = None
     for layer in (layer for layer in sublayers(model) if layer.variables):
-        for name in [name for name in vars(layer) if name.endswith(RULES)]:
+        for name in [name for name in vars(layer) if name.endswith(_RULES)]:
             setattr(layer, name, None)
 
 
@@ -177,3 +192,25 @@ class _HeadRemover(ModelCopier):
 
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
         return args[0] if op is self._head else super().call(op, *args, **kwargs)
+
+
+def _changes(saved: keras.Model, trained: keras.Model) -> Iterator[str]:
+    """Yield a sentence for each kind of setting in which the copy to be `trained` differs."""
+    before, after = (
+        [layer for layer in sublayers(model) if not isinstance(layer, keras.Model)]
+        for model in (saved, trained)
+    )
+    for words, has_it in _SETTINGS.items():
+        kept = {layer.name for layer in after if has_it(layer)}
+        if lost := [layer.name for layer in before if has_it(layer) and layer.name not in kept]:
+            yield f"{advice(words)} {some_of(lost, _SHOWN)}."
+    old, new = (
+        max((x.momentum for x in found if isinstance(x, layers.BatchNormalization)), default=0)
+        for found in ([x for x in side if x.trainable] for side in (before, after))
+    )
+    if 0 < new < old:
+        yield f"Batch-norm momentum is lowered from {old:g} to {new:g}, for fresh statistics."
+    if (policy := keras.config.dtype_policy().name) != "float32":
+        yield advice(f"Its layers do not take `precision={policy!r}`.")
+    if not trained.trainable_weights:
+        yield "All its layers are frozen, so none of its weights will change."

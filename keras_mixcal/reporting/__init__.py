@@ -1,29 +1,6 @@
 """Plots and the HTML report, from plain results."""
 
-from keras_mixcal.reporting.entry import Entry
-from keras_mixcal.reporting.page import write_report
-from keras_mixcal.reporting.pictures import plot_mistakes
-from keras_mixcal.reporting.plots import (
-    plot_gap,
-    plot_history,
-    plot_reliability,
-    plot_risk_coverage,
-)
-from keras_mixcal.reporting.robustness_plots import (
-    plot_attacks,
-    plot_corruptions,
-    plot_lambda_sweep,
-)
+import lazy_loader
 
-__all__ = [
-    "Entry",
-    "plot_attacks",
-    "plot_corruptions",
-    "plot_gap",
-    "plot_history",
-    "plot_lambda_sweep",
-    "plot_mistakes",
-    "plot_reliability",
-    "plot_risk_coverage",
-    "write_report",
-]
+# The names are in `__init__.pyi`, and each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal import calibration
 from keras_mixcal.calibration.calibration_errors import Reliability
-from keras_mixcal.calibration.inputs import as_array
+from keras_mixcal.calibration.evaluation import SHOWN_MISTAKES, confident_mistakes
+from keras_mixcal.calibration.inputs import as_array, class_names_or_numbers
+from keras_mixcal.calibration.measures import labels_and_probabilities
 from keras_mixcal.errors import InputError
 from keras_mixcal.reporting.plot_style import (
     COLOURS,
@@ -28,6 +30,7 @@ from keras_mixcal.reporting.plot_style import (
 
 _FEW_ROWS = 10
 _FRACTIONS = ("accuracy", "ece", "confidence")
+_COLUMNS = 6
 
 
 def plot_reliability(
@@ -44,8 +47,9 @@ def plot_reliability(
     Each point has its 95% interval, and is pale if it has fewer than ten rows. Below the diagonal
     the model is over-confident.
 
-    >>> len(plot_reliability([0, 1], [[0.9, 0.1], [0.7, 0.3]]).axes)
-    2
+    Examples:
+        >>> len(plot_reliability([0, 1], [[0.9, 0.1], [0.7, 0.3]]).axes)
+        2
     """
     bins = calibration.reliability(y_true, probs, num_bins)
     used = bins.rows > 0
@@ -93,9 +97,10 @@ def plot_gap(
 
     Each point has its 95% interval. Above zero the model is under-confident.
 
-    >>> figure = plot_gap([0, 1], [[0.9, 0.1], [0.7, 0.3]], label="before")
-    >>> plot_gap([0, 1], [[0.6, 0.4], [0.5, 0.5]], label="after", figure=figure) is figure
-    True
+    Examples:
+        >>> figure = plot_gap([0, 1], [[0.9, 0.1], [0.7, 0.3]], label="before")
+        >>> plot_gap([0, 1], [[0.6, 0.4], [0.5, 0.5]], label="after", figure=figure) is figure
+        True
     """
     bins = calibration.reliability(y_true, probs, num_bins, "mass")
     used = bins.rows > 0
@@ -127,8 +132,9 @@ def plot_risk_coverage(
 ) -> Figure:
     """Plot the error rate against the share of rows answered, the most confident first.
 
-    >>> plot_risk_coverage([0, 1], [[0.9, 0.1], [0.7, 0.3]]).axes[0].lines[0].get_ydata().tolist()
-    [0.0, 0.5]
+    Examples:
+        >>> plot_risk_coverage([0, 1], [0.1, 0.3]).axes[0].lines[0].get_ydata().tolist()
+        [0.0, 0.5]
     """
     curve = calibration.risk_coverage(y_true, probs)
     # One mistake among the first few rows would otherwise set the scale.
@@ -151,8 +157,9 @@ def plot_history(
 ) -> Figure:
     """Plot those of `keys` that the history has, by epoch. A mapping gives each its label.
 
-    >>> len(plot_history({"val_ece": [0.2, 0.1]}).axes[0].lines)
-    1
+    Examples:
+        >>> len(plot_history({"val_ece": [0.2, 0.1]}).axes[0].lines)
+        1
     """
     history = getattr(history, "history", history)  # what `fit` returns
     keys = [keys] if isinstance(keys, str) else keys
@@ -178,3 +185,52 @@ def _reach(bins: Reliability) -> np.ndarray:
     rows, accuracy = bins.rows[bins.rows > 0], bins.accuracy[bins.rows > 0].clip(0, 1)
     low, high = calibration.exact_interval(rows * accuracy, rows)
     return np.maximum([accuracy - low, high - accuracy], 0)
+
+
+def as_pixels(images: np.ndarray, white: float | None = None) -> np.ndarray:
+    """Return 8-bit RGB for `(rows, height, width, channels)`. By default all stretch together."""
+    values = images[..., :3] if images.shape[-1] >= 3 else images[..., :1].repeat(3, axis=-1)
+    values = values.astype(np.float32)
+    if values.size:
+        values -= min(values.min(), 0)
+        values *= 255 / (white or values.max() or 1)
+    return values.round().astype(np.uint8)
+
+
+def plot_mistakes(
+    images: ArrayLike,
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    class_names: Sequence[str] | None = None,
+    *,
+    count: int = SHOWN_MISTAKES,
+    figure: Figure | None = None,
+) -> Figure:
+    r"""Show the `count` images on which the model is wrong and most sure.
+
+    Examples:
+        >>> figure = plot_mistakes(np.ones((1, 4, 4)), [1], [[0.7, 0.3]], ["cat", "dog"])
+        >>> figure.axes[0].get_title()
+        '70.0% cat\nis dog'
+    """
+    labels, values = labels_and_probabilities(y_true, probs)
+    names, pictures = class_names_or_numbers(class_names, values.shape[1]), as_array(images)
+    if pictures.ndim not in (3, 4) or len(pictures) != len(labels):
+        raise InputError(f"`images` must hold one image a label. Received: shape {pictures.shape}")
+    rows = confident_mistakes(labels, values, count)
+    pixels = as_pixels(pictures[rows] if pictures.ndim == 4 else pictures[rows, ..., None])
+    lines = max(-(-len(rows) // _COLUMNS), 1)
+    figure = figure or Figure((1.5 * _COLUMNS, 1.8 * lines), layout="constrained")
+    if not len(rows):
+        figure.text(0.5, 0.5, "No mistakes", ha="center", va="center")
+    for place, (row, picture) in enumerate(zip(rows, pixels, strict=True), 1):
+        axes = figure.add_subplot(lines, _COLUMNS, place)
+        axes.imshow(picture, interpolation="nearest")
+        axes.set_axis_off()
+        said, truth = (_shortened(names[k]) for k in (values[row].argmax(), labels[row]))
+        axes.set_title(f"{values[row].max():.1%} {said}\nis {truth}", size=9, parse_math=False)
+    return figure
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 14 else f"{name[:13]}…"

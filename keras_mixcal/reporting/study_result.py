@@ -9,9 +9,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.reporting.page import render
 from keras_mixcal.reporting.samples import Sample
-from keras_mixcal.reporting.spreadsheet import write_csv
 
 Cell = str | Sample | None
 

@@ -1,39 +1,23 @@
-from .attacks.attack import Attack
-from .attacks.attacker import Attacker, Outcome
-from .attacks.auto_pgd import APGD
-from .attacks.evaluation import evaluate_attacks
-from .attacks.functions import RobustAccuracy, apgd, fgsm, pgd, square, strong
-from .attacks.projected_descent import FGSM, PGD
-from .attacks.square_search import Square
-from .attacks.worst_case import Strong
-from .corruptions.evaluation import evaluate_corruptions
-from .corruptions.generation import corrupt
-from .corruptions.sets import CORRUPTIONS, CorruptionSet, GeneratedCorruptions, load_corruptions
-from .lambda_sweep import sweep_lambda
-from .results import Findings
-
-__all__ = [
-    "APGD",
-    "CORRUPTIONS",
-    "FGSM",
-    "PGD",
-    "Attack",
-    "Attacker",
-    "CorruptionSet",
-    "Findings",
-    "GeneratedCorruptions",
-    "Outcome",
-    "RobustAccuracy",
-    "Square",
-    "Strong",
-    "apgd",
-    "corrupt",
-    "evaluate_attacks",
-    "evaluate_corruptions",
-    "fgsm",
-    "load_corruptions",
-    "pgd",
-    "square",
-    "strong",
-    "sweep_lambda",
-]
+from .attacks.attack import Attack as Attack
+from .attacks.attacker import Attacker as Attacker
+from .attacks.attacker import Outcome as Outcome
+from .attacks.evaluation import evaluate_attacks as evaluate_attacks
+from .attacks.functions import RobustAccuracy as RobustAccuracy
+from .attacks.functions import apgd as apgd
+from .attacks.functions import fgsm as fgsm
+from .attacks.functions import pgd as pgd
+from .attacks.functions import square as square
+from .attacks.functions import strong as strong
+from .attacks.gradient import APGD as APGD
+from .attacks.gradient import FGSM as FGSM
+from .attacks.gradient import PGD as PGD
+from .attacks.square_search import Square as Square
+from .attacks.worst_case import Strong as Strong
+from .corruptions.evaluation import evaluate_corruptions as evaluate_corruptions
+from .corruptions.generation import corrupt as corrupt
+from .corruptions.sets import CORRUPTIONS as CORRUPTIONS
+from .corruptions.sets import CorruptionSet as CorruptionSet
+from .corruptions.sets import GeneratedCorruptions as GeneratedCorruptions
+from .corruptions.sets import load_corruptions as load_corruptions
+from .lambda_sweep import sweep_lambda as sweep_lambda
+from .results import Findings as Findings

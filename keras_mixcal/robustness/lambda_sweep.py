@@ -9,11 +9,9 @@ import numpy as np
 from scipy import special
 
 from keras_mixcal import calibration
-from keras_mixcal.calibration.figures import NUM_BINS
-from keras_mixcal.calibration.inputs import as_class_ids, as_logits, require_binning
+from keras_mixcal.calibration.inputs import NUM_BINS, as_class_ids, as_logits, require_binning
 from keras_mixcal.errors import no_calibration_warnings
-from keras_mixcal.inference.lambda_network import lambda_network
-from keras_mixcal.inference.lambda_prediction import as_lambdas
+from keras_mixcal.inference.lambdas import as_lambdas, lambda_network
 from keras_mixcal.robustness.corruptions.evaluation import Preprocess, require_corruptions
 from keras_mixcal.robustness.corruptions.sets import CorruptionSet
 from keras_mixcal.robustness.results import (

@@ -1,5 +1,4 @@
-from .calibrated_classifier import CalibratedClassifier
-from .exporting import export
-from .post_hoc import calibrate, evaluate
-
-__all__ = ["CalibratedClassifier", "calibrate", "evaluate", "export"]
+from .calibrated_classifier import CalibratedClassifier as CalibratedClassifier
+from .exporting import export as export
+from .post_hoc import calibrate as calibrate
+from .post_hoc import evaluate as evaluate

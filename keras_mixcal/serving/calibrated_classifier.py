@@ -11,8 +11,8 @@ from keras_mixcal import layers
 from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
 from keras_mixcal.calibration.decisions.abstention import Abstention
 from keras_mixcal.calibration.decisions.decision import HeldOutScores
-from keras_mixcal.calibration.decisions.sets import COVERAGE, Sets
-from keras_mixcal.calibration.inputs import class_names_or_numbers
+from keras_mixcal.calibration.decisions.sets import Sets
+from keras_mixcal.calibration.inputs import COVERAGE, class_names_or_numbers
 from keras_mixcal.calibration.measures import of_label, softmax
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.top_label import top_label

@@ -13,12 +13,11 @@ from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 from keras_mixcal.inference.heads import declared_layers, head_of
-from keras_mixcal.inference.lambda_network import constant_lambdas, lambda_network
+from keras_mixcal.inference.lambdas import constant_lambdas, lambda_network
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
-from keras_mixcal.serving.export_check import naming_the_layer, require_close
-from keras_mixcal.serving.export_inputs import inputs_to_check
+from keras_mixcal.serving.export_check import inputs_to_check, naming_the_layer, require_close
 from keras_mixcal.serving.formats import Format, format_for
 from keras_mixcal.serving.plain_model import plain_model, require_declared
 from keras_mixcal.serving.runtimes import Inputs, predict_on_cpu, try_out, written_and_run
@@ -58,7 +57,7 @@ def export(
         ExportError: The export gives other probabilities, or cannot be written in this format. The
             message names the layer, and nothing is left behind.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
         >>> mixcal.export(mixcal.LambdaMixupTraining(base)).count_params()
         15

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from keras_mixcal.calibration.calibrators.calibrator import KINDS
 from keras_mixcal.errors import InputError, warn
 from keras_mixcal.inference.heads import declared_layers, head_of
-from keras_mixcal.inference.lambda_network import constant_lambdas, responds_to_lambda
-from keras_mixcal.inference.lambda_prediction import as_lambdas
+from keras_mixcal.inference.lambdas import as_lambdas, constant_lambdas, responds_to_lambda
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.layers.calibrators import constant

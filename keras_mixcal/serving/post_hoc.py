@@ -10,10 +10,8 @@ import numpy as np
 from keras_mixcal.calibration import scoring
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, require_calibrator
-from keras_mixcal.calibration.decisions.sets import COVERAGE
 from keras_mixcal.calibration.evaluation import Evaluation
-from keras_mixcal.calibration.figures import NUM_BINS
-from keras_mixcal.calibration.inputs import require_binning, require_share
+from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS, require_binning, require_share
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.errors import CalibrationWarning, InputError
@@ -55,7 +53,7 @@ def calibrate(
         class_names: Kept in the model, and in its saved file, as `class_names`.
         batch_size: The rows in one pass, when `x` holds arrays.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
         >>> base.set_weights([np.eye(2)])
         >>> calibrated = mixcal.calibrate(base, np.array([[10.0, 0.0]] * 4), [0, 0, 0, 1])
@@ -106,7 +104,7 @@ def evaluate(
         coverage: That of the conformal sets.
         batch_size: The rows in one pass, when `x` holds arrays.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
         >>> base.set_weights([np.eye(2)])
         >>> result = mixcal.evaluate(base, np.array([[10.0, 0.0]] * 20), [0, 0, 0, 1] * 5)

@@ -9,9 +9,8 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import ConcatSquash, LambdaGate
 from keras_mixcal.surgery.copying import ModelCopier, config_of, copy_state, fresh_inputs
+from keras_mixcal.surgery.cuts import find_mix_point
 from keras_mixcal.surgery.graph import Graph, has_graph, in_structure, input_structure, trace
-from keras_mixcal.surgery.halved_rules import HalvedConstraint, HalvedRegularizer
-from keras_mixcal.surgery.mix_point import find_mix_point
 from keras_mixcal.tensor_types import Nested, Tensor
 
 # The kernel that the output is linear in, and the stem of its regulariser's and constraint's names.
@@ -151,3 +150,31 @@ def _gated(layer: keras.Layer, input_shape: tuple[int | None, ...]) -> ConcatSqu
             weight.regularizer = weight.regularizer and HalvedRegularizer(weight.regularizer)
             weight.constraint = weight.constraint and HalvedConstraint(weight.constraint)
     return gated
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class HalvedRegularizer(keras.regularizers.Regularizer):
+    """Applies a regulariser to half of the weight."""
+
+    def __init__(self, regularizer: Any) -> None:
+        self.regularizer = keras.regularizers.get(regularizer)
+
+    def __call__(self, weight: Tensor) -> Tensor:
+        return self.regularizer(weight * 0.5)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"regularizer": keras.regularizers.serialize(self.regularizer)}
+
+
+@keras.saving.register_keras_serializable(package="keras_mixcal")
+class HalvedConstraint(keras.constraints.Constraint):
+    """Holds half of the weight to a constraint."""
+
+    def __init__(self, constraint: Any) -> None:
+        self.constraint = keras.constraints.get(constraint)
+
+    def __call__(self, weight: Tensor) -> Tensor:
+        return 2 * self.constraint(weight * 0.5)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"constraint": keras.constraints.serialize(self.constraint)}

@@ -1,27 +1,6 @@
 """Wrappers that change what `fit` does, and the pieces that the papers' recipes need."""
 
-from keras_mixcal.training.baselines import ManifoldMixupTraining, PlainTraining, RegMixupTraining
-from keras_mixcal.training.batch_norm_refresh import refresh_batch_norm
-from keras_mixcal.training.class_crossentropy import ClassCrossentropy
-from keras_mixcal.training.fit_checks import NonFiniteLossGuard
-from keras_mixcal.training.lambda_mixup import LambdaMixupTraining
-from keras_mixcal.training.mit import MixupInferenceTraining
-from keras_mixcal.training.mixing_wrapper import MixingWrapper
-from keras_mixcal.training.mixup import MixupTraining
-from keras_mixcal.training.optimizers import ConvMuon, CoupledSGD, TriangleSchedule
+import lazy_loader
 
-__all__ = [
-    "ClassCrossentropy",
-    "ConvMuon",
-    "CoupledSGD",
-    "LambdaMixupTraining",
-    "ManifoldMixupTraining",
-    "MixingWrapper",
-    "MixupInferenceTraining",
-    "MixupTraining",
-    "NonFiniteLossGuard",
-    "PlainTraining",
-    "RegMixupTraining",
-    "TriangleSchedule",
-    "refresh_batch_norm",
-]
+# The names are in `__init__.pyi`, and each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -14,7 +14,7 @@ from keras_mixcal.layers.blending import blend, random_partners, take_rows
 from keras_mixcal.layers.lambda_sampling import LambdaSampler
 from keras_mixcal.surgery.head import Head
 from keras_mixcal.tensor_types import Nested, Tensor
-from keras_mixcal.training.mixed_batch import MixedBatch, of_pairs
+from keras_mixcal.training.losses import MixedBatch, of_pairs
 from keras_mixcal.training.mixing_wrapper import MixingWrapper
 
 
@@ -29,7 +29,7 @@ class PlainTraining(MixingWrapper):
         base: The classifier. It is trained in place, and is `self.network`.
         from_logits: Whether `base` returns logits, where its last layer and the loss do not tell.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
         >>> model = mixcal.PlainTraining(base)
         >>> model.compile()
@@ -63,7 +63,7 @@ class ManifoldMixupTraining(MixingWrapper):
         seed: Makes the draws repeatable.
         **kwargs: `mix_at` and `from_logits`, as for `MixupTraining`.
 
-    Example:
+    Examples:
         >>> base = mixcal.models.small_resnet((8, 8, 1), 10)
         >>> mixcal.ManifoldMixupTraining(base, cuts=["stage1", "stage2"]).cuts
         ['stage1', 'stage2']

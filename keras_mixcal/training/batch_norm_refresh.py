@@ -28,7 +28,7 @@ def refresh_batch_norm(
         batch_size: The rows in one pass, when `x` holds arrays.
         max_batches: The most batches to read.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((1,)), keras.layers.BatchNormalization()])
         >>> mixcal.training.refresh_batch_norm(base, np.array([[1.0], [5.0]]))
         >>> [float(weights[0]) for weights in base.get_weights()[2:]]

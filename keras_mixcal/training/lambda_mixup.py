@@ -38,7 +38,7 @@ class LambdaMixupTraining(MixupTraining):
         feed_lambda: `False` gives the paper's 1-mixup: the same network, always told λ = 1.
         **kwargs: `mixer`, `mix_at`, `from_logits` and `seed`, as for `MixupTraining`.
 
-    Example:
+    Examples:
         >>> hidden = keras.layers.Dense(8, activation="relu", trainable=False, name="frozen")
         >>> base = keras.Sequential([keras.Input((4,)), hidden, keras.layers.Dense(3, name="head")])
         >>> model = mixcal.LambdaMixupTraining(base)

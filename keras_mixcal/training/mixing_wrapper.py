@@ -19,11 +19,10 @@ from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.surgery.graph import has_graph
 from keras_mixcal.surgery.head import Head
 from keras_mixcal.tensor_types import Nested, Tensor
-from keras_mixcal.training import compile_checks, mixed_batch
-from keras_mixcal.training.class_crossentropy import ClassCrossentropy
+from keras_mixcal.training import compile_checks, losses
 from keras_mixcal.training.compile_checks import for_only_output
 from keras_mixcal.training.fit_checks import NonFiniteLossGuard, check_arrays
-from keras_mixcal.training.mixed_batch import MixedBatch
+from keras_mixcal.training.losses import ClassCrossentropy, MixedBatch
 from keras_mixcal.training.wrapped_network import WrappedNetwork
 
 # The keys under which `train_step` hands a labelled batch to `call`.
@@ -141,17 +140,15 @@ class MixingWrapper(WrappedNetwork):
             y, y_pred, sample_weight = map(for_only_output, (y, y_pred, sample_weight))
             return super().compute_loss(x, y, y_pred, sample_weight, training)
         loss_sums = compile_checks.option_of(self._user_loss(), "reduction") == "sum"
-        labels, weight = mixed_batch.loss_terms(y_pred, y, sample_weight, loss_sums)
+        labels, weight = losses.loss_terms(y_pred, y, sample_weight, loss_sums)
         if self._class_weight:
-            labels, weight = mixed_batch.spread_class_weights(
-                labels, weight, dict(self._class_weight)
-            )
+            labels, weight = losses.spread_class_weights(labels, weight, dict(self._class_weight))
         # Last, because TensorFlow finds the logits behind a softmax only if nothing follows it.
         outputs = self._activate(y_pred["logits"])
         if self.weighs_rows:
             compile_checks.require_loss_by_row(self._user_loss(), labels, outputs)
         loss = super().compute_loss(x[_INPUTS], labels, outputs, weight, training)
-        return loss + mixed_batch.nan_if_out_of_range(y, outputs.shape[1], self._ignored_class())
+        return loss + losses.nan_if_out_of_range(y, outputs.shape[1], self._ignored_class())
 
     def compute_metrics(
         self, x: Nested, y: Nested, y_pred: Nested, sample_weight: Tensor = None

@@ -27,7 +27,7 @@ class CoupledSGD(keras.Optimizer):
         nesterov: Use Nesterov momentum.
         l2: The weight decay that enters the gradient, for every trainable weight.
 
-    Example:
+    Examples:
         >>> weight = keras.Variable([1.0])
         >>> _ = mixcal.training.CoupledSGD(0.5, l2=0.5).apply([keras.ops.zeros(1)], [weight])
         >>> weight.numpy().tolist()
@@ -95,7 +95,7 @@ class ConvMuon(CoupledSGD):
         kernel_rate: The kernels' learning rate, as a multiple of `learning_rate`.
         kernel_decay: The kernels' weight decay.
 
-    Example:
+    Examples:
         >>> model = mixcal.MixupInferenceTraining(mixcal.models.small_resnet((32, 32, 3), 10))
         >>> model.compile(mixcal.training.ConvMuon(0.1, l2=5e-4))
 

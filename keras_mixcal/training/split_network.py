@@ -10,10 +10,9 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers.blending import dtype_of
 from keras_mixcal.layers.predictions import invert_activation
-from keras_mixcal.surgery.cuts import choose_cuts
+from keras_mixcal.surgery.cuts import choose_cuts, find_mix_point, require_steady_inference
 from keras_mixcal.surgery.graph import Step, Values, has_graph, run_training, trace
 from keras_mixcal.surgery.head import Head, count_outputs, read_head, without_activation
-from keras_mixcal.surgery.mix_point import find_mix_point, require_steady_inference
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training.fused_kernels import fused_stand_ins
 

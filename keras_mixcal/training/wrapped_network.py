@@ -21,9 +21,13 @@ from keras_mixcal.metrics import ExpectedCalibrationError, RobustAccuracy
 from keras_mixcal.surgery.following import Follower
 from keras_mixcal.surgery.head import Head, choose_head
 from keras_mixcal.training import compile_checks, inherited_settings
-from keras_mixcal.training.class_crossentropy import ClassCrossentropy
-from keras_mixcal.training.compile_checks import for_only_output
-from keras_mixcal.training.head_checks import is_binary, needs_one_label, require_sound_head
+from keras_mixcal.training.compile_checks import (
+    for_only_output,
+    is_binary,
+    needs_one_label,
+    require_sound_head,
+)
+from keras_mixcal.training.losses import ClassCrossentropy
 from keras_mixcal.training.network_view import NetworkView
 from keras_mixcal.training.split_network import outline_of, require_model, split_network
 

@@ -9,8 +9,8 @@ import pytest
 
 from keras_mixcal import experiments
 from keras_mixcal.experiments.provenance import command_line
-from mixcal_cli.flags import in_flags
 from mixcal_cli.program import main
+from mixcal_cli.startup import in_flags
 
 # The settings of each command, and the least that it needs.
 COMMANDS = {
@@ -19,7 +19,7 @@ COMMANDS = {
     "predict": (experiments.PredictionSettings, ["run", "photos"]),
     "reproduce": (experiments.ReproductionSettings, []),
 }
-NO_FLAGS = {"method_options", "edition"}
+NO_FLAGS = {"method_options", "edition", "experiments"}
 FIELDS = [
     (name, field.name)
     for name, (settings, _) in COMMANDS.items()

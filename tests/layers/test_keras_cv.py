@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import keras_mixcal as mixcal
-from keras_mixcal.training.mixers import mix_tensors
+from keras_mixcal.training.mixup import mix_tensors
 from support import WRAPPERS, reloaded, stripes, to_numpy
 
 pytestmark = pytest.mark.tensorflow

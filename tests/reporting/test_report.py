@@ -14,8 +14,8 @@ import pytest
 from scipy import special, stats
 
 from keras_mixcal import InputError, calibration, reporting, robustness
+from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.reporting import Entry, write_report
-from keras_mixcal.reporting.spreadsheet import write_csv
 from support import drawn_logits, lambda_model, read_csv
 
 ODD_NAMES = ['<script>alert("x")</script>', "_$\\nope$ & 猫" + "_long" * 20]

@@ -7,8 +7,8 @@ from keras import layers, ops
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError, MixupInferenceTraining, MixupTraining
+from keras_mixcal.surgery.cuts import find_mix_point
 from keras_mixcal.surgery.graph import trace
-from keras_mixcal.surgery.mix_point import find_mix_point
 from support import mlp, nested_convnet, reloaded, subclassed, to_numpy
 
 

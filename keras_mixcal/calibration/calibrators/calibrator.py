@@ -58,7 +58,7 @@ class Calibrator:
             `temperature`, `bias` and `scale`, or `knots` and `values`.
         cross_validated_nll: Where `"auto"` chose the method, what each one scored.
 
-    Example:
+    Examples:
         >>> Calibrator("temperature", {"temperature": 2.0})(np.log([[0.9, 0.1]])).round(2)
         array([[0.75, 0.25]])
     """

@@ -43,7 +43,7 @@ def fit_calibrator(
         penalty: How strongly scales and biases are held to the plain temperature, as the precision
             of a Gaussian prior. At 0 they maximise the likelihood.
 
-    Example:
+    Examples:
         >>> calibrator = fit_calibrator([0, 0, 0, 1], [[10.0, 0.0]] * 4)
         >>> calibrator([[10.0, 0.0]]).round(2)
         array([[0.75, 0.25]])
@@ -75,8 +75,9 @@ def cross_fit(
     The rows are dealt into five folds, and each fold is calibrated on the other four. Arguments
     are as for `fit_calibrator`.
 
-    >>> cross_fit([0, 0, 0, 1] * 5, [[10.0, 0.0]] * 20)[0].round(2)
-    array([0.75, 0.25])
+    Examples:
+        >>> cross_fit([0, 0, 0, 1] * 5, [[10.0, 0.0]] * 20)[0].round(2)
+        array([0.75, 0.25])
     """
     scores = inputs.as_logits(logits)
     labels = inputs.labels_for(y_true, scores)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.binning import tied_groups
+from keras_mixcal.calibration.top_label import tied_groups
 
 # For a class without rows: a curve close to the sigmoid, which leaves its probability as it is.
 _PLAIN_KNOTS = np.linspace(-16, 16, 33)

@@ -7,8 +7,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.binning import Bins
-from keras_mixcal.calibration.top_label import softmax_blocks, softmax_peak
+from keras_mixcal.calibration.top_label import Bins, softmax_blocks, softmax_peak
 from keras_mixcal.errors import InputError, warn
 
 MIN_TEMPERATURE = 0.01
@@ -29,7 +28,7 @@ def fit_temperature(
         objective: `"nll"`, or `"ece"` for the equal-width ECE, as in the MIT paper.
         num_bins: The bins of the `"ece"` objective.
 
-    Example:
+    Examples:
         >>> round(fit_temperature([0, 0, 0, 1], [[10.0, 0.0]] * 4), 4)
         9.1024
 

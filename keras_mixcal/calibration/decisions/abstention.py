@@ -8,10 +8,9 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.binning import tied_groups
 from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores
 from keras_mixcal.calibration.inputs import require_share
-from keras_mixcal.calibration.top_label import top_label
+from keras_mixcal.calibration.top_label import tied_groups, top_label
 from keras_mixcal.errors import warn
 
 _DOUBT = 0.1
@@ -56,9 +55,10 @@ def risk_coverage(
 ) -> RiskCoverage:
     """Return the risk-coverage curve, with a point for each distinct confidence, highest first.
 
-    >>> curve = risk_coverage([0, 1], [[0.9, 0.1], [0.6, 0.4]])
-    >>> curve.coverage.tolist(), curve.risk.tolist(), curve.threshold.tolist()
-    ([0.5, 1.0], [0.0, 0.5], [0.9, 0.6])
+    Examples:
+        >>> curve = risk_coverage([0, 1], [[0.9, 0.1], [0.6, 0.4]])
+        >>> curve.coverage.tolist(), curve.risk.tolist(), curve.threshold.tolist()
+        ([0.5, 1.0], [0.0, 0.5], [0.9, 0.6])
     """
     threshold, answered, mistakes = _by_threshold(*top_label(y_true, probs, from_logits))
     return RiskCoverage(answered / answered[-1], mistakes / answered, threshold)
@@ -70,8 +70,9 @@ def aurc(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> f
     It is the mean, over k from 1 to all rows, of the error rate of the k most confident rows. Tied
     rows share their mistakes, so their order does not matter.
 
-    >>> aurc([0, 1], [[0.9, 0.1], [0.6, 0.4]])
-    0.25
+    Examples:
+        >>> aurc([0, 1], [[0.9, 0.1], [0.6, 0.4]])
+        0.25
     """
     return area_under_risk(*top_label(y_true, probs, from_logits))
 
@@ -83,8 +84,9 @@ def abstention_threshold(y_true: ArrayLike, probs: ArrayLike, max_error: float) 
     answers keeps to the rate. That is a margin against chance, and no guarantee. Where none does,
     it is infinite, and a `CalibrationWarning` says so.
 
-    >>> abstention_threshold([0] * 30 + [1] * 30, [[0.9, 0.1]] * 30 + [[0.6, 0.4]] * 30, 0.1)
-    0.9
+    Examples:
+        >>> abstention_threshold([0] * 30 + [1] * 30, [[0.9, 0.1]] * 30 + [[0.6, 0.4]] * 30, 0.1)
+        0.9
     """
     rows = HeldOutScores(answers=top_label(y_true, probs))
     return Abstention.fit(rows, max_error).least_confidence

@@ -12,8 +12,6 @@ from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores
 from keras_mixcal.calibration.measures import labels_and_probabilities, of_label
 from keras_mixcal.errors import warn
 
-COVERAGE = 0.9
-
 
 @dataclass(frozen=True)
 class Sets(Decision):
@@ -43,7 +41,9 @@ class Sets(Decision):
         return raw >= self.least_probability
 
 
-def conformal_threshold(y_true: ArrayLike, probs: ArrayLike, coverage: float = COVERAGE) -> float:
+def conformal_threshold(
+    y_true: ArrayLike, probs: ArrayLike, coverage: float = inputs.COVERAGE
+) -> float:
     """Return the probability from which a class belongs in a prediction set.
 
     On new rows that are exchangeable with these, the sets then hold the label at least `coverage`
@@ -51,7 +51,7 @@ def conformal_threshold(y_true: ArrayLike, probs: ArrayLike, coverage: float = C
     been fitted on these rows. With too few rows for the coverage the threshold is 0, so that
     every set holds every class, and a `CalibrationWarning` says so.
 
-    Example:
+    Examples:
         >>> conformal_threshold([0] * 4, [[0.9, 0.1], [0.8, 0.2], [0.7, 0.3], [0.2, 0.8]], 0.6)
         0.7
 
@@ -66,8 +66,9 @@ def conformal_threshold(y_true: ArrayLike, probs: ArrayLike, coverage: float = C
 def prediction_sets(probs: ArrayLike, threshold: float) -> np.ndarray:
     """Return whether each class is in each row's set, `(rows, classes)`. A set may be empty.
 
-    >>> prediction_sets([[0.6, 0.3, 0.1]], threshold=0.25)
-    array([[ True,  True, False]])
+    Examples:
+        >>> prediction_sets([[0.6, 0.3, 0.1]], threshold=0.25)
+        array([[ True,  True, False]])
     """
     return Sets(threshold)(inputs.as_probabilities(probs))
 

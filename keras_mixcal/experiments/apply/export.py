@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_mixcal.experiments import store
 from keras_mixcal.serving import export
-from keras_mixcal.serving.export_inputs import CHECKED_ROWS
+from keras_mixcal.serving.export_check import CHECKED_ROWS
 from keras_mixcal.serving.exporting import description_path
 
 

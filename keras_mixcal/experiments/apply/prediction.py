@@ -15,12 +15,12 @@ from keras_mixcal.calibration.class_order import stated_order
 from keras_mixcal.calibration.decisions.rule import DECISIONS, Rule
 from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.images.file_tree import as_text, is_image, walk
 from keras_mixcal.data.images.files import ImageShape, Unreadable, decode, header_of, read_each
 from keras_mixcal.errors import InputError, advice, some_of
 from keras_mixcal.experiments import store
 from keras_mixcal.files import written_whole
-from keras_mixcal.reporting.spreadsheet import write_csv
 from keras_mixcal.serving.calibrated_classifier import held_out_scores
 from keras_mixcal.serving.model_file import ModelFile
 from keras_mixcal.serving.post_hoc import uncalibrated

@@ -12,8 +12,7 @@ import numpy as np
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.inference import lambda_ensemble, mixup_inference
-from keras_mixcal.inference.lambda_network import responds_to_lambda
-from keras_mixcal.inference.lambda_prediction import as_lambdas
+from keras_mixcal.inference.lambdas import as_lambdas, responds_to_lambda
 from keras_mixcal.inference.pool_mixing import POOL_SIZE
 
 if TYPE_CHECKING:

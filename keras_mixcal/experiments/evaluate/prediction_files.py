@@ -8,9 +8,7 @@ import numpy as np
 
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator
 from keras_mixcal.calibration.class_order import require_plausible_order
-from keras_mixcal.calibration.decisions.sets import COVERAGE
-from keras_mixcal.calibration.figures import NUM_BINS
-from keras_mixcal.calibration.inputs import ProbabilitiesAsLogitsWarning
+from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS, ProbabilitiesAsLogitsWarning
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.scoring import calibrate_and_score
 from keras_mixcal.data import load_predictions

@@ -12,7 +12,7 @@ from keras_mixcal.data import Split
 from keras_mixcal.errors import InputError, MaskedGradientWarning, ignoring
 from keras_mixcal.experiments.evaluate.settings import ATTACK_OPTIONS, GENERATED, EvaluationSettings
 from keras_mixcal.experiments.evaluate.subject import Subject
-from keras_mixcal.inference.lambda_network import responds_to_lambda
+from keras_mixcal.inference.lambdas import responds_to_lambda
 from keras_mixcal.robustness import PGD, CorruptionSet, Findings
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range, require_inside
 from keras_mixcal.robustness.attacks.evaluation import plan_attacks

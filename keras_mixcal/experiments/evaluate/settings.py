@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from keras_mixcal.calibration.decisions.sets import COVERAGE
-from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.evaluate.inferences import parse_inference

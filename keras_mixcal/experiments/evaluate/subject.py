@@ -15,6 +15,7 @@ from keras_mixcal.data.images.listing import Layout
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE, ShapeRule
 from keras_mixcal.data.npz_arrays import numbered
 from keras_mixcal.data.readers import Request, reader_for
+from keras_mixcal.data.splitting import without_trained
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.evaluate.settings import READING_OPTIONS, EvaluationSettings
@@ -103,7 +104,7 @@ class SubjectLoader:
             if not data.class_names and set(names) == set(numbered(classes)):
                 data = replace(data, class_names=numbered(classes))  # the names are the labels
         data, model_ids = held_out.for_classes(data, classes, names)
-        data = held_out.unseen_by(data, trained_on)
+        data = without_trained(data, trained_on, to_train_on=False)
         return Subject(target, file, source, data, model_ids, unsplit, trained_on, order)
 
     def _as_split_by_run(
@@ -122,7 +123,7 @@ class SubjectLoader:
             f"This is the run's own data, so its {len(dataset.test):,} test images are scored, "
             f"and the {len(dataset.train):,} that it was trained on are left out."
         )
-        return replace(dataset, notes=(), reading=[own])
+        return replace(dataset, notes=(), reading=[own], already_trained_on=0)
 
 
 def _rule_for(shape: tuple[int | None, ...] | None, bit_depth: int | None) -> ShapeRule:

@@ -19,14 +19,9 @@ def choose_precision(images_trained_on: int) -> str:
     if images_trained_on < SHORT_RUN:
         return "float32"
     if machine.has_gpu():
-        generation = machine.compute_capability()
-        return (
-            "mixed_bfloat16"
-            if generation >= 8
-            else "mixed_float16"
-            if generation >= 7
-            else "float32"
-        )
+        if (generation := machine.compute_capability()) >= 8:
+            return "mixed_bfloat16"
+        return "mixed_float16" if generation == 7 else "float32"
     has_kernels = keras.backend.backend() == "torch" or uses_onednn()
     return "mixed_bfloat16" if has_kernels and machine.has_cpu_bfloat16() else "float32"
 

@@ -8,20 +8,22 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_mixcal import devices
-from keras_mixcal.calibration.figures import NUM_BINS
+from keras_mixcal import calibration, devices
+from keras_mixcal.calibration.inputs import NUM_BINS
 from keras_mixcal.callbacks import CalibrationLogger
-from keras_mixcal.data import EpochBatches
-from keras_mixcal.errors import InputError, ignoring
+from keras_mixcal.data import EpochBatches, ImageDataset, Split
+from keras_mixcal.errors import InputError, ignoring, no_calibration_warnings
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit import speed_choices
-from keras_mixcal.experiments.fit.epoch_scores import EpochScores
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.metrics import ExpectedCalibrationError
+from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.training import MixupTraining, NonFiniteLossGuard, refresh_batch_norm
+from keras_mixcal.training.batches import labelled_batches
 
 REFUSED = -1  # in place of the first epoch, where the first process cannot start
+TEST_PREFIX = "test_"
 
 
 def wrapped_model(plan: RunPlan) -> keras.Model:
@@ -181,3 +183,38 @@ class _Checkpointer(keras.callbacks.Callback):
         store.checkpoint.write(self._folder, self.model, now)
         vars(self._progress).update(vars(now))
         store.history.write(self._folder, history)
+
+
+class EpochScores(keras.callbacks.Callback):
+    """Logs `test_accuracy` and the like. Nothing in training reads them."""
+
+    async_safe = True
+
+    def __init__(self, dataset: ImageDataset, objective: str) -> None:
+        super().__init__()
+        self._dataset, self._objective = dataset, objective
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        sample = self._dataset.test.images[:1]
+        self._reader = LogitsReader(self.model, sample, from_logits=None, own_weights=False)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        validation, (labels, logits) = map(
+            self._read, (self._dataset.validation, self._dataset.test)
+        )
+        with no_calibration_warnings():
+            temperature = calibration.fit_temperature(*validation, self._objective)
+            optimal = calibration.fit_temperature(labels, logits, "ece")
+        raw, calibrated, best = (calibration.softmax(logits, t) for t in (1, temperature, optimal))
+        errors = [calibration.ece(labels, probs) for probs in (raw, calibrated, best)]
+        figures = {
+            "accuracy": calibration.accuracy(labels, raw),
+            "ece": errors[0],
+            "ece_mass": calibration.ece(labels, raw, binning="mass"),
+            "calibrated_ece": errors[1],
+            "optimal_ece": min(errors),
+        }
+        logs.update({TEST_PREFIX + key: value for key, value in figures.items()})
+
+    def _read(self, rows: Split) -> tuple[Any, Any]:
+        return self._reader.read(labelled_batches(rows.images, rows.labels, 128))

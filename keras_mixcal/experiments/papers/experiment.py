@@ -11,7 +11,7 @@ from importlib import resources
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_mixcal.experiments.fit.epoch_scores import PREFIX
+from keras_mixcal.experiments.fit.training_loop import TEST_PREFIX
 from keras_mixcal.experiments.papers.measures import RunMeasures
 from keras_mixcal.experiments.studies.finished_run import HEADINGS, FinishedRun, sample_of
 from keras_mixcal.reporting.samples import Sample
@@ -110,7 +110,9 @@ class Material:
         final = sample_of([run.metrics for run in runs], key)
         if final is None or not self.by_protocol:
             return final
-        epochs = ((run.history[PREFIX + key], run.history[f"{PREFIX}accuracy"]) for run in runs)
+        epochs = (
+            (run.history[TEST_PREFIX + key], run.history[f"{TEST_PREFIX}accuracy"]) for run in runs
+        )
         return replace(final, values=[self.paper.of_epochs(*each) for each in epochs])
 
 

@@ -15,7 +15,7 @@ from keras_mixcal.errors import InputError, MaskedGradientWarning, ignoring, no_
 from keras_mixcal.experiments.evaluate.robustness_checks import PAPER_EPS, PAPER_STEP
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
 from keras_mixcal.experiments.studies.study import Job, Study
-from keras_mixcal.inference.lambda_network import lambda_network, responds_to_lambda
+from keras_mixcal.inference.lambdas import lambda_network, responds_to_lambda
 from keras_mixcal.robustness import lambda_sweep
 from keras_mixcal.robustness.results import Progress
 from keras_mixcal.robustness.rows import fixed_subset

@@ -15,8 +15,7 @@ from keras_mixcal.experiments.papers.measures import RunMeasures
 from keras_mixcal.experiments.papers.mit_paper import MIT_EXPERIMENTS
 from keras_mixcal.experiments.studies import notes as study_notes
 from keras_mixcal.experiments.studies.finished_run import HEADINGS, FinishedRun
-from keras_mixcal.experiments.studies.study import Job, Study, Watcher, unwatched
-from keras_mixcal.experiments.studies.variants import Variant
+from keras_mixcal.experiments.studies.study import Job, Study, Variant, Watcher, unwatched
 from keras_mixcal.reporting.study_result import StudyResult
 from keras_mixcal.robustness.results import Progress, no_progress
 

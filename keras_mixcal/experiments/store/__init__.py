@@ -1,25 +1,6 @@
 """A run's folder. Each of its files has one module that names, writes and reads it."""
 
-from keras_mixcal.experiments.store import (
-    checkpoint,
-    config,
-    evidence,
-    folders,
-    history,
-    json_file,
-    model,
-    predictions,
-    run_data,
-)
+import lazy_loader
 
-__all__ = [
-    "checkpoint",
-    "config",
-    "evidence",
-    "folders",
-    "history",
-    "json_file",
-    "model",
-    "predictions",
-    "run_data",
-]
+# The names are in `__init__.pyi`, and each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from keras_mixcal.calibration import Evaluation, scoring
+from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.store import json_file, predictions
 from keras_mixcal.reporting import Entry, write_report
 from keras_mixcal.reporting.robustness_text import compared_figures
-from keras_mixcal.reporting.spreadsheet import write_csv
 from keras_mixcal.robustness.results import KINDS_OF_FINDINGS, Findings
 
 METRICS = "metrics.json"  # written last, because it marks a finished folder

@@ -9,11 +9,11 @@ import numpy as np
 from keras_mixcal.calibration import Evaluation
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.top_label import top_of
+from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.npz_arrays import read_arrays
 from keras_mixcal.data.predictions.npz_file import read_prediction_npz
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
 from keras_mixcal.errors import InputError
-from keras_mixcal.reporting.spreadsheet import write_csv
 
 NAME = "predictions.npz"
 TABLE = "calibrated.csv"

@@ -9,8 +9,7 @@ from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.studies import notes as study_notes
 from keras_mixcal.experiments.studies.finished_run import HEADINGS, curve_of, sample_of
-from keras_mixcal.experiments.studies.study import Study, Watcher, unwatched
-from keras_mixcal.experiments.studies.variants import Variant
+from keras_mixcal.experiments.studies.study import Study, Variant, Watcher, unwatched
 from keras_mixcal.reporting import samples
 from keras_mixcal.reporting.samples import Sample
 from keras_mixcal.reporting.study_plots import plot_curves, plot_seeds

@@ -7,10 +7,10 @@ import json
 import re
 import shutil
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import keras
 
@@ -23,7 +23,6 @@ from keras_mixcal.experiments.fit.resuming import changes, earlier_edition, in_e
 from keras_mixcal.experiments.fit.run import execute_run
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
-from keras_mixcal.experiments.studies.variants import Variant
 from keras_mixcal.files import sha256_of
 from keras_mixcal.models import NETWORKS, small_resnet
 
@@ -33,6 +32,43 @@ _RUNS, _MEASURES = "runs", "measures"
 
 # Is told what starts, and gives the callbacks for its `fit`.
 Watcher = Callable[[str], contextlib.AbstractContextManager[Sequence[keras.callbacks.Callback]]]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Such as `mixup:alpha=0.1`, or `mit-a:margin=0:pairing=permutation`."""
+
+    method: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read one from its name."""
+        method, *pairs = (part.strip() for part in text.lower().split(":"))
+        if method not in METHODS:
+            hint = "Options follow a colon, as in mit-a:alpha=2:margin=0. " * ("=" in method)
+            raise InputError(f"Unknown method {method!r}. {hint}Choose from: {', '.join(METHODS)}.")
+        defaults, options = METHODS[method].options, {}
+        for pair in pairs:
+            key, _, value = (part.strip() for part in pair.partition("="))
+            if key not in defaults:
+                has = f"It has: {', '.join(defaults)}." if defaults else "It has none."
+                raise InputError(f"The method {method} has no option {key!r}. {has}")
+            try:
+                if key in options or not value:
+                    raise ValueError(pair)
+                options[key] = type(defaults[key])(value)
+            except ValueError as error:
+                raise InputError(
+                    f"Cannot read {text!r}. Give {key} one value, such as {key}={defaults[key]}."
+                ) from error
+        return cls(method, options)
+
+    def __str__(self) -> str:
+        options = (
+            f":{k}={v:g}" if isinstance(v, float) else f":{k}={v}" for k, v in self.options.items()
+        )
+        return self.method + "".join(options)
 
 
 def unwatched(title: str) -> contextlib.AbstractContextManager[Sequence[keras.callbacks.Callback]]:

@@ -55,7 +55,7 @@ class Attacker:
         jit_compile: Whether TensorFlow uses XLA. By default it does on a GPU. JAX always does, and
             torch runs eagerly.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
         >>> base.set_weights([np.eye(2)])
         >>> x, y = np.array([[0.9, 0.1], [0.6, 0.4]]), [0, 0]

@@ -14,8 +14,8 @@ from keras_mixcal.robustness.attacks import ATTACKS, masking
 from keras_mixcal.robustness.attacks.attack import Attack
 from keras_mixcal.robustness.attacks.attacker import Attacker, Outcome
 from keras_mixcal.robustness.attacks.ball import ValueRange
+from keras_mixcal.robustness.attacks.gradient import FGSM, PGD
 from keras_mixcal.robustness.attacks.loop import attacked_part, with_attacked_part
-from keras_mixcal.robustness.attacks.projected_descent import FGSM, PGD
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
 from keras_mixcal.robustness.results import (
@@ -75,7 +75,7 @@ def evaluate_attacks(
             of Square. That is 5,000 in the strong attack, and otherwise 1,000, for the check at
             the largest ε. 0 leaves that check out.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
         >>> base.set_weights([np.eye(2)])
         >>> x, y = np.array([[0.9, 0.1], [0.6, 0.4]]), [0, 0]

@@ -8,10 +8,9 @@ from keras_mixcal.metrics import RobustAccuracy as RobustAccuracy  # also public
 from keras_mixcal.robustness.attacks import masking
 from keras_mixcal.robustness.attacks.attack import Attack
 from keras_mixcal.robustness.attacks.attacker import Attacker
-from keras_mixcal.robustness.attacks.auto_pgd import APGD
 from keras_mixcal.robustness.attacks.ball import ValueRange
+from keras_mixcal.robustness.attacks.gradient import APGD, FGSM, PGD
 from keras_mixcal.robustness.attacks.loop import with_attacked_part
-from keras_mixcal.robustness.attacks.projected_descent import FGSM, PGD
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
 from keras_mixcal.robustness.rows import gather
@@ -45,7 +44,7 @@ def pgd(
         value_range: The lowest and highest value of an input; None if it has no bounds.
         options: Those of `PGD`, such as `norm="l2"` and `restarts`, and of `Attacker`.
 
-    Example:
+    Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
         >>> base.set_weights([np.eye(2)])
         >>> mixcal.robustness.pgd(base, np.array([[6.0, 1.0]]), [0], eps=2, value_range=(0, 255))

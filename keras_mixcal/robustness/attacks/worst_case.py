@@ -7,7 +7,7 @@ import keras
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attacks.attack import Attack, Search
-from keras_mixcal.robustness.attacks.auto_pgd import APGD
+from keras_mixcal.robustness.attacks.gradient import APGD
 from keras_mixcal.robustness.attacks.square_search import Square
 
 

@@ -10,8 +10,8 @@ from numpy.random import Generator
 from PIL import Image
 from scipy import ndimage
 
-from keras_mixcal.robustness.corruptions import textures
-from keras_mixcal.robustness.corruptions.resampling import (
+from keras_mixcal.robustness.corruptions import filters
+from keras_mixcal.robustness.corruptions.filters import (
     blurred,
     convolved,
     resized,
@@ -83,11 +83,11 @@ def snow(
 
 def frost(x: np.ndarray, rng: Generator, kept: float, added: float) -> np.ndarray:
     tint = np.array([0.86, 0.95, 1.0], np.float32) if x.shape[3] == 3 else 0.93
-    return kept * x + added * tint * textures.ice(rng, x.shape[:3])[..., None]
+    return kept * x + added * tint * filters.ice(rng, x.shape[:3])[..., None]
 
 
 def fog(x: np.ndarray, rng: Generator, amount: float, smoothness: float) -> np.ndarray:
-    clouds = textures.clouds(rng, x.shape[:3], exponent=1 + 2 * np.log2(smoothness))
+    clouds = filters.clouds(rng, x.shape[:3], exponent=1 + 2 * np.log2(smoothness))
     brightest = x.max(axis=(1, 2, 3), keepdims=True)
     return (x + amount * clouds[..., None]) * brightest / (brightest + amount)
 

@@ -7,8 +7,7 @@ import keras
 import numpy as np
 
 from keras_mixcal import calibration
-from keras_mixcal.calibration.figures import NUM_BINS
-from keras_mixcal.calibration.inputs import as_class_ids, require_binning
+from keras_mixcal.calibration.inputs import NUM_BINS, as_class_ids, require_binning
 from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
 from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.corruptions.sets import CorruptionSet

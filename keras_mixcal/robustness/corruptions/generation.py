@@ -30,7 +30,7 @@ def corrupt(
         value_range: The values of black and white, such as (0, 255).
         seed: The same images and seed give the same result.
 
-    Example:
+    Examples:
         >>> grey = np.full((1, 8, 8), 100, "uint8")
         >>> int(corrupt(grey, "brightness", 4, value_range=(0, 255))[0, 0, 0])
         151

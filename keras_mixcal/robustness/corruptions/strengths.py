@@ -78,8 +78,9 @@ _STRENGTHS = {
 def strengths(kind: str, severity: int, side: int) -> dict[str, float]:
     """Return the arguments of a corruption for images whose shorter side is `side` pixels.
 
-    >>> strengths("motion_blur", 1, 32), strengths("motion_blur", 1, 448)
-    ({'length': 1.0}, {'length': 6.0})
+    Examples:
+        >>> strengths("motion_blur", 1, 32), strengths("motion_blur", 1, 448)
+        ({'length': 1.0}, {'length': 6.0})
     """
     way = min(max(math.log(side / SMALL) / math.log(LARGE / SMALL), 0.0), 1.0)
     values = {}

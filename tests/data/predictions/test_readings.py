@@ -8,7 +8,7 @@ from scipy import special
 
 from keras_mixcal import CalibrationWarning, InputError, calibration
 from keras_mixcal.data import load_predictions
-from keras_mixcal.reporting.spreadsheet import write_csv
+from keras_mixcal.data.csv_table import write_csv
 from support import drawn_logits
 
 (Y, LOGITS), (TWO, PAIR), (MANY, WIDE) = (drawn_logits(120, k) for k in (3, 2, 12))

@@ -1,4 +1,4 @@
-"""Makes copies that return uncalibrated logits, and averages their probabilities."""
+"""Makes copies that return uncalibrated logits, and joins them into an ensemble."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -81,3 +81,31 @@ def mean_of(inputs: Nested, logits: Sequence[Tensor], name: str) -> keras.Model:
 def like_outputs(logits: Tensor, width: int) -> Tensor:
     """The inverse of `with_every_class`."""
     return logits[:, 1:] - logits[:, :1] if width == 1 else logits
+
+
+def deep_ensemble(
+    models: Sequence[keras.Model], *, from_logits: bool | None = None, sample: Nested = None
+) -> keras.Model:
+    """Return a model that averages the probabilities of copies of several.
+
+    Their calibrators are left out. An average of calibrated members is under-confident, so
+    calibrate the ensemble as a whole.
+
+    Args:
+        models: Wrappers, calibrated models or any Keras classifiers, with the same classes.
+        from_logits: As for `mixcal.calibrate`.
+        sample: A batch of inputs, which only subclassed models need.
+
+    Examples:
+        >>> models = [keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)]) for _ in "ab"]
+        >>> mixcal.inference.deep_ensemble(models).count_params()
+        30
+
+    References:
+        Lakshminarayanan et al., "Simple and Scalable Predictive Uncertainty Estimation using Deep
+        Ensembles", NeurIPS 2017.
+    """
+    members = members_of(models, sample, from_logits)
+    inputs = fresh_inputs(members[0])
+    logits = [m(in_structure(input_structure(m), inputs), training=False) for m in members]
+    return mean_of(inputs, logits, "deep_ensemble")

@@ -1,10 +1,10 @@
-"""Blurs and resizes a whole batch of `(rows, height, width, channels)` at once."""
+"""What the effects are made of: blurs, resizing and random weather, on whole batches."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage, signal
+from scipy import fft, ndimage, signal
 
 
 def blurred(x: np.ndarray, deviation: float) -> np.ndarray:
@@ -51,3 +51,23 @@ def _resampled(
         weights = Image.fromarray(np.eye(old, dtype=np.float32)).resize((new, old), how, box)
         x = np.moveaxis(np.tensordot(x, np.asarray(weights), (axis, 0)), -1, axis)
     return x
+
+
+def clouds(rng: np.random.Generator, shape: tuple[int, ...], exponent: float) -> np.ndarray:
+    """Return fractal noise, whose amplitude falls with frequency to the power of `exponent`."""
+    side = max(shape[1:])
+    frequency = np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side)) * side
+    frequency[0, 0] = np.inf
+    spectrum = fft.rfft2(rng.standard_normal((shape[0], side, side), np.float32))
+    field = fft.irfft2(spectrum / frequency**exponent, (side, side))[:, : shape[1], : shape[2]]
+    field -= field.min(axis=(1, 2), keepdims=True)
+    return np.asarray(field / field.max(axis=(1, 2), keepdims=True), np.float32)
+
+
+def ice(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Return bright branching veins on a patchy film. A vein is a contour of rough noise."""
+    rough = clouds(rng, shape, exponent=1.3)
+    from_contour = np.abs(rough - rough.mean(axis=(1, 2), keepdims=True))
+    veins = np.exp(-2.5 * from_contour / rough.std(axis=(1, 2), keepdims=True))
+    film = clouds(rng, shape, exponent=2.0)
+    return np.asarray(0.25 + 0.4 * film + 0.5 * veins * film, np.float32).clip(0, 1)

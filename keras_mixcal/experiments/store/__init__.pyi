@@ -1,0 +1,9 @@
+from . import checkpoint as checkpoint
+from . import config as config
+from . import evidence as evidence
+from . import folders as folders
+from . import history as history
+from . import json_file as json_file
+from . import model as model
+from . import predictions as predictions
+from . import run_data as run_data

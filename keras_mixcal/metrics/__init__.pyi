@@ -1,0 +1,11 @@
+from .area_under_risk_coverage import AreaUnderRiskCoverage as AreaUnderRiskCoverage
+from .calibration_errors import AverageCalibrationError as AverageCalibrationError
+from .calibration_errors import ClasswiseCalibrationError as ClasswiseCalibrationError
+from .calibration_errors import ExpectedCalibrationError as ExpectedCalibrationError
+from .calibration_errors import MaximumCalibrationError as MaximumCalibrationError
+from .calibration_errors import SmoothCalibrationError as SmoothCalibrationError
+from .robust_accuracy import RobustAccuracy as RobustAccuracy
+from .scores import BrierScore as BrierScore
+from .scores import MeanConfidence as MeanConfidence
+from .scores import NegativeLogLikelihood as NegativeLogLikelihood
+from .scores import SignedCalibrationError as SignedCalibrationError

@@ -1,0 +1,10 @@
+from .entry import Entry as Entry
+from .page import write_report as write_report
+from .plots import plot_gap as plot_gap
+from .plots import plot_history as plot_history
+from .plots import plot_mistakes as plot_mistakes
+from .plots import plot_reliability as plot_reliability
+from .plots import plot_risk_coverage as plot_risk_coverage
+from .robustness_plots import plot_attacks as plot_attacks
+from .robustness_plots import plot_corruptions as plot_corruptions
+from .robustness_plots import plot_lambda_sweep as plot_lambda_sweep

@@ -1,0 +1,13 @@
+from .baselines import ManifoldMixupTraining as ManifoldMixupTraining
+from .baselines import PlainTraining as PlainTraining
+from .baselines import RegMixupTraining as RegMixupTraining
+from .batch_norm_refresh import refresh_batch_norm as refresh_batch_norm
+from .fit_checks import NonFiniteLossGuard as NonFiniteLossGuard
+from .lambda_mixup import LambdaMixupTraining as LambdaMixupTraining
+from .losses import ClassCrossentropy as ClassCrossentropy
+from .mit import MixupInferenceTraining as MixupInferenceTraining
+from .mixing_wrapper import MixingWrapper as MixingWrapper
+from .mixup import MixupTraining as MixupTraining
+from .optimizers import ConvMuon as ConvMuon
+from .optimizers import CoupledSGD as CoupledSGD
+from .optimizers import TriangleSchedule as TriangleSchedule
