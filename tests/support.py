@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import keras
 import numpy as np
 from click.testing import CliRunner
@@ -274,3 +275,9 @@ def write_timm_resnet(folder, depths=(1, 1, 1, 1), bottleneck=False):
     folder.mkdir(exist_ok=True)
     save_file({k: v.astype("float32") for k, v in weights.items()}, folder / "model.safetensors")
     return describe_timm(folder, architecture=f"resnet{2 + sum(depths) * (2 + bottleneck)}")
+
+
+def context_of(command, words):
+    """Parses a command's arguments as the program would, and runs nothing."""
+    program = click.Context(main, **main.context_settings)
+    return main.commands[command].make_context(command, list(words), program)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import keras_mixcal as mixcal
-from mixcal_cli.program import main
+from support import context_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -67,4 +67,4 @@ def test_the_program_takes_each_command_line(line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("scores.csv").touch()
     name, *words = shlex.split(line, comments=True)
-    assert main.commands[name].make_context(name, words).args == []
+    assert context_of(name, words).args == []

@@ -84,7 +84,7 @@ def with_flag(patch, command, name, **changes):
 
 # What is taken away, a word in the lines that promise it, and what the test then says.
 REMOVALS = [
-    (lambda p: p.delattr(mixcal.layers, "CutMix"), "layers.CutMix", "CutMix is gone"),
+    (lambda p: p.setattr(mixcal.layers, "CutMix", None), "layers.CutMix", "CutMix is gone"),
     (
         lambda p: p.setattr(mixcal.data, "__all__", without(mixcal.data.__all__, "Split")),
         "keras_mixcal.data",

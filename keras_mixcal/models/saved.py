@@ -82,26 +82,23 @@ class SavedNetwork(Backbone):
         x = in_shape(self.in_its_range(x), saved.inputs[0].shape[1:], path)
         _require_room(saved, x, path)
         names = file.description.get("class_names") if self.follow_file else None
+        ours = some_of(class_names, _SHOWN)
         body, classes = _up_to_logits(saved, count, self.follow_file)
         if classes is None:
             logits = new_head(as_body(body)(x), count)
             note = f"Its last layer, {saved.layers[-1].name}, gives features, which get a new head."
         elif classes != count or (names and set(names) != set(class_names)):
             theirs = f"the classes {some_of(names, _SHOWN)}" if names else f"{classes} classes"
-            mismatch = f"{theirs}, and the data has {count}: {some_of(class_names, _SHOWN)}"
+            mismatch = f"{theirs}, and the data has {count}: {ours}"
             body = _without_head(body, f"{path} has {mismatch}")
             logits = new_head(as_body(body)(x), count)
             note = f"Its head is replaced, since it has {mismatch}."
         elif names and list(names) != list(class_names):
             logits = _in_order(as_body(body), x, [names.index(name) for name in class_names])
-            note = f"Its outputs are matched by name to the data's order: {some_of(class_names, _SHOWN)}."
+            note = f"Its outputs are matched by name to the data's order: {ours}."
         else:
             logits = with_every_class(as_body(body)(x))
-            note = (
-                ""
-                if names
-                else f"Its outputs are taken for {some_of(class_names, _SHOWN)}, in this order."
-            )
+            note = "" if names else f"Its outputs are taken for {ours}, in this order."
         if notes := " ".join([note, *_changes(saved, body)]).strip():
             warnings.warn(f"{path}: {notes}", stacklevel=2)
         return keras.Model(images, logits, name="network")

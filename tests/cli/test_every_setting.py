@@ -11,6 +11,7 @@ from keras_mixcal import experiments
 from keras_mixcal.experiments.provenance import command_line
 from mixcal_cli.program import main
 from mixcal_cli.startup import in_flags
+from support import context_of
 
 # The settings of each command, and the least that it needs.
 COMMANDS = {
@@ -27,14 +28,6 @@ FIELDS = [
     if field.name not in NO_FLAGS
 ]
 LISTS = {"class_order": ["a,b", "c"], "eps": [0.5, 8.0], "inference": ["mi", "lam=0.8"]}
-
-
-def parsed(command, words):
-    return main.commands[command].make_context(command, words).params
-
-
-def running(command):
-    return click.Context(main.commands[command], click.Context(main))
 
 
 def value_for(option):
@@ -55,9 +48,9 @@ def test_the_command_that_a_folder_records_gives_the_setting_again(command, fiel
     if isinstance(option, click.Option):
         value = value_for(option)
         line = command_line(command, COMMANDS[command][1], {field: value})
-        found = parsed(command, shlex.split(line)[2:])[field]
+        found = context_of(command, shlex.split(line)[2:]).params[field]
         assert (list(found) if field in LISTS else found) == value
-        with running(command):
+        with context_of(command, COMMANDS[command][1]):
             assert in_flags(f"`{field}`") in option.opts
             assert in_flags(f"`{field}={value!r}`").split()[0] in option.opts
 
@@ -66,13 +59,13 @@ def test_an_evaluations_command_holds_every_setting():
     options = (each for each in main.commands["evaluate"].params if isinstance(each, click.Option))
     asked = {each.name: value_for(each) for each in options if ("evaluate", each.name) in FIELDS}
     words = shlex.split(experiments.EvaluationSettings([Path("run")], **asked).command())
-    found = parsed("evaluate", words[2:])
+    found = context_of("evaluate", words[2:]).params
     assert {k: list(found[k]) if k in LISTS else found[k] for k in asked} == asked
 
 
 def test_words_that_are_no_setting_stay_as_they_are():
     sentence = "Pass `input_range=(0, 1)` and `from_logits=True`, or call `mixcal.evaluate` on `x`."
-    with running("predict"):
+    with context_of("predict", ["run", "photos"]):
         assert in_flags("Lower `alpha`.") == "Lower `alpha`."
         assert in_flags("Run fit with `alpha=2`.") == "Run fit with --alpha 2."
         assert in_flags(sentence) == (

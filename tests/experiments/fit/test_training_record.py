@@ -79,7 +79,7 @@ def test_evaluate_leaves_them_out_and_counts_them(first, target):
     result = run_cli("evaluate", target, "--data", "photos", "--json")
     metrics = json.loads(result.stdout)
     assert (metrics["test_rows"], metrics["trained_rows_left_out"]) == (280, 320)
-    assert "trained on them: 320 images" in result.stderr
+    assert "trained on 320 of these images" in result.stderr
     scored = np.load(Path(metrics["run"], "predictions.npz"))["test_labels"]
     assert np.bincount(scored).tolist() == [230 - 128, 240 - 128, 130 - 64]
 
