@@ -15,14 +15,18 @@ import keras
 import pytest
 from hypothesis import settings
 
+from keras_mixcal.experiments import store
+
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("repeatable")
 
 
-def pytest_collection_finish():
-    """Tracing makes millions of objects, and each sweep would go over all that the imports made."""
+@pytest.fixture(autouse=True)
+def unswept():
+    """Sweeping up traced graphs takes a fifth of the time, and they are small enough to keep."""
+    gc.disable()
+    yield
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
 
 
 def pytest_runtest_setup(item):
@@ -43,6 +47,12 @@ def own_cache(tmp_path_factory):
 @pytest.fixture
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def undrawn_reports(monkeypatch):
+    """Drawing a report takes longer than training a tiny model. Other tests read the pages."""
+    monkeypatch.setattr(store.evidence, "write_report", lambda path, *entries: path.touch())
 
 
 @pytest.fixture

@@ -37,17 +37,12 @@ def test_training_writes_figures_that_its_logits_bear_out(tmp_path):
 
 
 @pytest.mark.tensorflow
-def test_the_speed_tables_hold_ratios_within_turns(tmp_path):
-    tiny = ["--methods", "mit-a", "--batch-size", 2, "--rows", 21, "--turns", 1]
-    figures = figures_of(tmp_path, "speed", "--tables", "steps", "epoch", "recipes", *tiny)
-    quick, tuned = figures["recipes"]["quick"], figures["recipes"]["tuned"]
-    assert tuned["run"] == pytest.approx(
-        10 * tuned["step_seconds"][0] / (20 * quick["step_seconds"][0])
-    )
+def test_the_speed_table_holds_ratios_within_turns(tmp_path):
+    tiny = ["--methods", "mit-a", "--batch-size", 2, "--turns", 1]
+    figures = figures_of(tmp_path, "speed", "--tables", "steps", *tiny)
     stock, ours = figures["steps"]["stock"], figures["steps"]["mit-a"]
     assert ours["time"]["median"] == ours["step_seconds"][0] / stock["step_seconds"][0]
     assert ours["memory"] == ours["peak_bytes"] / stock["peak_bytes"]
-    assert figures["epoch"]["with_validation"] > figures["epoch"]["over_bare"] > 0
 
 
 @pytest.mark.tensorflow

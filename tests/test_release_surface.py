@@ -14,6 +14,8 @@ import keras_mixcal as mixcal
 from keras_mixcal import experiments
 from support import main
 
+pytestmark = pytest.mark.usefixtures("undrawn_reports")
+
 FIXTURES = Path(__file__).parent / "fixtures"
 surface = SimpleNamespace(**runpy.run_path(str(FIXTURES / "surface.py")))
 RELEASES = [surface.read(path) for path in sorted(FIXTURES.glob("release-*.txt"))]

@@ -12,7 +12,7 @@ import keras_mixcal as mixcal
 from keras_mixcal.calibration.class_order import better_order
 from support import drawn_logits, logits_passer, run_cli
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
+pytestmark = pytest.mark.usefixtures("undrawn_reports", "in_empty_folder")
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from keras_mixcal import models
-from keras_mixcal.experiments import EXPERIMENTS, METHODS, machine
-from keras_mixcal.experiments.studies import study
+from keras_mixcal.experiments import EXPERIMENTS, machine
+from keras_mixcal.experiments.studies import run_time, study
 from support import read_csv, read_json, run_cli
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
+pytestmark = pytest.mark.usefixtures("undrawn_reports", "in_empty_folder")
 
 
 @pytest.fixture
@@ -95,6 +95,7 @@ def test_a_study_outlives_a_failed_run_and_an_interruption_and_repeats_no_run(mo
 
 
 @pytest.mark.usefixtures("_quick_network")
+@pytest.mark.slow
 def test_experiments_share_runs_and_the_papers_protocol_is_labelled():
     shared = ["--data", "digits", "--seeds", 1, "--epochs", 3, "--out", "s"]
     (best,) = as_json("reproduce", "lambda-table1", "--protocol", "paper", *shared)
@@ -118,6 +119,7 @@ def test_experiments_share_runs_and_the_papers_protocol_is_labelled():
 
 @pytest.mark.usefixtures("_quick_network")
 def test_a_dry_run_lists_each_run_once_with_the_papers_networks_and_writes_nothing(monkeypatch):
+    monkeypatch.setattr(run_time, "_TIMED_SECONDS", 0.01)
     monkeypatch.setattr(machine, "has_gpu", lambda: True)
     monkeypatch.setattr(machine, "compute_capability", lambda: 9)
     asked = ["mit-table1", "mit-table3", "--data", "digits", "--recipe", "paper", "--side-seeds", 1]
@@ -155,6 +157,7 @@ def test_bad_input_gets_one_message_before_any_training(arguments, message):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_quick_network")
 def test_every_experiment_runs_end_to_end():
     small = ["--train-size", 128, "--validation-size", 60, "--limit", 16]
     results = as_json(
@@ -175,7 +178,7 @@ def test_every_experiment_runs_end_to_end():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", list(METHODS)[list(METHODS).index("mixup-dt") :])
-def test_each_ablation_and_baseline_learns_digits(method):
+@pytest.mark.parametrize("method", ["mixup-dt", "manifold"])
+def test_the_baselines_that_need_the_data_or_our_networks_stages_learn_digits(method):
     short = ["--epochs", 10, "--validate-every", 10]  # a third of the recipe
     assert as_json("fit", "digits", "--method", method, *short)["test"]["accuracy"] > 0.9

@@ -81,7 +81,7 @@ def text():
 LARGE = ["ResNet50V2", "MobileNetV3Small", "EfficientNetV2B0", "ConvNeXtTiny"]
 
 
-@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("wrapper", ["lambda", "mit"])  # λ-mixup's step is mixup's
 @pytest.mark.parametrize(
     "make", [*map(application, LARGE), vision_transformer, frozen_backbone, table, signal, text]
 )

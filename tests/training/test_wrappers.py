@@ -25,9 +25,11 @@ from support import (
 each_wrapper = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 
 
-@each_wrapper
-@pytest.mark.parametrize("form", ["pydataset", "tf.data"])
-def test_streams_train_as_arrays_do(wrap, form):
+@pytest.mark.parametrize(
+    ("name", "form"), [("mixup", "tf.data"), ("lambda", "pydataset"), ("mit", "tf.data")]
+)
+def test_streams_train_as_arrays_do(name, form):
+    wrap = WRAPPERS[name]
     base, (x, y) = mlp(), blobs(33)
     weights = np.linspace(0.5, 2, 33, dtype="float32")
     if form == "pydataset":

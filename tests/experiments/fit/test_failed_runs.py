@@ -10,7 +10,7 @@ import pytest
 from keras_mixcal.experiments import store
 from support import drawn_logits, logits_passer, pixel_classifier, run_cli, write_images
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
+pytestmark = pytest.mark.usefixtures("undrawn_reports", "in_empty_folder")
 
 
 def fit(*more):

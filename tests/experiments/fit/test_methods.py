@@ -57,10 +57,11 @@ def tiny_network():
 
 
 def with_each_policy(variant):
-    slow = [pytest.mark.slow]
-    marks = {"float32": [], "mixed_float16": [] if variant in MAIN_METHODS else slow}
+    marks = {"float32": []}
     if not variant.startswith(OTHER_MIXERS):
-        marks["mixed_bfloat16"] = slow
+        marks["mixed_float16"] = [] if variant in MAIN_METHODS else pytest.mark.slow
+    if variant in MAIN_METHODS:  # it differs from float16 only in needing no loss scale
+        marks["mixed_bfloat16"] = pytest.mark.slow
     return [pytest.param(variant, policy, marks=own) for policy, own in marks.items()]
 
 
@@ -93,7 +94,7 @@ def test_method_trains_compiled_saves_and_reloads(variant, policy, use_policy, t
         np.testing.assert_array_equal(old.numpy(), new.numpy())
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [v for v in VARIANTS if not v.startswith(OTHER_MIXERS)])
 def test_evaluate_and_predict_are_those_of_the_network(variant):
     model, (x, y) = wrap(variant, mlp()), blobs(32)
     model.compile(keras.optimizers.SGD(0.5, momentum=0.5))

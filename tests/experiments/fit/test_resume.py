@@ -13,6 +13,8 @@ import pytest
 from keras_mixcal.experiments import RunSettings, execute_run, plan_run, store
 from support import pixel_classifier, read_json, run_cli, write_images
 
+pytestmark = pytest.mark.usefixtures("undrawn_reports")
+
 FLAGS = ["--method", "mit-a", "--epochs", 4, "--batch-size", 16, "--validate-every", 2]
 
 

@@ -13,7 +13,7 @@ from keras_mixcal.experiments.fit import speed_choices
 from keras_mixcal.keras_internals import sublayers
 from support import XLA, pixel_classifier, read_json, run_cli, run_python
 
-pytestmark = pytest.mark.usefixtures("in_empty_folder")
+pytestmark = pytest.mark.usefixtures("undrawn_reports", "in_empty_folder")
 TINY = ["--epochs", 2, "--train-size", 40, "--batch-size", 8]
 
 
@@ -79,6 +79,7 @@ def test_steps_are_bundled_on_a_gpu_only(device):
 
 
 @pytest.mark.usefixtures("_quick_network")
+@pytest.mark.slow
 def test_overrides_are_recorded_and_change_no_result():
     fit = ["fit", "digits", "--method", "mit-l", *TINY, "--out"]
     overridden = run_cli(*fit, "other", "--xla", "--steps-per-execution", 3)

@@ -14,6 +14,8 @@ from keras_mixcal.data import load_dataset
 from keras_mixcal.experiments import RunSettings, plan_run
 from support import ROOT, pixel_classifier, read_json, run_cli, write_images
 
+pytestmark = pytest.mark.usefixtures("undrawn_reports")
+
 FIXTURES = ROOT / "tests/fixtures/format-1"
 TINY = ["--method", "erm", "--epochs", 1]
 

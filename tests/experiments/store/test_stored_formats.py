@@ -12,6 +12,8 @@ from PIL import Image
 from keras_mixcal.experiments import store
 from support import FIXTURES, read_csv, read_json, run_cli, to_numpy
 
+pytestmark = pytest.mark.usefixtures("undrawn_reports")
+
 MODELS = sorted(FIXTURES.glob("format-*/models/*.keras"))
 
 
