@@ -48,7 +48,8 @@ _SHARE: dict[str, Any] = {
 def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: Any) -> None:
     """Classify image files, and the images in folders, with calibrated confidence.
 
-    A file that cannot be read is named, the others go on, and the exit status is 2.
+    A model of vectors takes .npz files with their rows as `x`. A file that cannot be read is
+    named, the others go on, and the exit status is 2.
     """
     if out is not None and (out.exists() or out.suffix.lower() != ".csv"):
         raise BadInput(f"--out must be a new file that ends in .csv. Received: {out}")
@@ -64,7 +65,7 @@ def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: A
     kept = list(records) if as_json else None
     if out is not None:
         predictor.write(out, records if kept is None else kept)
-        click.echo(f"Saved {len(files):,} rows as {out}", err=as_json)
+        click.echo(f"Saved the answers as {out}", err=as_json)
     if kept is not None:
         click.echo(json.dumps({"predictions": kept}, indent=2))
     for record in records:  # none is left where they were written or kept

@@ -20,11 +20,10 @@ _METHOD_OPTIONS = dict.fromkeys(name for method in METHODS.values() for name in 
 @click.argument("data")
 @click.option(
     "--method",
-    required=True,
     type=one_of(METHODS),
     metavar="METHOD",
     help="`lambda` is λ-mixup; `mit-a` and `mit-l` are Mixup Inference in Training, through all "
-    f"stages or at the last layer. All are: {', '.join(METHODS)}.",
+    f"stages or at the last layer. All are: {', '.join(METHODS)}.  [default: mit-a]",
 )
 @click.option("--alpha", type=float, help="λ is drawn from Beta(α, α).  [default: 1; regmixup: 10]")
 @click.option("--margin", type=float, help="MIT: the least gap between the λs.  [default: 0.5]")
@@ -52,8 +51,9 @@ def fit(out: Path | None, resume: bool, as_json: bool, **flags: Any) -> None:
     """Train on DATA, calibrate, and write the model and its evidence to a folder.
 
     DATA is a folder of class folders, with or without train, val and test above them; a CSV file
-    with the columns path and label; an .npz file with x_train, y_train, x_test and y_test; a TFDS
-    image set such as `cifar10`; Tiny-ImageNet's folder; or `digits`, which is built in.
+    with the columns path and label; an .npz file with x_train and y_train, as images or as rows of
+    features; a TFDS image set such as `cifar10`; Tiny-ImageNet's folder; or `digits`, which is
+    built in. For image files, start with no flag at all.
     """
     mixing = {name: flags.pop(name) for name in _METHOD_OPTIONS}
     mixing = {name: value for name, value in mixing.items() if value is not None}
@@ -63,7 +63,7 @@ def fit(out: Path | None, resume: bool, as_json: bool, **flags: Any) -> None:
     from keras_mixcal.experiments import store
     from keras_mixcal.experiments.fit.resuming import earlier_edition, plan_to_resume
 
-    from .progress import print_plan, training_progress
+    from .progress import print_plan, stage_progress, training_progress
     from .summaries import print_json, print_result
 
     devices.join_processes()
@@ -85,8 +85,8 @@ def fit(out: Path | None, resume: bool, as_json: bool, **flags: Any) -> None:
         experiments.assist_run(plan)
         return
     print_plan(plan)
-    with training_progress(plan) as progress:
-        result = experiments.execute_run(plan, out, [progress], resume)
+    with training_progress(plan) as epochs, stage_progress() as stages:
+        result = experiments.execute_run(plan, out, [epochs], resume, stages)
     if as_json:
         print_json(result.metrics, result.folder)
     else:

@@ -108,14 +108,18 @@ training_options = together(
     click.option(
         "--recipe",
         type=one_of(("paper", *RECIPES)),
-        help="`paper` is the paper's own, and the default for its data on a GPU. `tuned` suits a "
-        "CPU, and is the default otherwise; `quick` is a plain SGD baseline; `finetune` is that of "
-        "a pretrained model.",
+        help="`transfer` trains on a frozen pretrained network. It is the default for vectors, and "
+        "for image files if no method is named. `paper` is the paper's own, and the default for "
+        "its data on a GPU. `tuned` suits a CPU, and is the default otherwise; `quick` is a plain "
+        "SGD baseline; `finetune` is that of a pretrained model.",
     ),
     click.option(
         "--model",
         metavar="NAME",
         help=f"In place of the recipe's network: {'; '.join(BACKBONES)}.",
+    ),
+    click.option(
+        "--unfreeze", **COUNT, help="transfer: also train the transformer's last N blocks."
     ),
     click.option(
         "--weights",
@@ -145,7 +149,7 @@ training_options = together(
     click.option(
         "--calibrator",
         type=one_of(CALIBRATORS),
-        help=f"{CALIBRATOR_HELP}  [default: temperature]",
+        help=f"{CALIBRATOR_HELP}  [default: temperature; transfer: auto]",
     ),
     click.option("--train-size", **COUNT, help="Train on a stratified subset of this many images."),
     click.option(

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from keras_mixcal.data import ImageDataset
-from keras_mixcal.data.summary import class_counts
+from keras_mixcal.data.summary import class_counts, parts_in_words
 from keras_mixcal.experiments import RunPlan, machine
 from keras_mixcal.experiments.fit.time_left import TimeLeft
 
@@ -26,11 +26,11 @@ def print_plan(plan: RunPlan) -> None:
     options = "".join(f", {name} {value}" for name, value in plan.method_options.items())
     lines = [
         f"Data:    {data.name}, {len(data.class_names)} classes of "
-        f"{'x'.join(map(str, data.image_shape))} images: {len(data.train):,} to train on, "
-        f"{len(data.validation):,} to calibrate on, {len(data.test):,} to test on",
+        f"{'x'.join(map(str, data.image_shape))} {'images' if data.image_shape[1:] else 'features'}"
+        f": {parts_in_words(data)}",
         *(f"         {sentence}" for sentence in data.reading),
         *(_counts_by_class(data) if data.train.names is not None or recipe.class_weight else ()),
-        f"Method:  {plan.settings.method}{options}",
+        f"Method:  {plan.settings.method_name}{options}",
         f"Recipe:  {plan.recipe_name}: model {recipe.model}, epochs {recipe.epochs}, "
         f"augment {recipe.augment}, {recipe.precision}",
     ]

@@ -33,8 +33,9 @@ _SHOWN_MEASURES = (
 
 def print_result(plan: "RunPlan", result: "RunResult") -> None:
     """Print a run's test figures, its verdict and where its files are."""
-    click.echo(f"\nOn {len(plan.dataset.test):,} test images:\n")
-    _print_side_by_side("method", {plan.settings.method: result.metrics})
+    rows = "test rows" if plan.dataset.test else "rows, each scored by a model that had not seen it"
+    click.echo(f"\nOn {len(result.evaluation.test):,} {rows}:\n")
+    _print_side_by_side("method", {plan.settings.method_name: result.metrics})
     verdict, test = result.evaluation.verdict, result.metrics["test"]
     balanced = (
         f"Balanced accuracy is {test['balanced_accuracy']:.1%} before calibration, and "

@@ -15,6 +15,7 @@ from .errors import ExportError as ExportError
 from .errors import InputError as InputError
 from .errors import MaskedGradientWarning as MaskedGradientWarning
 from .errors import NonFiniteLossError as NonFiniteLossError
+from .experiments.estimator import MixcalClassifier as MixcalClassifier
 from .serving import CalibratedClassifier as CalibratedClassifier
 from .serving import calibrate as calibrate
 from .serving import evaluate as evaluate

@@ -281,3 +281,42 @@ def context_of(command, words):
     """Parses a command's arguments as the program would, and runs nothing."""
     program = click.Context(main, **main.context_settings)
     return main.commands[command].make_context(command, list(words), program)
+
+
+def write_transformer(folder, kind="dinov2", width=8, depth=3, patch=4, grid=3):
+    """A tiny one with random weights, as `transformers` saves it."""
+    from safetensors.numpy import save_file
+
+    shapes = {
+        "embeddings.cls_token": (1, 1, width),
+        "embeddings.position_embeddings": (1, grid**2 + 1, width),
+    }
+    kernels = {
+        "embeddings.patch_embeddings.projection": (width, 3, patch, patch),
+        "layernorm": (width,),
+    }
+    names = ["norm1", "norm2", "mlp.fc1", "mlp.fc2"]
+    if kind == "vit":
+        names = ["layernorm_before", "layernorm_after", "intermediate.dense", "output.dense"]
+    for block in (f"encoder.layer.{index}" for index in range(depth)):
+        sizes = [(width,), (width,), (2 * width, width), (width, 2 * width)]
+        kernels |= {f"{block}.{name}": size for name, size in zip(names, sizes, strict=True)}
+        for part in ("attention.query", "attention.key", "attention.value", "output.dense"):
+            kernels[f"{block}.attention.{part}"] = (width, width)
+        if kind == "dinov2":
+            shapes |= {f"{block}.layer_scale{n}.lambda1": (width,) for n in (1, 2)}
+    for name, shape in kernels.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    rng, prefix = np.random.default_rng(0), "vit." * (kind == "vit")
+    weights = {
+        prefix + name: rng.normal(name.endswith("weight") and not shape[1:], 0.3, shape).astype(
+            "float32"
+        )
+        for name, shape in shapes.items()
+    }
+    Path(folder).mkdir(exist_ok=True)
+    save_file(weights, Path(folder, "model.safetensors"))
+    config = {"model_type": kind, "num_hidden_layers": depth, "num_attention_heads": 2}
+    config |= {"patch_size": patch, "layer_norm_eps": 1e-6}
+    Path(folder, "config.json").write_text(json.dumps(config))
+    return str(folder)

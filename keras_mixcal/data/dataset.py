@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import scipy
 
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.disk_images import DiskImages
@@ -15,24 +16,27 @@ from keras_mixcal.errors import InputError
 MAX_BYTES = 16 * 2**30
 PART_NAMES = ("training", "validation", "test")
 _CHUNK_VALUES = 2**22
+_FEW_PATTERNS = 100
 _STREAMED_ROWS_FOR_MOMENTS = 2000
 
 
 @dataclass(frozen=True)
 class Split:
-    """Images `(rows, height, width, channels)`, uint8 or float32, and class ids `(rows,)`.
+    """Images `(rows, height, width, channels)` or vectors, uint8 or float32, and their class ids.
 
     Attributes:
         images: An array or, for many image files, a stand-in that reads the rows it is indexed
             with. `EpochBatches` and `batches` take either.
         names: The file of each row, if it came from one.
         digests: A 64-bit digest of that file's bytes.
+        groups: The patient, site or the like of each row, or "". No split parts a group.
     """
 
     images: Any
     labels: np.ndarray
     names: np.ndarray | None = None
     digests: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @property
     def is_streamed(self) -> bool:
@@ -45,8 +49,37 @@ class Split:
     def take(self, rows: np.ndarray) -> "Split":
         """Return the given rows."""
         images = self.images.subset(rows) if self.is_streamed else self.images[rows]
-        of_files = (None if each is None else each[rows] for each in (self.names, self.digests))
-        return Split(images, self.labels[rows], *of_files)
+        more = (None if each is None else each[rows] for each in self._optional_columns())
+        return Split(images, self.labels[rows], *more)
+
+    def joined(self, other: "Split") -> "Split":
+        """Return these rows, and then those of another part of the same data."""
+        images = (
+            self.images.joined(other.images)
+            if self.is_streamed
+            else np.concatenate([self.images, other.images])
+        )
+        pairs = zip(self._optional_columns(), other._optional_columns(), strict=True)
+        more = (None if own is None else np.append(own, theirs) for own, theirs in pairs)
+        return Split(images, np.append(self.labels, other.labels), *more)
+
+    def _optional_columns(self) -> tuple[Any, ...]:
+        return self.names, self.digests, self.groups
+
+    def units(self) -> np.ndarray:
+        """Number the rows so that copies of an image, and the rows of a group, share a number."""
+        copies = np.unique(self.pixel_digests, return_inverse=True)[1]
+        distinct = copies.max(initial=0) + 1
+        if self.images.ndim == 2 and distinct < min(_FEW_PATTERNS, len(self) / 5):
+            copies = np.arange(len(self))  # in a table of a few categories, new rows repeat too
+        if self.groups is None:
+            return copies
+        named = self.groups != ""
+        groups = len(self) + np.unique(self.groups[named], return_inverse=True)[1]
+        links = scipy.sparse.coo_array(
+            (np.ones(len(groups)), (copies[named], groups)), shape=[2 * len(self)] * 2
+        )
+        return scipy.sparse.csgraph.connected_components(links, directed=False)[1][copies]
 
     def emptied(self) -> "Split":
         """Return no rows, of the same shape and type."""
@@ -91,7 +124,8 @@ class Split:
 class ImageDataset:
     """Three disjoint parts: to train on, to fit the calibrator on, and to report on.
 
-    As a reader gives it, a part that the source lacks is empty. `load_dataset` fills those.
+    As a reader gives it, a part that the source lacks is empty. `load_dataset` fills those,
+    unless the data is to be cross-fitted.
 
     Attributes:
         unreadable: The files that were left out, each with its fault.
@@ -126,9 +160,8 @@ class ImageDataset:
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        """Height, width and channels."""
-        _, height, width, channels = self.train.images.shape
-        return height, width, channels
+        """Height, width and channels; or the length of a vector."""
+        return self.train.images.shape[1:]
 
     def channel_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of each channel over the training part.

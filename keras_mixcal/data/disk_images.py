@@ -57,6 +57,12 @@ class DiskImages:
         part._rows = self._rows[rows]
         return part
 
+    def joined(self, other: Self) -> Self:
+        """Return these rows, and then others of the same file."""
+        both = copy.copy(self)
+        both._rows = np.append(self._rows, other._rows)
+        return both
+
 
 class _Owner:
     """Is shared by all subsets, so the file closes with the last of them."""

@@ -33,7 +33,10 @@ def load_held_out(request: Request, with_train: bool = False) -> tuple[ImageData
         return arrays, None
     data, taken = reader.read(request), None
     if not (data.test or reader.reads_files):
-        split, taken = complete_splits(data, None, None), "a fixed fifth"
+        split, taken = (
+            complete_splits(data, None, None, edition=request.layout.edition),
+            "a fixed fifth",
+        )
         data = replace(data, train=split.train, test=split.test)
     elif not data.test and data.validation:
         reading = [*data.reading, "There is no test part, so the validation part is scored."]

@@ -40,6 +40,16 @@ def array_names(path: Path) -> list[str]:
         return [name.removesuffix(".npy") for name in archive.namelist()]
 
 
+def holds_vectors(path: Path) -> bool:
+    """Whether `x_train` is rows × features. Only its header is read."""
+    with _opened(path) as archive, contextlib.suppress(ValueError):  # the reader names the fault
+        for name in (name for name in archive.namelist() if name.lower() == "x_train.npy"):
+            with archive.open(name) as stream:
+                np.lib.format.read_magic(stream)
+                return len(np.lib.format.read_array_header_1_0(stream)[0]) == 2
+    return False
+
+
 def numbered(num_classes: int) -> tuple[str, ...]:
     """Return the names of classes that have none: "0", "1" and so on."""
     return class_names_or_numbers(None, num_classes)

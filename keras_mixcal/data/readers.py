@@ -16,6 +16,7 @@ from keras_mixcal.data.images.pixel_cache import ShapeRule
 from keras_mixcal.data.images.table import list_table
 from keras_mixcal.data.images.tfds import read_tfds
 from keras_mixcal.data.images.tiny_imagenet import is_tiny_imagenet, read_tiny_imagenet
+from keras_mixcal.data.npz_arrays import holds_vectors
 from keras_mixcal.data.splitting import complete_splits
 from keras_mixcal.errors import InputError
 
@@ -47,6 +48,7 @@ class Reader:
         resizes: Whether it brings the images to the size that is asked for.
         reads_files: Whether each row is a file, which can be decoded to any shape.
         option: The field of `Layout` that only it has a use for.
+        holds_vectors: Whether the rows at a path are vectors, and not images.
     """
 
     claims: Callable[[str], bool]
@@ -54,6 +56,7 @@ class Reader:
     resizes: bool = False
     reads_files: bool = False
     option: str | None = None
+    holds_vectors: Callable[[Path], bool] = lambda path: False
 
 
 def _read_digits(request: Request) -> ImageDataset:
@@ -89,7 +92,9 @@ READERS = {
         lambda asked: read_tiny_imagenet(Path(asked.name)),
     ),
     "npz": Reader(
-        lambda name: name.lower().endswith(".npz"), lambda asked: read_npz(Path(asked.name))
+        lambda name: name.lower().endswith(".npz"),
+        lambda asked: read_npz(Path(asked.name)),
+        holds_vectors=holds_vectors,
     ),
     "folder": _of_files(os.path.isdir, list_folder, "class_level"),
     "table": _of_files(
@@ -134,8 +139,9 @@ def load_dataset(
     bit_depth: int | None = None,
     trained_on: np.ndarray | None = None,
     edition: int = EDITION,
+    cross_fitted: bool = False,
 ) -> ImageDataset:
-    """Read labelled images, and hold out a stratified validation part.
+    """Read labelled images or vectors, and hold out stratified parts. Copies and groups stay whole.
 
     Args:
         data: `"digits"`, the name of a TFDS image set, or the path of a folder of class folders, a
@@ -154,6 +160,8 @@ def load_dataset(
         trained_on: That of a model which is to be trained further. The images that it has seen
             are kept out of the validation and test parts.
         edition: 1 reads and splits files as a run without `data.edition` in its `config.json` did.
+        cross_fitted: Hold nothing out. A validation part joins the training part, and a test part
+            stays apart. The parts that the data then lacks are empty.
 
     Examples:
         >>> digits = mixcal.data.load_dataset("digits")
@@ -169,4 +177,4 @@ def load_dataset(
     rule = ShapeRule(size, channels, resized_side, bit_depth)
     request = Request(os.fspath(data), rule, Layout(class_level, label_column, edition))
     brought = checked_reader(request).read(request)
-    return complete_splits(brought, validation_size, train_size, trained_on, edition > 1)
+    return complete_splits(brought, validation_size, train_size, trained_on, edition, cross_fitted)

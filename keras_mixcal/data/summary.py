@@ -17,6 +17,14 @@ def class_counts(dataset: ImageDataset) -> np.ndarray:
     return np.stack([np.bincount(p.labels, minlength=classes) for p in dataset.parts], axis=1)
 
 
+def parts_in_words(dataset: ImageDataset) -> str:
+    """Say how many rows serve for what."""
+    train, validation, test = map(len, dataset.parts)
+    if validation:
+        return f"{train:,} to train on, {validation:,} to calibrate on, {test:,} to test on"
+    return f"{train:,} to train on and to cross-fit" + f", {test:,} to test on" * bool(test)
+
+
 def data_warnings(dataset: ImageDataset) -> list[str]:
     """Name unreadable files, classes that a part lacks, and copies across parts or classes."""
     return [
@@ -60,7 +68,9 @@ def _absent_classes(dataset: ImageDataset) -> Iterator[str]:
         (validation, "validation", "The calibrator will not see it"),
         (test, "test", "The figures will say nothing of it"),
     ):
-        if absent := [repr(dataset.class_names[k]) for k in np.flatnonzero(counts == 0)]:
+        if counts.any() and (
+            absent := [repr(dataset.class_names[k]) for k in np.flatnonzero(counts == 0)]
+        ):
             yield (
                 f"No {part} image is of the class {some_of(absent, 5)}: it is too small to hold "
                 f"any out, or that part lacks it. {effect}."
@@ -70,6 +80,12 @@ def _absent_classes(dataset: ImageDataset) -> Iterator[str]:
 def _leaks(dataset: ImageDataset) -> Iterator[str]:
     named = zip(PART_NAMES, dataset.parts, strict=True)
     for (earlier, known), (later, rows) in itertools.combinations(named, 2):
+        groups = [set(() if part.groups is None else part.groups) for part in (known, rows)]
+        if shared := sorted(groups[0] & groups[1] - {""}):
+            yield (
+                f"The {earlier} and {later} parts share the groups {some_of(shared)}. That "
+                "flatters the figures: give each group one part."
+            )
         copies = np.flatnonzero(np.isin(rows.pixel_digests, known.pixel_digests))
         if copies.size:
             twin = int(np.argmax(known.pixel_digests == rows.pixel_digests[copies[0]]))

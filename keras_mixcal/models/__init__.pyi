@@ -1,4 +1,5 @@
 from .backbones import NETWORKS as NETWORKS
+from .features import load_backbone as load_backbone
 from .pretrained import pretrained_resnet as pretrained_resnet
 from .resnets import compact_resnet as compact_resnet
 from .resnets import preact_resnet18 as preact_resnet18

@@ -29,6 +29,7 @@ class Backbone:
 
     Attributes:
         takes: Which of `weights` and `input_range` a user may set.
+        prefers_frozen: Whether it is meant for the recipe `transfer`, whatever the method.
         takes_precision: Whether its layers follow the global dtype policy.
     """
 
@@ -42,6 +43,7 @@ class Backbone:
     follow_file: bool | None = None
 
     takes = frozenset[str]()
+    prefers_frozen = False
     takes_precision = True
 
     def claims_its_name(self) -> bool:
@@ -51,6 +53,19 @@ class Backbone:
     def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
         """Return a network from the data's raw pixels, through the `first` layers, to logits."""
         raise NotImplementedError
+
+    def features(self, dataset: ImageDataset) -> keras.Model:
+        """Return the network without its head: from the data's raw pixels to vectors."""
+        network = self.network(dataset, self.resizing())
+        return keras.Model(network.input, network.get_layer("head").input, name="backbone")
+
+    def resizing(self) -> list[keras.Layer]:
+        """Return the layer that brings images to `resize_to`, if they need one."""
+        return (
+            [layers.Resizing(*self.resize_to, dtype="float32", name="resize")]
+            if self.resize_to
+            else []
+        )
 
     @property
     def is_trained(self) -> bool:
@@ -98,6 +113,20 @@ class Backbone:
             return x
         low, high = self.input_range
         return layers.Rescaling((high - low) / 255, low, dtype="float32", name="to_range")(x)
+
+
+class Vectors(Backbone):
+    """No network: the rows are their own features."""
+
+    prefers_frozen = True
+
+    def claims_its_name(self) -> bool:
+        return self.model == "none"
+
+    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+        rows = keras.Input(dataset.train.images.shape[1:], name="rows")
+        features = layers.Flatten(name="features")(rows)
+        return keras.Model(rows, new_head(features, len(dataset.class_names)), name="network")
 
 
 def standardiser(mean: Iterable[float], variance: Iterable[float]) -> keras.Layer:

@@ -24,7 +24,11 @@ BACKBONES: dict[str, Callable[..., "Backbone"]] = {
     "a network of keras.applications, such as MobileNetV3Small": on_demand(
         "models.applications:Application"
     ),
+    "none, for rows that are vectors already": on_demand("models.backbone:Vectors"),
     "a .keras file": on_demand("models.saved:SavedNetwork"),
+    "DINOv2 or ViT, such as facebook/dinov2-small, or its folder": on_demand(
+        "models.vision_transformer:VisionTransformer"
+    ),
     "a pretrained ResNet, such as timm/resnet18.a1_in1k, or its folder": on_demand(
         "models.pretrained:HubResNet"
     ),

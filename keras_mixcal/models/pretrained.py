@@ -1,9 +1,8 @@
 """ResNets with timm's ImageNet weights, from the Hugging Face hub or a folder."""
 
-import importlib.util
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -13,13 +12,12 @@ import numpy as np
 from keras import layers
 
 from keras_mixcal.data import ImageDataset
-from keras_mixcal.errors import InputError, first_line
+from keras_mixcal.errors import InputError
 from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone, in_shape, standardiser
+from keras_mixcal.models.hub import CONFIG_FILE, WEIGHTS_FILE, file_of, names_source, read_weights
 from keras_mixcal.models.hub_config import HubConfig
 from keras_mixcal.models.residual_blocks import SMALLEST_SIDE, ImageShape
-
-WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
 
 _EXAMPLE = "timm/resnet18.a1_in1k"
 _NORM_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
@@ -34,8 +32,7 @@ def pretrained_resnet(
     """Return a pretrained ResNet that gives logits. Its depth is read from the weights.
 
     It expects channels that are standardised by the `mean` and `std` in its `config.json`. That
-    file must name a plain ResNet, since others have weights of the same names and shapes. Needs the
-    extra `pretrained`.
+    file must name a plain ResNet, since others have weights of the same names and shapes.
 
     Args:
         source: A name on the hub, such as `"timm/resnet50.a1_in1k"`, or a folder that holds its
@@ -85,7 +82,7 @@ class HubResNet(Backbone):
     """A `pretrained_resnet`, whose images are standardised as those of its own training were."""
 
     def claims_its_name(self) -> bool:
-        return Path(self.model).is_dir() or bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.model))
+        return names_source(self.model)
 
     def checked(self) -> Self:
         checked = super().checked()
@@ -128,52 +125,14 @@ class HubResNet(Backbone):
 def read_config(source: str | Path) -> HubConfig | None:
     """Return what a model's `config.json` says, if it has one. Raise unless the ResNet is plain."""
     try:
-        path = _file_of(source, CONFIG_FILE)
+        path = file_of(source, CONFIG_FILE)
     except InputError:
-        _file_of(source, WEIGHTS_FILE)  # which may be in the hub's cache all the same
+        file_of(source, WEIGHTS_FILE)  # which may be in the hub's cache all the same
         return None
     config = HubConfig.read(path) if path.is_file() else None
     if config and config.fault:
         raise _unlike(source, f"its {CONFIG_FILE} {config.fault}")
     return config
-
-
-def read_weights(source: str | Path) -> Mapping[str, np.ndarray]:
-    """Return the arrays by their PyTorch names. Only safetensors are read: nothing is unpickled."""
-    path = _file_of(source, WEIGHTS_FILE)
-    import safetensors.numpy
-
-    try:
-        return dict(safetensors.numpy.load_file(path))
-    except FileNotFoundError as error:
-        raise InputError(
-            f"{source} has no {WEIGHTS_FILE}. Name a folder that holds one: .bin and .pth files "
-            "are pickles, which are never opened."
-        ) from error
-    except (safetensors.SafetensorError, TypeError) as error:
-        raise InputError(f"Cannot read {path}: {error}. Fetch it again, as float32.") from error
-
-
-def _file_of(source: str | Path, file: str) -> Path:
-    if not all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors"))):
-        raise InputError(
-            "Pretrained networks need two more packages. Run "
-            "`pip install huggingface_hub safetensors`, or install the extra `pretrained`."
-        )
-    if Path(source).is_dir():
-        return Path(source) / file
-    import huggingface_hub
-
-    try:
-        return Path(huggingface_hub.hf_hub_download(str(source), file))
-    # Its HTTP library's errors have no common base with its own.
-    except Exception as error:
-        cause = first_line(error).split(". ")[0]
-        raise InputError(
-            f"{source} is no folder, and cannot be had from the Hugging Face hub: {cause[:200]}. "
-            f"Check the name, such as {_EXAMPLE}. To work offline, name a folder that holds its "
-            f"{WEIGHTS_FILE} and {CONFIG_FILE}."
-        ) from error
 
 
 def _load(

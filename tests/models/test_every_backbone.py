@@ -10,7 +10,7 @@ import pytest
 from keras_mixcal import InputError
 from keras_mixcal.experiments import RunSettings, plan_run
 from keras_mixcal.models.backbones import BACKBONES, backbone_named
-from support import pixel_classifier, to_numpy, write_images, write_timm_resnet
+from support import pixel_classifier, to_numpy, write_images, write_timm_resnet, write_transformer
 
 pytestmark = [pytest.mark.usefixtures("in_empty_folder"), pytest.mark.filterwarnings("ignore")]
 
@@ -24,6 +24,8 @@ NAMES = {
     "OwnNetwork": lambda: {"model": "compact"},
     "Application": lambda: {"model": "vgg16", "weights": "none"},
     "SavedNetwork": saved,
+    "Vectors": lambda: {"model": "none"},
+    "VisionTransformer": lambda: {"model": write_transformer("dino")},
     "HubResNet": lambda: {"model": str(write_timm_resnet(Path("resnet")))},
 }
 
@@ -39,7 +41,7 @@ def asked(request, in_empty_folder):
 def test_its_plan_gives_a_network_from_the_datas_pixels_to_logits(asked):
     plan = plan_run(RunSettings("photos", "erm", **asked))
     backbone = backbone_named(**asked).checked()
-    assert (plan.recipe_name == "finetune") == backbone.is_trained
+    assert (plan.recipe_name in ("finetune", "transfer")) == backbone.is_trained
     recorded = dataclasses.asdict(backbone.fitted_to(plan.dataset, None))
     assert recorded.items() <= plan.config()["recipe"].items()
 

@@ -36,6 +36,7 @@ class Labelled(NamedTuple):
     name: str
     label: str
     part: str
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,9 @@ class Listing:
             ids,
             np.array([file.name for file in files], object),
             pixels.digests,
+            np.array([file.group for file in files], object)
+            if any(f.group for f in files)
+            else None,
         )
         parts = np.array([file.part for file in files])
         train, validation, test = (rows.take(parts == part) for part in PARTS)

@@ -1,6 +1,7 @@
 """Reads images and labels from an `.npz` file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ _PARTS = ("train", "val", "test")
 _KEYS = {
     "class_names": "class_names",
     **{f"{kind}_{part}": f"{kind}_{part}" for kind in "xy" for part in _PARTS},
+    **{f"{word}_{part}": f"group_{part}" for word in ("group", "groups") for part in _PARTS},
     **{f"{kind}_{word}": f"{kind}_val" for kind in "xy" for word in ("valid", "validation")},
 }
 
@@ -66,7 +68,11 @@ def _read_parts(
     path: Path, parts: Sequence[str], needed: str | None
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Return `class_names` and the `x_` and `y_` arrays of `parts`, and a note on unknown ones."""
-    keys = {name: key for name, key in _KEYS.items() if key == "class_names" or key[2:] in parts}
+    keys = {
+        name: key
+        for name, key in _KEYS.items()
+        if key == "class_names" or key.partition("_")[2] in parts
+    }
     arrays, listing = read_arrays(path, keys, "Save fewer or smaller images, as uint8.")
     present = {part for part in parts if part == needed or {f"x_{part}", f"y_{part}"} & set(arrays)}
     missing = sorted({f"{kind}_{part}" for kind in "xy" for part in present} - set(arrays))
@@ -109,24 +115,35 @@ def _class_names(arrays: dict[str, np.ndarray]) -> tuple[str, ...]:
 
 def _split(arrays: dict[str, np.ndarray], part: str, class_names: tuple[str, ...]) -> Split:
     images = _images(arrays[f"x_{part}"], f"x_{part}")
-    return labelled_part(images, arrays[f"y_{part}"], part, class_names)
+    rows = labelled_part(images, arrays[f"y_{part}"], part, class_names)
+    if (groups := arrays.get(f"group_{part}")) is None:
+        return (
+            replace(rows, groups=np.full(len(rows), "", object))
+            if "group_train" in arrays
+            else rows
+        )
+    if groups.size != len(rows) or "group_train" not in arrays:
+        raise InputError(
+            f"group_train and group_{part} must hold one value for each of their rows."
+        )
+    return replace(rows, groups=groups.ravel().astype(str).astype(object))
 
 
 def _images(array: np.ndarray, key: str) -> np.ndarray:
-    if array.dtype.kind not in "biuf" or array.ndim not in (3, 4) or array.size == 0:
+    if array.dtype.kind not in "biuf" or array.ndim not in (2, 3, 4) or array.size == 0:
         raise InputError(
-            f"{key} must hold images as numbers, (rows, height, width) or (rows, height, width, "
-            "channels). Reshape it or, for other data, wrap your own model in Python. "
+            f"{key} must hold numbers: (rows, features), (rows, height, width) or (rows, height, "
+            "width, channels). Reshape it or, for other data, wrap your own model in Python. "
             f"Received: {array.dtype} of shape {array.shape}"
         )
     if array.ndim == 3:
         array = array[..., None]
-    elif array.shape[1] in (1, 3) and array.shape[3] > 4:
+    elif array.ndim == 4 and array.shape[1] in (1, 3) and array.shape[3] > 4:
         raise InputError(
             f"{key} has shape {array.shape}, which looks like channels first. "
             f"Save `{key}.transpose(0, 2, 3, 1)`."
         )
-    if array.dtype.kind != "f" and array.min() >= 0 and array.max() <= 255:
+    if array.ndim == 4 and array.dtype.kind != "f" and array.min() >= 0 and array.max() <= 255:
         return array.astype(np.uint8, copy=False)
     images = array.astype(np.float32, copy=False)
     require_finite(images, key)

@@ -72,12 +72,17 @@ class Decoded(NamedTuple):
     usual_depth: int
 
 
+def cache_folder() -> Path:
+    """Return where decoded images and their features are kept."""
+    return Path(os.environ.get(CACHE_VARIABLE) or "~/.cache/keras-mixcal").expanduser()
+
+
 def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
     """Decode the files, or open what an earlier call has decoded.
 
     One cache is kept for each source and shape. All are made anew when any file has changed.
     """
-    folder = Path(os.environ.get(CACHE_VARIABLE) or "~/.cache/keras-mixcal").expanduser()
+    folder = cache_folder()
     name = _digest([source.resolve()])
     version = f"{name}-{_digest(itertools.chain([_DECODING], map(_stamp, paths)))}"
     own = folder / f"{version}-{_digest(astuple(rule))}.json"

@@ -24,12 +24,13 @@ _LABEL = (
     *("label", "labels", "class", "class_name", "category", "target", "y"),
     *("true_label", "true_class", "ground_truth", "truth", "y_true", "actual"),
 )
+_GROUP = ("group", "groups", "group_id")
 _FIRST_EDITION_LABEL = _LABEL[:7]
 Columns = dict[int, Sequence[str]]  # the cells under each heading, by its position
 
 
 def list_table(path: Path, layout: Layout) -> Listing:
-    """Read the columns `path`, `label` and perhaps `split`. Paths start at the file's folder."""
+    """Read the columns `path`, `label` and perhaps `split` and `group`."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than {MAX_BYTES // 2**30} GiB, which is the limit.")
@@ -55,18 +56,26 @@ def list_table(path: Path, layout: Layout) -> Listing:
     if layout.edition > 1:
         _require_agreement({header[at]: columns[at] for at in labels}, path)
     names, texts = columns.pop(paths[0]), columns.pop(labels[0])
+    grouped = _named(header, _GROUP, path)[: layout.edition > 1]
+    groups = columns.pop(grouped[0]) if grouped else [""] * len(lines)
     parts, of_parts = read_parts(header, columns, lines, path, layout.edition)
     of_folders = None if of_parts or layout.edition == 1 else parts_by_folder(names, texts)
     parts = of_folders[0] if of_folders else parts
 
     files: dict[str, tuple[int, Labelled]] = {}
-    for line, cell, label, part in zip(lines, names, texts, parts, strict=True):
+    for line, cell, label, part, group in zip(lines, names, texts, parts, groups, strict=True):
         where = f"Line {line} of {path}"
         if not (cell and label):
             lacking = "label" if cell else "path"
             raise InputError(f"{where} has no {lacking}. Fill it in, or remove the line.")
         name = os.path.normpath(cell.replace("\\", "/"))
-        file = Labelled(_found(path.parent, name, where), as_text(name), _label(label), part)
+        file = Labelled(
+            _found(path.parent, name, where),
+            as_text(name),
+            _label(label),
+            part,
+            _label(group).casefold(),
+        )
         first_line, first = files.setdefault(file.path, (line, file))
         if (first.label.casefold(), first.part) != (file.label.casefold(), file.part):
             raise InputError(
@@ -81,6 +90,7 @@ def list_table(path: Path, layout: Layout) -> Listing:
         f"The column {header[paths[0]]!r} is the file, and {header[labels[0]]!r} the class.",
         *(f"In the column {header[at]!r}, {meaning}." for at, meaning in of_parts.items()),
         *(of_folders or ())[1:],
+        *(f"Rows that share the column {header[at]!r} stay together." for at in grouped),
     ]
     return Listing(path, [file for _, file in files.values()], notes, reading)
 

@@ -1,4 +1,4 @@
-"""Classifies image files with a run's model, or any saved one."""
+"""Classifies image files, or files of vectors, with a run's model, or any saved one."""
 
 import functools
 import itertools
@@ -13,11 +13,12 @@ import numpy as np
 
 from keras_mixcal.calibration.class_order import stated_order
 from keras_mixcal.calibration.decisions.rule import DECISIONS, Rule
-from keras_mixcal.calibration.inputs import class_names_or_numbers
+from keras_mixcal.calibration.inputs import as_scores, class_names_or_numbers, require_finite
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.images.file_tree import as_text, is_image, walk
 from keras_mixcal.data.images.files import ImageShape, Unreadable, decode, header_of, read_each
+from keras_mixcal.data.npz_arrays import read_arrays
 from keras_mixcal.errors import InputError, advice, some_of
 from keras_mixcal.experiments import store
 from keras_mixcal.files import written_whole
@@ -54,7 +55,17 @@ class FilePredictor:
     def __init__(self, settings: PredictionSettings) -> None:
         self._settings, path = settings, store.model.path_of(settings.target)
         file = self._file = ModelFile(path, settings.input_range or _range_of_run(settings.target))
-        self._shape = _image_shape(file.row_shape, settings.image_size)
+        self._takes_vectors = len(file.row_shape or ()) == 1 and not settings.image_size
+        if self._takes_vectors:
+            self._shape: Any = file.row_shape
+            prepared = f"Each row of `x` is a vector of {self._shape[0]} values."
+        else:
+            self._shape, (black, white) = (
+                _image_shape(file.row_shape, settings.image_size),
+                file.range_for((0, 255)),
+            )
+            size = "x".join(map(str, self._shape))
+            prepared = f"Images become {size} values from {black:g} to {white:g}."
         sample = file.as_inputs(np.zeros((1, *self._shape), np.uint8))
         self._reader, self._calibrator = uncalibrated(file.model, sample, settings.from_logits)
         described, classes = file.description, self._reader.num_classes
@@ -65,10 +76,7 @@ class FilePredictor:
         self.class_names = class_names_or_numbers(names, classes)
         if not described.get("calibrator"):
             warnings.warn(f"{path} holds no calibrator, so its confidence is raw.", stacklevel=2)
-        (height, width, channels), (black, white) = self._shape, file.range_for((0, 255))
-        self.reading = (
-            f"Images become {height}x{width}x{channels} values from {black:g} to {white:g}. "
-        ) + (
+        self.reading = f"{prepared} " + (
             f"The outputs are {some_of(self.class_names, 12)}."
             if names
             else advice(
@@ -84,6 +92,9 @@ class FilePredictor:
 
     def predict(self, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Yield a record for each file, in order. That of an unreadable one has only an `error`."""
+        if self._takes_vectors:
+            yield from itertools.chain.from_iterable(map(self._of_vectors, paths))
+            return
         shallow: list[str] = []
         images = read_each(functools.partial(self._read, shallow=shallow), paths, "Predicting")
         named = zip(paths, images, strict=True)
@@ -118,6 +129,27 @@ class FilePredictor:
         out.parent.mkdir(parents=True, exist_ok=True)
         with written_whole(out) as partial:
             write_csv(partial, header, map(cells, records))
+
+    def _of_vectors(self, path: str) -> Iterator[dict[str, Any]]:
+        """A row's `path` is that of the file, with the row's number in brackets."""
+        if not path.lower().endswith(".npz"):
+            raise InputError(
+                f"The model takes vectors of {self._shape[0]} values, so name an .npz with such "
+                "rows as `x`. If they are flattened images, pass `image_size`."
+            )
+        arrays, listing = read_arrays(Path(path), {"x": "x", "x_test": "x"}, "Save fewer rows.")
+        if (rows := as_scores(arrays.get("x", [0]), "x")).shape[
+            1:
+        ] != self._shape or "x" not in arrays:
+            raise InputError(
+                f"{path} needs rows of {self._shape[0]} values as `x`. It has {listing}."
+            )
+        require_finite(rows, "x")
+        batches = (
+            self._records(list(rows[at : at + _BATCH])) for at in range(0, len(rows), _BATCH)
+        )
+        for row, record in enumerate(itertools.chain.from_iterable(batches)):
+            yield {"path": f"{as_text(path)}[{row}]", **record}
 
     def _read(self, path: str, shallow: list[str]) -> np.ndarray:
         """The depth is never taken from these files: a batch must not change an answer."""
@@ -180,7 +212,12 @@ def _image_shape(row_shape: tuple[int | None, ...] | None, side: int | None) -> 
 
 def _range_of_run(target: Path) -> tuple[float, float] | None:
     """The values that black and white had in a run's data, where they were not 0 and 255."""
-    known = (store.config.fitted_on(target) or {}).get("value_range", [0, 255])
+    data = store.config.fitted_on(target) or {}
+    known = (
+        data["value_range"]
+        if data.get("image_shape", ())[1:] and "value_range" in data
+        else [0, 255]
+    )
     if known is None:
         raise InputError(
             f"{target} was fitted on numbers that are not 8-bit pixels. Pass their values for "

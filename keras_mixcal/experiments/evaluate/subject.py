@@ -119,6 +119,11 @@ class SubjectLoader:
             raise InputError(
                 f"The run was fitted on {source}. {error}\nPass `data` to say where the rows are."
             ) from error
+        if not dataset.test:
+            raise InputError(
+                f"The run has learned from all of {source}, so none of it can test the model. Pass "
+                "`data` with other rows. Evaluated as it is, the run gives its out-of-fold figures."
+            )
         own = (
             f"This is the run's own data, so its {len(dataset.test):,} test images are scored, "
             f"and the {len(dataset.train):,} that it was trained on are left out."

@@ -10,14 +10,15 @@ import numpy as np
 from keras_mixcal.data import ImageDataset, data_warnings, load_dataset
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
 from keras_mixcal.data.readers import DATA_OPTIONS, reader_for
-from keras_mixcal.data.splitting import without_trained
+from keras_mixcal.data.splitting import complete_splits, without_trained
 from keras_mixcal.errors import InputError, advice
 from keras_mixcal.experiments import machine, store
-from keras_mixcal.experiments.fit import speed_choices
+from keras_mixcal.experiments.fit import speed_choices, transfer_plan
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.recipes import (
     PAPER_DATASETS,
     RECIPES,
+    UNFROZEN,
     Recipe,
     augmentation_for,
     epochs_for,
@@ -57,12 +58,13 @@ class RunPlan:
     @property
     def label(self) -> str:
         """What its default folder is called."""
-        return f"{self.dataset.name}-{self.settings.method}"
+        return f"{self.dataset.name}-{self.settings.method_name}"
 
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What to know of the data and the settings before trusting the result."""
         found = data_warnings(self.dataset)
+        found += transfer_plan.cautions(self.dataset) if self.recipe.folds else []
         if self.recipe.class_weight and self.recipe.calibrator == "temperature":
             found.append(
                 "A temperature cannot undo class weights, so rare classes will look too likely. "
@@ -85,7 +87,7 @@ class RunPlan:
     def command(self) -> str:
         """Return the command line that repeats the run on any machine."""
         flags = {
-            "method": self.settings.method,
+            "method": self.settings.method_name,
             **self.shared_flags(),
             **self.method_options,
             "seed": self.settings.seed,
@@ -101,7 +103,7 @@ class RunPlan:
         }
         return {
             "command": self.command(),
-            "method": self.settings.method,
+            "method": self.settings.method_name,
             "method_options": dict(self.method_options),
             "seed": self.settings.seed,
             "track_test": self.settings.track_test,
@@ -112,6 +114,7 @@ class RunPlan:
                 "name": dataset.name,
                 **{name: getattr(self.settings, name) for name in DATA_OPTIONS},
                 "bit_depth": dataset.bit_depth,
+                "cross_fitted": bool(self.recipe.folds),
                 "edition": self.settings.edition,
                 "already_trained_on": dataset.already_trained_on,
                 "reading": dataset.reading,
@@ -135,17 +138,24 @@ def plan_run(
     `paper_recipe` is what the recipe `paper` stands for, in place of the method's own.
     """
     check_settings(settings)
-    method = METHODS[settings.method]
+    settings, reason = transfer_plan.with_transfer(settings, dataset)
+    method = METHODS[settings.method_name]
     named = settings.model or RECIPES.get(settings.recipe or "", RECIPES["tuned"]).model
     backbone = backbone_named(named, **settings.given(("weights", "input_range"))).checked()
     dataset, trained_on = _data_for(backbone, settings, dataset)
-    if min(len(dataset.validation), len(dataset.test)) < 2:
+    is_transfer = settings.recipe == "transfer"
+    if not is_transfer and min(len(dataset.validation), len(dataset.test)) < 2:
         raise InputError("A run needs two validation and two test images at least. Hold out more.")
-    name, note = (settings.recipe, "") if settings.recipe else _default_recipe(backbone, dataset)
+    name, note = (
+        (settings.recipe, reason) if settings.recipe else _default_recipe(backbone, dataset)
+    )
+    if note and not is_transfer and reader_for(settings.data).reads_files:
+        note += f" {transfer_plan.BETTER_WAY}"
     name = (paper_recipe or method.paper_recipe) if name == "paper" else name
     overrides: dict[str, Any] = {
-        "augment": augmentation_for(dataset.name),
+        "augment": "none" if is_transfer else augmentation_for(dataset.name),
         "epochs": epochs_for(name, len(dataset.train)),
+        **(UNFROZEN if settings.unfreeze else {}),
         **({"calibrator": "temperature-bias"} if settings.class_weight else {}),
         **settings.given(_RECIPE_OVERRIDES),
         **asdict(backbone.fitted_to(dataset, settings.image_size)),
@@ -155,7 +165,7 @@ def plan_run(
     if settings.edition == 1:
         overrides |= dict.fromkeys(_SINCE_EDITION_2)
     recipe = replace(RECIPES[name], **overrides)
-    if settings.leaves_precision_open(name) and backbone.takes_precision:
+    if settings.leaves_precision_open(name) and backbone.takes_precision and not is_transfer:
         fastest = speed_choices.choose_precision(recipe.epochs * len(dataset.train))
         recipe = replace(recipe, precision=fastest)
     elif recipe.precision == "auto":
@@ -176,6 +186,9 @@ def _data_for(
     record = file.stored["config"] if file else {}
     # A stored run of the first edition started from a model without a record, and keeps its split.
     kept_out = trained_on if settings.edition > 1 or record.get("trained_on") else None
+    cross_fitted = settings.recipe == "transfer"
+    if given is not None and cross_fitted:
+        return complete_splits(given, None, None, cross_fitted=True), None
     if given is not None:
         return given if given.already_trained_on else without_trained(given, kept_out), trained_on
 
@@ -185,7 +198,13 @@ def _data_for(
         reading |= {"resized_side": LARGEST_KEPT_SIDE} if backbone.is_trained else {}
     elif not reader.resizes:  # the model does
         reading["image_size"] = None
-    dataset = load_dataset(settings.data, **reading, trained_on=kept_out, edition=settings.edition)
+    dataset = load_dataset(
+        settings.data,
+        **reading,
+        trained_on=kept_out,
+        edition=settings.edition,
+        cross_fitted=cross_fitted,
+    )
     if file and trained_on is None:
         note = (
             f"{backbone.model} has no record of its training images. Any of these would flatter it."

@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     import keras
 
     from keras_mixcal.data import ImageDataset
+    from keras_mixcal.models.backbone import Backbone
 
 AUGMENTATIONS = ("none", "crop", "crop-flip")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 # Their published figures must hold on any machine, so the device does not choose their precision.
-FLOAT32_RECIPES = ("quick",)
+FLOAT32_RECIPES = ("quick", "transfer")
 PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
 _ROWS_TUNED_ON = 45_000
 # A mirrored character is another character, or none.
@@ -57,6 +58,9 @@ class Recipe:
         pixel_deviation: Likewise.
         follow_file: If set, a file's classes are matched by name, its regularisers and constraints
             are kept, and a calibrated one's dropout and batch norm act in training.
+        folds: If given, the model is frozen, and AdamW trains a head on its features, with `l2` as
+            its decay. The rows are cross-fitted in this many folds, and none is held out.
+        unfreeze: If given, this many of that model's last blocks are then trained with the head.
     """
 
     model: str
@@ -86,6 +90,8 @@ class Recipe:
     pixel_mean: tuple[float, ...] | None = None
     pixel_deviation: tuple[float, ...] | None = None
     follow_file: bool | None = None
+    folds: int | None = None
+    unfreeze: int | None = None
 
     @property
     def shift_share(self) -> float:
@@ -131,10 +137,6 @@ class Recipe:
 
     def make_network(self, dataset: ImageDataset) -> keras.Model:
         """Return a network that takes the data's raw pixels, and augments and scales them."""
-        import keras
-
-        from keras_mixcal.models.backbone import Backbone
-
         first: list[keras.Layer] = []
         if self.augment != "none":
             padding = math.ceil(min(dataset.image_shape[:2]) // 8 * self.shift_share)
@@ -142,10 +144,14 @@ class Recipe:
             first.append(
                 mixcal.layers.RandomCropFlip(padding, flip, dtype="float32", name="augment")
             )
-        if self.resize_to is not None:
-            first.append(keras.layers.Resizing(*self.resize_to, dtype="float32", name="resize"))
-        own = {each.name: getattr(self, each.name) for each in fields(Backbone)}
-        return backbone_named(**own).network(dataset, first)
+        backbone = self.backbone()
+        return backbone.network(dataset, [*first, *backbone.resizing()])
+
+    def backbone(self) -> Backbone:
+        """Return what the network starts from."""
+        from keras_mixcal.models.backbone import Backbone
+
+        return backbone_named(**{each.name: getattr(self, each.name) for each in fields(Backbone)})
 
 
 RECIPES: dict[str, Recipe] = {
@@ -184,15 +190,31 @@ RECIPES: dict[str, Recipe] = {
         method_options={"pairing": "permutation"},
         lambda_per_batch=True,
     ),
+    "transfer": Recipe(
+        "facebook/dinov2-small",
+        epochs=10,
+        learning_rate=3e-3,
+        l2=1.0,
+        batch_size=64,
+        warmup=0.1,
+        augment="none",
+        calibrator="auto",
+        folds=5,
+    ),
 }
+# What changes where blocks are unfrozen. The head is first trained as it is without them.
+UNFROZEN = {"epochs": 4, "learning_rate": 1e-4, "l2": 0.05, "batch_size": 20}
+_HEAD_STEPS = 200
 
 
 def epochs_for(recipe_name: str, rows: int) -> int:
-    """Return a recipe's epochs. On few rows `tuned` takes up to thrice as many, which are cheap."""
-    epochs = RECIPES[recipe_name].epochs
-    if recipe_name != "tuned":
-        return epochs
-    return round(epochs * min(max(_ROWS_TUNED_ON / rows, 1), 3))
+    """Return a recipe's epochs. On few rows, where they are cheap, some recipes take more."""
+    recipe = RECIPES[recipe_name]
+    if recipe.folds:
+        return max(recipe.epochs, round(_HEAD_STEPS / recipe.steps_per_epoch(rows)))
+    return round(
+        recipe.epochs * (min(max(_ROWS_TUNED_ON / rows, 1), 3) if recipe_name == "tuned" else 1)
+    )
 
 
 def augmentation_for(dataset_name: str) -> str:

@@ -1,6 +1,7 @@
 """One run: train, calibrate, score, and write the folder."""
 
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,10 +18,13 @@ from keras_mixcal.data import Split
 from keras_mixcal.errors import InputError, NonFiniteLossError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit import speed_choices, training_loop
+from keras_mixcal.experiments.fit.heads import outputs_of
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipes import RECIPES
 from keras_mixcal.experiments.fit.resuming import plan_to_resume, working_folder
+from keras_mixcal.experiments.fit.transfer import Transfer, chained
 from keras_mixcal.reporting import Entry
+from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.calibrated_classifier import with_calibrator
 from keras_mixcal.serving.logits_reader import LogitsReader
@@ -43,6 +47,7 @@ def execute_run(
     out: Path | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     resume: bool = False,
+    progress: Progress = no_progress,
 ) -> RunResult:
     """Carry out a plan on all local GPUs. This seeds the global random generators.
 
@@ -51,23 +56,23 @@ def execute_run(
         out: A new or empty folder. The default is the first free `runs/<data>-<method>`.
         callbacks: Also given to `fit`.
         resume: Go on with the run in the folder, if there is one. A finished one is only read.
+        progress: Under the recipe `transfer`, which calls no `fit`, is told of each stage: its
+            name, how much is done, and of how much.
     """
     if resume and devices.share()[1] == 1:  # other processes cannot see the folder
         plan = plan_to_resume(plan.settings, out, plan)
     dataset, recipe = plan.dataset, plan.recipe
+    if recipe.folds:
+        return _execute_transfer(plan, out, resume, progress)
     with contextlib.ExitStack() as held:
         with devices.all_devices():
             model, replicas = training_loop.compiled_model(plan), devices.replicas()
             config = {**plan.config(), **speed_choices.record_of(model)}
-            folder, progress = held.enter_context(_started(plan, model, config, out, resume))
-            training_loop.train(plan, model, progress, folder, callbacks)
+            folder, done = held.enter_context(_started(plan, model, config, out, resume))
+            training_loop.train(plan, model, done, folder, callbacks)
         if store.evidence.is_finished(folder):
-            evaluation, metrics = (
-                store.evidence.rescore(folder),
-                store.evidence.read_metrics(folder),
-            )
-            return RunResult(folder, store.model.read(folder), evaluation, metrics)
-        store.history.write(folder, progress.history)
+            return _reopened(folder)
+        store.history.write(folder, done.history)
 
         model = training_loop.final_model(plan, model, replicas)
         reader = LogitsReader(model, dataset.validation.images[:1], True, own_weights=True)
@@ -95,15 +100,84 @@ def execute_run(
             class_names=dataset.class_names,
         ).with_images(dataset.test.images)
 
-        name = f"{plan.settings.method} on {dataset.name}"
-        facts, notes = store.config.facts_of(config), [*dataset.notes, *plan.warnings]
-        entry = Entry(name, evaluation, progress.history, [config["command"]], facts, notes)
-        metrics = store.evidence.write(folder, entry, train_seconds=round(progress.seconds, 1))
+        entry = _entry(plan, config, evaluation, done.history)
+        metrics = store.evidence.write(folder, entry, train_seconds=round(done.seconds, 1))
         return RunResult(folder, calibrated, evaluation, metrics)
+
+
+def _execute_transfer(
+    plan: RunPlan, out: Path | None, resume: bool, progress: Progress
+) -> RunResult:
+    """A run that is resumed starts again, from the features in the cache."""
+    dataset, config, started = plan.dataset, plan.config(), time.perf_counter()
+    if devices.share()[1] > 1:
+        raise InputError("The recipe transfer runs in one process. Start only one.")
+    with working_folder(out, plan.label, config, resume) as folder:
+        if store.evidence.is_finished(folder):
+            return _reopened(folder)
+        transfer = Transfer(plan, progress)
+        out_of_fold = transfer.out_of_fold()
+        head, calibrator = out_of_fold.choice()
+        top = transfer.candidates.on_all_rows(head, progress)
+        seconds = time.perf_counter() - started
+
+        held_out = _named(dataset.train, out_of_fold.logits[head])
+        calibrated = with_calibrator(
+            chained(transfer.frozen, top, "logits_model"),
+            calibrator,
+            held_out,
+            dataset.class_names,
+            trained_on=dataset.train.fingerprints(),
+            bit_depth=dataset.bit_depth,
+        )
+        store.model.write(folder, calibrated)
+
+        if scored := dataset.test:
+            logits = outputs_of(
+                keras.Sequential(top), transfer.outputs(scored), np.arange(len(scored))
+            )
+            probs, validation = calibrator(logits), held_out
+        else:
+            scored, (logits, probs), validation = dataset.train, out_of_fold.scored(), None
+        source = "validation" if validation else "cross-fit"
+        evaluation = scoring.score(
+            _named(scored, logits),
+            probs,
+            scoring.describe_calibrator(calibrator, source, held_out, "nll"),
+            validation=validation,
+            class_names=dataset.class_names,
+        ).with_images(scored.images)
+
+        chosen = {
+            "head": head,
+            "out_of_fold_nll": out_of_fold.losses(),
+            "folds": len(out_of_fold.folds),
+        }
+        entry = _entry(plan, config, evaluation, {})
+        entry = replace(entry, facts={"Model": transfer.in_words(chosen), **entry.facts})
+        metrics = store.evidence.write(
+            folder, entry, train_seconds=round(seconds, 1), transfer=chosen
+        )
+        return RunResult(folder, calibrated, evaluation, metrics)
+
+
+def _entry(
+    plan: RunPlan, config: dict[str, Any], evaluation: Evaluation, history: dict[str, list[float]]
+) -> Entry:
+    name = f"{plan.settings.method_name} on {plan.dataset.name}"
+    facts, notes = store.config.facts_of(config), [*plan.dataset.notes, *plan.warnings]
+    return Entry(name, evaluation, history, [config["command"]], facts, notes)
+
+
+def _reopened(folder: Path) -> RunResult:
+    evaluation, metrics = store.evidence.rescore(folder), store.evidence.read_metrics(folder)
+    return RunResult(folder, store.model.read(folder), evaluation, metrics)
 
 
 def assist_run(plan: RunPlan) -> None:
     """Train beside the first of several JAX processes, which calls `execute_run` and writes."""
+    if plan.recipe.folds:
+        raise InputError("The recipe transfer runs in one process. Start only one.")
     with devices.all_devices():
         model = training_loop.compiled_model(plan)
         first_epoch = training_loop.agree_on_start(plan, model, 0)
@@ -166,5 +240,9 @@ def _predicted(reader: LogitsReader, rows: Split, may_have_diverged: bool = Fals
         loss = np.mean(logits.max(axis=1) - of_label(labels, logits), dtype=np.float64)
     if may_have_diverged and not (np.isfinite(logits).all() and loss < _DIVERGED_LOSS):
         raise NonFiniteLossError
+    return _named(rows, logits)
+
+
+def _named(rows: Split, logits: np.ndarray) -> Predictions:
     names = None if rows.names is None else rows.names.tolist()
-    return replace(Predictions.of(labels, logits), row_names=names)
+    return replace(Predictions.of(rows.labels, logits), row_names=names)

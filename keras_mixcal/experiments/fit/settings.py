@@ -24,7 +24,7 @@ class RunSettings:
     """
 
     data: str
-    method: str
+    method: str | None = None
     recipe: str | None = None
     model: str | None = None
     epochs: int | None = None
@@ -50,6 +50,12 @@ class RunSettings:
     label_column: str | None = None
     bit_depth: int | None = None
     edition: int = EDITION
+    unfreeze: int | None = None
+
+    @property
+    def method_name(self) -> str:
+        """The method, which is MIT-A where it is left open."""
+        return self.method or "mit-a"
 
     def given(self, names: Collection[str]) -> dict[str, Any]:
         """Return those of the named settings that are not left open."""
@@ -74,7 +80,14 @@ def check_settings(settings: RunSettings) -> None:
         raise InputError(f"The image size is at most {MAX_SIDE}. Received: {settings.image_size}")
     for name, value in settings.given(known).items():
         require_among(value, known[name], name)
-    positive = ("epochs", "batch_size", "learning_rate", "validate_every", "steps_per_execution")
+    positive = (
+        "epochs",
+        "batch_size",
+        "learning_rate",
+        "validate_every",
+        "steps_per_execution",
+        "unfreeze",
+    )
     for name, value in settings.given({*positive, *DATA_OPTIONS} - {"label_column"}).items():
         if not (math.isfinite(value) and value > 0):
             raise InputError(f"The {name.replace('_', ' ')} must be positive. Received: {value}")
@@ -87,10 +100,11 @@ def check_settings(settings: RunSettings) -> None:
         )
     if not 0 <= settings.seed < 2**31:
         raise InputError(f"The seed must be from 0 to {2**31 - 1}. Received: {settings.seed}")
+    method = settings.method_name
     for option in settings.method_options:
-        if option not in METHODS[settings.method].options:
-            takers = [name for name, method in METHODS.items() if option in method.options]
+        if option not in METHODS[method].options:
+            takers = [name for name, each in METHODS.items() if option in each.options]
             raise InputError(
-                f"The method {settings.method} has no {option}. Leave it out"
+                f"The method {method} has no {option}. Leave it out"
                 + (f", or choose from: {', '.join(takers)}." if takers else ".")
             )

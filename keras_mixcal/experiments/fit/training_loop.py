@@ -32,7 +32,7 @@ def wrapped_model(plan: RunPlan) -> keras.Model:
     keras.config.set_dtype_policy(plan.recipe.precision)
     try:
         network = plan.recipe.make_network(plan.dataset)
-        method, options = METHODS[plan.settings.method], dict(plan.method_options)
+        method, options = METHODS[plan.settings.method_name], dict(plan.method_options)
         if plan.recipe.lambda_per_batch and method.takes_per_sample:
             options["per_sample"] = False
         return method.wrap(network, **options)

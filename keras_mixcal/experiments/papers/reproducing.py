@@ -70,6 +70,8 @@ class Reproduction:
         for need in ("attack", "corruptions"):
             if getattr(asked, need) and not any(each.needs == need for each in experiments):
                 raise InputError(f"None of these experiments has a use for `{need}`. Leave it out.")
+        if settings.recipe == "transfer":
+            raise InputError("The papers train whole networks. To use that recipe, run `compare`.")
         self._asked, self.study = asked, Study(out, settings)
         self._measures = RunMeasures(
             self.study, asked.attack or "pgd", asked.corruptions, asked.limit, progress

@@ -34,7 +34,7 @@ def facts_of(config: Mapping[str, Any]) -> dict[str, str]:
     """Return what a report shows of it."""
     facts, data = {}, config.get("data", {})
     if "rows" in data:
-        parts = ", ".join(f"{rows:,} {part}" for part, rows in data["rows"].items())
+        parts = ", ".join(f"{rows:,} {part}" for part, rows in data["rows"].items() if rows)
         facts["Data"] = f"{data['name']}: {parts} rows"
     if data.get("reading"):
         facts["Read as"] = " ".join(data["reading"])

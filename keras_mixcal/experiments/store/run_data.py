@@ -29,6 +29,7 @@ def as_split_by_run(
         reading |= {"image_size": (height, width), "channels": channels}
     elif not reader.resizes:  # the model did
         reading["image_size"] = None
+    reading["cross_fitted"] = fitted_on.get("cross_fitted", False)
     if fitted_on.get("already_trained_on"):
         load = functools.partial(load_dataset, trained_on=trained_on)  # this split is its own
     dataset = load(source, **reading, edition=config.edition_of(fitted_on))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from keras_mixcal.data.summary import parts_in_words
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipes import Recipe
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
@@ -28,8 +29,7 @@ def setting(plan: RunPlan) -> str:
     data, recipe = plan.dataset, plan.recipe
     return (
         f"Recipe {plan.recipe_name}: {recipe.model}, {recipe.epochs} epochs, {recipe.precision}. "
-        f"{data.name}: {len(data.train):,} images to train on, {len(data.validation):,} to "
-        f"calibrate on and {len(data.test):,} to test on, the same for every run."
+        f"{data.name}: {parts_in_words(data)}, the same for every run."
     )
 
 

@@ -45,7 +45,7 @@ def estimate_seconds(
     costs: dict[tuple[str, str], _Costs] = {}
 
     def timed(plan: RunPlan) -> _Costs:
-        key = plan.recipe.model, f"{plan.settings.method} {plan.method_options.get('pairing')}"
+        key = plan.recipe.model, f"{plan.settings.method_name} {plan.method_options.get('pairing')}"
         if key not in costs:
             costs[key] = _time_a_network(plan)
         return costs[key]
@@ -58,7 +58,7 @@ def estimate_seconds(
             estimates.append(0.0)
             continue
         plain = replace(plan, settings=replace(settings, method="erm"), method_options={})
-        cost, passes = timed(plain), METHODS[settings.method].passes
+        cost, passes = timed(plain), METHODS[settings.method_name].passes
         passes *= 2 if plan.method_options.get("pairing") == "permutation" else 1
         if not cost.is_large:
             cost, passes = timed(plan), 1

@@ -1,0 +1,97 @@
+"""Measures the recipe `transfer` on a folder of photos, and on new photos of the same classes.
+
+`command` races the whole command against a script of `transformers` and scikit-learn.
+`unfreeze` compares the methods inside a transformer.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+
+def script(photos):
+    """What a user would write in our place."""
+    from backbone_speed import theirs
+    from PIL import Image, ImageOps
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.preprocessing import StandardScaler
+
+    features, paths = theirs("facebook/dinov2-small"), sorted(Path(photos).glob("*/*"))
+    images = np.array([ImageOps.fit(Image.open(path).convert("RGB"), (224, 224)) for path in paths])
+    x = np.concatenate([features(images[at : at + 8]) for at in range(0, len(images), 8)])
+    search = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000)
+    search.fit(StandardScaler().fit_transform(x), [path.parent.name for path in paths])
+
+
+def timed(*arguments, **environment):
+    """Return the seconds and the peak gigabytes of a new Python process."""
+    started, line = time.perf_counter(), [sys.executable, *map(str, arguments)]
+    process = subprocess.Popen(line, env=os.environ | environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{line} failed.")
+    return time.perf_counter() - started, usage.ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    ) / 1e9
+
+
+def command(photos):
+    with tempfile.TemporaryDirectory() as work:
+        theirs, _ = timed(__file__, "script", photos)
+        print(f"script      {theirs:5.0f} s")
+        for cache in ("cold", "warm"):
+            fit = ["-m", "mixcal_cli", "fit", photos, "--out", Path(work, cache)]
+            seconds, peak = timed(*fit, MIXCAL_CACHE=f"{work}/cache")
+            print(
+                f"{cache} cache  {seconds:5.0f} s, ratio {seconds / theirs:.2f}, peak {peak:.2f} GB"
+            )
+
+
+def unfreeze(photos, new, methods, seeds, blocks):
+    """Each is trained once, on all the photos. Its temperature is cross-fitted on the new ones."""
+    import keras
+
+    import keras_mixcal as mixcal
+    from keras_mixcal.experiments import RunSettings, plan_run
+    from keras_mixcal.experiments.fit.heads import outputs_of
+    from keras_mixcal.experiments.fit.transfer import Transfer
+
+    test = mixcal.data.load_dataset(new, image_size=224, channels=3, cross_fitted=True).train
+    for seed in seeds:
+        for method in methods:
+            transfer = Transfer(plan_run(RunSettings(photos, method, seed=seed, unfreeze=blocks)))
+            top = keras.Sequential(transfer.candidates.on_all_rows("linear"))
+            logits = outputs_of(top, transfer.outputs(test), np.arange(len(test)))
+            found = mixcal.calibration.evaluate_predictions(test.labels, logits, from_logits=True)
+            keys = ("accuracy", "nll", "ece", "calibrated_nll")
+            figures = {key: round(found.metrics["test"][key], 4) for key in keys}
+            print(
+                method,
+                seed,
+                json.dumps(figures),
+                f"T {found.metrics['temperature']:.2f}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["command", "unfreeze", "script"])
+    parser.add_argument("photos")
+    parser.add_argument("new", nargs="?", help="for `unfreeze`: the photos to test on")
+    parser.add_argument("--methods", nargs="+", default=["erm", "lambda", "mit-a"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--blocks", type=int, default=2)
+    asked = parser.parse_args()
+    if asked.job == "unfreeze":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        unfreeze(asked.photos, asked.new, asked.methods, asked.seeds, asked.blocks)
+    else:
+        {"command": command, "script": script}[asked.job](asked.photos)

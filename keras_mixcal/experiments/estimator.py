@@ -1,0 +1,186 @@
+"""A scikit-learn classifier over the heads and the cross-fitting of the recipe `transfer`."""
+
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import keras
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state, validation
+from sklearn.utils.multiclass import check_classification_targets
+
+from keras_mixcal.calibration.calibrators.fitting import require_calibrator
+from keras_mixcal.calibration.inputs import require_count
+from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.data import Split
+from keras_mixcal.data.splitting import folds_of
+from keras_mixcal.errors import InputError, no_calibration_warnings, require_among
+from keras_mixcal.experiments.fit import transfer
+from keras_mixcal.experiments.fit.heads import HEADS, Examples, Trainer, make_head
+from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.recipes import RECIPES, epochs_for
+from keras_mixcal.inference.ensembles import members_of
+from keras_mixcal.layers.predictions import with_every_class
+from keras_mixcal.serving.calibrated_classifier import with_calibrator
+
+_MOST_REPEATS = 20
+_ROWS_AT_ONCE = 4096
+_ONE_FIT_AT_A_TIME = threading.Lock()  # for the trainers that are shared
+
+
+class MixcalClassifier(ClassifierMixin, BaseEstimator):
+    """A small calibrated network for tables and embeddings, as a scikit-learn classifier.
+
+    The columns are standardised. The head and the calibrator are chosen and fitted on out-of-fold
+    predictions, and the head then learns from every row.
+
+    Args:
+        method: How the head is trained: any of `experiments.METHODS` but `"cutmix"`.
+        head: `"linear"`, `"hidden"` for one hidden layer, or `"auto"` for whichever has the lower
+            out-of-fold NLL.
+        network: Your own in place of the head: a Functional or Sequential classifier, which stays
+            untouched, or a function that makes one from the numbers of columns and of classes.
+        calibrator: A `method` of `mixcal.calibrate`.
+        epochs: The default is 10, or enough for 200 steps.
+        learning_rate: The highest rate of AdamW.
+        folds: For cross-fitting.
+        random_state: For the first weights, the order of the rows and the mixing.
+
+    Attributes:
+        classes_: The label of each column of `predict_proba`.
+        head_: The one that was chosen, or `"network"`.
+        out_of_fold_nll_: That of each candidate.
+        model_: A `CalibratedClassifier` from the raw columns to the probabilities. It gives
+            conformal sets, and can be saved and exported.
+
+    Examples:
+        >>> x, y = [[0.0], [0.1], [1.0], [0.9]] * 3, ["low", "low", "high", "high"] * 3
+        >>> mixcal.MixcalClassifier(head="linear", folds=2).fit(x, y).predict([[0.8]]).tolist()
+        ['high']
+    """
+
+    def __init__(
+        self,
+        method: str = "mit-a",
+        *,
+        head: str = "auto",
+        network: keras.Model | Callable[[int, int], keras.Model] | None = None,
+        calibrator: str = "auto",
+        epochs: int | None = None,
+        learning_rate: float = RECIPES["transfer"].learning_rate,
+        folds: int = 5,
+        random_state: Any = 0,
+    ) -> None:
+        self.method = method
+        self.head = head
+        self.network = network
+        self.calibrator = calibrator
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.folds = folds
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Train and calibrate. Rows that share one of the `groups` stay in one fold."""
+        self._check_parameters()
+        X, y = validation.validate_data(self, X, y, dtype=np.float32, ensure_min_samples=2)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        rows, weights = _in_one_order(X, labels, sample_weight, groups)
+        if len(np.unique(rows.labels)) < 2:
+            raise InputError(
+                "A classifier needs two classes or more, and these rows have one class."
+            )
+
+        epochs = self.epochs or epochs_for("transfer", len(rows))
+        recipe = replace(RECIPES["transfer"], epochs=epochs, learning_rate=self.learning_rate)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        with _ONE_FIT_AT_A_TIME, no_calibration_warnings():
+            examples = Examples(rows.images, rows.labels, weights)
+            candidates = transfer.heads(examples, self._trainers(seed), recipe, seed)
+            out_of_fold = candidates.out_of_fold(folds_of(rows, self.folds), self.calibrator)
+            self.head_, calibrator = out_of_fold.weighted_choice(weights)
+            layers = candidates.on_all_rows(self.head_)
+        self.out_of_fold_nll_ = out_of_fold.losses()
+        x = columns = keras.Input(X.shape[1:], name="rows")
+        for layer in layers:
+            x = layer(x)
+        held_out = Predictions.of(rows.labels, out_of_fold.logits[self.head_])
+        logits_model = keras.Model(columns, x, name="logits_model")
+        self.model_ = with_calibrator(
+            logits_model, calibrator, held_out, list(map(str, self.classes_))
+        )
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the calibrated probabilities, `(rows, classes)`."""
+        validation.check_is_fitted(self)
+        X = validation.validate_data(self, X, dtype=np.float32, reset=False)
+        parts = (
+            np.array(X[start : start + _ROWS_AT_ONCE]) for start in range(0, len(X), _ROWS_AT_ONCE)
+        )
+        return np.concatenate([keras.ops.convert_to_numpy(self.model_(part)) for part in parts])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the likeliest label of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _check_parameters(self) -> None:
+        require_among(self.method, [name for name in METHODS if name != "cutmix"], "method")
+        require_among(self.head, [*HEADS, "auto"], "head")
+        require_calibrator(self.calibrator, "nll")
+        require_count(self.folds, "folds", lowest=2)
+        require_count(1 if self.epochs is None else self.epochs, "epochs")
+        if not 0 < self.learning_rate < np.inf:
+            raise InputError(f"`learning_rate` must be positive. Received: {self.learning_rate}")
+
+    def _trainers(self, seed: int) -> dict[str, Trainer]:
+        sizes = self.n_features_in_, len(self.classes_)
+        if self.network is None:
+            kinds = list(HEADS) if self.head == "auto" else [self.head]
+            return {kind: _compiled_head(kind, *sizes, self.method, seed) for kind in kinds}
+        given = self.network if isinstance(self.network, keras.Model) else self.network(*sizes)
+        (copy,) = members_of(given, None, None)
+        if (copy.input_shape[1:], max(copy.output_shape[-1], 2)) != (sizes[:1], sizes[1]):
+            raise InputError(
+                f"The network maps {copy.input_shape} to {copy.output_shape}, and the data has "
+                f"{sizes[0]} columns and {sizes[1]} classes."
+            )
+        network = keras.Model(copy.input, with_every_class(copy.output), name="network")
+        return {"network": Trainer(network, self.method)}
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled_head(kind: str, features: int, classes: int, method: str, seed: int) -> Trainer:
+    """Compiling takes longer than training, and a search fits heads of one shape many times."""
+    return Trainer(make_head(kind, features, classes, seed), method, decay=RECIPES["transfer"].l2)
+
+
+def _in_one_order(
+    x: np.ndarray, labels: np.ndarray, sample_weight: Any, groups: Any
+) -> tuple[Split, np.ndarray]:
+    """Sort the rows, and repeat those of a whole weight, so that a weight acts as copies do."""
+    weights = np.ones(len(x)) if sample_weight is None else np.asarray(sample_weight, float)
+    if weights.shape != labels.shape or not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise InputError("`sample_weight` must hold one number for each row, and none negative.")
+    if not weights.any():
+        raise InputError("All sample weights are zero. Give some rows a weight.")
+    names = np.full(len(x), "") if groups is None else validation.column_or_1d(groups).astype(str)
+    validation.check_consistent_length(x, names)
+    are_counts = not (weights % 1).any() and weights.sum() <= _MOST_REPEATS * len(x)
+    rows = np.repeat(np.arange(len(x)), weights.astype(int) if are_counts else weights > 0)
+    rows = rows[np.lexsort([*x[rows].T, labels[rows]])]
+    weights = np.ones(len(rows)) if are_counts else weights[rows] / weights[rows].mean()
+    split = Split(x[rows], labels[rows], groups=names[rows].astype(object))
+    return split, weights.astype(np.float32)

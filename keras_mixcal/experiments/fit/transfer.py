@@ -1,0 +1,180 @@
+"""Trains on a frozen backbone's features, with every row both trained on and scored."""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mixcal.data import Split
+from keras_mixcal.data.splitting import folds_of
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
+from keras_mixcal.experiments.fit.heads import HEADS, Examples, Trainer, make_head, outputs_of
+from keras_mixcal.experiments.fit.plan import RunPlan
+from keras_mixcal.experiments.fit.recipes import RECIPES, Recipe, epochs_for
+from keras_mixcal.models.backbone import standardiser
+from keras_mixcal.models.features import CachedOutputs
+from keras_mixcal.robustness.results import Progress, no_progress
+from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs
+
+# Takes the rows to train on and what is told of its steps. Returns the trainer, which has done so.
+Learner = Callable[[np.ndarray, Callable[[float], object]], Trainer]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The ways to learn from some examples, and the layers that lead from features to their `x`."""
+
+    examples: Examples
+    learners: dict[str, Learner]
+    first: list[keras.Layer]
+
+    def out_of_fold(
+        self, folds: list[np.ndarray], calibrator: str, progress: Progress = no_progress
+    ) -> OutOfFold:
+        """Train each on all folds but one, in turn, and keep its logits for that one."""
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in self.learners}
+        turns = list(itertools.product(self.learners, folds))
+        for turn, (name, fold) in enumerate(turns):
+            on_step = functools.partial(_of_turn, progress, turn, len(turns))
+            trainer = self.learners[name](np.flatnonzero(~fold), on_step)
+            parts[name].append(outputs_of(trainer.model, self.examples.x, np.flatnonzero(fold)))
+        order = np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds]))
+        logits = {name: np.concatenate(own)[order] for name, own in parts.items()}
+        return OutOfFold(self.examples.labels, logits, folds, calibrator)
+
+    def on_all_rows(self, name: str, progress: Progress = no_progress) -> list[keras.Layer]:
+        """Train one on every row, and return the layers from the features to its logits."""
+        rows = np.arange(len(self.examples.labels))
+        trainer = self.learners[name](rows, lambda done: progress("Training on all rows", done, 1))
+        return [*self.first, trainer.trained()]
+
+
+def heads(
+    examples: Examples, trainers: dict[str, Trainer], recipe: Recipe, seed: int
+) -> Candidates:
+    """Return candidates that learn from standardised features."""
+    mean, variance = examples.x.mean(axis=0, dtype=float), examples.x.var(axis=0, dtype=float)
+    variance[variance < 1e-12 * (1 + mean**2)] = 1  # a constant column, whatever rounding left
+    standardised = replace(examples, x=((examples.x - mean) / np.sqrt(variance)).astype(np.float32))
+
+    def learn(trainer: Trainer, rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
+        trainer.reset(seed)
+        trainer.fit(standardised, rows, recipe, seed, on_step)
+        return trainer
+
+    learners: dict[str, Learner] = {
+        name: functools.partial(learn, t) for name, t in trainers.items()
+    }
+    return Candidates(standardised, learners, [standardiser(mean, variance)])
+
+
+class Transfer:
+    """A plan's backbone, split where training starts, and the ways to train what lies above."""
+
+    def __init__(self, plan: RunPlan, progress: Progress = no_progress) -> None:
+        self._plan, self._progress = plan, progress
+        keras.utils.set_random_seed(plan.settings.seed)
+        backbone = plan.recipe.backbone().features(plan.dataset)
+        self.frozen, blocks = _split(backbone, plan.recipe)
+        self.frozen.trainable = False
+
+        rows, by_class = plan.dataset.train, plan.recipe.class_weights(plan.dataset)
+        weights = np.ones(len(rows)) if by_class is None else by_class[rows.labels]
+        examples = Examples(self.outputs(rows), rows.labels, weights.astype(np.float32))
+        if blocks is None:
+            features = replace(examples, x=examples.x[np.arange(len(rows))])
+            self.candidates = self._heads(
+                features, list(HEADS), plan.recipe, plan.settings.method_name
+            )
+        else:
+            self.candidates = self._unfrozen(examples, blocks)
+
+    def outputs(self, rows: Split) -> Any:
+        """Return what the frozen part makes of the rows. Only new images pass through it."""
+        if not self.frozen.weights:
+            return np.asarray(rows.images, np.float32).reshape(len(rows), -1)
+        outputs = CachedOutputs(self.frozen, rows)
+        batches = outputs.missing_batches()
+        title = f"Features of {sum(map(len, batches)):,} new images"
+        for done, batch in enumerate(batches, 1):
+            outputs.compute(batch)
+            self._progress(title, done, len(batches))
+        return outputs
+
+    def out_of_fold(self) -> OutOfFold:
+        """Cross-fit every candidate."""
+        recipe = self._plan.recipe
+        folds = folds_of(self._plan.dataset.train, recipe.folds or 0)
+        return self.candidates.out_of_fold(folds, recipe.calibrator, self._progress)
+
+    def in_words(self, chosen: dict[str, Any]) -> str:
+        """Say what was trained, given the `transfer` entry of `metrics.json`."""
+        recipe, head = self._plan.recipe, HEADS[chosen["head"]]
+        source = "the vectors" if recipe.model == "none" else recipe.model
+        blocks = f", whose last {recipe.unfreeze} blocks were trained too" * bool(recipe.unfreeze)
+        losses = ", ".join(f"{name} {nll:.3f}" for name, nll in chosen["out_of_fold_nll"].items())
+        return (
+            f"A {'head with a hidden layer' if head else 'linear head'} on {source}{blocks}. "
+            f"Out-of-fold NLL in {chosen['folds']} folds: {losses}."
+        )
+
+    def _heads(
+        self, features: Examples, kinds: list[str], recipe: Recipe, method: str
+    ) -> Candidates:
+        plan, seed = self._plan, self._plan.settings.seed
+        options = plan.method_options if method == plan.settings.method_name else {}
+        sizes = features.x.shape[1], len(plan.dataset.class_names)
+        trainers = {
+            k: Trainer(make_head(k, *sizes, seed), method, options, recipe.l2) for k in kinds
+        }
+        return heads(features, trainers, recipe, seed)
+
+    def _unfrozen(self, tokens: Examples, blocks: keras.Model) -> Candidates:
+        """The blocks start under a linear head that has been fitted, so no noise reaches them."""
+        plan, recipe, count = self._plan, self._plan.recipe, len(tokens.labels)
+        features = replace(tokens, x=outputs_of(blocks, tokens.x, np.arange(count)))
+        frozen = replace(RECIPES["transfer"], epochs=epochs_for("transfer", count))
+        linear = self._heads(features, ["linear"], frozen, "erm")
+
+        def learn(rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
+            head = linear.learners["linear"](rows, float).network
+            network = ModelCopier().copy(chained(blocks, [*linear.first, head], "top"))
+            trainer = Trainer(network, plan.settings.method_name, plan.method_options, recipe.l2)
+            trainer.fit(tokens, rows, recipe, plan.settings.seed, on_step)
+            return trainer
+
+        return Candidates(tokens, {"linear": learn}, [])
+
+
+def chained(model: keras.Model, more: list[keras.Layer], name: str) -> keras.Model:
+    """Return a model followed by more layers."""
+    x = inputs = fresh_inputs(model)
+    for layer in (model, *more):
+        x = layer(x)
+    return keras.Model(inputs, x, name=name)
+
+
+def _split(backbone: keras.Model, recipe: Recipe) -> tuple[keras.Model, keras.Model | None]:
+    if not recipe.unfreeze:
+        return backbone, None
+    ends = [layer for layer in backbone.layers if re.fullmatch(r"block\d+", layer.name)]
+    if recipe.unfreeze >= len(ends):
+        has = f"only {len(ends) - 1}" if ends else "none"
+        raise InputError(
+            f"`unfreeze={recipe.unfreeze}` needs as many blocks of a transformer, and "
+            f"{recipe.model} has {has}. To train a whole network, pass `recipe='finetune'`."
+        )
+    cut = ends[-1 - recipe.unfreeze].output
+    return keras.Model(backbone.input, cut, name="backbone"), keras.Model(
+        cut, backbone.output, name="blocks"
+    )
+
+
+def _of_turn(progress: Progress, turn: int, turns: int, done: float) -> None:
+    progress("Cross-fitting", turn + done, turns)

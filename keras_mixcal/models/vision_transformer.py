@@ -1,0 +1,205 @@
+"""DINOv2 and ViT in stock Keras layers, with the weights that `transformers` publishes."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import keras
+import numpy as np
+from keras import layers
+
+from keras_mixcal.data import ImageDataset
+from keras_mixcal.errors import InputError
+from keras_mixcal.models import hub
+from keras_mixcal.models import residual_blocks as blocks
+from keras_mixcal.models.backbone import Backbone, Size, in_shape, new_head, standardiser
+from keras_mixcal.tensor_types import Tensor
+
+SIDE = 224
+_INPUTS_FILE = "preprocessor_config.json"
+# The mean and deviation of each channel, where that file is silent.
+_MOMENTS = {
+    "dinov2": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "vit": ((0.5,) * 3, (0.5,) * 3),
+}
+# Other values would need other layers.
+_PLAIN = {"hidden_act": "gelu", "qkv_bias": True, "use_swiglu_ffn": False, "num_channels": 3}
+# What DINOv2 calls the parts of ViT.
+_RENAMED = {
+    r"^(vit|dinov2)\.": "",
+    "layernorm_before": "norm1",
+    "layernorm_after": "norm2",
+    r"intermediate\.dense": "mlp.fc1",
+    r"(?<=\d\.)output\.dense": "mlp.fc2",
+}
+
+
+class VisionTransformer(Backbone):
+    """Its features are the class token beside the mean of the patches' tokens."""
+
+    prefers_frozen = True
+
+    def claims_its_name(self) -> bool:
+        if not hub.names_source(self.model):
+            return False
+        try:
+            return self._json(hub.CONFIG_FILE).get("model_type") in _MOMENTS
+        except InputError:
+            if "resnet" in self.model.lower():  # whose weights may be cached without a config
+                return False
+            raise
+
+    def image_shape(self, side: int | None) -> tuple[Size | None, int | None]:
+        patch = self._json(hub.CONFIG_FILE).get("patch_size", 16)
+        if (side := side or SIDE // patch * patch) % patch:
+            raise InputError(
+                f"{self.model} cuts images into patches of {patch} pixels. Give `image_size` a "
+                f"multiple of that, such as {max(round(side / patch), 1) * patch}."
+            )
+        return (side, side), 3
+
+    def fitted_to(self, dataset: ImageDataset, side: int | None) -> Self:
+        if dataset.value_range is None:
+            raise InputError(
+                f"{self.model} must know what black and white are. Save the images as uint8."
+            )
+        black, white = dataset.value_range
+        mean, deviation = _MOMENTS[self._json(hub.CONFIG_FILE)["model_type"]]
+        stated = self._json(_INPUTS_FILE, needed=False)
+        return replace(
+            super().fitted_to(dataset, side),
+            pixel_mean=tuple(
+                round(black + (white - black) * x, 6) for x in stated.get("image_mean", mean)
+            ),
+            pixel_deviation=tuple(
+                round((white - black) * x, 6) for x in stated.get("image_std", deviation)
+            ),
+        )
+
+    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+        config, weights = self._json(hub.CONFIG_FILE), dict(hub.read_weights(self.model))
+        for key in (key for key, plain in _PLAIN.items() if config.get(key, plain) != plain):
+            raise InputError(f"{self.model} sets {key} to {config[key]}, which is not supported.")
+        for theirs, ours in _RENAMED.items():
+            weights = {re.sub(theirs, ours, name): value for name, value in weights.items()}
+        images, x = blocks.start(dataset.image_shape, first)
+        x = in_shape(x, (None, None, 3), self.model)
+        mean, deviation = 255 * np.array(_MOMENTS[config["model_type"]])
+        x = standardiser(self.pixel_mean or mean, np.square(self.pixel_deviation or deviation))(x)
+        try:
+            features = _Builder(config, weights).features(x)
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                f"The weights of {self.model} are not those that its {hub.CONFIG_FILE} describes: "
+                f"{error}. Fetch both again."
+            ) from error
+        return keras.Model(images, new_head(features, len(dataset.class_names)), name="network")
+
+    def _json(self, file: str, needed: bool = True) -> Mapping[str, Any]:
+        try:
+            path = hub.file_of(self.model, file)
+            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        except InputError:
+            if needed:
+                raise
+            return {}
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Cannot read {path}: {error}. Fetch it again.") from error
+
+
+class _Builder:
+    """Applies each layer and gives it its weights. A block's last layer is `block1`, `block2`…"""
+
+    def __init__(self, config: Mapping[str, Any], weights: dict[str, np.ndarray]) -> None:
+        self._config, self._weights = config, weights
+
+    def features(self, images: Tensor) -> Tensor:
+        x = self._tokens(images)
+        for index in range(self._config["num_hidden_layers"]):
+            x = self._block(x, f"encoder.layer.{index}", f"block{index + 1}")
+        x = self._norm(x, "layernorm", "norm")
+        of_class = layers.Flatten(name="class")(
+            layers.Cropping1D((0, x.shape[1] - 1), name="class_token")(x)
+        )
+        pool = layers.GlobalAveragePooling1D(data_format="channels_last", name="pool")
+        return layers.Concatenate(name="features")(
+            [of_class, pool(layers.Cropping1D((1, 0), name="patch_tokens")(x))]
+        )
+
+    def _tokens(self, images: Tensor) -> Tensor:
+        kernel, bias = self._pair("embeddings.patch_embeddings.projection")
+        width, _, patch, _ = kernel.shape
+        conv = layers.Conv2D(width, patch, patch, data_format="channels_last", name="patches")
+        x = _applied(conv, [kernel.transpose(2, 3, 1, 0), bias], images)
+        stored = self._weights["embeddings.position_embeddings"][0]
+        places = np.vstack(
+            [
+                stored[:1] + self._weights["embeddings.cls_token"][0],
+                _resized(stored[1:], x.shape[1:3]),
+            ]
+        )
+        x = layers.Reshape((-1, width), name="patch_rows")(x)
+        x = layers.ZeroPadding1D((1, 0), data_format="channels_last", name="class_row")(x)
+        # No stock layer only adds a table. This one has a bias for each place and channel.
+        add = layers.EinsumDense(
+            "bnc,cd->bnd", places.shape, bias_axes="nd", trainable=False, name="block0"
+        )
+        return _applied(add, [np.eye(width), places], x)
+
+    def _block(self, x: Tensor, theirs: str, name: str) -> Tensor:
+        heads, width = self._config["num_attention_heads"], x.shape[-1]
+        values = [
+            part.T.reshape(*part.shape[1:], heads, -1)
+            for role in ("query", "key", "value")
+            for part in self._pair(f"{theirs}.attention.attention.{role}")
+        ]
+        kernel, bias = self._scaled(f"{theirs}.attention.output.dense", f"{theirs}.layer_scale1")
+        attention = layers.MultiHeadAttention(heads, width // heads, name=f"{name}_attention")
+        y = self._norm(x, f"{theirs}.norm1", f"{name}_norm1")
+        y = _applied(attention, [*values, kernel.reshape(heads, -1, width), bias], y, y)
+        x = layers.Add(name=f"{name}_add")([x, y])
+
+        kernel, bias = self._pair(f"{theirs}.mlp.fc1")
+        y = self._norm(x, f"{theirs}.norm2", f"{name}_norm2")
+        y = _applied(layers.Dense(len(bias), "gelu", name=f"{name}_widen"), [kernel.T, bias], y)
+        narrowed = self._scaled(f"{theirs}.mlp.fc2", f"{theirs}.layer_scale2")
+        y = _applied(layers.Dense(width, name=f"{name}_narrow"), narrowed, y)
+        return layers.Add(name=name)([x, y])
+
+    def _norm(self, x: Tensor, theirs: str, name: str) -> Tensor:
+        norm = layers.LayerNormalization(epsilon=self._config["layer_norm_eps"], name=name)
+        return _applied(norm, self._pair(theirs), x)
+
+    def _scaled(self, dense: str, scale: str) -> list[np.ndarray]:
+        """DINOv2 scales each channel of a branch, which its last kernel can do."""
+        return [part.T * self._weights.get(f"{scale}.lambda1", 1) for part in self._pair(dense)]
+
+    def _pair(self, name: str) -> list[np.ndarray]:
+        return [self._weights.pop(f"{name}.{part}") for part in ("weight", "bias")]
+
+
+def _applied(layer: keras.Layer, weights: Sequence[np.ndarray], *inputs: Tensor) -> Tensor:
+    outputs = layer(*inputs)
+    layer.set_weights([weight.astype(np.float32) for weight in weights])
+    return outputs
+
+
+def _resized(places: np.ndarray, grid: Size) -> np.ndarray:
+    """Bring a square grid of embeddings to another size, as PyTorch's bicubic mode does."""
+    side = round(len(places) ** 0.5)
+
+    def along(size: int) -> np.ndarray:
+        centres = (np.arange(size) + 0.5) * side / size - 0.5
+        taps = np.floor(centres)[:, None] + np.arange(-1, 3)
+        far = np.abs(taps - centres[:, None])
+        shares = np.where(
+            far <= 1, (1.25 * far - 2.25) * far**2 + 1, -0.75 * (far - 1) * (far - 2) ** 2
+        )
+        return np.einsum("st,stp->sp", shares, np.eye(side)[taps.clip(0, side - 1).astype(int)])
+
+    resized = np.einsum(
+        "hi,wj,ijc->hwc", *map(along, grid), places.reshape(side, side, -1), optimize=True
+    )
+    return resized.reshape(-1, places.shape[1])
