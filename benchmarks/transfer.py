@@ -67,7 +67,7 @@ def unfreeze(photos, new, methods, seeds, blocks):
     for seed in seeds:
         for method in methods:
             transfer = Transfer(plan_run(RunSettings(photos, method, seed=seed, unfreeze=blocks)))
-            top = keras.Sequential(transfer.candidates.on_all_rows("linear"))
+            top = keras.Sequential(transfer.candidates.on_all_rows(*transfer.candidates.learners))
             logits = outputs_of(top, transfer.outputs(test), np.arange(len(test)))
             found = mixcal.calibration.evaluate_predictions(test.labels, logits, from_logits=True)
             keys = ("accuracy", "nll", "ece", "calibrated_nll")

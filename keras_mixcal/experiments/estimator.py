@@ -107,7 +107,9 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31))
         with _ONE_FIT_AT_A_TIME, no_calibration_warnings():
             examples = Examples(rows.images, rows.labels, weights)
-            candidates = transfer.heads(examples, self._trainers(seed), recipe, seed)
+            candidates = transfer.heads(
+                examples, self._trainers(seed, recipe.decay(len(rows))), recipe, seed
+            )
             out_of_fold = candidates.out_of_fold(folds_of(rows, self.folds), self.calibrator)
             self.head_, calibrator = out_of_fold.weighted_choice(weights)
             layers = candidates.on_all_rows(self.head_)
@@ -145,11 +147,11 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         if not 0 < self.learning_rate < np.inf:
             raise InputError(f"`learning_rate` must be positive. Received: {self.learning_rate}")
 
-    def _trainers(self, seed: int) -> dict[str, Trainer]:
+    def _trainers(self, seed: int, decay: float) -> dict[str, Trainer]:
         sizes = self.n_features_in_, len(self.classes_)
         if self.network is None:
             kinds = list(HEADS) if self.head == "auto" else [self.head]
-            return {kind: _compiled_head(kind, *sizes, self.method, seed) for kind in kinds}
+            return {kind: _compiled_head(kind, *sizes, self.method, seed, decay) for kind in kinds}
         given = self.network if isinstance(self.network, keras.Model) else self.network(*sizes)
         (copy,) = members_of(given, None, None)
         if (copy.input_shape[1:], max(copy.output_shape[-1], 2)) != (sizes[:1], sizes[1]):
@@ -162,9 +164,11 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
 
 
 @functools.lru_cache(maxsize=8)
-def _compiled_head(kind: str, features: int, classes: int, method: str, seed: int) -> Trainer:
+def _compiled_head(
+    kind: str, features: int, classes: int, method: str, seed: int, decay: float
+) -> Trainer:
     """Compiling takes longer than training, and a search fits heads of one shape many times."""
-    return Trainer(make_head(kind, features, classes, seed), method, decay=RECIPES["transfer"].l2)
+    return Trainer(make_head(kind, features, classes, seed), method, decay=decay)
 
 
 def _in_one_order(

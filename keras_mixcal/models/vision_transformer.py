@@ -120,13 +120,8 @@ class _Builder:
         for index in range(self._config["num_hidden_layers"]):
             x = self._block(x, f"encoder.layer.{index}", f"block{index + 1}")
         x = self._norm(x, "layernorm", "norm")
-        of_class = layers.Flatten(name="class")(
-            layers.Cropping1D((0, x.shape[1] - 1), name="class_token")(x)
-        )
         pool = layers.GlobalAveragePooling1D(data_format="channels_last", name="pool")
-        return layers.Concatenate(name="features")(
-            [of_class, pool(layers.Cropping1D((1, 0), name="patch_tokens")(x))]
-        )
+        return layers.Concatenate(name="features")([x[:, 0], pool(x[:, 1:])])
 
     def _tokens(self, images: Tensor) -> Tensor:
         kernel, bias = self._pair("embeddings.patch_embeddings.projection")

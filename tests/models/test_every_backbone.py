@@ -25,7 +25,7 @@ NAMES = {
     "Application": lambda: {"model": "vgg16", "weights": "none"},
     "SavedNetwork": saved,
     "Vectors": lambda: {"model": "none"},
-    "VisionTransformer": lambda: {"model": write_transformer("dino")},
+    "VisionTransformer": lambda: {"model": write_transformer("dino", patch=56)},
     "HubResNet": lambda: {"model": str(write_timm_resnet(Path("resnet")))},
 }
 
@@ -46,8 +46,8 @@ def test_its_plan_gives_a_network_from_the_datas_pixels_to_logits(asked):
     assert recorded.items() <= plan.config()["recipe"].items()
 
     network = plan.recipe.make_network(plan.dataset)
-    logits = to_numpy(network(plan.dataset.test.images.astype("float32"), training=False))
-    assert logits.shape == (len(plan.dataset.test), 2)
+    logits = to_numpy(network(plan.dataset.train.images.astype("float32"), training=False))
+    assert logits.shape == (len(plan.dataset.train), 2)
     assert np.ptp(logits, axis=0).min() > 0
     assert not np.allclose(logits.sum(axis=1), 1)
     assert isinstance(network, keras.Function)

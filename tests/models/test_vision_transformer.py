@@ -81,9 +81,21 @@ def test_stock_layers_give_the_definitions_features(kind):
 @pytest.mark.parametrize(
     ("name", "side", "by_transformers"),  # from `benchmarks/backbone_speed.py --figures`
     [
-        ("facebook/dinov2-small", 224, []),
-        ("facebook/dinov2-small", 98, []),
-        ("google/vit-base-patch16-224", 160, []),
+        (
+            "facebook/dinov2-small",
+            224,
+            [-2.8171, -1.6144, -1.4235, -2.4018, -1.3304, -0.582, -1.0507, -1.137],
+        ),
+        (
+            "facebook/dinov2-small",
+            98,
+            [-2.9083, -1.6639, -0.0984, -3.0918, -1.3774, -0.4591, -0.6412, -1.505],
+        ),
+        (
+            "google/vit-base-patch16-224",
+            160,
+            [1.2746, -0.8082, -0.9398, -0.8684, 0.9168, -0.5698, -1.0597, -0.8006],
+        ),
     ],
 )
 def test_the_hubs_weights_give_the_features_of_transformers(name, side, by_transformers):

@@ -8,6 +8,8 @@ import numpy as np
 from keras_mixcal.calibration import Calibrator, fit_calibrator, nll
 from keras_mixcal.errors import no_calibration_warnings
 
+_FINER = 8
+
 
 @dataclass(frozen=True)
 class OutOfFold:
@@ -32,21 +34,28 @@ class OutOfFold:
                 losses[name] = nll(labels, fit_calibrator(labels, logits[rows])(logits[rows]))
         return losses
 
+    def best(self, rows: np.ndarray | slice = slice(None)) -> str:
+        """Return the candidate with the lowest of the `losses` on some rows."""
+        losses = self.losses(rows)
+        return min(losses, key=losses.__getitem__)
+
     def choice(self, rows: np.ndarray | slice = slice(None)) -> tuple[str, Calibrator]:
         """Return the best candidate on some rows, and its calibrator."""
-        losses = self.losses(rows)
-        name = min(losses, key=losses.__getitem__)
+        name = self.best(rows)
         return name, fit_calibrator(self.labels[rows], self.logits[name][rows], self.calibrator)
 
     def weighted_choice(self, weights: np.ndarray) -> tuple[str, Calibrator]:
-        """The `choice`, with its calibrator fitted again on rows drawn by their weights."""
-        name, calibrator = self.choice()
+        """The `choice` on rows drawn by their weights. A finer draw then fits its calibrator."""
         if np.ptp(weights) == 0:
-            return name, calibrator
-        places = (np.arange(8 * len(weights)) + 0.5) / (8 * len(weights))
-        rows = np.searchsorted(np.cumsum(weights, dtype=float) / weights.sum(dtype=float), places)
+            return self.choice()
+        shares = np.cumsum(weights, dtype=float) / weights.sum(dtype=float)
+        coarse, rows = (
+            np.searchsorted(shares, (np.arange(n) + 0.5) / n)
+            for n in (len(shares), _FINER * len(shares))
+        )
+        name, calibrator = self.choice(coarse)
         again = fit_calibrator(
-            self.labels[rows], self.logits[name][rows], calibrator.method, penalty=8
+            self.labels[rows], self.logits[name][rows], calibrator.method, penalty=_FINER
         )
         return name, replace(again, cross_validated_nll=calibrator.cross_validated_nll)
 

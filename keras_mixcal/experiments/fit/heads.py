@@ -18,6 +18,8 @@ from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.surgery.copying import ModelCopier
 
 HEADS = {"linear": (), "hidden": (512,)}  # the widths of the hidden layers, simplest first
+# The settings suit this many features. Any other number is scaled to give a row the same length.
+TUNED_WIDTH = 768
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,13 @@ class Examples:
 
 
 def make_head(kind: str, features: int, classes: int, seed: int) -> keras.Model:
-    """Return one of `HEADS`, from standardised features to logits, which start at zero."""
+    """Return one of `HEADS`, from scaled features to logits, which start at zero."""
     x = inputs = keras.Input((features,), name="features")
     for width in HEADS[kind]:
-        start = keras.initializers.HeUniform(seed)
-        x = layers.Dense(width, "relu", kernel_initializer=start, dtype="float32", name="hidden")(x)
+        start = keras.initializers.RandomNormal(stddev=(2 / TUNED_WIDTH) ** 0.5, seed=seed)
+        # So short a run moves a bias little, so the units start with their kinks spread out.
+        bias = keras.initializers.RandomNormal(stddev=1.0, seed=seed + 1)
+        x = layers.Dense(width, "relu", True, start, bias, dtype="float32", name="hidden")(x)
     logits = layers.Dense(classes, kernel_initializer="zeros", dtype="float32", name="logits")(x)
     return keras.Model(inputs, logits, name="head")
 

@@ -59,7 +59,8 @@ class Recipe:
         follow_file: If set, a file's classes are matched by name, its regularisers and constraints
             are kept, and a calibrated one's dropout and batch norm act in training.
         folds: If given, the model is frozen, and AdamW trains a head on its features, with `l2` as
-            its decay. The rows are cross-fitted in this many folds, and none is held out.
+            its decay in 200 steps; a longer run spreads that out.
+            The rows are cross-fitted in this many folds, and none is held out.
         unfreeze: If given, this many of that model's last blocks are then trained with the head.
     """
 
@@ -101,6 +102,10 @@ class Recipe:
     def steps_per_epoch(self, rows: int) -> int:
         """Return the batches in one pass over `rows` images."""
         return -(-rows // self.batch_size)
+
+    def decay(self, rows: int) -> float:
+        """Return AdamW's, under the recipe `transfer`. More rows need less of it in each step."""
+        return self.l2 * min(_HEAD_STEPS / (self.epochs * self.steps_per_epoch(rows)), 1.0)
 
     def make_optimizer(self, rows: int) -> keras.Optimizer:
         """Return the optimiser, with its schedule stretched over this run."""
@@ -194,7 +199,7 @@ RECIPES: dict[str, Recipe] = {
         "facebook/dinov2-small",
         epochs=10,
         learning_rate=3e-3,
-        l2=1.0,
+        l2=5.0,
         batch_size=64,
         warmup=0.1,
         augment="none",
@@ -203,7 +208,7 @@ RECIPES: dict[str, Recipe] = {
     ),
 }
 # What changes where blocks are unfrozen. The head is first trained as it is without them.
-UNFROZEN = {"epochs": 4, "learning_rate": 1e-4, "l2": 0.05, "batch_size": 20}
+UNFROZEN = {"epochs": 8, "learning_rate": 1e-4, "l2": 0.05, "batch_size": 20}
 _HEAD_STEPS = 200
 
 

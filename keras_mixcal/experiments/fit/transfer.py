@@ -14,7 +14,14 @@ from keras_mixcal.data import Split
 from keras_mixcal.data.splitting import folds_of
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
-from keras_mixcal.experiments.fit.heads import HEADS, Examples, Trainer, make_head, outputs_of
+from keras_mixcal.experiments.fit.heads import (
+    HEADS,
+    TUNED_WIDTH,
+    Examples,
+    Trainer,
+    make_head,
+    outputs_of,
+)
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipes import RECIPES, Recipe, epochs_for
 from keras_mixcal.models.backbone import standardiser
@@ -61,6 +68,8 @@ def heads(
     """Return candidates that learn from standardised features."""
     mean, variance = examples.x.mean(axis=0, dtype=float), examples.x.var(axis=0, dtype=float)
     variance[variance < 1e-12 * (1 + mean**2)] = 1  # a constant column, whatever rounding left
+    if trainers.keys() <= HEADS.keys():
+        variance *= len(variance) / TUNED_WIDTH
     standardised = replace(examples, x=((examples.x - mean) / np.sqrt(variance)).astype(np.float32))
 
     def learn(trainer: Trainer, rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
@@ -79,6 +88,7 @@ class Transfer:
 
     def __init__(self, plan: RunPlan, progress: Progress = no_progress) -> None:
         self._plan, self._progress = plan, progress
+        self._folds = folds_of(plan.dataset.train, plan.recipe.folds or 0)
         keras.utils.set_random_seed(plan.settings.seed)
         backbone = plan.recipe.backbone().features(plan.dataset)
         self.frozen, blocks = _split(backbone, plan.recipe)
@@ -89,9 +99,7 @@ class Transfer:
         examples = Examples(self.outputs(rows), rows.labels, weights.astype(np.float32))
         if blocks is None:
             features = replace(examples, x=examples.x[np.arange(len(rows))])
-            self.candidates = self._heads(
-                features, list(HEADS), plan.recipe, plan.settings.method_name
-            )
+            self.candidates = self._heads(features, plan.recipe, plan.settings.method_name)
         else:
             self.candidates = self._unfrozen(examples, blocks)
 
@@ -109,9 +117,9 @@ class Transfer:
 
     def out_of_fold(self) -> OutOfFold:
         """Cross-fit every candidate."""
-        recipe = self._plan.recipe
-        folds = folds_of(self._plan.dataset.train, recipe.folds or 0)
-        return self.candidates.out_of_fold(folds, recipe.calibrator, self._progress)
+        return self.candidates.out_of_fold(
+            self._folds, self._plan.recipe.calibrator, self._progress
+        )
 
     def in_words(self, chosen: dict[str, Any]) -> str:
         """Say what was trained, given the `transfer` entry of `metrics.json`."""
@@ -124,32 +132,48 @@ class Transfer:
             f"Out-of-fold NLL in {chosen['folds']} folds: {losses}."
         )
 
-    def _heads(
-        self, features: Examples, kinds: list[str], recipe: Recipe, method: str
-    ) -> Candidates:
+    def _heads(self, features: Examples, recipe: Recipe, method: str) -> Candidates:
         plan, seed = self._plan, self._plan.settings.seed
         options = plan.method_options if method == plan.settings.method_name else {}
+        decay = recipe.decay(len(features.labels))
         sizes = features.x.shape[1], len(plan.dataset.class_names)
-        trainers = {
-            k: Trainer(make_head(k, *sizes, seed), method, options, recipe.l2) for k in kinds
-        }
+        trainers = {k: Trainer(make_head(k, *sizes, seed), method, options, decay) for k in HEADS}
         return heads(features, trainers, recipe, seed)
 
     def _unfrozen(self, tokens: Examples, blocks: keras.Model) -> Candidates:
-        """The blocks start under a linear head that has been fitted, so no noise reaches them."""
+        """The blocks start under the better head, fitted already, so that no noise reaches them."""
         plan, recipe, count = self._plan, self._plan.recipe, len(tokens.labels)
         features = replace(tokens, x=outputs_of(blocks, tokens.x, np.arange(count)))
         frozen = replace(RECIPES["transfer"], epochs=epochs_for("transfer", count))
-        linear = self._heads(features, ["linear"], frozen, "erm")
+        start = self._heads(features, frozen, "erm")
+        tried = start.out_of_fold(self._folds, "temperature")
 
         def learn(rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
-            head = linear.learners["linear"](rows, float).network
-            network = ModelCopier().copy(chained(blocks, [*linear.first, head], "top"))
-            trainer = Trainer(network, plan.settings.method_name, plan.method_options, recipe.l2)
-            trainer.fit(tokens, rows, recipe, plan.settings.seed, on_step)
+            head = start.learners[tried.best(rows)](rows, float).network
+            network = ModelCopier().copy(chained(blocks, [*start.first, head], "top"))
+            trainer = Trainer(
+                network, plan.settings.method_name, plan.method_options, recipe.decay(count)
+            )
+            thinned = replace(
+                tokens, x=_SomeTokens(tokens.x, np.random.default_rng(plan.settings.seed))
+            )
+            trainer.fit(thinned, rows, recipe, plan.settings.seed, on_step)
             return trainer
 
-        return Candidates(tokens, {"linear": learn}, [])
+        return Candidates(tokens, {tried.best(): learn}, [])
+
+
+@dataclass(frozen=True)
+class _SomeTokens:
+    """Gives each batch its class tokens and a random half of its patches, which halves the cost."""
+
+    tokens: Any
+    rng: np.random.Generator
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        tokens = self.tokens[rows]
+        patches = 1 + self.rng.permutation(tokens.shape[1] - 1)[: tokens.shape[1] // 2]
+        return tokens[:, np.append(0, patches)]
 
 
 def chained(model: keras.Model, more: list[keras.Layer], name: str) -> keras.Model:
@@ -171,9 +195,12 @@ def _split(backbone: keras.Model, recipe: Recipe) -> tuple[keras.Model, keras.Mo
             f"{recipe.model} has {has}. To train a whole network, pass `recipe='finetune'`."
         )
     cut = ends[-1 - recipe.unfreeze].output
-    return keras.Model(backbone.input, cut, name="backbone"), keras.Model(
-        cut, backbone.output, name="blocks"
+    blocks, tokens = (
+        keras.Model(cut, backbone.output),
+        keras.Input((None, cut.shape[-1]), name="tokens"),
     )
+    of_any_number = keras.Model(tokens, ModelCopier().replay(blocks, tokens), name="blocks")
+    return keras.Model(backbone.input, cut, name="backbone"), of_any_number
 
 
 def _of_turn(progress: Progress, turn: int, turns: int, done: float) -> None:

@@ -66,6 +66,8 @@ def with_transfer(settings: RunSettings, given: ImageDataset | None) -> tuple[Ru
         raise InputError(
             "CutMix needs images, and the recipe transfer mixes features. Choose another method."
         )
+    if settings.unfreeze and settings.method == "mixup-dt":
+        raise InputError("mixup-dt needs the mean of whole inputs, and `unfreeze` samples patches.")
     return replace(settings, recipe="transfer", model=model), reason
 
 

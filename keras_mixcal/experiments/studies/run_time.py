@@ -16,9 +16,13 @@ from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.time_left import EPOCH_OVERHEAD
 from keras_mixcal.experiments.fit.training_loop import adapt_mixer, compiled_model
+from keras_mixcal.experiments.fit.transfer import Transfer
+from keras_mixcal.models.features import CachedOutputs
 from keras_mixcal.reporting import Entry
+from keras_mixcal.robustness.rows import fixed_subset
 
 _TIMED_SECONDS = 0.5
+_TIMED_EPOCHS = 4
 _LARGE_NETWORK = 10**6  # weights
 _ROWS_TIMED_OF_A_LARGE_ONE = 32  # a full batch of ResNet-152 takes a minute on a CPU
 _COPIES = 4  # of the network: to train, to validate, to calibrate and to save
@@ -42,6 +46,10 @@ def estimate_seconds(
     A small network is timed under each method. A large one, beside whose layers mixing costs
     little, is timed once, and scaled by each method's passes.
     """
+    if plans[0].recipe.folds:
+        features, a_run = _time_a_transfer(plans[0])
+        due = np.array(are_due, float)  # the first that is due fills the cache
+        return list(due * (a_run + features * (np.cumsum(due) == 1)))
     costs: dict[tuple[str, str], _Costs] = {}
 
     def timed(plan: RunPlan) -> _Costs:
@@ -90,6 +98,32 @@ def _time_a_network(plan: RunPlan) -> _Costs:
     to_predict, prediction = _first_and_later(lambda: model.predict_on_batch(x))
     start = _COPIES * building + shapes * to_train + 2 * to_predict
     return _Costs(start, training / len(y), prediction / len(y), is_large)
+
+
+def _time_a_transfer(plan: RunPlan) -> tuple[float, float]:
+    """Return the time for the features that the cache lacks, and that of a run without them."""
+    data, recipe, started = plan.dataset, plan.recipe, time.perf_counter()
+    few = data.train.take(fixed_subset(data.train.labels, 4 * len(data.class_names)))
+    short = replace(
+        plan,
+        dataset=replace(data, train=replace(few, groups=None)),
+        recipe=replace(recipe, epochs=_TIMED_EPOCHS),
+    )
+    transfer, ends = Transfer(short), list[float]()
+    for learn in transfer.candidates.learners.values():
+        learn(np.arange(len(few)), lambda done: ends.append(time.perf_counter()))
+    start, a_step = time.perf_counter() - started, float(np.median(np.diff(ends)))
+    steps = (
+        len(transfer.candidates.learners)
+        * (recipe.folds or 0)
+        * recipe.epochs
+        * recipe.steps_per_epoch(len(data.train))
+    )
+    missing = sum(
+        len(CachedOutputs(transfer.frozen, rows).missing_batches()) for rows in data.parts
+    )
+    _, a_batch = _first_and_later(lambda: transfer.frozen.predict_on_batch(few.images[:8]))
+    return missing * a_batch, 2 * start + steps * a_step
 
 
 def _first_and_later(call: Callable[[], object]) -> tuple[float, float]:

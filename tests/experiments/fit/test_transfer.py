@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -10,7 +11,7 @@ import pytest
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError
-from keras_mixcal.experiments import RunSettings, execute_run, plan_run
+from keras_mixcal.experiments import RECIPES, RunSettings, execute_run, plan_run
 from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
 from keras_mixcal.models.features import CachedOutputs
 from support import blobs, read_json, run_cli, write_images, write_transformer
@@ -24,7 +25,7 @@ CLASSES = {"ant": 12, "bee": 12, "cow": 5}
 def _photos(in_empty_folder, monkeypatch):
     monkeypatch.setenv("MIXCAL_CACHE", str(Path("cache").resolve()))
     write_transformer("dino")
-    write_images("photos", CLASSES)
+    write_images("photos", CLASSES, side=32)
 
 
 def as_json(*arguments):
@@ -47,9 +48,9 @@ def test_every_photo_is_trained_on_and_scored_and_every_command_takes_the_run(mo
     assert photos.is_among(model.trained_on).all()
 
     assert as_json("evaluate", "run")["test"] == pytest.approx(metrics["test"])
-    assert "trained on 29 of these" in run_cli("evaluate", "run", "--data", "photos").stderr
+    assert "learned from all of photos" in run_cli("evaluate", "run", "--data", "photos").stderr
     assert "none of it can test" in run_cli("evaluate", "run", "--attack", "fgsm").stderr
-    write_images("new", CLASSES, seed=1)
+    write_images("new", CLASSES, side=32, seed=1)
     assert as_json("evaluate", "run", "--data", "new")["test"]["accuracy"] > 0.6
     as_json("export", "run", "--out", "served.keras")
     (ours,), (served,) = (
@@ -98,7 +99,9 @@ def test_no_row_has_a_say_in_the_choices_that_score_it():
     logits = {name: rng.normal(size=(60, 3)) + np.eye(3)[labels] for name in "ab"}
     # With these labels `b` would win by far, if the first fold were asked.
     flattering = np.where(folds[0], logits["b"].argmax(axis=1), labels)
-    first, second = (OutOfFold(y, logits, folds, "auto").scored()[1] for y in (labels, flattering))
+    first, second = (
+        OutOfFold(y, logits, folds, "vector").scored()[1] for y in (labels, flattering)
+    )
     np.testing.assert_array_equal(first[folds[0]], second[folds[0]])
     assert not np.allclose(first[folds[1]], second[folds[1]])
 
@@ -124,12 +127,12 @@ def test_the_users_test_part_stays_apart_and_their_validation_part_is_trained_on
 
 @pytest.mark.slow
 @pytest.mark.tensorflow
-@pytest.mark.parametrize(("method", "served"), [("lambda", "m.onnx"), ("mit-a", "m.tflite")])
-def test_unfreezing_trains_the_last_block_and_no_other(method, served):
+def test_unfreezing_trains_the_last_block_and_no_other_and_exports(monkeypatch):
+    monkeypatch.setitem(RECIPES, "transfer", replace(RECIPES["transfer"], folds=2))
     Path("parts").mkdir()
     Path("photos").rename("parts/train")
-    write_images("parts/test", CLASSES, seed=1)
-    as_json("fit", "parts", *TINY[:4], "--unfreeze", 1, "--method", method, "--out", "run")
+    write_images("parts/test", CLASSES, side=32, seed=1)
+    as_json("fit", "parts", *TINY[:4], "--unfreeze", 1, "--method", "lambda", "--out", "run")
     model, start = (
         keras.saving.load_model("run/model.keras"),
         mixcal.models.load_backbone("dino", 8),
@@ -140,7 +143,8 @@ def test_unfreezing_trains_the_last_block_and_no_other(method, served):
         assert (before != after).any() == moves
     probs = model.predict_on_batch(mixcal.data.load_dataset("parts").test.images)
     np.testing.assert_allclose(np.load("run/predictions.npz")["calibrated_probs"], probs, atol=1e-4)
-    assert as_json("export", "run", "--out", served)["check"]["difference"] < 1e-3
+    for served in ("m.onnx", "m.tflite"):
+        assert as_json("export", "run", "--out", served)["check"]["difference"] < 1e-3
 
 
 @pytest.mark.slow
