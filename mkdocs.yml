@@ -39,10 +39,12 @@ plugins:
 nav:
   - Guide:
       - Getting started: index.md
+      - guide/photos.md
       - guide/how-it-works.md
       - guide/own-data.md
       - guide/choosing.md
       - guide/own-model.md
+      - guide/vectors.md
       - guide/python.md
       - guide/calibration.md
       - guide/prediction-files.md
@@ -69,6 +71,7 @@ nav:
           - reference/api/experiments.md
           - reference/api/errors.md
   - Results:
+      - results/transfer.md
       - results/paper-results.md
       - results/cifar10.md
       - results/tuning.md

@@ -57,7 +57,7 @@ class FilePredictor:
         file = self._file = ModelFile(path, settings.input_range or _range_of_run(settings.target))
         self._takes_vectors = len(file.row_shape or ()) == 1 and not settings.image_size
         if self._takes_vectors:
-            self._shape: Any = file.row_shape
+            self._shape: Any = file.row_shape or ()
             prepared = f"Each row of `x` is a vector of {self._shape[0]} values."
         else:
             self._shape, (black, white) = (

@@ -44,7 +44,7 @@ def test_every_photo_is_trained_on_and_scored_and_every_command_takes_the_run(mo
     assert metrics["transfer"]["head"] == min(losses, key=losses.get)
     assert metrics["test"]["accuracy"] > 0.6
     model = keras.saving.load_model("run/model.keras")
-    photos = mixcal.data.load_dataset("photos", cross_fitted=True).train
+    photos = mixcal.data.load_dataset("photos", image_size=8, cross_fitted=True).train
     assert photos.is_among(model.trained_on).all()
 
     assert as_json("evaluate", "run")["test"] == pytest.approx(metrics["test"])
@@ -65,7 +65,7 @@ def test_every_photo_is_trained_on_and_scored_and_every_command_takes_the_run(mo
 
 def test_only_new_photos_pass_through_the_backbone_and_a_damaged_entry_is_made_again():
     def passes(backbone):
-        rows = mixcal.data.load_dataset("photos", cross_fitted=True).train
+        rows = mixcal.data.load_dataset("photos", image_size=8, cross_fitted=True).train
         outputs = CachedOutputs(backbone, rows)
         batches = outputs.missing_batches()
         for batch in batches:
@@ -141,7 +141,7 @@ def test_unfreezing_trains_the_last_block_and_no_other_and_exports(monkeypatch):
     for block, moves in (("block2_attention", False), ("block3_attention", True)):
         before, after = start.get_layer(block).get_weights()[0], trained[block].get_weights()[0]
         assert (before != after).any() == moves
-    probs = model.predict_on_batch(mixcal.data.load_dataset("parts").test.images)
+    probs = model.predict_on_batch(mixcal.data.load_dataset("parts", image_size=8).test.images)
     np.testing.assert_allclose(np.load("run/predictions.npz")["calibrated_probs"], probs, atol=1e-4)
     for served in ("m.onnx", "m.tflite"):
         assert as_json("export", "run", "--out", served)["check"]["difference"] < 1e-3
