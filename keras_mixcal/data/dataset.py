@@ -104,7 +104,8 @@ class Split:
     @functools.cached_property
     def pixel_digests(self) -> np.ndarray:
         """A 64-bit digest of each image's values."""
-        return np.concatenate([np.empty(0, np.uint64), *map(row_digests, self.chunks())])
+        parts = (x for x, _ in self.batches(1)) if self.is_streamed else self.chunks()
+        return np.concatenate([np.empty(0, np.uint64), *map(row_digests, parts)])
 
     def fingerprints(self) -> np.ndarray:
         """Return what each image is known by later: its pixels, and its file if it has one."""

@@ -86,14 +86,16 @@ def complete_splits(
                 f"Cannot hold out {size} {part} images: {len(train)} are there, and each class "
                 "must keep one for training. Hold out fewer, or bring more images."
             )
-        units = train.units() if edition > 1 else None
-        held, rest = stratified_split(train, size, trained_on, by_digest, units)
-        if not held or len(np.unique(rest.labels)) < len(np.unique(train.labels)):
-            raise InputError(
-                f"Cannot hold out {part} images: copies and groups stay together, and each class "
-                "must keep some for training. Bring more groups, or split the data yourself."
-            )
-        return held, rest
+        # Data that is little else than copies is split even so, and `data_warnings` says it.
+        ways = [train.units()] * (edition > 1) + [None] * (edition == 1 or train.groups is None)
+        for units in ways:
+            held, rest = stratified_split(train, size, trained_on, by_digest, units)
+            if held and len(np.unique(rest.labels)) == len(np.unique(train.labels)):
+                return held, rest
+        raise InputError(
+            f"Cannot hold out {part} images: copies and groups stay together, and each class "
+            "must keep some for training. Bring more groups, or split the data yourself."
+        )
 
     if cross_fitted:
         train, validation, lacking = (

@@ -119,7 +119,7 @@ def test_class_names_and_float_pixels_are_kept(load):
         ({"x_test": np.zeros((3, 5, 5, 1), "uint8")}, "one size"),
         ({"x_test": CLEAN["x_test"] / 255}, "scales may differ"),
         ({"x_train": np.zeros((30, 3, 8, 8))}, "channels first"),
-        ({"x_train": np.zeros((30, 64))}, "must hold images"),
+        ({"x_train": np.zeros((30, 2, 8, 8, 1))}, r"must hold numbers: \(rows, features\)"),
         ({"X_TRAIN": CLEAN["x_train"]}, "two arrays"),
         ({"class_names": NAMES.astype(object)}, "never unpickled"),
     ],

@@ -264,7 +264,7 @@ def test_weights_without_a_config_of_their_own_load_with_a_warning(weights_folde
 def test_the_hubs_config_is_read_before_its_weights_and_cached_weights_suffice(
     tmp_path, monkeypatch
 ):
-    def cached(name, file):
+    def cached(name, file, local_files_only=False):
         if not (tmp_path / file).exists():
             raise FileNotFoundError("No connection")
         return tmp_path / file
