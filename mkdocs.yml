@@ -51,6 +51,7 @@ nav:
       - guide/report.md
       - guide/evaluating.md
       - guide/robustness.md
+      - guide/deciding.md
       - guide/shipping.md
       - guide/studies.md
       - guide/scaling.md
@@ -72,6 +73,7 @@ nav:
           - reference/api/errors.md
   - Results:
       - results/transfer.md
+      - results/verdicts.md
       - results/paper-results.md
       - results/cifar10.md
       - results/tuning.md

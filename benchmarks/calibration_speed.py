@@ -92,6 +92,19 @@ def against_peers(y: np.ndarray, logits: np.ndarray) -> None:
     race("Temperature", temperature, turns=3)
 
 
+def whole_evaluation(y: np.ndarray, logits: np.ndarray) -> None:
+    def evaluated(**options: object) -> float:
+        result = calibration.evaluate_predictions(y, logits, from_logits=True, **options)
+        return result.metrics["temperature"]
+
+    contenders = {
+        "temperature alone": lambda: calibration.fit_temperature(y, logits),
+        "cross-fitted": evaluated,
+        "with validation": lambda: evaluated(validation=(y, logits)),
+    }
+    race("A whole evaluation, with its verdict", contenders, turns=3)
+
+
 def with_more_rows(y: np.ndarray, logits: np.ndarray) -> None:
     jobs = {
         "ECE of logits": lambda n: calibration.ece(y[:n], logits[:n], from_logits=True),
@@ -145,6 +158,7 @@ def main(rows: int = 50_000, classes: int = 1_000) -> None:
     memory_of_calibrate()
     y, logits = draw(rows, classes)
     against_peers(y, logits)
+    whole_evaluation(y, logits)
     with_more_rows(y, logits)
 
 

@@ -1,5 +1,6 @@
 """`mixcal-cli predict` and `mixcal-cli export`."""
 
+import functools
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,26 +15,23 @@ from . import options
 from .startup import BadInput, command, quietly
 from .streams import nobody_reads
 
-_SHARE: dict[str, Any] = {
-    "type": click.FloatRange(0, 1, min_open=True, max_open=True),
-    "metavar": "SHARE",
-}
+
+def _is_for_a_model(flags: dict[str, Any]) -> bool:
+    from keras_mixcal.experiments import store
+
+    return not store.calibration.is_one(flags["target"])
 
 
 @click.command()
-@click.argument("target", metavar="RUN|FILE.keras", type=click.Path(path_type=Path))
+@click.argument("target", metavar="RUN|CALIBRATION|FILE.keras", type=click.Path(path_type=Path))
 @click.argument(
     "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
 @click.option(
     "--top-k", type=click.IntRange(1), default=1, metavar="K", help="Give the K likeliest classes."
 )
-@click.option(
-    "--coverage", **_SHARE, help="Add a conformal set, which holds the true class this often."
-)
-@click.option(
-    "--max-error", **_SHARE, help="Abstain when unsure, to keep the answers' error rate below this."
-)
+@options.coverage_option
+@options.decision_options
 @options.class_order_option("The class of each output, for a model that keeps no names.")
 @options.bit_depth_option
 @options.input_range_option
@@ -44,22 +42,27 @@ _SHARE: dict[str, Any] = {
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="FILE.csv", help="Write a new CSV file."
 )
-@command
+@functools.partial(command, needs_keras=_is_for_a_model)
 def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: Any) -> None:
     """Classify image files, and the images in folders, with calibrated confidence.
 
-    A model of vectors takes .npz files with their rows as `x`. A file that cannot be read is
-    named, the others go on, and the exit status is 2.
+    An image that cannot be read is named, the others go on, and the exit status is 2. A model of
+    vectors takes .npz files with their rows as `x`. A CALIBRATION, which is a folder that
+    `calibrate` wrote, takes .csv or .npz files of new scores.
     """
     if out is not None and (out.exists() or out.suffix.lower() != ".csv"):
         raise BadInput(f"--out must be a new file that ends in .csv. Received: {out}")
-    from keras_mixcal.experiments.apply.prediction import image_paths
+    settings, unreadable = experiments.PredictionSettings(**flags), list[str]()
+    if _is_for_a_model(flags):
+        from keras_mixcal.experiments.apply.prediction import image_paths
 
-    from .progress import print_device
+        from .progress import print_device
 
-    files, unreadable = image_paths(paths), list[str]()
-    predictor = experiments.FilePredictor(experiments.PredictionSettings(**flags))
-    print_device()
+        files = image_paths(paths)
+        predictor: Any = experiments.FilePredictor(settings)
+        print_device()
+    else:
+        files, predictor = list(map(str, paths)), experiments.ScorePredictor(settings)
     click.echo(predictor.reading, err=True)
     records = _naming_errors(predictor.predict(files), unreadable)
     kept = list(records) if as_json else None
@@ -87,13 +90,14 @@ def _naming_errors(records: Iterable[dict[str, Any]], named: list[str]) -> Itera
 
 def _in_words(record: dict[str, Any]) -> str:
     top = ", ".join(f"{entry['class']} {entry['confidence']:.1%}" for entry in record["top"])
-    answer = f"abstains ({top})" if record.get("abstain") else top
+    answer = f"decides {record['decision']} ({top})" if "decision" in record else top
+    answer = f"abstains ({top})" if record.get("abstain") else answer
     members = f"  set: {' | '.join(record['set']) or 'empty'}" if "set" in record else ""
     return f"{record['path']}  {answer}{members}"
 
 
 @click.command()
-@click.argument("target", metavar="RUN|FILE.keras", type=click.Path(path_type=Path))
+@click.argument("target", metavar="RUN|CALIBRATION|FILE.keras", type=click.Path(path_type=Path))
 @click.option(
     "--out",
     required=True,
@@ -103,16 +107,20 @@ def _in_words(record: dict[str, Any]) -> str:
 )
 @click.option("--format", type=options.one_of(FORMATS), help="[default: by the ending of --out]")
 @click.option("--lam", type=float, help="λ-mixup: the λ to fold in.  [default: the model's own]")
+@options.coverage_option
+@options.decision_options
+@options.input_range_option
 @command
-def export(target: Path, out: Path, format: str | None, lam: float | None, as_json: bool) -> None:
+def export(target: Path, out: Path, as_json: bool, **flags: Any) -> None:
     """Write a model that runs where this package is not installed.
 
     λ and the temperature are folded into the weights. What was written is run and checked against
-    the model, and the class names go into FILE.json.
+    the model, and FILE.json has the class names and says how to prepare an input. The flags of
+    `predict` add its answers as outputs. A CALIBRATION becomes a small model that takes scores.
     """
 
     with quietly():
-        described = experiments.export_saved(target, out, format, lam)
+        described = experiments.export_saved(target, out, **flags)
     if as_json:
         click.echo(json.dumps({"out": str(out), **described}, indent=2))
         return
@@ -122,5 +130,7 @@ def export(target: Path, out: Path, format: str | None, lam: float | None, as_js
         f"On {check['rows']} inputs its probabilities are within {check['difference']:.0e} of "
         "the source's."
     )
+    if described["outputs"][1:]:
+        click.echo(f"Its outputs are {', '.join(each['name'] for each in described['outputs'])}.")
     if described["calibrator"] is None:
         click.echo(f"Warning: {target} holds no calibrator, so its confidence is raw.", err=True)

@@ -107,9 +107,7 @@ robustness_options = together(
     "--calibrator",
     "method",
     type=options.one_of(options.CALIBRATORS),
-    default="temperature",
-    show_default=True,
-    help=options.CALIBRATOR_HELP,
+    help=f"{options.CALIBRATOR_HELP}  [default: {options.CALIBRATOR_DEFAULT}]",
 )
 @click.option(
     "--objective",
@@ -141,7 +139,8 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
             or with just `label`, `predicted` and `confidence`
 
     The calibrator is fitted on the validation rows and scored on the test rows. One set of rows is
-    cross-fitted, so that no row is scored by a calibrator that has seen it.
+    cross-fitted, so that no row is scored by a calibrator that has seen it. `predict`
+    applies the folder of --out to new scores.
     """
 
     from keras_mixcal.experiments import store
@@ -180,6 +179,7 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
 @options.outputs_option("What the model returns, where its last layer does not tell.")
 @robustness_options
 @options.scoring_options
+@options.decision_options
 @options.out_option(" [default: the first free runs/evaluation]")
 @command
 def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:
@@ -190,6 +190,7 @@ def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:
     temperature, to show how well it could be calibrated.
 
     --attack, --corruptions and --inference run the model. A run of `fit` then needs no --data.
+    With the flags of `predict` for sets, abstention and costs, it reports what they would do.
     """
 
     from . import summaries

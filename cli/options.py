@@ -13,6 +13,7 @@ from keras_mixcal.experiments.fit.recipes import AUGMENTATIONS, PRECISIONS, RECI
 from keras_mixcal.models.backbones import BACKBONES
 
 CALIBRATORS = (*KINDS, "auto")
+CALIBRATOR_DEFAULT = "a temperature, with a bias for each class if one needs it"
 CALIBRATOR_HELP = "".join(f"`{name}` is {kind.words}; " for name, kind in KINDS.items()) + (
     "`auto` chooses by cross-validation, never on the test rows."
 )
@@ -78,6 +79,30 @@ scoring_options = together(
         show_default=True,
         metavar="SHARE",
         help="How often a conformal set should hold the label.",
+    ),
+)
+_SHARE: dict[str, Any] = {
+    "type": click.FloatRange(0, 1, min_open=True, max_open=True),
+    "metavar": "SHARE",
+}
+coverage_option = click.option(
+    "--coverage", **_SHARE, help="Add a conformal set, which holds the true class this often."
+)
+decision_options = together(
+    click.option("--per-class", is_flag=True, help="Let the coverage hold for every class."),
+    click.option("--non-empty", is_flag=True, help="Put the likeliest class into an empty set."),
+    click.option(
+        "--max-error",
+        **_SHARE,
+        help="Abstain when unsure, to keep the answers' error rate below this.",
+    ),
+    click.option("--assurance", **_SHARE, help="Guarantee that error rate, with this probability."),
+    click.option("--min-confidence", **_SHARE, help="Abstain below this confidence."),
+    click.option(
+        "--costs",
+        type=click.Path(dir_okay=False, path_type=Path),
+        metavar="FILE.csv",
+        help="Decide by the least expected cost. A row is the true class, a column the decision.",
     ),
 )
 input_range_option = click.option(
@@ -149,7 +174,7 @@ training_options = together(
     click.option(
         "--calibrator",
         type=one_of(CALIBRATORS),
-        help=f"{CALIBRATOR_HELP}  [default: temperature; transfer: auto]",
+        help=f"{CALIBRATOR_HELP}  [default: {CALIBRATOR_DEFAULT}; transfer: auto]",
     ),
     click.option("--train-size", **COUNT, help="Train on a stratified subset of this many images."),
     click.option(

@@ -28,15 +28,18 @@ class BadInput(click.ClickException):
     exit_code = 2
 
 
-def command(body: Callable[..., None], needs_keras: bool = True) -> Callable[..., None]:
+def command(
+    body: Callable[..., None], needs_keras: bool | Callable[[dict[str, Any]], bool] = True
+) -> Callable[..., None]:
     """Add the flags of every command, and run its body with Keras loaded and errors reported."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     @click.option("--verbose", is_flag=True, help="Show the backend's logs, and tracebacks.")
     @functools.wraps(body)
     def run(verbose: bool, **flags: Any) -> None:
-        if needs_keras:
-            _load_keras(flags.pop("backend"), flags.pop("onednn", None), verbose)
+        backend, onednn = flags.pop("backend", None), flags.pop("onednn", None)
+        if needs_keras(flags) if callable(needs_keras) else needs_keras:
+            _load_keras(backend, onednn, verbose)
         with _messages(verbose):
             body(**flags)
 

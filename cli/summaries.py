@@ -12,9 +12,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from keras_mixcal.calibration.verdict import Verdict
 from keras_mixcal.experiments import store
-from keras_mixcal.reporting import Entry, comparison, robustness_text
-from keras_mixcal.reporting.tables import MEASURES, TOP_LABEL_ONLY
+from keras_mixcal.reporting import Entry, comparison, decision_text, robustness_text
+from keras_mixcal.reporting.tables import MEASURES
 
 if TYPE_CHECKING:  # `calibrate` prints without Keras
     from keras_mixcal.experiments import RunPlan, RunResult
@@ -33,17 +34,18 @@ _SHOWN_MEASURES = (
 
 def print_result(plan: "RunPlan", result: "RunResult") -> None:
     """Print a run's test figures, its verdict and where its files are."""
+    verdict, test = result.evaluation.verdict, result.metrics["test"]
+    _print_verdict(verdict)
     rows = "test rows" if plan.dataset.test else "rows, each scored by a model that had not seen it"
     click.echo(f"\nOn {len(result.evaluation.test):,} {rows}:\n")
     _print_side_by_side("method", {plan.settings.method_name: result.metrics})
-    verdict, test = result.evaluation.verdict, result.metrics["test"]
     balanced = (
         f"Balanced accuracy is {test['balanced_accuracy']:.1%} before calibration, and "
         f"{test['calibrated_balanced_accuracy']:.1%} after it, which gives rare classes their "
         "true frequency again."
     )
     weighted = [balanced] if plan.recipe.class_weight else []
-    print_paragraphs([verdict.headline, *weighted, *verdict.cautions])
+    print_paragraphs(filter(None, [verdict.notice, *weighted]))
     click.echo()
     print_paths(result.folder)
 
@@ -51,6 +53,7 @@ def print_result(plan: "RunPlan", result: "RunResult") -> None:
 def print_evaluation(entry: Entry) -> None:
     """Print one model's figures before and after calibration, and the verdict."""
     metrics, verdict = entry.evaluation.metrics, entry.evaluation.verdict
+    _print_verdict(verdict)
     rows = []
     for key in (key for key in _SHOWN_MEASURES if metrics["test"][key] is not None):
         measure, cells = MEASURES[key], []
@@ -60,25 +63,31 @@ def print_evaluation(entry: Entry) -> None:
         rows.append([measure.title, *cells])
     click.echo()
     print_table(["", "before", "95% interval", "after", "95% interval"], rows)
-    conformal = TOP_LABEL_ONLY
-    if sets := metrics["conformal"]:
-        conformal = (
-            f"Conformal sets made for {sets['target']:.1%} hold the label in "
-            f"{sets['coverage']:.1%} of the rows (95% interval: {sets['interval'][0]:.1%} to "
-            f"{sets['interval'][1]:.1%}), with {sets['mean_size']:.2f} classes on average."
-        )
-    print_paragraphs([verdict.headline, verdict.before, verdict.after, conformal])
+    print_paragraphs([verdict.before, f"{verdict.after} {verdict.notice}".strip()])
+    print_paragraphs(decision_text.sentences(entry.evaluation))
     for findings in entry.findings:
         _print_text_table(robustness_text.table(findings))
         print_paragraphs([robustness_text.headline(findings)])
-    print_paragraphs(entry.cautions)
+    print_paragraphs(entry.remarks)
+
+
+def _print_verdict(verdict: Verdict) -> None:
+    """A command has a line of its own, and is never broken, so that it can be pasted."""
+    print_paragraphs([verdict.headline])
+    for number, finding in enumerate(verdict.findings, 1):
+        words, _, command = finding.next_step.partition(": ")
+        print_paragraphs([f"{number}. {finding.text} {words}:"])
+        click.echo(f"   {command}")
 
 
 def print_comparison(entries: Sequence[Entry]) -> None:
     """Print a row for each model, and which is best by each figure."""
+    print_paragraphs(f"{entry.name}: {entry.evaluation.verdict.headline}" for entry in entries)
     click.echo()
     _print_side_by_side("run", {entry.name: entry.evaluation.metrics for entry in entries})
     print_paragraphs(["\n".join(comparison.findings(entries))])
+    for entry in filter(decision_text.were_asked_for, entries):
+        print_paragraphs([f"{entry.name}: {' '.join(decision_text.sentences(entry.evaluation))}"])
     for table in robustness_text.side_by_side(entries):
         _print_text_table(table)
     for entry in entries:

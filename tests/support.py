@@ -51,6 +51,13 @@ def drawn_logits(rows, classes, seed=0, overconfidence=2.0):
     return (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), logits * overconfidence
 
 
+def weighted_model(rows, seed=0):
+    """Labels with 2.3% positives, and the log-odds of a model that took the classes for even."""
+    rng = np.random.default_rng(seed)
+    y = (rng.random(rows) < 0.023).astype(int)
+    return y, 2 * (rng.normal(size=rows) + 2 * y - 1)
+
+
 def logits_passer(classes, activation=None):
     """A classifier whose logits are its inputs."""
     head = layers.Dense(classes, activation, kernel_initializer="identity")

@@ -13,6 +13,7 @@ from .calibrators.temperature import fit_temperature as fit_temperature
 from .decisions.abstention import abstention_threshold as abstention_threshold
 from .decisions.abstention import aurc as aurc
 from .decisions.abstention import risk_coverage as risk_coverage
+from .decisions.rule import Decisions as Decisions
 from .decisions.sets import conformal_threshold as conformal_threshold
 from .decisions.sets import prediction_sets as prediction_sets
 from .evaluation import Evaluation as Evaluation

@@ -6,8 +6,9 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from keras_mixcal.calibration.inputs import require_binning
 from keras_mixcal.calibration.measures import labels_and_probabilities
-from keras_mixcal.calibration.top_label import Bins, top_label
+from keras_mixcal.calibration.top_label import Bins, equal_width_edges, top_label
 
 
 class Reliability(NamedTuple):
@@ -115,11 +116,27 @@ def classwise_ece(
         Kull et al., "Beyond temperature scaling", NeurIPS 2019.
     """
     labels, values = labels_and_probabilities(y_true, probs, from_logits)
+    if binning == "width":
+        return _classwise_by_width(labels, values, num_bins)
     errors = [
         Bins(np.ascontiguousarray(column), num_bins, binning).expected_error(labels == k)
         for k, column in enumerate(values.T)
     ]
     return float(np.mean(errors))
+
+
+def _classwise_by_width(labels: np.ndarray, probs: np.ndarray, num_bins: int) -> float:
+    """Few of a row's classes can lie above the first bin, whose sum is what the others leave."""
+    require_binning(num_bins, "width")
+    edges, classes = equal_width_edges(num_bins).astype(probs.dtype), probs.shape[1]
+    rows, columns = np.divmod(np.flatnonzero(probs > np.append(edges, np.inf)[0]), classes)
+    above = probs[rows, columns]
+    cells = columns * num_bins + np.searchsorted(edges, above)
+    gaps = np.bincount(cells, (labels[rows] == columns) - above.astype(float), classes * num_bins)
+    gaps = gaps.astype(float).reshape(classes, num_bins)
+    totals = np.bincount(labels, minlength=classes) - probs.sum(axis=0, dtype=float)
+    gaps[:, 0] = totals - gaps.sum(axis=1)
+    return float(np.abs(gaps).sum() / probs.size)
 
 
 def reliability(

@@ -1,15 +1,17 @@
 """Everything that is known of a classifier's calibration on a test set."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from keras_mixcal.calibration.findings import Commands, findings_of
 from keras_mixcal.calibration.measures import of_label
-from keras_mixcal.calibration.predictions import Predictions, TopPredictions
+from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.top_label import Top, top_of
-from keras_mixcal.calibration.verdict import Verdict, judge
+from keras_mixcal.calibration.verdict import Verdict, judge, record_of
 
 SHOWN_MISTAKES = 24
 
@@ -45,11 +47,22 @@ class Evaluation:
     @property
     def stages(self) -> tuple[np.ndarray | Top, np.ndarray | Top]:
         """The test rows before and after calibration, as top-label measures and plots take them."""
-        return self.test.scores, calibrated_scores(self.test, self.calibrated)
+        return self.test.scores, self.test.scores_after(self.calibrated)
+
+    @functools.cached_property
+    def tops(self) -> tuple[Top, Top]:
+        """The likeliest class of each test row, before and after calibration."""
+        return top_of(self.stages[0]), top_of(self.stages[1])
+
+    def with_commands(self, commands: Commands) -> Self:
+        """Return a copy whose findings name these as the next steps."""
+        verdict = record_of(self.metrics, findings_of(self.metrics, commands))
+        others = {key: value for key, value in self.metrics.items() if key != "verdict"}
+        return replace(self, metrics={"verdict": verdict, **others})
 
     def confident_mistakes(self) -> np.ndarray:
         """Return the rows, at most 24, where the calibrated model is wrong and most sure."""
-        return confident_mistakes(self.test.labels, self.stages[1], SHOWN_MISTAKES)
+        return confident_mistakes(self.test.labels, self.tops[1], SHOWN_MISTAKES)
 
     def with_images(self, inputs: np.ndarray) -> Self:
         """Return a copy that keeps the pictures of its mistakes, if the test inputs are images."""
@@ -63,8 +76,8 @@ class Evaluation:
         `recall` is over the class's `rows`. `precision` and both confidences are over the rows
         that the calibrated model `predicted` as the class.
         """
-        labels, classes, (raw, calibrated) = self.test.labels, len(self.class_names), self.stages
-        predicted, confidence = top_of(calibrated)
+        labels, classes, raw = self.test.labels, len(self.class_names), self.test.scores
+        predicted, confidence = self.tops[1]
         before = raw.confidence if isinstance(raw, Top) else of_label(predicted, raw)
 
         def mean_by(groups: np.ndarray, values: np.ndarray) -> list[float | None]:
@@ -84,11 +97,6 @@ class Evaluation:
 
     def __repr__(self) -> str:
         return f"<Evaluation of {len(self.test):,} rows: {self.verdict.headline}>"
-
-
-def calibrated_scores(test: Predictions, calibrated: np.ndarray) -> np.ndarray | Top:
-    """Return what `test.scores` becomes by calibration."""
-    return Top(test.predicted, calibrated[:, 0]) if isinstance(test, TopPredictions) else calibrated
 
 
 def are_images(inputs: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_mixcal.errors import CalibrationWarning, InputError
+from keras_mixcal.errors import CalibrationWarning, InputError, some_of
 
 NUM_BINS = 15
 COVERAGE = 0.9
@@ -149,6 +149,58 @@ def labels_for(y_true: ArrayLike, scores: np.ndarray) -> np.ndarray:
             f"There are {len(ids)} labels for {len(scores)} predictions. Give one label a row."
         )
     return ids
+
+
+def named_labels(
+    y_true: ArrayLike, num_classes: int, class_names: Sequence[Any] | None
+) -> tuple[np.ndarray, Sequence[Any] | None]:
+    """Turn text labels into class ids. Without names, the classes are the sorted labels."""
+    values = as_array(y_true)
+    if values.dtype.kind in "biuf":
+        return values, class_names
+    cells = [c.decode() if isinstance(c, bytes) else c for c in values.ravel().tolist()]
+    if not any(isinstance(cell, str) for cell in cells):
+        return np.array(values.tolist(), float), class_names
+    if (row := first_row(np.array([not isinstance(cell, str) for cell in cells]))) is not None:
+        raise InputError(f"Row {row} has no label, but {cells[row]!r}. Remove or fill such rows.")
+    found = sorted(set(cells))
+    if class_names is None and len(found) != num_classes:
+        raise InputError(
+            f"There are {len(found)} different labels ({some_of(found)}) for "
+            f"{num_classes} classes. Give the class of each output by `class_names`."
+        )
+    class_names = found if class_names is None else class_names
+    ids = {name: k for k, name in enumerate(class_names_or_numbers(class_names, num_classes))}
+    if unknown := sorted(set(cells) - set(ids)):
+        raise InputError(
+            f"The labels have {some_of(map(repr, unknown))}, which `class_names` lacks."
+        )
+    return np.array([ids[cell] for cell in cells]).reshape(values.shape), class_names
+
+
+def as_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:
+    """Return how many rows each row counts as."""
+    weights = np.ones(rows) if sample_weight is None else as_array(sample_weight).astype(float)
+    if (
+        weights.shape not in ((rows,), (rows, 1))
+        or not (np.isfinite(weights) & (weights >= 0)).all()
+    ):
+        raise InputError("`sample_weight` must hold one number for each row, and none negative.")
+    if not weights.any():
+        raise InputError("All sample weights are zero. Give some rows a weight.")
+    return weights.ravel()
+
+
+def weighted_rows(
+    y_true: ArrayLike,
+    logits: ArrayLike,
+    sample_weight: ArrayLike | None,
+    class_names: Sequence[str] | None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the class ids, logits and weights that a calibrator is fitted on."""
+    scores = as_logits(logits)
+    labels = labels_for(named_labels(y_true, scores.shape[1], class_names)[0], scores)
+    return labels, scores, as_weights(sample_weight, len(labels))
 
 
 def require_binning(num_bins: int, binning: str) -> None:

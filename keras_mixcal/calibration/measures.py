@@ -6,7 +6,6 @@ two. Every result is a plain float, and rates are fractions.
 """
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
@@ -24,7 +23,11 @@ def softmax(logits: ArrayLike, temperature: float = 1.0) -> np.ndarray:
     if not temperature > 0:
         raise InputError(f"`temperature` must be positive. Received: temperature={temperature}")
     scaled = np.divide(inputs.as_logits(logits), inputs.as_array(temperature), dtype=np.float64)
-    return scipy.special.softmax(scaled, axis=1)
+    for block in np.array_split(scaled, 1 + scaled.size // 2**16):  # which stays in the cache
+        block -= block.max(axis=1, keepdims=True, initial=-np.inf)
+        np.exp(block, out=block)
+        block /= block.sum(axis=1, keepdims=True)
+    return scaled
 
 
 def accuracy(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
@@ -105,6 +108,5 @@ def nll_by_row(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
 
 def brier_by_row(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
     """Return each row's Brier score, for checked inputs."""
-    errors = probs.astype(np.float64)
-    errors[np.arange(len(labels)), labels] -= 1
-    return np.einsum("rc,rc->r", errors, errors)
+    squares = np.einsum("rc,rc->r", probs, probs, dtype=np.float64)
+    return np.maximum(squares - 2 * of_label(labels, probs).astype(np.float64) + 1, 0)

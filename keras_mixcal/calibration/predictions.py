@@ -59,17 +59,35 @@ class Predictions:
         """What the top-label measures take."""
         return self.probs
 
+    @property
+    def to_calibrate(self) -> "Predictions":
+        """The rows as a calibrator sees them."""
+        return self
+
+    def kept_of(self, probs: np.ndarray) -> np.ndarray:
+        """Return what counts of a calibrator's probabilities for `to_calibrate`."""
+        return probs
+
+    def scores_after(self, calibrated: np.ndarray) -> np.ndarray | Top:
+        """Return what `scores` becomes by calibration."""
+        return calibrated
+
     def name_of(self, row: int) -> str:
         """Return what to call a row."""
         return f"row {row}" if self.row_names is None else self.row_names[row]
 
     @functools.cached_property
     def probs(self) -> np.ndarray:
-        """Probabilities. A given zero counts as 1e-6, or half the smallest other value if less."""
+        """Probabilities, none of them below the `floor` if they were given."""
         if self.from_logits:
             return softmax(self.outputs)
+        return self.outputs.clip(self.floor, 1)
+
+    @property
+    def floor(self) -> float:
+        """What a given probability of zero counts as: 1e-6, or half the smallest other."""
         smallest = self.outputs.min(where=self.outputs > 0, initial=1)
-        return self.outputs.clip(min(ZERO_PROBABILITY, smallest / 2) or smallest, 1)
+        return float(min(ZERO_PROBABILITY, smallest / 2) or smallest)
 
     @functools.cached_property
     def logits(self) -> np.ndarray:
@@ -97,7 +115,7 @@ class TopPredictions(Predictions):
 
     @property
     def at_zero(self) -> np.ndarray:
-        return self.right_or_wrong.at_zero
+        return self.to_calibrate.at_zero
 
     @property
     def probs(self) -> np.ndarray:
@@ -107,7 +125,13 @@ class TopPredictions(Predictions):
     def scores(self) -> np.ndarray | Top:
         return Top(self.predicted, self.outputs[:, 0])
 
+    def kept_of(self, probs: np.ndarray) -> np.ndarray:
+        return probs[:, -1:]
+
+    def scores_after(self, calibrated: np.ndarray) -> np.ndarray | Top:
+        return Top(self.predicted, calibrated[:, -1])
+
     @functools.cached_property
-    def right_or_wrong(self) -> Predictions:
-        """The rows as a calibrator sees them: class 1 of two is that the prediction is right."""
+    def to_calibrate(self) -> Predictions:
+        """Class 1 of two is that the prediction is right."""
         return Predictions.of(self.predicted == self.labels, self.outputs, from_logits=False)

@@ -1,23 +1,26 @@
 """Calibrates predictions and scores them, always on rows that the calibrator has not seen."""
 
-import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration import inputs
+from keras_mixcal.calibration import inputs, ranking
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
-from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, folds, out_of_fold
-from keras_mixcal.calibration.decisions.decision import HeldOutScores
-from keras_mixcal.calibration.decisions.sets import Sets
-from keras_mixcal.calibration.evaluation import Evaluation, calibrated_scores
-from keras_mixcal.calibration.figures import score_before_and_after, score_sets
+from keras_mixcal.calibration.calibrators.fitting import IDENTITY, Fitting, out_of_fold
+from keras_mixcal.calibration.checks import run_checks
+from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
+from keras_mixcal.calibration.decisions.held_out import scores_of, try_policy
+from keras_mixcal.calibration.evaluation import Evaluation
+from keras_mixcal.calibration.figures import Stage, score_before_and_after
+from keras_mixcal.calibration.findings import IN_PYTHON
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
-from keras_mixcal.calibration.measures import brier, of_label
+from keras_mixcal.calibration.measures import brier
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
-from keras_mixcal.errors import InputError, no_calibration_warnings
+from keras_mixcal.calibration.top_label import Top, top_of
+from keras_mixcal.errors import InputError, no_calibration_warnings, warn
 
 _NAMED_ROWS = 5
 
@@ -28,7 +31,7 @@ def evaluate_predictions(
     *,
     from_logits: bool,
     validation: tuple[ArrayLike, ArrayLike] | None = None,
-    method: str = "temperature",
+    method: str | None = "temperature",
     objective: str = "nll",
     class_names: Sequence[str] | None = None,
     num_bins: int = NUM_BINS,
@@ -37,23 +40,27 @@ def evaluate_predictions(
     """Score any classifier's outputs, as they are and calibrated.
 
     Args:
-        y_true: The labels of the test rows.
+        y_true: The labels of the test rows, as class ids, one-hot rows or names.
         outputs: Their logits or probabilities.
         from_logits: Which of the two.
         validation: The labels and outputs to fit the calibrator on. Without them, the test rows
             are cross-fitted.
         method: The calibrator, as for `fit_calibrator`.
         objective: What a plain temperature minimises.
-        class_names: For the report.
+        class_names: The class of each output.
         num_bins: The bins of the calibration errors.
         coverage: That of the conformal sets.
 
     Examples:
         >>> result = evaluate_predictions([0, 0, 0, 1] * 50, [[10.0, 0.0]] * 200, from_logits=True)
-        >>> result.verdict.headline
-        'Over-confident by 25.0 points before calibration; within the noise floor after it.'
+        >>> result.verdict.status, result.verdict.rows_needed
+        ('inconclusive', 1500)
     """
-    return calibrate_and_score(
+    classes = max(inputs.as_scores(outputs, "outputs").shape[1], 2)
+    y_true, class_names = inputs.named_labels(y_true, classes, class_names)
+    if validation is not None:
+        validation = inputs.named_labels(validation[0], classes, class_names)[0], validation[1]
+    result = calibrate_and_score(
         Predictions.of(y_true, outputs, from_logits),
         None if validation is None else Predictions.of(*validation, from_logits),
         method=method,
@@ -62,13 +69,17 @@ def evaluate_predictions(
         num_bins=num_bins,
         coverage=coverage,
     )
+    for finding in result.verdict.findings:
+        if finding.kind == "class_share" and method == "temperature":
+            warn(f"{finding.text} {finding.next_step}")
+    return result
 
 
 def calibrate_and_score(
     test: Predictions,
     validation: Predictions | None,
     *,
-    method: str = "temperature",
+    method: str | None = "temperature",
     objective: str = "nll",
     num_bins: int = NUM_BINS,
     **options: Any,
@@ -82,47 +93,45 @@ def calibrate_and_score(
         )
     if isinstance(test, TopPredictions) and test.num_classes > 2 and objective == "nll":
         # A temperature alone would hold a confidence of one half in its place.
-        method = "temperature-bias" if method == "temperature" else method
-    fit = functools.partial(_fit, method=method, objective=objective, num_bins=num_bins)
-    calibrator, left_out = fit(fitted_on, np.ones(len(fitted_on), bool))
-    logits = _to_calibrate(test).logits
-    if validation is None:
-        calibrated = out_of_fold(
-            _to_calibrate(test).labels, logits, lambda kept: fit(test, kept)[0]
-        )
+        method = "temperature-bias" if method in ("temperature", None) else method
+    fitting = Fitting(method, objective, num_bins)
+    calibrator, left_out = _fit(fitting, fitted_on, slice(None))
+    rows = test.to_calibrate
+    if validation is not None or (method is None and calibrator.parameters == IDENTITY.parameters):
+        calibrated = calibrator(rows.logits)
     else:
-        calibrated = calibrator(logits)
-    if isinstance(test, TopPredictions):
-        calibrated = calibrated[:, 1:]
+        # Whether a class needs a bias is one answer for all folds, or they would score a mixture.
+        again = replace(fitting, method=method or calibrator.method, near=calibrator.temperature)
+        calibrated = out_of_fold(rows.labels, rows.logits, lambda kept: _fit(again, test, kept)[0])
     source = "cross-fit" if validation is None else "validation"
     record = describe_calibrator(calibrator, source, fitted_on, objective)
     if left_out.size:
         names = [fitted_on.name_of(row) for row in left_out[:_NAMED_ROWS]]
         record["left_out"] = {"rows": len(left_out), "first": names}
-    return score(test, calibrated, record, validation=validation, num_bins=num_bins, **options)
+    return score(
+        test, test.kept_of(calibrated), record, validation=validation, num_bins=num_bins, **options
+    )
 
 
-def _to_calibrate(rows: Predictions) -> Predictions:
-    return rows.right_or_wrong if isinstance(rows, TopPredictions) else rows
-
-
-def _fit(given: Predictions, kept: np.ndarray, **options: Any) -> tuple[Calibrator, np.ndarray]:
+def _fit(
+    fitting: Fitting, given: Predictions, kept: np.ndarray | slice
+) -> tuple[Calibrator, np.ndarray]:
     """Return a calibrator for the `kept` rows, and those of them that it was fitted without.
 
     A label at probability 0 has no finite loss, so one such row can outweigh a hundred others. But
     where zeros come from rounding or votes, those rows are the very mistakes to learn from. The
     Brier score, which is bounded, tells the two cases apart.
     """
-    rows = _to_calibrate(given)
+    rows = given.to_calibrate
     labels, logits, possible = rows.labels[kept], rows.logits[kept], ~rows.at_zero[kept]
     if isinstance(given, TopPredictions) and labels.all():  # no mistake to learn from
-        return Calibrator("temperature", {"temperature": 1.0}), np.array([], int)
-    on_all = fit_calibrator(labels, logits, **options)
+        return IDENTITY, np.array([], int)
+    on_all = fitting(labels, logits)
     if possible.any() and not possible.all():
         with no_calibration_warnings():
-            without = fit_calibrator(labels[possible], logits[possible], **options)
+            without = fitting(labels[possible], logits[possible])
         if brier(labels, without(logits)) < brier(labels, on_all(logits)):
-            return without, np.flatnonzero(kept & rows.at_zero)
+            return without, np.arange(len(rows))[kept][~possible]
     return on_all, np.array([], int)
 
 
@@ -140,6 +149,7 @@ def describe_calibrator(
         "rows": None if rows is None else len(rows),
         "mistakes": None if rows is None else rows.mistakes,
         "cross_validated_nll": dict(calibrator.cross_validated_nll),
+        "notice": calibrator.notice,
         "parameters": dict(calibrator.parameters),
     }
 
@@ -150,52 +160,63 @@ def score(
     calibrator: Mapping[str, Any],
     *,
     validation: Predictions | None = None,
-    label_probs: np.ndarray | None = None,
+    held_out: HeldOutScores | None = None,
     class_names: Sequence[str] | None = None,
     num_bins: int = NUM_BINS,
     coverage: float = COVERAGE,
+    policy: Policy | None = None,
 ) -> Evaluation:
-    """Score test rows that are calibrated already.
+    """Score test rows that are calibrated already, and say what a `policy` would do with them.
 
-    The conformal threshold comes from `label_probs`, or from `validation`, or is cross-fitted.
+    Sets and other decisions are fitted on `held_out`, or on `validation`, or are cross-fitted.
     """
-    inputs.require_share(coverage, "coverage")
     names = inputs.class_names_or_numbers(class_names, test.num_classes)
-    sets, conformal = np.zeros((len(test), 0), bool), None
-    figures = score_before_and_after(test, calibrated_scores(test, calibrated), num_bins)
-    if not isinstance(test, TopPredictions):
-        if label_probs is None and validation is not None:
-            label_probs = of_label(validation.labels, validation.probs)
-        sets, threshold = _conformal_sets(test, label_probs, coverage)
-        conformal = {"target": coverage, "threshold": threshold, **score_sets(test.labels, sets)}
-        if calibrator["method"] == "temperature" and calibrator["fitted_on"] != "cross-fit":
-            # The search is a grid, and may miss a temperature that is known to do better.
-            scores = figures["test"]
-            scores["optimal_ece"] = min(scores["optimal_ece"], scores["calibrated_ece"])
+    is_top_only, temperature = (
+        isinstance(test, TopPredictions),
+        calibrator["parameters"].get("temperature"),
+    )
+    stages = [_stage(test.scores), _stage(test.scores_after(calibrated))]
+    figures, (top, probs) = score_before_and_after(test, stages, num_bins, temperature), stages[1]
+    if (
+        calibrator["method"] == "temperature"
+        and calibrator["fitted_on"] != "cross-fit"
+        and not is_top_only
+    ):
+        # The search is a grid, and may miss a temperature that is known to do better.
+        scores = figures["test"]
+        scores["optimal_ece"] = min(scores["optimal_ece"], scores["calibrated_ece"])
+
+    policy = (policy or Policy(coverage)).for_rows(is_top_only)
+    if held_out is None and validation is not None:
+        fitted = Calibrator(calibrator["method"], calibrator["parameters"])
+        held_out = scores_of(validation, fitted, names, with_unseen=bool(policy.assurance))
+    answers, decisions = try_policy(policy, test, calibrated, top, held_out, names)
+    conformal = decisions.pop("set", None)
+    if conformal is not None:
+        threshold = conformal.pop("least_probability")
+        conformal = {"target": policy.coverage, "threshold": threshold, **conformal}
     at_zero = np.flatnonzero(test.at_zero)
     metrics = {
         "num_bins": num_bins,
-        "temperature": calibrator["parameters"].get("temperature"),
+        "temperature": temperature,
         "num_classes": test.num_classes,
         "test_rows": len(test),
-        "top_label_only": isinstance(test, TopPredictions),
+        "top_label_only": is_top_only,
         "labels_at_zero": len(at_zero),
         "first_at_zero": [test.name_of(row) for row in at_zero[:_NAMED_ROWS]],
         **figures,
+        "binary": ranking.areas(test.labels, probs),
+        "checks": {
+            when: run_checks(test.labels, *stage, names)
+            for when, stage in zip(("before", "after"), stages, strict=True)
+        },
         "conformal": conformal,
+        "decisions": {"asked": policy.asked(), **decisions},
         "calibrator": dict(calibrator),
     }
-    return Evaluation(test, calibrated, sets, names, metrics, validation)
+    sets = answers.get("set", np.zeros((len(test), 0), bool))
+    return Evaluation(test, calibrated, sets, names, metrics, validation).with_commands(IN_PYTHON)
 
 
-def _conformal_sets(
-    test: Predictions, label_probs: np.ndarray | None, coverage: float
-) -> tuple[np.ndarray, float]:
-    if label_probs is not None:
-        fitted = Sets.fit(HeldOutScores(label_probs), coverage)
-        return fitted(test.probs), fitted.least_probability
-    own, sets = of_label(test.labels, test.probs), np.empty(test.probs.shape, bool)
-    with no_calibration_warnings():
-        for fold in folds(test.labels):
-            sets[fold] = Sets.fit(HeldOutScores(own[~fold]), coverage)(test.probs[fold])
-    return sets, Sets.fit(HeldOutScores(own), coverage).least_probability
+def _stage(scores: np.ndarray | Top) -> Stage:
+    return top_of(scores), None if isinstance(scores, Top) else scores

@@ -77,9 +77,9 @@ def tied_groups(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     """Return the distinct values, rising, each row's place among them, and the rows of each."""
     if (values[1:] < values[:-1]).any():
         return np.unique(values, return_inverse=True, return_counts=True)
-    is_first = np.append(True, values[1:] != values[:-1])  # a bootstrap's rows come sorted
-    group = np.cumsum(is_first) - 1
-    return values[is_first], group, np.bincount(group)
+    firsts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))  # a bootstrap's are sorted
+    ties = np.diff(firsts, append=len(values))
+    return values[firsts], np.repeat(np.arange(len(firsts)), ties), ties
 
 
 class Bins:

@@ -1,23 +1,34 @@
 """Says in plain words what the figures of `metrics.json` show."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from keras_mixcal.calibration.calibrators.calibrator import KINDS
 from keras_mixcal.calibration.calibrators.fitting import FOLDS
-from keras_mixcal.calibration.calibrators.temperature import MAX_TEMPERATURE, MIN_TEMPERATURE
+from keras_mixcal.calibration.checks import CLASS_LIMIT, CLASS_TOLERANCE, LIMIT, TOLERANCE
 from keras_mixcal.calibration.figures import CALIBRATED
+from keras_mixcal.calibration.findings import Finding, fault_of
 
-FEW_MISTAKES = 10
+MEANING = (
+    f"Miscalibrated means an error that is shown to be over {100 * TOLERANCE:g} points, or over a "
+    f"factor of {CLASS_TOLERANCE:g} in a class. Calibrated means no such sign, and enough rows to "
+    f"rule out {100 * LIMIT:g} points, or a factor of {CLASS_LIMIT:g} in any class."
+)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A headline, a paragraph each for before and after calibration, and reasons for caution.
+    """A headline, what was found, and a paragraph each for before and after calibration.
 
     Attributes:
-        within_noise: Whether the calibrated ECE is one that a perfect model could score.
+        status: `"calibrated"`, `"miscalibrated"` or `"inconclusive"`, after calibration.
+        findings: Worst first, each with a `kind`, a `text` and a `next_step`.
+        notice: Why the calibrator is not the one to expect, if it is not.
+        rows_needed: About how many test rows would tell, where these do not.
+        cautions: The texts of the findings, but for that on too few rows.
+        within_noise: Whether no fault is shown, and a perfect model could score the calibrated
+            ECE. On few rows any model could, so go by `status`.
     """
 
     headline: str
@@ -25,49 +36,87 @@ class Verdict:
     after: str
     cautions: tuple[str, ...]
     within_noise: bool
+    status: str
+    findings: tuple[Finding, ...]
+    rows_needed: int | None
+    notice: str
 
     def __str__(self) -> str:
-        return "\n\n".join([self.headline, self.before, self.after, *self.cautions])
+        findings = (f"{each.text} {each.next_step}" for each in self.findings)
+        return "\n\n".join(
+            filter(None, [self.headline, *findings, self.before, self.after, self.notice])
+        )
+
+
+def record_of(metrics: Mapping[str, Any], findings: Sequence[Finding]) -> dict[str, Any]:
+    """Return the `verdict` of a `metrics.json` that has all its other keys."""
+    return {
+        "status": metrics["checks"]["after"]["status"],
+        "headline": _headline(metrics),
+        "findings": list(map(asdict, findings)),
+        "rows_needed": metrics["checks"]["after"]["rows_needed"],
+        "tolerance": TOLERANCE,
+    }
 
 
 def judge(metrics: Mapping[str, Any]) -> Verdict:
-    """Return the verdict on the content of a `metrics.json`."""
-    before, after = _state(metrics, ""), _state(metrics, CALIBRATED)
-    change = (
-        "both before and after calibration"
-        if before == after
-        else f"before calibration; {after} after it"
-    )
+    """Return the verdict of a `metrics.json`."""
+    record = metrics["verdict"]
+    findings = tuple(Finding(**each) for each in record["findings"])
+    is_low = metrics["test"]["calibrated_ece"] <= metrics["noise_floor"]["calibrated_ece"]["high"]
     return Verdict(
-        headline=f"{before.capitalize()} {change}.",
+        headline=record["headline"],
         before=f"Before calibration, {_evidence(metrics, '')}",
         after=f"After calibration, {_evidence(metrics, CALIBRATED)} {_how_calibrated(metrics)}",
-        cautions=tuple(_cautions(metrics)),
-        within_noise=_within_noise(metrics, CALIBRATED),
+        cautions=tuple(each.text for each in findings if each.kind != "too_few_rows"),
+        within_noise=bool(is_low and record["status"] != "miscalibrated"),
+        status=record["status"],
+        findings=findings,
+        rows_needed=record["rows_needed"],
+        notice=metrics["calibrator"].get("notice", ""),
     )
 
 
-def _within_noise(metrics: Mapping[str, Any], stage: str) -> bool:
-    return bool(metrics["test"][f"{stage}ece"] <= metrics["noise_floor"][f"{stage}ece"]["high"])
+def _headline(metrics: Mapping[str, Any]) -> str:
+    checks, before, after = (
+        metrics["checks"]["after"],
+        _fault(metrics, "before"),
+        _fault(metrics, "after"),
+    )
+    what = "the top label's confidence" if metrics["top_label_only"] else "confidence"
+    bound = f"{what} is right to within {100 * checks['ece_bound']:.1f} points on average"
+    if after:
+        now = f"Miscalibrated: the model is {after}."
+    elif checks["status"] == "calibrated":
+        now = f"Calibrated: {bound}."
+    elif checks["is_top_clear"]:
+        few = f"{checks['unclear']['count']:,} of the classes"
+        now = f"Inconclusive: {bound}, but there are too few rows to tell for {few}."
+    else:
+        rows = f"{metrics['test_rows']:,} rows are too few to tell"
+        now = f"Inconclusive: {rows}, and about {checks['rows_needed']:,} would do."
+    return f"{now} Before calibration it was {before}." if before and before != after else now
 
 
-def _state(metrics: Mapping[str, Any], stage: str) -> str:
-    if _within_noise(metrics, stage):
-        return "within the noise floor"
-    error, signed = metrics["test"][f"{stage}ece"], metrics["test"][f"{stage}signed_ece"]
-    if abs(signed) < error / 2:  # gaps of both signs, which mostly cancel
-        return f"off by {100 * error:.1f} points in both directions"
-    return f"{'over' if signed > 0 else 'under'}-confident by {100 * abs(signed):.1f} points"
+def _fault(metrics: Mapping[str, Any], when: str) -> str:
+    checks, overall = metrics["checks"][when], fault_of(metrics, when)
+    off = checks["class_share" if overall or checks["class_share"]["count"] else "class_confidence"]
+    names = " and in ".join(repr(each["class"]) for each in off["first"])
+    classes = (
+        f"off in {off['count']:,} classes"
+        if off["count"] > 2
+        else names and f"off in the class {names}"
+    )
+    return ", and ".join(filter(None, [overall, classes]))
 
 
 def _evidence(metrics: Mapping[str, Any], stage: str) -> str:
     test, floor = metrics["test"], metrics["noise_floor"][f"{stage}ece"]
     return (
         f"the model is {test[f'{stage}mean_confidence']:.1%} sure on average, and right "
-        f"{test[f'{stage}accuracy']:.1%} of the time. Its ECE of {test[f'{stage}ece']:.2%} is "
-        f"{'within' if _within_noise(metrics, stage) else 'above'} the noise floor: on these "
-        f"{metrics['test_rows']:,} rows a perfectly calibrated model would score about "
-        f"{floor['mean']:.2%}, and rarely over {floor['high']:.2%}."
+        f"{test[f'{stage}accuracy']:.1%} of the time. Its ECE is {test[f'{stage}ece']:.2%}. On "
+        f"these {metrics['test_rows']:,} rows, chance alone would give about {floor['mean']:.2%}, "
+        f"and rarely over {floor['high']:.2%}."
     )
 
 
@@ -89,48 +138,3 @@ def _how_calibrated(metrics: Mapping[str, Any]) -> str:
         f"{min(FOLDS, calibrator['rows'])} parts was calibrated on the others. Fitted on all rows, "
         f"the calibrator is {what}."
     )
-
-
-def _cautions(metrics: Mapping[str, Any]) -> list[str]:
-    test, calibrator, cautions = metrics["test"], metrics["calibrator"], []
-    if calibrator["mistakes"] == 0:
-        cautions.append(
-            f"Nothing was calibrated: a calibrator is learned from mistakes, and the model made "
-            f"none on its {calibrator['rows']:,} rows."
-        )
-    elif calibrator["mistakes"] is not None and calibrator["mistakes"] < FEW_MISTAKES:
-        cautions.append(
-            f"The calibrator is rough: it is learned from mistakes, and the model made "
-            f"{calibrator['mistakes']} on its {calibrator['rows']:,} rows."
-        )
-    if metrics["intervals"]["calibrated_accuracy"][0] <= 1 / max(metrics["num_classes"], 2):
-        cautions.append(
-            "The accuracy is not clearly better than guessing. Check that the model is trained, "
-            "that its inputs have the scale it expects, and that the labels match its classes."
-        )
-    elif metrics["temperature"] in (MIN_TEMPERATURE, MAX_TEMPERATURE):
-        cautions.append("The temperature stops at its bound, so it may not be the best one.")
-    has_nll = test["nll"] is not None and not metrics["labels_at_zero"]
-    if has_nll and test["calibrated_nll"] > 1.02 * test["nll"]:
-        cautions.append(
-            f"Calibration raised the NLL from {test['nll']:.3f} to {test['calibrated_nll']:.3f}. "
-            "Its rows may be too few for this calibrator, or unlike the test rows."
-        )
-    if zeros := metrics["labels_at_zero"]:
-        named = _some(metrics.get("first_at_zero", ()), zeros)
-        cautions.append(
-            f"{zeros:,} of the rows give their label a probability of exactly 0{named}, so "
-            f"{'they rule it out' if test['nll'] is None else 'the raw NLL is really infinite'}. "
-            "Here a 0 counts as at most 1e-6."
-        )
-    if left_out := calibrator.get("left_out"):
-        cautions.append(
-            f"The calibrator was fitted without {left_out['rows']:,} of its rows"
-            f"{_some(left_out['first'], left_out['rows'])}: a label at a probability of exactly 0 "
-            "would outweigh the other rows."
-        )
-    return cautions
-
-
-def _some(names: Sequence[str], total: int) -> str:
-    return f" ({', '.join([*names, *['…'] * (total > len(names))])})" if names else ""

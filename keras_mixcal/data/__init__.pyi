@@ -1,3 +1,4 @@
+from .costs import load_costs as load_costs
 from .dataset import ImageDataset as ImageDataset
 from .dataset import Split as Split
 from .epoch_batches import EpochBatches as EpochBatches

@@ -46,11 +46,16 @@ class Table:
 
 
 def read_table(
-    content: bytes, path: Path, is_key_heading: Callable[[str], bool], wanted: str
+    content: bytes,
+    path: Path,
+    is_key_heading: Callable[[str], bool],
+    wanted: str,
+    may_repeat: bool = True,
 ) -> Table:
     """Find the header of a file's content, under any title, as the widest early row with a key.
 
-    `wanted` ends the message for a file that has no such row.
+    `wanted` ends the message for a file that has no such row. Later rows that equal the header
+    are dropped if it `may_repeat`, as it does where files were joined.
     """
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
     content = (decoded or "").encode()  # a stream over text would take four bytes a character
@@ -73,7 +78,8 @@ def read_table(
     *_, minus_line, separator, header = max(headers)
     body = (row for row in _rows(content, separator, path) if row[0] > -minus_line)
     above = sum(line < -minus_line for line, _ in starts[separator])
-    return Table(header, _aligned(body, header, path), above)
+    rows = (row for row in _aligned(body, header, path) if not may_repeat or row[1] != header)
+    return Table(header, rows, above)
 
 
 def heading_key(heading: str) -> str:
@@ -134,9 +140,7 @@ def _aligned(
                 f"Line {line} of {path} has {len(cells)} cells, but the header has {len(header)}. "
                 "Put quotes around a cell that holds the separator."
             )
-        cells = (cells + [""] * len(header))[: len(header)]
-        if cells != header:  # files that were joined repeat it
-            yield line, cells
+        yield line, (cells + [""] * len(header))[: len(header)]
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:

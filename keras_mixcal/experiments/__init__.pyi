@@ -1,6 +1,7 @@
 from .apply.export import export_saved as export_saved
 from .apply.prediction import FilePredictor as FilePredictor
-from .apply.prediction import PredictionSettings as PredictionSettings
+from .apply.records import PredictionSettings as PredictionSettings
+from .apply.scores import ScorePredictor as ScorePredictor
 from .evaluate.prediction_files import calibrate_file as calibrate_file
 from .evaluate.saved_models import EvaluationResult as EvaluationResult
 from .evaluate.saved_models import evaluate_saved as evaluate_saved

@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state, validation
 from sklearn.utils.multiclass import check_classification_targets
 
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator
-from keras_mixcal.calibration.inputs import require_count
+from keras_mixcal.calibration.inputs import as_weights, require_count
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import Split
 from keras_mixcal.data.splitting import folds_of
@@ -54,8 +54,8 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         classes_: The label of each column of `predict_proba`.
         head_: The one that was chosen, or `"network"`.
         out_of_fold_nll_: That of each candidate.
-        model_: A `CalibratedClassifier` from the raw columns to the probabilities. It gives
-            conformal sets, and can be saved and exported.
+        model_: A `CalibratedClassifier` from the raw columns to the probabilities. It can
+            `decide`, and can be saved and exported.
 
     Examples:
         >>> x, y = [[0.0], [0.1], [1.0], [0.9]] * 3, ["low", "low", "high", "high"] * 3
@@ -111,7 +111,8 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
                 examples, self._trainers(seed, recipe.decay(len(rows))), recipe, seed
             )
             out_of_fold = candidates.out_of_fold(folds_of(rows, self.folds), self.calibrator)
-            self.head_, calibrator = out_of_fold.weighted_choice(weights)
+            out_of_fold = replace(out_of_fold, weights=weights)
+            self.head_, calibrator = out_of_fold.choice()
             layers = candidates.on_all_rows(self.head_)
         self.out_of_fold_nll_ = out_of_fold.losses()
         x = columns = keras.Input(X.shape[1:], name="rows")
@@ -120,7 +121,7 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         held_out = Predictions.of(rows.labels, out_of_fold.logits[self.head_])
         logits_model = keras.Model(columns, x, name="logits_model")
         self.model_ = with_calibrator(
-            logits_model, calibrator, held_out, list(map(str, self.classes_))
+            logits_model, calibrator, held_out, list(map(str, self.classes_)), weights.astype(float)
         )
         return self
 
@@ -175,11 +176,7 @@ def _in_one_order(
     x: np.ndarray, labels: np.ndarray, sample_weight: Any, groups: Any
 ) -> tuple[Split, np.ndarray]:
     """Sort the rows, and repeat those of a whole weight, so that a weight acts as copies do."""
-    weights = np.ones(len(x)) if sample_weight is None else np.asarray(sample_weight, float)
-    if weights.shape != labels.shape or not (np.isfinite(weights).all() and weights.min() >= 0):
-        raise InputError("`sample_weight` must hold one number for each row, and none negative.")
-    if not weights.any():
-        raise InputError("All sample weights are zero. Give some rows a weight.")
+    weights = as_weights(sample_weight, len(x))
     names = np.full(len(x), "") if groups is None else validation.column_or_1d(groups).astype(str)
     validation.check_consistent_length(x, names)
     are_counts = not (weights % 1).any() and weights.sum() <= _MOST_REPEATS * len(x)

@@ -5,9 +5,12 @@ from .ablations import MixUpTO as MixUpTO
 from .augmentation import RandomCropFlip as RandomCropFlip
 from .augmentation import TrainingOnly as TrainingOnly
 from .blending import Decouple as Decouple
+from .calibration_curves import BetaCalibration as BetaCalibration
+from .calibration_curves import IsotonicCalibration as IsotonicCalibration
+from .calibration_curves import SigmoidCalibration as SigmoidCalibration
 from .calibrators import BiasedTemperatureScaling as BiasedTemperatureScaling
 from .calibrators import CalibratorLayer as CalibratorLayer
-from .calibrators import IsotonicCalibration as IsotonicCalibration
+from .calibrators import StructuredScaling as StructuredScaling
 from .calibrators import TemperatureScaling as TemperatureScaling
 from .calibrators import VectorScaling as VectorScaling
 from .conditioning import ConcatSquash as ConcatSquash

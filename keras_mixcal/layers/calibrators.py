@@ -1,4 +1,4 @@
-"""The calibrators as layers, which hold their fitted numbers in their configs."""
+"""The base of the calibrators' layers, and those that scale logits."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.calibrators.isotonic import MAX_LOG_ODDS
+from keras_mixcal.calibration.inputs import require_share
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.predictions import activation_for, invert_activation, with_every_class
 from keras_mixcal.tensor_types import Tensor
@@ -83,6 +83,17 @@ def as_vector(values: ArrayLike, name: str) -> np.ndarray:
     if vector.ndim != 1 or not vector.size or not np.isfinite(vector).all():
         raise InputError(f"`{name}` must be a list of finite numbers. Received: {name}={values!r}")
     return vector
+
+
+def by_class(**lists: ArrayLike) -> list[np.ndarray]:
+    """Return lists with one number for each class as arrays, or raise."""
+    vectors = [as_vector(values, name) for name, values in lists.items()]
+    if len(set(map(len, vectors))) > 1:
+        found = " and ".join(
+            f"{len(v)} of `{name}`" for name, v in zip(lists, vectors, strict=True)
+        )
+        raise InputError(f"Each class needs a {' and a '.join(lists)}. Received: {found}")
+    return vectors
 
 
 def constant(values: np.ndarray) -> Tensor:
@@ -189,12 +200,7 @@ class VectorScaling(CalibratorLayer):
         self, scale: ArrayLike, bias: ArrayLike, from_logits: bool = True, **kwargs: Any
     ) -> None:
         super().__init__(from_logits, **kwargs)
-        self.scale, self.bias = as_vector(scale, "scale"), as_vector(bias, "bias")
-        if len(self.scale) != len(self.bias):
-            raise InputError(
-                "Each class needs a scale and a bias. "
-                f"Received: {len(self.scale)} scales and {len(self.bias)} biases"
-            )
+        self.scale, self.bias = by_class(scale=scale, bias=bias)
         self.num_classes = len(self.bias)
 
     def calibrated_logits(self, logits: Tensor) -> Tensor:
@@ -205,68 +211,54 @@ class VectorScaling(CalibratorLayer):
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
-class IsotonicCalibration(CalibratorLayer):
-    """A rising curve for each class, from its log-odds to a probability, then scaled to sum to 1.
+class StructuredScaling(CalibratorLayer):
+    """A matrix over the classes, softmax(matrix · x + bias), for those that are confused.
 
-    A curve is straight between its knots and flat beyond them. It may change the predicted class.
+    Here x = log((1 − smoothing) · softmax(logits / T) + smoothing / k). It may change the predicted
+    class.
 
     Args:
-        knots: For each class, rising values of log(p / (1 − p)).
-        values: For each class, the positive probability at each knot.
+        temperature: T.
+        smoothing: The share of uniform probability over the k classes, which bounds x.
+        matrix: `(classes, classes)`.
+        bias: One for each class.
         from_logits: Whether the inputs are logits. `False` takes probabilities.
 
     Examples:
-        >>> layer = mixcal.layers.IsotonicCalibration([[-1, 1]] * 2, [[0.25, 0.75]] * 2)
-        >>> keras.ops.convert_to_numpy(layer(np.array([[5.0, 0.0]]))).round(2).tolist()
-        [[0.75, 0.25]]
+        >>> layer = mixcal.layers.StructuredScaling(1.0, 0.5, [[0, 1], [1, 0]], [0, 0])
+        >>> keras.ops.convert_to_numpy(layer(np.array([[50.0, 0.0]]))).round(2).tolist()
+        [[0.25, 0.75]]
 
     References:
-        Zadrozny and Elkan, "Transforming classifier scores into accurate multiclass probability
-        estimates", KDD 2002.
+        Berta, Holzmüller, Jordan and Bach, "Structured Matrix Scaling for Multi-Class
+        Calibration", 2025.
     """
 
-    method = "isotonic"
+    method = "structured"
 
     def __init__(
         self,
-        knots: Sequence[ArrayLike],
-        values: Sequence[ArrayLike],
+        temperature: float,
+        smoothing: float,
+        matrix: Sequence[ArrayLike],
+        bias: ArrayLike,
         from_logits: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(from_logits, **kwargs)
-        xs, ys = [as_vector(x, "knots") for x in knots], [as_vector(y, "values") for y in values]
-        if not xs or list(map(len, xs)) != list(map(len, ys)):
-            raise InputError("Each class needs knots, and one value for each knot.")
-        if any((np.diff(x) <= 0).any() for x in xs) or any((y <= 0).any() for y in ys):
-            raise InputError("Each class's knots must rise, and its values must be positive.")
-        self.num_classes = len(xs)
-        self._lengths = np.array(list(map(len, xs)))
-        self._knots, self._values = (
-            np.stack([np.pad(row, (0, self._lengths.max() + 1 - len(row)), "edge") for row in rows])
-            for rows in (xs, ys)
-        )
+        require_share(smoothing, "smoothing")
+        self.temperature, self.smoothing = as_temperature(temperature), float(smoothing)
+        self.bias, rows = as_vector(bias, "bias"), [as_vector(row, "matrix") for row in matrix]
+        self.num_classes = len(self.bias)
+        if list(map(len, rows)) != [self.num_classes] * self.num_classes:
+            raise InputError("`matrix` must have a row and a column for each value of `bias`.")
+        self.matrix = np.array(rows)
 
-    def calibrate(self, logits: Tensor) -> Tensor:
-        # A curve is its first value plus the share that is climbed of each of its segments.
-        widths = np.maximum(np.diff(self._knots), 1e-12)
-        past_knot = _log_odds(logits)[..., None] - constant(self._knots[:, :-1])
-        climbed = ops.clip(past_knot / constant(widths), 0.0, 1.0)
-        rise = ops.sum(climbed * constant(np.diff(self._values)), axis=-1)
-        probs = ops.add(constant(self._values[:, 0]), rise)
-        return probs / ops.sum(probs, axis=-1, keepdims=True)
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        probs = ops.softmax(logits / self.temperature)
+        x = ops.log(probs * (1 - self.smoothing) + self.smoothing / len(self.bias))
+        return ops.matmul(x, constant(self.matrix.T)) + constant(self.bias)
 
     def fitted_parameters(self) -> dict[str, Any]:
-        return {
-            name: [row[:length].tolist() for row, length in zip(rows, self._lengths, strict=True)]
-            for name, rows in (("knots", self._knots), ("values", self._values))
-        }
-
-
-def _log_odds(logits: Tensor) -> Tensor:
-    """A dominant class takes 1 − p from the other classes, because its own p may round to 1."""
-    log_probs = ops.maximum(ops.log_softmax(logits), -MAX_LOG_ODDS)
-    is_top = log_probs > float(np.log(0.75))  # neither argmax nor log1p converts to ONNX
-    others = ops.where(is_top, -2 * MAX_LOG_ODDS, log_probs)
-    rest_of_top = ops.logsumexp(others, axis=-1, keepdims=True)
-    return log_probs - ops.where(is_top, rest_of_top, ops.log(1 - ops.exp(others)))
+        arrays = {"matrix": self.matrix.tolist(), "bias": self.bias.tolist()}
+        return {"temperature": self.temperature, "smoothing": self.smoothing, **arrays}

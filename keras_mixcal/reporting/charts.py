@@ -13,13 +13,16 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from keras_mixcal.calibration import Evaluation
+from keras_mixcal.calibration.checks import class_shares
 from keras_mixcal.calibration.evaluation import are_images
-from keras_mixcal.reporting import plots, robustness_plots
+from keras_mixcal.calibration.ranking import ranking
+from keras_mixcal.reporting import class_plots, plots, robustness_plots
 from keras_mixcal.reporting.entry import Entry
 from keras_mixcal.reporting.plots import as_pixels
 from keras_mixcal.robustness import Findings
 
 STAGES = ("Before calibration", "After calibration")
+SHOWN_CLASSES = 12
 _THUMBNAIL_SIDE = 160
 
 # Each training plot of one run, with the label of each key it may show.
@@ -64,6 +67,38 @@ def reliability_charts(evaluation: Evaluation) -> list[Chart]:
     return charts
 
 
+def class_charts(evaluation: Evaluation) -> list[Chart]:
+    """Return the reliability of each class or, of many, those whose share is furthest off."""
+    if evaluation.metrics["top_label_only"]:
+        return []
+    labels, names, stages = (
+        evaluation.test.labels,
+        evaluation.class_names,
+        (evaluation.test.probs, evaluation.calibrated),
+    )
+    shown = np.arange(len(names))
+    if len(names) > SHOWN_CLASSES:
+        shown = np.argsort(-class_shares(labels, evaluation.calibrated).surprise)[:SHOWN_CLASSES]
+    return [
+        as_chart(
+            class_plots.plot_class(labels == k, [probs[:, k] for probs in stages], names[k]),
+            f"Reliability of the class {names[k]}",
+        )
+        for k in shown.tolist()
+    ]
+
+
+def ranking_charts(evaluation: Evaluation) -> list[Chart]:
+    """Return the ROC and precision–recall curves of a model of two classes."""
+    areas, curves = (
+        evaluation.metrics["binary"],
+        ranking(evaluation.test.labels, evaluation.calibrated),
+    )
+    assert curves is not None
+    figures = class_plots.plot_ranking(curves, areas["roc_auc"], areas["average_precision"])
+    return list(map(as_chart, figures, ("ROC curve", "Precision against recall")))
+
+
 def gap_charts(entries: Sequence[Entry]) -> list[Chart]:
     """Return one gap diagram for one entry; for several, one before and one after calibration."""
     return _line_charts(plots.plot_gap, entries, "Gap diagram")
@@ -105,7 +140,7 @@ def _line_charts(plot: Callable[..., Figure], entries: Sequence[Entry], what: st
     figures: dict[str | None, Figure] = {}
     for entry in entries:
         test = entry.evaluation.test
-        for stage, probs in zip(STAGES, entry.evaluation.stages, strict=True):
+        for stage, probs in zip(STAGES, entry.evaluation.tops, strict=True):
             title, label = (
                 (None, stage.split()[0].lower()) if len(entries) == 1 else (stage, entry.name)
             )

@@ -40,5 +40,9 @@ class Entry:
     @property
     def cautions(self) -> list[str]:
         """The verdict's cautions, the notes, and the warnings of the findings."""
-        warnings = [warning for each in self.findings for warning in each.warnings]
-        return [*self.evaluation.verdict.cautions, *self.notes, *warnings]
+        return [*self.evaluation.verdict.cautions, *self.remarks]
+
+    @property
+    def remarks(self) -> list[str]:
+        """The cautions that do not come from the verdict."""
+        return [*self.notes, *(warning for each in self.findings for warning in each.warnings)]

@@ -1,5 +1,6 @@
 """The rows of the report's tables."""
 
+import collections
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration import Evaluation
-from keras_mixcal.calibration.top_label import top_of
-from keras_mixcal.reporting.charts import picture_urls
+from keras_mixcal.reporting.charts import SHOWN_CLASSES, picture_urls
 
 _THRESHOLDS = (0.5, 0.8, 0.9, 0.95, 0.99)
+_FLAGGED_FROM = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 TOP_LABEL_ONLY = (
     "Only the confidence of the predicted class is known. NLL, the Brier score, class-wise ECE and "
     "conformal sets need a probability for every class."
@@ -49,7 +50,7 @@ MEASURES = {
 
 def by_threshold(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Return, for some round calibrated confidences, the rows that reach it and their errors."""
-    predicted, confidence = top_of(evaluation.stages[1])
+    predicted, confidence = evaluation.tops[1]
     wrong = predicted != evaluation.test.labels
     return [
         {
@@ -62,10 +63,56 @@ def by_threshold(evaluation: Evaluation) -> list[dict[str, Any]]:
     ]
 
 
+def flagging(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """For two classes, return what flagging the positive one from some probabilities on gives."""
+    positive = evaluation.metrics["binary"]["positive"]
+    is_positive, probs = evaluation.test.labels == positive, evaluation.calibrated[:, positive]
+    return [
+        {
+            "threshold": threshold,
+            "flagged": flagged.mean(),
+            "recall": flagged[is_positive].mean(),
+            "precision": is_positive[flagged].mean() if flagged.any() else None,
+            "false_alarms": flagged[~is_positive].mean(),
+        }
+        for threshold in _FLAGGED_FROM
+        for flagged in [probs >= threshold]
+    ]
+
+
+def confusion(evaluation: Evaluation) -> dict[str, Any]:
+    """Return the counts by true and predicted class. Of many, it has the most confused pairs."""
+    labels, predicted, names = (
+        evaluation.test.labels,
+        evaluation.tops[1].predicted,
+        evaluation.class_names,
+    )
+    shown = list(range(len(names)))
+    if len(names) > SHOWN_CLASSES:
+        wrong = labels != predicted
+        pairs = collections.Counter(
+            zip(labels[wrong].tolist(), predicted[wrong].tolist(), strict=True)
+        )
+        worst = (k for pair, _ in pairs.most_common() for k in pair)
+        shown = list(dict.fromkeys([*worst, *shown]))[:SHOWN_CLASSES]
+    place = np.full(len(names), len(shown))  # the last stands for all the others
+    place[shown] = range(len(shown))
+    counts = np.zeros((len(shown) + 1,) * 2, int)
+    np.add.at(counts, (place[labels], place[predicted]), 1)
+    has_others = len(shown) < len(names)
+    counts = counts[:-1, : len(shown) + has_others]
+    shades = np.ceil(4 * np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)))
+    return {
+        "names": [names[k] for k in shown],
+        "has_others": has_others,
+        "cells": np.stack([counts, shades.astype(int)], axis=-1).tolist(),
+    }
+
+
 def mistakes(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Return the most confident mistakes, each with a picture if there is one."""
     rows, test, names = evaluation.confident_mistakes(), evaluation.test, evaluation.class_names
-    images, top = evaluation.mistake_images, top_of(evaluation.stages[1])
+    images, top = evaluation.mistake_images, evaluation.tops[1]
     pictures: Sequence[str | None] = [None] * len(rows) if images is None else picture_urls(images)
     return [
         {

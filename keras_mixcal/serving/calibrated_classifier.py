@@ -9,20 +9,22 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal import layers
 from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
-from keras_mixcal.calibration.decisions.abstention import Abstention
-from keras_mixcal.calibration.decisions.decision import HeldOutScores
-from keras_mixcal.calibration.decisions.sets import Sets
-from keras_mixcal.calibration.inputs import COVERAGE, class_names_or_numbers
+from keras_mixcal.calibration.decisions.abstention import least_confidence
+from keras_mixcal.calibration.decisions.decision import Answers, HeldOutScores, Policy
+from keras_mixcal.calibration.decisions.held_out import scores_of
+from keras_mixcal.calibration.decisions.rule import Decisions, Rule
+from keras_mixcal.calibration.inputs import COVERAGE, as_probabilities, class_names_or_numbers
 from keras_mixcal.calibration.measures import of_label, softmax
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.calibration.top_label import top_label
 from keras_mixcal.data import digests
+from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.keras_internals import deserialize_built
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.tensor_types import Nested
 
 # The rows kept for sets and abstention. A random subset is as valid, and keeps the file small.
 MAX_CONFORMAL_ROWS = 20_000
+_HELD_OUT = ("label_probs", "confidences", "label_classes", "unseen_confidences")
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -40,6 +42,8 @@ class CalibratedClassifier(keras.Model):
         trained_on: The fingerprints of the images that it was trained on, from
             `Split.fingerprints`. `calibrate` and `evaluate` leave those images out.
         bit_depth: How many bits were in use in the 16-bit files that it was trained on.
+        label_classes: The label of each of the `label_probs`, for sets that cover each class.
+        unseen_confidences: As `confidences`, from calibrators that were fitted without the row.
     """
 
     def __init__(
@@ -52,6 +56,8 @@ class CalibratedClassifier(keras.Model):
         confidences: ArrayLike | None = None,
         trained_on: np.ndarray | None = None,
         bit_depth: int | None = None,
+        label_classes: ArrayLike | None = None,
+        unseen_confidences: ArrayLike | None = None,
     ) -> None:
         if class_names is not None:
             class_names = class_names_or_numbers(class_names, max(logits_model.output_shape[-1], 2))
@@ -62,20 +68,61 @@ class CalibratedClassifier(keras.Model):
         self.logits_model = logits_model
         self.calibrator = calibrator
         self._class_names = class_names
-        self.label_probs = None if label_probs is None else np.sort(np.asarray(label_probs, float))
-        self.confidences = None if confidences is None else np.sort(np.asarray(confidences, float))
+        self.label_probs, self.confidences, self.unseen_confidences = (
+            None if values is None else np.sort(np.asarray(values, float))
+            for values in (label_probs, confidences, unseen_confidences)
+        )
+        self.label_classes = None
+        if label_classes is not None and label_probs is not None:
+            self.label_classes = np.asarray(label_classes)[np.argsort(label_probs, kind="stable")]
         self.trained_on = trained_on
         self.bit_depth = bit_depth
 
     @property
     def temperature(self) -> float | None:
-        """What the logits are divided by; None under vector scaling or isotonic regression."""
+        """What the logits are divided by; None under a calibrator without one such number."""
         return getattr(self.calibrator, "temperature", None)
 
     @property
     def class_names(self) -> list[str] | None:
         """The name of each class, if names were given."""
         return None if self._class_names is None else list(self._class_names)
+
+    def decide(
+        self,
+        x: Nested,
+        *,
+        coverage: float | None = None,
+        per_class: bool = False,
+        non_empty: bool = False,
+        max_error: float | None = None,
+        assurance: float | None = None,
+        min_confidence: float | None = None,
+        costs: ArrayLike | None = None,
+        **kwargs: Any,
+    ) -> Decisions:
+        """Return probabilities and what to do with them, as `mixcal-cli predict` and exports do.
+
+        Args:
+            x: As `predict` takes it.
+            coverage: Give sets of classes, which hold the label at least this often.
+            per_class: Let the coverage hold for the rows of every class.
+            non_empty: Put the likeliest class into a set that would be empty.
+            max_error: Abstain where unsure, so that the likeliest class of the answered rows is
+                wrong at most this often.
+            assurance: Make `max_error` a guarantee, which holds for this share of held-out samples.
+            min_confidence: Abstain below this confidence.
+            costs: Decide by the least expected cost. A row is a true class, and a column a
+                decision. A DataFrame is matched by its names.
+            kwargs: For `predict`.
+        """
+        policy = Policy(coverage, per_class, non_empty, max_error, assurance, min_confidence, costs)
+        rule = Rule.fit(held_out_scores(self), policy)
+        logits = self.logits_model.predict(x, **{"verbose": 0, **kwargs})
+        if (calibrator := calibrator_of(self)) is not None:
+            return rule.decide(softmax(logits), calibrator(logits))
+        own = keras.ops.convert_to_numpy(self.calibrator(logits))
+        return rule.decide(softmax(logits), as_probabilities(own))
 
     def predict_sets(self, x: Nested, coverage: float = COVERAGE, **kwargs: Any) -> np.ndarray:
         """Return whether each class is in each row's conformal set, `(rows, classes)`.
@@ -89,23 +136,24 @@ class CalibratedClassifier(keras.Model):
             coverage: Between 0 and 1.
             kwargs: For `predict`.
         """
-        sets = Sets.fit(held_out_scores(self), coverage)
-        return sets(softmax(self.logits_model.predict(x, **{"verbose": 0, **kwargs})))
+        return np.asarray(self.decide(x, coverage=coverage, **kwargs).sets)
 
     def abstention_threshold(self, max_error: float) -> float:
         """Return the confidence below which to abstain, for at most this rate of wrong answers.
 
         It is `calibration.abstention_threshold` on the held-out rows.
         """
-        return Abstention.fit(held_out_scores(self), max_error).least_confidence
+        return least_confidence(held_out_scores(self), Policy(max_error=max_error))
 
     def get_config(self) -> dict[str, Any]:
         return {
             "logits_model": keras.saving.serialize_keras_object(self.logits_model),
             "calibrator": keras.saving.serialize_keras_object(self.calibrator),
             "class_names": self.class_names,
-            "label_probs": None if self.label_probs is None else self.label_probs.tolist(),
-            "confidences": None if self.confidences is None else self.confidences.tolist(),
+            **{
+                key: None if (kept := getattr(self, key)) is None else kept.tolist()
+                for key in _HELD_OUT
+            },
             "trained_on": None if self.trained_on is None else digests.as_text(self.trained_on),
             "bit_depth": self.bit_depth,
             "name": self.name,
@@ -120,12 +168,57 @@ class CalibratedClassifier(keras.Model):
         return cls(**arguments)
 
 
-def held_out_scores(model: keras.Model) -> HeldOutScores:
-    """Return what a model keeps for its decisions. A file holds a mistake as a minus sign."""
-    if not isinstance(model, CalibratedClassifier):
-        return HeldOutScores()
-    signed = model.confidences
-    return HeldOutScores(model.label_probs, None if signed is None else (abs(signed), signed > 0))
+def calibrator_of(model: keras.Model) -> Calibrator | None:
+    """Return a model's calibrator as a function on arrays, if it has one of ours."""
+    layer = model.calibrator if isinstance(model, CalibratedClassifier) else None
+    if isinstance(layer, layers.CalibratorLayer) and getattr(layer, "method", None) in KINDS:
+        return Calibrator(layer.method, layer.fitted_parameters())
+    return None
+
+
+def layer_of(calibrator: Calibrator) -> keras.Layer:
+    """Return the layer that does what a calibrator does."""
+    make = getattr(layers, KINDS[calibrator.method].layer)
+    return make(**calibrator.parameters, name=calibrator.method.replace("-", "_"))
+
+
+def held_out_scores(model: keras.Model, class_names: Sequence[str] | None = None) -> HeldOutScores:
+    """Return what a model keeps for its decisions."""
+    is_ours = isinstance(model, CalibratedClassifier)
+    if class_names is None:
+        names, declared = model.class_names if is_ours else None, declared_layers(model) or model
+        class_names = class_names_or_numbers(names, max(declared.outputs[0].shape[-1], 2))
+    if not is_ours:
+        return HeldOutScores(class_names=class_names)
+    answers, unseen = (
+        None if signed is None else (abs(signed), signed > 0)
+        for signed in (model.confidences, model.unseen_confidences)
+    )
+    if isinstance(model.calibrator, layers.TemperatureScaling):
+        unseen = answers
+    return HeldOutScores(
+        model.label_probs, answers, model.label_classes, unseen, class_names=class_names
+    )
+
+
+def keep_held_out(
+    model: CalibratedClassifier, held_out: Predictions, weights: np.ndarray | None = None
+) -> None:
+    """Give a model what its decisions need of the rows that its calibrator was fitted on."""
+    kept = np.random.default_rng(0).permutation(len(held_out))[:MAX_CONFORMAL_ROWS]
+    kept = kept[np.argsort(of_label(held_out.labels, held_out.probs)[kept], kind="stable")]
+    calibrator = calibrator_of(model)
+    assert calibrator is not None
+    scores = scores_of(held_out, calibrator, (), weights=weights).take(kept)
+    model.label_probs, model.label_classes = scores.label_probs, scores.labels
+    model.confidences = _signed(scores.needed("answers"))
+    if not calibrator.keeps_classes:
+        model.unseen_confidences = _signed(scores.needed("unseen_answers"))
+
+
+def _signed(answers: Answers) -> np.ndarray:
+    """A file holds a mistake as a minus sign."""
+    return np.sort(np.where(answers[1], answers[0], -answers[0]))
 
 
 def with_calibrator(
@@ -133,15 +226,10 @@ def with_calibrator(
     calibrator: Calibrator,
     held_out: Predictions,
     class_names: Sequence[str] | None,
+    weights: np.ndarray | None = None,
     **record: Any,
 ) -> CalibratedClassifier:
     """Return `logits_model` followed by the layer of a calibrator fitted on `held_out`."""
-    make = getattr(layers, KINDS[calibrator.method].layer)
-    layer = make(**calibrator.parameters, name=calibrator.method.replace("-", "_"))
-    kept = np.random.default_rng(0).permutation(len(held_out))[:MAX_CONFORMAL_ROWS]
-    label_probs = of_label(held_out.labels, held_out.probs)[kept]
-    confidence, correct = top_label(held_out.labels[kept], calibrator(held_out.logits[kept]))
-    signed = np.where(correct, confidence, -confidence)
-    return CalibratedClassifier(
-        logits_model, layer, class_names, label_probs, confidences=signed, **record
-    )
+    model = CalibratedClassifier(logits_model, layer_of(calibrator), class_names, **record)
+    keep_held_out(model, held_out, weights)
+    return model

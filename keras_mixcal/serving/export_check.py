@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import logging
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -97,6 +97,16 @@ def require_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> 
     if not difference <= tolerance:
         raise ExportError(f"the probabilities differ from the model's by {difference:.2g}.")
     return difference
+
+
+def require_same_answers(
+    found: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]
+) -> None:
+    """Raise unless the decisions agree. One row may lie within rounding of a threshold."""
+    for name, answers in expected.items():
+        differ = (found[name] != answers).reshape(len(answers), -1).any(axis=1).sum()
+        if differ > (len(answers) >= CHECKED_ROWS):
+            raise ExportError(f"its {name!r} differs from the model's in {differ} rows.")
 
 
 @contextlib.contextmanager

@@ -3,23 +3,33 @@
 import functools
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_mixcal.calibration.decisions.decision import Policy
+from keras_mixcal.calibration.decisions.rule import Rule
+from keras_mixcal.calibration.inputs import as_probabilities
 from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.data.images.files import decoding_in_words
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.lambdas import constant_lambdas, lambda_network
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.layers import CalibratorLayer
-from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
-from keras_mixcal.serving.export_check import inputs_to_check, naming_the_layer, require_close
+from keras_mixcal.layers import CalibratorLayer, TemperatureScaling
+from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, held_out_scores
+from keras_mixcal.serving.export_check import (
+    inputs_to_check,
+    naming_the_layer,
+    require_close,
+    require_same_answers,
+)
 from keras_mixcal.serving.formats import Format, format_for
-from keras_mixcal.serving.plain_model import plain_model, require_declared
+from keras_mixcal.serving.plain_model import deciding_model, plain_model, require_declared
 from keras_mixcal.serving.runtimes import Inputs, predict_on_cpu, try_out, written_and_run
 from keras_mixcal.surgery.folding import folded_copy
 from keras_mixcal.surgery.graph import trace
@@ -38,6 +48,7 @@ def export(
     lam: float | None = None,
     format: str | None = None,
     sample: Nested = None,
+    **decisions: Any,
 ) -> keras.Model:
     """Return a float32 copy of stock Keras layers that gives the classifier's probabilities.
 
@@ -52,6 +63,8 @@ def export(
             `.keras`, `.onnx`, `.tflite` or none.
         sample: A batch of inputs for the check. The default is random values, and words of the
             model's vocabulary.
+        decisions: Settings of `CalibratedClassifier.decide`. The outputs are then `probabilities`,
+            followed by `set`, `abstain` and `decision` as asked.
 
     Raises:
         ExportError: The export gives other probabilities, or cannot be written in this format. The
@@ -62,8 +75,22 @@ def export(
         >>> mixcal.export(mixcal.LambdaMixupTraining(base)).count_params()
         15
     """
-    destination = None if path is None else _destination(Path(path), format)
+    return export_described(model, path, lam, format, sample, Policy(**decisions))
+
+
+def export_described(
+    model: keras.Model,
+    path: str | os.PathLike[str] | None,
+    lam: float | None,
+    format: str | None,
+    sample: Nested,
+    policy: Policy,
+    input_range: tuple[float, float] | None = (0, 255),
+) -> keras.Model:
+    """Do what `export` does. `input_range` is the model's black and white, if it takes pixels."""
+    destination = None if path is None else free_destination(Path(path), format)
     classifier = require_declared(model)
+    rule = Rule.fit(held_out_scores(model), policy) if policy.asks_anything else Rule({})
     inputs = inputs_to_check(classifier, sample)
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in sublayers(model))
     tolerance = HALF_PRECISION_TOLERANCE if is_half else TOLERANCE
@@ -73,22 +100,60 @@ def export(
 
     with naming_the_layer("The model cannot be exported", classifier, inputs, run_copy, tolerance):
         plain = plain_model(model, classifier, lam)
-        expected = _probabilities_of_source(model, classifier, lam, inputs)
-        require_close(predict_on_cpu(plain, inputs), expected, tolerance)
-    if path is None or destination is None:
-        return plain
+        expected = {"probabilities": _probabilities_of_source(model, classifier, lam, inputs)}
+        probs = predict_on_cpu(plain, inputs)
+        require_close(probs, expected["probabilities"], tolerance)
+        if rule.decisions:
+            source = model if isinstance(model, CalibratedClassifier) else _unchanged(plain)
+            logits = predict_on_cpu(folded_copy(source.logits_model, lam, to_serve=True), inputs)
+            expected |= rule(softmax(logits), as_probabilities(probs))
+            plain = deciding_model(source, lam, rule)
+    if path is not None and destination is not None:
+        described = _description(model, plain, lam, input_range) | describe_rule(policy, rule)
+        write_checked(plain, Path(path), destination, inputs, expected, described, tolerance)
+    return plain
 
-    run_file = functools.partial(try_out, destination)
-    path = Path(path)
+
+def _unchanged(plain: keras.Model) -> CalibratedClassifier:
+    """A threshold on the confidence, and costs, need no calibrator and no held-out rows."""
+    return CalibratedClassifier(plain, TemperatureScaling(from_logits=False))
+
+
+def write_checked(
+    plain: keras.Model,
+    path: Path,
+    destination: Format,
+    inputs: Inputs,
+    expected: Mapping[str, np.ndarray],
+    description: Mapping[str, Any],
+    tolerance: float = TOLERANCE,
+) -> None:
+    """Write a model and its description, if the file gives the `expected` outputs, by name."""
+    run_file, failure = functools.partial(try_out, destination), f"{path} was not written"
     path.parent.mkdir(parents=True, exist_ok=True)
-    failure = f"{path} was not written"
     with written_whole(description_path(path)) as described, written_whole(path) as partial:
         with naming_the_layer(failure, plain, inputs, run_file, tolerance):
-            found = written_and_run(destination, plain, partial, inputs)
-            check = {"rows": len(expected), "difference": require_close(found, expected, tolerance)}
-        content = {**_description(model, plain, lam), "check": check}
+            outputs = written_and_run(destination, plain, partial, inputs)
+            found, answers = dict(zip(expected, outputs, strict=True)), dict(expected)
+            difference = require_close(outputs[0], answers.pop("probabilities"), tolerance)
+            require_same_answers(found, answers)
+        content = {
+            "format": DESCRIPTION_FORMAT,
+            "keras_mixcal": __version__,
+            **description,
+            "inputs": [{"name": x.name, "shape": x.shape, "dtype": x.dtype} for x in plain.inputs],
+            "outputs": [
+                {"name": name, "shape": [None, *y.shape[1:]], "dtype": y.dtype.name}
+                for name, y in found.items()
+            ],
+            "check": {"rows": len(outputs[0]), "difference": difference},
+        }
         described.write_text(json.dumps(content, indent=2, ensure_ascii=False), encoding="utf-8")
-    return plain
+
+
+def describe_rule(policy: Policy, rule: Rule) -> dict[str, Any]:
+    """Return what a description says of the decisions."""
+    return {"asked": policy.asked(), "rule": rule.get_config()}
 
 
 def description_path(path: Path) -> Path:
@@ -96,7 +161,8 @@ def description_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.json")
 
 
-def _destination(path: Path, name: str | None) -> Format:
+def free_destination(path: Path, name: str | None) -> Format:
+    """Return the format to write in, or raise if it cannot be written there."""
     destination = format_for(path, name, keras.backend.backend())
     for taken in filter(Path.exists, (path, description_path(path))):
         raise InputError(f"{taken} exists, and an export never overwrites. Choose another name.")
@@ -117,16 +183,45 @@ def _probabilities_of_source(
     return softmax(outputs)[:, -outputs.shape[1] :] if from_logits else outputs
 
 
-def _description(model: keras.Model, plain: keras.Model, lam: float | None) -> dict[str, Any]:
+def _description(
+    model: keras.Model,
+    plain: keras.Model,
+    lam: float | None,
+    input_range: tuple[float, float] | None,
+) -> dict[str, Any]:
     calibrators = [layer for layer in sublayers(model) if isinstance(layer, CalibratorLayer)]
     own = sorted({layer.lam for layer in constant_lambdas(declared_layers(model))})
     return {
-        "format": DESCRIPTION_FORMAT,
-        "keras_mixcal": __version__,
         "class_names": model.class_names if isinstance(model, CalibratedClassifier) else None,
-        "inputs": [{"name": x.name, "shape": x.shape, "dtype": x.dtype} for x in plain.inputs],
+        "preprocessing": _preprocessing(plain, getattr(model, "bit_depth", None), input_range),
         "calibrator": calibrators[0].method if calibrators else None,
         "temperature": getattr(calibrators[0], "temperature", None) if calibrators else None,
         "bit_depth": getattr(model, "bit_depth", None),
         "lambdas": [lam] if own and lam is not None else own,
+    }
+
+
+def _preprocessing(
+    plain: keras.Model, bit_depth: int | None, input_range: tuple[float, float] | None
+) -> dict[str, Any]:
+    shape = tuple(plain.inputs[0].shape[1:])
+    height, width, channels = (*shape, 1, 1, 1)[:3]
+    if plain.inputs[1:] or len(shape) not in (2, 3) or channels not in (1, 3) or not input_range:
+        return {"kind": "arrays", "steps": ["Pass each input as the model got it in training."]}
+    low, high = input_range
+    last = (
+        f"Pass float32 values of {low:g} + pixel · {high - low:g} / 255, in the shape "
+        f"(rows, {', '.join(map(str, shape))})."
+    )
+    return {
+        "kind": "image",
+        "height": height,
+        "width": width,
+        "color_mode": "L" if channels == 1 else "RGB",
+        "exif_transpose": True,
+        "background": "white",
+        "crop": "center",
+        "resample": "bilinear",
+        "value_range": [low, high],
+        "steps": [*decoding_in_words((height, width, channels), bit_depth), last],
     }

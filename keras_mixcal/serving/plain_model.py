@@ -7,17 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.calibrators.calibrator import KINDS
+from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.errors import InputError, warn
 from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.lambdas import as_lambdas, constant_lambdas, responds_to_lambda
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.layers.calibrators import constant
-from keras_mixcal.layers.predictions import activation_for
+from keras_mixcal.layers.predictions import activation_for, with_every_class
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.surgery.folding import folded_copy, has_plain_kernel, scale_outputs
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.surgery.head import read_head
+from keras_mixcal.tensor_types import Nested, Tensor
 
 
 def require_declared(model: keras.Model) -> keras.Model:
@@ -45,6 +47,29 @@ def plain_model(model: keras.Model, classifier: keras.Model, lam: float | None) 
             plain = _activated(plain, plain.outputs[0])
         elif keras.tree.is_nested(plain.output):
             plain = keras.Model(plain.input, plain.outputs[0], name=plain.name)
+    _require_stock(plain)
+    return plain
+
+
+def deciding_model(model: CalibratedClassifier, lam: float | None, rule: Rule) -> keras.Model:
+    """Return stock layers that give the probabilities, then each answer of a rule, by name."""
+    _check_lambda(require_declared(model), lam)
+    network = folded_copy(model.logits_model, lam, to_serve=True)
+    logits = network.outputs[0]
+    for layer in network.layers:
+        if layer.name in ("probabilities", *rule.decisions):
+            layer.name += "_of_network"
+    probs = model.calibrator.call(logits)  # as `keras.ops` steps
+    both = keras.ops.concatenate([1 - probs, probs], axis=1) if probs.shape[-1] == 1 else probs
+    raw = keras.ops.softmax(with_every_class(keras.ops.cast(logits, "float32")))
+    return with_answers(network.input, probs, rule(raw, both, keras.ops))
+
+
+def with_answers(inputs: Nested, probs: Tensor, answers: dict[str, Tensor]) -> keras.Model:
+    """Return the model of these outputs, each from a layer of its name."""
+    named = {"probabilities": probs, **answers}
+    outputs = [keras.layers.Identity(name=name)(tensor) for name, tensor in named.items()]
+    plain = keras.Model(inputs, outputs if answers else outputs[0], name="classifier")
     _require_stock(plain)
     return plain
 

@@ -6,19 +6,30 @@ from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import scoring
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, require_calibrator
+from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.evaluation import Evaluation
-from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS, require_binning, require_share
+from keras_mixcal.calibration.inputs import (
+    COVERAGE,
+    NUM_BINS,
+    as_weights,
+    class_names_or_numbers,
+    named_labels,
+    require_binning,
+)
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.errors import CalibrationWarning, InputError
-from keras_mixcal.layers import (
-    CalibratorLayer,
+from keras_mixcal.serving.calibrated_classifier import (
+    CalibratedClassifier,
+    calibrator_of,
+    held_out_scores,
+    with_calibrator,
 )
-from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, with_calibrator
 from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y, labelled_batches
@@ -29,11 +40,12 @@ def calibrate(
     x: Nested,
     y: Nested = None,
     *,
-    method: str = "temperature",
+    method: str | None = "temperature",
     from_logits: bool | None = None,
     objective: str = "nll",
     class_names: Sequence[str] | None = None,
     batch_size: int = 128,
+    sample_weight: ArrayLike | None = None,
 ) -> CalibratedClassifier:
     """Return a copy of a classifier that gives calibrated probabilities.
 
@@ -44,14 +56,17 @@ def calibrate(
         model: A wrapper, or any Keras classifier. A λ-mixup wrapper is calibrated at λ = 1.
         x: Held-out inputs that the model was not trained on; or batches of (x, y) from `tf.data`,
             a PyDataset or any other iterable. Sample weights in the batches are not used.
-        y: Class ids or one-hot rows, when `x` holds arrays.
-        method: `"temperature"`, `"temperature-bias"`, `"vector"`, `"isotonic"`, or `"auto"` to
-            choose by cross-validation on these rows. See `calibration.fit_calibrator`.
+        y: Class ids, one-hot rows or names, when `x` holds arrays.
+        method: One of `calibration.CALIBRATORS`, or `"auto"` to choose by cross-validation on these
+            rows. See `calibration.fit_calibrator`.
         from_logits: Whether the model returns logits. By default its last layer tells, or else its
             compiled loss.
         objective: What a plain temperature minimises: `"nll"` or `"ece"`.
-        class_names: Kept in the model, and in its saved file, as `class_names`.
+        class_names: The class of each output, which the model and its saved file keep. For labels
+            that are names, the default is those in sorted order.
         batch_size: The rows in one pass, when `x` holds arrays.
+        sample_weight: How many rows each row counts as, for the calibrator. Sets and abstention
+            count each row once, and leave out those of weight 0.
 
     Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
@@ -61,11 +76,21 @@ def calibrate(
         9.1024
     """
     require_calibrator(method, objective)
-    sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size)))
+    kept: list[bool] = []
+    sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), kept))
     reader = LogitsReader(model, sample, from_logits, own_weights=True)
-    held_out = Predictions.of(*reader.read(batches))
-    calibrator = fit_calibrator(held_out.labels, held_out.logits, method, objective=objective)
-    return with_calibrator(reader.model, calibrator, held_out, class_names, **record_of(model))
+    labels, logits = reader.read(batches)
+    labels, class_names = named_labels(labels, reader.num_classes, class_names)
+    held_out = Predictions.of(labels, logits)
+    weights = as_weights(sample_weight, len(kept) or len(held_out))[kept or slice(None)]
+    held_out = Predictions.of(held_out.labels[weights > 0], held_out.logits[weights > 0])
+    weights = weights[weights > 0]
+    options: dict[str, Any] = {"sample_weight": weights, "class_names": class_names}
+    calibrator = fit_calibrator(
+        held_out.labels, held_out.logits, method, objective=objective, **options
+    )
+    record = record_of(model)
+    return with_calibrator(reader.model, calibrator, held_out, class_names, weights, **record)
 
 
 def record_of(model: keras.Model) -> dict[str, Any]:
@@ -84,6 +109,7 @@ def evaluate(
     num_bins: int = NUM_BINS,
     coverage: float = COVERAGE,
     batch_size: int = 128,
+    **decisions: Any,
 ) -> Evaluation:
     """Score a classifier on test rows, before and after calibration.
 
@@ -95,7 +121,7 @@ def evaluate(
         model: Any Keras classifier.
         x: Test inputs, or batches of (x, y). From an array of images, the result keeps the most
             confident mistakes.
-        y: Class ids or one-hot rows, when `x` holds arrays.
+        y: Class ids, one-hot rows or names, when `x` holds arrays.
         validation_data: `(x, y)` or batches to fit that temperature on. Without them it is
             cross-fitted on the test rows.
         from_logits: As for `calibrate`.
@@ -103,6 +129,8 @@ def evaluate(
         num_bins: The bins of the calibration errors.
         coverage: That of the conformal sets.
         batch_size: The rows in one pass, when `x` holds arrays.
+        decisions: Other settings of `CalibratedClassifier.decide`. `metrics["decisions"]` then
+            says what they would do.
 
     Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
@@ -112,29 +140,29 @@ def evaluate(
         0.25
     """
     require_binning(num_bins, "width")
-    require_share(coverage, "coverage")
+    policy = Policy(coverage, **decisions)
     kept: list[bool] = []
     sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), kept))
     if class_names is None and isinstance(model, CalibratedClassifier):
         class_names = model.class_names
-    options: dict[str, Any] = {
-        "class_names": class_names,
-        "num_bins": num_bins,
-        "coverage": coverage,
-    }
     reader, calibrator = uncalibrated(model, sample, from_logits)
+    labels, logits = reader.read(batches)
+    labels, class_names = named_labels(labels, reader.num_classes, class_names)
+    test, names = (
+        Predictions.of(labels, logits),
+        class_names_or_numbers(class_names, reader.num_classes),
+    )
+    options: dict[str, Any] = {"class_names": names, "num_bins": num_bins, "policy": policy}
     if calibrator is not None:
-        test = Predictions.of(*reader.read(batches))
         record = scoring.describe_calibrator(calibrator, "model")
-        result = scoring.score(
-            test, calibrator(test.logits), record, label_probs=model.label_probs, **options
-        )
+        own = None if model.label_probs is None else held_out_scores(model, names)
+        result = scoring.score(test, calibrator(test.logits), record, held_out=own, **options)
     else:
         validation = None
         if validation_data is not None:
             _, held_out = peek(labelled_batches(*as_x_and_y(validation_data), batch_size))
-            validation = Predictions.of(*reader.read(held_out))
-        test = Predictions.of(*reader.read(batches))
+            labels, logits = reader.read(held_out)
+            validation = Predictions.of(named_labels(labels, len(names), names)[0], logits)
         result = scoring.calibrate_and_score(test, validation, **options)
     if not isinstance(x, np.ndarray):
         return result
@@ -145,8 +173,7 @@ def uncalibrated(
     model: keras.Model, sample: Nested, from_logits: bool | None
 ) -> tuple[LogitsReader, Calibrator | None]:
     """Return the reader of a model's raw logits, and the calibrator that it has, if any."""
-    if isinstance(model, CalibratedClassifier) and isinstance(model.calibrator, CalibratorLayer):
-        calibrator = Calibrator(model.calibrator.method, model.calibrator.fitted_parameters())
+    if (calibrator := calibrator_of(model)) is not None:
         return LogitsReader(model.logits_model, sample, True, own_weights=False), calibrator
     return LogitsReader(model, sample, from_logits, own_weights=False), None
 

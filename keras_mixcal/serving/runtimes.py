@@ -1,4 +1,7 @@
-"""Writes a model in a format, and runs the file in that format's own runtime, on the CPU."""
+"""Writes a model in a format, and runs the file in that format's own runtime, on the CPU.
+
+Several outputs bear the model's `output_names` in every format, and are returned in that order.
+"""
 
 import tempfile
 from pathlib import Path
@@ -15,6 +18,7 @@ from keras_mixcal.surgery.graph import has_graph, input_structure
 from keras_mixcal.tensor_types import Nested, Tensor
 
 Inputs = list[np.ndarray]  # one for each of the model's, in Keras's flat order
+Outputs = list[np.ndarray]
 
 
 def write(format: Format, model: keras.Model, path: Path) -> None:
@@ -24,10 +28,14 @@ def write(format: Format, model: keras.Model, path: Path) -> None:
     elif format.exporter == "onnx":
         write_onnx(model, path)
     else:
+        if model.outputs[1:]:  # a signature keeps the keys of a dict, and numbers a list
+            model = keras.Model(
+                model.input, dict(zip(model.output_names, model.outputs, strict=True))
+            )
         model.export(str(path), format.exporter, verbose=False)
 
 
-def written_and_run(format: Format, model: keras.Model, path: Path, inputs: Inputs) -> np.ndarray:
+def written_and_run(format: Format, model: keras.Model, path: Path, inputs: Inputs) -> Outputs:
     """Write the model, and return what the file gives."""
     write(format, model, path)
     with devices.on_cpu():
@@ -37,15 +45,21 @@ def written_and_run(format: Format, model: keras.Model, path: Path, inputs: Inpu
 def try_out(format: Format, model: keras.Model, inputs: Inputs) -> np.ndarray:
     """Return what a file of the model would give, and keep none."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        return written_and_run(format, model, Path(folder, f"model{format.ending}"), inputs)
+        return written_and_run(format, model, Path(folder, f"model{format.ending}"), inputs)[0]
 
 
 def predict_on_cpu(model: keras.Model, inputs: Inputs) -> np.ndarray:
     """Return a model's one output in inference."""
+    (outputs,) = _outputs_on_cpu(model, inputs)
+    return outputs
+
+
+def _outputs_on_cpu(model: keras.Model, inputs: Inputs) -> Outputs:
     with devices.on_cpu(model):
         tensors = list(map(keras.ops.convert_to_tensor, inputs))
-        (outputs,) = keras.tree.flatten(model(_nested(model, tensors), training=False))
-        return as_array(outputs)
+        return list(
+            map(as_array, keras.tree.flatten(model(_nested(model, tensors), training=False)))
+        )
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -56,27 +70,27 @@ def as_array(tensor: Tensor) -> np.ndarray:
     )
 
 
-def run_keras(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
+def run_keras(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
     own = {type(layer).__name__: type(layer) for layer in sublayers(model) if is_users_own(layer)}
-    return predict_on_cpu(keras.saving.load_model(path, own, compile=False), inputs)
+    return _outputs_on_cpu(keras.saving.load_model(path, own, compile=False), inputs)
 
 
-def run_saved_model(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
+def run_saved_model(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
     import tensorflow as tf
 
     loaded = tf.saved_model.load(str(path))  # `serve` alone does not keep the variables alive
-    return np.asarray(loaded.serve(_nested(model, inputs)))
+    return _in_order(loaded.serve(_nested(model, inputs)), model)
 
 
-def run_onnx(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
+def run_onnx(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     names = [each.name for each in session.get_inputs()]
-    return np.asarray(session.run(None, dict(zip(names, inputs, strict=True)))[0])
+    return list(session.run(None, dict(zip(names, inputs, strict=True))))
 
 
-def run_litert(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
+def run_litert(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(str(path))
@@ -84,8 +98,12 @@ def run_litert(path: Path, model: keras.Model, inputs: Inputs) -> np.ndarray:
     names = [tensor.name for tensor in model.inputs]
     if set(names) != set(stored := sorted(serve.get_input_details())):
         names = stored
-    (outputs,) = serve(**dict(zip(names, inputs, strict=True))).values()
-    return np.asarray(outputs)
+    return _in_order(serve(**dict(zip(names, inputs, strict=True))), model)
+
+
+def _in_order(outputs: Nested, model: keras.Model) -> Outputs:
+    listed = [outputs[name] for name in model.output_names] if model.outputs[1:] else outputs
+    return list(map(np.asarray, keras.tree.flatten(listed)))
 
 
 def _nested(model: keras.Model, inputs: Inputs) -> object:
@@ -101,7 +119,7 @@ def write_onnx(model: keras.Model, path: Path) -> None:
     for layer in sublayers(model):
         if isinstance(layer, keras.layers.Normalization):  # tf2onnx makes inputs of its tensors
             layer.mean, layer.variance = np.asarray(layer.mean), np.asarray(layer.variance)
-    model = _WithArrays().copy(model)
+    names, model = model.output_names, _WithArrays().copy(model)
     model(fresh_inputs(model))  # Keras exports only a model that has been called
     before = tf.config.functions_run_eagerly()
     # This inlines the XLA function that Keras puts around a grouped convolution.
@@ -110,6 +128,19 @@ def write_onnx(model: keras.Model, path: Path) -> None:
         model.export(str(path), "onnx", verbose=False)
     finally:
         tf.config.run_functions_eagerly(before)
+    if names[1:]:
+        _name_outputs(path, names)
+
+
+def _name_outputs(path: Path, names: list[str]) -> None:
+    import onnx
+
+    stored = onnx.load(path)
+    for output, name in zip(stored.graph.output, names, strict=True):
+        if output.name != name:
+            stored.graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
+            output.name = name
+    onnx.save(stored, path)
 
 
 class _WithArrays(ModelCopier):

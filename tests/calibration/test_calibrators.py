@@ -8,13 +8,14 @@ from sklearn.linear_model import LogisticRegression
 
 from keras_mixcal import CalibrationWarning, InputError, calibration
 from keras_mixcal.calibration import CALIBRATORS, cross_fit, fit_calibrator
+from keras_mixcal.calibration.calibrators import temperature
 from keras_mixcal.calibration.calibrators.fitting import folds
-from support import drawn_logits
+from support import drawn_logits, weighted_model
 
 each_method = pytest.mark.parametrize("method", CALIBRATORS)
 
 
-@pytest.mark.parametrize("method", ["temperature-bias", "vector"])
+@pytest.mark.parametrize("method", ["temperature-bias", "vector", "sigmoid"])
 def test_on_two_classes_a_scale_and_bias_are_logistic_regression(method):
     y, logits = drawn_logits(1000, 2)
     odds = logits[:, 1:] - logits[:, :1] + 3
@@ -34,6 +35,96 @@ def test_scales_and_biases_equal_a_general_minimiser(method, scales):
     best = optimize.minimize(lambda p: -log_probs(p)[range(1500), y].sum(), np.zeros(scales + 4))
     calibrator = fit_calibrator(y, logits, method, penalty=0)
     np.testing.assert_allclose(calibrator(logits), np.exp(log_probs(best.x)), atol=5e-4)
+
+
+def test_beta_calibration_is_logistic_regression_on_both_logarithms():
+    rng = np.random.default_rng(0)
+    p = rng.uniform(0.01, 0.99, 2000)
+    terms = np.column_stack([np.log(p), -np.log1p(-p)])
+    y = rng.random(2000) < special.expit(terms @ [2, 0.5] + 1)
+    expected = LogisticRegression(C=1e12, tol=1e-10).fit(terms, y).predict_proba(terms)
+    calibrator = fit_calibrator(y, special.logit(p), "beta", penalty=0)
+    np.testing.assert_allclose(calibrator(special.logit(p)), expected, atol=2e-4)
+
+
+def test_structured_scaling_minimises_its_definition():
+    y, logits = drawn_logits(400, 3)
+    logits = logits @ [[1, 0.5, 0], [0, 1, 0], [0.3, 0, 2]] + [0, 1, 0]
+    x = np.log(
+        (400 * calibration.softmax(logits, calibration.fit_temperature(y, logits)) + 1 / 3) / 401
+    )
+
+    def log_probs(p):
+        return special.log_softmax(x @ (np.eye(3) + p[:9].reshape(3, 3)).T + p[9:], axis=1)
+
+    def loss(p):
+        diagonal, off = p[:9:4], np.delete(p[:9], [0, 4, 8])
+        penalty = 3 * (p[9:] @ p[9:] + diagonal @ diagonal) + 6 * off @ off
+        return -log_probs(p)[range(400), y].mean() + penalty / 400
+
+    expected = np.exp(log_probs(optimize.minimize(loss, np.zeros(12), tol=1e-9).x))
+    np.testing.assert_allclose(fit_calibrator(y, logits, "structured")(logits), expected, atol=2e-4)
+
+
+@pytest.mark.filterwarnings("ignore:A temperature leaves")
+@pytest.mark.parametrize(
+    ("method", "objective"), [*((m, "nll") for m in CALIBRATORS), ("temperature", "ece")]
+)
+def test_a_weight_counts_as_so_many_rows_and_labels_may_be_names(method, objective):
+    (y, logits), names = drawn_logits(300, 3), np.array(["cow", "ant", "bee"])
+    weights = np.arange(300) % 3 + 2 * (y == 0)
+    copies = np.repeat(np.arange(300), weights)
+    expected = fit_calibrator(y[copies], logits[copies], method, objective=objective)
+    options = {"objective": objective, "sample_weight": weights, "class_names": names}
+    found = fit_calibrator(names[y].astype(object), logits, method, **options)
+    np.testing.assert_allclose(found(logits), expected(logits), atol=1e-3)
+
+
+def test_names_are_sorted_unless_given_and_must_fit_the_classes():
+    (y, logits), names = drawn_logits(100, 3), np.array(["ant", "bee", "cow"])
+    assert fit_calibrator(names[y], logits) == fit_calibrator(y, logits)
+    with pytest.raises(InputError, match="2 different labels"):
+        fit_calibrator(names[y % 2], logits)
+    with pytest.raises(InputError, match="'cow', which `class_names` lacks"):
+        fit_calibrator(names[y], logits, class_names=["ant", "bee", "dog"])
+
+
+@pytest.mark.parametrize(("overconfidence", "true"), [(1, 1.0), (2, 2.0)])
+def test_auto_seldom_takes_more_than_the_truth_needs(overconfidence, true):
+    fitted = [
+        fit_calibrator(*drawn_logits(300, 3, seed, overconfidence), "auto") for seed in range(10)
+    ]
+    assert sum(each.method == "temperature" for each in fitted) >= 9
+    assert np.median([each.temperature or 0 for each in fitted]) == pytest.approx(true, rel=0.1)
+    assert sum("left as they are" in each.notice for each in fitted) in (
+        (9, 10) if true == 1 else (0,)
+    )
+
+
+def test_a_temperature_warns_of_a_class_that_it_cannot_mend_and_none_adds_its_bias():
+    y, odds = weighted_model(2000)
+    with pytest.warns(CalibrationWarning, match="'temperature-bias'"):
+        assert fit_calibrator(y, odds).method == "temperature"
+    assert fit_calibrator(y, odds, None)(odds)[:, 1].mean() == pytest.approx(y.mean(), abs=0.002)
+    assert fit_calibrator(*drawn_logits(2000, 3), None) == fit_calibrator(*drawn_logits(2000, 3))
+
+
+def test_with_no_calibrator_named_one_that_harms_its_own_folds_is_dropped():
+    y, odds = np.arange(20) > 0, np.full(20, 3.0)  # the one mistake is missing from one fit in five
+    odds[0] = 0.1
+    fitted = fit_calibrator(np.append(y, False), np.append(odds, 3.0), None)
+    assert (fitted.temperature, "raised the NLL" in fitted.notice) == (1, True)
+
+
+def test_many_logits_get_the_ece_temperature_of_the_exact_search(monkeypatch):
+    y, logits = drawn_logits(4000, 20)
+    exact = calibration.fit_temperature(y, logits, "ece")
+    monkeypatch.setattr(temperature, "_MANY_LOGITS", 40_000)
+    errors = [
+        calibration.ece(y, logits / t, from_logits=True)
+        for t in (exact, calibration.fit_temperature(y, logits, "ece"))
+    ]
+    assert errors[1] == pytest.approx(errors[0], abs=1e-3)
 
 
 def test_the_penalty_keeps_many_classes_of_few_rows_near_the_temperature():
@@ -115,7 +206,8 @@ def test_an_offset_of_all_logits_and_a_masked_class_change_nothing(method):
     np.testing.assert_allclose(
         fit_calibrator(y, logits + 500, method)(logits + 500), expected, atol=1e-4
     )
-    unlikely = (logits[:, 0] < logits.max(axis=1) - 10) & (y != 0)
+    depth = 14 if method == "structured" else 10  # it tells probabilities apart down to 1 / rows
+    unlikely = (logits[:, 0] < logits.max(axis=1) - depth) & (y != 0)
     logits[unlikely, 0] = -1e9
     np.testing.assert_allclose(fit_calibrator(y, logits, method)(logits), expected, atol=0.03)
 
@@ -138,7 +230,7 @@ def test_probabilities_in_place_of_logits_give_one_warning(fit, method, columns)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "platt"}, "temperature, temperature-bias, vector, isotonic, auto"),
+        ({"method": "platt"}, "temperature, temperature-bias, vector, sigmoid, .*, auto"),
         ({"method": "vector", "objective": "ece"}, "Only a plain temperature"),
         ({"penalty": -1}, "penalty=-1"),
     ],

@@ -1,6 +1,7 @@
 """`mixcal.evaluate`, `evaluate_predictions` and their verdict."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -19,18 +20,19 @@ def groups(*specs):
     return y, np.repeat([confidence for confidence, _ in specs], 200)
 
 
+@pytest.mark.filterwarnings("ignore::keras_mixcal.CalibrationWarning")
 @pytest.mark.parametrize(
     ("specs", "headline"),
     [
-        ([(0.95, 0.75)], "Over-confident by 20.0 points before calibration; within the noise"),
-        ([(0.6, 0.9)], "Under-confident by 30.0 points before calibration; within the noise"),
-        ([(0.8, 0.81)], "Within the noise floor both before and after calibration."),
-        ([(0.6, 0.9), (0.9, 0.6)], "Off by 30.0 points in both directions before calibration;"),
+        ([(0.95, 0.75)], "Inconclusive.* Before calibration it was over-confident by 20.0 points"),
+        ([(0.6, 0.9)], "Inconclusive.* Before calibration it was under-confident by 30.0 points"),
+        ([(0.8, 0.81)], "Inconclusive: 200 rows are too few to tell, [^.]*.$"),
+        ([(0.6, 0.9), (0.9, 0.6)], "Miscalibrated.* off by 30.0 points in both directions"),
     ],
 )
 def test_the_verdict_names_the_direction_and_the_size(specs, headline):
     verdict = evaluate_predictions(*groups(*specs), from_logits=False).verdict
-    assert verdict.headline.startswith(headline)
+    assert re.match(headline, verdict.headline)
     assert verdict.within_noise == (len(specs) == 1)
     assert "cross-fitted" in verdict.after
 

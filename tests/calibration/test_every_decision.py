@@ -2,23 +2,32 @@
 
 import json
 
+import keras
 import numpy as np
 import pytest
 
-from keras_mixcal import InputError, calibration
-from keras_mixcal.calibration.decisions.decision import HeldOutScores
+from keras_mixcal import calibration
+from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.rule import DECISIONS, Rule
 from support import drawn_logits
 
-# What to ask for, and the rate that its answers then have on new rows.
+COSTS = np.array([[0, 1, 1, 1], [5, 0, 5, 5], [1, 1, 0, 1], [1, 2, 1, 0.0]])
+# What to ask for, and by how much its answers miss their promise on new rows.
 PROMISES = {
-    "coverage": (0.9, lambda sets, labels, probs: sets[range(len(labels)), labels].mean()),
-    "max_error": (
-        0.1,
-        lambda abstains, labels, probs: (probs.argmax(1) != labels)[~abstains].mean(),
+    "set": (
+        Policy(coverage=0.9, per_class=True, non_empty=True),
+        lambda sets, labels, probs: sets[labels == 2, 2].mean() - 0.9,
+    ),
+    "abstain": (
+        Policy(max_error=0.1),
+        lambda abstains, labels, probs: (probs.argmax(1) != labels)[~abstains].mean() - 0.1,
+    ),
+    "decision": (
+        Policy(costs=COSTS),
+        lambda chosen, labels, probs: COSTS[labels, chosen].mean() - (probs @ COSTS).min(1).mean(),
     ),
 }
-each_decision = pytest.mark.parametrize("setting", DECISIONS)
+each_decision = pytest.mark.parametrize("output", DECISIONS)
 
 
 def rows(seed):
@@ -26,30 +35,31 @@ def rows(seed):
     return labels, calibration.softmax(logits), calibration.softmax(logits, 2)
 
 
-def fitted(setting):
+def fitted(output):
     labels, raw, calibrated = rows(0)
     answers = calibrated.max(axis=1), calibrated.argmax(axis=1) == labels
-    held_out = HeldOutScores(raw[range(len(labels)), labels], answers)
-    return Rule.fit(held_out, **dict.fromkeys(DECISIONS) | {setting: PROMISES[setting][0]})
+    held_out = HeldOutScores(raw[range(len(labels)), labels], answers, labels, class_names="abcd")
+    return Rule.fit(held_out, PROMISES[output][0])
 
 
 @each_decision
-def test_it_keeps_its_promise_on_new_rows(setting):
-    (asked, rate), (labels, raw, calibrated) = PROMISES[setting], rows(1)
-    (answers,) = fitted(setting)(raw, calibrated).values()
-    assert rate(answers, labels, calibrated) == pytest.approx(asked, abs=0.015)
+def test_it_keeps_its_promise_on_new_rows(output):
+    labels, raw, calibrated = rows(1)
+    (answers,) = fitted(output)(raw, calibrated).values()
+    assert PROMISES[output][1](answers, labels, calibrated) == pytest.approx(0, abs=0.015)
 
 
 @each_decision
-def test_saved_as_json_it_answers_alike_and_each_row_for_itself(setting):
-    rule, (_, raw, calibrated) = fitted(setting), rows(1)
-    reloaded = Rule.from_config(json.loads(json.dumps(rule.get_config())))
-    output = DECISIONS[setting].output
+def test_saved_as_json_it_answers_alike_and_each_row_for_itself(output):
+    rule, (_, raw, calibrated) = fitted(output), rows(1)
+    reloaded = Rule.from_config(json.loads(json.dumps(rule.get_config(), allow_nan=False)))
     expected = rule(raw, calibrated)[output][:50]
     np.testing.assert_array_equal(reloaded(raw[:50], calibrated[:50])[output], expected)
 
 
 @each_decision
-def test_it_is_refused_without_held_out_rows(setting):
-    with pytest.raises(InputError, match="need held-out rows"):
-        Rule.fit(HeldOutScores(), **{setting: PROMISES[setting][0]})
+def test_in_float32_tensors_it_answers_alike_even_at_its_thresholds(output):
+    rule, (_, *stages) = fitted(output), rows(0)
+    tensors = (keras.ops.convert_to_tensor(probs, "float32") for probs in stages)
+    found = keras.ops.convert_to_numpy(rule(*tensors, keras.ops)[output])
+    np.testing.assert_array_equal(found, rule(*stages)[output])

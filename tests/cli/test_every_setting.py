@@ -38,7 +38,7 @@ def value_for(option):
         return LISTS.get(option.name, True)
     if isinstance(option.type, click.Choice):
         return option.type.choices[-1]
-    by_type = {"integer": 9, "float": 0.25, "<float": (-1.0, 1.0)}
+    by_type = {"file": Path("a b"), "integer": 9, "float": 0.25, "<float": (-1.0, 1.0)}
     return by_type.get(option.type.name.split()[0], 0.25 if option.callback else "a b")
 
 

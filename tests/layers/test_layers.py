@@ -62,6 +62,21 @@ LAYERS = {
         True,
     ),
     "VectorScaling": (lambda: mixcal.layers.VectorScaling([1, 2, 3], [0.1, 0, -1]), ROWS, True),
+    "SigmoidCalibration": (
+        lambda: mixcal.layers.SigmoidCalibration([1, 2, 3], [0.1, 0, -1]),
+        ROWS,
+        True,
+    ),
+    "BetaCalibration": (
+        lambda: mixcal.layers.BetaCalibration([1, 2, 3], [2, 1, 1], [0.1, 0, -1]),
+        ROWS,
+        True,
+    ),
+    "StructuredScaling": (
+        lambda: mixcal.layers.StructuredScaling(2, 0.01, np.tri(3), [0.1, 0, -1]),
+        ROWS,
+        True,
+    ),
     "IsotonicCalibration": (
         lambda: mixcal.layers.IsotonicCalibration(
             [[0], [-1, 1], [-2, 0, 1]], [[0.3], [0.1, 0.9], [0.2, 0.3, 1]]

@@ -12,11 +12,12 @@ import matplotlib
 import numpy as np
 import pytest
 from scipy import special, stats
+from sklearn import metrics
 
 from keras_mixcal import InputError, calibration, reporting, robustness
 from keras_mixcal.data.csv_table import write_csv
-from keras_mixcal.reporting import Entry, write_report
-from support import drawn_logits, lambda_model, read_csv
+from keras_mixcal.reporting import Entry, tables, write_report
+from support import drawn_logits, lambda_model, read_csv, weighted_model
 
 ODD_NAMES = ['<script>alert("x")</script>', "_$\\nope$ & 猫" + "_long" * 20]
 HISTORY = {"loss": [2.0, 1.0], "val_ece": [0.2, 0.1], "val_calibrated_ece": [0.1, np.nan]}
@@ -103,7 +104,43 @@ def test_one_models_page_holds_everything_in_one_file_and_names_stay_text(tmp_pa
     assert "script" not in page.tags
     assert all(link.startswith("data:") for link in page.links)
     assert sum(link.startswith("data:image/png") for link in page.links) == 24
-    assert len(page.text_of_plots()) == 6  # two of reliability, two of training, gap and risk
+    assert len(page.text_of_plots()) == 9  # 2 of reliability, 2 of training, gap, risk, 3 classes
+
+
+def test_the_page_of_two_classes_opens_with_its_findings_and_has_its_thresholds(tmp_path):
+    y, odds = weighted_model(3000)
+    result = calibration.evaluate_predictions(
+        y, odds, from_logits=True, method="vector", validation=(1 - y, -odds)
+    )
+    write_report(tmp_path / "report.html", result)
+    page, first = Page(tmp_path / "report.html"), result.verdict.findings[0]
+    assert page.text.index(first.text) < page.text.index("Before calibration, the")
+    assert 'class="verdict off"' in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert any(
+        f"area {metrics.roc_auc_score(y, odds):.3f}" in text for text in page.text_of_plots()
+    )
+    (half,) = (row for row in tables.flagging(result) if row["threshold"] == 0.5)
+    said = result.calibrated.argmax(axis=1)
+    assert (half["recall"], half["precision"]) == (
+        metrics.recall_score(y, said),
+        metrics.precision_score(y, said),
+    )
+
+
+@pytest.mark.parametrize("classes", [3, 40])
+def test_the_confusion_matrix_is_scikit_learns_and_of_many_classes_has_the_worst_pair(classes):
+    y, logits = drawn_logits(400, classes)
+    y[:60], logits[:60, -1] = 1, 99
+    result = calibration.evaluate_predictions(y, logits, from_logits=True, method=None)
+    shown, said = tables.confusion(result), result.calibrated.argmax(axis=1)
+    ids, counts = list(map(int, shown["names"])), np.array(shown["cells"])[..., 0]
+    np.testing.assert_array_equal(
+        counts[:, : len(ids)], metrics.confusion_matrix(y, said, labels=ids)
+    )
+    np.testing.assert_array_equal(counts.sum(axis=1), np.bincount(y)[ids])
+    worst = metrics.confusion_matrix(y, said) * (1 - np.eye(classes))
+    assert len(ids) == min(classes, 12)
+    assert set(divmod(worst.argmax(), classes)) <= set(ids)
 
 
 def test_a_comparison_names_its_models_in_the_plots_and_warns_of_other_test_rows(tmp_path):

@@ -158,7 +158,7 @@ def test_the_other_formats_agree_in_their_own_runtimes(name, inputs, tmp_path):
         base, x = keras.Model(given, base(given["z"] - 2 * given["a"])), {"z": x, "a": x[::-1]}
     calibrated = mixcal.calibrate(lambda_model(base), x, y)
     plain = mixcal.export(calibrated, name)
-    found = formats.format_for(tmp_path / name, None, keras.backend.backend()).run(
+    (found,) = formats.format_for(tmp_path / name, None, keras.backend.backend()).run(
         name, plain, keras.tree.flatten(x)
     )
     np.testing.assert_allclose(found, to_numpy(calibrated(x)), atol=1e-4)
@@ -171,7 +171,7 @@ def test_grouped_convolutions_and_gelu_as_in_convnext_reach_onnx(tmp_path):
     steps = [keras.layers.Conv2D(4, 3), grouped, keras.layers.Flatten()]
     model = keras.Sequential([keras.Input((8, 8, 1)), *steps, keras.layers.Dense(3, "softmax")])
     x, plain = stripes()[0], mixcal.export(model, "model.onnx")
-    found = formats.FORMATS["onnx"].run(tmp_path / "model.onnx", plain, [x])
+    (found,) = formats.FORMATS["onnx"].run(tmp_path / "model.onnx", plain, [x])
     np.testing.assert_allclose(found, to_numpy(model(x)), atol=1e-4)
 
 
@@ -203,7 +203,9 @@ def test_augmentation_at_any_depth_is_exported_as_in_inference(name, tmp_path):
     kernel, bias = top[1].get_weights()
     expected = special.softmax(0.5 * x.reshape(len(x), -1) @ kernel + bias, axis=1)
     plain = mixcal.export(model, name)
-    found = formats.format_for(tmp_path / name, None, keras.backend.backend()).run(name, plain, [x])
+    (found,) = formats.format_for(tmp_path / name, None, keras.backend.backend()).run(
+        name, plain, [x]
+    )
     np.testing.assert_allclose(found, expected, atol=1e-5)
     np.testing.assert_allclose(to_numpy(plain(x)), expected, atol=1e-5)
     assert not any(kind.startswith("Random") for kind in kinds_of(plain))
@@ -229,7 +231,9 @@ def test_constants_that_are_no_weights_are_converted(method, name, tmp_path):
     model = keras.Model(inputs, layers.LayerNormalization()(layers.Dense(3)(scaled)))
     calibrated = mixcal.calibrate(model, *with_labels(model, x), method=method)
     plain = mixcal.export(calibrated, name)
-    found = formats.format_for(tmp_path / name, None, keras.backend.backend()).run(name, plain, [x])
+    (found,) = formats.format_for(tmp_path / name, None, keras.backend.backend()).run(
+        name, plain, [x]
+    )
     np.testing.assert_allclose(found, to_numpy(calibrated(x)), atol=1e-4)
 
 
@@ -256,7 +260,7 @@ def test_text_is_exported_or_its_layer_is_named(kind, tmp_path, caplog):
     assert [record for record in caplog.records if record.levelname == "ERROR"] == []
     assert [*tmp_path.iterdir()] == []
     plain, x = mixcal.export(model, "served"), np.array([["bad"], ["good"], ["new"]], object)
-    found = formats.FORMATS["saved-model"].run("served", plain, [x])
+    (found,) = formats.FORMATS["saved-model"].run("served", plain, [x])
     np.testing.assert_allclose(found, model.predict_on_batch(x), atol=1e-6)
 
 

@@ -1,5 +1,6 @@
 """The table of calibrators, and a fitted one."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.calibrators import isotonic, scaling
+from keras_mixcal.calibration.calibrators import isotonic, logistic, scaling, structured
 from keras_mixcal.errors import InputError
 
 
@@ -17,19 +18,21 @@ class Kind:
     """One way to calibrate. Its parameters are plain numbers, and lists with an entry a class.
 
     Attributes:
-        fit: Takes labels, logits and the `penalty`, and returns the parameters.
+        fit: Takes labels, logits, the rows' weights and the `penalty`, and returns the parameters.
         function: Takes logits and the parameters, and returns probabilities.
         layer: The class in `mixcal.layers` that does the same with the same parameters.
         words: What a sentence calls it.
         scale_and_bias: For a kind that is softmax(scale · logits + bias), takes the parameters and
             returns the two. An export folds them into the last kernel.
+        tried_up_to: The most classes for which `auto` tries it.
     """
 
-    fit: Callable[[np.ndarray, np.ndarray, float], dict[str, Any]]
+    fit: Callable[[np.ndarray, np.ndarray, np.ndarray, float], dict[str, Any]]
     function: Callable[..., np.ndarray]
     layer: str
     words: str
     scale_and_bias: Callable[..., tuple[ArrayLike, ArrayLike]] | None = None
+    tried_up_to: float = math.inf
 
 
 def _scaling(fit: Callable[..., dict[str, Any]], layer: str, words: str) -> Kind:
@@ -43,6 +46,27 @@ KINDS = {
         scaling.fit_biased, "BiasedTemperatureScaling", "a temperature and a bias for each class"
     ),
     "vector": _scaling(scaling.fit_vector, "VectorScaling", "a scale and a bias for each class"),
+    "sigmoid": Kind(
+        logistic.fit_sigmoid,
+        logistic.apply_sigmoid,
+        "SigmoidCalibration",
+        "a sigmoid for each class",
+        tried_up_to=10,
+    ),
+    "beta": Kind(
+        logistic.fit_beta,
+        logistic.apply_beta,
+        "BetaCalibration",
+        "beta calibration",
+        tried_up_to=10,
+    ),
+    "structured": Kind(
+        structured.fit,
+        structured.apply,
+        "StructuredScaling",
+        "structured matrix scaling",
+        tried_up_to=100,
+    ),
     "isotonic": Kind(isotonic.fit, isotonic.apply, "IsotonicCalibration", "isotonic regression"),
 }
 CALIBRATORS = tuple(KINDS)
@@ -54,9 +78,9 @@ class Calibrator:
 
     Attributes:
         method: One of `CALIBRATORS`.
-        parameters: Plain numbers and lists, which are also the arguments of the method's layer:
-            `temperature`, `bias` and `scale`, or `knots` and `values`.
+        parameters: Plain numbers and lists, which are also the arguments of the method's layer.
         cross_validated_nll: Where `"auto"` chose the method, what each one scored.
+        notice: Why it is not what one would expect, if so: such as a temperature of 1.
 
     Examples:
         >>> Calibrator("temperature", {"temperature": 2.0})(np.log([[0.9, 0.1]])).round(2)
@@ -66,11 +90,17 @@ class Calibrator:
     method: str
     parameters: Mapping[str, Any]
     cross_validated_nll: Mapping[str, float] = field(default_factory=dict)
+    notice: str = ""
 
     @property
     def temperature(self) -> float | None:
         """What the logits are divided by, if the method has one such number."""
         return self.parameters.get("temperature")
+
+    @property
+    def keeps_classes(self) -> bool:
+        """Whether it leaves every prediction as it is, and learns one number at most."""
+        return self.method == "temperature"
 
     def __call__(self, logits: ArrayLike) -> np.ndarray:
         scores = inputs.as_logits(logits)

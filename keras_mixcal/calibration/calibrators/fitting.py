@@ -1,8 +1,8 @@
 """Fits a calibrator of any kind, and scores one on rows that it has not seen."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,65 +10,172 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
-from keras_mixcal.calibration.calibrators.temperature import fit_temperature, require_objective
+from keras_mixcal.calibration.calibrators.temperature import best_temperature, require_objective
+from keras_mixcal.calibration.checks import class_shares
 from keras_mixcal.calibration.measures import nll_by_row
-from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, warn
+from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, some_of, warn
 
 FOLDS = 5
+IDENTITY = Calibrator("temperature", {"temperature": 1.0})
+HARM = 1.02  # the rise of the NLL that counts as harm
+_HARMLESS_ROWS = 2000  # on more, one number cannot overfit by that much
+_STANDARD_ERRORS = 2.0
 
 
 def fit_calibrator(
     y_true: ArrayLike,
     logits: ArrayLike,
-    method: str = "temperature",
+    method: str | None = "temperature",
     *,
     objective: str = "nll",
     num_bins: int = 15,
     penalty: float = 1.0,
+    sample_weight: ArrayLike | None = None,
+    class_names: Sequence[str] | None = None,
 ) -> Calibrator:
     """Fit a map from logits to calibrated probabilities.
 
     Rows that are all classified correctly cannot show how confident a model should be. Every
-    method then gives a temperature of 1, and a `CalibrationWarning`.
+    method then gives a temperature of 1, and a `CalibrationWarning`. A temperature that leaves a
+    class miscalibrated gives one too.
 
     Args:
-        y_true: Class ids or one-hot rows that the model was not trained on.
+        y_true: Class ids, one-hot rows or names, of rows that the model was not trained on.
         logits: `(rows, classes)`; a single column is the log-odds of class 1.
-        method: `"temperature"`; `"temperature-bias"`, which adds a bias for each class;
-            `"vector"`, a scale and a bias for each class; `"isotonic"`, a rising curve for each
-            class; or `"auto"`, the simplest of these whose cross-validated NLL is within a
-            standard error of the best.
+        method: One of `CALIBRATORS`; or `"auto"`, the simplest that no other beats in
+            cross-validation by more than noise, which may be none at all. None is the default of
+            `mixcal-cli`: a temperature, with a bias for each class if a class needs one.
         objective: What `"temperature"` minimises, `"nll"` or `"ece"`. The others take `"nll"`.
         num_bins: The bins of the `"ece"` objective.
         penalty: How strongly scales and biases are held to the plain temperature, as the precision
             of a Gaussian prior. At 0 they maximise the likelihood.
+        sample_weight: How many rows each row counts as.
+        class_names: The class of each column, for labels that are names. The default is the
+            labels in sorted order.
 
     Examples:
         >>> calibrator = fit_calibrator([0, 0, 0, 1], [[10.0, 0.0]] * 4)
         >>> calibrator([[10.0, 0.0]]).round(2)
         array([[0.75, 0.25]])
     """
-    require_calibrator(method, objective)
-    if not (math.isfinite(penalty) and penalty >= 0):
-        raise InputError(f"`penalty` must not be negative. Received: penalty={penalty}")
-    scores = inputs.as_logits(logits)
-    labels = inputs.labels_for(y_true, scores)
-    too_few_to_choose = method == "auto" and len(labels) < FOLDS
-    if method == "temperature" or too_few_to_choose or (scores.argmax(axis=1) == labels).all():
-        temperature = fit_temperature(labels, scores, objective, num_bins=num_bins)
-        return Calibrator("temperature", {"temperature": temperature})
-    if method == "auto":
-        chosen, losses = _choose_method(labels, scores, penalty)
-        fitted = fit_calibrator(labels, scores, chosen, penalty=penalty)
-        return replace(fitted, cross_validated_nll=losses)
-
+    fitting = Fitting(method, objective, num_bins, penalty)
+    labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
     inputs.warn_if_probabilities(scores)
-    _warn_of_absent_classes(labels, scores.shape[1], method)
-    return Calibrator(method, KINDS[method].fit(labels, scores, penalty))
+    fitted = fitting(labels, scores, weights)
+    is_plain = method == "temperature" and not inputs.look_like_probabilities(scores)
+    if is_plain and (off := _classes_off(labels, fitted(scores), weights)).size:
+        names = inputs.named_labels(y_true, scores.shape[1], class_names)[1]
+        names = inputs.class_names_or_numbers(names, scores.shape[1])
+        warn(
+            f"A temperature leaves classes miscalibrated: {some_of(repr(names[k]) for k in off)}. "
+            "Take the calibrator 'temperature-bias', which has a bias for each class."
+        )
+    return fitted
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """The settings of `fit_calibrator`. Call it on checked labels, logits and perhaps weights.
+
+    Attributes:
+        near: The temperature of much the same rows, from which the search starts.
+    """
+
+    method: str | None = "temperature"
+    objective: str = "nll"
+    num_bins: int = inputs.NUM_BINS
+    penalty: float = 1.0
+    near: float | None = None
+
+    def __post_init__(self) -> None:
+        require_calibrator(self.method, self.objective)
+        inputs.require_binning(self.num_bins, "width")
+        if not (math.isfinite(self.penalty) and self.penalty >= 0):
+            raise InputError(f"`penalty` must not be negative. Received: penalty={self.penalty}")
+
+    def __call__(
+        self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
+    ) -> Calibrator:
+        weights = np.ones(len(labels)) if weights is None else weights
+        if not weights.any():
+            return IDENTITY
+        if not weights.all():
+            return self(labels[weights > 0], logits[weights > 0], weights[weights > 0])
+        too_few_to_choose = self.method in ("auto", None) and len(labels) < FOLDS
+        if self.method == "temperature" or too_few_to_choose or (logits.argmax(1) == labels).all():
+            found = best_temperature(
+                labels, logits, weights, self.objective, self.num_bins, self.near
+            )
+            return Calibrator("temperature", {"temperature": found})
+        if self.method is None:
+            return self._as_needed(labels, logits, weights)
+        if self.method == "auto":
+            return self._chosen(labels, logits, weights)
+        _warn_of_absent_classes(labels, logits.shape[1], self.method)
+        return Calibrator(
+            self.method, KINDS[self.method].fit(labels, logits, weights, self.penalty)
+        )
+
+    def cross_fit(
+        self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Calibrate each fold by a fit on the others."""
+        counts = np.ones(len(labels)) if weights is None else weights
+        return out_of_fold(
+            labels, logits, lambda kept: self(labels[kept], logits[kept], counts[kept])
+        )
+
+    def _as_needed(self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> Calibrator:
+        plain = replace(self, method="temperature")
+        fitted = plain(labels, logits, weights)
+        if self.objective != "nll":
+            return fitted
+        if _classes_off(labels, fitted(logits), weights).size:
+            notice = (
+                "A temperature alone left a class miscalibrated, so each class also has a bias."
+            )
+            biased = replace(self, method="temperature-bias")(labels, logits, weights)
+            return replace(biased, notice=notice)
+        if len(labels) < _HARMLESS_ROWS:
+            stages = IDENTITY(logits), plain.cross_fit(labels, logits, weights)
+            raw, scaled = (weights @ nll_by_row(labels, probs) for probs in stages)
+            if scaled > HARM * raw:
+                cause = "a temperature raised the NLL in cross-validation"
+                return replace(IDENTITY, notice=f"The probabilities are left as they are: {cause}.")
+        return fitted
+
+    def _chosen(self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> Calibrator:
+        losses = {"identity": nll_by_row(labels, IDENTITY(logits))}
+        for name in (name for name, kind in KINDS.items() if logits.shape[1] <= kind.tried_up_to):
+            probs = replace(self, method=name).cross_fit(labels, logits, weights)
+            losses[name] = nll_by_row(labels, probs)
+        shares = weights / weights.sum()
+
+        def is_beaten(name: str) -> bool:
+            # One number overfits so little that the identity yields to a smaller gain.
+            margin = 1 if name == "identity" else _STANDARD_ERRORS
+            gains = np.array([losses[name] - loss for loss in losses.values()])
+            errors = np.linalg.norm((gains - (gains @ shares)[:, None]) * shares, axis=1)
+            return bool((gains @ shares > margin * errors).any())
+
+        chosen = next(name for name in losses if not is_beaten(name))
+        scores = {name: float(shares @ loss) for name, loss in losses.items() if name in KINDS}
+        if chosen == "identity":
+            cause = "no calibrator lowered the NLL in cross-validation by more than noise"
+            notice = f"The probabilities are left as they are: {cause}."
+            return replace(IDENTITY, cross_validated_nll=scores, notice=notice)
+        fitted = replace(self, method=chosen)(labels, logits, weights)
+        return replace(fitted, cross_validated_nll=scores)
 
 
 def cross_fit(
-    y_true: ArrayLike, logits: ArrayLike, method: str = "temperature", **options: Any
+    y_true: ArrayLike,
+    logits: ArrayLike,
+    method: str | None = "temperature",
+    *,
+    sample_weight: ArrayLike | None = None,
+    class_names: Sequence[str] | None = None,
+    **options: Any,
 ) -> np.ndarray:
     """Return calibrated probabilities, each from a calibrator that has not seen its row.
 
@@ -79,12 +186,9 @@ def cross_fit(
         >>> cross_fit([0, 0, 0, 1] * 5, [[10.0, 0.0]] * 20)[0].round(2)
         array([0.75, 0.25])
     """
-    scores = inputs.as_logits(logits)
-    labels = inputs.labels_for(y_true, scores)
+    labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
     inputs.warn_if_probabilities(scores)
-    return out_of_fold(
-        labels, scores, lambda kept: fit_calibrator(labels[kept], scores[kept], method, **options)
-    )
+    return Fitting(method, **options).cross_fit(labels, scores, weights)
 
 
 def out_of_fold(
@@ -108,31 +212,21 @@ def folds(labels: np.ndarray) -> list[np.ndarray]:
     return [fold == index for index in range(min(FOLDS, len(labels)))]
 
 
-def require_calibrator(method: str, objective: str) -> None:
+def require_calibrator(method: str | None, objective: str) -> None:
     """Raise unless `method` can be fitted to `objective`."""
     require_objective(objective)
+    if method in (None, "temperature"):
+        return
     require_among(method, [*KINDS, "auto"], "calibrator")
-    if objective != "nll" and method != "temperature":
+    if objective != "nll":
         raise InputError(
             f"Only a plain temperature can be fitted to {objective}. Leave out the objective, or "
             f"the calibrator {method!r}."
         )
 
 
-def _choose_method(
-    labels: np.ndarray, logits: np.ndarray, penalty: float
-) -> tuple[str, dict[str, float]]:
-    losses = {
-        method: nll_by_row(labels, cross_fit(labels, logits, method, penalty=penalty))
-        for method in KINDS
-    }
-    best = min(losses.values(), key=np.mean)
-    chosen = next(
-        method
-        for method, loss in losses.items()
-        if np.mean(loss - best) <= np.std(loss - best, ddof=1) / np.sqrt(len(labels))
-    )
-    return chosen, {method: float(loss.mean()) for method, loss in losses.items()}
+def _classes_off(labels: np.ndarray, probs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(class_shares(labels, probs, weights).is_off)
 
 
 def _warn_of_absent_classes(labels: np.ndarray, num_classes: int, method: str) -> None:

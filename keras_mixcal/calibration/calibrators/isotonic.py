@@ -24,20 +24,26 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
     return np.clip(odds, -MAX_LOG_ODDS, MAX_LOG_ODDS)
 
 
-def fit(labels: np.ndarray, logits: np.ndarray, penalty: float) -> dict[str, Any]:
+def fit(
+    labels: np.ndarray, logits: np.ndarray, weights: np.ndarray, penalty: float
+) -> dict[str, Any]:
     """Return each class's `knots`, as log-odds, and the probabilities at them, its `values`."""
     # No class is ever ruled out, and all floors together add less than one row's worth.
+    floor = 1 / (max(weights.sum(), len(weights)) * logits.shape[1])
     curves = [
-        _curve(odds, labels == k, 1 / logits.size) for k, odds in enumerate(log_odds(logits).T)
+        _curve(odds, labels == k, weights, floor) for k, odds in enumerate(log_odds(logits).T)
     ]
     return {"knots": [x.tolist() for x, _ in curves], "values": [y.tolist() for _, y in curves]}
 
 
-def _curve(odds: np.ndarray, is_label: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+def _curve(
+    odds: np.ndarray, is_label: np.ndarray, weights: np.ndarray, floor: float
+) -> tuple[np.ndarray, np.ndarray]:
     if not is_label.any():
         return _PLAIN_KNOTS, scipy.special.expit(_PLAIN_KNOTS)
-    knots, group, rows = tied_groups(odds.round(14))  # closer ones differ by rounding alone
-    values = scipy.optimize.isotonic_regression(np.bincount(group, is_label) / rows, weights=rows).x
+    knots, group, _ = tied_groups(odds.round(14))  # closer ones differ by rounding alone
+    rows, hits = np.bincount(group, weights), np.bincount(group, weights * is_label)
+    values = scipy.optimize.isotonic_regression(hits / rows, weights=rows).x
     values = np.maximum(values, floor)
     steps = np.diff(values) != 0
     is_corner = np.append(True, steps) | np.append(steps, True)

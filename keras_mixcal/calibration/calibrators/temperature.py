@@ -1,6 +1,7 @@
 """Fits the one number that logits are divided by."""
 
 import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy
@@ -12,10 +13,17 @@ from keras_mixcal.errors import InputError, warn
 
 MIN_TEMPERATURE = 0.01
 MAX_TEMPERATURE = 100.0
+_MANY_LOGITS = 2_000_000
 
 
 def fit_temperature(
-    y_true: ArrayLike, logits: ArrayLike, objective: str = "nll", *, num_bins: int = 15
+    y_true: ArrayLike,
+    logits: ArrayLike,
+    objective: str = "nll",
+    *,
+    num_bins: int = 15,
+    sample_weight: ArrayLike | None = None,
+    class_names: Sequence[str] | None = None,
 ) -> float:
     """Return the T for which softmax(logits / T) fits the labels best.
 
@@ -23,10 +31,13 @@ def fit_temperature(
     rows that are all classified correctly: they would drive T to 0, so T stays 1.
 
     Args:
-        y_true: Class ids or one-hot rows that the model was not trained on.
+        y_true: Class ids, one-hot rows or names, of rows that the model was not trained on.
         logits: `(rows, classes)`; a single column is the log-odds of class 1.
         objective: `"nll"`, or `"ece"` for the equal-width ECE, as in the MIT paper.
         num_bins: The bins of the `"ece"` objective.
+        sample_weight: How many rows each row counts as.
+        class_names: The class of each column, for labels that are names. The default is the
+            labels in sorted order.
 
     Examples:
         >>> round(fit_temperature([0, 0, 0, 1], [[10.0, 0.0]] * 4), 4)
@@ -37,26 +48,40 @@ def fit_temperature(
     """
     require_objective(objective)
     inputs.require_binning(num_bins, "width")
-    scores = inputs.as_logits(logits)
-    labels = inputs.labels_for(y_true, scores)
+    labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
     inputs.warn_if_probabilities(scores)
-    rows, predicted = np.arange(len(labels)), scores.argmax(axis=1)
-    top, correct = scores[rows, predicted], predicted == labels
-    if correct.all():
+    return best_temperature(labels, scores, weights, objective, num_bins)
+
+
+def best_temperature(
+    labels: np.ndarray,
+    logits: np.ndarray,
+    weights: np.ndarray,
+    objective: str = "nll",
+    num_bins: int = 15,
+    near: float | None = None,
+) -> float:
+    """Return `fit_temperature` of checked rows. A T that is `near` the NLL's best saves passes."""
+    rows, predicted = np.arange(len(labels)), logits.argmax(axis=1)
+    top, correct = logits[rows, predicted], predicted == labels
+    if correct[weights > 0].all():
         warn(
             f"All {len(labels)} held-out rows are classified correctly, so they cannot show how "
             "confident the model should be. The temperature stays 1. Hold out more rows."
         )
         return 1.0
 
-    temperature = _minimise_nll(scores, top, np.mean(scores[rows, labels] - top, dtype=np.float64))
+    shares = weights / weights.sum()
+    temperature = _minimise_nll(
+        logits, top, shares, np.sum(shares * (logits[rows, labels] - top)), near
+    )
     if temperature in (MIN_TEMPERATURE, MAX_TEMPERATURE):
         warn(
             f"The temperature stops at its bound, {temperature:g}, with {correct.mean():.0%} of "
             "the held-out rows correct. Check that the model is trained and the labels match."
         )
     elif objective == "ece":
-        temperature = _minimise_ece(scores, top, correct, num_bins, start=temperature)
+        temperature = _minimise_ece(logits, top, correct, shares, num_bins, start=temperature)
     return temperature
 
 
@@ -66,37 +91,72 @@ def require_objective(objective: str) -> None:
         raise InputError(f"`objective` must be 'nll' or 'ece'. Received: objective={objective!r}")
 
 
-def _minimise_nll(logits: np.ndarray, top: np.ndarray, label_below_top: float) -> float:
+def _minimise_nll(
+    logits: np.ndarray,
+    top: np.ndarray,
+    shares: np.ndarray,
+    label_below_top: float,
+    near: float | None,
+) -> float:
     """The NLL is convex in 1/T, so its minimum is the one root of its derivative."""
 
     @functools.cache
     def slope(log_temperature: float) -> float:
-        temperature, expected_exponent = np.exp(log_temperature), 0.0
-        for exponents, weights in softmax_blocks(logits, top, temperature):
-            by_row = np.einsum("rc,rc->r", weights, exponents) / np.einsum("rc->r", weights)
-            expected_exponent += by_row.sum(dtype=np.float64)
-        return float(label_below_top - temperature * expected_exponent / len(logits))
+        temperature = np.exp(log_temperature)
+        expected_exponents = [
+            np.einsum("rc,rc->r", powers, exponents) / np.einsum("rc->r", powers)
+            for exponents, powers in softmax_blocks(logits, top, temperature)
+        ]
+        expected = np.sum(shares * np.concatenate(expected_exponents))
+        return float(label_below_top - temperature * expected)
 
-    # Each slope is a pass over all logits, so widen the bracket from T = 1 only as far as needed.
-    bound = MAX_TEMPERATURE if slope(0.0) <= 0 else MIN_TEMPERATURE
-    near = 0.0
-    for far in np.log(bound) * np.array([0.1, 0.3, 1.0]):
-        if slope(far) * np.sign(far) > 0:
-            return float(np.exp(scipy.optimize.brentq(slope, near, far, xtol=1e-7)))
-        near = far
+    # Each slope is a pass over all logits, so widen the bracket only as far as needed.
+    start = inner = np.log(near or 1.0)
+    bound = MAX_TEMPERATURE if slope(start) <= 0 else MIN_TEMPERATURE
+    for outer in start + (np.log(bound) - start) * np.array([0.002] * bool(near) + [0.1, 0.3, 1]):
+        if slope(outer) * (outer - start) > 0:
+            if near and inner == start:  # so short a stretch is straight, to 1e-5 of T
+                return float(
+                    np.exp(inner - slope(inner) * (outer - inner) / (slope(outer) - slope(inner)))
+                )
+            return float(np.exp(scipy.optimize.brentq(slope, inner, outer, xtol=1e-7)))
+        inner = outer
     return bound
 
 
 def _minimise_ece(
-    logits: np.ndarray, top: np.ndarray, correct: np.ndarray, num_bins: int, start: float
+    logits: np.ndarray,
+    top: np.ndarray,
+    correct: np.ndarray,
+    shares: np.ndarray,
+    num_bins: int,
+    start: float,
 ) -> float:
     """The ECE jumps as rows change bins, so search ever finer grids around the best T so far."""
 
-    def error(temperature: float) -> float:
-        return Bins(softmax_peak(logits, top, temperature), num_bins).expected_error(correct)
+    def search(best: float, reach: float, points: int, rows: slice) -> float:
+        def error(temperature: float) -> float:
+            confidence = peak(temperature)
+            gaps = shares[rows] * (correct[rows] - confidence)
+            return float(np.abs(Bins(confidence, num_bins).sum(gaps)).sum())
 
-    best = start
-    for reach, points in ((10.0, 47), (1.2, 121), (1.005, 21)):
         grid = np.clip(best * reach ** np.linspace(-1, 1, points), MIN_TEMPERATURE, MAX_TEMPERATURE)
-        best = min([best, *grid], key=error)
-    return float(best)
+        return float(min([best, *grid], key=error))
+
+    # Of many logits a sample serves the wide grid, and a few passes serve both fine ones.
+    some = slice(None, None, 1 + logits.size // _MANY_LOGITS)
+    peak: Callable[[float], np.ndarray] = functools.partial(softmax_peak, logits[some], top[some])
+    best = search(start, 10.0, 47, some)
+    if logits.size >= _MANY_LOGITS:
+        peak = _peaks_near(logits, top, best)
+    return search(search(best, 1.2, 121, slice(None)), 1.005, 21, slice(None))
+
+
+def _peaks_near(
+    logits: np.ndarray, top: np.ndarray, centre: float
+) -> Callable[[float], np.ndarray]:
+    """Within a fifth of `centre`, a row's log-confidence is a polynomial in log T, to 1e-4."""
+    nodes = np.log(centre) + 0.19 * np.polynomial.chebyshev.chebpts1(5)
+    known = [np.log(softmax_peak(logits, top, np.exp(node)), dtype=float) for node in nodes]
+    curves = scipy.interpolate.BarycentricInterpolator(nodes, known)
+    return lambda temperature: np.exp(np.minimum(curves(np.log(temperature)), 0))

@@ -1,1 +1,1 @@
-"""What to do with probabilities: give a set of classes, or abstain."""
+"""What to do with probabilities: give a set of classes, abstain, or take the cheapest class."""

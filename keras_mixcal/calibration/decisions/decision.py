@@ -1,33 +1,99 @@
-"""What every kind of decision is fitted on, and what it answers."""
+"""What every kind of decision is asked for, what it is fitted on, and what it answers."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from keras_mixcal.calibration.inputs import require_share
 from keras_mixcal.errors import InputError
+
+Answers = tuple[np.ndarray, np.ndarray]  # each row's confidence, and whether it was right
+NEEDS_EVERY_CLASS = (
+    "Sets, costs and exports need a probability for every class, and these rows have only the "
+    "confidence of the predicted one."
+)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a user asks of a model's probabilities. `CalibratedClassifier.decide` describes it."""
+
+    coverage: float | None = None
+    per_class: bool = False
+    non_empty: bool = False
+    max_error: float | None = None
+    assurance: float | None = None
+    min_confidence: float | None = None
+    costs: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("coverage", "max_error", "assurance", "min_confidence"):
+            if getattr(self, name) is not None:
+                require_share(getattr(self, name), name)
+        needs = {"per_class": "coverage", "non_empty": "coverage", "assurance": "max_error"}
+        for name, needed in needs.items():
+            if getattr(self, name) and getattr(self, needed) is None:
+                raise InputError(f"`{name}` does nothing by itself. Pass `{needed}` too.")
+
+    def for_rows(self, is_top_only: bool) -> Self:
+        """Return it without its coverage, where only the predicted class's confidence is known."""
+        if is_top_only and (self.per_class or self.non_empty or self.costs is not None):
+            raise InputError(NEEDS_EVERY_CLASS)
+        return replace(self, coverage=None) if is_top_only else self
+
+    @property
+    def asks_anything(self) -> bool:
+        """Whether it wants more than the probabilities."""
+        return bool(self.asked()) or self.costs is not None
+
+    def asked(self) -> dict[str, Any]:
+        """Return the shares and switches that are set."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)[:-1]}
+        return {name: value for name, value in values.items() if value}
 
 
 @dataclass(frozen=True)
 class HeldOutScores:
-    """What is kept of the held-out rows. An older model may lack either part.
+    """What is kept of the held-out rows. An older model may lack any of the arrays.
 
     Attributes:
         label_probs: The uncalibrated probability that each row gave its label.
-        answers: Each row's calibrated confidence, and whether it was right.
+        answers: Those of the calibrated model.
+        labels: The class of each of the `label_probs`.
+        unseen_answers: Those of calibrators that were fitted without the row.
     """
 
     label_probs: np.ndarray | None = None
-    answers: tuple[np.ndarray, np.ndarray] | None = None
+    answers: Answers | None = None
+    labels: np.ndarray | None = None
+    unseen_answers: Answers | None = None
+    class_names: Sequence[str] = field(default=(), kw_only=True)
 
     def needed(self, part: str) -> Any:
-        """Return one of the attributes, or raise if it was not kept."""
-        if (kept := getattr(self, part)) is None:
+        """Return one of the arrays, or raise if it was not kept."""
+        if (kept := getattr(self, part)) is not None:
+            return kept
+        if self.label_probs is None or self.answers is None:
             raise InputError(
                 "Sets and abstention need held-out rows, and the model keeps none. Take a run's "
                 "model, or one from `mixcal.calibrate`."
             )
-        return kept
+        raise InputError(
+            f"The model is from an earlier version, and keeps too little of its held-out rows for "
+            f"`{'per_class' if part == 'labels' else 'assurance'}`. Name its run's folder in place "
+            "of the file, or pass it through `mixcal.calibrate` again."
+        )
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return some of the rows, where every array has them in one order."""
+        kept: dict[str, Any] = {}
+        for name in ("label_probs", "answers", "labels", "unseen_answers"):
+            part = self.needed(name)
+            kept[name] = (part[0][rows], part[1][rows]) if isinstance(part, tuple) else part[rows]
+        return replace(self, **kept)
 
 
 @dataclass(frozen=True)
@@ -35,16 +101,35 @@ class Decision:
     """One fitted way to act on probabilities. Its fields are plain numbers, so it can be saved.
 
     Attributes:
-        output: What a record of `predict` calls its answer.
+        output: What a record of `predict`, and an export, call its answer.
     """
 
     output: ClassVar[str]
 
     @classmethod
-    def fit(cls, rows: HeldOutScores, asked: Any) -> Self:
-        """Return the one that keeps to what was `asked` on rows like these."""
+    def fit(cls, rows: HeldOutScores, policy: Policy) -> Self | None:
+        """Return the one that keeps to the policy on rows like these, if it is asked for."""
         raise NotImplementedError
 
-    def __call__(self, raw: np.ndarray, calibrated: np.ndarray) -> np.ndarray:
-        """Return an answer for each row of probabilities, or for each of its classes."""
+    def __call__(self, raw: Any, calibrated: Any, ops: Any = np) -> Any:
+        """Return an answer for each row of probabilities, or for each of its classes.
+
+        With `keras.ops` in place of NumPy, the same lines build the graph of an export.
+        """
         raise NotImplementedError
+
+    def outcome(
+        self, answers: np.ndarray, labels: np.ndarray, predicted: np.ndarray
+    ) -> dict[str, Any]:
+        """Return figures on its `answers` for labelled rows, beside the likeliest classes."""
+        raise NotImplementedError
+
+
+def reaches(probs: Any, least: ArrayLike, ops: Any) -> Any:
+    """Whether probabilities are at a threshold or above, allowing for float32's rounding.
+
+    A threshold is the very probability of a held-out row, and rounded scores repeat it often.
+    """
+    least = np.asarray(least, float)
+    lowered = least * (1 - 2e-7 - 2e-5 * np.maximum(1 - least, 0))
+    return ops.greater_equal(probs, ops.array(lowered, dtype=probs.dtype))

@@ -93,6 +93,23 @@ def decode(path: str, shape: ImageShape, bit_depth: int | None = None) -> np.nda
     return np.asarray(fitted).reshape(shape)
 
 
+def decoding_in_words(
+    shape: tuple[int | None, int | None, int], bit_depth: int | None
+) -> list[str]:
+    """Return the steps of `decode`, as calls of Pillow, for a server that must repeat them."""
+    height, width, channels = shape
+    size = f"({width or 'width'}, {height or 'height'})"
+    side = 2 * max(height, width) if height and width else "2 * max(width, height)"
+    return [
+        f"Open the file with Pillow, and call image.draft(None, ({side}, {side})).",
+        "Turn it upright with ImageOps.exif_transpose(image).",
+        f"Shift the values of a 16-bit file right by {(bit_depth or 16) - 8} bits.",
+        "If it has transparency, lay it over white with Image.alpha_composite.",
+        f"Call image.convert('{'L' if channels == 1 else 'RGB'}').",
+        f"Crop and resize it with ImageOps.fit(image, {size}, Image.Resampling.BILINEAR).",
+    ]
+
+
 def read_each(
     read: Callable[[str], Result], paths: Sequence[str], title: str
 ) -> Iterator[Result | Unreadable]:

@@ -66,6 +66,11 @@ class Columns:
             require_one_truth({self.title(at): self.text(at) for at in (found[0], other)})
         return self._take(found[0])
 
+    def take_any_labels(self, classes: Collection[str]) -> None:
+        """Set labels aside, where a file needs none. A heading may be one of the `classes`."""
+        for at in self._named([key for key in words.LABEL_WORDS if key not in classes]):
+            self._take(at)
+
     def take_predicted(self, label_was_stated: bool) -> int | None:
         """Beside stated labels, a column such as `label` holds the predicted class."""
         known = (*words.PREDICTED_WORDS, *(("label", "class") if label_was_stated else ()))

@@ -48,7 +48,7 @@ def read_prediction_csv(
     above = [f"the rows above the header ({table.rows_above})"] * bool(table.rows_above)
     rows = Rows(
         labels,
-        _numbers(columns, outputs),
+        finite_numbers(columns, outputs),
         headings=list(map(columns.title, outputs.names)),
         names=list(outputs.names.values()),
         kind=outputs.kind,
@@ -70,7 +70,8 @@ def read_prediction_csv(
     return content
 
 
-def _table(path: Path, label_column: str | None) -> Table:
+def content_of(path: Path) -> bytes:
+    """Return the bytes of a table that is within the limits."""
     try:
         require_fits_in_memory(
             path.stat().st_size, str(path), words.TOO_LARGE, words.MAX_FILE_BYTES
@@ -79,14 +80,19 @@ def _table(path: Path, label_column: str | None) -> Table:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     words.require_few_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, path)
+    return content
+
+
+def _table(path: Path, label_column: str | None) -> Table:
     keys = words.LABEL_WORDS if label_column is None else (heading_key(label_column),)
     wanted = (
         f"column named {label_column or 'label'!r}. Name the one with the labels by `label_column`."
     )
-    return read_table(content, path, lambda cell: heading_key(cell) in keys, wanted)
+    return read_table(content_of(path), path, lambda cell: heading_key(cell) in keys, wanted)
 
 
-def _numbers(columns: Columns, outputs: Outputs) -> np.ndarray:
+def finite_numbers(columns: Columns, outputs: Outputs) -> np.ndarray:
+    """Return the outputs, or name the first cell that is no number."""
     numbers = np.stack([columns.numbers(at) for at in outputs.names], axis=1)
     if not np.isfinite(numbers).all():
         row, place = np.argwhere(~np.isfinite(numbers))[0]

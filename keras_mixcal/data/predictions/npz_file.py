@@ -114,6 +114,17 @@ def read_prediction_npz(
     return replace(content, class_names=tuple(content.class_names))
 
 
+def read_unlabelled_npz(
+    path: Path, from_logits: bool | None
+) -> tuple[str, np.ndarray, Sequence[str] | None]:
+    """Return what the file calls its outputs, those, and its class names. It needs no labels."""
+    archive = _Archive(path, words.MAX_FILE_BYTES)
+    keys = _output_keys(archive, None, from_logits)
+    kind, (outputs,) = _outputs(archive, [keys[[*keys][-1]]])
+    words.require_few_rows(len(outputs), path)
+    return kind, outputs, _class_names(archive, outputs.shape[1])
+
+
 def _part_and_word(name: str) -> tuple[str, str]:
     pieces = heading_key(name).split("_")
     part = next((f"{words.PART_WORDS[p]}_" for p in pieces if p in words.PART_WORDS), "")
@@ -121,7 +132,7 @@ def _part_and_word(name: str) -> tuple[str, str]:
 
 
 def _output_keys(
-    archive: _Archive, label_words: Sequence[str], from_logits: bool | None
+    archive: _Archive, label_words: Sequence[str] | None, from_logits: bool | None
 ) -> dict[str, str]:
     """Return the name of each part's outputs, with the validation part first."""
     kinds, found = kinds_by_preference(from_logits), dict[str, list[tuple[tuple, str]]]()
@@ -134,7 +145,7 @@ def _output_keys(
             found.setdefault(part, []).append((rank, name))
     if any(not min(ranked)[0][0] for ranked in found.values()):  # a stray `score` makes no part
         found = {part: ranked for part, ranked in found.items() if not min(ranked)[0][0]}
-    parts = [p for p in ("val_", "test_") if p in found or archive.named(p, label_words)]
+    parts = [p for p in ("val_", "test_") if p in found or archive.named(p, label_words or ())]
     if "" in found and "test_" in found:
         raise archive.unusable("has two sets of outputs that could be the test rows")
     if "" in found and "test_" in parts:  # such as `probs` with `y_test`
@@ -143,7 +154,7 @@ def _output_keys(
     for part in [*parts, *[""] * ("" in found or not parts)]:
         if part not in found:
             raise archive.unusable(f"lacks {part}logits")
-        if not archive.named(part, label_words):
+        if label_words and not archive.named(part, label_words):
             raise archive.unusable(f"lacks {part}labels, or what `label_column` names")
         (rank, keys[part]), *others = sorted(found[part])
         if others and others[0][0] == rank:

@@ -43,6 +43,7 @@ class PredictionFile:
         doubts: Signs that it was meant otherwise.
         class_order: The class of each output as the labels spell it, which `class_order` can set.
         by_position: Whether only their order tied the outputs' headings to the labels.
+        headings: The class that each output's heading names, as it is written there.
     """
 
     test: Predictions
@@ -52,6 +53,7 @@ class PredictionFile:
     doubts: Sequence[str] = ()
     class_order: Sequence[str] = ()
     by_position: bool = False
+    headings: Sequence[str] = ()
 
 
 def listed(names: Iterable[str], separator: str = ", ") -> str:

@@ -70,6 +70,7 @@ def as_file(
         reading,
         class_order=classes.spellings,
         by_position=classes.by_position and any(rows.names),
+        headings=list(rows.names),
     )
 
 

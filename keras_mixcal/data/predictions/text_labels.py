@@ -83,6 +83,13 @@ def match_columns(
     )
 
 
+def columns_of(labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+    """Return the place of as many labels as can be found among the names, but never by position."""
+    found = (ids for basis, ids in _ways(labels, names) if basis != "by position")
+    best = max((ids | _by_name(labels, names) for ids in found), key=len)
+    return best if len(set(best.values())) == len(best) else _by_name(labels, names)
+
+
 def match_lone_column(
     labels: Sequence[str], name: str, order: Sequence[str] | None, blame: Blame
 ) -> Classes:

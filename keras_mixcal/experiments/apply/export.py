@@ -1,29 +1,107 @@
-"""Exports a run's model, or any saved one."""
+"""Exports a run's model, any saved one, or a calibration's folder."""
 
+import contextlib
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
+from keras_mixcal.calibration.decisions.decision import NEEDS_EVERY_CLASS
+from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
-from keras_mixcal.serving import export
+from keras_mixcal.experiments.apply.prediction import range_of_run
+from keras_mixcal.experiments.decision_settings import DecisionSettings
+from keras_mixcal.serving import exporting
+from keras_mixcal.serving.calibrated_classifier import held_out_scores, layer_of
 from keras_mixcal.serving.export_check import CHECKED_ROWS
-from keras_mixcal.serving.exporting import description_path
+from keras_mixcal.serving.plain_model import require_declared, with_answers
+
+_SMALLEST_FLOAT32 = 1e-37
+
+
+@dataclass(frozen=True)
+class _Asked(DecisionSettings):
+    coverage: float | None = None
+    max_error: float | None = None
 
 
 def export_saved(
-    target: Path, out: Path, format: str | None = None, lam: float | None = None
+    target: Path,
+    out: Path,
+    format: str | None = None,
+    lam: float | None = None,
+    input_range: tuple[float, float] | None = None,
+    **decisions: Any,
 ) -> dict[str, Any]:
-    """Export a run's model or a `.keras` file, and return the content of its description.
+    """Export a run, a `.keras` file or a calibration, and return the content of its description.
 
-    A run's export is checked on the test images that it keeps, filled up with random ones.
+    A run's export is checked on the test images that it keeps, filled up with random ones. The
+    other arguments are as in `PredictionSettings`. `input_range` only goes into the description.
     """
+    asked = _Asked(**decisions)
+    if not store.calibration.is_one(target):
+        _export_model(target, out, format, lam, input_range, asked)
+    elif lam is not None or input_range is not None:
+        raise InputError(f"{target} holds no network. Leave out `lam` and `input_range`.")
+    else:
+        _export_calibration(target, out, format, asked)
+    return dict(json.loads(exporting.description_path(out).read_bytes()))
+
+
+def _export_model(
+    target: Path,
+    out: Path,
+    format: str | None,
+    lam: float | None,
+    input_range: tuple[float, float] | None,
+    asked: _Asked,
+) -> None:
     images, sample = store.predictions.read_mistake_images(target), None
     model = store.model.read(target)
+    require_declared(model)
+    store.model.complete(target, model, asked)
     if images is not None and len(images) and images.shape[1:] == model.input_shape[1:]:
         noise = np.random.default_rng(0).random((CHECKED_ROWS, *images.shape[1:]))
         low, high = float(images.min()), float(images.max())
         sample = np.concatenate([images, low + (high - low) * noise])
-    export(model, out, format=format, lam=lam, sample=sample)
-    return dict(json.loads(description_path(out).read_bytes()))
+    with contextlib.suppress(InputError):  # it was fitted on other numbers than pixels
+        input_range = input_range or range_of_run(target) or (0, 255)
+    policy = asked.policy(held_out_scores(model).class_names)
+    exporting.export_described(model, out, lam, format, sample, policy, input_range)
+
+
+def _export_calibration(folder: Path, out: Path, format: str | None, asked: _Asked) -> None:
+    """The model takes the scores that the calibration was fitted on, and is checked on some."""
+    destination, saved = exporting.free_destination(out, format), store.calibration.read(folder)
+    if saved.known.is_top_only:
+        raise InputError(NEEDS_EVERY_CLASS)
+    names, from_logits = list(saved.known.class_names), saved.known.from_logits
+    policy = asked.policy(names)
+    rule, kind = saved.rule(policy), "logits" if from_logits else "probabilities"
+
+    scores = keras.Input((len(names),), name="scores")
+    floor = max(saved.floor, _SMALLEST_FLOAT32)
+    raw = keras.ops.softmax(scores) if from_logits else keras.ops.clip(scores, floor, 1.0)
+    probs = layer_of(saved.calibrator).call(scores if from_logits else keras.ops.log(raw))
+    plain = with_answers(scores, probs, rule(raw, probs, keras.ops))
+
+    sample = saved.rows.outputs[:CHECKED_ROWS].astype(np.float32)
+    stages = saved.apply(sample, from_logits)
+    steps = [f"Pass the model's {kind} as float32, with a column for each of `class_names`."]
+    if len(names) == 2:
+        lone = "[0, logit]" if from_logits else "[1 − p, p]"
+        steps.append(f"For a single output, which stands for {names[1]!r}, pass {lone}.")
+    description = {
+        "class_names": names,
+        "preprocessing": {"kind": kind, "steps": steps},
+        "calibrator": saved.calibrator.method,
+        "temperature": saved.calibrator.temperature,
+        "bit_depth": None,
+        "lambdas": [],
+        **exporting.describe_rule(policy, rule),
+    }
+    expected = {"probabilities": stages[1], **rule(*stages)}
+    exporting.write_checked(plain, out, destination, [sample], expected, description)

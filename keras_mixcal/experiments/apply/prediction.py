@@ -4,24 +4,22 @@ import functools
 import itertools
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_mixcal.calibration.class_order import stated_order
-from keras_mixcal.calibration.decisions.rule import DECISIONS, Rule
+from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.inputs import as_scores, class_names_or_numbers, require_finite
 from keras_mixcal.calibration.measures import softmax
-from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.images.file_tree import as_text, is_image, walk
 from keras_mixcal.data.images.files import ImageShape, Unreadable, decode, header_of, read_each
 from keras_mixcal.data.npz_arrays import read_arrays
 from keras_mixcal.errors import InputError, advice, some_of
 from keras_mixcal.experiments import store
-from keras_mixcal.files import written_whole
+from keras_mixcal.experiments.apply.records import PredictionSettings, Predictor
 from keras_mixcal.serving.calibrated_classifier import held_out_scores
 from keras_mixcal.serving.model_file import ModelFile
 from keras_mixcal.serving.post_hoc import uncalibrated
@@ -29,32 +27,12 @@ from keras_mixcal.serving.post_hoc import uncalibrated
 _BATCH = 64
 
 
-@dataclass(frozen=True)
-class PredictionSettings:
-    """What a user asks for. Each field is a flag of `mixcal-cli predict`."""
-
-    target: Path
-    top_k: int = 1
-    coverage: float | None = None
-    max_error: float | None = None
-    image_size: int | None = None
-    input_range: tuple[float, float] | None = None
-    from_logits: bool | None = None
-    class_order: Sequence[str] | None = None
-    bit_depth: int | None = None
-
-
-class FilePredictor:
-    """Opens a model, and raises now if it cannot give what is asked for.
-
-    Attributes:
-        least_confidence: That below which it abstains, if `max_error` is given.
-        reading: A sentence on how the images and the outputs are understood.
-    """
+class FilePredictor(Predictor):
+    """Opens a model, and raises now if it cannot give what is asked for."""
 
     def __init__(self, settings: PredictionSettings) -> None:
-        self._settings, path = settings, store.model.path_of(settings.target)
-        file = self._file = ModelFile(path, settings.input_range or _range_of_run(settings.target))
+        path = store.model.path_of(settings.target)
+        file = self._file = ModelFile(path, settings.input_range or range_of_run(settings.target))
         self._takes_vectors = len(file.row_shape or ()) == 1 and not settings.image_size
         if self._takes_vectors:
             self._shape: Any = file.row_shape or ()
@@ -73,11 +51,11 @@ class FilePredictor:
         names = described.get("class_names")
         if settings.class_order is not None:
             names = stated_order(settings.class_order, classes)
-        self.class_names = class_names_or_numbers(names, classes)
+        class_names = class_names_or_numbers(names, classes)
         if not described.get("calibrator"):
             warnings.warn(f"{path} holds no calibrator, so its confidence is raw.", stacklevel=2)
-        self.reading = f"{prepared} " + (
-            f"The outputs are {some_of(self.class_names, 12)}."
+        reading = f"{prepared} " + (
+            f"The outputs are {some_of(class_names, 12)}."
             if names
             else advice(
                 "The model keeps no class names, so a class is the position of its output, "
@@ -85,10 +63,9 @@ class FilePredictor:
             )
         )
 
-        asked = {key: getattr(settings, key) for key in DECISIONS}
-        self._rule = Rule.fit(held_out_scores(file.model), **asked)
-        abstention = self._rule.decisions.get("max_error")
-        self.least_confidence = getattr(abstention, "least_confidence", None)
+        store.model.complete(settings.target, file.model, settings)
+        rule = Rule.fit(held_out_scores(file.model, class_names), settings.policy(class_names))
+        super().__init__(class_names, rule, settings.top_k, reading)
 
     def predict(self, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Yield a record for each file, in order. That of an unreadable one has only an `error`."""
@@ -99,7 +76,7 @@ class FilePredictor:
         images = read_each(functools.partial(self._read, shallow=shallow), paths, "Predicting")
         named = zip(paths, images, strict=True)
         while batch := list(itertools.islice(named, _BATCH)):
-            records = self._records([image for _, image in batch if isinstance(image, np.ndarray)])
+            records = self._classify([image for _, image in batch if isinstance(image, np.ndarray)])
             for path, image in batch:
                 found = {"error": image.cause} if isinstance(image, Unreadable) else next(records)
                 yield {"path": as_text(path), **found}
@@ -110,26 +87,6 @@ class FilePredictor:
                 stacklevel=2,
             )
 
-    def write(self, out: Path, records: Iterable[dict[str, Any]]) -> None:
-        """Write the records as a CSV file."""
-        ranks = range(2, min(self._settings.top_k, len(self.class_names)) + 1)
-        header = ["path", "class", "confidence"]
-        header += [f"{column}_{rank}" for rank in ranks for column in ("class", "confidence")]
-        header += [*(each.output for each in self._rule.decisions.values()), "error"]
-
-        def cells(record: dict[str, Any]) -> list[Any]:
-            flat = {
-                k: " | ".join(v) if k != "top" and isinstance(v, list) else v
-                for k, v in record.items()
-            }
-            for rank, entry in enumerate(record.get("top", ()), 1):
-                flat |= {f"{key}_{rank}": value for key, value in entry.items()}
-            return [flat.get(column) for column in header]
-
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with written_whole(out) as partial:
-            write_csv(partial, header, map(cells, records))
-
     def _of_vectors(self, path: str) -> Iterator[dict[str, Any]]:
         """A row's `path` is that of the file, with the row's number in brackets."""
         if not path.lower().endswith(".npz"):
@@ -138,15 +95,14 @@ class FilePredictor:
                 "rows as `x`. If they are flattened images, pass `image_size`."
             )
         arrays, listing = read_arrays(Path(path), {"x": "x", "x_test": "x"}, "Save fewer rows.")
-        if (rows := as_scores(arrays.get("x", [0]), "x")).shape[
-            1:
-        ] != self._shape or "x" not in arrays:
+        rows = as_scores(arrays.get("x", [0]), "x")
+        if "x" not in arrays or rows.shape[1:] != self._shape:
             raise InputError(
                 f"{path} needs rows of {self._shape[0]} values as `x`. It has {listing}."
             )
         require_finite(rows, "x")
         batches = (
-            self._records(list(rows[at : at + _BATCH])) for at in range(0, len(rows), _BATCH)
+            self._classify(list(rows[at : at + _BATCH])) for at in range(0, len(rows), _BATCH)
         )
         for row, record in enumerate(itertools.chain.from_iterable(batches)):
             yield {"path": f"{as_text(path)}[{row}]", **record}
@@ -157,27 +113,13 @@ class FilePredictor:
             shallow.append(path)
         return decode(path, self._shape, self._bit_depth)
 
-    def _records(self, images: Sequence[np.ndarray]) -> Iterator[dict[str, Any]]:
+    def _classify(self, images: Sequence[np.ndarray]) -> Iterator[dict[str, Any]]:
         if not images:
             return
         x = self._file.as_inputs(np.stack(images))
         _, logits = self._reader.read(iter([(x, np.empty(len(images)))]))
         raw = softmax(logits)
-        calibrated = raw if self._calibrator is None else self._calibrator(logits)
-        answers = self._rule(raw, calibrated)
-        for row, after in enumerate(calibrated):
-            order = np.argsort(-after, kind="stable")
-            top = [
-                {"class": self.class_names[k], "confidence": round(float(after[k]), 6)}
-                for k in order[: self._settings.top_k]
-            ]
-            record: dict[str, Any] = {**top[0], "top": top}
-            for output, by_row in answers.items():
-                own = by_row[row]  # a value, or whether each class is in
-                record[output] = (
-                    [self.class_names[k] for k in order if own[k]] if own.ndim else own.item()
-                )
-            yield record
+        yield from self._records(raw, raw if self._calibrator is None else self._calibrator(logits))
 
 
 def image_paths(places: Sequence[Path]) -> list[str]:
@@ -210,8 +152,8 @@ def _image_shape(row_shape: tuple[int | None, ...] | None, side: int | None) -> 
     return height, width, channels
 
 
-def _range_of_run(target: Path) -> tuple[float, float] | None:
-    """The values that black and white had in a run's data, where they were not 0 and 255."""
+def range_of_run(target: Path) -> tuple[float, float] | None:
+    """Return the values that black and white had in a run's data, where they were not 0 and 255."""
     data = store.config.fitted_on(target) or {}
     known = (
         data["value_range"]

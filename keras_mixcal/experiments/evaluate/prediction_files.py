@@ -8,13 +8,12 @@ import numpy as np
 
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator
 from keras_mixcal.calibration.class_order import require_plausible_order
-from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS, ProbabilitiesAsLogitsWarning
+from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.scoring import calibrate_and_score
 from keras_mixcal.data import load_predictions
 from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
-from keras_mixcal.errors import ignoring
-from keras_mixcal.experiments import provenance, store
+from keras_mixcal.experiments import next_steps, provenance, store
 from keras_mixcal.files import sha256_of
 from keras_mixcal.reporting import Entry
 
@@ -23,7 +22,7 @@ def calibrate_file(
     path: Path,
     out: Path | None = None,
     *,
-    method: str = "temperature",
+    method: str | None = "temperature",
     objective: str = "nll",
     from_logits: bool | None = None,
     label_column: str | None = None,
@@ -50,14 +49,13 @@ def calibrate_file(
     if class_order is None and content.class_order:
         _require_plausible_order(content, path.name)
     settings: dict[str, Any] = {"method": method, "objective": objective, "coverage": coverage}
-    with ignoring(ProbabilitiesAsLogitsWarning):  # the reader has said it, with the flag's name
-        evaluation = calibrate_and_score(
-            content.test,
-            content.validation,
-            class_names=content.class_names,
-            num_bins=num_bins,
-            **settings,
-        )
+    evaluation = calibrate_and_score(
+        content.test,
+        content.validation,
+        class_names=content.class_names,
+        num_bins=num_bins,
+        **settings,
+    )
     flags = {**settings, "num_bins": num_bins, "from_logits": from_logits}
     flags |= {"label_column": label_column, "class_order": class_order and list(class_order)}
     parts = {"validation": content.validation, "test": content.test}
@@ -69,8 +67,10 @@ def calibrate_file(
             "sha256": sha256_of(path),
         },
         "reading": dict(content.reading),
+        "headings": list(content.headings),
         "versions": provenance.versions(),
     }
+    evaluation = evaluation.with_commands(next_steps.after_calibrate(config["command"], path, out))
     facts = store.config.facts_of(config)
     entry = Entry(
         path.name, evaluation, commands=[config["command"]], facts=facts, notes=content.doubts

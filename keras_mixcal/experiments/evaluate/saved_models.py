@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from keras_mixcal.errors import advice, no_calibration_warnings
-from keras_mixcal.experiments import provenance, store
+from keras_mixcal.experiments import next_steps, provenance, store
 from keras_mixcal.experiments.evaluate.inferences import parse_inference
 from keras_mixcal.experiments.evaluate.robustness_checks import RobustnessChecks
 from keras_mixcal.experiments.evaluate.settings import EvaluationSettings
@@ -58,7 +58,7 @@ def evaluate_saved(
     """
     settings.check()
     store.folders.check_destination(out)
-    entries, models = [], []
+    entries, models, targets = [], [], []
     if settings.runs_models:
         for job in _plan(settings, progress):
             announce(job.name)
@@ -67,14 +67,14 @@ def evaluate_saved(
             entry, model = _run(job, settings)
             entries.append(_with_provenance(entry, job.subject.target, settings.command()))
             models.append(model)
+            targets.append(job.subject.target)
     else:
         for name, target in zip(_names(settings.targets), settings.targets, strict=True):
             announce(name)
-            scored = store.evidence.rescore(
-                target, num_bins=settings.num_bins, coverage=settings.coverage
-            )
+            scored = store.evidence.rescore(target, settings.policy, num_bins=settings.num_bins)
             entry = Entry(name, scored, findings=store.evidence.read_findings(target))
             entries.append(_with_provenance(entry, target, settings.command()))
+            targets.append(target)
 
     config: dict[str, Any] = {"command": settings.command(), "versions": provenance.versions()}
     new_model = models[0] if len(models) == 1 else None
@@ -83,6 +83,10 @@ def evaluate_saved(
     with store.folders.new(out, "evaluation", config) as folder:
         if new_model is not None:
             store.model.write(folder, new_model)
+        kept_in = folder if len(models) == 1 else None
+        for at, (entry, target) in enumerate(zip(entries, targets, strict=True)):
+            commands = next_steps.after_evaluate(config["command"], target, kept_in)
+            entries[at] = replace(entry, evaluation=entry.evaluation.with_commands(commands))
         write = store.evidence.write_comparison if entries[1:] else store.evidence.write
         return EvaluationResult(folder, entries, write(folder, *entries))
 
@@ -125,7 +129,7 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
         from_logits=from_logits,
         class_names=class_names,
         num_bins=settings.num_bins,
-        coverage=settings.coverage,
+        **settings.decisions(class_names),
     )
     subject.require_plausible_order(evaluation.test)
     left_out = {"trained_rows_left_out": subject.data.already_trained_on}

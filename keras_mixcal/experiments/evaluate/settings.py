@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
+from keras_mixcal.experiments.decision_settings import DecisionSettings
 from keras_mixcal.experiments.evaluate.inferences import parse_inference
 
 GENERATED = "generated"
@@ -16,7 +17,7 @@ ATTACK_OPTIONS = ("eps", "norm", "steps", "step_size", "restarts", "queries")
 
 
 @dataclass(frozen=True)
-class EvaluationSettings:
+class EvaluationSettings(DecisionSettings):
     """Each field is a flag of the command; None leaves it open.
 
     Attributes:
@@ -54,6 +55,7 @@ class EvaluationSettings:
     class_level: int | None = None
     label_column: str | None = None
     bit_depth: int | None = None
+    max_error: float | None = None
 
     @property
     def tests_robustness(self) -> bool:
@@ -67,7 +69,9 @@ class EvaluationSettings:
 
     def command(self) -> str:
         """Return the command line that repeats the evaluation."""
-        flags = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        flags = {
+            each.name: getattr(self, each.name) for each in fields(self) if each.name != "targets"
+        }
         flags |= {name: list(flags[name] or ()) for name in ("class_order", "eps", "inference")}
         return provenance.command_line("evaluate", self.targets, flags)
 
@@ -86,6 +90,7 @@ class EvaluationSettings:
         self._require_use(("value_range", "seed"), changes_inputs, "`attack` or `corruptions`")
         anything = "`attack`, `corruptions` or `inference`"
         self._require_use(("limit",), self.tests_robustness, anything)
+        replace(self, costs=None).policy(())
         low, high = self.input_range or (0, 1)
         if not -math.inf < low < high < math.inf:
             raise InputError(f"`input_range` needs a low and a higher end. Received: {low} {high}")

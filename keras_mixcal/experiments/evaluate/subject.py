@@ -75,6 +75,7 @@ class SubjectLoader:
         """Raise if the model and the data do not go together."""
         settings = self._settings
         file = ModelFile(store.model.path_of(target), settings.input_range)
+        store.model.complete(target, file.model, settings)
         shape, described = file.row_shape, file.description
         # Of a folder that the run was fitted on, only its own test images may be scored.
         needs_split = settings.tests_robustness or reader_for(settings.data or "digits").reads_files

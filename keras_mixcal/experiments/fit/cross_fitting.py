@@ -1,14 +1,14 @@
 """Chooses a head and a calibrator from out-of-fold logits, and scores that choice honestly."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from keras_mixcal.calibration import Calibrator, fit_calibrator, nll
+from keras_mixcal.calibration import Calibrator
+from keras_mixcal.calibration.calibrators.fitting import Fitting
+from keras_mixcal.calibration.measures import nll_by_row
 from keras_mixcal.errors import no_calibration_warnings
-
-_FINER = 8
 
 
 @dataclass(frozen=True)
@@ -19,19 +19,22 @@ class OutOfFold:
         logits: By the candidate's name.
         folds: A mask of each fold's rows.
         calibrator: A `method` of `fit_calibrator`.
+        weights: How many rows each row counts as, for the choice and the calibrator.
     """
 
     labels: np.ndarray
     logits: Mapping[str, np.ndarray]
     folds: Sequence[np.ndarray]
     calibrator: str
+    weights: np.ndarray | None = None
 
     def losses(self, rows: np.ndarray | slice = slice(None)) -> dict[str, float]:
         """Return each candidate's NLL under its own temperature, since it will be calibrated."""
-        labels, losses = self.labels[rows], {}
+        labels, weights, losses = self.labels[rows], self._weights(rows), {}
         with no_calibration_warnings():
             for name, logits in self.logits.items():
-                losses[name] = nll(labels, fit_calibrator(labels, logits[rows])(logits[rows]))
+                probs = Fitting()(labels, logits[rows], weights)(logits[rows])
+                losses[name] = float(np.average(nll_by_row(labels, probs), weights=weights))
         return losses
 
     def best(self, rows: np.ndarray | slice = slice(None)) -> str:
@@ -42,22 +45,11 @@ class OutOfFold:
     def choice(self, rows: np.ndarray | slice = slice(None)) -> tuple[str, Calibrator]:
         """Return the best candidate on some rows, and its calibrator."""
         name = self.best(rows)
-        return name, fit_calibrator(self.labels[rows], self.logits[name][rows], self.calibrator)
+        logits = self.logits[name][rows]
+        return name, Fitting(self.calibrator)(self.labels[rows], logits, self._weights(rows))
 
-    def weighted_choice(self, weights: np.ndarray) -> tuple[str, Calibrator]:
-        """The `choice` on rows drawn by their weights. A finer draw then fits its calibrator."""
-        if np.ptp(weights) == 0:
-            return self.choice()
-        shares = np.cumsum(weights, dtype=float) / weights.sum(dtype=float)
-        coarse, rows = (
-            np.searchsorted(shares, (np.arange(n) + 0.5) / n)
-            for n in (len(shares), _FINER * len(shares))
-        )
-        name, calibrator = self.choice(coarse)
-        again = fit_calibrator(
-            self.labels[rows], self.logits[name][rows], calibrator.method, penalty=_FINER
-        )
-        return name, replace(again, cross_validated_nll=calibrator.cross_validated_nll)
+    def _weights(self, rows: np.ndarray | slice) -> np.ndarray | None:
+        return None if self.weights is None else self.weights[rows].astype(float)
 
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's logits and probabilities, by the `choice` of the other folds."""

@@ -16,6 +16,7 @@ from keras_mixcal.experiments import machine, store
 from keras_mixcal.experiments.fit import speed_choices, transfer_plan
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.recipes import (
+    KEEP_TEMPERATURE,
     PAPER_DATASETS,
     RECIPES,
     UNFROZEN,
@@ -60,6 +61,14 @@ class RunPlan:
         """What its default folder is called."""
         return f"{self.dataset.name}-{self.settings.method_name}"
 
+    @property
+    def calibrator(self) -> str | None:
+        """The `method` of `fit_calibrator`. None adds a bias for each class if one needs it."""
+        is_open = self.recipe_name not in KEEP_TEMPERATURE and self.settings.calibrator is None
+        return (
+            None if is_open and self.recipe.calibrator == "temperature" else self.recipe.calibrator
+        )
+
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What to know of the data and the settings before trusting the result."""
@@ -81,6 +90,7 @@ class RunPlan:
         return {
             "recipe": self.recipe_name,
             **{name: getattr(self.recipe, name) for name in _RECIPE_OVERRIDES},
+            "calibrator": self.calibrator,
             **self.settings.given((*DATA_OPTIONS, "validate_every")),
         }
 

@@ -207,6 +207,8 @@ RECIPES: dict[str, Recipe] = {
         folds=5,
     ),
 }
+# These are baselines, so no bias is added to their temperature.
+KEEP_TEMPERATURE = ("quick", "lambda-paper", "mit-paper")
 # What changes where blocks are unfrozen. The head is first trained as it is without them.
 UNFROZEN = {"epochs": 8, "learning_rate": 1e-4, "l2": 0.05, "batch_size": 20}
 _HEAD_STEPS = 200

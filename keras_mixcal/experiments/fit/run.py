@@ -11,12 +11,13 @@ import keras
 import numpy as np
 
 from keras_mixcal import devices
-from keras_mixcal.calibration import Evaluation, fit_calibrator, scoring
+from keras_mixcal.calibration import Evaluation, scoring
+from keras_mixcal.calibration.calibrators.fitting import Fitting
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import Split
 from keras_mixcal.errors import InputError, NonFiniteLossError
-from keras_mixcal.experiments import store
+from keras_mixcal.experiments import next_steps, store
 from keras_mixcal.experiments.fit import speed_choices, training_loop
 from keras_mixcal.experiments.fit.heads import outputs_of
 from keras_mixcal.experiments.fit.plan import RunPlan
@@ -77,8 +78,8 @@ def execute_run(
         model = training_loop.final_model(plan, model, replicas)
         reader = LogitsReader(model, dataset.validation.images[:1], True, own_weights=True)
         validation = _predicted(reader, dataset.validation, may_have_diverged=True)
-        calibrator = fit_calibrator(
-            validation.labels, validation.logits, recipe.calibrator, objective=recipe.objective
+        calibrator = Fitting(plan.calibrator, recipe.objective)(
+            validation.labels, validation.logits
         )
         own = dataset.train.fingerprints()
         calibrated = with_calibrator(
@@ -100,9 +101,9 @@ def execute_run(
             class_names=dataset.class_names,
         ).with_images(dataset.test.images)
 
-        entry = _entry(plan, config, evaluation, done.history)
+        entry = _entry(plan, config, evaluation, done.history, folder)
         metrics = store.evidence.write(folder, entry, train_seconds=round(done.seconds, 1))
-        return RunResult(folder, calibrated, evaluation, metrics)
+        return RunResult(folder, calibrated, entry.evaluation, metrics)
 
 
 def _execute_transfer(
@@ -153,17 +154,22 @@ def _execute_transfer(
             "out_of_fold_nll": out_of_fold.losses(),
             "folds": len(out_of_fold.folds),
         }
-        entry = _entry(plan, config, evaluation, {})
+        entry = _entry(plan, config, evaluation, {}, folder)
         entry = replace(entry, facts={"Model": transfer.in_words(chosen), **entry.facts})
         metrics = store.evidence.write(
             folder, entry, train_seconds=round(seconds, 1), transfer=chosen
         )
-        return RunResult(folder, calibrated, evaluation, metrics)
+        return RunResult(folder, calibrated, entry.evaluation, metrics)
 
 
 def _entry(
-    plan: RunPlan, config: dict[str, Any], evaluation: Evaluation, history: dict[str, list[float]]
+    plan: RunPlan,
+    config: dict[str, Any],
+    evaluation: Evaluation,
+    history: dict[str, list[float]],
+    folder: Path,
 ) -> Entry:
+    evaluation = evaluation.with_commands(next_steps.after_fit(config["command"], folder))
     name = f"{plan.settings.method_name} on {plan.dataset.name}"
     facts, notes = store.config.facts_of(config), [*plan.dataset.notes, *plan.warnings]
     return Entry(name, evaluation, history, [config["command"]], facts, notes)
@@ -171,6 +177,8 @@ def _entry(
 
 def _reopened(folder: Path) -> RunResult:
     evaluation, metrics = store.evidence.rescore(folder), store.evidence.read_metrics(folder)
+    commands = next_steps.after_fit(store.config.read(folder)["command"], folder)
+    evaluation = evaluation.with_commands(commands)
     return RunResult(folder, store.model.read(folder), evaluation, metrics)
 
 

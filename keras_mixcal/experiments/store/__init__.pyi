@@ -1,3 +1,4 @@
+from . import calibration as calibration
 from . import checkpoint as checkpoint
 from . import config as config
 from . import evidence as evidence

@@ -1,10 +1,12 @@
 """`metrics.json`, `report.html` and the two tables: the figures of one model, or of several."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from keras_mixcal.calibration import Evaluation, scoring
+from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.store import json_file, predictions
@@ -65,17 +67,28 @@ def read_findings(folder: Path) -> list[Findings]:
     return [Findings(kind, metrics[kind]) for kind in KINDS_OF_FINDINGS if kind in metrics]
 
 
-def rescore(folder: Path, **options: Any) -> Evaluation:
-    """Score the predictions that a folder keeps, with the calibration that they were given."""
+def read_calibrator(folder: Path) -> dict[str, Any]:
+    """Return what the metrics say of the calibrator."""
     if (calibrator := read_metrics(folder).get("calibrator")) is None:
         raise InputError(f"{folder} does not hold the evidence of one model. Name a run's folder.")
-    saved = predictions.read(folder)
+    return dict(calibrator)
+
+
+def rescore(
+    folder: Path, policy: Callable[[Sequence[str]], Policy] | None = None, **options: Any
+) -> Evaluation:
+    """Score the predictions that a folder keeps, with the calibration that they were given.
+
+    `policy` makes the decisions to try from the names of the classes.
+    """
+    calibrator, saved = read_calibrator(folder), predictions.read(folder)
     evaluation = scoring.score(
         saved.test,
         predictions.read_calibrated(folder, saved.test),
         calibrator,
         validation=saved.validation,
         class_names=saved.class_names,
+        policy=None if policy is None else policy(saved.class_names),
         **options,
     )
     return replace(evaluation, mistake_images=predictions.read_mistake_images(folder))

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments.store import checkpoint
+from keras_mixcal.experiments.store import checkpoint, predictions
 from keras_mixcal.files import written_whole
 
 if TYPE_CHECKING:
     import keras
+
+    from keras_mixcal.experiments.decision_settings import DecisionSettings
 
 NAME = "model.keras"
 
@@ -24,6 +26,16 @@ def read(target: Path) -> "keras.Model":
     from keras_mixcal.serving.model_file import load_classifier  # the other files need no Keras
 
     return load_classifier(path_of(target))
+
+
+def complete(target: Path, model: "keras.Model", asked: "DecisionSettings") -> None:
+    """Give an earlier version's model what its folder knows of the held-out rows, if needed."""
+    from keras_mixcal.serving.calibrated_classifier import calibrator_of, keep_held_out
+
+    is_needed = (asked.per_class or asked.assurance) and (target / predictions.NAME).is_file()
+    is_earlier = calibrator_of(model) and model.label_classes is None
+    if is_needed and is_earlier and (validation := predictions.read(target).validation):
+        keep_held_out(model, validation)
 
 
 def path_of(target: Path) -> Path:

@@ -1,0 +1,172 @@
+"""The tests behind a verdict: is an error shown to be above the tolerance, or below the limit?"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+
+from keras_mixcal.calibration.inputs import NUM_BINS
+from keras_mixcal.calibration.top_label import Bins, Top
+
+# An error within the tolerance is never a fault. `calibrated` takes proof that it is within the
+# limit. A class must also keep to a factor of the rows that it is given.
+TOLERANCE, CLASS_TOLERANCE = 0.02, 1.25
+LIMIT, CLASS_LIMIT = 0.05, 2.0
+_FALSE_ALARM = 0.01  # for each of the four kinds of test
+_FALSE_COMFORT = 0.015  # all tests must pass, so their chances do not add up
+_Z = 2.17  # which a normal passes with that chance
+_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Tallies:
+    """How often some events happened among `rows`, beside what their probabilities promised."""
+
+    observed: np.ndarray
+    expected: np.ndarray
+    variance: np.ndarray
+    rows: float
+    are_classes: bool = True
+
+    @property
+    def surprise(self) -> np.ndarray:
+        """How many standard deviations each lies from its promise."""
+        return np.abs(self.observed - self.expected) / np.sqrt(self.variance + 1)
+
+    @property
+    def is_off(self) -> np.ndarray:
+        """Whether each is shown to be further from its promise than the tolerance."""
+        (below, above), excess = (
+            self._band(TOLERANCE, CLASS_TOLERANCE),
+            self.observed - self.expected,
+        )
+        edge = np.where(excess > 0, above, below)
+        chance = _chance_of(np.abs(excess) - edge, self.variance + edge)
+        return chance < _FALSE_ALARM / (2 * len(excess))
+
+    @property
+    def is_clear(self) -> np.ndarray:
+        """Whether each is shown to be nearer to its promise than the limit, on both sides."""
+        (below, above), excess = self._band(LIMIT, CLASS_LIMIT), self.observed - self.expected
+        too_few = _chance_of(below + excess, self._variance_if_fewer(below))
+        too_many = _chance_of(above - excess, self.variance + above)
+        # Twice its promise is no limit to a class that has none.
+        return (np.maximum(too_few, too_many) < _FALSE_COMFORT) & (self.observed >= 1)
+
+    def growth(self) -> float:
+        """By what factor the rows must grow, for true probabilities to clear most times."""
+        scale = np.maximum(self.observed, 1) / np.maximum(self.expected, 1e-9)
+        rough = np.where(self.expected < 1, scale, 1)  # so few rows say little of a class's size
+        sized = Tallies(
+            self.observed, self.expected * rough, self.variance * rough, self.rows, self.are_classes
+        )
+        below, _ = sized._band(LIMIT, CLASS_LIMIT)
+        luck = -scipy.special.ndtri(0.05 / len(below)) * np.sqrt(sized.variance)
+        reach = _Z * np.sqrt(sized._variance_if_fewer(below)) + luck
+        return float(np.max((reach / np.maximum(below, 1e-3)) ** 2 + 2 / np.maximum(below, 1e-3)))
+
+    def _band(self, points: float, factor: float) -> tuple[np.ndarray, np.ndarray]:
+        overall = np.full(len(self.expected), points * self.rows)
+        if not self.are_classes:
+            return overall, overall
+        below, above = self.expected * (1 - 1 / factor), self.expected * (factor - 1)
+        return np.minimum(overall, below), np.minimum(overall, above)
+
+    def _variance_if_fewer(self, by: np.ndarray) -> np.ndarray:
+        return np.clip(self.expected - by, 0, self.variance + by)
+
+
+def _chance_of(excess: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The chance that a count passes its mean by so much, taken from a Poisson of its variance.
+
+    No sum of rare events is more skewed, so this holds for a rare class, where a normal fails.
+    """
+    variance = np.maximum(variance, 1e-9)
+    return np.where(excess > 0, scipy.special.gammainc(variance + np.abs(excess), variance), 1)
+
+
+def class_shares(
+    labels: np.ndarray, probs: np.ndarray, weights: np.ndarray | None = None
+) -> Tallies:
+    """Return the rows of each class, beside the sum of its probabilities."""
+    if weights is None or np.ptp(weights) == 0:
+        weights, expected = np.ones(len(labels)), probs.sum(axis=0, dtype=float)
+        variance = expected - np.einsum("rc,rc->c", probs, probs, dtype=float)
+    else:
+        weights = weights * weights.sum() / (weights @ weights)  # as many rows as they are worth
+        expected, variance = weights @ probs, weights**2 @ (probs * (1 - probs))
+    observed = np.bincount(labels, weights, probs.shape[1])
+    return Tallies(observed, expected, np.maximum(variance, 0), weights.sum())
+
+
+def run_checks(
+    labels: np.ndarray, top: Top, probs: np.ndarray | None, names: Sequence[str]
+) -> dict[str, Any]:
+    """Return the `status`, and its evidence. Without `probs`, only the `top` label is tested."""
+    rows, confidence = len(labels), top.confidence.astype(float).clip(0, 1)
+    columns = top.predicted == labels, confidence, confidence * (1 - confidence)
+    correct, (hits, promised, variance) = (
+        columns[0],
+        (np.bincount(top.predicted, column, len(names)) for column in columns),
+    )
+    answers = Tallies(hits, promised, variance, rows)
+    totals = [x.sum(keepdims=True) for x in (hits, promised, variance)]
+    signed = Tallies(totals[0], totals[1], totals[2], rows, are_classes=False)
+    shares = answers if probs is None else class_shares(labels, probs)
+    sizes, said = (np.bincount(ids, minlength=len(names)) for ids in (labels, top.predicted))
+
+    bins = Bins(confidence, NUM_BINS)
+    error, floor = bins.expected_error(correct), _floor(bins, confidence)
+    # Noise lowers a binned error by no more than it moves one sum over the rows.
+    margin = _Z * math.sqrt((variance.sum() / rows + LIMIT) / rows)
+    is_error_off = error > TOLERANCE + np.quantile(floor, 1 - _FALSE_ALARM)
+
+    def listed(among: np.ndarray, rank: np.ndarray, **values: np.ndarray) -> dict[str, Any]:
+        order = np.flatnonzero(among)[np.argsort(-rank[among], kind="stable")]
+        first = [
+            {"class": names[k]} | {key: v[k].item() for key, v in values.items()}
+            for k in order[:_LISTED]
+        ]
+        return {"count": len(order), "first": first}
+
+    share_off = shares.is_off & (probs is not None)
+    factor = np.abs(np.log((shares.observed + 0.5) / (shares.expected + 0.5)))
+    is_off = is_error_off or signed.is_off.any() or answers.is_off.any() or share_off.any()
+    if len(names) == 2:  # one's excess is the other's lack
+        share_off &= factor == factor[share_off].max(initial=0)
+    is_top_clear = bool(error + margin < LIMIT and signed.is_clear.all())
+    is_clear = is_top_clear and shares.is_clear.all()
+    growth = max(
+        ((np.quantile(floor, 0.9) + margin) / LIMIT) ** 2, signed.growth(), shares.growth()
+    )
+    return {
+        "status": "miscalibrated" if is_off else "calibrated" if is_clear else "inconclusive",
+        "rows_needed": None if is_off or is_clear else _round_up(rows * max(growth, 2)),
+        "ece": error,
+        "ece_bound": min(error + margin, 1.0),
+        "is_ece_off": bool(is_error_off),
+        "is_gap_off": bool(signed.is_off.any()),
+        "is_top_clear": is_top_clear,
+        "class_share": listed(share_off, factor, rows=sizes, expected=shares.expected),
+        "class_confidence": listed(
+            answers.is_off, answers.surprise, rows=said, right=hits, expected=promised
+        ),
+        "never_predicted": listed((sizes > 0) & (said == 0), sizes, rows=sizes),
+        "unclear": listed(~shares.is_clear, -sizes, rows=sizes),
+    }
+
+
+def _floor(bins: Bins, confidence: np.ndarray) -> np.ndarray:
+    """Draws of the ECE that true confidences would score."""
+    rows, promised = bins.rows().astype(int), bins.sum(confidence)
+    chances = np.clip(promised / np.maximum(rows, 1), 0, 1)
+    hits = np.random.default_rng(0).binomial(rows, chances, (1000, len(rows)))
+    return np.abs(hits - promised).sum(axis=1) / len(confidence)
+
+
+def _round_up(rows: float) -> int:
+    step = 10 ** max(int(math.log10(rows)) - 1, 0)
+    return math.ceil(rows / step) * step

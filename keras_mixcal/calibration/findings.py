@@ -1,0 +1,191 @@
+"""What is wrong with a model, worst first, and what to do next about each thing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from keras_mixcal.calibration.calibrators.fitting import HARM
+from keras_mixcal.calibration.calibrators.temperature import MAX_TEMPERATURE, MIN_TEMPERATURE
+from keras_mixcal.calibration.checks import LIMIT
+
+FEW_MISTAKES = 10
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing to know. Its `kind` is for programs, and its `next_step` ends with a command."""
+
+    kind: str
+    text: str
+    next_step: str
+
+
+@dataclass(frozen=True)
+class Commands:
+    """How the reader does each next step. `calibrate` has the place of a calibrator's name.
+
+    Attributes:
+        evaluate: Scores the model on more rows.
+        decide: Gives sets that cover each class.
+        again: Repeats what has just been done.
+    """
+
+    calibrate: str
+    evaluate: str
+    decide: str
+    again: str
+
+
+CALIBRATOR = "<calibrator>"
+IN_PYTHON = Commands(
+    calibrate=f"mixcal.calibrate(model, x_val, y_val, method='{CALIBRATOR}')",
+    evaluate="mixcal.evaluate(calibrated, x_more, y_more)",
+    decide="calibrated.decide(x, coverage=0.9, per_class=True)",
+    again="mixcal.calibrate(model, x_val, y_val)",
+)
+
+
+def findings_of(metrics: Mapping[str, Any], commands: Commands) -> list[Finding]:
+    """Return the findings on the content of a `metrics.json`, after calibration."""
+    sources = _of_the_model, _of_the_calibrator, _of_too_few_rows
+    return [finding for source in sources for finding in source(metrics, commands)]
+
+
+def fault_of(metrics: Mapping[str, Any], when: str) -> str | None:
+    """Say how confidence as a whole is off `"before"` or `"after"` calibration, if it is."""
+    checks = metrics["checks"][when]
+    signed = metrics["test"]["signed_ece" if when == "before" else "calibrated_signed_ece"]
+    if checks["is_ece_off"] and abs(signed) < checks["ece"] / 2:  # gaps that mostly cancel
+        return f"off by {100 * checks['ece']:.1f} points in both directions"
+    if checks["is_ece_off"] or checks["is_gap_off"]:
+        return f"{'over' if signed > 0 else 'under'}-confident by {100 * abs(signed):.1f} points"
+    return None
+
+
+def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
+    checks, rows, test = metrics["checks"]["after"], metrics["test_rows"], metrics["test"]
+    if never := _each(checks["never_predicted"], "{name}, with {rows:,} of the rows"):
+        yield Finding(
+            "never_predicted",
+            f"The model never predicts {never}.",
+            f"Add examples, or stop deciding by the likeliest class alone: {commands.decide}",
+        )
+    if metrics["intervals"]["calibrated_accuracy"][0] <= 1 / max(metrics["num_classes"], 2):
+        yield Finding(
+            "guessing",
+            "The accuracy is not clearly better than guessing.",
+            "Check that the model is trained, that its inputs have the scale it expects, and that "
+            f"the labels match its classes. Then repeat: {commands.again}",
+        )
+    share = "{name} gets {promised:.1%} of the probability, and has {share:.1%} of the rows"
+    if off := _each(checks["class_share"], share, rows):
+        yield Finding("class_share", f"The class {off}.", _remedy(metrics, commands, True))
+    if fault := fault_of(metrics, "after"):
+        yield Finding(
+            "confidence",
+            f"The model is {fault}: it is {test['calibrated_mean_confidence']:.1%} sure on "
+            f"average, and right {test['calibrated_accuracy']:.1%} of the time.",
+            _remedy(metrics, commands, bool(off)),
+        )
+    answers = "{name}, it is {sure:.1%} sure and right {precision:.1%} of the time"
+    if not (off or fault) and (answered := _each(checks["class_confidence"], answers)):
+        text = f"Where the model predicts {answered}."
+        yield Finding("class_confidence", text, _remedy(metrics, commands, False))
+
+
+def _remedy(metrics: Mapping[str, Any], commands: Commands, is_share_off: bool) -> str:
+    calibrator = metrics["calibrator"]
+    if calibrator["cross_validated_nll"]:
+        return (
+            "Every calibrator was tried. Hold out more rows, and make sure that they are like the "
+            f"test rows. Then repeat: {commands.again}"
+        )
+    if is_share_off and calibrator["method"] == "temperature":
+        command = commands.calibrate.replace(CALIBRATOR, "temperature-bias")
+        return f"Give each class a bias, which a temperature lacks: {command}"
+    command = commands.calibrate.replace(CALIBRATOR, "auto")
+    return f"Try every calibrator, on held-out rows that are like these: {command}"
+
+
+def _of_too_few_rows(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
+    checks = metrics["checks"]["after"]
+    if checks["status"] != "inconclusive":
+        return
+    if checks["is_top_clear"]:
+        unseen = (
+            f"an error in the class {_each(checks['unclear'], '{name}, with {rows:,} of them')}"
+        )
+    else:
+        unseen = f"an error of {100 * max(checks['ece_bound'], LIMIT):.0f} points"
+    yield Finding(
+        "too_few_rows",
+        f"These {metrics['test_rows']:,} rows cannot rule out {unseen}. About "
+        f"{checks['rows_needed']:,} rows would tell.",
+        f"Label more rows, and score them all: {commands.evaluate}",
+    )
+
+
+def _of_the_calibrator(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
+    test, calibrator = metrics["test"], metrics["calibrator"]
+    more_rows = f"Hold out more rows, and repeat: {commands.again}"
+    has_nll = test["nll"] is not None and not metrics["labels_at_zero"]
+    if has_nll and test["calibrated_nll"] > HARM * test["nll"]:
+        auto = commands.calibrate.replace(CALIBRATOR, "auto")
+        yield Finding(
+            "calibrator_harms",
+            f"Calibration raised the NLL from {test['nll']:.3f} to {test['calibrated_nll']:.3f}. "
+            "Its rows may be too few for this calibrator, or unlike the test rows.",
+            more_rows if calibrator["cross_validated_nll"] else f"Keep only one that helps: {auto}",
+        )
+    if calibrator["mistakes"] is not None and calibrator["mistakes"] < FEW_MISTAKES:
+        state = (
+            "The calibrator is rough: it"
+            if calibrator["mistakes"]
+            else "Nothing was calibrated: a calibrator"
+        )
+        yield Finding(
+            "few_mistakes",
+            f"{state} is learned from mistakes, and the model made "
+            f"{calibrator['mistakes'] or 'none'} on its {calibrator['rows']:,} rows.",
+            more_rows,
+        )
+    if metrics["temperature"] in (MIN_TEMPERATURE, MAX_TEMPERATURE):
+        text = "The temperature stops at its bound, so it may not be the best one."
+        yield Finding(
+            "temperature_at_bound", text, f"Check the outputs' scale, and repeat: {commands.again}"
+        )
+    unrounded = f"Check those labels, save the outputs unrounded, and repeat: {commands.again}"
+    if zeros := metrics["labels_at_zero"]:
+        named = _some(metrics["first_at_zero"], zeros)
+        yield Finding(
+            "labels_at_zero",
+            f"{zeros:,} of the rows give their label a probability of exactly 0{named}, so "
+            f"{'they rule it out' if test['nll'] is None else 'the raw NLL is really infinite'}. "
+            "Here a 0 counts as at most 1e-6.",
+            unrounded,
+        )
+    if left_out := calibrator.get("left_out"):
+        yield Finding(
+            "rows_left_out",
+            f"The calibrator was fitted without {left_out['rows']:,} of its rows"
+            f"{_some(left_out['first'], left_out['rows'])}: a label at a probability of exactly 0 "
+            "would outweigh the other rows.",
+            unrounded,
+        )
+
+
+def _each(listed: Mapping[str, Any], words: str, total: int = 1) -> str:
+    """Fill in the words for the first few classes, and count the others."""
+    parts = []
+    for own in listed["first"][:_NAMED]:
+        rows, expected = own["rows"], own.get("expected", 0)
+        ratios = {"share": rows / total, "promised": expected / total}
+        ratios |= {"sure": expected / max(rows, 1), "precision": own.get("right", 0) / max(rows, 1)}
+        parts.append(words.format(name=repr(own["class"]), rows=rows, **ratios))
+    more = listed["count"] - len(parts)
+    return "; ".join(parts) + f"; and likewise {more:,} more" * bool(more)
+
+
+def _some(names: Sequence[str], total: int) -> str:
+    return f" ({', '.join([*names, *['…'] * (total > len(names))])})" if names else ""

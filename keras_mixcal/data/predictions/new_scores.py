@@ -1,0 +1,178 @@
+"""Reads new scores, which need no labels, of classes that are known from earlier ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from keras_mixcal.calibration import inputs
+from keras_mixcal.calibration.class_order import stated_order
+from keras_mixcal.data.csv_table import TABLE_ENDINGS, heading_key, read_table
+from keras_mixcal.data.predictions import text_labels
+from keras_mixcal.data.predictions.columns import Columns
+from keras_mixcal.data.predictions.csv_file import content_of, finite_numbers
+from keras_mixcal.data.predictions.npz_file import read_unlabelled_npz
+from keras_mixcal.data.predictions.outputs import choose_outputs, parse_heading
+from keras_mixcal.data.predictions.prediction_file import listed
+from keras_mixcal.data.predictions.text_labels import key_of
+from keras_mixcal.errors import InputError
+
+
+@dataclass(frozen=True)
+class KnownScores:
+    """What the earlier file was like.
+
+    Attributes:
+        headings: As in `PredictionFile`, where they were kept.
+        is_top_only: Whether it had only the predicted class and its confidence.
+    """
+
+    class_names: Sequence[str]
+    from_logits: bool
+    headings: Sequence[str] = ()
+    is_top_only: bool = False
+
+
+@dataclass(frozen=True)
+class NewScores:
+    """Checked outputs, with a column for each known class in its order.
+
+    Attributes:
+        predicted: Where only the top label is known, its class. `outputs` is then its confidence.
+    """
+
+    ids: Sequence[str]
+    outputs: np.ndarray
+    from_logits: bool
+    predicted: np.ndarray | None = None
+
+
+def read_new_scores(
+    path: Path,
+    known: KnownScores,
+    from_logits: bool | None = None,
+    class_order: Sequence[str] | None = None,
+) -> NewScores:
+    """Read a CSV or `.npz` file. The last two arguments override what it says of its outputs."""
+    preferred, said = known.from_logits if from_logits is None else from_logits, None
+    if path.suffix.lower() == ".npz" and path.is_file():
+        kind, outputs, stated = read_unlabelled_npz(path, preferred)
+        ids = list(map(str, range(len(outputs))))
+        names = [""] if outputs.shape[1] == 1 else stated
+    elif path.suffix.lower() in TABLE_ENDINGS:
+        columns = _columns(path, known)
+        classes = set(map(heading_key, [*known.class_names, *known.headings]))
+        columns.take_any_labels(classes)
+        said_at, _, id_at = (
+            columns.take_predicted(False),
+            columns.take_split(),
+            columns.take_row_names(classes),
+        )
+        headings = {at: columns.header[at] for at in columns.free}
+        chosen = choose_outputs(headings, columns.sample, known.class_names, preferred, class_order)
+        kind, outputs, names = (
+            chosen.kind,
+            finite_numbers(columns, chosen),
+            [*chosen.names.values()],
+        )
+        ids = [f"line {n}" for n in columns.lines] if id_at is None else columns.text(id_at)
+        said = None if said_at is None else columns.text(said_at)
+    else:
+        raise InputError(
+            f"{path} is no .csv or .npz file of scores. A calibration holds no network, so it "
+            "takes a model's outputs. For images, name a run."
+        )
+
+    are_logits = _are_logits(outputs, kind, known) if from_logits is None else from_logits
+    if known.is_top_only:
+        return NewScores(ids, _confidences(outputs, path), False, _predicted(said, known, path))
+    if said is not None and kind == "confidence" and outputs.shape[1] == 1 and outputs.min() >= 0.5:
+        raise InputError(f"{path} has only the predicted class's confidence. Give every class's.")
+    order = _order_of(names, outputs.shape[1], known, class_order, path)
+    if outputs.shape[1] == 1:
+        outputs = np.hstack([np.zeros_like(outputs) if are_logits else 1 - outputs, outputs])
+    if not are_logits and (fault := inputs.find_non_distribution(outputs, outputs.min())):
+        raise InputError(
+            f"The row {ids[fault[0]]!r} of {path} {fault[1]}, but probabilities lie in [0, 1] "
+            "and sum to 1. If they are logits, pass `from_logits=True`."
+        )
+    return NewScores(ids, outputs[:, order], are_logits)
+
+
+def _columns(path: Path, known: KnownScores) -> Columns:
+    classes = set(map(key_of, [*known.class_names, *known.headings])) - {""}
+
+    def is_key(cell: str) -> bool:
+        return (
+            parse_heading(cell)[0] is not None
+            or key_of(cell) in classes
+            or heading_key(cell) == "id"
+        )
+
+    wanted = f"column of scores for the calibration's classes, {listed(known.class_names)}."
+    return Columns(read_table(content_of(path), path, is_key, wanted))
+
+
+def _are_logits(outputs: np.ndarray, kind: str, known: KnownScores) -> bool:
+    if kind:
+        return kind == "logits"
+    sum_to_one = outputs.shape[1] > 1 and not inputs.find_non_distribution(outputs, outputs.min())
+    return known.from_logits and not sum_to_one
+
+
+def _order_of(
+    names: Sequence[str] | None,
+    count: int,
+    known: KnownScores,
+    order: Sequence[str] | None,
+    path: Path,
+) -> list[int]:
+    """Return the column of each known class. A lone one counts as the second of two."""
+    classes = known.class_names
+    if count == 1 and len(classes) == 2 and names is not None:
+        if order is None and [*map(key_of, names)] == [*map(key_of, known.headings)]:
+            return [0, 1]
+        ids = text_labels.match_lone_column(classes, names[0], order, str).ids
+        return [ids[name] for name in classes]
+    if order is None and names is None:
+        if count == len(classes):
+            return list(range(count))
+        raise InputError(f"{path} has {count} outputs, for the classes {listed(classes)}.")
+    own = list(names or ()) if order is None else stated_order(order, count)
+    for earlier in (known.headings, classes):
+        found = text_labels.columns_of(earlier, own)
+        if len(found) == len(classes) == count:
+            return [found[name] for name in earlier]
+    missing = [repr(name) for name in classes if name not in found]
+    unknown = [repr(name) for at, name in enumerate(own) if name and at not in found.values()]
+    faults = [f"has scores for {listed(unknown)}, which the calibration does not know"] * bool(
+        unknown
+    )
+    faults += [f"has none for {listed(missing)}"] * bool(missing)
+    raise InputError(
+        f"{path} {', and '.join(faults)}. The calibration's classes are {listed(classes)}. If they "
+        "only go by other names here, give each column's class by `class_order`."
+    )
+
+
+def _confidences(outputs: np.ndarray, path: Path) -> np.ndarray:
+    if outputs.shape[1] != 1 or outputs.min() < 0 or outputs.max() > 1 + inputs.OVERSHOOT:
+        raise InputError(
+            f"This calibration takes one `confidence` from 0 to 1, and {path} has not that."
+        )
+    return outputs.clip(0, 1)
+
+
+def _predicted(said: list[str] | None, known: KnownScores, path: Path) -> np.ndarray:
+    if said is None:
+        raise InputError(
+            f"This calibration takes a table with a column `predicted`, unlike {path}."
+        )
+    ids = text_labels.columns_of(list(dict.fromkeys(said)), known.class_names)
+    if unknown := sorted(set(said) - set(ids)):
+        raise InputError(
+            f"{path} predicts {listed(map(repr, unknown))}, which the calibration does not know. "
+            f"Its classes are {listed(known.class_names)}."
+        )
+    return np.array([ids[label] for label in said])

@@ -1,0 +1,58 @@
+"""The commands that a verdict's findings name."""
+
+import re
+import shlex
+from pathlib import Path
+
+from keras_mixcal.calibration.findings import CALIBRATOR, IN_PYTHON, Commands
+from keras_mixcal.experiments import store
+
+_DECIDE = "--coverage 0.9 --per-class"
+
+
+def after_calibrate(command: str, file: Path, out: Path | None) -> Commands:
+    """Return those for a file of scores, which `command` has calibrated."""
+    again = _without(command, "method|objective")
+    folder = shlex.quote(str(out or "calibrated"))
+    other = f" --out {shlex.quote(f'{out}-again')}" if out else ""
+    saved = "" if out else f"{command} --out {folder} && "
+    return Commands(
+        calibrate=f"{again} --method {CALIBRATOR}{other}",
+        evaluate=command,
+        decide=f"{saved}mixcal-cli predict {folder} {shlex.quote(str(file))} {_DECIDE}",
+        again=command,
+    )
+
+
+def after_fit(command: str, folder: Path) -> Commands:
+    """Return those for a run."""
+    run = shlex.quote(str(folder))
+    return Commands(
+        calibrate=f"{_without(command, 'calibrator')} --calibrator {CALIBRATOR}",
+        evaluate=f"mixcal-cli evaluate {run} --data NEW-DATA",
+        decide=f"mixcal-cli evaluate {run} {_DECIDE}",
+        again=command,
+    )
+
+
+def after_evaluate(command: str, target: Path, scored: Path | None) -> Commands:
+    """Return those for a model or folder. `scored` is a folder with its predictions on new data."""
+    saved = shlex.quote(str((scored or target) / store.predictions.NAME))
+    has_model = not store.calibration.is_one(target)
+    more = (
+        f"evaluate {shlex.quote(str(target))} --data NEW-DATA"
+        if has_model
+        else "calibrate NEW-SCORES"
+    )
+    calibrate = f"mixcal-cli calibrate {saved} --method {CALIBRATOR}"
+    if scored is None and store.config.fitted_on(target) and "recipe" in store.config.read(target):
+        calibrate = after_fit(store.config.read(target)["command"], target).calibrate
+    elif scored is None and target.is_file():  # one of several, whose predictions are not kept
+        calibrate = IN_PYTHON.calibrate
+    return Commands(
+        calibrate, f"mixcal-cli {more}", f"{_without(command, 'coverage')} {_DECIDE}", command
+    )
+
+
+def _without(command: str, flags: str) -> str:
+    return re.sub(rf" --({flags}) \S+", "", command)
