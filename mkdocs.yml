@@ -53,6 +53,7 @@ nav:
       - guide/robustness.md
       - guide/deciding.md
       - guide/shipping.md
+      - guide/trust.md
       - guide/studies.md
       - guide/scaling.md
   - Reference:
@@ -74,6 +75,7 @@ nav:
   - Results:
       - results/transfer.md
       - results/verdicts.md
+      - results/shift.md
       - results/paper-results.md
       - results/cifar10.md
       - results/tuning.md

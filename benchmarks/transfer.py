@@ -1,6 +1,7 @@
 """Measures the recipe `transfer` on a folder of photos, and on new photos of the same classes.
 
 `command` races the whole command against a script of `transformers` and scikit-learn.
+`memory` gives the command's peak alone.
 `unfreeze` compares the methods inside a transformer.
 """
 
@@ -54,6 +55,15 @@ def command(photos):
             )
 
 
+def memory(photos):
+    with tempfile.TemporaryDirectory() as work:
+        print(
+            "{:.0f} s, peak {:.2f} GB".format(
+                *timed("-m", "mixcal_cli", "fit", photos, "--out", work)
+            )
+        )
+
+
 def unfreeze(photos, new, methods, seeds, blocks):
     """Each is trained once, on all the photos. Its temperature is cross-fitted on the new ones."""
     import keras
@@ -83,7 +93,7 @@ def unfreeze(photos, new, methods, seeds, blocks):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["command", "unfreeze", "script"])
+    parser.add_argument("job", choices=["command", "memory", "unfreeze", "script"])
     parser.add_argument("photos")
     parser.add_argument("new", nargs="?", help="for `unfreeze`: the photos to test on")
     parser.add_argument("--methods", nargs="+", default=["erm", "lambda", "mit-a"])
@@ -94,4 +104,4 @@ if __name__ == "__main__":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         unfreeze(asked.photos, asked.new, asked.methods, asked.seeds, asked.blocks)
     else:
-        {"command": command, "script": script}[asked.job](asked.photos)
+        {"command": command, "memory": memory, "script": script}[asked.job](asked.photos)

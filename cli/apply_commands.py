@@ -16,7 +16,8 @@ from .startup import BadInput, command, quietly
 from .streams import nobody_reads
 
 
-def _is_for_a_model(flags: dict[str, Any]) -> bool:
+def is_for_a_model(flags: dict[str, Any]) -> bool:
+    """Whether the target needs Keras."""
     from keras_mixcal.experiments import store
 
     return not store.calibration.is_one(flags["target"])
@@ -32,37 +33,30 @@ def _is_for_a_model(flags: dict[str, Any]) -> bool:
 )
 @options.coverage_option
 @options.decision_options
-@options.class_order_option("The class of each output, for a model that keeps no names.")
-@options.bit_depth_option
-@options.input_range_option
-@click.option(
-    "--image-size", type=click.IntRange(1, 4096), metavar="N", help="For a model that takes any."
-)
-@options.outputs_option("What the model returns, where its last layer does not tell.")
+@options.unknown_rate_option
+@options.class_shares_option
+@options.input_options
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="FILE.csv", help="Write a new CSV file."
 )
-@functools.partial(command, needs_keras=_is_for_a_model)
+@functools.partial(command, needs_keras=is_for_a_model)
 def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: Any) -> None:
     """Classify image files, and the images in folders, with calibrated confidence.
 
-    An image that cannot be read is named, the others go on, and the exit status is 2. A model of
-    vectors takes .npz files with their rows as `x`. A CALIBRATION, which is a folder that
+    An image that cannot be read is named, the others go on, and the exit status is 2. Arrays and
+    vectors come as `x` in an .npz file. A CALIBRATION, which is a folder that
     `calibrate` wrote, takes .csv or .npz files of new scores.
     """
     if out is not None and (out.exists() or out.suffix.lower() != ".csv"):
         raise BadInput(f"--out must be a new file that ends in .csv. Received: {out}")
-    settings, unreadable = experiments.PredictionSettings(**flags), list[str]()
-    if _is_for_a_model(flags):
-        from keras_mixcal.experiments.apply.prediction import image_paths
+    from keras_mixcal.experiments.apply.opening import predictor_and_files
 
+    predictor, files = predictor_and_files(experiments.PredictionSettings(**flags), paths)
+    unreadable: list[str] = []
+    if is_for_a_model(flags):
         from .progress import print_device
 
-        files = image_paths(paths)
-        predictor: Any = experiments.FilePredictor(settings)
         print_device()
-    else:
-        files, predictor = list(map(str, paths)), experiments.ScorePredictor(settings)
     click.echo(predictor.reading, err=True)
     records = _naming_errors(predictor.predict(files), unreadable)
     kept = list(records) if as_json else None
@@ -93,7 +87,10 @@ def _in_words(record: dict[str, Any]) -> str:
     answer = f"decides {record['decision']} ({top})" if "decision" in record else top
     answer = f"abstains ({top})" if record.get("abstain") else answer
     members = f"  set: {' | '.join(record['set']) or 'empty'}" if "set" in record else ""
-    return f"{record['path']}  {answer}{members}"
+    unknown = (
+        f"  unknown (familiarity {record['familiarity']:.2g})" if record.get("unknown") else ""
+    )
+    return f"{record['path']}  {answer}{members}{unknown}"
 
 
 @click.command()
@@ -109,6 +106,8 @@ def _in_words(record: dict[str, Any]) -> str:
 @click.option("--lam", type=float, help="λ-mixup: the λ to fold in.  [default: the model's own]")
 @options.coverage_option
 @options.decision_options
+@options.unknown_rate_option
+@options.class_shares_option
 @options.input_range_option
 @command
 def export(target: Path, out: Path, as_json: bool, **flags: Any) -> None:

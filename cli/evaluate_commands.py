@@ -89,7 +89,8 @@ robustness_options = together(
         "--limit",
         type=click.IntRange(2),
         metavar="N",
-        help="Attack, corrupt and sweep λ on a fixed N test rows.  [default: all]",
+        help="Attack, corrupt and sweep λ on a fixed N test rows.  [default: all]  "
+        "Of --unknown, take N rows.  [default: 2000]",
     ),
     click.option(
         "--seed",
@@ -180,6 +181,10 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
 @robustness_options
 @options.scoring_options
 @options.decision_options
+@click.option(
+    "--unknown", metavar="DATA", help="Inputs of other kinds: see how many of them are flagged."
+)
+@options.unknown_rate_option
 @options.out_option(" [default: the first free runs/evaluation]")
 @command
 def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:

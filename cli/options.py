@@ -88,6 +88,16 @@ _SHARE: dict[str, Any] = {
 coverage_option = click.option(
     "--coverage", **_SHARE, help="Add a conformal set, which holds the true class this often."
 )
+unknown_rate_option = click.option(
+    "--unknown-rate",
+    **_SHARE,
+    help="The share of ordinary inputs to flag as unknown.  [default: 0.01]",
+)
+class_shares_option = click.option(
+    "--class-shares",
+    metavar="FILE.csv|auto",
+    help="Adapt the probabilities to the share of each class; `auto` estimates those.",
+)
 decision_options = together(
     click.option("--per-class", is_flag=True, help="Let the coverage hold for every class."),
     click.option("--non-empty", is_flag=True, help="Put the likeliest class into an empty set."),
@@ -116,6 +126,18 @@ bit_depth_option = click.option(
     type=click.IntRange(8, 16),
     metavar="N",
     help="How many bits of 16-bit images are in use.  [default: the model's, or else the data's]",
+)
+input_options = together(
+    class_order_option("The class of each output, for a model that keeps no names."),
+    bit_depth_option,
+    input_range_option,
+    click.option(
+        "--image-size",
+        type=click.IntRange(1, 4096),
+        metavar="N",
+        help="For a model that takes any.",
+    ),
+    outputs_option("What the model returns, where its last layer does not tell."),
 )
 reading_options = together(
     click.option(

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from .apply_commands import export, predict
+from .data_commands import audit, monitor
 from .evaluate_commands import calibrate, evaluate
 from .fit_command import fit
 from .streams import steady_streams
@@ -33,5 +34,5 @@ def main() -> None:
     """
 
 
-for command in (fit, predict, export, calibrate, evaluate, compare, reproduce):
+for command in (fit, predict, export, calibrate, evaluate, monitor, audit, compare, reproduce):
     main.add_command(command)

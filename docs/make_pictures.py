@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 import subprocess
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -12,7 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
 from keras_mixcal import calibration, reporting
-from keras_mixcal.experiments import Comparison, RunSettings, store
+from keras_mixcal.experiments import (
+    Comparison,
+    EvaluationSettings,
+    RunSettings,
+    evaluate_saved,
+    store,
+)
 from keras_mixcal.reporting.plot_style import COLOURS, GREY, as_percent, label_corners, style_axes
 
 PICTURES = Path(__file__).parent / "pictures"
@@ -31,7 +38,7 @@ ROLES = {
     "data": "images and files of scores",
     "metrics": "the measures as Keras metrics",
     "layers": "mixers, gates and calibrators",
-    "calibration": "measures, calibrators, decisions and the verdict",
+    "calibration": "measures, calibrators, verdict, decisions, drift",
 }
 
 
@@ -198,4 +205,6 @@ if __name__ == "__main__":
         "architecture": architecture(),
     }.items():
         figure.savefig(PICTURES / f"{name}.png", dpi=130)
-    photograph(runs["mit-a"] / store.evidence.REPORT, PICTURES / "report.png")
+    with tempfile.TemporaryDirectory() as work:  # the run's own page may be from older code
+        evaluate_saved(EvaluationSettings([runs["mit-a"]]), Path(work))
+        photograph(Path(work, store.evidence.REPORT), PICTURES / "report.png")

@@ -35,9 +35,19 @@ def areas(labels: np.ndarray, probs: np.ndarray | None) -> dict[str, Any] | None
     """Return the areas under the ROC curve and, in steps, under the precision–recall curve."""
     if (curves := ranking(labels, probs)) is None:
         return None
-    recall, false_alarms = np.append(0, curves.recall), np.append(0, curves.false_alarms)
+    assert probs is not None
+    positive = positive_class(labels)
     return {
-        "positive": positive_class(labels),
-        "roc_auc": float(np.trapezoid(recall, false_alarms)),
-        "average_precision": float(np.diff(recall) @ curves.precision),
+        "positive": positive,
+        "roc_auc": roc_auc(
+            probs[labels != positive, positive], probs[labels == positive, positive]
+        ),
+        "average_precision": float(np.diff(curves.recall, prepend=0) @ curves.precision),
     }
+
+
+def roc_auc(low: np.ndarray, high: np.ndarray) -> float:
+    """Return how often a score of `high` is above one of `low`. A tie counts half."""
+    ordered = np.sort(low)
+    places = np.searchsorted(ordered, high, "left") + np.searchsorted(ordered, high, "right")
+    return float(np.mean(places) / 2 / len(low))

@@ -1,4 +1,5 @@
-from .costs import load_costs as load_costs
+from .class_tables import load_class_shares as load_class_shares
+from .class_tables import load_costs as load_costs
 from .dataset import ImageDataset as ImageDataset
 from .dataset import Split as Split
 from .epoch_batches import EpochBatches as EpochBatches

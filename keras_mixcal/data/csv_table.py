@@ -38,11 +38,13 @@ class Table:
 
     Attributes:
         rows_above: How many rows, such as a title, stand above the header.
+        line: That of the header.
     """
 
     header: list[str]
     rows: Iterator[tuple[int, list[str]]]
     rows_above: int = 0
+    line: int = 1
 
 
 def read_table(
@@ -51,11 +53,13 @@ def read_table(
     is_key_heading: Callable[[str], bool],
     wanted: str,
     may_repeat: bool = True,
+    has_header: bool = True,
 ) -> Table:
     """Find the header of a file's content, under any title, as the widest early row with a key.
 
     `wanted` ends the message for a file that has no such row. Later rows that equal the header
-    are dropped if it `may_repeat`, as it does where files were joined.
+    are dropped if it `may_repeat`, as it does where files were joined. Unless it `has_header`, a
+    row with fractions may be the first.
     """
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
     content = (decoded or "").encode()  # a stream over text would take four bytes a character
@@ -64,7 +68,7 @@ def read_table(
     }
     # A row of data may hold a key too, such as the label `Y`, and a heading may be blank.
     headers = [
-        (not any(map(_is_fraction, cells)), _reach(cells), -line, separator, cells)
+        (has_header and not any(map(_is_fraction, cells)), _reach(cells), -line, separator, cells)
         for separator, rows in starts.items()
         for line, cells in rows
         if any(map(is_key_heading, cells))
@@ -79,7 +83,7 @@ def read_table(
     body = (row for row in _rows(content, separator, path) if row[0] > -minus_line)
     above = sum(line < -minus_line for line, _ in starts[separator])
     rows = (row for row in _aligned(body, header, path) if not may_repeat or row[1] != header)
-    return Table(header, rows, above)
+    return Table(header, rows, above, -minus_line)
 
 
 def heading_key(heading: str) -> str:

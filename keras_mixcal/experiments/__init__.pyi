@@ -1,4 +1,6 @@
+from .apply.auditing import audit as audit
 from .apply.export import export_saved as export_saved
+from .apply.monitoring import monitor as monitor
 from .apply.prediction import FilePredictor as FilePredictor
 from .apply.records import PredictionSettings as PredictionSettings
 from .apply.scores import ScorePredictor as ScorePredictor

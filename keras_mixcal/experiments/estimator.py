@@ -25,7 +25,7 @@ from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.recipes import RECIPES, epochs_for
 from keras_mixcal.inference.ensembles import members_of
 from keras_mixcal.layers.predictions import with_every_class
-from keras_mixcal.serving.calibrated_classifier import with_calibrator
+from keras_mixcal.serving.calibrated_classifier import describe_known_data, with_calibrator
 
 _MOST_REPEATS = 20
 _ROWS_AT_ONCE = 4096
@@ -123,6 +123,8 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         self.model_ = with_calibrator(
             logits_model, calibrator, held_out, list(map(str, self.classes_)), weights.astype(float)
         )
+        options = {"folds": out_of_fold.folds, "layer": layers[0].name}
+        describe_known_data(self.model_, held_out, candidates.examples.x, **options)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -10,7 +10,11 @@ from keras_mixcal.reporting.tables import TOP_LABEL_ONLY
 def were_asked_for(entry: Entry) -> bool:
     """Whether more was tried than the sets that every evaluation has."""
     decisions = entry.evaluation.metrics["decisions"]
-    return bool(decisions["asked"].keys() - {"coverage"}) or "decision" in decisions
+    return (
+        bool(decisions["asked"].keys() - {"coverage"})
+        or "decision" in decisions
+        or "unknown" in entry.evaluation.metrics
+    )
 
 
 def sentences(evaluation: Evaluation) -> Iterator[str]:
@@ -43,6 +47,18 @@ def sentences(evaluation: Evaluation) -> Iterator[str]:
             f"A row then costs {costs['mean_cost']:.4g} on average, against "
             f"{costs['mean_cost_of_likeliest']:.4g} for the likeliest class."
         )
+    if unknown := evaluation.metrics.get("unknown"):
+        ours, top = unknown["familiarity"], unknown["top_probability"]
+        yield (
+            f"Of {unknown['rows']:,} unknown inputs from {unknown['source']}, and "
+            f"{unknown['known_rows']:,} known ones, the familiarity {_flags(ours)}. The top "
+            f"probability {_flags(top)}."
+        )
+
+
+def _flags(figures: dict) -> str:
+    shares = f"{figures['caught']:.1%} and {figures['false_alarms']:.1%}"
+    return f"flags {shares}, with an AUROC of {100 * figures['auroc']:.1f}"
 
 
 def _interval(figures: dict) -> str:

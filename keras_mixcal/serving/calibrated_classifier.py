@@ -1,5 +1,6 @@
 """A classifier followed by its calibrator, with what it keeps of its held-out rows."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -16,14 +17,19 @@ from keras_mixcal.calibration.decisions.rule import Decisions, Rule
 from keras_mixcal.calibration.inputs import COVERAGE, as_probabilities, class_names_or_numbers
 from keras_mixcal.calibration.measures import of_label, softmax
 from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.calibration.shift.known_data import KnownData
+from keras_mixcal.calibration.shift.sample import Sample
+from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.data import digests
 from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.keras_internals import deserialize_built
 from keras_mixcal.surgery.copying import fresh_inputs
+from keras_mixcal.surgery.features import with_features
 from keras_mixcal.tensor_types import Nested
 
 # The rows kept for sets and abstention. A random subset is as valid, and keeps the file small.
 MAX_CONFORMAL_ROWS = 20_000
+_TAPPED: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 _HELD_OUT = ("label_probs", "confidences", "label_classes", "unseen_confidences")
 
 
@@ -44,6 +50,7 @@ class CalibratedClassifier(keras.Model):
         bit_depth: How many bits were in use in the 16-bit files that it was trained on.
         label_classes: The label of each of the `label_probs`, for sets that cover each class.
         unseen_confidences: As `confidences`, from calibrators that were fitted without the row.
+        known: The description of its known data, from which `decide` finds unknown inputs.
     """
 
     def __init__(
@@ -58,6 +65,7 @@ class CalibratedClassifier(keras.Model):
         bit_depth: int | None = None,
         label_classes: ArrayLike | None = None,
         unseen_confidences: ArrayLike | None = None,
+        known: KnownData | None = None,
     ) -> None:
         if class_names is not None:
             class_names = class_names_or_numbers(class_names, max(logits_model.output_shape[-1], 2))
@@ -77,6 +85,7 @@ class CalibratedClassifier(keras.Model):
             self.label_classes = np.asarray(label_classes)[np.argsort(label_probs, kind="stable")]
         self.trained_on = trained_on
         self.bit_depth = bit_depth
+        self.known = known
 
     @property
     def temperature(self) -> float | None:
@@ -99,6 +108,8 @@ class CalibratedClassifier(keras.Model):
         assurance: float | None = None,
         min_confidence: float | None = None,
         costs: ArrayLike | None = None,
+        unknown_rate: float | None = None,
+        class_shares: Any = None,
         **kwargs: Any,
     ) -> Decisions:
         """Return probabilities and what to do with them, as `mixcal-cli predict` and exports do.
@@ -114,15 +125,28 @@ class CalibratedClassifier(keras.Model):
             min_confidence: Abstain below this confidence.
             costs: Decide by the least expected cost. A row is a true class, and a column a
                 decision. A DataFrame is matched by its names.
+            unknown_rate: The share of ordinary inputs that are flagged as unknown. The default is
+                1%, for a model that has a description of its known data.
+            class_shares: Adapt the probabilities to these shares, which are given in order or by
+                name. `"auto"` estimates them from `x`.
             kwargs: For `predict`.
         """
-        policy = Policy(coverage, per_class, non_empty, max_error, assurance, min_confidence, costs)
-        rule = Rule.fit(held_out_scores(self), policy)
-        logits = self.logits_model.predict(x, **{"verbose": 0, **kwargs})
+        asked = coverage, per_class, non_empty, max_error, assurance, min_confidence, costs
+        policy, tapped = Policy(*asked, unknown_rate, class_shares), self._tapped()
+        outputs = (tapped or self.logits_model).predict(x, **{"verbose": 0, **kwargs})
+        logits, features = outputs if tapped else (outputs, None)
         if (calibrator := calibrator_of(self)) is not None:
-            return rule.decide(softmax(logits), calibrator(logits))
-        own = keras.ops.convert_to_numpy(self.calibrator(logits))
-        return rule.decide(softmax(logits), as_probabilities(own))
+            probs = calibrator(logits)
+        else:
+            probs = as_probabilities(self.calibrator(logits))
+        rule = Rule.fit(held_out_scores(self), policy, probs)
+        return rule.decide(Scored.of(softmax(logits), probs, self.known, features), self.known)
+
+    def _tapped(self) -> keras.Model | None:
+        """Kept out of Keras's sight, which would save it with the model."""
+        if self not in _TAPPED:
+            _TAPPED[self] = tapped_for(self.logits_model, self.known)
+        return _TAPPED[self]
 
     def predict_sets(self, x: Nested, coverage: float = COVERAGE, **kwargs: Any) -> np.ndarray:
         """Return whether each class is in each row's conformal set, `(rows, classes)`.
@@ -156,6 +180,7 @@ class CalibratedClassifier(keras.Model):
             },
             "trained_on": None if self.trained_on is None else digests.as_text(self.trained_on),
             "bit_depth": self.bit_depth,
+            "known": self.known and self.known.as_text(),
             "name": self.name,
         }
 
@@ -165,7 +190,29 @@ class CalibratedClassifier(keras.Model):
         arguments = {"bit_depth": 16, **deserialize_built(config, custom_objects)}
         if arguments.get("trained_on") is not None:
             arguments["trained_on"] = digests.from_text(arguments["trained_on"])
+        if arguments.get("known") is not None:
+            arguments["known"] = KnownData.from_text(arguments["known"])
         return cls(**arguments)
+
+
+def tapped_for(logits_model: keras.Model, known: KnownData | None) -> keras.Model | None:
+    """Return the model that also gives the features of a description, if that has any."""
+    return with_features(logits_model, known.layer) if known and known.distance else None
+
+
+def describe_known_data(
+    model: CalibratedClassifier,
+    held_out: Predictions,
+    features: Sample | np.ndarray | None,
+    **options: Any,
+) -> None:
+    """Give a model the description of its held-out rows. `options` are for `KnownData.fit`."""
+    rows, features = features.taken() if isinstance(features, Sample) else (slice(None), features)
+    calibrator = calibrator_of(model)
+    assert calibrator is not None
+    labels, raw, logits = held_out.labels[rows], held_out.probs[rows], held_out.logits[rows]
+    by_direction = len(model.inputs[0].shape) > 2  # a table's outliers differ in size too
+    model.known = KnownData.fit(labels, raw, calibrator(logits), features, by_direction, **options)
 
 
 def calibrator_of(model: keras.Model) -> Calibrator | None:
@@ -197,7 +244,12 @@ def held_out_scores(model: keras.Model, class_names: Sequence[str] | None = None
     if isinstance(model.calibrator, layers.TemperatureScaling):
         unseen = answers
     return HeldOutScores(
-        model.label_probs, answers, model.label_classes, unseen, class_names=class_names
+        model.label_probs,
+        answers,
+        model.label_classes,
+        unseen,
+        class_names=class_names,
+        known=model.known,
     )
 
 

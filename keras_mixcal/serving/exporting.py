@@ -14,6 +14,7 @@ from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.inputs import as_probabilities
 from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.data.images.files import decoding_in_words
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
@@ -21,7 +22,11 @@ from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.lambdas import constant_lambdas, lambda_network
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer, TemperatureScaling
-from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, held_out_scores
+from keras_mixcal.serving.calibrated_classifier import (
+    CalibratedClassifier,
+    held_out_scores,
+    tapped_for,
+)
 from keras_mixcal.serving.export_check import (
     inputs_to_check,
     naming_the_layer,
@@ -30,7 +35,13 @@ from keras_mixcal.serving.export_check import (
 )
 from keras_mixcal.serving.formats import Format, format_for
 from keras_mixcal.serving.plain_model import deciding_model, plain_model, require_declared
-from keras_mixcal.serving.runtimes import Inputs, predict_on_cpu, try_out, written_and_run
+from keras_mixcal.serving.runtimes import (
+    Inputs,
+    outputs_on_cpu,
+    predict_on_cpu,
+    try_out,
+    written_and_run,
+)
 from keras_mixcal.surgery.folding import folded_copy
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.tensor_types import Nested
@@ -64,7 +75,7 @@ def export(
         sample: A batch of inputs for the check. The default is random values, and words of the
             model's vocabulary.
         decisions: Settings of `CalibratedClassifier.decide`. The outputs are then `probabilities`,
-            followed by `set`, `abstain` and `decision` as asked.
+            followed by `set`, `abstain`, `decision` and `unknown` as asked.
 
     Raises:
         ExportError: The export gives other probabilities, or cannot be written in this format. The
@@ -103,10 +114,17 @@ def export_described(
         expected = {"probabilities": _probabilities_of_source(model, classifier, lam, inputs)}
         probs = predict_on_cpu(plain, inputs)
         require_close(probs, expected["probabilities"], tolerance)
-        if rule.decisions:
+        if policy.asks_anything:
             source = model if isinstance(model, CalibratedClassifier) else _unchanged(plain)
-            logits = predict_on_cpu(folded_copy(source.logits_model, lam, to_serve=True), inputs)
-            expected |= rule(softmax(logits), as_probabilities(probs))
+            network = folded_copy(source.logits_model, lam, to_serve=True)
+            logits, features, *_ = (
+                *outputs_on_cpu(tapped_for(network, source.known) or network, inputs),
+                None,
+            )
+            expected = rule(
+                Scored.of(softmax(logits), as_probabilities(probs), source.known, features)
+            )
+            expected["probabilities"] = expected["probabilities"][:, -probs.shape[1] :]
             plain = deciding_model(source, lam, rule)
     if path is not None and destination is not None:
         described = _description(model, plain, lam, input_range) | describe_rule(policy, rule)

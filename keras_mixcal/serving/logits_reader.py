@@ -9,11 +9,15 @@ from scipy import special
 
 from keras_mixcal import devices
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE
+from keras_mixcal.calibration.shift.distance import MAX_ROWS
+from keras_mixcal.calibration.shift.known_data import MAX_WIDTH
+from keras_mixcal.calibration.shift.sample import Sample
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.heads import as_functional, head_of
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers.predictions import SMALLEST_PROBABILITY
 from keras_mixcal.surgery.copying import is_users_own
+from keras_mixcal.surgery.features import with_features
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.surgery.logits_copy import copy_to_logits
 from keras_mixcal.tensor_types import Nested
@@ -67,7 +71,24 @@ class LogitsReader:
 
     def read(self, batches: Batches) -> tuple[np.ndarray, np.ndarray]:
         """Return all labels and logits."""
-        labels, logits = predict_labelled(self.model, batches)
+        return self._checked(*predict_labelled(self.model, batches))
+
+    def read_with_features(self, batches: Batches) -> tuple[np.ndarray, np.ndarray, Sample | None]:
+        """Also return a sample of the rows' features, from the same pass, if the model has any."""
+        tapped, sample, parts = with_features(self.model), Sample(MAX_ROWS), []
+        if tapped is None or tapped.outputs[1].shape[1] > MAX_WIDTH:
+            return *self.read(batches), None
+        is_by_row = True
+        with devices.unsharded():
+            for x, y in batches:
+                logits, features = tapped.predict_on_batch(x)
+                is_by_row &= len(features) == len(logits)  # mixup inference has several for each
+                parts.append((y.copy(), logits[: len(y)]))
+                sample.add(features[: len(y)])
+        labels, logits = map(np.concatenate, zip(*parts, strict=True))
+        return *self._checked(labels, logits), sample if is_by_row else None
+
+    def _checked(self, labels: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         were_probabilities = self._head.still_applied and logits.shape[1] > 1
         if were_probabilities and np.abs(special.logsumexp(logits, 1)).max() > ROW_SUM_TOLERANCE:
             raise InputError(

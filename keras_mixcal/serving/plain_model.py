@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.calibrators.calibrator import KINDS
 from keras_mixcal.calibration.decisions.rule import Rule
+from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import InputError, warn
 from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.lambdas import as_lambdas, constant_lambdas, responds_to_lambda
@@ -15,7 +16,7 @@ from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.layers.calibrators import constant
 from keras_mixcal.layers.predictions import activation_for, with_every_class
-from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
+from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, tapped_for
 from keras_mixcal.surgery.folding import folded_copy, has_plain_kernel, scale_outputs
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.surgery.head import read_head
@@ -55,21 +56,26 @@ def deciding_model(model: CalibratedClassifier, lam: float | None, rule: Rule) -
     """Return stock layers that give the probabilities, then each answer of a rule, by name."""
     _check_lambda(require_declared(model), lam)
     network = folded_copy(model.logits_model, lam, to_serve=True)
-    logits = network.outputs[0]
+    is_asked = "unknown" in rule.decisions
+    known = model.known if is_asked else None
+    network = tapped_for(network, known) or network
+    logits, features = network.outputs[0], network.outputs[-1]
     for layer in network.layers:
         if layer.name in ("probabilities", *rule.decisions):
             layer.name += "_of_network"
     probs = model.calibrator.call(logits)  # as `keras.ops` steps
     both = keras.ops.concatenate([1 - probs, probs], axis=1) if probs.shape[-1] == 1 else probs
     raw = keras.ops.softmax(with_every_class(keras.ops.cast(logits, "float32")))
-    return with_answers(network.input, probs, rule(raw, both, keras.ops))
+    outputs = rule(Scored.of(raw, both, known, features, keras.ops), keras.ops)
+    if probs.shape[-1] == 1:
+        outputs["probabilities"] = outputs["probabilities"][:, 1:]
+    return with_answers(network.input, outputs)
 
 
-def with_answers(inputs: Nested, probs: Tensor, answers: dict[str, Tensor]) -> keras.Model:
+def with_answers(inputs: Nested, named: dict[str, Tensor]) -> keras.Model:
     """Return the model of these outputs, each from a layer of its name."""
-    named = {"probabilities": probs, **answers}
     outputs = [keras.layers.Identity(name=name)(tensor) for name, tensor in named.items()]
-    plain = keras.Model(inputs, outputs if answers else outputs[0], name="classifier")
+    plain = keras.Model(inputs, outputs if outputs[1:] else outputs[0], name="classifier")
     _require_stock(plain)
     return plain
 

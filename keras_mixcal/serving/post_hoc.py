@@ -27,6 +27,7 @@ from keras_mixcal.errors import CalibrationWarning, InputError
 from keras_mixcal.serving.calibrated_classifier import (
     CalibratedClassifier,
     calibrator_of,
+    describe_known_data,
     held_out_scores,
     with_calibrator,
 )
@@ -79,9 +80,9 @@ def calibrate(
     kept: list[bool] = []
     sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), kept))
     reader = LogitsReader(model, sample, from_logits, own_weights=True)
-    labels, logits = reader.read(batches)
+    labels, logits, features = reader.read_with_features(batches)
     labels, class_names = named_labels(labels, reader.num_classes, class_names)
-    held_out = Predictions.of(labels, logits)
+    held_out = every_row = Predictions.of(labels, logits)
     weights = as_weights(sample_weight, len(kept) or len(held_out))[kept or slice(None)]
     held_out = Predictions.of(held_out.labels[weights > 0], held_out.logits[weights > 0])
     weights = weights[weights > 0]
@@ -90,7 +91,9 @@ def calibrate(
         held_out.labels, held_out.logits, method, objective=objective, **options
     )
     record = record_of(model)
-    return with_calibrator(reader.model, calibrator, held_out, class_names, weights, **record)
+    calibrated = with_calibrator(reader.model, calibrator, held_out, class_names, weights, **record)
+    describe_known_data(calibrated, every_row, features)
+    return calibrated
 
 
 def record_of(model: keras.Model) -> dict[str, Any]:
@@ -141,6 +144,10 @@ def evaluate(
     """
     require_binning(num_bins, "width")
     policy = Policy(coverage, **decisions)
+    if policy.unknown_rate or policy.class_shares is not None:
+        raise InputError(
+            "`unknown_rate` and `class_shares` are for new inputs. Pass them to `decide`."
+        )
     kept: list[bool] = []
     sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), kept))
     if class_names is None and isinstance(model, CalibratedClassifier):

@@ -50,11 +50,12 @@ def try_out(format: Format, model: keras.Model, inputs: Inputs) -> np.ndarray:
 
 def predict_on_cpu(model: keras.Model, inputs: Inputs) -> np.ndarray:
     """Return a model's one output in inference."""
-    (outputs,) = _outputs_on_cpu(model, inputs)
+    (outputs,) = outputs_on_cpu(model, inputs)
     return outputs
 
 
-def _outputs_on_cpu(model: keras.Model, inputs: Inputs) -> Outputs:
+def outputs_on_cpu(model: keras.Model, inputs: Inputs) -> Outputs:
+    """Return all of a model's outputs in inference."""
     with devices.on_cpu(model):
         tensors = list(map(keras.ops.convert_to_tensor, inputs))
         return list(
@@ -72,7 +73,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
 
 def run_keras(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
     own = {type(layer).__name__: type(layer) for layer in sublayers(model) if is_users_own(layer)}
-    return _outputs_on_cpu(keras.saving.load_model(path, own, compile=False), inputs)
+    return outputs_on_cpu(keras.saving.load_model(path, own, compile=False), inputs)
 
 
 def run_saved_model(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:

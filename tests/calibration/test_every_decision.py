@@ -1,5 +1,6 @@
 """What each row of `DECISIONS` must do. A new one needs only an entry in `PROMISES`."""
 
+import functools
 import json
 
 import keras
@@ -9,6 +10,8 @@ import pytest
 from keras_mixcal import calibration
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.rule import DECISIONS, Rule
+from keras_mixcal.calibration.shift.known_data import KnownData
+from keras_mixcal.calibration.shift.scored import Scored
 from support import drawn_logits
 
 COSTS = np.array([[0, 1, 1, 1], [5, 0, 5, 5], [1, 1, 0, 1], [1, 2, 1, 0.0]])
@@ -26,6 +29,7 @@ PROMISES = {
         Policy(costs=COSTS),
         lambda chosen, labels, probs: COSTS[labels, chosen].mean() - (probs @ COSTS).min(1).mean(),
     ),
+    "unknown": (Policy(unknown_rate=0.05), lambda flagged, labels, probs: flagged.mean() - 0.05),
 }
 each_decision = pytest.mark.parametrize("output", DECISIONS)
 
@@ -35,17 +39,23 @@ def rows(seed):
     return labels, calibration.softmax(logits), calibration.softmax(logits, 2)
 
 
+@functools.cache
+def known():
+    return KnownData.fit(*rows(0))
+
+
 def fitted(output):
     labels, raw, calibrated = rows(0)
     answers = calibrated.max(axis=1), calibrated.argmax(axis=1) == labels
-    held_out = HeldOutScores(raw[range(len(labels)), labels], answers, labels, class_names="abcd")
+    label_probs = raw[range(len(labels)), labels]
+    held_out = HeldOutScores(label_probs, answers, labels, class_names="abcd", known=known())
     return Rule.fit(held_out, PROMISES[output][0])
 
 
 @each_decision
 def test_it_keeps_its_promise_on_new_rows(output):
     labels, raw, calibrated = rows(1)
-    (answers,) = fitted(output)(raw, calibrated).values()
+    answers = fitted(output)(Scored.of(raw, calibrated, known()))[output]
     assert PROMISES[output][1](answers, labels, calibrated) == pytest.approx(0, abs=0.015)
 
 
@@ -53,13 +63,17 @@ def test_it_keeps_its_promise_on_new_rows(output):
 def test_saved_as_json_it_answers_alike_and_each_row_for_itself(output):
     rule, (_, raw, calibrated) = fitted(output), rows(1)
     reloaded = Rule.from_config(json.loads(json.dumps(rule.get_config(), allow_nan=False)))
-    expected = rule(raw, calibrated)[output][:50]
-    np.testing.assert_array_equal(reloaded(raw[:50], calibrated[:50])[output], expected)
+    expected = rule(Scored.of(raw, calibrated, known()))[output][:50]
+    np.testing.assert_array_equal(
+        reloaded(Scored.of(raw[:50], calibrated[:50], known()))[output], expected
+    )
 
 
 @each_decision
 def test_in_float32_tensors_it_answers_alike_even_at_its_thresholds(output):
     rule, (_, *stages) = fitted(output), rows(0)
     tensors = (keras.ops.convert_to_tensor(probs, "float32") for probs in stages)
-    found = keras.ops.convert_to_numpy(rule(*tensors, keras.ops)[output])
-    np.testing.assert_array_equal(found, rule(*stages)[output])
+    found = rule(Scored.of(*tensors, known(), ops=keras.ops), keras.ops)[output]
+    np.testing.assert_array_equal(
+        keras.ops.convert_to_numpy(found), rule(Scored.of(*stages, known()))[output]
+    )

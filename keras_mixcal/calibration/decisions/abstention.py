@@ -16,6 +16,7 @@ from keras_mixcal.calibration.decisions.decision import (
     reaches,
 )
 from keras_mixcal.calibration.sampling_noise import exact_interval
+from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.calibration.top_label import tied_groups, top_label
 from keras_mixcal.errors import warn
 
@@ -56,8 +57,10 @@ class Abstention(Decision):
         """The least confidence, which is infinite where every row abstains."""
         return math.inf if self.least_confidence is None else self.least_confidence
 
-    def __call__(self, raw: Any, calibrated: Any, ops: Any = np) -> Any:
-        return ops.logical_not(reaches(ops.max(calibrated, axis=1), min(self.threshold, 2), ops))
+    def __call__(self, rows: Scored, ops: Any = np) -> Any:
+        return ops.logical_not(
+            reaches(ops.max(rows.calibrated, axis=1), min(self.threshold, 2), ops)
+        )
 
     def outcome(
         self, answers: np.ndarray, labels: np.ndarray, predicted: np.ndarray

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.inputs import require_share
+from keras_mixcal.calibration.shift.known_data import KnownData
+from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import InputError
 
 Answers = tuple[np.ndarray, np.ndarray]  # each row's confidence, and whether it was right
 NEEDS_EVERY_CLASS = (
-    "Sets, costs and exports need a probability for every class, and these rows have only the "
-    "confidence of the predicted one."
+    "Sets, costs, class shares, familiarity and exports need a probability for every class, and "
+    "these rows have only the confidence of the predicted one."
 )
 
 
@@ -28,9 +30,11 @@ class Policy:
     assurance: float | None = None
     min_confidence: float | None = None
     costs: ArrayLike | None = None
+    unknown_rate: float | None = None
+    class_shares: Any = None
 
     def __post_init__(self) -> None:
-        for name in ("coverage", "max_error", "assurance", "min_confidence"):
+        for name in ("coverage", "max_error", "assurance", "min_confidence", "unknown_rate"):
             if getattr(self, name) is not None:
                 require_share(getattr(self, name), name)
         needs = {"per_class": "coverage", "non_empty": "coverage", "assurance": "max_error"}
@@ -47,11 +51,12 @@ class Policy:
     @property
     def asks_anything(self) -> bool:
         """Whether it wants more than the probabilities."""
-        return bool(self.asked()) or self.costs is not None
+        return bool(self.asked()) or self.costs is not None or self.class_shares is not None
 
     def asked(self) -> dict[str, Any]:
         """Return the shares and switches that are set."""
-        values = {each.name: getattr(self, each.name) for each in fields(self)[:-1]}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        del values["costs"], values["class_shares"]
         return {name: value for name, value in values.items() if value}
 
 
@@ -71,6 +76,7 @@ class HeldOutScores:
     labels: np.ndarray | None = None
     unseen_answers: Answers | None = None
     class_names: Sequence[str] = field(default=(), kw_only=True)
+    known: KnownData | None = field(default=None, kw_only=True)
 
     def needed(self, part: str) -> Any:
         """Return one of the arrays, or raise if it was not kept."""
@@ -83,7 +89,8 @@ class HeldOutScores:
             )
         raise InputError(
             f"The model is from an earlier version, and keeps too little of its held-out rows for "
-            f"`{'per_class' if part == 'labels' else 'assurance'}`. Name its run's folder in place "
+            f"{'`per_class` or `class_shares`' if part == 'labels' else '`assurance`'}. "
+            "Name its run's folder in place "
             "of the file, or pass it through `mixcal.calibrate` again."
         )
 
@@ -111,7 +118,7 @@ class Decision:
         """Return the one that keeps to the policy on rows like these, if it is asked for."""
         raise NotImplementedError
 
-    def __call__(self, raw: Any, calibrated: Any, ops: Any = np) -> Any:
+    def __call__(self, rows: Scored, ops: Any = np) -> Any:
         """Return an answer for each row of probabilities, or for each of its classes.
 
         With `keras.ops` in place of NumPy, the same lines build the graph of an export.

@@ -11,6 +11,7 @@ from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
+from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.calibration.top_label import Top, top_label
 from keras_mixcal.errors import no_calibration_warnings
 
@@ -52,14 +53,16 @@ def try_policy(
     raw = test.outputs if isinstance(test, TopPredictions) else test.probs
     if held_out is not None:
         rule = Rule.fit(held_out, policy)
-        answers = rule(raw, calibrated)
+        answers = rule(Scored(raw, calibrated))
     else:
         own = top_label(test.labels, top)
         label_probs = own[0] if isinstance(test, TopPredictions) else of_label(test.labels, raw)
         rows = HeldOutScores(label_probs, own, test.labels, own, class_names=class_names)
         rule, parts = Rule.fit(rows, policy), folds(test.labels)
         with no_calibration_warnings():
-            by_fold = [Rule.fit(rows.take(~p), policy)(raw[p], calibrated[p]) for p in parts]
+            by_fold = [
+                Rule.fit(rows.take(~p), policy)(Scored(raw[p], calibrated[p])) for p in parts
+            ]
         order = np.argsort(np.concatenate(list(map(np.flatnonzero, parts))))
         answers = {key: np.concatenate([a[key] for a in by_fold])[order] for key in rule.decisions}
     return answers, {

@@ -1,7 +1,7 @@
 """The table of decisions, and the rule that applies those that a user asks for."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +10,17 @@ from keras_mixcal.calibration.decisions.abstention import Abstention
 from keras_mixcal.calibration.decisions.costs import LeastCost
 from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.sets import Sets
+from keras_mixcal.calibration.decisions.unknown import Unknown
+from keras_mixcal.calibration.shift.class_shares import adapted, estimated_shares, weights_for
+from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE, KnownData
+from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.errors import InputError
 
+FEWEST_TO_ESTIMATE = 20
 # In the order of an export's outputs.
-DECISIONS: dict[str, type[Decision]] = {each.output: each for each in (Sets, Abstention, LeastCost)}
+DECISIONS: dict[str, type[Decision]] = {
+    each.output: each for each in (Sets, Abstention, LeastCost, Unknown)
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,41 +32,82 @@ class Decisions:
         labels: The id of each row's likeliest class or, with `costs`, of its cheapest.
         sets: Whether each class is in each row's set.
         abstain: Whether each row should go unanswered.
+        unknown: Whether it is unlike the known data, for a model that has a description of that.
+        familiarity: The share of known inputs that are as strange as it, or more.
     """
 
     probabilities: np.ndarray
     labels: np.ndarray
     sets: np.ndarray | None = None
     abstain: np.ndarray | None = None
+    unknown: np.ndarray | None = None
+    familiarity: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Fitted decisions, by their `output`."""
+    """Fitted decisions, by their `output`, and the `class_weights` for other class shares."""
 
     decisions: Mapping[str, Decision]
+    class_weights: list[float] | None = None
 
     @classmethod
-    def fit(cls, rows: HeldOutScores, policy: Policy) -> Self:
-        """Fit each decision that the policy asks for."""
+    def fit(cls, rows: HeldOutScores, policy: Policy, new: np.ndarray | None = None) -> Self:
+        """Fit what the policy asks for. `new` probabilities serve to estimate class shares."""
         fitted = {output: kind.fit(rows, policy) for output, kind in DECISIONS.items()}
-        return cls({output: each for output, each in fitted.items() if each is not None})
+        weights = None if policy.class_shares is None else _weights(rows, policy.class_shares, new)
+        return cls({output: each for output, each in fitted.items() if each is not None}, weights)
 
-    def __call__(self, raw: Any, calibrated: Any, ops: Any = np) -> dict[str, Any]:
-        """Return each decision's answers, by its `output`."""
-        return {output: each(raw, calibrated, ops) for output, each in self.decisions.items()}
+    def flagging(self, known: KnownData | None) -> Self:
+        """Return it with unknown inputs flagged at the usual rate, unless another was asked for."""
+        if known is None or Unknown.output in self.decisions:
+            return self
+        return replace(
+            self, decisions={**self.decisions, Unknown.output: Unknown.at(known, UNKNOWN_RATE)}
+        )
 
-    def decide(self, raw: np.ndarray, calibrated: np.ndarray) -> Decisions:
-        """Return the answers beside the probabilities."""
-        answers = self(raw, calibrated)
-        labels = answers.get("decision", calibrated.argmax(axis=1))
-        return Decisions(calibrated, labels, answers.get("set"), answers.get("abstain"))
+    def __call__(self, rows: Scored, ops: Any = np) -> dict[str, Any]:
+        """Return the `probabilities`, and then each decision's answers, by its `output`."""
+        if self.class_weights is not None:
+            rows = replace(rows, calibrated=adapted(rows.calibrated, self.class_weights, ops))
+        answers = {output: each(rows, ops) for output, each in self.decisions.items()}
+        return {"probabilities": rows.calibrated, **answers}
+
+    def decide(self, rows: Scored, known: KnownData | None = None) -> Decisions:
+        """Return the answers as `CalibratedClassifier.decide` does."""
+        answers = self.flagging(known)(rows)
+        labels = answers.get("decision", answers["probabilities"].argmax(axis=1))
+        sets, abstain, unknown = map(answers.get, ("set", "abstain", "unknown"))
+        familiarity = None if known is None else known.familiarity(rows.strangeness)
+        return Decisions(answers["probabilities"], labels, sets, abstain, unknown, familiarity)
 
     def get_config(self) -> dict[str, Any]:
         """Return the fitted numbers, as JSON can hold them."""
-        return {output: asdict(each) for output, each in self.decisions.items()}
+        weights = {"class_weights": self.class_weights} if self.class_weights else {}
+        return {output: asdict(each) for output, each in self.decisions.items()} | weights
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         """The inverse of `get_config`."""
-        return cls({output: DECISIONS[output](**fitted) for output, fitted in config.items()})
+        fitted = {key: kind(**config[key]) for key, kind in DECISIONS.items() if key in config}
+        return cls(fitted, config.get("class_weights"))
+
+
+def _weights(rows: HeldOutScores, shares: Any, new: np.ndarray | None) -> list[float]:
+    names, labels = list(rows.class_names), rows.needed("labels")
+    before = np.bincount(labels, minlength=len(names)) / len(labels)
+    if isinstance(shares, str):
+        if shares != "auto" or new is None:
+            raise InputError(
+                "`class_shares` must be a share for each class here. Only with inputs to estimate "
+                "them from, and so not in an export, may it be 'auto'."
+            )
+        if len(new) < FEWEST_TO_ESTIMATE:
+            raise InputError(
+                f"It takes {FEWEST_TO_ESTIMATE} rows to estimate class shares, and there are "
+                f"{len(new)}. Pass more, or the shares themselves."
+            )
+        shares = estimated_shares(
+            new, rows.known.mean_probabilities if rows.known else before, before
+        )
+    return weights_for(shares, before, names).tolist()

@@ -11,6 +11,7 @@ from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy, reaches
 from keras_mixcal.calibration.measures import labels_and_probabilities, of_label
 from keras_mixcal.calibration.sampling_noise import exact_interval
+from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import some_of, warn
 
 
@@ -43,11 +44,13 @@ class Sets(Decision):
             )
         return cls([_least(probs, coverage) for probs in own], policy.non_empty)
 
-    def __call__(self, raw: Any, calibrated: Any = None, ops: Any = np) -> Any:
-        sets = reaches(raw, self.least_probability, ops)
+    def __call__(self, rows: Scored, ops: Any = np) -> Any:
+        sets = reaches(rows.raw, self.least_probability, ops)
         if not self.non_empty:
             return sets
-        is_top = ops.greater_equal(calibrated, ops.max(calibrated, axis=1, keepdims=True) - 1e-6)
+        is_top = ops.greater_equal(
+            rows.calibrated, ops.max(rows.calibrated, axis=1, keepdims=True) - 1e-6
+        )
         is_empty = ops.logical_not(ops.any(sets, axis=1, keepdims=True))
         return ops.logical_or(sets, ops.logical_and(is_empty, is_top))
 

@@ -83,14 +83,20 @@ def decode(path: str, shape: ImageShape, bit_depth: int | None = None) -> np.nda
 
     A 16-bit file keeps the highest 8 of the `bit_depth` bits that it uses, by default all 16.
     """
-    height, width, channels = shape
     with _opened(path) as stored:
-        stored.draft(None, (2 * max(height, width),) * 2)  # a JPEG is shrunk as it is decoded
+        stored.draft(None, (2 * max(shape[:2]),) * 2)  # a JPEG is shrunk as it is decoded
         deep = _deep_values(stored, path)
         image = ImageOps.exif_transpose(stored) if deep is None else _shallow(deep, bit_depth or 16)
-        image = _opaque(image).convert("L" if channels == 1 else "RGB")
-    fitted = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
-    return np.asarray(fitted).reshape(shape)
+        return in_shape(_opaque(image), shape)
+
+
+def in_shape(image: Image.Image, shape: ImageShape) -> np.ndarray:
+    """Return the pixels of an opaque image, cropped about its centre and resized."""
+    height, width, channels = shape
+    image = image.convert("L" if channels == 1 else "RGB")
+    return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)).reshape(
+        shape
+    )
 
 
 def decoding_in_words(

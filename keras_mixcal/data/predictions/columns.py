@@ -22,11 +22,12 @@ _CHUNK = 1000
 class Columns:
     """A table's cells by column. Each `take_` method gives a role to one that is still `free`."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, most_rows: int | None = None) -> None:
         self.header, self.keys = table.header, list(map(heading_key, table.header))
         self.lines: list[int] = []
         chunks = []  # NumPy's strings take a quarter of the memory of Python's
-        while rows := list(itertools.islice(table.rows, _CHUNK)):
+        taken = itertools.islice(table.rows, most_rows)
+        while rows := list(itertools.islice(taken, _CHUNK)):
             self.lines += [line for line, _ in rows]
             chunks.append(np.array([cells for _, cells in rows], np.dtypes.StringDType()))
         if not chunks:

@@ -1,14 +1,16 @@
 """Reads new scores, which need no labels, of classes that are known from earlier ones."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.class_order import stated_order
-from keras_mixcal.data.csv_table import TABLE_ENDINGS, heading_key, read_table
+from keras_mixcal.data.csv_table import TABLE_ENDINGS, Table, heading_key, read_table
 from keras_mixcal.data.predictions import text_labels
 from keras_mixcal.data.predictions.columns import Columns
 from keras_mixcal.data.predictions.csv_file import content_of, finite_numbers
@@ -17,6 +19,8 @@ from keras_mixcal.data.predictions.outputs import choose_outputs, parse_heading
 from keras_mixcal.data.predictions.prediction_file import listed
 from keras_mixcal.data.predictions.text_labels import key_of
 from keras_mixcal.errors import InputError
+
+_CELLS_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True)
@@ -53,37 +57,53 @@ def read_new_scores(
     known: KnownScores,
     from_logits: bool | None = None,
     class_order: Sequence[str] | None = None,
-) -> NewScores:
-    """Read a CSV or `.npz` file. The last two arguments override what it says of its outputs."""
-    preferred, said = known.from_logits if from_logits is None else from_logits, None
+) -> Iterator[NewScores]:
+    """Yield a CSV or `.npz` file in parts. The last two arguments override what it says."""
+    preferred = known.from_logits if from_logits is None else from_logits
+    checked = functools.partial(_checked, path, known, from_logits, class_order)
     if path.suffix.lower() == ".npz" and path.is_file():
         kind, outputs, stated = read_unlabelled_npz(path, preferred)
         ids = list(map(str, range(len(outputs))))
-        names = [""] if outputs.shape[1] == 1 else stated
-    elif path.suffix.lower() in TABLE_ENDINGS:
-        columns = _columns(path, known)
-        classes = set(map(heading_key, [*known.class_names, *known.headings]))
-        columns.take_any_labels(classes)
-        said_at, _, id_at = (
-            columns.take_predicted(False),
-            columns.take_split(),
-            columns.take_row_names(classes),
-        )
-        headings = {at: columns.header[at] for at in columns.free}
-        chosen = choose_outputs(headings, columns.sample, known.class_names, preferred, class_order)
-        kind, outputs, names = (
-            chosen.kind,
-            finite_numbers(columns, chosen),
-            [*chosen.names.values()],
-        )
-        ids = [f"line {n}" for n in columns.lines] if id_at is None else columns.text(id_at)
-        said = None if said_at is None else columns.text(said_at)
-    else:
+        yield checked(ids, outputs, kind, [""] if outputs.shape[1] == 1 else stated, None)
+        return
+    if path.suffix.lower() not in TABLE_ENDINGS:
         raise InputError(
             f"{path} is no .csv or .npz file of scores. A calibration holds no network, so it "
             "takes a model's outputs. For images, name a run."
         )
+    table = _table(path, known)
+    columns = Columns(table, part := max(_CELLS_AT_ONCE // len(table.header), 1000))
+    classes = set(map(heading_key, [*known.class_names, *known.headings]))
+    columns.take_any_labels(classes)
+    said_at, _, id_at = (
+        columns.take_predicted(False),
+        columns.take_split(),
+        columns.take_row_names(classes),
+    )
+    headings = {at: columns.header[at] for at in columns.free}
+    chosen = choose_outputs(headings, columns.sample, known.class_names, preferred, class_order)
+    while True:
+        ids = [f"line {n}" for n in columns.lines] if id_at is None else columns.text(id_at)
+        said = None if said_at is None else columns.text(said_at)
+        yield checked(
+            ids, finite_numbers(columns, chosen), chosen.kind, [*chosen.names.values()], said
+        )
+        if (row := next(table.rows, None)) is None:
+            return
+        columns = Columns(replace(table, rows=itertools.chain([row], table.rows)), part)
 
+
+def _checked(
+    path: Path,
+    known: KnownScores,
+    from_logits: bool | None,
+    class_order: Sequence[str] | None,
+    ids: list[str],
+    outputs: np.ndarray,
+    kind: str,
+    names: Sequence[str] | None,
+    said: list[str] | None,
+) -> NewScores:
     are_logits = _are_logits(outputs, kind, known) if from_logits is None else from_logits
     if known.is_top_only:
         return NewScores(ids, _confidences(outputs, path), False, _predicted(said, known, path))
@@ -100,7 +120,7 @@ def read_new_scores(
     return NewScores(ids, outputs[:, order], are_logits)
 
 
-def _columns(path: Path, known: KnownScores) -> Columns:
+def _table(path: Path, known: KnownScores) -> Table:
     classes = set(map(key_of, [*known.class_names, *known.headings])) - {""}
 
     def is_key(cell: str) -> bool:
@@ -111,7 +131,7 @@ def _columns(path: Path, known: KnownScores) -> Columns:
         )
 
     wanted = f"column of scores for the calibration's classes, {listed(known.class_names)}."
-    return Columns(read_table(content_of(path), path, is_key, wanted))
+    return read_table(content_of(path), path, is_key, wanted)
 
 
 def _are_logits(outputs: np.ndarray, kind: str, known: KnownScores) -> bool:

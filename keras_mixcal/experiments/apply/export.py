@@ -10,6 +10,8 @@ import keras
 import numpy as np
 
 from keras_mixcal.calibration.decisions.decision import NEEDS_EVERY_CLASS
+from keras_mixcal.calibration.decisions.rule import Rule
+from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.apply.prediction import range_of_run
@@ -26,6 +28,8 @@ _SMALLEST_FLOAT32 = 1e-37
 class _Asked(DecisionSettings):
     coverage: float | None = None
     max_error: float | None = None
+    unknown_rate: float | None = None
+    class_shares: str | Path | None = None
 
 
 def export_saved(
@@ -76,20 +80,24 @@ def _export_model(
 def _export_calibration(folder: Path, out: Path, format: str | None, asked: _Asked) -> None:
     """The model takes the scores that the calibration was fitted on, and is checked on some."""
     destination, saved = exporting.free_destination(out, format), store.calibration.read(folder)
-    if saved.known.is_top_only:
+    if saved.form.is_top_only:
         raise InputError(NEEDS_EVERY_CLASS)
-    names, from_logits = list(saved.known.class_names), saved.known.from_logits
+    names, from_logits = list(saved.form.class_names), saved.form.from_logits
     policy = asked.policy(names)
-    rule, kind = saved.rule(policy), "logits" if from_logits else "probabilities"
+    rule, kind = (
+        Rule.fit(saved.held_out(policy), policy),
+        "logits" if from_logits else "probabilities",
+    )
 
     scores = keras.Input((len(names),), name="scores")
     floor = max(saved.floor, _SMALLEST_FLOAT32)
     raw = keras.ops.softmax(scores) if from_logits else keras.ops.clip(scores, floor, 1.0)
     probs = layer_of(saved.calibrator).call(scores if from_logits else keras.ops.log(raw))
-    plain = with_answers(scores, probs, rule(raw, probs, keras.ops))
+    plain = with_answers(
+        scores, rule(Scored.of(raw, probs, saved.known_data, ops=keras.ops), keras.ops)
+    )
 
     sample = saved.rows.outputs[:CHECKED_ROWS].astype(np.float32)
-    stages = saved.apply(sample, from_logits)
     steps = [f"Pass the model's {kind} as float32, with a column for each of `class_names`."]
     if len(names) == 2:
         lone = "[0, logit]" if from_logits else "[1 − p, p]"
@@ -103,5 +111,5 @@ def _export_calibration(folder: Path, out: Path, format: str | None, asked: _Ask
         "lambdas": [],
         **exporting.describe_rule(policy, rule),
     }
-    expected = {"probabilities": stages[1], **rule(*stages)}
+    expected = rule(Scored.of(*saved.apply(sample, from_logits), saved.known_data))
     exporting.write_checked(plain, out, destination, [sample], expected, description)

@@ -2,25 +2,33 @@
 
 import functools
 import itertools
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from keras_mixcal.calibration.class_order import stated_order
-from keras_mixcal.calibration.decisions.rule import Rule
-from keras_mixcal.calibration.inputs import as_scores, class_names_or_numbers, require_finite
+from keras_mixcal.calibration.decisions.unknown import NO_DESCRIPTION
+from keras_mixcal.calibration.inputs import class_names_or_numbers, require_finite
 from keras_mixcal.calibration.measures import softmax
-from keras_mixcal.data.images.file_tree import as_text, is_image, walk
-from keras_mixcal.data.images.files import ImageShape, Unreadable, decode, header_of, read_each
-from keras_mixcal.data.npz_arrays import read_arrays
+from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.data.images.file_tree import as_text
+from keras_mixcal.data.images.files import (
+    ImageShape,
+    Unreadable,
+    decode,
+    header_of,
+    in_shape,
+    read_each,
+)
+from keras_mixcal.data.npz_arrays import array_names, read_arrays
 from keras_mixcal.errors import InputError, advice, some_of
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.apply.records import PredictionSettings, Predictor
-from keras_mixcal.serving.calibrated_classifier import held_out_scores
+from keras_mixcal.experiments.apply.records import Batch, PredictionSettings, Predictor
+from keras_mixcal.serving.calibrated_classifier import held_out_scores, tapped_for
 from keras_mixcal.serving.model_file import ModelFile
 from keras_mixcal.serving.post_hoc import uncalibrated
 
@@ -64,22 +72,43 @@ class FilePredictor(Predictor):
         )
 
         store.model.complete(settings.target, file.model, settings)
-        rule = Rule.fit(held_out_scores(file.model, class_names), settings.policy(class_names))
-        super().__init__(class_names, rule, settings.top_k, reading)
+        held_out = held_out_scores(file.model, class_names)
+        self._tapped = tapped_for(self._reader.model, held_out.known)
+        if self._calibrator is not None and held_out.known is None:
+            reading += f" It cannot flag unknown inputs. {NO_DESCRIPTION}"
+        super().__init__(held_out, settings.policy(class_names), settings.top_k, reading)
 
-    def predict(self, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
-        """Yield a record for each file, in order. That of an unreadable one has only an `error`."""
-        if self._takes_vectors:
-            yield from itertools.chain.from_iterable(map(self._of_vectors, paths))
-            return
+    def batches(self, paths: Sequence[str]) -> Iterator[Batch]:
+        """A row of an `.npz` goes by the file's name, with its number in brackets."""
+        for are_arrays, some in itertools.groupby(paths, lambda p: p.lower().endswith(".npz")):
+            if are_arrays:
+                yield from (
+                    b for path in some for b in self.of_arrays(self.arrays_in(path), as_text(path))
+                )
+            elif self._takes_vectors:
+                raise InputError(
+                    f"The model takes vectors of {self._shape[0]} values, so name an .npz with "
+                    "such rows as `x`. If they are flattened images, pass `image_size`."
+                )
+            else:
+                yield from self._of_files(list(some))
+
+    def of_arrays(self, rows: np.ndarray, name: str) -> Iterator[Batch]:
+        """Score rows in memory. 8-bit images are brought to the model's size, as files are."""
+        for start in range(0, len(rows), _BATCH):
+            x = self._in_shape(np.asarray(rows[start : start + _BATCH]), name)
+            require_finite(x, name)
+            yield Batch([f"{name}[{start + n}]" for n in range(len(x))], self._scored(x), inputs=x)
+
+    def _of_files(self, paths: Sequence[str]) -> Iterator[Batch]:
         shallow: list[str] = []
         images = read_each(functools.partial(self._read, shallow=shallow), paths, "Predicting")
         named = zip(paths, images, strict=True)
         while batch := list(itertools.islice(named, _BATCH)):
-            records = self._classify([image for _, image in batch if isinstance(image, np.ndarray)])
-            for path, image in batch:
-                found = {"error": image.cause} if isinstance(image, Unreadable) else next(records)
-                yield {"path": as_text(path), **found}
+            errors = {at: x.cause for at, (_, x) in enumerate(batch) if isinstance(x, Unreadable)}
+            x = np.array([image for _, image in batch if isinstance(image, np.ndarray)])
+            ids = [as_text(path) for path, _ in batch]
+            yield Batch(ids, self._scored(x) if len(x) else None, errors, inputs=x)
         if shallow:
             warnings.warn(
                 f"{len(shallow):,} 16-bit files, such as {as_text(min(shallow))}, use 12 bits or "
@@ -87,25 +116,29 @@ class FilePredictor(Predictor):
                 stacklevel=2,
             )
 
-    def _of_vectors(self, path: str) -> Iterator[dict[str, Any]]:
-        """A row's `path` is that of the file, with the row's number in brackets."""
-        if not path.lower().endswith(".npz"):
+    def arrays_in(self, path: str) -> np.ndarray:
+        """Return the rows of an `.npz` file: its `x`, or else its `x_test` or `x_train`."""
+        present = {name.lower() for name in array_names(Path(path))}
+        key = next((key for key in ("x", "x_test", "x_train") if key in present), "x")
+        arrays, listing = read_arrays(Path(path), {key: "x"}, "Save fewer rows.")
+        rows = arrays.get("x", np.empty(0))
+        if not rows.size or rows.dtype.kind not in "biuf" or rows.ndim < 2:
+            raise InputError(f"{path} needs rows of numbers as `x`. It has {listing}.")
+        return rows
+
+    def _in_shape(self, x: np.ndarray, name: str) -> np.ndarray:
+        if [n for n in x.shape[1:] if n > 1] == [n for n in self._shape if n > 1]:
+            return x.reshape(len(x), *self._shape)
+        if (
+            self._takes_vectors
+            or x.dtype != np.uint8
+            or x.ndim < 3
+            or x.shape[3:] not in ((), (1,), (3,))
+        ):
             raise InputError(
-                f"The model takes vectors of {self._shape[0]} values, so name an .npz with such "
-                "rows as `x`. If they are flattened images, pass `image_size`."
+                f"The model needs rows of shape {self._shape}, and {name} has {x.shape[1:]}."
             )
-        arrays, listing = read_arrays(Path(path), {"x": "x", "x_test": "x"}, "Save fewer rows.")
-        rows = as_scores(arrays.get("x", [0]), "x")
-        if "x" not in arrays or rows.shape[1:] != self._shape:
-            raise InputError(
-                f"{path} needs rows of {self._shape[0]} values as `x`. It has {listing}."
-            )
-        require_finite(rows, "x")
-        batches = (
-            self._classify(list(rows[at : at + _BATCH])) for at in range(0, len(rows), _BATCH)
-        )
-        for row, record in enumerate(itertools.chain.from_iterable(batches)):
-            yield {"path": f"{as_text(path)}[{row}]", **record}
+        return np.array([in_shape(Image.fromarray(each.squeeze()), self._shape) for each in x])
 
     def _read(self, path: str, shallow: list[str]) -> np.ndarray:
         """The depth is never taken from these files: a batch must not change an answer."""
@@ -113,26 +146,15 @@ class FilePredictor(Predictor):
             shallow.append(path)
         return decode(path, self._shape, self._bit_depth)
 
-    def _classify(self, images: Sequence[np.ndarray]) -> Iterator[dict[str, Any]]:
-        if not images:
-            return
-        x = self._file.as_inputs(np.stack(images))
-        _, logits = self._reader.read(iter([(x, np.empty(len(images)))]))
+    def _scored(self, rows: np.ndarray) -> Scored:
+        x, features = self._file.as_inputs(rows), None
+        if self._tapped is None:
+            _, logits = self._reader.read(iter([(x, np.empty(len(x)))]))
+        else:
+            logits, features = self._tapped.predict_on_batch(x)
         raw = softmax(logits)
-        yield from self._records(raw, raw if self._calibrator is None else self._calibrator(logits))
-
-
-def image_paths(places: Sequence[Path]) -> list[str]:
-    """Return the files that are named, and the images at any depth of the folders."""
-    paths = []
-    for place in places:
-        if not (place.is_dir() or place.is_file()):
-            raise InputError(f"{place} is no file or folder.")
-        routes = [r for r in walk(place) if is_image(r[-1])] if place.is_dir() else [()]
-        if not routes:
-            raise InputError(f"{place} has no images.")
-        paths += [os.path.join(place, *route) for route in routes]
-    return paths
+        calibrated = raw if self._calibrator is None else self._calibrator(logits)
+        return Scored.of(raw, calibrated, self.known, features)
 
 
 def _image_shape(row_shape: tuple[int | None, ...] | None, side: int | None) -> ImageShape:

@@ -1,14 +1,19 @@
 """What `predict` is asked, and the record that it gives for each row, from any source."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.rule import Rule
+from keras_mixcal.calibration.decisions.unknown import too_few_for
+from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
+from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.data.csv_table import write_csv
+from keras_mixcal.errors import advice, no_calibration_warnings
 from keras_mixcal.experiments.decision_settings import DecisionSettings
 from keras_mixcal.files import written_whole
 
@@ -26,6 +31,30 @@ class PredictionSettings(DecisionSettings):
     from_logits: bool | None = None
     class_order: Sequence[str] | None = None
     bit_depth: int | None = None
+    unknown_rate: float | None = None
+    class_shares: str | Path | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of the input.
+
+    Attributes:
+        errors: Why a row cannot be read, by its place among the `ids`. The other fields lack it.
+        predicted: The class, where `scored` has only its confidence.
+        inputs: What the model was given, before any scaling.
+    """
+
+    ids: Sequence[str]
+    scored: Scored | None
+    errors: Mapping[int, str] = field(default_factory=dict)
+    predicted: np.ndarray | None = None
+    inputs: np.ndarray | None = None
+
+    @property
+    def readable(self) -> list[str]:
+        """The ids of the rows of `scored`."""
+        return [name for at, name in enumerate(self.ids) if at not in self.errors]
 
 
 class Predictor:
@@ -36,23 +65,47 @@ class Predictor:
         reading: Sentences on how the inputs and the outputs are understood.
     """
 
-    def __init__(self, class_names: Sequence[str], rule: Rule, top_k: int, reading: str) -> None:
-        self.class_names, self._rule, self._top_k = class_names, rule, top_k
-        self.least_confidence = getattr(rule.decisions.get("abstain"), "threshold", None)
-        self.reading = reading
+    def __init__(self, held_out: HeldOutScores, policy: Policy, top_k: int, reading: str) -> None:
+        self.class_names, self.held_out, self.known = held_out.class_names, held_out, held_out.known
+        self._policy, self._top_k, self.reading = policy, top_k, reading
+        self._estimates_shares = isinstance(policy.class_shares, str)
+        first = replace(policy, class_shares=None) if self._estimates_shares else policy
+        self._rule = Rule.fit(held_out, first).flagging(self.known)
+        self.least_confidence = getattr(self._rule.decisions.get("abstain"), "threshold", None)
         if self.least_confidence and self.least_confidence <= 1:
             self.reading += f" It abstains below a confidence of {self.least_confidence:.2%}."
+        if self.known and not policy.unknown_rate:
+            self.reading = advice(f"{self.reading} {too_few_for(self.known, UNKNOWN_RATE)}".strip())
+
+    def batches(self, paths: Sequence[str]) -> Iterator[Batch]:
+        """Yield the rows of the files, in order."""
+        raise NotImplementedError
 
     def predict(self, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
-        """Yield a record for each row of the files, in order."""
-        raise NotImplementedError
+        """Yield a record for each row, in order. That of an unreadable one has only an `error`."""
+        batches: Iterable[Batch] = self.batches(paths)
+        rule = self._rule
+        if self._estimates_shares:
+            batches = [replace(batch, inputs=None) for batch in batches]
+            parts = [batch.scored.calibrated for batch in batches if batch.scored]
+            with no_calibration_warnings():  # they have been given
+                rule = Rule.fit(
+                    self.held_out, self._policy, np.concatenate(parts or [[]])
+                ).flagging(self.known)
+        for batch in batches:
+            records = self._records(rule, batch)
+            for at, name in enumerate(batch.ids):
+                yield {
+                    "path": name,
+                    **({"error": batch.errors[at]} if at in batch.errors else next(records)),
+                }
 
     def write(self, out: Path, records: Iterable[dict[str, Any]]) -> None:
         """Write the records as a CSV file."""
         ranks = range(2, min(self._top_k, len(self.class_names)) + 1)
         header = ["path", "class", "confidence"]
         header += [f"{column}_{rank}" for rank in ranks for column in ("class", "confidence")]
-        header += [*self._rule.decisions, "error"]
+        header += [*self._rule.decisions, *["familiarity"] * bool(self.known), "error"]
 
         def cells(record: dict[str, Any]) -> list[Any]:
             flat = {
@@ -67,12 +120,12 @@ class Predictor:
         with written_whole(out) as partial:
             write_csv(partial, header, map(cells, records))
 
-    def _records(
-        self, raw: np.ndarray, calibrated: np.ndarray, predicted: np.ndarray | None = None
-    ) -> Iterator[dict[str, Any]]:
-        """With `predicted`, the one column of `calibrated` is the confidence of that class."""
-        answers = self._rule(raw, calibrated)
-        for row, after in enumerate(calibrated):
+    def _records(self, rule: Rule, batch: Batch) -> Iterator[dict[str, Any]]:
+        assert batch.scored is not None
+        answers, predicted = rule(batch.scored), batch.predicted
+        if self.known:
+            answers["familiarity"] = self.known.familiarity(batch.scored.strangeness).round(6)
+        for row, after in enumerate(answers.pop("probabilities")):
             names = self.class_names if predicted is None else [self.class_names[predicted[row]]]
             order = np.argsort(-after, kind="stable")
             top = [
@@ -84,5 +137,5 @@ class Predictor:
                 if (own := by_row[row]).ndim:  # whether each class is in
                     record[output] = [names[k] for k in order[own[order]]]
                 else:
-                    record[output] = own.item() if own.dtype == bool else names[own]
+                    record[output] = names[own] if own.dtype.kind == "i" else own.item()
             yield record

@@ -13,6 +13,7 @@ from keras_mixcal.experiments.evaluate.inferences import parse_inference
 from keras_mixcal.experiments.evaluate.robustness_checks import RobustnessChecks
 from keras_mixcal.experiments.evaluate.settings import EvaluationSettings
 from keras_mixcal.experiments.evaluate.subject import Subject, SubjectLoader
+from keras_mixcal.experiments.evaluate.unknown_inputs import score_unknown
 from keras_mixcal.files import sha256_of
 from keras_mixcal.reporting import Entry
 from keras_mixcal.robustness.results import Progress, no_progress
@@ -65,6 +66,7 @@ def evaluate_saved(
             for sentence in job.subject.data.reading:
                 tell(sentence)
             entry, model = _run(job, settings)
+            entry = _with_unknown(entry, job.subject.target, settings, job.subject.data.test.images)
             entries.append(_with_provenance(entry, job.subject.target, settings.command()))
             models.append(model)
             targets.append(job.subject.target)
@@ -73,6 +75,7 @@ def evaluate_saved(
             announce(name)
             scored = store.evidence.rescore(target, settings.policy, num_bins=settings.num_bins)
             entry = Entry(name, scored, findings=store.evidence.read_findings(target))
+            entry = _with_unknown(entry, target, settings, None)
             entries.append(_with_provenance(entry, target, settings.command()))
             targets.append(target)
 
@@ -175,6 +178,15 @@ def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
             f"{subject.source} has no test part, so {taken} of it was scored. If the model "
             "was trained on those rows, the figures flatter it."
         )
+
+
+def _with_unknown(
+    entry: Entry, target: Path, settings: EvaluationSettings, known_rows: Any
+) -> Entry:
+    if settings.unknown is None:
+        return entry
+    metrics = {**entry.evaluation.metrics, "unknown": score_unknown(target, settings, known_rows)}
+    return replace(entry, evaluation=replace(entry.evaluation, metrics=metrics))
 
 
 def _with_provenance(entry: Entry, target: Path, command: str) -> Entry:

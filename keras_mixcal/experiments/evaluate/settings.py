@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.errors import InputError
@@ -31,6 +32,7 @@ class EvaluationSettings(DecisionSettings):
         inference: Each gives an entry to every model that it suits.
         limit: The test rows that attacks, corruptions and the λ sweep use.
         class_order: The class of each output, for a model that keeps no names.
+        unknown: Inputs of other kinds than the model's, to see how many of them it flags.
     """
 
     targets: Sequence[Path]
@@ -56,6 +58,8 @@ class EvaluationSettings(DecisionSettings):
     label_column: str | None = None
     bit_depth: int | None = None
     max_error: float | None = None
+    unknown: str | None = None
+    unknown_rate: float | None = None
 
     @property
     def tests_robustness(self) -> bool:
@@ -66,6 +70,10 @@ class EvaluationSettings(DecisionSettings):
     def runs_models(self) -> bool:
         """Whether saved predictions will not do."""
         return self.data is not None or self.tests_robustness
+
+    def decisions(self, class_names: Sequence[str]) -> dict[str, Any]:
+        """Return the arguments of `mixcal.evaluate`. The rate is for the `unknown` inputs alone."""
+        return super().decisions(class_names) | {"unknown_rate": None}
 
     def command(self) -> str:
         """Return the command line that repeats the evaluation."""
@@ -88,8 +96,9 @@ class EvaluationSettings(DecisionSettings):
         self._require_use(ATTACK_OPTIONS, bool(self.attack), "`attack`")
         changes_inputs = bool(self.attack or self.corruptions)
         self._require_use(("value_range", "seed"), changes_inputs, "`attack` or `corruptions`")
-        anything = "`attack`, `corruptions` or `inference`"
-        self._require_use(("limit",), self.tests_robustness, anything)
+        anything = "`attack`, `corruptions`, `inference` or `unknown`"
+        self._require_use(("limit",), self.tests_robustness or bool(self.unknown), anything)
+        self._require_use(("unknown_rate",), bool(self.unknown), "`unknown`")
         replace(self, costs=None).policy(())
         low, high = self.input_range or (0, 1)
         if not -math.inf < low < high < math.inf:

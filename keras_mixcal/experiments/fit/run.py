@@ -27,7 +27,7 @@ from keras_mixcal.experiments.fit.transfer import Transfer, chained
 from keras_mixcal.reporting import Entry
 from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.serving import CalibratedClassifier
-from keras_mixcal.serving.calibrated_classifier import with_calibrator
+from keras_mixcal.serving.calibrated_classifier import describe_known_data, with_calibrator
 from keras_mixcal.serving.logits_reader import LogitsReader
 
 _DIVERGED_LOSS = 1e4  # in nats; guessing among a million classes has 14
@@ -77,7 +77,8 @@ def execute_run(
 
         model = training_loop.final_model(plan, model, replicas)
         reader = LogitsReader(model, dataset.validation.images[:1], True, own_weights=True)
-        validation = _predicted(reader, dataset.validation, may_have_diverged=True)
+        _, logits, features = reader.read_with_features(dataset.validation.batches())
+        validation = _unless_diverged(dataset.validation, logits)
         calibrator = Fitting(plan.calibrator, recipe.objective)(
             validation.labels, validation.logits
         )
@@ -90,9 +91,10 @@ def execute_run(
             trained_on=own if plan.trained_on is None else np.union1d(own, plan.trained_on),
             bit_depth=dataset.bit_depth,
         )
+        describe_known_data(calibrated, validation, features)
         store.model.write(folder, calibrated)  # now, so that no fault in the test rows can lose it
 
-        test = _predicted(reader, dataset.test)
+        test = _named(dataset.test, reader.read(dataset.test.batches())[1])
         evaluation = scoring.score(
             test,
             calibrator(test.logits),
@@ -131,6 +133,8 @@ def _execute_transfer(
             trained_on=dataset.train.fingerprints(),
             bit_depth=dataset.bit_depth,
         )
+        options = {"folds": out_of_fold.folds, "layer": transfer.frozen.name}
+        describe_known_data(calibrated, held_out, transfer.features(), **options)
         store.model.write(folder, calibrated)
 
         if scored := dataset.test:
@@ -241,12 +245,11 @@ def _naming_the_way_on(
         raise
 
 
-def _predicted(reader: LogitsReader, rows: Split, may_have_diverged: bool = False) -> Predictions:
+def _unless_diverged(rows: Split, logits: np.ndarray) -> Predictions:
     """Weights can blow up and stay finite, or do so in a step whose loss nobody sees."""
-    labels, logits = reader.read(rows.batches())
     with np.errstate(all="ignore"):
-        loss = np.mean(logits.max(axis=1) - of_label(labels, logits), dtype=np.float64)
-    if may_have_diverged and not (np.isfinite(logits).all() and loss < _DIVERGED_LOSS):
+        loss = np.mean(logits.max(axis=1) - of_label(rows.labels, logits), dtype=np.float64)
+    if not (np.isfinite(logits).all() and loss < _DIVERGED_LOSS):
         raise NonFiniteLossError
     return _named(rows, logits)
 

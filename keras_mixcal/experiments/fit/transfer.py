@@ -96,7 +96,8 @@ class Transfer:
 
         rows, by_class = plan.dataset.train, plan.recipe.class_weights(plan.dataset)
         weights = np.ones(len(rows)) if by_class is None else by_class[rows.labels]
-        examples = Examples(self.outputs(rows), rows.labels, weights.astype(np.float32))
+        self._frozen_outputs = self.outputs(rows)
+        examples = Examples(self._frozen_outputs, rows.labels, weights.astype(np.float32))
         if blocks is None:
             features = replace(examples, x=examples.x[np.arange(len(rows))])
             self.candidates = self._heads(features, plan.recipe, plan.settings.method_name)
@@ -114,6 +115,12 @@ class Transfer:
             outputs.compute(batch)
             self._progress(title, done, len(batches))
         return outputs
+
+    def features(self) -> np.ndarray:
+        """Return the frozen part's vector for each training row: of tokens, their mean."""
+        outputs, count = self._frozen_outputs, len(self._plan.dataset.train)
+        parts = (outputs[rows] for rows in np.array_split(np.arange(count), -(-count // 64)))
+        return np.concatenate([x.mean(axis=1) if x.ndim == 3 else x for x in parts])
 
     def out_of_fold(self) -> OutOfFold:
         """Cross-fit every candidate."""

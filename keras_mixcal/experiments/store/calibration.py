@@ -1,6 +1,7 @@
 """A folder from `calibrate`, read as what it can do to new scores. It has no file of its own."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
 from keras_mixcal.calibration.decisions.decision import NEEDS_EVERY_CLASS, HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.held_out import scores_of
-from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
+from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.data.predictions.new_scores import KnownScores
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.store import config, evidence, model, predictions
@@ -22,7 +23,7 @@ class SavedCalibration:
 
     calibrator: Calibrator
     rows: Predictions
-    known: KnownScores
+    form: KnownScores
     has_held_out: bool
 
     @property
@@ -30,20 +31,31 @@ class SavedCalibration:
         """What a probability of zero counts as. It never depends on the other new rows."""
         return 1e-30 if self.rows.from_logits else self.rows.to_calibrate.floor
 
-    def rule(self, policy: Policy) -> Rule:
-        """Fit the decisions on the calibrator's rows."""
-        if self.known.is_top_only and (policy.coverage or policy.costs is not None):
+    @functools.cached_property
+    def known_data(self) -> KnownData | None:
+        """Scores hold no features, so it knows only how sure the model was."""
+        if self.form.is_top_only or not self.has_held_out:
+            return None
+        return KnownData.fit(self.rows.labels, self.rows.probs, self.calibrator(self.rows.logits))
+
+    def held_out(self, policy: Policy) -> HeldOutScores:
+        """Return what a policy needs of the calibrator's rows."""
+        if self.form.is_top_only and (
+            policy.coverage
+            or policy.unknown_rate
+            or policy.costs is not None
+            or policy.class_shares is not None
+        ):
             raise InputError(NEEDS_EVERY_CLASS)
-        names = self.known.class_names
+        names = self.form.class_names
         if not self.has_held_out:
-            return Rule.fit(HeldOutScores(class_names=names), policy)
-        return Rule.fit(
-            scores_of(self.rows, self.calibrator, names, bool(policy.assurance)), policy
-        )
+            return HeldOutScores(class_names=names)
+        scores = scores_of(self.rows, self.calibrator, names, bool(policy.assurance))
+        return replace(scores, known=self.known_data)
 
     def apply(self, outputs: np.ndarray, from_logits: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the raw and the calibrated probabilities of checked outputs."""
-        if self.known.is_top_only:
+        if self.form.is_top_only:
             outputs = np.hstack([1 - outputs, outputs])
         raw = softmax(outputs) if from_logits else outputs
         if from_logits and self.rows.from_logits:

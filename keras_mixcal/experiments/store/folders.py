@@ -11,7 +11,15 @@ from typing import Any
 import filelock
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments.store import checkpoint, config, evidence, history, model, predictions
+from keras_mixcal.experiments.store import (
+    checkpoint,
+    config,
+    evidence,
+    findings,
+    history,
+    model,
+    predictions,
+)
 from keras_mixcal.files import PARTIAL
 
 DEFAULT_PARENT = Path("runs")
@@ -21,6 +29,7 @@ _RESULTS = (checkpoint.NAME, model.NAME, evidence.METRICS)
 _FILES = (
     *(*_RESULTS, history.NAME, predictions.NAME, predictions.TABLE),
     *(evidence.CLASSES, evidence.COMPARISON, evidence.REPORT, config.NAME, LOCK),
+    *(findings.MONITOR, findings.AUDIT, findings.AUDIT_TABLE),
 )
 
 

@@ -32,7 +32,8 @@ def complete(target: Path, model: "keras.Model", asked: "DecisionSettings") -> N
     """Give an earlier version's model what its folder knows of the held-out rows, if needed."""
     from keras_mixcal.serving.calibrated_classifier import calibrator_of, keep_held_out
 
-    is_needed = (asked.per_class or asked.assurance) and (target / predictions.NAME).is_file()
+    needs_labels = asked.per_class or asked.assurance or getattr(asked, "class_shares", None)
+    is_needed = needs_labels and (target / predictions.NAME).is_file()
     is_earlier = calibrator_of(model) and model.label_classes is None
     if is_needed and is_earlier and (validation := predictions.read(target).validation):
         keep_held_out(model, validation)

@@ -1,0 +1,114 @@
+"""`mixcal-cli monitor` and `mixcal-cli audit`."""
+
+import functools
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keras_mixcal import experiments
+
+from . import options
+from .apply_commands import is_for_a_model
+from .startup import command
+
+DRIFTED = 3
+_LISTED = 10
+
+
+@click.command()
+@click.argument("target", metavar="RUN|CALIBRATION|FILE.keras", type=click.Path(path_type=Path))
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option(
+    "--fail-on-drift", is_flag=True, help=f"Exit with status {DRIFTED} if there is drift."
+)
+@options.unknown_rate_option
+@options.input_options
+@options.out_option("It gets a page, and the JSON.")
+@functools.partial(command, needs_keras=is_for_a_model)
+def monitor(
+    paths: tuple[Path, ...], out: Path | None, fail_on_drift: bool, as_json: bool, **flags: Any
+) -> None:
+    """Say whether new inputs have drifted from a model's known data. They need no labels.
+
+    It also gives the share of unknown inputs, the accuracy to expect, and the class shares. The
+    inputs are as for `predict`.
+    """
+    from keras_mixcal.reporting.shift_pages import monitor_sentences
+
+    settings = experiments.PredictionSettings(**flags)
+    result = experiments.monitor(settings, paths, out, functools.partial(click.echo, err=True))
+    _print(result, monitor_sentences(result), out, as_json)
+    if fail_on_drift and result["drift"]:
+        raise SystemExit(DRIFTED)
+
+
+def _needs_a_network(flags: dict[str, Any]) -> bool:
+    from keras_mixcal.errors import InputError
+    from keras_mixcal.experiments.apply.auditing import kind_of
+
+    try:
+        kind = kind_of(path := Path(flags["data"]))
+    except InputError:  # the command says it
+        return False
+    return kind == "data" or (kind == "run" and is_for_a_model({"target": path}))
+
+
+@click.command()
+@click.argument("data", metavar="DATA|RUN|SCORES")
+@click.option("--model", metavar="NAME", help="For DATA: the frozen backbone, as for `fit`.")
+@click.option("--image-size", **options.COUNT, help="For DATA: the side that the backbone gets.")
+@options.reading_options
+@options.outputs_option("For SCORES: what the file holds, where its headings or values mislead.")
+@options.class_order_option("For SCORES: the class of each output column, as the labels spell it.")
+@options.out_option("It gets a table, and a page of thumbnails.")
+@functools.partial(command, needs_keras=_needs_a_network)
+def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
+    """List suspect labels, near-duplicates and outliers. None of your files is changed.
+
+    DATA is as for `fit`, and is cross-fitted on a frozen backbone. A RUN brings its own held-out
+    predictions. SCORES is a file as for `calibrate`, from models that had not seen their rows.
+    """
+    from keras_mixcal.reporting.shift_pages import audit_sentences
+
+    if _needs_a_network({"data": data}):
+        from .progress import stage_progress
+
+        with stage_progress() as progress:
+            result = experiments.audit(data, out, progress, **flags)
+    else:
+        result = experiments.audit(data, out, **flags)
+    lists = {
+        "Suspect labels": [
+            "{path}  labelled {label}, likelier {suggested} ({confidence:.0%})".format(**each)
+            for each in result["labels"]
+        ],
+        "Near-duplicates": ["  =  ".join(paths[:4]) for paths in result["duplicates"]],
+        "Outliers": ["{path}  labelled {label}".format(**each) for each in result["outliers"]],
+    }
+    firsts = [
+        "\n  ".join([f"{title}:", *lines[:_LISTED], *["…"] * bool(lines[_LISTED:])])
+        for title, lines in lists.items()
+        if lines
+    ]
+    _print(result, [*audit_sentences(result), *firsts], out, as_json)
+
+
+def _print(
+    result: dict[str, Any], paragraphs: Iterable[str], out: Path | None, as_json: bool
+) -> None:
+    if as_json:
+        click.echo(json.dumps(result, indent=2))
+        return
+    from .summaries import print_paragraphs, print_paths
+
+    print_paragraphs(paragraphs)
+    click.echo()
+    if out is None:
+        click.echo("Pass --out DIR for a page.")
+    else:
+        print_paths(out)

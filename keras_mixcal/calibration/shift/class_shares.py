@@ -1,0 +1,54 @@
+"""Adapts probabilities to other class shares, and estimates those without labels."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_mixcal.errors import InputError, some_of
+
+
+def adapted(probs: Any, weights: ArrayLike, ops: Any = np) -> Any:
+    """Apply Bayes' rule. A class's weight is its new share over its old one."""
+    scaled = ops.maximum(probs, 1e-30) * ops.array(np.asarray(weights), dtype=probs.dtype)
+    return scaled / ops.sum(scaled, axis=1, keepdims=True)
+
+
+def weights_for(shares: Any, before: np.ndarray, names: list[str]) -> np.ndarray:
+    """Return the weights for shares or counts, which are given in order or by name."""
+    if hasattr(shares, "keys"):
+        named = {str(name): share for name, share in shares.items()}
+        if odd := named.keys() ^ set(names):
+            raise InputError(
+                f"`class_shares` and the model differ in {some_of(map(repr, sorted(odd)))}."
+            )
+        shares = [named[name] for name in names]
+    wanted = np.asarray(shares, float)
+    if wanted.shape != before.shape or not (
+        np.isfinite(wanted).all() and wanted.min() >= 0 < wanted.sum()
+    ):
+        raise InputError(
+            f"`class_shares` needs a share from 0 up for each of the {len(names)} classes."
+        )
+    if unseen := [repr(names[k]) for k in np.flatnonzero((before == 0) & (wanted > 0))]:
+        raise InputError(
+            f"No held-out row is of {some_of(unseen)}, so its share cannot be changed."
+        )
+    return wanted / wanted.sum() / np.where(before > 0, before, 1)
+
+
+def estimated_shares(probs: np.ndarray, mean_before: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Return the class shares under which unlabelled rows are likeliest, by Saerens et al.'s EM.
+
+    It compares with the mean probabilities of the held-out rows, so that rows like those give their
+    shares again even if the model has a bias. Two more rows, in those shares, steady it.
+    """
+    mean_before = np.maximum(mean_before, 1e-12)
+    ratios, shares = np.maximum(probs, 1e-30) / mean_before, mean_before
+    for _ in range(500):
+        counts = shares * (ratios.T @ (1 / (ratios @ shares))) + 2 * mean_before
+        shares, last = counts / counts.sum(), shares
+        if np.abs(shares - last).max() < 1e-6:
+            break
+    shares = shares / mean_before * before
+    return shares / shares.sum()

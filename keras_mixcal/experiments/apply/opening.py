@@ -1,0 +1,42 @@
+"""Opens a run, a `.keras` file or a calibration, to apply it to new inputs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from keras_mixcal.data.csv_table import TABLE_ENDINGS
+from keras_mixcal.data.images.file_tree import is_image, walk
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments import store
+from keras_mixcal.experiments.apply.records import PredictionSettings, Predictor
+from keras_mixcal.experiments.apply.scores import ScorePredictor
+
+
+def predictor_and_files(
+    settings: PredictionSettings, places: Sequence[Path]
+) -> tuple[Predictor, list[str]]:
+    """Return what suits the target, and the files to give it. Only a model loads Keras."""
+    if store.calibration.is_one(settings.target):
+        return ScorePredictor(settings), list(map(str, places))
+    for table in (place for place in places if place.suffix.lower() in TABLE_ENDINGS[:2]):
+        raise InputError(
+            f"{settings.target} is a model, which takes images or vectors, and {table} is a table. "
+            "For a file of scores, name a folder from `calibrate`."
+        )
+    files = image_paths(places)
+    from keras_mixcal.experiments.apply.prediction import FilePredictor
+
+    return FilePredictor(settings), files
+
+
+def image_paths(places: Sequence[Path]) -> list[str]:
+    """Return the files that are named, and the images at any depth of the folders."""
+    paths = []
+    for place in places:
+        if not (place.is_dir() or place.is_file()):
+            raise InputError(f"{place} is no file or folder.")
+        routes = [r for r in walk(place) if is_image(r[-1])] if place.is_dir() else [()]
+        if not routes:
+            raise InputError(f"{place} has no images.")
+        paths += [os.path.join(place, *route) for route in routes]
+    return paths

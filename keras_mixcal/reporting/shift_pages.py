@@ -1,0 +1,139 @@
+"""The words and the pages of `monitor` and `audit`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_mixcal.calibration.shift.drift import LEVEL
+from keras_mixcal.errors import some_of
+
+TESTS = {
+    "familiarity": "the inputs are less familiar than the known ones",
+    "least_familiar": "more of them are very unfamiliar",
+    "predicted_classes": "the predicted classes have other shares",
+    "features": "their mean features have moved",
+}
+SHOWN = 48
+_MOVED = 0.03
+
+
+def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the headline, and then a paragraph for each question."""
+    rows, tests = f"{result['rows']:,} rows", result["tests"]
+    chance = f"p = {result['p_value']:.2g}" if result["p_value"] >= 1e-6 else "p < 1e-06"
+    if result["drift"]:
+        signs = [TESTS[name] for name, p in tests.items() if p * len(tests) < LEVEL]
+        yield f"The data has drifted ({chance}, on {rows})."
+        yield f"The signs are that {'; '.join(signs)}. Label some rows, and evaluate on them."
+    else:
+        yield f"There is no sign of drift ({chance}, on {rows})."
+    yield (
+        f"{result['unknown_share']:.1%} of the rows are flagged as unknown, where up to "
+        f"{result['unknown_rate']:.1%} of ordinary ones would be."
+    )
+    yield (
+        f"Expect an accuracy of about {result['estimated_accuracy']:.0%}. It was "
+        f"{result['known_accuracy']:.0%} on the held-out rows, and the model is now "
+        f"{result['mean_confidence']:.0%} sure on average. Without labels this is an estimate."
+    )
+    least = max(_MOVED, result["rows"] ** -0.5)
+    moved = [
+        f"{name!r} from {old:.0%} to {new:.0%}"
+        for name, old, new in _moves(result)
+        if abs(new - old) > least
+    ]
+    if moved:
+        yield f"The estimated class shares have moved: {some_of(moved, 5)}."
+    else:
+        yield f"No estimated class share has moved by more than {100 * least:.0f} points."
+    if not result["has_features"]:
+        yield "Only scores are known, so a change that leaves them alone cannot be seen."
+    if result["unreadable"]:
+        yield f"{result['unreadable']:,} more cannot be read, and are left out."
+
+
+def audit_sentences(result: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the headline, and then what else to know."""
+    labels, copies = result["labels"], result["duplicates"]
+    counts = [_count(len(labels), "suspect label")]
+    if result["has_inputs"]:
+        counts += [
+            f"{_count(len(copies), 'group')} of near-duplicates and "
+            + _count(len(result["outliers"]), "outlier")
+        ]
+    yield f"Among {result['rows']:,} rows: {', '.join(counts)}."
+    if labels:
+        firm = sum(each["label_probability"] < 0.1 for each in labels)
+        yield (
+            f"A label is suspect where a model that has not seen the row prefers another class. In "
+            f"{firm:,} of them the label gets under 10%. Some are the model's mistakes, so look "
+            "before you change any."
+        )
+    if across := result["duplicates_across_parts"]:
+        yield f"In {_count(across, 'group')} the copies cross parts, which flatters every figure."
+    if across := result["duplicates_across_classes"]:
+        yield f"In {_count(across, 'group')} the copies have different labels."
+    yield from result["notes"]
+
+
+def write_monitor(
+    path: Path, result: Mapping[str, Any], pictures: Sequence[np.ndarray | None], command: str
+) -> None:
+    """Write the page. `pictures` are those of the least familiar rows."""
+    from keras_mixcal.reporting.page import render  # the words need no plotting library
+
+    rows = [
+        row | {"picture": _url(x)}
+        for row, x in zip(result["least_familiar"], pictures, strict=True)
+    ]
+    content = {
+        "sentences": list(monitor_sentences(result)),
+        "moves": _moves(result),
+        "tests": TESTS,
+    }
+    render("monitor.html", path, result=result, rows=rows, command=command, **content)
+
+
+def write_audit(
+    path: Path,
+    result: Mapping[str, Any],
+    about: Mapping[str, dict[str, str]],
+    picture: Callable[[str], np.ndarray | None],
+    command: str,
+) -> None:
+    """Write the page, with the first findings of each kind."""
+    from keras_mixcal.reporting.page import render
+
+    def pictured(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [row | {"picture": _url(picture(row["path"]))} for row in rows[:SHOWN]]
+
+    content = {
+        "sentences": list(audit_sentences(result)),
+        "labels": pictured(result["labels"]),
+        "outliers": pictured(result["outliers"]),
+        "groups": [
+            pictured([about[name] for name in group[:8]])
+            for group in result["duplicates"][: SHOWN // 2]
+        ],
+    }
+    render("audit.html", path, result=result, command=command, **content)
+
+
+def _moves(result: Mapping[str, Any]) -> list[tuple[str, float, float]]:
+    moves = [
+        (name, old, result["class_shares"][name])
+        for name, old in result["known_class_shares"].items()
+    ]
+    return sorted(moves, key=lambda move: -abs(move[2] - move[1]))
+
+
+def _url(image: np.ndarray | None) -> str | None:
+    from keras_mixcal.reporting.charts import picture_urls
+
+    return None if image is None else picture_urls(image[None])[0]
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
