@@ -71,6 +71,9 @@ def load_class_shares(path: str | os.PathLike[str], class_names: Sequence[str]) 
     for line, cells in pairs:
         if len(cells) != 2:
             raise InputError(f"Line {line} of {path} must have a class and its share, and no more.")
+    known = [sum(class_of(cells[at]) in names for _, cells in pairs) for at in (0, 1)]
+    if known[0] == 0 < known[1]:
+        pairs = [(line, cells[::-1]) for line, cells in pairs]
     found = [class_of(name) for _, (name, _) in pairs]
     require_classes(found, names, str(path), "share")
     has_points = all("." in share for _, (_, share) in pairs)

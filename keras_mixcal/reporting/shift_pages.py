@@ -45,7 +45,8 @@ def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
         if abs(new - old) > least
     ]
     if moved:
-        yield f"The estimated class shares have moved: {some_of(moved, 5)}."
+        chance = "" if result["drift"] else ", though no more than chance explains"
+        yield f"The estimated class shares have moved{chance}: {some_of(moved, 5)}."
     else:
         yield f"No estimated class share has moved by more than {100 * least:.0f} points."
     if not result["has_features"]:

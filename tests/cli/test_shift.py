@@ -164,6 +164,7 @@ def test_estimated_class_shares_make_more_answers_right(calibration):
         "ant,2\nbee,1\ncow,1",
         "Class\tShare\n\ncow\t0,25\nBEE\t0,25\nant\t0,5",
         "bee,ant,cow\n.25,.5,.25",
+        "count,class\n10,cow\n20,ant\n10,bee",
     ],
 )
 def test_shares_are_read_as_people_save_them(content):
