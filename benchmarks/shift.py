@@ -136,13 +136,12 @@ def flips(photos):
 
     plan = mixcal.experiments.plan_run(RunSettings(photos, None))
     rows, classes = plan.dataset.train, len(plan.dataset.class_names)
-    for seed in range(3):
+    for seed in range(8):
         rng, labels = np.random.default_rng(seed), rows.labels.copy()
         flipped = rng.choice(len(labels), len(labels) // 20, False)
         labels[flipped] = (labels[flipped] + rng.integers(1, classes, len(flipped))) % classes
         noisy = replace(plan.dataset, train=replace(rows, labels=labels))
-        out_of_fold = Transfer(replace(plan, dataset=noisy)).out_of_fold()
-        probs = audited_rows.calibrated(labels, out_of_fold.logits[out_of_fold.best()])
+        probs = audited_rows.cross_fitted_twice(Transfer(replace(plan, dataset=noisy)))
         theirs = find_label_issues(
             labels, probs, return_indices_ranked_by="self_confidence", n_jobs=1
         )
@@ -182,7 +181,7 @@ def added_time(run, data, count):
     predictors[1].known = predictors[1]._tapped = None
     rows = rows_of(data, predictors[0]._shape[0])
     images, seconds = rows.images[np.arange(count)], []
-    for _ in range(8):
+    while len(seconds) < 16 or sum(seconds) < 30:
         for predictor in predictors:
             started = time.perf_counter()
             list(predictor.of_arrays(images, ""))

@@ -10,7 +10,12 @@ from sklearn.covariance import LedoitWolf
 from keras_mixcal import InputError
 from keras_mixcal.calibration.decisions.unknown import Unknown
 from keras_mixcal.calibration.shift import suspects
-from keras_mixcal.calibration.shift.class_shares import adapted, estimated_shares, weights_for
+from keras_mixcal.calibration.shift.class_shares import (
+    adapted,
+    estimated_shares,
+    held_to_shares,
+    weights_for,
+)
 from keras_mixcal.calibration.shift.distance import Distance
 from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData
@@ -115,6 +120,30 @@ def test_inputs_that_pour_into_one_class_are_not_taken_for_right(known):
     assert result["estimated_accuracy"] == pytest.approx(
         np.mean((x @ MEANS.T).argmax(1) == y), abs=0.07
     )
+
+
+def test_a_bias_is_taken_out_of_many_rows_and_few_rows_of_many_classes_stay():
+    probs, even = draw(20_000, 1)[2], np.full(3, 1 / 3)
+    np.testing.assert_allclose(held_to_shares(adapted(probs, [30, 1, 0.2]), even), probs, atol=0.03)
+    sure = special.softmax(12 * np.eye(50, 1000), axis=1)
+    np.testing.assert_allclose(held_to_shares(sure, np.full(1000, 1e-3)), sure, atol=1e-6)
+
+
+def test_the_estimate_allows_for_over_confidence_on_the_held_out_rows():
+    y, x, probs = draw(4000, 0, noise=1.5)
+    result = watched(KnownData.fit(y, probs, probs, x, by_direction=False), x)
+    accuracy = np.mean(probs.argmax(1) == y)
+    assert result["mean_confidence"] > accuracy + 0.1
+    assert result["estimated_accuracy"] == pytest.approx(accuracy, abs=0.01)
+
+
+def test_the_worst_suspects_are_not_trusted_but_no_class_is_lost():
+    labels, own = (
+        np.repeat([0, 1], [3, 9]),
+        [0.01, 0.02, 0.03, 0.04, 0.2, 0.3, 0.4, 0.45, *[0.9] * 4],
+    )
+    probs = np.where(np.eye(2)[labels], np.c_[own], 1 - np.c_[own])
+    assert np.flatnonzero(~suspects.trusted_rows(labels, probs)).tolist() == [0, 3]
 
 
 def test_adapted_probabilities_are_the_posterior_under_the_new_shares():

@@ -52,3 +52,20 @@ def estimated_shares(probs: np.ndarray, mean_before: np.ndarray, before: np.ndar
             break
     shares = shares / mean_before * before
     return shares / shares.sum()
+
+
+def held_to_shares(probs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Weigh the classes so that the rows' mean probabilities come near the shares (Sinkhorn).
+
+    Each may stay a row and half a standard error off, since so few rows differ by chance.
+    """
+    probs, rows = np.maximum(probs, 1e-30, dtype=float), len(probs)
+    slack = (1 + np.sqrt(rows * shares) / 2) / rows
+    wanted, weights = (
+        np.clip(probs.mean(axis=0), shares - slack, shares + slack),
+        np.ones(len(shares)),
+    )
+    for _ in range(200):
+        weights = wanted / (probs.T @ (1 / (probs @ weights)))
+        weights /= weights.max()
+    return adapted(probs, weights)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.shift.class_shares import estimated_shares
+from keras_mixcal.calibration.measures import of_label
+from keras_mixcal.calibration.shift.class_shares import adapted, estimated_shares, held_to_shares
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.sample import Sample
 from keras_mixcal.calibration.shift.scored import Scored
@@ -32,15 +33,13 @@ class Watch:
         known, classes = self._known, len(self._known.class_shares)
         assert rows.strangeness is not None
         familiarity, predicted = known.familiarity(rows.strangeness), rows.calibrated.argmax(axis=1)
-        confidence = rows.calibrated.max(axis=1)
         sums = {
             "familiarity": familiarity.sum(),
             "in_tail": np.sum(familiarity <= _TAIL),
             "unknown": np.sum(familiarity <= self._rate + 1e-12),
             "strangeness": np.minimum(rows.strangeness, known.strangeness.max()).sum(dtype=float),
-            "confidence": confidence.sum(),
+            "confidence": rows.calibrated.max(axis=1).sum(),
             "predicted": np.bincount(predicted, minlength=classes),
-            "sure": np.bincount(predicted, confidence >= known.sure_from - 1e-6, classes),
         }
         if known.distance is not None:
             sums["features"] = known.distance.prepared(rows.features).sum(axis=0, dtype=float)
@@ -57,9 +56,8 @@ class Watch:
             )
         tests = self._tests(rows)
         p_value = min(len(tests) * min(tests.values()), 1.0)
-        shares = estimated_shares(
-            self._sample.taken()[1], known.mean_probabilities, known.class_shares
-        )
+        probs = self._sample.taken()[1]
+        shares = estimated_shares(probs, known.mean_probabilities, known.class_shares)
         return {
             "rows": rows,
             "drift": bool(p_value < LEVEL),
@@ -67,7 +65,7 @@ class Watch:
             "tests": tests,
             "unknown_share": float(sums["unknown"] / rows),
             "unknown_rate": self._rate,
-            "estimated_accuracy": self._accuracy(rows),
+            "estimated_accuracy": self._accuracy(probs, shares),
             "mean_confidence": float(sums["confidence"] / rows),
             "class_shares": shares.tolist(),
         }
@@ -100,21 +98,30 @@ class Watch:
             )
         return {name: float(p) for name, p in tests.items()}
 
-    def _accuracy(self, rows: int) -> float:
-        """The share of rows that are as sure as the right ones were (Garg et al.'s ATC).
+    def _accuracy(self, probs: np.ndarray, shares: np.ndarray) -> float:
+        """The mean probability of the model's answers, once it allows for the class shares.
 
         Damaged inputs often pour into a few classes, with confidence. So where inputs look
-        different even for their class, no class gets more right answers than it had rows.
+        different, the shares are taken to be the known ones, and not the estimated ones.
         """
-        known, sums = self._known, self._sums
-        sure, sizes = sums["sure"] / rows, np.bincount(known.predicted, minlength=len(sums["sure"]))
-        totals = np.bincount(known.predicted, known.strangeness, len(sure))
+        known = self._known
+        if self._looks_different():
+            allowed = held_to_shares(probs, known.mean_probabilities)
+        else:
+            allowed = adapted(probs, shares / np.maximum(known.class_shares, 1e-12))
+        expected = of_label(probs.argmax(axis=1), allowed).mean() - known.overconfidence
+        return float(np.clip(expected, 0, 1))
+
+    def _looks_different(self) -> bool:
+        """Whether the rows are stranger than is usual for the class that they are given."""
+        known, sums, rows = self._known, self._sums, self._sample.seen
+        classes, held = len(known.class_shares), len(known.predicted)
+        totals = np.bincount(known.predicted, known.strangeness, classes)
+        sizes = np.bincount(known.predicted, minlength=classes)
         usual = (totals + known.strangeness.mean()) / (sizes + 1)
         spread = np.std(known.strangeness - usual[known.predicted])
         rise = (sums["strangeness"] - sums["predicted"] @ usual) / rows
-        if rise > spread * (_LOOKS_DIFFERENT + np.sqrt(1 / rows + 1 / sizes.sum())):
-            sure = np.minimum(sure, known.class_shares + np.sqrt(known.class_shares / rows))
-        return float(sure.sum())
+        return bool(rise > spread * (_LOOKS_DIFFERENT + np.sqrt(1 / rows + 1 / held)))
 
 
 def _same_shares(new: np.ndarray, old: np.ndarray) -> float:

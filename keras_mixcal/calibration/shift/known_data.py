@@ -33,7 +33,7 @@ class KnownData:
         predicted: The class that the calibrated model gave it.
         class_shares: Those of the labels.
         mean_probabilities: The calibrated ones.
-        sure_from: The confidence that as many rows reach as are right.
+        overconfidence: The mean confidence less the accuracy.
         variances: Those of the `Distance.prepared` features, along their principal directions.
         layer: The layer that gives the features, if they are not what the last kernel takes.
     """
@@ -43,7 +43,7 @@ class KnownData:
     predicted: np.ndarray
     class_shares: np.ndarray
     mean_probabilities: np.ndarray
-    sure_from: float
+    overconfidence: float
     distance: Distance | None = None
     variances: np.ndarray | None = None
     layer: str | None = None
@@ -63,13 +63,6 @@ class KnownData:
         if len(labels) < FEWEST_ROWS:
             return None
         kept = np.random.default_rng(0).permutation(len(labels))[:MAX_ROWS]
-        confidence, predicted = calibrated.max(axis=1), calibrated.argmax(axis=1)
-        wrong = np.sum(predicted != labels)
-        of_all = (
-            np.bincount(labels, minlength=raw.shape[1]) / len(labels),
-            calibrated.mean(axis=0),
-            float(np.append(np.sort(confidence), 2)[wrong]) if wrong else 0.5,
-        )
         distance = variances = distances = None
         if features is not None and features.shape[1] <= MAX_WIDTH and np.isfinite(features).all():
             x, parts = features[kept], [fold[kept] for fold in folds]
@@ -84,8 +77,10 @@ class KnownData:
         return cls(
             knots,
             strangeness,
-            predicted[kept].astype(np.int32),
-            *of_all,
+            calibrated[kept].argmax(axis=1).astype(np.int32),
+            np.bincount(labels, minlength=raw.shape[1]) / len(labels),
+            calibrated.mean(axis=0),
+            float(np.mean(calibrated.max(axis=1) - (calibrated.argmax(axis=1) == labels))),
             distance,
             variances,
             layer,

@@ -20,6 +20,15 @@ def suspect_labels(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
     return wrong[np.argsort(of_label(labels, probs)[wrong], kind="stable")]
 
 
+def trusted_rows(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    """Return a mask without the worse half of the suspects. Each class keeps two thirds."""
+    suspects, trusted = suspect_labels(labels, probs), np.ones(len(labels), bool)
+    worse = suspects[: len(suspects) // 2]
+    for label, count in enumerate(np.bincount(labels)):
+        trusted[worse[labels[worse] == label][: count // 3]] = False
+    return trusted
+
+
 def near_copies(thumbnails: np.ndarray) -> list[np.ndarray]:
     """Return the groups of rows that are nearly the same picture. Memory is linear in the rows."""
     brightness = thumbnails.mean(axis=1)

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keras_mixcal.calibration.calibrators.fitting import Fitting
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
+from keras_mixcal.calibration.shift.suspects import trusted_rows
 from keras_mixcal.data import ImageDataset, Split, load_dataset, load_predictions
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
@@ -17,6 +18,10 @@ from keras_mixcal.data.summary import unreadable_files
 from keras_mixcal.errors import InputError, no_calibration_warnings
 from keras_mixcal.experiments import store
 from keras_mixcal.robustness.results import Progress
+
+if TYPE_CHECKING:
+    from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
+    from keras_mixcal.experiments.fit.transfer import Transfer
 
 FEWEST_ROWS = 10
 
@@ -96,8 +101,6 @@ def of_data(data: str, progress: Progress, **settings: Any) -> AuditedRows:
     _require_enough(len(rows))
     whole = replace(dataset, train=rows, validation=rows.emptied(), test=rows.emptied())
     transfer = Transfer(replace(plan, dataset=whole), progress)
-    out_of_fold = transfer.out_of_fold()
-    probs = calibrated(rows.labels, out_of_fold.logits[out_of_fold.best()])
     notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
     everything = np.arange(len(rows))
     return AuditedRows(
@@ -106,11 +109,21 @@ def of_data(data: str, progress: Progress, **settings: Any) -> AuditedRows:
         parts,
         rows.labels,
         everything,
-        probs,
+        cross_fitted_twice(transfer),
         rows,
         transfer.features(),
         notes,
     )
+
+
+def cross_fitted_twice(transfer: "Transfer") -> np.ndarray:
+    """Wrong labels mislead the heads, so they learn again without the likeliest of them."""
+
+    def probs_of(found: "OutOfFold") -> np.ndarray:
+        return calibrated(found.labels, found.logits[found.best()])
+
+    first = transfer.out_of_fold()
+    return probs_of(transfer.out_of_fold(trusted_rows(first.labels, probs_of(first))))
 
 
 def _of_predictions(content: PredictionFile) -> AuditedRows:

@@ -42,14 +42,18 @@ class Candidates:
     first: list[keras.Layer]
 
     def out_of_fold(
-        self, folds: list[np.ndarray], calibrator: str, progress: Progress = no_progress
+        self,
+        folds: list[np.ndarray],
+        calibrator: str,
+        progress: Progress = no_progress,
+        trusted: np.ndarray | bool = True,
     ) -> OutOfFold:
-        """Train each on all folds but one, in turn, and keep its logits for that one."""
+        """Train each on the `trusted` rows outside a fold, and keep its logits for the fold."""
         parts: dict[str, list[np.ndarray]] = {name: [] for name in self.learners}
         turns = list(itertools.product(self.learners, folds))
         for turn, (name, fold) in enumerate(turns):
             on_step = functools.partial(_of_turn, progress, turn, len(turns))
-            trainer = self.learners[name](np.flatnonzero(~fold), on_step)
+            trainer = self.learners[name](np.flatnonzero(~fold & trusted), on_step)
             parts[name].append(outputs_of(trainer.model, self.examples.x, np.flatnonzero(fold)))
         order = np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds]))
         logits = {name: np.concatenate(own)[order] for name, own in parts.items()}
@@ -122,10 +126,10 @@ class Transfer:
         parts = (outputs[rows] for rows in np.array_split(np.arange(count), -(-count // 64)))
         return np.concatenate([x.mean(axis=1) if x.ndim == 3 else x for x in parts])
 
-    def out_of_fold(self) -> OutOfFold:
-        """Cross-fit every candidate."""
+    def out_of_fold(self, trusted: np.ndarray | bool = True) -> OutOfFold:
+        """Cross-fit every candidate. Only the rows in the mask `trusted` are learned from."""
         return self.candidates.out_of_fold(
-            self._folds, self._plan.recipe.calibrator, self._progress
+            self._folds, self._plan.recipe.calibrator, self._progress, trusted
         )
 
     def in_words(self, chosen: dict[str, Any]) -> str:
