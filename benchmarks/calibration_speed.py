@@ -117,7 +117,8 @@ def with_more_rows(y: np.ndarray, logits: np.ndarray) -> None:
 
 def memory_of_streaming_metrics() -> None:
     y, logits = draw(1000, 100)
-    kinds = [getattr(mixcal.metrics, name) for name in mixcal.metrics.__all__]
+    names = set(mixcal.metrics.__all__) - {"RobustAccuracy"}  # which takes images
+    kinds = [getattr(mixcal.metrics, name) for name in names]
     needs_count = mixcal.metrics.ClasswiseCalibrationError
     every = [kind(*[100] * (kind is needs_count), from_logits=True) for kind in kinds]
     print(f"\nThe process's memory while all {len(every)} metrics stream rows of 100 classes")
