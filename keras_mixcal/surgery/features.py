@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops, tree
 
-from keras_mixcal.surgery.copying import fresh_inputs
+from keras_mixcal.surgery.copying import fresh_inputs, freshly_named
 from keras_mixcal.surgery.graph import Step, has_graph, trace_level
 from keras_mixcal.tensor_types import Tensor
 
@@ -33,11 +33,12 @@ def with_features(model: keras.Model, layer: str | None = None) -> keras.Model |
         return outputs
 
     for step in graph.steps:
-        step.run(values, tapped if step is chosen[-1] else step.op)
+        step.run(values, tapped if step is chosen[-1] else freshly_named(step.op))
     outputs = values[graph.outputs[0]]
     if (vector := _as_vector(features)) is None:
         return None
-    return keras.Model(inputs, [outputs, vector], name=model.name)
+    # An ensemble may call the model itself beside this one, so their names must differ.
+    return keras.Model(inputs, [outputs, vector], name=f"{model.name}_with_features")
 
 
 def _is_learned(step: Step) -> bool:
