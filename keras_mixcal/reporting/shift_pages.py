@@ -17,6 +17,7 @@ TESTS = {
 }
 SHOWN = 48
 _MOVED = 0.03
+_ENOUGH_ROWS = 200
 
 
 def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
@@ -29,6 +30,8 @@ def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"The signs are that {'; '.join(signs)}. Label some rows, and evaluate on them."
     else:
         yield f"There is no sign of drift ({chance}, on {rows})."
+        if result["rows"] < _ENOUGH_ROWS:
+            yield f"So few rows show only a large change. {_ENOUGH_ROWS} would show most."
     yield (
         f"{result['unknown_share']:.1%} of the rows are flagged as unknown, where up to "
         f"{result['unknown_rate']:.1%} of ordinary ones would be."
