@@ -157,8 +157,9 @@ training_options = together(
         type=one_of(("paper", *RECIPES)),
         help="`transfer` trains on a frozen pretrained network. It is the default for vectors, and "
         "for image files if no method is named. `paper` is the paper's own, and the default for "
-        "its data on a GPU. `tuned` suits a CPU, and is the default otherwise; `quick` is a plain "
-        "SGD baseline; `finetune` is that of a pretrained model.",
+        "its data on a GPU. `tuned` suits a CPU, and is the default otherwise; `thorough` takes "
+        "longer for more accuracy; `quick` is a plain SGD baseline; `finetune` is that of a "
+        "pretrained model.",
     ),
     click.option(
         "--model",
@@ -185,7 +186,8 @@ training_options = together(
     click.option(
         "--augment",
         type=one_of(AUGMENTATIONS),
-        help="The default is crop-flip, but digits and MNIST are not flipped, and SVHN gets none.",
+        help="The default is crop-flip, but digits and MNIST are not flipped, and SVHN gets none. "
+        "`strong` adds warps, changes of tone, blur and noise.",
     ),
     click.option(
         "--refresh-batch-norm",

@@ -9,6 +9,7 @@ from keras_mixcal.calibration.calibrators.temperature import MAX_TEMPERATURE, MI
 from keras_mixcal.calibration.checks import LIMIT
 
 FEW_MISTAKES = 10
+PURE_ALPHA = 0.2  # with which most blends are nearly pure, so λ-mixup trains where it predicts
 _NAMED = 3
 
 
@@ -29,12 +30,14 @@ class Commands:
         evaluate: Scores the model on more rows.
         decide: Gives sets that cover each class.
         again: Repeats what has just been done.
+        mix_less: Trains λ-mixup again with a smaller α, if that is how the model was trained.
     """
 
     calibrate: str
     evaluate: str
     decide: str
     again: str
+    mix_less: str | None = None
 
 
 CALIBRATOR = "<calibrator>"
@@ -48,7 +51,7 @@ IN_PYTHON = Commands(
 
 def findings_of(metrics: Mapping[str, Any], commands: Commands) -> list[Finding]:
     """Return the findings on the content of a `metrics.json`, after calibration."""
-    sources = _of_the_model, _of_the_calibrator, _of_too_few_rows
+    sources = _of_the_model, _of_the_calibrator, _of_too_few_rows, _of_the_mixing
     return [finding for source in sources for finding in source(metrics, commands)]
 
 
@@ -124,6 +127,16 @@ def _of_too_few_rows(metrics: Mapping[str, Any], commands: Commands) -> Iterator
         f"{checks['rows_needed']:,} rows would tell.",
         f"Label more rows, and score them all: {commands.evaluate}",
     )
+
+
+def _of_the_mixing(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
+    if commands.mix_less and (fault := fault_of(metrics, "before") or "").startswith("under"):
+        yield Finding(
+            "lambda_under_confident",
+            f"λ-mixup should need no calibrator, but without one this model is {fault}. Few rows "
+            "were trained near λ = 1, where it predicts.",
+            f"If you need the raw confidence, train on purer blends: {commands.mix_less}",
+        )
 
 
 def _of_the_calibrator(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:

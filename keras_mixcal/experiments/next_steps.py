@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from keras_mixcal.calibration.findings import CALIBRATOR, IN_PYTHON, Commands
+from keras_mixcal.calibration.findings import CALIBRATOR, IN_PYTHON, PURE_ALPHA, Commands
 from keras_mixcal.experiments import store
 
 _DECIDE = "--coverage 0.9 --per-class"
@@ -26,12 +26,14 @@ def after_calibrate(command: str, file: Path, out: Path | None) -> Commands:
 
 def after_fit(command: str, folder: Path) -> Commands:
     """Return those for a run."""
-    run = shlex.quote(str(folder))
+    run, alpha = shlex.quote(str(folder)), re.search(r" --method lambda .* --alpha (\S+)", command)
+    mixes_much = alpha and float(alpha[1]) > PURE_ALPHA
     return Commands(
         calibrate=f"{_without(command, 'calibrator')} --calibrator {CALIBRATOR}",
         evaluate=f"mixcal-cli evaluate {run} --data NEW-DATA",
         decide=f"mixcal-cli evaluate {run} {_DECIDE}",
         again=command,
+        mix_less=f"{_without(command, 'alpha')} --alpha {PURE_ALPHA}" if mixes_much else None,
     )
 
 

@@ -18,6 +18,7 @@ from .conditioning import ConcatSquashConv2D as ConcatSquashConv2D
 from .conditioning import ConcatSquashDense as ConcatSquashDense
 from .conditioning import ConstantLambda as ConstantLambda
 from .conditioning import LambdaGate as LambdaGate
+from .distortion import RandomDistortion as RandomDistortion
 from .mixers import CutMix as CutMix
 from .mixers import LabelSmoothing as LabelSmoothing
 from .mixers import MixUp as MixUp

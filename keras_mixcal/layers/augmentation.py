@@ -89,6 +89,7 @@ class RandomCropFlip(PipelineLayer):
         padding: The largest shift, in pixels, along each axis.
         flip: Mirror half of the images left to right.
         seed: Makes the draws repeatable.
+        reflect: Pad with the image's reflection, in place of zeros.
 
     Examples:
         >>> layer = mixcal.layers.RandomCropFlip(padding=4)
@@ -97,7 +98,12 @@ class RandomCropFlip(PipelineLayer):
     """
 
     def __init__(
-        self, padding: int = 4, flip: bool = True, seed: int | None = None, **kwargs: Any
+        self,
+        padding: int = 4,
+        flip: bool = True,
+        seed: int | None = None,
+        reflect: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if not isinstance(padding, int) or padding < 0:
@@ -105,6 +111,7 @@ class RandomCropFlip(PipelineLayer):
         self.padding = padding
         self.flip = flip
         self.seed = seed
+        self.reflect = reflect
         self.seed_generator = ReplicaSeeds(seed)
         self.input_spec = keras.InputSpec(ndim=4)
 
@@ -124,7 +131,11 @@ class RandomCropFlip(PipelineLayer):
         # One gather from the flattened batch crops and mirrors every image.
         image = ops.reshape(ops.arange(count, dtype="int32"), (-1, 1, 1))
         pixel = (image * (height + 2 * pad) + top + rows) * (width + 2 * pad) + left + columns
-        padded = ops.pad(images, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
+        padded = ops.pad(
+            images,
+            ((0, 0), (pad, pad), (pad, pad), (0, 0)),
+            "reflect" if self.reflect else "constant",
+        )
         return ops.take(ops.reshape(padded, (-1, channels)), pixel, axis=0)
 
     def compute_output_spec(self, inputs: Tensor, training: bool = False) -> keras.KerasTensor:
@@ -137,5 +148,10 @@ class RandomCropFlip(PipelineLayer):
         return keras.KerasTensor(inputs.shape, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        own = {"padding": self.padding, "flip": self.flip, "seed": self.seed}
+        own = {
+            "padding": self.padding,
+            "flip": self.flip,
+            "seed": self.seed,
+            "reflect": self.reflect,
+        }
         return {**super().get_config(), **own}

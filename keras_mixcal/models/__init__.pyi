@@ -8,3 +8,5 @@ from .resnets import resnet50 as resnet50
 from .resnets import resnet110 as resnet110
 from .resnets import resnet152 as resnet152
 from .resnets import small_resnet as small_resnet
+from .wide import whiten_stem as whiten_stem
+from .wide import wide_convnet as wide_convnet

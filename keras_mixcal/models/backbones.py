@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 NETWORKS: dict[str, Callable[..., "keras.Model"]] = {
     "compact": on_demand("models:compact_resnet"),
+    "wide": on_demand("models:wide_convnet"),
     "small": on_demand("models:small_resnet"),
     **{f"resnet{depth}": on_demand(f"models:resnet{depth}") for depth in (18, 50, 110, 152)},
     "preact-resnet18": on_demand("models:preact_resnet18"),

@@ -26,6 +26,10 @@ def start(input_shape: ImageShape, preprocessing: Sequence[keras.Layer]) -> tupl
     return images, x
 
 
+def stem_stride(input_shape: ImageShape, largest_side: int) -> int:
+    return -(-min(input_shape[:2]) // largest_side)
+
+
 def stages(x: Tensor, block: Block, widths: Sequence[int], depths: Sequence[int]) -> Tensor:
     """A stage's last layer is named `stage1`, `stage2` and so on, for use as a cut."""
     for stage, (width, blocks) in enumerate(zip(widths, depths, strict=True), 1):

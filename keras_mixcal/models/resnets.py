@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 from keras import layers
 
 from keras_mixcal.data import ImageDataset
@@ -10,6 +11,7 @@ from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone, standardiser
 from keras_mixcal.models.backbones import NETWORKS
 from keras_mixcal.models.residual_blocks import ImageShape
+from keras_mixcal.models.wide import WHITENING, whiten_stem
 
 
 def resnet18(
@@ -55,7 +57,7 @@ def preact_resnet18(
 ) -> keras.Model:
     """Return the λ-mixup paper's PreActResNet-18. The arguments are those of `resnet18`."""
     images, x = blocks.start(input_shape, preprocessing)
-    x = blocks.conv(x, 64, 3, _stem_stride(input_shape, 64), "stem")
+    x = blocks.conv(x, 64, 3, blocks.stem_stride(input_shape, 64), "stem")
     x = blocks.stages(x, blocks.preact, blocks.WIDTHS, (2, 2, 2, 2))
     x = blocks.norm_relu(x, "final")
     return keras.Model(images, blocks.classify(x, num_classes), name="preact_resnet18")
@@ -70,7 +72,7 @@ def small_resnet(
     `resnet18`.
     """
     images, x = blocks.start(input_shape, preprocessing)
-    x = blocks.conv(x, 32, 3, _stem_stride(input_shape, 16), "stem")
+    x = blocks.conv(x, 32, 3, blocks.stem_stride(input_shape, 16), "stem")
     x = blocks.stages(x, blocks.preact, (32, 64, 128), (1, 1, 1))
     x = blocks.norm_relu(x, "final")
     return keras.Model(images, blocks.classify(x, num_classes), name="small_resnet")
@@ -84,7 +86,7 @@ def compact_resnet(
     The widths are 32, 48 and 96. The stem and the arguments are those of `small_resnet`.
     """
     images, x = blocks.start(input_shape, preprocessing)
-    x = blocks.conv(x, 32, 3, _stem_stride(input_shape, 16), "stem_conv")
+    x = blocks.conv(x, 32, 3, blocks.stem_stride(input_shape, 16), "stem_conv")
     x = layers.ReLU(name="stem")(blocks.norm(x, "stem_norm"))
     for stage, width in enumerate((48, 96), 1):
         x = blocks.pooled(x, width, f"stage{stage}")
@@ -101,7 +103,11 @@ class OwnNetwork(Backbone):
 
     def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
         first = [*first, standardiser(*dataset.channel_moments())]
-        return NETWORKS[self.model](dataset.image_shape, len(dataset.class_names), first)
+        network = NETWORKS[self.model](dataset.image_shape, len(dataset.class_names), first)
+        if any(layer.name == WHITENING for layer in network.layers):
+            rows = np.linspace(0, len(dataset.train) - 1, min(len(dataset.train), 500), dtype=int)
+            whiten_stem(network, dataset.train.images[rows])
+        return network
 
 
 def _resnet(
@@ -113,11 +119,7 @@ def _resnet(
     preprocessing: Sequence[keras.Layer],
 ) -> keras.Model:
     images, x = blocks.start(input_shape, preprocessing)
-    x = blocks.conv(x, 64, 3, _stem_stride(input_shape, 64), "stem_conv")
+    x = blocks.conv(x, 64, 3, blocks.stem_stride(input_shape, 64), "stem_conv")
     x = layers.ReLU(name="stem")(blocks.norm(x, "stem_norm"))
     x = blocks.stages(x, block, blocks.WIDTHS, depths)
     return keras.Model(images, blocks.classify(x, num_classes), name=f"resnet{depth}")
-
-
-def _stem_stride(input_shape: ImageShape, largest_side: int) -> int:
-    return -(-min(input_shape[:2]) // largest_side)

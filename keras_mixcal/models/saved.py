@@ -16,7 +16,7 @@ from keras_mixcal.files import sha256_of
 from keras_mixcal.inference.ensembles import members_of
 from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.layers import RandomCropFlip, TrainingOnly
+from keras_mixcal.layers import RandomCropFlip, RandomDistortion, TrainingOnly
 from keras_mixcal.layers.predictions import with_every_class
 from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone, Size, as_body, in_shape, new_head
@@ -39,7 +39,7 @@ _SETTINGS: dict[str, Callable[[keras.Layer], bool]] = {
     ),
     "float32 replaces the half precision of": lambda layer: "16" in layer.compute_dtype,
     "`augment` replaces the augmentation in": lambda layer: isinstance(
-        layer, RandomCropFlip | TrainingOnly
+        layer, RandomCropFlip | RandomDistortion | TrainingOnly
     ),
 }
 

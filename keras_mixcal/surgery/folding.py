@@ -20,6 +20,7 @@ from keras_mixcal.layers import (
     ConstantLambda,
     LambdaGate,
     RandomCropFlip,
+    RandomDistortion,
     TrainingOnly,
 )
 from keras_mixcal.surgery.conditioning import LAST_KERNEL
@@ -35,7 +36,7 @@ from keras_mixcal.tensor_types import Nested, Tensor
 
 # They may be classes that a server lacks, and inference uses none of them.
 _TRAINING_OPTIONS = ("_regularizer", "_constraint")
-_IDLE_IN_INFERENCE = (RandomCropFlip, TrainingOnly)
+_IDLE_IN_INFERENCE = (RandomCropFlip, RandomDistortion, TrainingOnly)
 # Beside the classes whose names start with "Random". `RandomCrop` stays, for its shape.
 _KERAS_AUGMENTATION = ("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment")
 _HALF_PRECISION = ("float16", "bfloat16")

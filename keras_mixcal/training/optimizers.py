@@ -58,15 +58,15 @@ class CoupledSGD(keras.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         gradient = ops.add(ops.cast(gradient, variable.dtype), ops.multiply(variable, self.l2))
-        direction = self._with_momentum(gradient, variable)
+        direction = self._with_momentum(gradient, variable, self.momentum)
         self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * direction)
 
-    def _with_momentum(self, gradient: Tensor, variable: Tensor) -> Tensor:
+    def _with_momentum(self, gradient: Tensor, variable: Tensor, momentum: float) -> Tensor:
         """Update the variable's velocity, and return the direction of its step."""
         velocity = self.velocities[variable_index(self, variable)]
-        direction = ops.multiply(velocity, self.momentum) + gradient
+        direction = ops.multiply(velocity, momentum) + gradient
         self.assign(velocity, direction)
-        return gradient + self.momentum * direction if self.nesterov else direction
+        return gradient + momentum * direction if self.nesterov else direction
 
     def get_config(self) -> dict[str, Any]:
         own = {"momentum": self.momentum, "nesterov": self.nesterov, "l2": self.l2}
@@ -94,6 +94,10 @@ class ConvMuon(CoupledSGD):
         l2: The weight decay that enters the gradient, for all but the kernels.
         kernel_rate: The kernels' learning rate, as a multiple of `learning_rate`.
         kernel_decay: The kernels' weight decay.
+        kernel_momentum: The kernels' momentum, if it differs.
+        renormalise: Before each step, scale a kernel so that its filters have a mean squared
+            length of 1. That suits kernels which a norm follows.
+        offset_rate: What the gradients of the norms' offsets, `beta`, are multiplied by.
 
     Examples:
         >>> model = mixcal.MixupInferenceTraining(mixcal.models.small_resnet((32, 32, 3), 10))
@@ -111,6 +115,9 @@ class ConvMuon(CoupledSGD):
         l2: float = 0.0,
         kernel_rate: float = 0.2,
         kernel_decay: float = 0.05,
+        kernel_momentum: float | None = None,
+        renormalise: bool = False,
+        offset_rate: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, momentum, nesterov, l2, **kwargs)
@@ -119,20 +126,41 @@ class ConvMuon(CoupledSGD):
                 "`kernel_rate` must be positive, and `kernel_decay` 0 or more. "
                 f"Received: {kernel_rate=}, {kernel_decay=}"
             )
+        if not (0 <= (kernel_momentum or 0) < 1 and offset_rate > 0):
+            raise InputError(
+                "`kernel_momentum` must be at least 0 and below 1, and `offset_rate` positive. "
+                f"Received: {kernel_momentum=}, {offset_rate=}"
+            )
         self.kernel_rate = kernel_rate
         self.kernel_decay = kernel_decay
+        self.kernel_momentum = momentum if kernel_momentum is None else kernel_momentum
+        self.renormalise = renormalise
+        self.offset_rate = offset_rate
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        gradient = ops.cast(gradient, variable.dtype)
         if not _is_kernel(variable.shape):
+            if self._is_offset[variable_index(self, variable)]:
+                gradient = gradient * self.offset_rate
             super().update_step(gradient, variable, learning_rate)
             return
-        direction = self._with_momentum(ops.cast(gradient, variable.dtype), variable)
-        step = _orthogonalised(direction) + ops.multiply(variable, self.kernel_decay)
-        self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * self.kernel_rate * step)
+        direction = self._with_momentum(gradient, variable, self.kernel_momentum)
+        kernel = ops.convert_to_tensor(variable)
+        if self.renormalise:
+            kernel = kernel * ops.rsqrt(ops.sum(ops.square(kernel)) / kernel.shape[-1] + 1e-12)
+        step = _orthogonalised(direction) + kernel * self.kernel_decay
+        rate = ops.cast(learning_rate, variable.dtype) * self.kernel_rate
+        self.assign(variable, kernel - rate * step)
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if not self.built:
+            # A step may get the backend's own variables, which have other names.
+            self._is_offset = tuple(variable.name == "beta" for variable in variables)
+            super().build(variables)
 
     def get_config(self) -> dict[str, Any]:
-        own = {"kernel_rate": self.kernel_rate, "kernel_decay": self.kernel_decay}
-        return {**super().get_config(), **own}
+        own = ("kernel_rate", "kernel_decay", "kernel_momentum", "renormalise", "offset_rate")
+        return {**super().get_config(), **{name: getattr(self, name) for name in own}}
 
 
 def _is_kernel(shape: tuple[int, ...]) -> bool:

@@ -85,6 +85,7 @@ LAYERS = {
         True,
     ),
     "RandomCropFlip": (lambda: RandomCropFlip(2, seed=3), IMAGES, False),
+    "RandomDistortion": (lambda: mixcal.layers.RandomDistortion((-3, 3), seed=3), IMAGES, False),
 }
 
 
@@ -191,14 +192,16 @@ def test_temperature_scaling_worked_values(outputs, from_logits, expected):
     np.testing.assert_allclose(to_numpy(scaled), [expected], atol=1e-6)
 
 
-@pytest.mark.parametrize("flip", [False, True])
-def test_crop_and_flip_draws_for_each_image(flip):
+@pytest.mark.parametrize(
+    ("flip", "fill"), [(False, "constant"), (True, "constant"), (False, "reflect")]
+)
+def test_crop_and_flip_draws_for_each_image(flip, fill):
     image = np.arange(1, 25, dtype="uint8").reshape(3, 4, 2)
-    padded = np.pad(image, ((1, 1), (1, 1), (0, 0)))
+    padded = np.pad(image, ((1, 1), (1, 1), (0, 0)), fill)
     crops = [padded[top : top + 3, left : left + 4] for top in range(3) for left in range(3)]
     crops += [crop[:, ::-1] for crop in crops] if flip else []
     batch = np.stack([image] * 1800)
-    layer = RandomCropFlip(1, flip)
+    layer = RandomCropFlip(1, flip, reflect=fill == "reflect")
     seen, counts = np.unique(to_numpy(layer(batch, training=True)), axis=0, return_counts=True)
     np.testing.assert_array_equal(seen, np.unique(crops, axis=0))
     np.testing.assert_allclose(counts, 1800 / len(crops), rtol=0.35)

@@ -43,6 +43,22 @@ def test_muon_follows_its_definition_on_tall_and_wide_kernels(shape):
     np.testing.assert_allclose(kernel.numpy(), expected, atol=1e-4)
 
 
+def test_kernels_can_be_renormalised_and_offsets_can_learn_faster():
+    rng, velocity = np.random.default_rng(0), 0
+    expected = rng.normal(size=(3, 3, 2, 4))
+    weights = [keras.Variable(expected, dtype="float32")]
+    weights += [keras.Variable([1.0], name=name) for name in ("beta", "gamma")]
+    options = {"kernel_decay": 0, "kernel_momentum": 0.6, "renormalise": True, "offset_rate": 8}
+    optimizer = ConvMuon.from_config(ConvMuon(0.5, 0.0, **options).get_config())
+    for gradient in rng.normal(size=(3, *expected.shape)):
+        optimizer.apply([keras.ops.array(gradient, "float32"), *[keras.ops.ones(1)] * 2], weights)
+        velocity = 0.6 * velocity + gradient
+        expected = 2 * expected / np.linalg.norm(expected)
+        expected -= 0.5 * 0.2 * muon_by_svd(gradient + 0.6 * velocity)
+    np.testing.assert_allclose(weights[0].numpy(), expected, atol=1e-4)
+    assert [each.numpy().item() for each in weights[1:]] == [1 - 3 * 0.5 * 8, 1 - 3 * 0.5]
+
+
 @pytest.mark.parametrize("shape", [(4,), (4, 3), (3, 3, 4, 1)], ids=["bias", "dense", "depthwise"])
 def test_muon_leaves_other_weights_to_sgd(shape):
     start, gradient = np.random.default_rng(0).normal(size=(2, *shape))

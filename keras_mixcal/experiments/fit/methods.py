@@ -40,7 +40,8 @@ def _mit_a(network: keras.Model, **options: Any) -> keras.Model:
 
 def _manifold(network: keras.Model, **options: Any) -> keras.Model:
     # Its authors mix at the input, or after the first or second stage.
-    return mixcal.ManifoldMixupTraining(network, cuts=stage_ends(network)[1:3] or "auto", **options)
+    cuts = [name for name in stage_ends(network) if name in ("stage1", "stage2")]
+    return mixcal.ManifoldMixupTraining(network, cuts=cuts or "auto", **options)
 
 
 def _lambda(network: keras.Model, alpha: float = 1.0, mixer: str = "mixup") -> keras.Model:

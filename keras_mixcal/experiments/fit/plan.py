@@ -182,7 +182,8 @@ def plan_run(
         recipe = replace(recipe, precision="float32")
     if recipe.calibrator != "temperature":
         recipe = replace(recipe, objective="nll")
-    asked = {**method.options, **recipe.method_options, **settings.method_options}
+    own = recipe.method_options.get(settings.method_name, {})
+    asked = {**method.options, **recipe.method_options, **own, **settings.method_options}
     options = {key: asked[key] for key in method.options}
     return RunPlan(settings, dataset, name, recipe, options, advice(note), trained_on)
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import keras_mixcal as mixcal  # whose names load Keras only when a recipe is used
+from keras_mixcal.calibration.findings import PURE_ALPHA
+from keras_mixcal.errors import InputError
 from keras_mixcal.models.backbones import backbone_named
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from keras_mixcal.data import ImageDataset
     from keras_mixcal.models.backbone import Backbone
 
-AUGMENTATIONS = ("none", "crop", "crop-flip")
+AUGMENTATIONS = ("none", "crop", "crop-flip", "strong")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 # Their published figures must hold on any machine, so the device does not choose their precision.
 FLOAT32_RECIPES = ("quick", "transfer")
@@ -42,13 +44,14 @@ class Recipe:
         calibrator: The `method` of `calibration.fit_calibrator`.
         objective: What a plain temperature minimises.
         precision: The dtype policy of the network.
-        method_options: Overrides the defaults of the methods that have these options.
+        method_options: Overrides the defaults of the methods that have these options. Under a
+            method's name stand those for it alone.
         class_weight: `"balanced"`, or None for equal rows.
         weights: Those that a network of `keras.applications` starts from.
         input_range: What the pixels 0 and 255 become before a file's or an application's network.
         resize_to: The height and width that the model brings its images to, if they have others.
         model_sha256: That of the model's or the weights' file.
-        muon: If given, the `kernel_rate` and `kernel_decay` with which `ConvMuon` trains.
+        muon: If given, `ConvMuon` trains, with these further arguments.
         full_shift_epochs: If given, a shorter run, which overfits less, shifts its images less.
         triangle: If set, the rate falls in a line, and not a cosine.
         refresh_batch_norm: If set, its statistics are taken again on unmixed images, at the end.
@@ -62,6 +65,7 @@ class Recipe:
             its decay in 200 steps; a longer run spreads that out.
             The rows are cross-fitted in this many folds, and none is held out.
         unfreeze: If given, this many of that model's last blocks are then trained with the head.
+        reflect: If set, a shifted image is filled up with its reflection, and not with zeros.
     """
 
     model: str
@@ -83,7 +87,7 @@ class Recipe:
     input_range: tuple[float, float] | None = None
     resize_to: tuple[int, int] | None = None
     model_sha256: str | None = None
-    muon: Mapping[str, float] | None = None
+    muon: Mapping[str, Any] | None = None
     full_shift_epochs: int | None = None
     triangle: bool | None = None
     refresh_batch_norm: bool | None = None
@@ -93,6 +97,7 @@ class Recipe:
     follow_file: bool | None = None
     folds: int | None = None
     unfreeze: int | None = None
+    reflect: bool | None = None
 
     @property
     def shift_share(self) -> float:
@@ -145,9 +150,20 @@ class Recipe:
         first: list[keras.Layer] = []
         if self.augment != "none":
             padding = math.ceil(min(dataset.image_shape[:2]) // 8 * self.shift_share)
-            flip = self.augment == "crop-flip"
+            usual = augmentation_for(dataset.name) if self.augment == "strong" else self.augment
+            flip, reflect = usual == "crop-flip", bool(self.reflect)
             first.append(
-                mixcal.layers.RandomCropFlip(padding, flip, dtype="float32", name="augment")
+                mixcal.layers.RandomCropFlip(
+                    padding, flip, reflect=reflect, dtype="float32", name="augment"
+                )
+            )
+        if self.augment == "strong":
+            if dataset.value_range is None:
+                raise InputError(
+                    "`augment='strong'` needs to know black and white. Save the images as uint8."
+                )
+            first.append(
+                mixcal.layers.RandomDistortion(dataset.value_range, dtype="float32", name="distort")
             )
         backbone = self.backbone()
         return backbone.network(dataset, [*first, *backbone.resizing()])
@@ -171,6 +187,26 @@ RECIPES: dict[str, Recipe] = {
         muon={"kernel_rate": 0.2, "kernel_decay": 0.015},
         full_shift_epochs=40,
         triangle=True,
+    ),
+    "thorough": Recipe(
+        "wide",
+        epochs=12,
+        learning_rate=0.3,
+        l2=3e-3,
+        momentum=0.85,
+        nesterov=True,
+        batch_size=500,
+        muon={
+            "kernel_rate": 0.4,
+            "kernel_decay": 0.0,
+            "kernel_momentum": 0.6,
+            "renormalise": True,
+            "offset_rate": 64.0,
+        },
+        method_options={name: {"alpha": PURE_ALPHA} for name in ("lambda", "one-mixup")},
+        full_shift_epochs=24,
+        triangle=True,
+        reflect=True,
     ),
     "quick": Recipe("small", epochs=20, learning_rate=0.2, l2=5e-4, nesterov=True, warmup=0.25),
     "finetune": Recipe(
@@ -219,9 +255,7 @@ def epochs_for(recipe_name: str, rows: int) -> int:
     recipe = RECIPES[recipe_name]
     if recipe.folds:
         return max(recipe.epochs, round(_HEAD_STEPS / recipe.steps_per_epoch(rows)))
-    return round(
-        recipe.epochs * (min(max(_ROWS_TUNED_ON / rows, 1), 3) if recipe_name == "tuned" else 1)
-    )
+    return round(recipe.epochs * (min(max(_ROWS_TUNED_ON / rows, 1), 3) if recipe.muon else 1))
 
 
 def augmentation_for(dataset_name: str) -> str:

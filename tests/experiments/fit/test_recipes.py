@@ -1,12 +1,17 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from keras_mixcal import InputError
+from keras_mixcal.calibration import evaluate_predictions
 from keras_mixcal.data import ImageDataset, Split
 from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run
 from keras_mixcal.experiments.fit import plan as run_plan
 from keras_mixcal.experiments.fit.recipes import Recipe, epochs_for
 from keras_mixcal.experiments.fit.training_loop import wrapped_model
+from keras_mixcal.experiments.next_steps import after_fit
 from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.training import ConvMuon, CoupledSGD
 from support import mlp, reloaded, to_numpy
@@ -104,7 +109,55 @@ def test_tuned_shifts_less_in_a_short_run_and_trains_with_muon(plan, epochs, pad
     assert type(RECIPES["quick"].make_optimizer(10)) is CoupledSGD
 
 
-def test_only_tuned_takes_more_epochs_on_few_rows(plan):
+@pytest.mark.parametrize(("data", "flips"), [("cifar10", True), ("mnist", False)])
+def test_strong_augmentation_comes_on_top_and_the_stem_is_whitened(plan, data, flips):
+    planned = plan(data, recipe="thorough", augment="strong", epochs=12)
+    network = planned.recipe.make_network(planned.dataset)
+    _, crop, distort, standardise, stem, *_ = network.layers
+    assert (crop.padding, crop.flip, crop.reflect, distort.value_range) == (
+        2,
+        flips,
+        True,
+        (0, 255),
+    )
+    plus, minus = np.split(to_numpy(stem(standardise(planned.dataset.train.images))), 2, axis=-1)
+    np.testing.assert_allclose((plus - minus).std(axis=(0, 1, 2)), 1, atol=0.01)
+
+
+def test_thorough_gives_lambda_mixup_alone_a_smaller_alpha(plan):
+    def alpha(method, recipe, **options):
+        return plan("cifar10", method, recipe=recipe, method_options=options).method_options[
+            "alpha"
+        ]
+
+    assert [alpha(method, "thorough") for method in ("lambda", "mixup", "mit-a")] == [0.2, 1, 1]
+    assert (alpha("lambda", "thorough", alpha=2.0), alpha("lambda", "tuned")) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("method", "alpha", "scale", "is_named"),
+    [
+        ("lambda", 1, 0.6, True),
+        ("lambda", 1, 1, False),
+        ("lambda", 1, 2, False),
+        ("lambda", 0.2, 0.6, False),
+        ("mixup", 1, 0.6, False),
+    ],
+)
+def test_an_under_confident_lambda_run_is_told_its_remedy(plan, method, alpha, scale, is_named):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (4000, 3))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    command = plan("cifar10", method, method_options={"alpha": alpha}).command()
+    evaluation = evaluate_predictions(labels, scale * logits, from_logits=True)
+    findings = evaluation.with_commands(after_fit(command, Path("run"))).metrics["verdict"][
+        "findings"
+    ]
+    flags = [re.findall(r"--alpha \S+", each["next_step"]) for each in findings]
+    assert flags == [["--alpha 0.2"]] * is_named
+
+
+def test_tuned_takes_more_epochs_on_few_rows(plan):
     assert [epochs_for("tuned", rows) for rows in (10**6, 45_000, 22_500, 100)] == [10, 10, 20, 30]
     asked = [{}, {"epochs": 4}, {"recipe": "quick"}]
     assert [plan("beans", **settings).recipe.epochs for settings in asked] == [30, 4, 20]

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import keras
@@ -61,6 +62,26 @@ def assert_equals_the_unbroken_run(folder):
     models = (keras.saving.load_model(f"{run}/model.keras") for run in (folder, "unbroken"))
     for ours, theirs in zip(*(model.get_weights() for model in models), strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.slow
+def test_thorough_with_strong_augmentation_resumes_and_exports():
+    def copy(epoch, logs):
+        if epoch == 0:
+            shutil.copytree("unbroken", "stopped")
+
+    for folder in ("unbroken", "stopped"):
+        shutil.rmtree(folder)
+    plan = plan_run(
+        RunSettings("data", "lambda", "thorough", epochs=2, batch_size=16, augment="strong")
+    )
+    execute_run(plan, Path("unbroken"), [keras.callbacks.LambdaCallback(None, copy)])
+    execute_run(plan, Path("stopped"), resume=True)
+    assert_equals_the_unbroken_run("stopped")
+    assert run_cli("export", "stopped", "--out", "plain.keras").exit_code == 0
+    assert b"Random" not in zipfile.ZipFile("plain.keras").read("config.json").replace(
+        b"RandomNormal", b""
+    )
 
 
 def test_stopped_after_epoch_2_of_4_and_then_by_a_full_disk(monkeypatch):
