@@ -61,6 +61,7 @@ def test_the_papers_attack_and_a_folder_follow_the_models_scale(data):
 @pytest.mark.slow
 def test_a_run_is_tested_on_its_own_data_and_each_inference_gets_its_own_temperature():
     tiny = ["--epochs", 3, "--batch-size", 8, "--train-size", 64, "--validation-size", 75]
+    tiny += ["--calibrator", "temperature"]  # as the sweep fits; left open, it would get a bias
     run_cli("fit", "digits", "--method", "lambda", *tiny, "--out", "run")
     asked = ["--attack", "fgsm", "--eps", "1/2", "--queries", 0, "--corruptions", "--limit", 20]
     result = run_cli(
