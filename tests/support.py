@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 import keras
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from keras import layers, ops
 from PIL import Image
@@ -22,6 +23,11 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 # On torch, `jit_compile` means `torch.compile`, which takes minutes and needs a C++ compiler.
 XLA = keras.backend.backend() != "torch"
+_NEEDS_TENSORFLOW = [pytest.mark.slow, pytest.mark.tensorflow]
+EXPORT_FILES = [
+    "out.keras",
+    *(pytest.param(f, marks=_NEEDS_TENSORFLOW) for f in ("out.onnx", "out.tflite", "out")),
+]
 
 WRAPPERS = {
     "mixup": mixcal.MixupTraining,

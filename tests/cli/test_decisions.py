@@ -12,6 +12,7 @@ import pytest
 import keras_mixcal as mixcal
 from keras_mixcal.serving.formats import format_for
 from support import (
+    EXPORT_FILES,
     ROOT,
     drawn_logits,
     logits_passer,
@@ -29,11 +30,6 @@ ASKED = {"coverage": 0.8, "per_class": True, "non_empty": True, "max_error": 0.1
 FLAGS = shlex.split(
     "--coverage 0.8 --per-class --non-empty --max-error 0.15 --assurance 0.9 --costs costs.csv"
 )
-NEEDS_TENSORFLOW = [pytest.mark.slow, pytest.mark.tensorflow]
-FILES = [
-    "out.keras",
-    *(pytest.param(f, marks=NEEDS_TENSORFLOW) for f in ("out.onnx", "out.tflite", "out")),
-]
 
 
 def write_table(path, header, *columns):
@@ -72,7 +68,7 @@ def rows():
     return x, y, new, new_y
 
 
-@pytest.mark.parametrize("out", FILES)
+@pytest.mark.parametrize("out", EXPORT_FILES)
 def test_every_way_to_decide_gives_the_same_answers(rows, out):
     x, y, new, new_y = rows
     model = mixcal.calibrate(logits_passer(3), x, np.array(NAMES)[y], method="structured")
@@ -104,7 +100,7 @@ def test_every_way_to_decide_gives_the_same_answers(rows, out):
     )
 
 
-@pytest.mark.parametrize("out", FILES[:3])
+@pytest.mark.parametrize("out", EXPORT_FILES[:3])
 @pytest.mark.parametrize("method", ["sigmoid", "beta", "isotonic"])
 def test_a_calibration_of_probabilities_with_zeros_exports_as_it_predicts(method, out):
     y, logits = drawn_logits(300, 2)

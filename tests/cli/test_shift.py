@@ -16,6 +16,7 @@ from keras_mixcal.data.predictions import new_scores
 from keras_mixcal.files import sha256_of
 from keras_mixcal.serving.formats import format_for
 from support import (
+    EXPORT_FILES,
     ROOT,
     blobs,
     drawn_logits,
@@ -30,11 +31,6 @@ from support import (
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder", "undrawn_reports")
 RELEASE, NAMES = ROOT / "tests/fixtures/format-1", ["ant", "bee", "cow"]
-NEEDS_TENSORFLOW = [pytest.mark.slow, pytest.mark.tensorflow]
-FILES = [
-    "out.keras",
-    *(pytest.param(f, marks=NEEDS_TENSORFLOW) for f in ("out.onnx", "out.tflite", "out")),
-]
 
 
 def printed(*arguments):
@@ -61,7 +57,7 @@ def calibration():
 
 
 @pytest.mark.filterwarnings("ignore::keras_mixcal.CalibrationWarning")
-@pytest.mark.parametrize("out", FILES)
+@pytest.mark.parametrize("out", EXPORT_FILES)
 def test_decide_predict_and_the_exports_flag_the_same_inputs(out):
     x, y = stripes(600)
     model = mixcal.calibrate(lambda_model(nested_convnet()), x[:300], y[:300], class_names=NAMES)

@@ -1,5 +1,6 @@
 """The Mahalanobis distance from a vector of features to the nearest class."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -63,13 +64,18 @@ class Distance:
 
     def __call__(self, features: Any, ops: Any = np) -> Any:
         """Return the logarithm of the squared distance."""
-        x, along = self.prepared(features, ops), self.means @ self.basis
+        x, (pull, lengths) = self.prepared(features, ops), map(ops.array, self._class_terms)
         own = ops.sum(x * x, axis=1) - ops.sum(
             ops.square(ops.matmul(x, ops.array(self.basis))), axis=1
         )
-        pull = ops.array(2 * (self.means - along @ self.basis.T).T)
-        lengths = ops.array(np.sum(self.means**2, axis=1) - np.sum(along**2, axis=1))
         return ops.log(ops.maximum(own + ops.min(lengths - ops.matmul(x, pull), axis=1), 1e-3))
+
+    @functools.cached_property
+    def _class_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """The parts of the squared distances that are the same for every batch."""
+        along = self.means @ self.basis
+        pull = 2 * (self.means - along @ self.basis.T).T
+        return pull, np.sum(self.means**2, axis=1) - np.sum(along**2, axis=1)
 
 
 def unseen_distances(
