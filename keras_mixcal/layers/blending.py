@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import get_mask, set_mask
-from keras_mixcal.layers import torch_blend
+from keras_mixcal.layers import fused_blend
 from keras_mixcal.tensor_types import Tensor
 
 # Decoupling divides by the gap between two λs.
@@ -55,8 +55,8 @@ def blend(own: Tensor, other: Tensor, lam: Tensor) -> Tensor:
     dtype = dtype_of(own)
     if dtype == "bool":
         return ops.logical_or(own, ops.logical_and(other, ops.not_equal(other_share, 0)))
-    if torch_blend.suits(own, other, other_share):
-        blended = torch_blend.half_blend(own, other, other_share)
+    if kernel := fused_blend.kernel_for(own, other, other_share):
+        blended = kernel(own, other, other_share)
     else:
         start = ops.cast(own, "float32")
         blended = start + other_share * (ops.cast(other, "float32") - start)

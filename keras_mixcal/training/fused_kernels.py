@@ -1,4 +1,4 @@
-"""Trains stock layers through the backend's own fused kernels, on the layers' own weights.
+"""Trains layers in fewer passes over the activations, on the layers' own weights.
 
 Keras spells batch norm out in a dozen passes over the activations. XLA fuses those, but on a CPU
 it loses more in the convolutions than it wins here.
@@ -6,12 +6,13 @@ it loses more in the convolutions than it wins here.
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 import keras
 from keras import ops
 
 from keras_mixcal.keras_internals import get_mask
+from keras_mixcal.layers.conditioning import ConcatSquash, ConcatSquashConv2D
 from keras_mixcal.surgery.graph import Step
 from keras_mixcal.tensor_types import Nested, Tensor
 
@@ -19,16 +20,44 @@ from keras_mixcal.tensor_types import Nested, Tensor
 _Kernel = Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor, Tensor]]
 
 
-def fused_stand_ins(steps: Iterable[Step]) -> dict[Step, Callable[..., Nested]]:
-    """Return a faster equal for each step that has one on this backend."""
-    kernel = _BATCH_NORM_KERNELS.get(keras.backend.backend())
-    if kernel is None:
-        return {}
-    return {
-        step: functools.partial(_batch_norm, kernel, step.op)
-        for step in steps
-        if _is_plain_image_norm(step)
-    }
+def fused_stand_ins(steps: Sequence[Step]) -> dict[Step, Callable[..., Nested]]:
+    """Return faster equals of some of these steps. Only the last one's output may be read later."""
+    stand_ins: dict[Step, Callable[..., Nested]] = {}
+    if kernel := _BATCH_NORM_KERNELS.get(keras.backend.backend()):
+        for step in filter(_is_plain_image_norm, steps):
+            stand_ins[step] = functools.partial(_batch_norm, kernel, step.op)
+    for step in filter(_ends_in_a_gate, steps):
+        readers = [other for other in steps if step.outputs[0] in other.inputs]
+        if len(readers) == 1 and _pools_each_channel(readers[0].op, step.op.gate.axis):
+            stand_ins[step] = functools.partial(_pooled_then_gated, step.op, readers[0].op)
+            stand_ins[readers[0]] = lambda inputs, **_: inputs
+    return stand_ins
+
+
+def _ends_in_a_gate(step: Step) -> bool:
+    return (
+        type(step.op) in (ConcatSquash, ConcatSquashConv2D)
+        and step.op.activation is keras.activations.linear
+        and not step.op.supports_masking
+        and step.op.activity_regularizer is None
+    )
+
+
+def _pools_each_channel(layer: object, channel_axis: int) -> bool:
+    return (
+        type(layer) is keras.layers.MaxPooling2D
+        and (layer.data_format, channel_axis) == ("channels_last", -1)
+        and layer.activity_regularizer is None
+    )
+
+
+def _pooled_then_gated(
+    gated: ConcatSquash, pool: keras.Layer, inputs: Sequence[Tensor], training: bool | None = None
+) -> Tensor:
+    """A gate is positive and so keeps the maxima in place, and they are a quarter of the values."""
+    x, lam = inputs
+    pooled = gated.gate([pool(gated.layer(x, training=training)), lam])
+    return ops.cast(pooled, pool.compute_dtype)
 
 
 def _is_plain_image_norm(step: Step) -> bool:

@@ -54,12 +54,13 @@ class TracedNetwork:
 
     def stages(self, inputs: Nested, head: Head, lam: Tensor | None = None) -> list[Stage]:
         """Return one stage up to each cut, and a last one that gives float32 logits."""
-        stand_ins = fused_stand_ins(self._mix_point.after)
-        if head.step:
-            stand_ins[head.step] = without_activation(head.step.op)
         lams: Values = {slot: ops.reshape(lam, (-1, *slot.shape[1:])) for slot in self._lam_slots}
 
         def stage(sources: Sequence[Any], steps: Sequence[Step]) -> Stage:
+            stand_ins = fused_stand_ins(steps)
+            if head.step:
+                stand_ins[head.step] = without_activation(head.step.op)
+
             def run(tensors: list[Tensor]) -> list[Tensor]:
                 values = {**dict(zip(sources, tensors, strict=True)), **lams}
                 run_training(steps, values, stand_ins)

@@ -1,4 +1,4 @@
-"""The wrappers train batch norm through a fused kernel. Stock `fit` says what must come out."""
+"""The wrappers train some layers in fewer passes. Stock `fit` says what must come out."""
 
 import keras
 import numpy as np
@@ -6,10 +6,9 @@ import pytest
 from keras import layers
 
 import keras_mixcal as mixcal
-from keras_mixcal.layers.blending import blend
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.training.fused_kernels import fused_stand_ins
-from support import logits_loss, stripes, twin_of
+from support import logits_loss, loss_and_gradients, stripes, twin_of
 
 HAS_KERNEL = keras.backend.backend() != "jax"
 
@@ -82,21 +81,28 @@ def test_bfloat16_differs_only_by_its_rounding(use_policy):
     assert_trains_as_stock_keras(network_with(layers.BatchNormalization(momentum=0.1)), atol=0.05)
 
 
-@pytest.mark.skipif(keras.backend.backend() != "torch", reason="a kernel for torch")
-@pytest.mark.parametrize(("dtype", "half_ulp"), [("bfloat16", 2**-8), ("float16", 2**-11)])
-@pytest.mark.parametrize("lam", [[1.937], [0.3, -0.77, 1.0, 1.501, 0.0]], ids=["one", "by row"])
-def test_a_half_precision_blend_is_rounded_once_and_has_the_blends_gradients(dtype, half_ulp, lam):
-    import torch
-
-    # Two rows fill a chunk, and the fifth is left over.
-    own, other, upstream = torch.randn(3, 5, 2**18).to(getattr(torch, dtype))
-    own, other = own.clone().requires_grad_(), other.clone().requires_grad_()
-    weight = torch.tensor(lam, dtype=torch.float64)[:, None]
-    blended = blend(own, other, torch.tensor(lam))
-    assert (blended.dtype, blended.grad_fn.name()) == (own.dtype, "HalfBlendBackward")
-    exact = weight * own.double() + (1 - weight) * other.double()
-    torch.testing.assert_close(blended.double(), exact, rtol=half_ulp, atol=2e-6)
-    blended.backward(upstream)
-    for tensor, share in ((own, weight), (other, 1 - weight)):
-        expected = share * upstream.double()
-        torch.testing.assert_close(tensor.grad.double(), expected, rtol=2 * half_ulp, atol=2e-6)
+@pytest.mark.parametrize(
+    ("activation", "pool", "is_read_twice", "is_swapped"),
+    [
+        (None, {"pool_size": 3, "strides": 2, "padding": "same"}, False, True),
+        (None, {"data_format": "channels_first"}, False, False),
+        (None, {}, True, False),
+        ("gelu", {}, False, False),
+    ],
+)
+def test_a_gate_after_its_pooling_trains_as_one_before(activation, pool, is_read_twice, is_swapped):
+    images, lam = keras.Input((8, 8, 1)), keras.Input((1,))
+    start = keras.initializers.RandomNormal(stddev=2)
+    gated = mixcal.layers.ConcatSquashConv2D(4, 3, activation=activation, gate_initializer=start)(
+        [images, lam]
+    )
+    x = layers.Flatten()(layers.MaxPooling2D(**pool)(gated))
+    if is_read_twice:
+        x = layers.Concatenate()([x, layers.Flatten()(gated)])
+    network = keras.Model([images, lam], layers.Dense(3)(x))
+    assert len(fused_stand_ins(trace(network).steps)) == 2 * is_swapped
+    x, y = stripes(4)
+    x = [x, np.linspace(0.5, 1, 4, dtype="float32")[:, None]]
+    _, expected = loss_and_gradients(twin_of(network), logits_loss(), x, y)
+    _, found = loss_and_gradients(mixcal.PlainTraining(network), logits_loss(), x, y)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
