@@ -33,12 +33,14 @@ def random_rows(count: int) -> Split:
     return Split(rng.integers(0, 256, (count, 32, 32, 3), np.uint8), np.arange(count) % 10)
 
 
-def plan_of(batch_size: int, rows: int, recipe: str = "quick", **settings: Any) -> RunPlan:
-    """Plan `mixcal-cli fit --method mit-a --precision auto`, long enough for half precision."""
+def plan_of(
+    batch_size: int, rows: int, recipe: str = "quick", method: str = "mit-a", **settings: Any
+) -> RunPlan:
+    """Plan `mixcal-cli fit --precision auto`, long enough for half precision."""
     held_out = random_rows(max(rows // 9, 10))
     data = ImageDataset("random", tuple("0123456789"), random_rows(rows), held_out, held_out)
     settings |= {"batch_size": batch_size, "precision": "auto", "epochs": speed_choices.SHORT_RUN}
-    return plan_run(RunSettings("random.npz", "mit-a", recipe, **settings), data)
+    return plan_run(RunSettings("random.npz", method, recipe, **settings), data)
 
 
 class EpochClock(keras.callbacks.Callback):
@@ -114,10 +116,12 @@ class ProgramSteps(Steps):
 
 
 class RecipeSteps(Steps):
-    """The program's own model for MIT-A under a recipe, in float32 or the device's precision."""
+    """The program's own model under a recipe, in float32 or the device's precision."""
 
-    def __init__(self, batch_size: int, recipe: str, in_float32: bool) -> None:
-        plan = plan_of(batch_size, batch_size, recipe)
+    def __init__(
+        self, batch_size: int, recipe: str, in_float32: bool = False, **settings: Any
+    ) -> None:
+        plan = plan_of(batch_size, batch_size, recipe, **settings)
         if in_float32:
             plan = plan.in_precision("float32")
         super().__init__(compiled_model(plan), batch_size, plan.recipe.precision)

@@ -20,7 +20,7 @@ from turns import Contestant, Outcome, ask, race, started
 
 BACKENDS = [name for name in ("tensorflow", "jax", "torch") if importlib.util.find_spec(name)]
 DEFAULT_BACKEND = os.environ.get("KERAS_BACKEND") or BACKENDS[0]
-TABLES = ("steps", "pytorch", "epoch", "recipes")
+TABLES = ("steps", "pytorch", "epoch", "recipes", "thorough")
 OURS = "keras_contestants"
 
 
@@ -42,6 +42,7 @@ def measure(asked: argparse.Namespace, seconds: float = math.inf) -> dict[str, A
         "pytorch": pytorch_table,
         "epoch": epoch_table,
         "recipes": recipes_table,
+        "thorough": thorough_table,
     }
     share, began, figures = seconds / len(asked.tables), time.monotonic(), {}
     for number, table in enumerate(asked.tables, 1):
@@ -134,6 +135,23 @@ def recipes_table(asked: argparse.Namespace, deadline: float) -> dict[str, Any]:
         run = step["median"] * own.facts["epochs"] / quick.facts["epochs"]
         figures[name] = {"step": step, "run": run, **vars(own)}
         print(f"  {name:<12} a step {shown(step)}, a run {run:.2f}; {own.facts['precision']}")
+    return figures
+
+
+def thorough_table(asked: argparse.Namespace, deadline: float) -> dict[str, Any]:
+    shared = {"batch_size": asked.batch_size, "recipe": "thorough"}
+    variants = {method: {"method": method} for method in ("erm", *asked.methods)}
+    variants["erm, strong"] = {"method": "erm", "augment": "strong"}
+    contestants = {
+        name: Contestant(OURS, "RecipeSteps", shared | options, DEFAULT_BACKEND)
+        for name, options in variants.items()
+    }
+    outcomes = race(contestants, asked.turns, deadline)
+    print(f"A step of the recipe thorough, over erm: {setting(outcomes['erm'].facts)}")
+    figures = {}
+    for name, own in outcomes.items():
+        figures[name] = {"step": ratio(own, outcomes["erm"]), **vars(own)}
+        print(f"  {name:<12} {shown(figures[name]['step'])}")
     return figures
 
 

@@ -28,6 +28,8 @@ class LambdaGate(keras.Layer):
         [[1.5, 1.5]]
     """
 
+    WEIGHT_NAMES = ("gate_weight", "gate_bias", "shift_weight")
+
     def __init__(self, axis: int = -1, initializer: Any = "zeros", **kwargs: Any) -> None:
         kwargs.setdefault("autocast", False)  # λ stays float32
         super().__init__(**kwargs)
@@ -47,7 +49,7 @@ class LambdaGate(keras.Layer):
                 initializer=lambda shape, dtype, row=row: ops.copy(start[row]),
                 autocast=False,
             )
-            for row, name in enumerate(("gate_weight", "gate_bias", "shift_weight"))
+            for row, name in enumerate(self.WEIGHT_NAMES)
         )
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import variable_index
+from keras_mixcal.layers.conditioning import LambdaGate
 from keras_mixcal.tensor_types import Tensor
 
 
@@ -98,6 +99,9 @@ class ConvMuon(CoupledSGD):
         renormalise: Before each step, scale a kernel so that its filters have a mean squared
             length of 1. That suits kernels which a norm follows.
         offset_rate: What the gradients of the norms' offsets, `beta`, are multiplied by.
+        gate_rate: If given, each weight of a `LambdaGate` takes steps whose root mean square is
+            this multiple of `learning_rate`, with no decay. Their gradients are so small that a
+            strong `l2` would otherwise hold them at 0, and the network would ignore λ.
 
     Examples:
         >>> model = mixcal.MixupInferenceTraining(mixcal.models.small_resnet((32, 32, 3), 10))
@@ -118,6 +122,7 @@ class ConvMuon(CoupledSGD):
         kernel_momentum: float | None = None,
         renormalise: bool = False,
         offset_rate: float = 1.0,
+        gate_rate: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, momentum, nesterov, l2, **kwargs)
@@ -131,35 +136,46 @@ class ConvMuon(CoupledSGD):
                 "`kernel_momentum` must be at least 0 and below 1, and `offset_rate` positive. "
                 f"Received: {kernel_momentum=}, {offset_rate=}"
             )
+        if not (gate_rate is None or gate_rate > 0):
+            raise InputError(f"`gate_rate` must be positive, or None. Received: {gate_rate=}")
         self.kernel_rate = kernel_rate
         self.kernel_decay = kernel_decay
         self.kernel_momentum = momentum if kernel_momentum is None else kernel_momentum
         self.renormalise = renormalise
         self.offset_rate = offset_rate
+        self.gate_rate = gate_rate
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         gradient = ops.cast(gradient, variable.dtype)
-        if not _is_kernel(variable.shape):
-            if self._is_offset[variable_index(self, variable)]:
-                gradient = gradient * self.offset_rate
-            super().update_step(gradient, variable, learning_rate)
-            return
+        rate = ops.cast(learning_rate, variable.dtype)
+        name = self._names[variable_index(self, variable)]
+        if _is_kernel(variable.shape):
+            self._update_kernel(gradient, variable, rate * self.kernel_rate)
+        elif self.gate_rate and name in LambdaGate.WEIGHT_NAMES:
+            direction = self._with_momentum(gradient, variable, self.momentum)
+            step = direction * ops.rsqrt(ops.mean(ops.square(direction)) + 1e-20)
+            self.assign_sub(variable, rate * self.gate_rate * step)
+        else:
+            gradient = gradient * self.offset_rate if name == "beta" else gradient
+            super().update_step(gradient, variable, rate)
+
+    def _update_kernel(self, gradient: Tensor, variable: Tensor, rate: Tensor) -> None:
         direction = self._with_momentum(gradient, variable, self.kernel_momentum)
         kernel = ops.convert_to_tensor(variable)
         if self.renormalise:
             kernel = kernel * ops.rsqrt(ops.sum(ops.square(kernel)) / kernel.shape[-1] + 1e-12)
         step = _orthogonalised(direction) + kernel * self.kernel_decay
-        rate = ops.cast(learning_rate, variable.dtype) * self.kernel_rate
         self.assign(variable, kernel - rate * step)
 
     def build(self, variables: list[keras.Variable]) -> None:
         if not self.built:
             # A step may get the backend's own variables, which have other names.
-            self._is_offset = tuple(variable.name == "beta" for variable in variables)
+            self._names = tuple(variable.name for variable in variables)
             super().build(variables)
 
     def get_config(self) -> dict[str, Any]:
-        own = ("kernel_rate", "kernel_decay", "kernel_momentum", "renormalise", "offset_rate")
+        own = ["kernel_rate", "kernel_decay", "kernel_momentum", "renormalise"]
+        own += ["offset_rate", "gate_rate"]
         return {**super().get_config(), **{name: getattr(self, name) for name in own}}
 
 

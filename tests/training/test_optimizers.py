@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from keras_mixcal import InputError
+from keras_mixcal.layers import LambdaGate
 from keras_mixcal.training import ConvMuon, CoupledSGD
 
 
@@ -68,6 +69,16 @@ def test_muon_leaves_other_weights_to_sgd(shape):
     np.testing.assert_allclose(weight.numpy(), expected, atol=1e-5)
 
 
+def test_a_gate_takes_steps_of_one_size_whatever_its_gradient_and_does_not_decay():
+    gate = LambdaGate(initializer="ones")
+    gate.build([(None, 2), (None, 1)])
+    optimizer = ConvMuon.from_config(ConvMuon(0.5, l2=0.1, gate_rate=0.2).get_config())
+    direction = np.array([1, -7], "float32")  # its root mean square is 5
+    optimizer.apply([keras.ops.array(size * direction) for size in (1e-6, 10, 0)], gate.weights)
+    moved = 1 - 0.5 * 0.2 * direction / 5
+    np.testing.assert_allclose(gate.get_weights(), [moved, moved, [1, 1]], atol=1e-5)
+
+
 def test_a_kernel_without_gradient_only_decays():
     kernel = keras.Variable(np.ones((3, 3, 2, 4)), dtype="float32")
     optimizer = ConvMuon(1.0, kernel_rate=0.5, kernel_decay=0.5)
@@ -75,7 +86,9 @@ def test_a_kernel_without_gradient_only_decays():
     np.testing.assert_allclose(kernel.numpy(), 0.75)
 
 
-@pytest.mark.parametrize("option", [{"kernel_rate": 0}, {"kernel_decay": float("nan")}])
+@pytest.mark.parametrize(
+    "option", [{"kernel_rate": 0}, {"kernel_decay": float("nan")}, {"gate_rate": 0}]
+)
 def test_bad_muon_options_are_refused(option):
-    with pytest.raises(InputError, match="kernel_rate"):
+    with pytest.raises(InputError, match=f"{next(iter(option))}="):
         ConvMuon(**option)

@@ -162,7 +162,9 @@ def plan_run(
     if note and not is_transfer and reader_for(settings.data).reads_files:
         note += f" {transfer_plan.BETTER_WAY}"
     name = (paper_recipe or method.paper_recipe) if name == "paper" else name
+    own = RECIPES[name].method_options.get(settings.method_name, {})
     overrides: dict[str, Any] = {
+        **{key: value for key, value in own.items() if key in Recipe.__dataclass_fields__},
         "augment": "none" if is_transfer else augmentation_for(dataset.name),
         "epochs": epochs_for(name, len(dataset.train)),
         **(UNFROZEN if settings.unfreeze else {}),
@@ -182,7 +184,6 @@ def plan_run(
         recipe = replace(recipe, precision="float32")
     if recipe.calibrator != "temperature":
         recipe = replace(recipe, objective="nll")
-    own = recipe.method_options.get(settings.method_name, {})
     asked = {**method.options, **recipe.method_options, **own, **settings.method_options}
     options = {key: asked[key] for key in method.options}
     return RunPlan(settings, dataset, name, recipe, options, advice(note), trained_on)

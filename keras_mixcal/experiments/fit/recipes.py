@@ -45,7 +45,7 @@ class Recipe:
         objective: What a plain temperature minimises.
         precision: The dtype policy of the network.
         method_options: Overrides the defaults of the methods that have these options. Under a
-            method's name stand those for it alone.
+            method's name stand its own options, and the settings of the recipe that differ for it.
         class_weight: `"balanced"`, or None for equal rows.
         weights: Those that a network of `keras.applications` starts from.
         input_range: What the pixels 0 and 255 become before a file's or an application's network.
@@ -175,6 +175,18 @@ class Recipe:
         return backbone_named(**{each.name: getattr(self, each.name) for each in fields(Backbone)})
 
 
+_THOROUGH_MUON = {
+    "kernel_rate": 0.4,
+    "kernel_decay": 0.0,
+    "kernel_momentum": 0.6,
+    "renormalise": True,
+    "offset_rate": 64.0,
+}
+_THOROUGH_WITH_GATES = {
+    "alpha": PURE_ALPHA,
+    "l2": 7.5e-4,  # a gated head starts with twice the weights, so a quarter is the same penalty
+    "muon": {**_THOROUGH_MUON, "gate_rate": 0.1},
+}
 RECIPES: dict[str, Recipe] = {
     "tuned": Recipe(
         "compact",
@@ -196,14 +208,8 @@ RECIPES: dict[str, Recipe] = {
         momentum=0.85,
         nesterov=True,
         batch_size=500,
-        muon={
-            "kernel_rate": 0.4,
-            "kernel_decay": 0.0,
-            "kernel_momentum": 0.6,
-            "renormalise": True,
-            "offset_rate": 64.0,
-        },
-        method_options={name: {"alpha": PURE_ALPHA} for name in ("lambda", "one-mixup")},
+        muon=_THOROUGH_MUON,
+        method_options=dict.fromkeys(("lambda", "one-mixup"), _THOROUGH_WITH_GATES),
         full_shift_epochs=24,
         triangle=True,
         reflect=True,

@@ -134,6 +134,15 @@ def test_thorough_gives_lambda_mixup_alone_a_smaller_alpha(plan):
     assert (alpha("lambda", "thorough", alpha=2.0), alpha("lambda", "tuned")) == (2, 1)
 
 
+def test_thorough_lets_gates_learn_and_penalises_a_doubled_head_as_a_plain_one(plan):
+    plain, gated = (
+        plan("cifar10", method, recipe="thorough").recipe.make_optimizer(10)
+        for method in ("erm", "lambda")
+    )
+    assert gated.l2 * 2**2 == plain.l2
+    assert (plain.gate_rate, gated.gate_rate) == (None, 0.1)
+
+
 @pytest.mark.parametrize(
     ("method", "alpha", "scale", "is_named"),
     [
