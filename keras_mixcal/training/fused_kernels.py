@@ -43,7 +43,7 @@ def _ends_in_a_gate(step: Step) -> bool:
     )
 
 
-def _pools_each_channel(layer: object, channel_axis: int) -> bool:
+def _pools_each_channel(layer: keras.Operation, channel_axis: int) -> bool:
     return (
         type(layer) is keras.layers.MaxPooling2D
         and (layer.data_format, channel_axis) == ("channels_last", -1)
