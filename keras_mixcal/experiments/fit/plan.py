@@ -17,6 +17,7 @@ from keras_mixcal.experiments.fit import speed_choices, transfer_plan
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.recipes import (
     KEEP_TEMPERATURE,
+    OWN_SETTINGS,
     PAPER_DATASETS,
     RECIPES,
     UNFROZEN,
@@ -162,7 +163,7 @@ def plan_run(
     if note and not is_transfer and reader_for(settings.data).reads_files:
         note += f" {transfer_plan.BETTER_WAY}"
     name = (paper_recipe or method.paper_recipe) if name == "paper" else name
-    own = RECIPES[name].method_options.get(settings.method_name, {})
+    own = OWN_SETTINGS.get((name, settings.method_name), {})
     overrides: dict[str, Any] = {
         **{key: value for key, value in own.items() if key in Recipe.__dataclass_fields__},
         "augment": "none" if is_transfer else augmentation_for(dataset.name),

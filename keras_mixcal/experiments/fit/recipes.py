@@ -44,8 +44,7 @@ class Recipe:
         calibrator: The `method` of `calibration.fit_calibrator`.
         objective: What a plain temperature minimises.
         precision: The dtype policy of the network.
-        method_options: Overrides the defaults of the methods that have these options. Under a
-            method's name stand its own options, and the settings of the recipe that differ for it.
+        method_options: Overrides the defaults of the methods that have these options.
         class_weight: `"balanced"`, or None for equal rows.
         weights: Those that a network of `keras.applications` starts from.
         input_range: What the pixels 0 and 255 become before a file's or an application's network.
@@ -209,7 +208,6 @@ RECIPES: dict[str, Recipe] = {
         nesterov=True,
         batch_size=500,
         muon=_THOROUGH_MUON,
-        method_options=dict.fromkeys(("lambda", "one-mixup"), _THOROUGH_WITH_GATES),
         full_shift_epochs=24,
         triangle=True,
         reflect=True,
@@ -249,6 +247,8 @@ RECIPES: dict[str, Recipe] = {
         folds=5,
     ),
 }
+# By recipe and method: the fields of the one and the options of the other that differ for the pair.
+OWN_SETTINGS = {("thorough", method): _THOROUGH_WITH_GATES for method in ("lambda", "one-mixup")}
 # These are baselines, so no bias is added to their temperature.
 KEEP_TEMPERATURE = ("quick", "lambda-paper", "mit-paper")
 # What changes where blocks are unfrozen. The head is first trained as it is without them.
