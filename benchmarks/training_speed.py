@@ -46,6 +46,9 @@ def measure(asked: argparse.Namespace, seconds: float = math.inf) -> dict[str, A
     }
     share, began, figures = seconds / len(asked.tables), time.monotonic(), {}
     for number, table in enumerate(asked.tables, 1):
+        if time.monotonic() > began + seconds:  # compiling can outlast a share
+            print(f"No time is left for the table {table}.")
+            continue
         figures[table] = measures[table](asked, began + number * share)
     return figures
 
