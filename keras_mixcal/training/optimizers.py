@@ -102,6 +102,8 @@ class ConvMuon(CoupledSGD):
         gate_rate: If given, each weight of a `LambdaGate` takes steps whose root mean square is
             this multiple of `learning_rate`, with no decay. Their gradients are so small that a
             strong `l2` would otherwise hold them at 0, and the network would ignore λ.
+            Leave it out where λ is constant, as in 1-mixup: before a batch norm it would blow
+            rounding errors up to full steps.
 
     Examples:
         >>> model = mixcal.MixupInferenceTraining(mixcal.models.small_resnet((32, 32, 3), 10))

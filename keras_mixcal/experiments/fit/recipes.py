@@ -184,7 +184,6 @@ _THOROUGH_MUON = {
 _THOROUGH_WITH_GATES = {
     "alpha": PURE_ALPHA,
     "l2": 7.5e-4,  # a gated head starts with twice the weights, so a quarter is the same penalty
-    "muon": {**_THOROUGH_MUON, "gate_rate": 0.1},
 }
 RECIPES: dict[str, Recipe] = {
     "tuned": Recipe(
@@ -248,7 +247,11 @@ RECIPES: dict[str, Recipe] = {
     ),
 }
 # By recipe and method: the fields of the one and the options of the other that differ for the pair.
-OWN_SETTINGS = {("thorough", method): _THOROUGH_WITH_GATES for method in ("lambda", "one-mixup")}
+OWN_SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
+    ("thorough", "lambda"): {**_THOROUGH_WITH_GATES, "muon": {**_THOROUGH_MUON, "gate_rate": 0.1}},
+    # No `gate_rate`: batch norm cancels a constant gate, whose gradient is then rounding alone.
+    ("thorough", "one-mixup"): _THOROUGH_WITH_GATES,
+}
 # These are baselines, so no bias is added to their temperature.
 KEEP_TEMPERATURE = ("quick", "lambda-paper", "mit-paper")
 # What changes where blocks are unfrozen. The head is first trained as it is without them.

@@ -10,7 +10,7 @@ from keras_mixcal.data import ImageDataset, Split
 from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run
 from keras_mixcal.experiments.fit import plan as run_plan
 from keras_mixcal.experiments.fit.recipes import Recipe, epochs_for
-from keras_mixcal.experiments.fit.training_loop import wrapped_model
+from keras_mixcal.experiments.fit.training_loop import compiled_model, wrapped_model
 from keras_mixcal.experiments.next_steps import after_fit
 from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.training import ConvMuon, CoupledSGD
@@ -141,6 +141,16 @@ def test_thorough_lets_gates_learn_and_penalises_a_doubled_head_as_a_plain_one(p
     )
     assert gated.l2 * 2**2 == plain.l2
     assert (plain.gate_rate, gated.gate_rate) == (None, 0.1)
+
+
+@pytest.mark.parametrize(("method", "moves"), [("lambda", True), ("one-mixup", False)])
+def test_under_thorough_a_shift_before_a_norm_moves_only_where_lambda_varies(plan, method, moves):
+    planned = plan("cifar10", method, recipe="thorough", precision="float32")
+    model, rows = compiled_model(planned), planned.dataset.train
+    model.run_eagerly = True
+    model.train_on_batch(rows.images, rows.labels)
+    shift = next(weight for weight in model.weights if weight.name == "shift_weight")
+    assert (np.abs(to_numpy(shift)).max() > 1e-4) == moves
 
 
 @pytest.mark.parametrize(
