@@ -64,7 +64,13 @@ def test_a_run_gives_the_probabilities_sets_and_figures_that_it_stored():
 
 
 @pytest.mark.usefixtures("in_a_copy")
-@pytest.mark.parametrize("folder", ["run", "photos-run", "calibration"])
+@pytest.mark.parametrize(
+    "folder",
+    [
+        *("run", "photos-run", "copies-run", "transformer-run", "vectors-run"),
+        *("calibration", "biased-calibration"),
+    ],
+)
 def test_a_folder_is_scored_as_it_was(folder):
     assert_stored_figures(as_json("evaluate", folder), folder)
 
@@ -79,10 +85,11 @@ def test_a_file_of_scores_is_calibrated_as_it_was():
 
 
 @pytest.mark.usefixtures("in_a_copy")
-def test_a_run_on_a_folder_without_parts_is_scored_on_its_own_test_images():
-    found = as_json("evaluate", "photos-run", "--data", "photos")
-    assert_stored_figures(found, "photos-run")
-    stored = np.load("photos-run/predictions.npz")["calibrated_probs"]
+@pytest.mark.parametrize("data", ["photos", "copies"])
+def test_a_run_on_a_folder_without_parts_is_scored_on_its_own_test_images(data):
+    found = as_json("evaluate", f"{data}-run", "--data", data)
+    assert_stored_figures(found, f"{data}-run")
+    stored = np.load(f"{data}-run/predictions.npz")["calibrated_probs"]
     probs = np.load(f"{found['run']}/predictions.npz")["calibrated_probs"]
     np.testing.assert_allclose(probs, stored, atol=1e-4)
 
@@ -123,7 +130,9 @@ def test_an_onnx_export_runs_as_its_json_file_describes():
 
 @pytest.mark.tensorflow
 @pytest.mark.usefixtures("in_a_copy")
-@pytest.mark.parametrize("prefix", ["", "photos-", "paper-"], ids=["arrays", "photos", "mit-paper"])
+@pytest.mark.parametrize(
+    "prefix", ["", "photos-", "paper-", "copies-"], ids=["arrays", "photos", "mit-paper", "copies"]
+)
 def test_a_checkpoint_ends_as_its_unbroken_run_did(prefix):
     stopped, unbroken = f"{prefix}stopped", f"{prefix}run"
     command = read_json(f"{stopped}/config.json")["command"].split()[1:]
@@ -135,11 +144,52 @@ def test_a_checkpoint_ends_as_its_unbroken_run_did(prefix):
 
 
 @pytest.mark.usefixtures("in_a_copy")
-def test_a_study_reuses_its_runs():
+@pytest.mark.parametrize("study", ["study", "copies-study"])
+def test_a_study_reuses_its_runs(study):
     def files():
-        return {path: path.read_bytes() for path in Path("study/runs").glob("*/*")}
+        return {path: path.read_bytes() for path in Path(study, "runs").glob("*/*")}
 
-    stored, before = read_json("study/comparison.json"), files()
+    stored, before = read_json(f"{study}/comparison.json"), files()
     found = as_json(*stored["command"].split()[1:])
     assert files() == before
     assert [row["accuracy"] for row in found["rows"]] == [row["accuracy"] for row in stored["rows"]]
+
+
+DECISIONS = "--coverage 0.9 --max-error 0.1 --assurance 0.9 --costs costs.csv --unknown-rate 0.1"
+ANSWERS = {
+    "transformer": "transformer-run copies --coverage 0.8",
+    "vectors": f"vectors-run vectors.npz {DECISIONS}",
+    "biased": "biased-calibration scores.csv --coverage 0.8 --per-class --max-error 0.3 "
+    "--unknown-rate 0.1",
+}
+
+
+@pytest.mark.usefixtures("in_a_copy")
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_folder_gives_the_answers_that_it_gave(name):
+    stored = read_json(f"{name}-answers.json")["predictions"]
+    found = as_json("predict", *ANSWERS[name].split())["predictions"]
+    assert len(found) == len(stored) > 0
+    for new, old in zip(found, stored, strict=True):
+        assert Path(new["path"]) == Path(old.pop("path"))
+        for key in old.keys() - {"top"}:
+            is_number = isinstance(old[key], float)
+            assert new[key] == (pytest.approx(old[key], abs=1e-4) if is_number else old[key])
+
+
+@pytest.mark.usefixtures("in_a_copy")
+@pytest.mark.parametrize("suffix", ["keras", "onnx"])
+def test_an_export_that_decides_gives_the_answers_of_its_run(suffix):
+    path, x = f"deciding/served.{suffix}", np.load("vectors.npz")["x_test"]
+    described = read_json(f"{path}.json")
+    if suffix == "keras":
+        outputs = keras.tree.flatten(keras.saving.load_model(path).predict_on_batch(x))
+    else:
+        session = pytest.importorskip("onnxruntime").InferenceSession(path)
+        outputs = session.run(None, {described["inputs"][0]["name"]: x})
+    found = dict(zip((each["name"] for each in described["outputs"]), outputs, strict=True))
+    for row, stored in enumerate(read_json("vectors-answers.json")["predictions"]):
+        assert found["probabilities"][row].max() == pytest.approx(stored["confidence"], abs=1e-4)
+        assert set(np.flatnonzero(found["set"][row])) == set(map(int, stored["set"]))
+        for key in ("abstain", "decision", "unknown"):
+            assert found[key][row] == int(stored[key])
