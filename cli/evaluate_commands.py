@@ -125,6 +125,7 @@ robustness_options = together(
     "The class of each output column, as the labels spell it. It overrides the headings, and is "
     "not checked against the figures."
 )
+@options.group_by_option
 @options.scoring_options
 @options.out_option("It gets the report, the metrics and the calibrated probabilities.")
 @functools.partial(command, needs_keras=False)

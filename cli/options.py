@@ -127,6 +127,13 @@ bit_depth_option = click.option(
     metavar="N",
     help="How many bits of 16-bit images are in use.  [default: the model's, or else the data's]",
 )
+group_by_option = click.option(
+    "--group-by",
+    metavar="auto|none|folder|COLUMN",
+    help="Which rows belong together, as those of one patient do. `auto` takes a column `group`, "
+    "or else finds the look-alikes; `folder` takes the folders inside each class's.  "
+    "[default: auto]",
+)
 input_options = together(
     class_order_option("The class of each output, for a model that keeps no names."),
     bit_depth_option,

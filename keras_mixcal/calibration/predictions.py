@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
+from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.calibration.measures import of_label, softmax
 from keras_mixcal.calibration.top_label import Top
 from keras_mixcal.errors import InputError
@@ -24,18 +25,32 @@ class Predictions:
     Attributes:
         outputs: Logits or probabilities, as they were given.
         row_names: What the user calls each row, such as a file name.
+        groups: A number for each row, which rows that resemble each other share. None if all
+            rows are independent.
     """
 
     labels: np.ndarray
     outputs: np.ndarray
     from_logits: bool
     row_names: Sequence[str] | None = None
+    groups: np.ndarray | None = None
 
     @classmethod
-    def of(cls, y_true: ArrayLike, outputs: ArrayLike, from_logits: bool = True) -> Self:
+    def of(
+        cls,
+        y_true: ArrayLike,
+        outputs: ArrayLike,
+        from_logits: bool = True,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Check labels and outputs, in any form that the measures take."""
         values = inputs.as_logits(outputs) if from_logits else inputs.as_probabilities(outputs)
-        return cls(inputs.labels_for(y_true, values), values, from_logits)
+        return cls(
+            inputs.labels_for(y_true, values),
+            values,
+            from_logits,
+            groups=group_ids(groups, len(values)),
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -134,4 +149,4 @@ class TopPredictions(Predictions):
     @functools.cached_property
     def to_calibrate(self) -> Predictions:
         """Class 1 of two is that the prediction is right."""
-        return Predictions.of(self.predicted == self.labels, self.outputs, from_logits=False)
+        return Predictions.of(self.predicted == self.labels, self.outputs, False, self.groups)

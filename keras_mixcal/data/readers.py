@@ -174,7 +174,7 @@ def load_dataset(
             f"Images have 1 or 3 channels, and 1 to {MAX_SIDE} pixels a side. "
             f"Received: {image_size=}, {channels=}"
         )
-    rule = ShapeRule(size, channels, resized_side, bit_depth)
+    rule = ShapeRule(size, channels, resized_side, bit_depth, crop=True)
     request = Request(os.fspath(data), rule, Layout(class_level, label_column, edition))
     brought = checked_reader(request).read(request)
     return complete_splits(brought, validation_size, train_size, trained_on, edition, cross_fitted)

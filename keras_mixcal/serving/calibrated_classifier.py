@@ -51,6 +51,8 @@ class CalibratedClassifier(keras.Model):
         label_classes: The label of each of the `label_probs`, for sets that cover each class.
         unseen_confidences: As `confidences`, from calibrators that were fitted without the row.
         known: The description of its known data, from which `decide` finds unknown inputs.
+        crop: Whether it was trained on the centres of image files, and not on the whole of each.
+        column_names: Those of the table that it was fitted on, in the order of its input.
     """
 
     def __init__(
@@ -66,6 +68,8 @@ class CalibratedClassifier(keras.Model):
         label_classes: ArrayLike | None = None,
         unseen_confidences: ArrayLike | None = None,
         known: KnownData | None = None,
+        crop: bool = False,
+        column_names: Sequence[str] | None = None,
     ) -> None:
         if class_names is not None:
             class_names = class_names_or_numbers(class_names, max(logits_model.output_shape[-1], 2))
@@ -86,6 +90,8 @@ class CalibratedClassifier(keras.Model):
         self.trained_on = trained_on
         self.bit_depth = bit_depth
         self.known = known
+        self.crop = crop
+        self.column_names = None if column_names is None else tuple(column_names)
 
     @property
     def temperature(self) -> float | None:
@@ -181,13 +187,15 @@ class CalibratedClassifier(keras.Model):
             "trained_on": None if self.trained_on is None else digests.as_text(self.trained_on),
             "bit_depth": self.bit_depth,
             "known": self.known and self.known.as_text(),
+            "crop": self.crop,
+            "column_names": self.column_names and list(self.column_names),
             "name": self.name,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        # Before the depth was recorded, every 16-bit file was read at its full depth.
-        arguments = {"bit_depth": 16, **deserialize_built(config, custom_objects)}
+        # A file that records neither was trained on the full depth, and on the centres.
+        arguments = {"bit_depth": 16, "crop": True, **deserialize_built(config, custom_objects)}
         if arguments.get("trained_on") is not None:
             arguments["trained_on"] = digests.from_text(arguments["trained_on"])
         if arguments.get("known") is not None:
@@ -212,7 +220,10 @@ def describe_known_data(
     assert calibrator is not None
     labels, raw, logits = held_out.labels[rows], held_out.probs[rows], held_out.logits[rows]
     by_direction = len(model.inputs[0].shape) > 2  # a table's outliers differ in size too
-    model.known = KnownData.fit(labels, raw, calibrator(logits), features, by_direction, **options)
+    groups = None if held_out.groups is None else held_out.groups[rows]
+    model.known = KnownData.fit(
+        labels, raw, calibrator(logits), features, by_direction, groups=groups, **options
+    )
 
 
 def calibrator_of(model: keras.Model) -> Calibrator | None:

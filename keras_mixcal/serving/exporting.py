@@ -211,7 +211,7 @@ def _description(
     own = sorted({layer.lam for layer in constant_lambdas(declared_layers(model))})
     return {
         "class_names": model.class_names if isinstance(model, CalibratedClassifier) else None,
-        "preprocessing": _preprocessing(plain, getattr(model, "bit_depth", None), input_range),
+        "preprocessing": _preprocessing(model, plain, input_range),
         "calibrator": calibrators[0].method if calibrators else None,
         "temperature": getattr(calibrators[0], "temperature", None) if calibrators else None,
         "bit_depth": getattr(model, "bit_depth", None),
@@ -220,13 +220,14 @@ def _description(
 
 
 def _preprocessing(
-    plain: keras.Model, bit_depth: int | None, input_range: tuple[float, float] | None
+    model: keras.Model, plain: keras.Model, input_range: tuple[float, float] | None
 ) -> dict[str, Any]:
     shape = tuple(plain.inputs[0].shape[1:])
     height, width, channels = (*shape, 1, 1, 1)[:3]
     if plain.inputs[1:] or len(shape) not in (2, 3) or channels not in (1, 3) or not input_range:
         return {"kind": "arrays", "steps": ["Pass each input as the model got it in training."]}
     low, high = input_range
+    bit_depth, crop = getattr(model, "bit_depth", None), getattr(model, "crop", False)
     last = (
         f"Pass float32 values of {low:g} + pixel · {high - low:g} / 255, in the shape "
         f"(rows, {', '.join(map(str, shape))})."
@@ -238,8 +239,8 @@ def _preprocessing(
         "color_mode": "L" if channels == 1 else "RGB",
         "exif_transpose": True,
         "background": "white",
-        "crop": "center",
+        "crop": "center" if crop else None,
         "resample": "bilinear",
         "value_range": [low, high],
-        "steps": [*decoding_in_words((height, width, channels), bit_depth), last],
+        "steps": [*decoding_in_words((height, width, channels), bit_depth, crop), last],
     }

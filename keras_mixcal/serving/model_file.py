@@ -62,6 +62,13 @@ class ModelFile:
         except (ValueError, TypeError) as error:
             raise InputError(f"{described} is damaged. Export the model again.") from error
 
+    @property
+    def crop(self) -> bool:
+        """Whether it was trained on the centres of image files, and not on the whole of each."""
+        if isinstance(self.model, CalibratedClassifier):
+            return self.model.crop
+        return self.description.get("preprocessing", {}).get("crop") == "center"
+
     @functools.cached_property
     def row_shape(self) -> tuple[int | None, ...] | None:
         """That of one input row, or None if the model does not state it."""

@@ -98,7 +98,9 @@ def calibrate(
 
 def record_of(model: keras.Model) -> dict[str, Any]:
     """Return what a model knows of its training images, which its recalibrated copy keeps."""
-    return {key: getattr(model, key, None) for key in ("trained_on", "bit_depth")}
+    if not isinstance(model, CalibratedClassifier):
+        return {}
+    return {key: getattr(model, key) for key in ("trained_on", "bit_depth", "crop", "column_names")}
 
 
 def evaluate(

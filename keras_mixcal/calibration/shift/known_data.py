@@ -58,6 +58,7 @@ class KnownData:
         by_direction: bool = True,
         folds: Sequence[np.ndarray] = (),
         layer: str | None = None,
+        groups: np.ndarray | None = None,
     ) -> Self | None:
         """Describe held-out rows, unless they are too few. `folds` keep groups together."""
         if len(labels) < FEWEST_ROWS:

@@ -78,8 +78,10 @@ def header_of(path: str) -> Header:
     return Header(shape, None if bits is None else max(bits + bits % 2, 8), has_frames)
 
 
-def decode(path: str, shape: ImageShape, bit_depth: int | None = None) -> np.ndarray:
-    """Return the upright image, cropped about its centre and resized. Transparency is white.
+def decode(
+    path: str, shape: ImageShape, bit_depth: int | None = None, crop: bool = False
+) -> np.ndarray:
+    """Return the upright image, resized as `in_shape` does. Transparency is white.
 
     A 16-bit file keeps the highest 8 of the `bit_depth` bits that it uses, by default all 16.
     """
@@ -87,32 +89,36 @@ def decode(path: str, shape: ImageShape, bit_depth: int | None = None) -> np.nda
         stored.draft(None, (2 * max(shape[:2]),) * 2)  # a JPEG is shrunk as it is decoded
         deep = _deep_values(stored, path)
         image = ImageOps.exif_transpose(stored) if deep is None else _shallow(deep, bit_depth or 16)
-        return in_shape(_opaque(image), shape)
+        return in_shape(_opaque(image), shape, crop)
 
 
-def in_shape(image: Image.Image, shape: ImageShape) -> np.ndarray:
-    """Return the pixels of an opaque image, cropped about its centre and resized."""
+def in_shape(image: Image.Image, shape: ImageShape, crop: bool = False) -> np.ndarray:
+    """Return the pixels of an opaque image: all of it squeezed, or with `crop` only its centre."""
     height, width, channels = shape
     image = image.convert("L" if channels == 1 else "RGB")
-    return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)).reshape(
-        shape
-    )
+    resize = ImageOps.fit if crop else Image.Image.resize
+    return np.asarray(resize(image, (width, height), Image.Resampling.BILINEAR)).reshape(shape)
 
 
 def decoding_in_words(
-    shape: tuple[int | None, int | None, int], bit_depth: int | None
+    shape: tuple[int | None, int | None, int], bit_depth: int | None, crop: bool
 ) -> list[str]:
     """Return the steps of `decode`, as calls of Pillow, for a server that must repeat them."""
     height, width, channels = shape
     size = f"({width or 'width'}, {height or 'height'})"
     side = 2 * max(height, width) if height and width else "2 * max(width, height)"
+    resizing = f"Resize it with image.resize({size}, Image.Resampling.BILINEAR)."
+    if crop:
+        resizing = (
+            f"Crop and resize it with ImageOps.fit(image, {size}, Image.Resampling.BILINEAR)."
+        )
     return [
         f"Open the file with Pillow, and call image.draft(None, ({side}, {side})).",
         "Turn it upright with ImageOps.exif_transpose(image).",
         f"Shift the values of a 16-bit file right by {(bit_depth or 16) - 8} bits.",
         "If it has transparency, lay it over white with Image.alpha_composite.",
         f"Call image.convert('{'L' if channels == 1 else 'RGB'}').",
-        f"Crop and resize it with ImageOps.fit(image, {size}, Image.Resampling.BILINEAR).",
+        resizing,
     ]
 
 

@@ -27,6 +27,7 @@ class Layout:
     class_level: int | None = None
     label_column: str | None = None
     edition: int = EDITION
+    group_by: str = "auto"
 
 
 class Labelled(NamedTuple):

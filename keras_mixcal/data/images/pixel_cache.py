@@ -34,12 +34,14 @@ class ShapeRule:
     Attributes:
         resized_side: The most pixels a side for images that differ in size, or are large.
         bit_depth: How many bits of a 16-bit file are in use.
+        crop: Whether an image of other proportions keeps only its centre, and is not squeezed.
     """
 
     size: tuple[int, int] | None = None
     channels: int | None = None
     resized_side: int = 64
     bit_depth: int | None = None
+    crop: bool = False
 
     def choose(self, shapes: Sequence[ImageShape]) -> ImageShape:
         """Return the one shape for files of these."""
@@ -85,11 +87,12 @@ def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
     folder = cache_folder()
     name = _digest([source.resolve()])
     version = f"{name}-{_digest(itertools.chain([_DECODING], map(_stamp, paths)))}"
-    own = folder / f"{version}-{_digest(astuple(rule))}.json"
+    framed = f"{version}-{'centre' if rule.crop else 'whole'}"
+    own = folder / f"{framed}-{_digest(astuple(rule))}.json"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / f"{name}.lock"):
-            for index in folder.glob(f"{version}-*.json"):
+            for index in folder.glob(f"{framed}-*.json"):
                 with contextlib.suppress(OSError, ValueError, KeyError):  # damaged
                     found = _opened(index, len(paths))
                     has_shape = found.images.shape[1:] == (*(rule.size or ()), rule.channels)
@@ -130,7 +133,7 @@ def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> 
         raise OSError(errno.ENOSPC, f"they take {needed / 2**30:.1f} GiB, and the disk has less")
 
     def read(path: str) -> tuple[np.ndarray, bytes]:
-        return decode(path, shape, depth), file_digest(path)
+        return decode(path, shape, depth, rule.crop), file_digest(path)
 
     faults, digests = [], bytearray()
     with written_whole(index.with_suffix(".pixels")) as partial, partial.open("wb") as file:

@@ -138,13 +138,14 @@ class FilePredictor(Predictor):
             raise InputError(
                 f"The model needs rows of shape {self._shape}, and {name} has {x.shape[1:]}."
             )
-        return np.array([in_shape(Image.fromarray(each.squeeze()), self._shape) for each in x])
+        images = (Image.fromarray(each.squeeze()) for each in x)
+        return np.array([in_shape(image, self._shape, self._file.crop) for image in images])
 
     def _read(self, path: str, shallow: list[str]) -> np.ndarray:
         """The depth is never taken from these files: a batch must not change an answer."""
         if self._bit_depth is None and (header_of(path).bit_depth or 16) <= 12:
             shallow.append(path)
-        return decode(path, self._shape, self._bit_depth)
+        return decode(path, self._shape, self._bit_depth, self._file.crop)
 
     def _scored(self, rows: np.ndarray) -> Scored:
         x, features = self._file.as_inputs(rows), None

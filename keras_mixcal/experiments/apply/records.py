@@ -43,6 +43,7 @@ class Batch:
         errors: Why a row cannot be read, by its place among the `ids`. The other fields lack it.
         predicted: The class, where `scored` has only its confidence.
         inputs: What the model was given, before any scaling.
+        groups: The name of each row's group, where the file declares groups.
     """
 
     ids: Sequence[str]
@@ -50,6 +51,7 @@ class Batch:
     errors: Mapping[int, str] = field(default_factory=dict)
     predicted: np.ndarray | None = None
     inputs: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @property
     def readable(self) -> list[str]:

@@ -30,6 +30,7 @@ def calibrate_file(
     coverage: float = COVERAGE,
     class_order: Sequence[str] | None = None,
     announce: Callable[[str], Any] = str,
+    group_by: str | None = None,
 ) -> Entry:
     """Do what `mixcal-cli calibrate` does. Files go to `out`, a new or empty folder, if given.
 

@@ -91,7 +91,7 @@ class SubjectLoader:
         if data is None:
             depth = settings.bit_depth or described.get("bit_depth")
             layout = Layout(settings.class_level, settings.label_column)
-            request = Request(source, _rule_for(shape, depth), layout, to_train_on=False)
+            request = Request(source, _rule_for(shape, depth, file.crop), layout, to_train_on=False)
             data, unsplit = self._held_out(request, bool(settings.inference))
         sample = file.as_inputs(data.test.images[:1])
         classes = LogitsReader(
@@ -132,7 +132,9 @@ class SubjectLoader:
         return replace(dataset, notes=(), reading=[own], already_trained_on=0)
 
 
-def _rule_for(shape: tuple[int | None, ...] | None, bit_depth: int | None) -> ShapeRule:
+def _rule_for(shape: tuple[int | None, ...] | None, bit_depth: int | None, crop: bool) -> ShapeRule:
     height, width, channels = shape if shape and len(shape) == 3 else (None, None, None)
     size = (height, width) if height and width else None
-    return ShapeRule(size, channels if channels in (1, 3) else None, LARGEST_KEPT_SIDE, bit_depth)
+    return ShapeRule(
+        size, channels if channels in (1, 3) else None, LARGEST_KEPT_SIDE, bit_depth, crop
+    )

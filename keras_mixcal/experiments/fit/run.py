@@ -90,6 +90,7 @@ def execute_run(
             dataset.class_names,
             trained_on=own if plan.trained_on is None else np.union1d(own, plan.trained_on),
             bit_depth=dataset.bit_depth,
+            crop=True,
         )
         describe_known_data(calibrated, validation, features)
         store.model.write(folder, calibrated)  # now, so that no fault in the test rows can lose it
@@ -132,6 +133,7 @@ def _execute_transfer(
             dataset.class_names,
             trained_on=dataset.train.fingerprints(),
             bit_depth=dataset.bit_depth,
+            crop=True,
         )
         options = {"folds": out_of_fold.folds, "layer": transfer.frozen.name}
         describe_known_data(calibrated, held_out, transfer.features(), **options)

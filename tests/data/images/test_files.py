@@ -112,7 +112,10 @@ def test_exif_rotation_and_the_crop_about_the_centre(name):
     exif[274] = 6  # "turn it clockwise"
     Image.fromarray(np.rot90(upright)).save(name, exif=exif)
     assert header_of(name).shape == (32, 96, 1)
-    np.testing.assert_allclose(decode(name, (32, 32, 1))[..., 0], upright[:, 32:64], atol=4)
+    centre = decode(name, (32, 32, 1), crop=True)[..., 0]
+    np.testing.assert_allclose(centre, upright[:, 32:64], atol=4)
+    whole = decode(name, (32, 32, 1))[..., 0]
+    np.testing.assert_allclose(whole[:, [0, 4, 12, 31]], upright[:, [0, 12, 36, 95]], atol=4)
 
 
 def test_the_shape_follows_the_files_unless_it_is_given():

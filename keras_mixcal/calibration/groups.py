@@ -1,0 +1,29 @@
+"""Rows that resemble each other, and so tell less than as many independent ones."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_mixcal.errors import InputError
+
+# What a missing value becomes as text. Such rows share no patient, site or scene.
+_MISSING = ("", "nan", "none", "null", "na", "n/a", "<na>", "nat", "#n/a", "?", "-")
+
+
+def group_ids(groups: ArrayLike | None, rows: int) -> np.ndarray | None:
+    """Number groups of any type from 0. A row with a missing value is a group of its own.
+
+    Returns None where no two rows share a group.
+    """
+    if groups is None:
+        return None
+    values = np.asarray(groups)
+    if values.size != rows:
+        raise InputError(
+            f"`groups` needs one value for each of the {rows:,} rows. Received: {values.size:,}"
+        )
+    values = values.ravel() if values.dtype.kind in "iub" else values.ravel().astype(str)
+    names, ids = np.unique(values, return_inverse=True)
+    if names.dtype.kind == "U":
+        is_missing = np.isin(np.char.lower(np.char.strip(names)), _MISSING)[ids]
+        ids = np.unique(np.where(is_missing, rows + np.arange(rows), ids), return_inverse=True)[1]
+    return ids if ids.max(initial=-1) + 1 < rows else None

@@ -1,0 +1,1 @@
+"""Finds the rows that resemble each other: copies, runs of vectors, and scenes."""
