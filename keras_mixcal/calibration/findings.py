@@ -7,6 +7,7 @@ from typing import Any
 from keras_mixcal.calibration.calibrators.fitting import HARM
 from keras_mixcal.calibration.calibrators.temperature import MAX_TEMPERATURE, MIN_TEMPERATURE
 from keras_mixcal.calibration.checks import LIMIT
+from keras_mixcal.errors import some_of
 
 FEW_MISTAKES = 10
 PURE_ALPHA = 0.2  # with which most blends are nearly pure, so λ-mixup trains where it predicts
@@ -51,7 +52,7 @@ IN_PYTHON = Commands(
 
 def findings_of(metrics: Mapping[str, Any], commands: Commands) -> list[Finding]:
     """Return the findings on the content of a `metrics.json`, after calibration."""
-    sources = _of_the_model, _of_the_calibrator, _of_too_few_rows, _of_the_mixing
+    sources = _of_the_model, _of_single_scenes, _of_the_calibrator, _of_too_few_rows, _of_the_mixing
     return [finding for source in sources for finding in source(metrics, commands)]
 
 
@@ -95,6 +96,17 @@ def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Fi
     if not (off or fault) and (answered := _each(checks["class_confidence"], answers)):
         text = f"Where the model predicts {answered}."
         yield Finding("class_confidence", text, _remedy(metrics, commands, False))
+
+
+def _of_single_scenes(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
+    if names := metrics.get("groups", {}).get("single_scene_classes"):
+        listed = some_of(map(repr, names))
+        subject = f"class {listed} shows" if len(names) == 1 else f"classes {listed} each show"
+        yield Finding(
+            "single_scene",
+            f"The {subject} only one scene, so nothing says how the model does on a new one.",
+            f"Add photos from other scenes, and repeat: {commands.again}",
+        )
 
 
 def _remedy(metrics: Mapping[str, Any], commands: Commands, is_share_off: bool) -> str:

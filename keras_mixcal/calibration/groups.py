@@ -27,3 +27,13 @@ def group_ids(groups: ArrayLike | None, rows: int) -> np.ndarray | None:
         is_missing = np.isin(np.char.lower(np.char.strip(names)), _MISSING)[ids]
         ids = np.unique(np.where(is_missing, rows + np.arange(rows), ids), return_inverse=True)[1]
     return ids if ids.max(initial=-1) + 1 < rows else None
+
+
+def groups_of(groups: np.ndarray | None, rows: np.ndarray | slice) -> np.ndarray | None:
+    """Return the groups of some rows."""
+    return None if groups is None else groups[rows]
+
+
+def count_groups(groups: np.ndarray | None, rows: int) -> int:
+    """Return how many groups there are among so many rows."""
+    return rows if groups is None else len(np.unique(groups))

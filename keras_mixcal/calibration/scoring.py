@@ -16,6 +16,7 @@ from keras_mixcal.calibration.decisions.held_out import scores_of, try_policy
 from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.figures import Stage, score_before_and_after
 from keras_mixcal.calibration.findings import IN_PYTHON
+from keras_mixcal.calibration.groups import count_groups, groups_of
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.measures import brier
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
@@ -36,6 +37,8 @@ def evaluate_predictions(
     class_names: Sequence[str] | None = None,
     num_bins: int = NUM_BINS,
     coverage: float = COVERAGE,
+    groups: ArrayLike | None = None,
+    validation_groups: ArrayLike | None = None,
 ) -> Evaluation:
     """Score any classifier's outputs, as they are and calibrated.
 
@@ -50,6 +53,9 @@ def evaluate_predictions(
         class_names: The class of each output.
         num_bins: The bins of the calibration errors.
         coverage: That of the conformal sets.
+        groups: A value for each test row, which rows of one patient or scene share. Folds keep
+            each group whole, and the intervals and the verdict count groups.
+        validation_groups: The same for the validation rows.
 
     Examples:
         >>> result = evaluate_predictions([0, 0, 0, 1] * 50, [[10.0, 0.0]] * 200, from_logits=True)
@@ -61,8 +67,8 @@ def evaluate_predictions(
     if validation is not None:
         validation = inputs.named_labels(validation[0], classes, class_names)[0], validation[1]
     result = calibrate_and_score(
-        Predictions.of(y_true, outputs, from_logits),
-        None if validation is None else Predictions.of(*validation, from_logits),
+        Predictions.of(y_true, outputs, from_logits, groups),
+        None if validation is None else Predictions.of(*validation, from_logits, validation_groups),
         method=method,
         objective=objective,
         class_names=class_names,
@@ -102,7 +108,9 @@ def calibrate_and_score(
     else:
         # Whether a class needs a bias is one answer for all folds, or they would score a mixture.
         again = replace(fitting, method=method or calibrator.method, near=calibrator.temperature)
-        calibrated = out_of_fold(rows.labels, rows.logits, lambda kept: _fit(again, test, kept)[0])
+        calibrated = out_of_fold(
+            rows.labels, rows.logits, lambda kept: _fit(again, test, kept)[0], rows.groups
+        )
     source = "cross-fit" if validation is None else "validation"
     record = describe_calibrator(calibrator, source, fitted_on, objective)
     if left_out.size:
@@ -126,10 +134,11 @@ def _fit(
     labels, logits, possible = rows.labels[kept], rows.logits[kept], ~rows.at_zero[kept]
     if isinstance(given, TopPredictions) and labels.all():  # no mistake to learn from
         return IDENTITY, np.array([], int)
-    on_all = fitting(labels, logits)
+    groups = groups_of(rows.groups, kept)
+    on_all = fitting(labels, logits, None, groups)
     if possible.any() and not possible.all():
         with no_calibration_warnings():
-            without = fitting(labels[possible], logits[possible])
+            without = fitting(labels[possible], logits[possible], None, groups_of(groups, possible))
         if brier(labels, without(logits)) < brier(labels, on_all(logits)):
             return without, np.arange(len(rows))[kept][~possible]
     return on_all, np.array([], int)
@@ -165,10 +174,13 @@ def score(
     num_bins: int = NUM_BINS,
     coverage: float = COVERAGE,
     policy: Policy | None = None,
+    groups: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Score test rows that are calibrated already, and say what a `policy` would do with them.
 
     Sets and other decisions are fitted on `held_out`, or on `validation`, or are cross-fitted.
+    `groups` says what the rows' groups are `by`, and may give the `accuracy_among_look_alikes` and
+    the `single_scene_classes`.
     """
     names = inputs.class_names_or_numbers(class_names, test.num_classes)
     is_top_only, temperature = (
@@ -201,6 +213,12 @@ def score(
         "temperature": temperature,
         "num_classes": test.num_classes,
         "test_rows": len(test),
+        "groups": {
+            "by": "none" if test.groups is None else "group",
+            "accuracy_among_look_alikes": None,
+            **(groups or {}),
+            "count": count_groups(test.groups, len(test)),
+        },
         "top_label_only": is_top_only,
         "labels_at_zero": len(at_zero),
         "first_at_zero": [test.name_of(row) for row in at_zero[:_NAMED_ROWS]],

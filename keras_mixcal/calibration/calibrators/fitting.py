@@ -12,6 +12,7 @@ from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
 from keras_mixcal.calibration.calibrators.temperature import best_temperature, require_objective
 from keras_mixcal.calibration.checks import class_shares
+from keras_mixcal.calibration.groups import group_ids, groups_of
 from keras_mixcal.calibration.measures import nll_by_row
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, some_of, warn
 
@@ -32,6 +33,7 @@ def fit_calibrator(
     penalty: float = 1.0,
     sample_weight: ArrayLike | None = None,
     class_names: Sequence[str] | None = None,
+    groups: ArrayLike | None = None,
 ) -> Calibrator:
     """Fit a map from logits to calibrated probabilities.
 
@@ -52,6 +54,8 @@ def fit_calibrator(
         sample_weight: How many rows each row counts as.
         class_names: The class of each column, for labels that are names. The default is the
             labels in sorted order.
+        groups: A value for each row, which rows of one patient or scene share. Folds keep each
+            group whole, and a choice between calibrators counts groups.
 
     Examples:
         >>> calibrator = fit_calibrator([0, 0, 0, 1], [[10.0, 0.0]] * 4)
@@ -61,7 +65,8 @@ def fit_calibrator(
     fitting = Fitting(method, objective, num_bins, penalty)
     labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
     inputs.warn_if_probabilities(scores)
-    fitted = fitting(labels, scores, weights)
+    ids = group_ids(groups, len(labels))
+    fitted = fitting(labels, scores, weights, ids)
     is_plain = method == "temperature" and not inputs.look_like_probabilities(scores)
     if is_plain and (off := _classes_off(labels, fitted(scores), weights)).size:
         names = inputs.named_labels(y_true, scores.shape[1], class_names)[1]
@@ -75,7 +80,7 @@ def fit_calibrator(
 
 @dataclass(frozen=True)
 class Fitting:
-    """The settings of `fit_calibrator`. Call it on checked labels, logits and perhaps weights.
+    """The settings of `fit_calibrator`. Call it on checked labels, logits, weights and groups.
 
     Attributes:
         near: The temperature of much the same rows, from which the search starts.
@@ -94,13 +99,18 @@ class Fitting:
             raise InputError(f"`penalty` must not be negative. Received: penalty={self.penalty}")
 
     def __call__(
-        self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
+        self,
+        labels: np.ndarray,
+        logits: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> Calibrator:
         weights = np.ones(len(labels)) if weights is None else weights
         if not weights.any():
             return IDENTITY
         if not weights.all():
-            return self(labels[weights > 0], logits[weights > 0], weights[weights > 0])
+            kept = weights > 0
+            return self(labels[kept], logits[kept], weights[kept], groups_of(groups, kept))
         too_few_to_choose = self.method in ("auto", None) and len(labels) < FOLDS
         if self.method == "temperature" or too_few_to_choose or (logits.argmax(1) == labels).all():
             found = best_temperature(
@@ -108,24 +118,33 @@ class Fitting:
             )
             return Calibrator("temperature", {"temperature": found})
         if self.method is None:
-            return self._as_needed(labels, logits, weights)
+            return self._as_needed(labels, logits, weights, groups)
         if self.method == "auto":
-            return self._chosen(labels, logits, weights)
+            return self._chosen(labels, logits, weights, groups)
         _warn_of_absent_classes(labels, logits.shape[1], self.method)
         return Calibrator(
             self.method, KINDS[self.method].fit(labels, logits, weights, self.penalty)
         )
 
     def cross_fit(
-        self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
+        self,
+        labels: np.ndarray,
+        logits: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> np.ndarray:
         """Calibrate each fold by a fit on the others."""
         counts = np.ones(len(labels)) if weights is None else weights
         return out_of_fold(
-            labels, logits, lambda kept: self(labels[kept], logits[kept], counts[kept])
+            labels,
+            logits,
+            lambda kept: self(labels[kept], logits[kept], counts[kept], groups_of(groups, kept)),
+            groups,
         )
 
-    def _as_needed(self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> Calibrator:
+    def _as_needed(
+        self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
+    ) -> Calibrator:
         plain = replace(self, method="temperature")
         fitted = plain(labels, logits, weights)
         if self.objective != "nll":
@@ -137,17 +156,19 @@ class Fitting:
             biased = replace(self, method="temperature-bias")(labels, logits, weights)
             return replace(biased, notice=notice)
         if len(labels) < _HARMLESS_ROWS:
-            stages = IDENTITY(logits), plain.cross_fit(labels, logits, weights)
+            stages = IDENTITY(logits), plain.cross_fit(labels, logits, weights, groups)
             raw, scaled = (weights @ nll_by_row(labels, probs) for probs in stages)
             if scaled > HARM * raw:
                 cause = "a temperature raised the NLL in cross-validation"
                 return replace(IDENTITY, notice=f"The probabilities are left as they are: {cause}.")
         return fitted
 
-    def _chosen(self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> Calibrator:
+    def _chosen(
+        self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
+    ) -> Calibrator:
         losses = {"identity": nll_by_row(labels, IDENTITY(logits))}
         for name in (name for name, kind in KINDS.items() if logits.shape[1] <= kind.tried_up_to):
-            probs = replace(self, method=name).cross_fit(labels, logits, weights)
+            probs = replace(self, method=name).cross_fit(labels, logits, weights, groups)
             losses[name] = nll_by_row(labels, probs)
         shares = weights / weights.sum()
 
@@ -175,6 +196,7 @@ def cross_fit(
     *,
     sample_weight: ArrayLike | None = None,
     class_names: Sequence[str] | None = None,
+    groups: ArrayLike | None = None,
     **options: Any,
 ) -> np.ndarray:
     """Return calibrated probabilities, each from a calibrator that has not seen its row.
@@ -188,28 +210,42 @@ def cross_fit(
     """
     labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
     inputs.warn_if_probabilities(scores)
-    return Fitting(method, **options).cross_fit(labels, scores, weights)
+    ids = group_ids(groups, len(labels))
+    return Fitting(method, **options).cross_fit(labels, scores, weights, ids)
 
 
 def out_of_fold(
-    labels: np.ndarray, logits: np.ndarray, fit: Callable[[np.ndarray], Calibrator]
+    labels: np.ndarray,
+    logits: np.ndarray,
+    fit: Callable[[np.ndarray], Calibrator],
+    groups: np.ndarray | None = None,
 ) -> np.ndarray:
     """Calibrate each fold by what `fit` makes of the mask of the other rows."""
     probs = np.empty(logits.shape)
     with no_calibration_warnings():
-        for held_out in folds(labels):
+        for held_out in folds(labels, groups):
             probs[held_out] = fit(~held_out)(logits[held_out])
     return probs
 
 
-def folds(labels: np.ndarray) -> list[np.ndarray]:
-    """Return a mask of the rows of each fold, with each class in proportion. Always the same."""
+def folds(labels: np.ndarray, groups: np.ndarray | None = None) -> list[np.ndarray]:
+    """Return a mask of the rows of each fold, with each class in proportion. Always the same.
+
+    Each group stays whole, unless there is only one.
+    """
     if len(labels) < 2:
         raise InputError("There is only one row, so none is left to fit a calibrator on.")
-    shuffled = np.random.default_rng(0).permutation(len(labels))
-    fold = np.empty(len(labels), np.int64)
-    fold[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(labels)) % FOLDS
-    return [fold == index for index in range(min(FOLDS, len(labels)))]
+    if groups is None or np.ptp(groups) == 0:
+        groups = np.arange(len(labels))
+    _, ids, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    # A group counts for the class of its middle row, which is that of a majority if there is one.
+    classes = labels[np.lexsort((labels, ids))[np.cumsum(sizes) - (sizes + 1) // 2]]
+    shuffled = np.random.default_rng(0).permutation(len(sizes))
+    fold = np.empty(len(sizes), np.int64)
+    fold[shuffled[np.lexsort((-sizes[shuffled], classes[shuffled]))]] = (
+        np.arange(len(sizes)) % FOLDS
+    )
+    return [fold[ids] == index for index in range(min(FOLDS, len(sizes)))]
 
 
 def require_calibrator(method: str | None, objective: str) -> None:

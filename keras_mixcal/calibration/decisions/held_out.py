@@ -32,7 +32,9 @@ def scores_of(
     answers = top_label(rows.labels, rows.scores_after(calibrator(fitted.logits)))
     unseen = answers if calibrator.keeps_classes or len(rows) < 2 else None
     if with_unseen and unseen is None:
-        again = Fitting(calibrator.method).cross_fit(fitted.labels, fitted.logits, weights)
+        again = Fitting(calibrator.method).cross_fit(
+            fitted.labels, fitted.logits, weights, rows.groups
+        )
         unseen = top_label(rows.labels, rows.scores_after(again))
     label_probs = None if isinstance(rows, TopPredictions) else of_label(rows.labels, rows.probs)
     return HeldOutScores(label_probs, answers, rows.labels, unseen, class_names=class_names)
@@ -58,7 +60,7 @@ def try_policy(
         own = top_label(test.labels, top)
         label_probs = own[0] if isinstance(test, TopPredictions) else of_label(test.labels, raw)
         rows = HeldOutScores(label_probs, own, test.labels, own, class_names=class_names)
-        rule, parts = Rule.fit(rows, policy), folds(test.labels)
+        rule, parts = Rule.fit(rows, policy), folds(test.labels, test.groups)
         with no_calibration_warnings():
             by_fold = [
                 Rule.fit(rows.take(~p), policy)(Scored(raw[p], calibrated[p])) for p in parts

@@ -89,6 +89,6 @@ def rescore(
         validation=saved.validation,
         class_names=saved.class_names,
         policy=None if policy is None else policy(saved.class_names),
-        **options,
+        **{"groups": read_metrics(folder).get("groups"), **options},
     )
     return replace(evaluation, mistake_images=predictions.read_mistake_images(folder))

@@ -39,6 +39,8 @@ def write(folder: Path, evaluation: Evaluation) -> None:
             arrays[f"{part}_{'logits' if rows.from_logits else 'probs'}"] = rows.outputs
         if rows is not None:
             arrays[f"{part}_labels"] = rows.labels
+            if rows.groups is not None:
+                arrays[f"{part}_groups"] = rows.groups
     if evaluation.mistake_images is not None:
         arrays["mistake_images"] = evaluation.mistake_images
     if evaluation.test.row_names is not None:
@@ -62,9 +64,16 @@ def write_table(folder: Path, evaluation: Evaluation) -> None:
 def read(folder: Path) -> PredictionFile:
     """Return the raw outputs on the validation and test rows."""
     saved, names = read_prediction_npz(folder / NAME, limit=None), _array(folder, "test_names")
-    return replace(
-        saved, test=replace(saved.test, row_names=None if names is None else names.tolist())
+    test = replace(
+        saved.test,
+        row_names=None if names is None else names.tolist(),
+        groups=_array(folder, "test_groups"),
     )
+    if saved.validation is not None:
+        saved = replace(
+            saved, validation=replace(saved.validation, groups=_array(folder, "val_groups"))
+        )
+    return replace(saved, test=test)
 
 
 def read_calibrated(folder: Path, test: Predictions) -> np.ndarray:
