@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +12,16 @@ PARTIAL = ".partial-"
 
 
 @contextlib.contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Yield a name to write a file or folder to, which becomes `path` if the block ends well."""
-    partial = path.with_name(PARTIAL + path.name)  # Keras goes by the ending
+def written_whole(path: Path, *, shared: bool = False) -> Iterator[Path]:
+    """Yield a name to write a file or folder to, which becomes `path` if the block ends well.
+
+    Args:
+        path: Where the result goes.
+        shared: Whether other processes may write the same path meanwhile, as in a cache. Otherwise
+            the name is always the same, so that the next writer clears what a killed one left.
+    """
+    writer = f"{secrets.token_hex(8)}-" if shared else ""
+    partial = path.with_name(PARTIAL + writer + path.name)  # Keras goes by the ending
     shutil.rmtree(partial, ignore_errors=True)  # a killed process leaves its folder
     try:
         yield partial

@@ -1,7 +1,10 @@
 """A frozen backbone, and its outputs, which are kept on disk for each image."""
 
 import hashlib
+import json
+import zlib
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -15,6 +18,10 @@ from keras_mixcal.models.backbones import backbone_named
 
 _STORED = np.dtype("<f4")
 _BATCH = 8  # its activations then stay in the processor's cache
+_CHECKSUM_BYTES = 4  # they follow the values
+# The keys of a Keras config that hold layers' names, and the endings of those that no output feels.
+_NAMES = ("name", "keras_history", "input_layers", "output_layers")
+_WITHOUT_EFFECT = ("trainable", "seed", "_initializer", "compile_config", "shared_object_id")
 
 
 def load_backbone(
@@ -44,24 +51,19 @@ class CachedOutputs:
     """A model's outputs on some images. `outputs[rows]` reads those rows into an array.
 
     Args:
-        model: It is known by its weights and by how it prepares images.
+        model: It is known by its weights, its layers' settings and how they are connected.
         rows: An image is known by its pixels.
     """
 
     def __init__(self, model: keras.Model, rows: Split) -> None:
         self._model, self._rows = model, rows
-        self._folder = cache_folder() / "features" / _digest(model)
+        self._folder = cache_folder() / "features" / _model_digest(model, rows.images.shape[1:])
         self._files = [self._folder / f"{digest:016x}" for digest in rows.pixel_digests]
         self._shape = model.output_shape[1:]
 
     def missing_batches(self) -> list[np.ndarray]:
         """Return the rows that `compute` must still be given. Copies count once."""
-        size = _STORED.itemsize * int(np.prod(self._shape))
-        missing = {
-            file: row
-            for row, file in enumerate(self._files)
-            if not (file.exists() and file.stat().st_size == size)
-        }
+        missing = {file: row for row, file in enumerate(self._files) if not _is_intact(file)}
         rows = np.array(list(missing.values()), int)
         return [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
 
@@ -72,8 +74,9 @@ class CachedOutputs:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             for row, output in zip(rows, outputs, strict=False):
-                with written_whole(self._files[row]) as partial:
-                    partial.write_bytes(output.astype(_STORED).tobytes())
+                file, values = self._files[row], output.astype(_STORED).tobytes()
+                with written_whole(file, shared=True) as partial:
+                    partial.write_bytes(values + _checksum(file, values))
         except OSError as error:
             raise OSError(
                 f"Cannot keep the features in {self._folder}: {error.strerror}. Free some space, "
@@ -84,22 +87,44 @@ class CachedOutputs:
         return len(self._files)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        values = [np.fromfile(self._files[row], _STORED) for row in rows]
+        count = int(np.prod(self._shape))
+        values = [np.fromfile(self._files[row], _STORED, count) for row in rows]
         return np.array(values, np.float32).reshape(len(rows), *self._shape)
 
 
-def _digest(model: keras.Model) -> str:
-    scaling = keras.layers.Normalization | keras.layers.Rescaling | keras.layers.Resizing
-    prepared = [
-        {
-            key: value
-            for key, value in layer.get_config().items()
-            if key not in ("name", "trainable", "dtype")
-        }
-        for layer in model.layers
-        if isinstance(layer, scaling)
-    ]
-    digest = hashlib.sha256(repr([model.input_shape, model.output_shape, prepared]).encode())
+def _checksum(file: Path, values: bytes) -> bytes:
+    return zlib.crc32(values, zlib.crc32(file.name.encode())).to_bytes(_CHECKSUM_BYTES)
+
+
+def _is_intact(file: Path) -> bool:
+    """A crash can leave a file of the right size that holds only zeros."""
+    try:
+        stored = file.read_bytes()
+    except OSError:
+        return False
+    return stored[-_CHECKSUM_BYTES:] == _checksum(file, stored[:-_CHECKSUM_BYTES])
+
+
+def _model_digest(model: keras.Model, image_shape: tuple[int, ...]) -> str:
+    graph = _anonymous(keras.saving.serialize_keras_object(model), {})
+    digest = hashlib.sha256(json.dumps([image_shape, graph], default=repr).encode())
     for weight in model.weights:
         digest.update(weight.numpy().tobytes())
     return digest.hexdigest()[:16]
+
+
+def _anonymous(config: Any, numbers: dict[str, int], is_name: bool = False) -> Any:
+    """Return a config with numbers for the layers' names, which differ between processes."""
+    if isinstance(config, str) and is_name:
+        return numbers.setdefault(config, len(numbers))
+    if isinstance(config, list | tuple):
+        return [_anonymous(each, numbers, is_name) for each in config]
+    if not isinstance(config, dict):
+        return config
+    if str(config.get("class_name")).endswith("DTypePolicy"):  # its name is the precision
+        return config["config"]
+    return {
+        key: _anonymous(value, numbers, is_name or key in _NAMES)
+        for key, value in config.items()
+        if not str(key).endswith(_WITHOUT_EFFECT)
+    }

@@ -89,6 +89,8 @@ def decode(
         stored.draft(None, (2 * max(shape[:2]),) * 2)  # a JPEG is shrunk as it is decoded
         deep = _deep_values(stored, path)
         image = ImageOps.exif_transpose(stored) if deep is None else _shallow(deep, bit_depth or 16)
+        if deep is not None and _white_is_zero(stored):  # Pillow sees to that only up to 8 bits
+            image = ImageOps.invert(image)
         return in_shape(_opaque(image), shape, crop)
 
 
@@ -192,6 +194,11 @@ def _deep_values(image: ImageFile.ImageFile, path: str) -> np.ndarray | None:
             np.asarray(ImageOps.exif_transpose(each), np.uint16) for each in (image, again)
         )
     return high << 8 | low
+
+
+def _white_is_zero(image: ImageFile.ImageFile) -> bool:
+    tags = getattr(image, "tag_v2", {})
+    return tags.get(ExifTags.Base.PhotometricInterpretation) == 0
 
 
 def _other_byte_order(arguments: Any) -> Any:

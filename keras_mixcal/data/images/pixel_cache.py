@@ -8,6 +8,7 @@ import json
 import math
 import os
 import shutil
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -24,7 +25,7 @@ from keras_mixcal.files import written_whole
 
 CACHE_VARIABLE = "MIXCAL_CACHE"
 LARGEST_KEPT_SIDE = 224
-_DECODING = 2  # raise it when `decode` gives other pixels
+_DECODING = 3  # raise it when `decode` gives other pixels
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
                 with contextlib.suppress(OSError, ValueError, KeyError):  # damaged
                     found = _opened(index, len(paths))
                     has_shape = found.images.shape[1:] == (*(rule.size or ()), rule.channels)
-                    if index == own or (has_shape and found.bit_depth in (None, rule.bit_depth)):
+                    fits = index == own or (has_shape and found.bit_depth in (None, rule.bit_depth))
+                    if fits and json.loads(index.read_bytes())["checksum"] == _checksum(index):
                         return found
             for stale in folder.glob(f"*{name}-*"):
                 if not stale.name.startswith(version):
@@ -147,8 +149,19 @@ def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> 
     with_frames = [position for position, header in headers.items() if header.has_frames]
     content = {"shape": shape, "faults": faults, "with_frames": with_frames, "bit_depth": depth}
     content["usual_depth"] = used[len(used) // 2] if used else 0
+    content["checksum"] = _checksum(index)
     with written_whole(index) as partial:
         partial.write_text(json.dumps(content), encoding="utf-8")
+
+
+def _checksum(index: Path) -> int:
+    """A crash can leave zeros in a file of the right size."""
+    checksum = 0
+    for ending in (".pixels", ".digests"):
+        with index.with_suffix(ending).open("rb") as file:
+            while block := file.read(2**18):
+                checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _stamp(path: str) -> tuple[object, ...]:

@@ -173,6 +173,11 @@ def test_files_are_decoded_once_until_one_changes(monkeypatch, tmp_path):
     (pixels,) = (tmp_path / "cache").glob("*.pixels")
     os.truncate(pixels, 100)
     assert load_dataset(folder).fingerprint() == first
+    for damaged in (pixels, pixels.with_suffix(".digests")):
+        whole = damaged.read_bytes()
+        damaged.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+        assert load_dataset(folder).fingerprint() == first
+        assert damaged.read_bytes() == whole
     write_images(folder, {"a": 1}, seed=5)
     assert load_dataset(folder).fingerprint() != first
     assert len([*(tmp_path / "cache").glob("*.pixels")]) == 1

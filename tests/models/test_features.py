@@ -1,0 +1,89 @@
+"""The cache of a frozen model's outputs."""
+
+import os
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+from keras_mixcal.data import Split
+from keras_mixcal.models import load_backbone
+from keras_mixcal.models.features import CachedOutputs
+from support import write_transformer
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+ROWS = Split(
+    np.random.default_rng(0).integers(256, size=(8, 8, 8, 3), dtype=np.uint8), np.arange(8)
+)
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(in_empty_folder, monkeypatch):
+    monkeypatch.setenv("MIXCAL_CACHE", "cache")
+
+
+def network(
+    pool=layers.GlobalAveragePooling2D, activation="relu", epsilon=1e-3, swap=False, **dtype
+):
+    images = keras.Input((8, 8, 3))
+    x = layers.Dense(4, activation, kernel_initializer=keras.initializers.HeNormal(0), **dtype)(
+        images
+    )
+    normed = layers.LayerNormalization(epsilon=epsilon)(x)
+    x = layers.Subtract()([x, normed] if swap else [normed, x])
+    return keras.Model(images, keras.Sequential([pool()])(x[:, 1:]))
+
+
+def computed(model):
+    """Fill the cache, and return how many rows that took."""
+    outputs = CachedOutputs(model, ROWS)
+    batches = outputs.missing_batches()
+    for batch in batches:
+        outputs.compute(batch)
+    np.testing.assert_allclose(outputs[np.arange(8)], model.predict_on_batch(ROWS.images), 1e-5)
+    return sum(map(len, batches))
+
+
+def test_a_file_that_is_zeroed_emptied_or_another_images_is_computed_again():
+    model = network()
+    assert (computed(model), computed(model)) == (8, 0)
+    zeroed, emptied, replaced, other, *_ = Path("cache/features").glob("*/*")
+    zeroed.write_bytes(bytes(zeroed.stat().st_size))
+    emptied.write_bytes(b"")
+    replaced.write_bytes(other.read_bytes())
+    assert computed(model) == 3
+
+
+def test_a_second_writer_may_finish_while_the_first_is_in_the_middle_of_a_file(monkeypatch):
+    model, fsync = network(), os.fsync
+
+    def let_another_in(descriptor):
+        monkeypatch.setattr(os, "fsync", fsync)
+        assert computed(model) == 8
+
+    monkeypatch.setattr(os, "fsync", let_another_in)
+    assert computed(model) == 8
+    assert len([*Path("cache/features").glob("*/*")]) == 8
+
+
+def test_the_key_follows_every_setting_and_connection_but_no_name():
+    computed(network())
+    renamed = network()
+    renamed.trainable = False
+    assert not CachedOutputs(renamed, ROWS).missing_batches()
+    for change in (
+        {"pool": layers.GlobalMaxPooling2D},
+        {"activation": "gelu"},
+        {"epsilon": 0.1},
+        {"swap": True},
+        {"dtype": "mixed_float16"},
+    ):
+        assert CachedOutputs(network(**change), ROWS).missing_batches(), change
+
+
+def test_a_transformer_that_is_built_again_finds_its_features():
+    write_transformer("dino")
+    computed(load_backbone("dino", 8))
+    assert not CachedOutputs(load_backbone("dino", 8), ROWS).missing_batches()
