@@ -15,6 +15,8 @@ COVERAGE = 0.9
 ROW_SUM_TOLERANCE = 0.02
 # How far arithmetic in low precision may carry a probability outside [0, 1].
 OVERSHOOT = 1e-3
+# What pandas, R, spreadsheets, databases and people write where there is no value.
+_MISSING = {"", "nan", "none", "null", "na", "n/a", "<na>", "nat", "#n/a", "\\n", "?", "-", "--"}
 
 
 class ProbabilitiesAsLogitsWarning(CalibrationWarning):
@@ -31,6 +33,11 @@ def as_array(values: Any) -> np.ndarray:
             values = values.double()
     array = np.asarray(values)
     return array.astype(np.float64) if array.dtype.name == "bfloat16" else array
+
+
+def is_missing(text: str) -> bool:
+    """Whether a text is blank, or a word for a missing value in any letter case."""
+    return text.strip().casefold() in _MISSING
 
 
 def first_row(flags: np.ndarray) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keras_mixcal.data import part_names
+from keras_mixcal.data import declared_groups, part_names
 from keras_mixcal.data.images.file_tree import Route, as_text, is_image, walk
 from keras_mixcal.data.images.listing import Labelled, Layout, Listing
 from keras_mixcal.data.part_names import PLAIN_NAMES, part_named, parts_among
@@ -28,6 +28,13 @@ class _Arrangement:
 
 def list_folder(folder: Path, layout: Layout) -> Listing:
     """Return each image with the class and the part that its place gives it."""
+    if layout.group_by not in ("auto", "none", "folder"):
+        raise InputError(
+            f"{folder} is a folder, and has no column {layout.group_by!r}. Pass "
+            "`group_by='folder'` for the folders inside each class's, or name a CSV file of paths, "
+            "labels and groups."
+        )
+    by_folder = layout.group_by == "folder"
     routes, others = list[Route](), list[Route]()
     for route in walk(folder):
         (routes if is_image(route[-1]) else others).append(route)
@@ -41,8 +48,10 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
     inner = [route[depth:] for route in routes]
     if layout.class_level is not None:
         arrangement = _at_level(inner, layout.class_level - 1 - depth)
+    elif layout.edition == 1:
+        arrangement = _first_edition(inner)
     else:
-        arrangement = _first_edition(inner) if layout.edition == 1 else _arranged(inner, depth)
+        arrangement = _arranged(inner, depth, by_folder)
 
     placed, unplaced = [], []
     for route, within in zip(routes, inner, strict=True):
@@ -54,9 +63,12 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
     if not placed:
         raise InputError(f"{folder} has no class folders at that level. Lower `class_level`.")
     labels = _labels({route[level] for route, level, _ in placed}, layout.edition)
+    groups = _groups(folder, placed, arrangement) if by_folder else [""] * len(placed)
     files = [
-        Labelled(os.path.join(folder, *route), _named(route[depth:]), labels[route[level]], part)
-        for route, level, part in placed
+        Labelled(
+            os.path.join(folder, *route), _named(route[depth:]), labels[route[at]], part, group
+        )
+        for (route, at, part), group in zip(placed, groups, strict=True)
     ]
     class_folders = {route[: level + 1] for route, level, _ in placed}
     notes = [
@@ -70,14 +82,38 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
     ]
     route, level, _ = placed[0]
     reading = [f"A folder names the class: {_named(route)} is {labels[route[level]]!r}."]
-    if not arrangement.parts and all(len(own) > at + 2 for own, at, _ in placed):
+    if by_folder:
         reading.append(
-            advice(f"If the folders inside these are the classes, pass `class_level={level + 2}`.")
+            "Photos in folders of one name stay together, under any class: "
+            f"{declared_groups.counted(groups)}."
+        )
+    elif not arrangement.parts and all(len(own) > at + 2 for own, at, _ in placed):
+        reading.append(
+            advice(
+                f"If the folders inside these are the classes, pass `class_level={level + 2}`. "
+                "If each holds one patient, site or the like, pass `group_by='folder'`."
+            )
         )
     if arrangement.parts:
         shown = {f"{as_text(name)}/": part for name, part in arrangement.parts.items()}
         reading.append(f"{part_names.in_words(shown)}.")
     return Listing(folder, files, notes, reading)
+
+
+def _groups(
+    folder: Path, placed: list[tuple[Route, int, str]], arrangement: _Arrangement
+) -> list[str]:
+    """The groups are the folders inside the classes' or, if there are none, those above them."""
+    inside = [route[level + 1 : -1] for route, level, _ in placed]
+    above = [route[:level] for route, level, _ in placed]
+    for routes in (inside, above):
+        folders = [[as_text(n) for n in route if n not in arrangement.parts] for route in routes]
+        if any(groups := declared_groups.names_of_folders(folders, deepest=1)):
+            return groups
+    raise InputError(
+        f"The classes of {folder} hold no folders that tell groups apart. Give each group one, as "
+        f"in {folder / 'cat' / 'patient-1' / '1.jpg'}, or leave out `group_by`."
+    )
 
 
 def _wrapping_folders(routes: list[Route]) -> int:
@@ -92,7 +128,7 @@ def _wrapping_folders(routes: list[Route]) -> int:
     return depth
 
 
-def _arranged(routes: list[Route], depth: int) -> _Arrangement:
+def _arranged(routes: list[Route], depth: int, holds_groups: bool) -> _Arrangement:
     """Raise where either of two levels could be the classes."""
     inside = _folders_inside(routes)
     parts = parts_among(inside)
@@ -113,7 +149,7 @@ def _arranged(routes: list[Route], depth: int) -> _Arrangement:
     # Parts under names that are not known here, or sites, would all hold the same folders.
     holders = collections.Counter(name for names in inside.values() for name in _folded(names))
     shared = [name for name, count in holders.items() if count > 1]
-    if shared and max(map(len, inside.values())) > 1 and not found.parts:
+    if shared and max(map(len, inside.values())) > 1 and not (found.parts or holds_groups):
         raise _unclear(inside, holders, depth)
     return found
 
@@ -194,7 +230,8 @@ def _unclear(upper: Iterable[str], lower: Iterable[str], depth: int) -> InputErr
     return InputError(
         f"The classes could be the folders {first}, or those inside them: {second}. Pass "
         f"`class_level={depth + 1}` for the former, or {depth + 2} for the latter. If the former "
-        "are parts, name them train, val and test."
+        "are parts, name them train, val and test. If the latter are groups, such as patients, "
+        "pass `group_by='folder'`."
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.calibration.inputs import require_finite
+from keras_mixcal.data import declared_groups
 from keras_mixcal.data.dataset import ImageDataset, Split
 from keras_mixcal.data.npz_arrays import (
     array_names,
@@ -15,20 +16,23 @@ from keras_mixcal.data.npz_arrays import (
     read_arrays,
     stated_class_names,
 )
-from keras_mixcal.errors import InputError, some_of
+from keras_mixcal.errors import InputError, advice, some_of
 
 _PARTS = ("train", "val", "test")
 _KEYS = {
     "class_names": "class_names",
     **{f"{kind}_{part}": f"{kind}_{part}" for kind in "xy" for part in _PARTS},
-    **{f"{word}_{part}": f"group_{part}" for word in ("group", "groups") for part in _PARTS},
     **{f"{kind}_{word}": f"{kind}_val" for kind in "xy" for word in ("valid", "validation")},
 }
 
 
-def read_npz(path: Path) -> ImageDataset:
+def read_npz(path: Path, group_by: str = "auto") -> ImageDataset:
     """Read `x_train` and `y_train`, and any `x_test`, `x_val`, their labels and `class_names`."""
-    arrays, notes = _read_parts(path, _PARTS, needed="train")
+    arrays, notes = _read_parts(path, _PARTS, "train", group_by)
+    if "group_train" not in arrays and {"group_val", "group_test"} & arrays.keys():
+        raise InputError(
+            f"{path} has groups, but none for x_train. Add them, or pass `group_by='none'`."
+        )
     class_names = _class_names(arrays)
     splits = {part: _split(arrays, part, class_names) for part in _PARTS if f"x_{part}" in arrays}
     shape, dtype = splits["train"].images.shape[1:], splits["train"].images.dtype
@@ -44,14 +48,15 @@ def read_npz(path: Path) -> ImageDataset:
                 "differ. Save both in one type."
             )
     train, validation, test = (splits.get(part, splits["train"].emptied()) for part in _PARTS)
-    return ImageDataset(path.stem, class_names, train, validation, test, notes=notes)
+    data = ImageDataset(path.stem, class_names, train, validation, test, notes=notes)
+    return _with_groups(data, arrays, group_by)
 
 
-def read_held_out_npz(path: Path, with_train: bool) -> ImageDataset | None:
+def read_held_out_npz(path: Path, with_train: bool, group_by: str = "auto") -> ImageDataset | None:
     """Read `x_test` as numbers of any shape, with unchecked labels; None if it is not there."""
-    arrays, notes = _read_parts(path, _PARTS[not with_train :], needed=None)
-    if "x_test" not in arrays:
+    if not {"x_test", "y_test"} & {name.lower() for name in array_names(path)}:
         return None
+    arrays, notes = _read_parts(path, _PARTS[not with_train :], "test", group_by)
     for key in {"x_test", "x_val"} & arrays.keys():
         if (x := arrays[key]).dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
             raise InputError(f"{key} must hold rows of numbers. Received: {x.dtype}, {x.shape}")
@@ -61,16 +66,38 @@ def read_held_out_npz(path: Path, with_train: bool) -> ImageDataset | None:
         for p in _PARTS
     )
     names = stated_class_names(arrays) or ()
-    return ImageDataset(path.stem, names, train, validation, test, notes=notes)
+    data = ImageDataset(path.stem, names, train, validation, test, notes=notes)
+    return _with_groups(data, arrays, group_by)
+
+
+def _with_groups(data: ImageDataset, arrays: dict[str, np.ndarray], group_by: str) -> ImageDataset:
+    """If one part has groups, the rows of the others are in none."""
+    if not any(f"group_{part}" in arrays for part in _PARTS):
+        return data
+    word, parts, names = "group" if group_by == "auto" else group_by, [], list[str]()
+    for part, rows in zip(_PARTS, data.parts, strict=True):
+        values = arrays.get(f"group_{part}", np.full(len(rows.images), ""))
+        groups = declared_groups.names_of_array(values, len(rows.images), f"{word}_{part}")
+        parts.append(replace(rows, groups=groups))
+        names += groups.tolist()
+    if not any(names):
+        return data
+    reading = [f"Rows that share their {word!r} stay together: {declared_groups.counted(names)}."]
+    return replace(data, train=parts[0], validation=parts[1], test=parts[2], reading=reading)
 
 
 def _read_parts(
-    path: Path, parts: Sequence[str], needed: str | None
+    path: Path, parts: Sequence[str], needed: str, group_by: str
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Return `class_names` and the `x_` and `y_` arrays of `parts`, and a note on unknown ones."""
+    """Return `class_names` and the `x_`, `y_` and `group_` of `parts`, and notes on the rest."""
+    known = {
+        name: f"group_{part}"
+        for part in _PARTS
+        for name in declared_groups.array_keys(group_by, part)
+    } | _KEYS
     keys = {
         name: key
-        for name, key in _KEYS.items()
+        for name, key in known.items()
         if key == "class_names" or key.partition("_")[2] in parts
     }
     arrays, listing = read_arrays(path, keys, "Save fewer or smaller images, as uint8.")
@@ -81,9 +108,21 @@ def _read_parts(
             f"{path} lacks {' and '.join(missing)}; it has {listing}. Save "
             "it with `numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…)`."
         )
-    unknown = some_of((name for name in array_names(path) if name.lower() not in _KEYS), 12)
-    note = f"These arrays are not used: {unknown}. The parts are x_train, x_val and x_test."
-    return arrays, [note] if unknown else []
+    arrays = {
+        key: arrays[key] for key in arrays if key.removeprefix("group_") not in {*parts} - present
+    }
+    has_groups = any(key.startswith("group_") for key in arrays)
+    if not has_groups and group_by not in ("auto", "none"):
+        others = [name for name in declared_groups.other_arrays(path) if name != group_by]
+        raise declared_groups.absent(group_by, f"{path}, beside x_{needed},", "array", others)
+    if not (unknown := [name for name in array_names(path) if name.lower() not in known]):
+        return arrays, []
+    note = f"These arrays are not used: {some_of(unknown, 12)}."
+    note += " The parts are x_train, x_val and x_test."
+    stems = [name.rpartition("_")[0] for name in unknown if name.lower().endswith(f"_{needed}")]
+    if stems and group_by == "auto" and not has_groups:
+        note += advice(f" If one holds groups, such as patients, name it: `group_by={stems[0]!r}`.")
+    return arrays, [note]
 
 
 def labelled_part(x: np.ndarray, y: np.ndarray, part: str, class_names: Sequence[str]) -> Split:
@@ -115,18 +154,7 @@ def _class_names(arrays: dict[str, np.ndarray]) -> tuple[str, ...]:
 
 def _split(arrays: dict[str, np.ndarray], part: str, class_names: tuple[str, ...]) -> Split:
     images = _images(arrays[f"x_{part}"], f"x_{part}")
-    rows = labelled_part(images, arrays[f"y_{part}"], part, class_names)
-    if (groups := arrays.get(f"group_{part}")) is None:
-        return (
-            replace(rows, groups=np.full(len(rows), "", object))
-            if "group_train" in arrays
-            else rows
-        )
-    if groups.size != len(rows) or "group_train" not in arrays:
-        raise InputError(
-            f"group_train and group_{part} must hold one value for each of their rows."
-        )
-    return replace(rows, groups=groups.ravel().astype(str).astype(object))
+    return labelled_part(images, arrays[f"y_{part}"], part, class_names)
 
 
 def _images(array: np.ndarray, key: str) -> np.ndarray:

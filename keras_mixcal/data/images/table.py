@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_mixcal.data import part_names
+from keras_mixcal.data import declared_groups, part_names
 from keras_mixcal.data.csv_table import TRUTH, heading_key, read_table
 from keras_mixcal.data.images.file_tree import MAX_FILES, as_text, require_few_files
 from keras_mixcal.data.images.listing import Labelled, Layout, Listing
@@ -24,7 +24,6 @@ _LABEL = (
     *("label", "labels", "class", "class_name", "category", "target", "y"),
     *("true_label", "true_class", "ground_truth", "truth", "y_true", "actual"),
 )
-_GROUP = ("group", "groups", "group_id")
 _FIRST_EDITION_LABEL = _LABEL[:7]
 Columns = dict[int, Sequence[str]]  # the cells under each heading, by its position
 
@@ -56,8 +55,7 @@ def list_table(path: Path, layout: Layout) -> Listing:
     if layout.edition > 1:
         _require_agreement({header[at]: columns[at] for at in labels}, path)
     names, texts = columns.pop(paths[0]), columns.pop(labels[0])
-    grouped = _named(header, _GROUP, path)[: layout.edition > 1]
-    groups = columns.pop(grouped[0]) if grouped else [""] * len(lines)
+    groups, of_groups = _take_groups(header, columns, names, texts, path, layout)
     parts, of_parts = read_parts(header, columns, lines, path, layout.edition)
     of_folders = None if of_parts or layout.edition == 1 else parts_by_folder(names, texts)
     parts = of_folders[0] if of_folders else parts
@@ -69,13 +67,7 @@ def list_table(path: Path, layout: Layout) -> Listing:
             lacking = "label" if cell else "path"
             raise InputError(f"{where} has no {lacking}. Fill it in, or remove the line.")
         name = os.path.normpath(cell.replace("\\", "/"))
-        file = Labelled(
-            _found(path.parent, name, where),
-            as_text(name),
-            _label(label),
-            part,
-            _label(group).casefold(),
-        )
+        file = Labelled(_found(path.parent, name, where), as_text(name), _label(label), part, group)
         first_line, first = files.setdefault(file.path, (line, file))
         if (first.label.casefold(), first.part) != (file.label.casefold(), file.part):
             raise InputError(
@@ -84,15 +76,42 @@ def list_table(path: Path, layout: Layout) -> Listing:
             )
     repeats = len(lines) - len(files)
     notes = [f"Left out, because they repeat an earlier one: {repeats:,} lines."] if repeats else []
-    if unused := [repr(header[at]) for at in columns if at not in of_parts and any(columns[at])]:
-        notes.append(f"These columns are not used: {some_of(unused, 12)}.")
+    if unused := {header[at]: c for at, c in columns.items() if at not in of_parts and any(c)}:
+        notes.append(f"These columns are not used: {some_of(map(repr, unused), 12)}.")
+    if layout.group_by == "auto" and not any(groups):
+        notes += filter(None, [declared_groups.offer(unused, texts)])
     reading = [
         f"The column {header[paths[0]]!r} is the file, and {header[labels[0]]!r} the class.",
         *(f"In the column {header[at]!r}, {meaning}." for at, meaning in of_parts.items()),
         *(of_folders or ())[1:],
-        *(f"Rows that share the column {header[at]!r} stay together." for at in grouped),
+        *of_groups,
     ]
     return Listing(path, [file for _, file in files.values()], notes, reading)
+
+
+def _take_groups(
+    header: list[str],
+    columns: Columns,
+    paths: Sequence[str],
+    labels: Sequence[str],
+    path: Path,
+    layout: Layout,
+) -> tuple[list[str], list[str]]:
+    """Return each row's group and a sentence on them, and take their column from `columns`."""
+    group_by = "none" if (layout.edition, layout.group_by) == (1, "auto") else layout.group_by
+    found = [
+        at for at in _named(header, declared_groups.group_words(group_by), path) if at in columns
+    ]
+    if group_by == "folder":
+        groups, shared = declared_groups.names_of_paths(paths, labels, path), "a folder"
+    elif found:
+        groups = declared_groups.names_of_cells(list(map(as_text, columns.pop(found[0]))))
+        shared = f"the column {header[found[0]]!r}"
+    elif group_by in ("auto", "none"):
+        return [""] * len(paths), []
+    else:
+        raise declared_groups.absent(group_by, path, "spare column", (header[at] for at in columns))
+    return groups, [f"Rows that share {shared} stay together: {declared_groups.counted(groups)}."]
 
 
 def _named(header: list[str], words: Sequence[str], path: Path) -> list[int]:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from keras_mixcal.data import declared_groups
 from keras_mixcal.data.csv_table import Table, as_number, heading_key
 from keras_mixcal.data.part_names import SPLIT_HEADINGS, part_named
 from keras_mixcal.data.predictions import prediction_file as words
@@ -86,6 +87,29 @@ class Columns:
         """A heading that is one of the `classes` names no rows."""
         found = self._named([key for key in _NAME_HEADINGS if key not in classes])
         return next(map(self._take, found), None)
+
+    def take_stated_groups(self, group_by: str) -> int | None:
+        """Take the column that `group_by` names, if it names one, whatever it holds."""
+        if group_by in ("auto", "none", "folder"):
+            return None
+        found = [at for at in self.free if self.keys[at] == heading_key(group_by)]
+        if not found:
+            others = (self.header[at] for at in self.free)
+            raise declared_groups.absent(group_by, "The table", "spare column", others)
+        if found[1:]:
+            raise InputError(f"Two columns are named {self.title(found[0])}. Keep one.")
+        return self._take(found[0])
+
+    def take_groups(self, classes: Collection[str]) -> list[int]:
+        """Take every column called `group` or the like, unless it holds a class's outputs."""
+        keys = [key for key in declared_groups.GROUP_WORDS if key not in classes]
+        found = [at for key in keys for at in self.free if self.keys[at] == key]
+        return [self._take(at) for at in found if not self._may_be_outputs(at)]
+
+    def _may_be_outputs(self, at: int) -> bool:
+        """Groups such as 12.1 and 12.2 are no probabilities, and logits have both signs."""
+        values = self.numbers(at)
+        return not self._is_whole(at) and (np.nanmin(values) < 0 or np.nanmax(values) <= 1)
 
     @functools.cached_property
     def _early(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_mixcal.data import declared_groups
 from keras_mixcal.data.csv_table import TRUTH, Table, heading_key, read_table
 from keras_mixcal.data.dataset import require_fits_in_memory
 from keras_mixcal.data.part_names import parts_among
@@ -18,12 +19,15 @@ from keras_mixcal.data.predictions.rows import Rows
 from keras_mixcal.data.predictions.text_labels import key_of, require_one_truth
 from keras_mixcal.errors import InputError
 
+_MOST_OFFERED = 30  # of the unused columns, so many are searched for groups
+
 
 def read_prediction_csv(
     path: Path,
     from_logits: bool | None = None,
     label_column: str | None = None,
     class_order: Sequence[str] | None = None,
+    group_by: str = "auto",
 ) -> PredictionFile:
     """Read a table with a label column, the model's outputs, and perhaps a `split` column."""
     table = _table(path, label_column)
@@ -33,8 +37,11 @@ def read_prediction_csv(
     if "" in labels:
         raise InputError(f"Line {lines[labels.index('')]} has no label. Correct or remove the row.")
     distinct = list(dict.fromkeys(labels))
+    classes, group = set(map(heading_key, distinct)), columns.take_stated_groups(group_by)
     predicted, split = columns.take_predicted(label_column is not None), columns.take_split()
-    row_name = columns.take_row_names(set(map(heading_key, distinct)))
+    row_name, unused_groups = columns.take_row_names(classes), columns.take_groups(classes)
+    if group_by == "auto" and unused_groups:
+        group = unused_groups.pop(0)
     headings = {at: columns.header[at] for at in columns.free}
     outputs = choose_outputs(headings, columns.sample, distinct, from_logits, class_order)
     others = [at for at in columns.free if at not in outputs.names]
@@ -45,6 +52,13 @@ def read_prediction_csv(
     reading = {"Labels": f"the column {columns.title(label)}"}
     for topic, at in (("Split", split), ("Row names", row_name)):
         reading |= {} if at is None else {topic: f"the column {columns.title(at)}"}
+    groups = groups_of(columns, group, group_by, labels, path)
+    if groups is not None:
+        reading["Groups"] = "the folders" if group is None else f"the column {columns.title(group)}"
+    elif group_by == "auto":
+        unused = {columns.header[at]: columns.text(at) for at in others[:_MOST_OFFERED]}
+        if offer := declared_groups.offer(unused, labels):
+            reading["Groups"] = f"none. {offer}"
     above = [f"the rows above the header ({table.rows_above})"] * bool(table.rows_above)
     rows = Rows(
         labels,
@@ -57,10 +71,11 @@ def read_prediction_csv(
         place=lambda row: f"Line {lines[row]}",
         blame=lambda label: f"Line {lines[labels.index(label)]} has the label {label[:50]!r}",
         reading=reading,
-        left_out=[*map(columns.title, others), *above],
+        left_out=[*map(columns.title, [*others, *unused_groups]), *above],
         predicted=None if predicted is None else columns.text(predicted),
         predicted_heading="" if predicted is None else columns.title(predicted),
         row_names=[f"line {n}" for n in lines] if row_name is None else columns.text(row_name),
+        groups=groups,
     )
     content = interpret(rows, from_logits, class_order)
     if label_column is None and not any(
@@ -68,6 +83,23 @@ def read_prediction_csv(
     ):
         _require_true_labels(columns, label, others)
     return content
+
+
+def groups_of(
+    columns: Columns, group: int | None, group_by: str, classes: Sequence[str], path: Path
+) -> np.ndarray | None:
+    """Return the name of each row's group, from the column `group` or from the files' folders."""
+    if group is not None:
+        return np.array(declared_groups.names_of_cells(columns.text(group)), object)
+    if group_by != "folder":
+        return None
+    places = (at for at, key in enumerate(columns.keys) if re.search("path|file|image|^id$", key))
+    paths = next(
+        (cells for cells in map(columns.text, places) if re.search(r"[\\/]", "".join(cells))), None
+    )
+    if paths is None:
+        raise declared_groups.absent(group_by, path, "paths with a", columns.header)
+    return np.array(declared_groups.names_of_paths(paths, classes, path), object)
 
 
 def content_of(path: Path) -> bytes:

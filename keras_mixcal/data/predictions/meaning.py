@@ -66,7 +66,7 @@ def interpret(rows: Rows, from_logits: bool | None, order: Sequence[str] | None)
         reading,
         lambda at, names: Predictions(ids[at], outputs[at], are_logits, names),
     )
-    return replace(content, doubts=doubts)
+    return replace(content, doubts=[*doubts, *content.doubts])
 
 
 def _are_logits(rows: Rows, stated: bool | None) -> tuple[bool, str]:

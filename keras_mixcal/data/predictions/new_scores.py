@@ -13,8 +13,8 @@ from keras_mixcal.calibration.class_order import stated_order
 from keras_mixcal.data.csv_table import TABLE_ENDINGS, Table, heading_key, read_table
 from keras_mixcal.data.predictions import text_labels
 from keras_mixcal.data.predictions.columns import Columns
-from keras_mixcal.data.predictions.csv_file import content_of, finite_numbers
-from keras_mixcal.data.predictions.npz_file import read_unlabelled_npz
+from keras_mixcal.data.predictions.csv_file import content_of, finite_numbers, groups_of
+from keras_mixcal.data.predictions.npz_file import has_array, read_unlabelled_npz
 from keras_mixcal.data.predictions.outputs import choose_outputs, parse_heading
 from keras_mixcal.data.predictions.prediction_file import listed
 from keras_mixcal.data.predictions.text_labels import key_of
@@ -30,12 +30,14 @@ class KnownScores:
     Attributes:
         headings: As in `PredictionFile`, where they were kept.
         is_top_only: Whether it had only the predicted class and its confidence.
+        group_by: The column or array of its groups, if the user named one.
     """
 
     class_names: Sequence[str]
     from_logits: bool
     headings: Sequence[str] = ()
     is_top_only: bool = False
+    group_by: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,14 @@ class NewScores:
 
     Attributes:
         predicted: Where only the top label is known, its class. `outputs` is then its confidence.
+        groups: The name of each row's group, or "", where the file declares groups.
     """
 
     ids: Sequence[str]
     outputs: np.ndarray
     from_logits: bool
     predicted: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
 
 def read_new_scores(
@@ -57,14 +61,22 @@ def read_new_scores(
     known: KnownScores,
     from_logits: bool | None = None,
     class_order: Sequence[str] | None = None,
+    group_by: str | None = None,
 ) -> Iterator[NewScores]:
-    """Yield a CSV or `.npz` file in parts. The last two arguments override what it says."""
+    """Yield a CSV or `.npz` file in parts. The last three arguments override what it says.
+
+    By default, its groups stand where those of the earlier file did, or else under `group`.
+    """
+    group_by = group_by or "auto"
     preferred = known.from_logits if from_logits is None else from_logits
     checked = functools.partial(_checked, path, known, from_logits, class_order)
     if path.suffix.lower() == ".npz" and path.is_file():
-        kind, outputs, stated = read_unlabelled_npz(path, preferred)
+        if group_by == "auto" and known.group_by and has_array(path, known.group_by):
+            group_by = known.group_by
+        kind, outputs, stated, groups = read_unlabelled_npz(path, preferred, group_by)
         ids = list(map(str, range(len(outputs))))
-        yield checked(ids, outputs, kind, [""] if outputs.shape[1] == 1 else stated, None)
+        rows = checked(ids, outputs, kind, [""] if outputs.shape[1] == 1 else stated, None)
+        yield replace(rows, groups=groups)
         return
     if path.suffix.lower() not in TABLE_ENDINGS:
         raise InputError(
@@ -72,22 +84,32 @@ def read_new_scores(
             "takes a model's outputs. For images, name a run."
         )
     table = _table(path, known)
-    columns = Columns(table, part := max(_CELLS_AT_ONCE // len(table.header), 1000))
+    # A folder's name as a group depends on the other paths, so those are read at once.
+    part = None if group_by == "folder" else max(_CELLS_AT_ONCE // len(table.header), 1000)
+    columns = Columns(table, part)
     classes = set(map(heading_key, [*known.class_names, *known.headings]))
+    group_at = columns.take_stated_groups(group_by)
+    has_earlier = known.group_by and heading_key(known.group_by) in (
+        columns.keys[at] for at in columns.free
+    )
+    earlier_at = columns.take_stated_groups(known.group_by) if has_earlier else None
     columns.take_any_labels(classes)
     said_at, _, id_at = (
         columns.take_predicted(False),
         columns.take_split(),
         columns.take_row_names(classes),
     )
+    called_group = columns.take_groups(classes)
+    if group_by == "auto":
+        group_at = next(iter(called_group), None) if earlier_at is None else earlier_at
     headings = {at: columns.header[at] for at in columns.free}
     chosen = choose_outputs(headings, columns.sample, known.class_names, preferred, class_order)
     while True:
         ids = [f"line {n}" for n in columns.lines] if id_at is None else columns.text(id_at)
         said = None if said_at is None else columns.text(said_at)
-        yield checked(
-            ids, finite_numbers(columns, chosen), chosen.kind, [*chosen.names.values()], said
-        )
+        outputs = finite_numbers(columns, chosen)
+        rows = checked(ids, outputs, chosen.kind, [*chosen.names.values()], said)
+        yield replace(rows, groups=groups_of(columns, group_at, group_by, known.class_names, path))
         if (row := next(table.rows, None)) is None:
             return
         columns = Columns(replace(table, rows=itertools.chain([row], table.rows)), part)

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.data import declared_groups
 from keras_mixcal.data.csv_table import heading_key
 from keras_mixcal.data.dataset import require_fits_in_memory
 from keras_mixcal.data.npz_arrays import array_names, numbered, read_arrays, stated_class_names
@@ -59,6 +60,7 @@ def read_prediction_npz(
     limit: int | None = words.MAX_FILE_BYTES,
     label_column: str | None = None,
     class_order: Sequence[str] | None = None,
+    group_by: str = "auto",
 ) -> PredictionFile:
     """Read one set of rows, or a validation and a test set. `from_logits` overrides the keys."""
     archive = _Archive(path, limit)
@@ -81,6 +83,7 @@ def read_prediction_npz(
     if 0 < len(predicted) < len(keys):
         raise archive.unusable("has the predicted classes of one part only")
     names = _class_names(archive, count)
+    groups, of_groups = _groups(archive, dict(zip(keys, map(len, outputs), strict=True)), group_by)
 
     def place(row: int) -> str:
         start = len(outputs[0]) if row >= len(outputs[0]) else 0
@@ -104,10 +107,12 @@ def read_prediction_npz(
         place=place,
         blame=blame,
         reading={"Labels": " and ".join(labels)}
-        | ({"Split": split(*keys.values())} if len(keys) > 1 else {}),
+        | ({"Split": split(*keys.values())} if len(keys) > 1 else {})
+        | ({"Groups": of_groups} if of_groups else {}),
         left_out=archive.unused,
         predicted=[label for part in predicted.values() for label in part] or None,
         predicted_heading=" and ".join(predicted),
+        groups=groups,
     )
     rows = rows if names is None else _with_names(rows, names, class_order)
     content = interpret(rows, from_logits, class_order)
@@ -115,14 +120,44 @@ def read_prediction_npz(
 
 
 def read_unlabelled_npz(
-    path: Path, from_logits: bool | None
-) -> tuple[str, np.ndarray, Sequence[str] | None]:
-    """Return what the file calls its outputs, those, and its class names. It needs no labels."""
+    path: Path, from_logits: bool | None, group_by: str
+) -> tuple[str, np.ndarray, Sequence[str] | None, np.ndarray | None]:
+    """Return what the file calls its outputs, those, its class names and its rows' groups."""
     archive = _Archive(path, words.MAX_FILE_BYTES)
     keys = _output_keys(archive, None, from_logits)
-    kind, (outputs,) = _outputs(archive, [keys[[*keys][-1]]])
+    part = [*keys][-1]
+    kind, (outputs,) = _outputs(archive, [keys[part]])
     words.require_few_rows(len(outputs), path)
-    return kind, outputs, _class_names(archive, outputs.shape[1])
+    groups, _ = _groups(archive, {part: len(outputs)}, group_by)
+    return kind, outputs, _class_names(archive, outputs.shape[1]), groups
+
+
+def has_array(path: Path, word: str) -> bool:
+    """Whether any part of a file has an array of this name."""
+    return any(_part_and_word(name)[1] == _part_and_word(word)[1] for name in array_names(path))
+
+
+def _groups(
+    archive: _Archive, sizes: dict[str, int], group_by: str
+) -> tuple[np.ndarray | None, str]:
+    """Return the group of each row of the parts of these `sizes`, and the arrays that tell it."""
+    wanted = [_part_and_word(word)[1] for word in declared_groups.group_words(group_by)]
+    groups, taken = [], []
+    for part, size in sizes.items():
+        found = archive.named(part, wanted) or (
+            archive.named("", wanted) if len(sizes) == 1 else []
+        )
+        if name := next((name for name in found if name in archive.unused), None):
+            groups.append(declared_groups.names_of_array(archive.take(name), size, name))
+            taken.append(name)
+        elif group_by in ("auto", "none"):
+            groups.append(np.full(size, "", object))
+        else:
+            others = dict.fromkeys(
+                archive.names[n][1] for n in archive.unused if archive.names[n][0] == part
+            )
+            raise declared_groups.absent(part + group_by, archive.path, "spare array", others)
+    return np.concatenate(groups) if taken else None, " and ".join(taken)
 
 
 def _part_and_word(name: str) -> tuple[str, str]:

@@ -22,6 +22,7 @@ def load_predictions(
     from_logits: bool | None = None,
     label_column: str | None = None,
     class_order: Sequence[str] | None = None,
+    group_by: str | None = None,
 ) -> PredictionFile:
     """Read labels with logits or probabilities from an `.npz` or CSV file.
 
@@ -33,12 +34,16 @@ def load_predictions(
         from_logits: Whether its outputs are logits. By default its keys, headings or values tell.
         label_column: The column or array of the true labels, if it is not `label` or the like.
         class_order: The class of each output column, as the labels spell it.
+        group_by: The column or array that tells which rows belong together, as a patient's do, if
+            it is not `group`; `"folder"` for the folders of a table's paths; or `"none"`.
     """
     path = Path(path)
     if (read := _READERS.get(path.suffix.lower())) is None:
         raise InputError(f"Cannot read {path}: predictions come as .npz or .csv. Save it as one.")
     order = None if class_order is None else [str(name) for name in class_order]
-    content = read(path, from_logits, label_column=label_column, class_order=order)
+    content = read(
+        path, from_logits, label_column=label_column, class_order=order, group_by=group_by or "auto"
+    )
     if content.by_position and len(content.class_order) == 2:
         _require_forward_ranks(content, path)
     for doubt in content.doubts:

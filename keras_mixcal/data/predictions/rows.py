@@ -1,16 +1,18 @@
 """What a reader found in a CSV or `.npz` file of predictions, before it is given a meaning."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from keras_mixcal.calibration import inputs
+from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.data import declared_groups
 from keras_mixcal.data.predictions import text_labels
 from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
 from keras_mixcal.data.predictions.text_labels import Classes
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, some_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Rows:
         predicted: The class that the model named in each row, under `predicted_heading`.
         classes: The classes, where the file itself ties them to the labels.
         reading: What the reader has to say of the labels, the split and the rows' names.
+        groups: The name of each row's group, or "". `reading` says where they stand.
     """
 
     labels: list[str]
@@ -46,6 +49,7 @@ class Rows:
     predicted_heading: str = ""
     row_names: Sequence[str] | None = None
     classes: Classes | None = None
+    groups: np.ndarray | None = None
 
 
 def as_file(
@@ -56,18 +60,31 @@ def as_file(
 ) -> PredictionFile:
     """Split the rows, making each `part` from its mask and its rows' names."""
     names = None if rows.row_names is None else np.array(rows.row_names, object)
+    groups = rows.groups
     *validation, test = (
-        part(at, None if names is None else names[at].tolist())
+        replace(
+            part(at, None if names is None else names[at].tolist()),
+            groups=None if groups is None else group_ids(groups[at], int(at.sum())),
+        )
         for at in (rows.is_validation, ~rows.is_validation)
         if at.any()
     )
     reading = {"Labels": "", **reading, **rows.reading}
+    doubts = []
+    if groups is not None:
+        reading["Groups"] += f": {declared_groups.counted(groups)}"
+        if shared := {*groups[rows.is_validation]} & {*groups[~rows.is_validation]} - {""}:
+            doubts.append(
+                f"The validation and test rows share the groups {some_of(sorted(shared))}. That "
+                "flatters the figures: give each group one part."
+            )
     reading["Left out"] = ", ".join(rows.left_out) or "nothing"
     return PredictionFile(
         test,
         next(iter(validation), None),
         classes.names,
         reading,
+        doubts,
         class_order=classes.spellings,
         by_position=classes.by_position and any(rows.names),
         headings=list(rows.names),

@@ -1,6 +1,7 @@
 """Applies a calibration's folder to files of new scores, without Keras."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from keras_mixcal.calibration.calibrators.calibrator import KINDS
@@ -14,13 +15,15 @@ from keras_mixcal.experiments.apply.records import Batch, PredictionSettings, Pr
 class ScorePredictor(Predictor):
     """Opens a folder from `calibrate`, and raises now if it cannot give what is asked for."""
 
-    def __init__(self, settings: PredictionSettings) -> None:
+    def __init__(self, settings: PredictionSettings, group_by: str | None = None) -> None:
         for name in ("image_size", "input_range", "bit_depth"):
             if getattr(settings, name) is not None:
                 raise InputError(
                     f"{settings.target} takes scores, and no images. Leave out `{name}`."
                 )
         self._settings, self._saved = settings, store.calibration.read(settings.target)
+        named = store.config.read(settings.target).get("group_by") or ""
+        self._form, self._group_by = replace(self._saved.form, group_by=named), group_by
         names, words = self._saved.form.class_names, KINDS[self._saved.calibrator.method].words
         reading = f"The classes are {some_of(names, 12)}, and the calibrator is {words}."
         policy = settings.policy(names)
@@ -28,9 +31,9 @@ class ScorePredictor(Predictor):
 
     def batches(self, paths: Sequence[str]) -> Iterator[Batch]:
         """A row goes by its id; of several files, after the file's name."""
-        asked = self._settings.from_logits, self._settings.class_order
+        asked = self._settings.from_logits, self._settings.class_order, self._group_by
         for path in paths:
-            for rows in read_new_scores(Path(path), self._saved.form, *asked):
+            for rows in read_new_scores(Path(path), self._form, *asked):
                 scored = Scored.of(*self._saved.apply(rows.outputs, rows.from_logits), self.known)
                 ids = [f"{path}: {name}" for name in rows.ids] if paths[1:] else rows.ids
-                yield Batch(ids, scored, predicted=rows.predicted)
+                yield Batch(ids, scored, predicted=rows.predicted, groups=rows.groups)

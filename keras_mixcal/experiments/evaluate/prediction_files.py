@@ -42,7 +42,11 @@ def calibrate_file(
     if out is not None:
         store.folders.check_destination(out)
     content = load_predictions(
-        path, from_logits=from_logits, label_column=label_column, class_order=class_order
+        path,
+        from_logits=from_logits,
+        label_column=label_column,
+        class_order=class_order,
+        group_by=group_by,
     )
     announce(_summary(content))
     for topic, text in content.reading.items():
@@ -59,6 +63,7 @@ def calibrate_file(
     )
     flags = {**settings, "num_bins": num_bins, "from_logits": from_logits}
     flags |= {"label_column": label_column, "class_order": class_order and list(class_order)}
+    flags["group_by"] = group_by
     parts = {"validation": content.validation, "test": content.test}
     config: dict[str, Any] = {
         "command": provenance.command_line("calibrate", [path], flags),
@@ -71,6 +76,8 @@ def calibrate_file(
         "headings": list(content.headings),
         "versions": provenance.versions(),
     }
+    if group_by not in (None, "auto", "none", "folder"):
+        config["group_by"] = group_by  # new scores may have that column too
     evaluation = evaluation.with_commands(next_steps.after_calibrate(config["command"], path, out))
     facts = store.config.facts_of(config)
     entry = Entry(
