@@ -19,6 +19,7 @@ import click
 
 from keras_mixcal import errors
 from keras_mixcal.experiments.provenance import flag_words
+from keras_mixcal.files import NO_ROOM
 
 BACKENDS = ("tensorflow", "jax", "torch")
 _ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
@@ -78,7 +79,13 @@ def _messages(verbose: bool) -> Iterator[None]:
 
 
 def _with_notes(error: BaseException) -> str:
-    return in_flags("\n".join([str(error), *getattr(error, "__notes__", ())]))
+    message = str(error)
+    if isinstance(error, OSError) and error.errno in NO_ROOM and error.filename:
+        message = (
+            f"Cannot write {error.filename}: {error.strerror}. Free some space, or write to "
+            "another disk."
+        )
+    return in_flags("\n".join([message, *getattr(error, "__notes__", ())]))
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ _BEST = {
 
 
 def findings(entries: Sequence[Entry]) -> list[str]:
-    """Say which entry is best by each figure, and which others are too close to tell from it."""
+    """Say which entries are best by each figure as shown, and which are too close to tell."""
     sentences = []
     for key, words in _BEST.items():
         values = {entry.name: entry.evaluation.metrics["test"][key] for entry in entries}
@@ -23,14 +23,22 @@ def findings(entries: Sequence[Entry]) -> list[str]:
             continue
         ends = {entry.name: entry.evaluation.metrics["intervals"][key] for entry in entries}
         best, *others = sorted(values, key=values.__getitem__, reverse=key.endswith("accuracy"))
+        style = ".3f" if key.endswith("nll") else ".2%"
+        value = format(values[best], style)
         close = [n for n in others if ends[n][0] <= ends[best][1] and ends[n][1] >= ends[best][0]]
+        *tied, last = (name for name in values if format(values[name], style) == value)
+        if tied:
+            sentence = f"{', '.join(tied)} and {last} tie for {words}, {value}"
+            if close := [name for name in close if name not in (*tied, last)]:
+                sentence += f", and their intervals overlap that of {' and '.join(close)}"
+            sentences.append(f"{sentence}.")
+            continue
         if not close:
             rest = "and no other interval overlaps its own"
         elif len(close) == len(others) > 1:
             rest = "but its interval overlaps all the others"
         else:
             rest = f"but its interval overlaps that of {' and '.join(close)}"
-        value = f"{values[best]:.3f}" if key.endswith("nll") else f"{values[best]:.2%}"
         sentences.append(f"{best} has {words}, {value}, {rest}.")
     return sentences
 

@@ -10,6 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from keras_mixcal.data.csv_table import write_csv
+from keras_mixcal.files import written_whole
 from keras_mixcal.reporting.page import render
 from keras_mixcal.reporting.samples import Sample
 
@@ -102,10 +103,12 @@ class StudyResult:
             if any(spread is not None for spread in spreads):
                 columns[f"{heading} sd"] = spreads
         write_csv(folder / f"{stem}.csv", list(columns), zip(*columns.values(), strict=True))
-        (folder / f"{stem}.md").write_text(self.markdown(), encoding="utf-8")
-        (folder / f"{stem}.tex").write_text(self.latex(), encoding="utf-8")
+        for ending, text in (("md", self.markdown()), ("tex", self.latex())):
+            with written_whole(folder / f"{stem}.{ending}") as partial:
+                partial.write_text(text, encoding="utf-8")
         for name, figure in self.figures.items():
-            figure.savefig(folder / f"{name}.png", dpi=200)
+            with written_whole(folder / f"{name}.png") as partial:
+                figure.savefig(partial, dpi=200)
         links = {name: os.path.relpath(run, folder) for name, run in self.runs.items()}
         links = {name: Path(link, "report.html").as_posix() for name, link in links.items()}
         render("study.html", folder / "report.html", result=self, links=links)

@@ -13,7 +13,7 @@ from keras import tree
 
 from keras_mixcal import devices
 from keras_mixcal.errors import ExportError, InputError, ignoring
-from keras_mixcal.files import PARTIAL
+from keras_mixcal.files import PARTIAL, lack_of_room
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.serving.runtimes import Inputs, as_array
 from keras_mixcal.surgery.copying import plain_attributes
@@ -129,6 +129,8 @@ def naming_the_layer(
             raise
         # Converters and runtimes have no common error for a layer that they lack.
         except Exception as error:
+            if lack_of_room(error):
+                raise
             culprit = _NO_CULPRIT
             with ignoring(Warning), contextlib.suppress(Exception):
                 culprit = _culprit(model, inputs, run, tolerance, str(error))

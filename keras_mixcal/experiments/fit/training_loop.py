@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_mixcal import calibration, devices
 from keras_mixcal.calibration.inputs import NUM_BINS
+from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.callbacks import CalibrationLogger
 from keras_mixcal.data import EpochBatches, ImageDataset, Split
 from keras_mixcal.errors import InputError, ignoring, no_calibration_warnings
@@ -24,6 +25,7 @@ from keras_mixcal.training.batches import labelled_batches
 
 REFUSED = -1  # in place of the first epoch, where the first process cannot start
 TEST_PREFIX = "test_"
+DIVERGED_LOSS = 1e4  # in nats; guessing among a million classes has 14
 
 
 def wrapped_model(plan: RunPlan) -> keras.Model:
@@ -120,7 +122,7 @@ def train(
         share=devices.share(),
     )
     # It stands in for `validation_data`, which would pass the same rows through the network again.
-    logger = CalibrationLogger(
+    logger = _Validator(
         dataset.validation.images,
         dataset.validation.labels,
         objective=recipe.objective,
@@ -133,7 +135,7 @@ def train(
         NonFiniteLossGuard(),
         logger,
         *([EpochScores(dataset, recipe.objective)] if settings.track_test else []),
-        *([_Checkpointer(folder, progress)] if folder else []),
+        *([_Checkpointer(folder, progress, logger)] if folder else []),
     ]
     model.fit(
         batches,
@@ -143,6 +145,30 @@ def train(
         callbacks=[*own, *callbacks],
         verbose=0,
     )
+
+
+def have_diverged(labels: np.ndarray, logits: np.ndarray) -> bool:
+    """Weights can blow up and stay finite, or do so in a step whose loss nobody sees."""
+    with np.errstate(all="ignore"):
+        loss = np.mean(logits.max(axis=1) - of_label(labels, logits), dtype=np.float64)
+    return not (np.isfinite(logits).all() and loss < DIVERGED_LOSS)
+
+
+class _Validator(CalibrationLogger):
+    """Also tells whether the logits that it has just measured are those of a diverged model."""
+
+    saw_divergence = False
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        self.saw_divergence = False
+
+    def measure(self) -> dict[str, float]:
+        self.saw_divergence = True  # logits that are not finite are never scored
+        return super().measure()
+
+    def _score(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+        self.saw_divergence = have_diverged(labels, logits)
+        return super()._score(labels, logits)
 
 
 class _GlobalSeeder(keras.callbacks.Callback):
@@ -161,14 +187,17 @@ class _GlobalSeeder(keras.callbacks.Callback):
 class _Checkpointer(keras.callbacks.Callback):
     """Adds each epoch to `progress`, and writes the checkpoint and `history.csv`.
 
-    List it after the callbacks that log.
+    An epoch that has diverged leaves both files as they were. Training goes on, since it may
+    recover. List it after the callbacks that log.
     """
 
     async_safe = True
 
-    def __init__(self, folder: Path, progress: store.checkpoint.Progress) -> None:
+    def __init__(
+        self, folder: Path, progress: store.checkpoint.Progress, validator: _Validator
+    ) -> None:
         super().__init__()
-        self._folder, self._progress = folder, progress
+        self._folder, self._progress, self._validator = folder, progress, validator
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         self._started = time.perf_counter() - self._progress.seconds
@@ -180,9 +209,17 @@ class _Checkpointer(keras.callbacks.Callback):
             for key in sorted({*before.history, *logs})
         }
         now = store.checkpoint.Progress(epoch + 1, time.perf_counter() - self._started, history)
-        store.checkpoint.write(self._folder, self.model, now)
+        is_sound = self._is_sound(logs)
+        if is_sound:
+            store.checkpoint.write(self._folder, self.model, now)
         vars(self._progress).update(vars(now))
-        store.history.write(self._folder, history)
+        if is_sound:
+            store.history.write(self._folder, history)
+
+    def _is_sound(self, logs: dict[str, Any]) -> bool:
+        if self._validator.saw_divergence or logs["loss"] >= DIVERGED_LOSS:
+            return False
+        return all(np.isfinite(each.numpy()).all() for each in self.model.optimizer.variables)
 
 
 class EpochScores(keras.callbacks.Callback):

@@ -1,0 +1,27 @@
+"""Entries whose figures are shown alike are a tie."""
+
+from types import SimpleNamespace
+
+from keras_mixcal.reporting import comparison
+
+
+def accuracy_sentence(**accuracies):
+    def entry(name, accuracy):
+        test = dict.fromkeys(("calibrated_ece", "calibrated_nll", "ece"))
+        metrics = {
+            "test": {**test, "calibrated_accuracy": accuracy},
+            "intervals": {"calibrated_accuracy": [accuracy - 0.01, accuracy + 0.01]},
+        }
+        return SimpleNamespace(name=name, evaluation=SimpleNamespace(metrics=metrics))
+
+    (sentence,) = comparison.findings([entry(*each) for each in accuracies.items()])
+    return sentence
+
+
+def test_a_lead_that_the_figures_do_not_show_is_a_tie():
+    tie = "old and new tie for the highest accuracy, 95.71%"
+    assert accuracy_sentence(old=0.95708, far=0.5, new=0.95712) == f"{tie}."
+    assert accuracy_sentence(old=0.9571, new=0.9571, near=0.95) == (
+        f"{tie}, and their intervals overlap that of near."
+    )
+    assert accuracy_sentence(old=0.9571, new=0.9572).startswith("new has the highest accuracy")
