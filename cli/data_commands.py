@@ -27,21 +27,28 @@ _LISTED = 10
     "--fail-on-drift", is_flag=True, help=f"Exit with status {DRIFTED} if there is drift."
 )
 @options.unknown_rate_option
+@options.group_by_option
 @options.input_options
 @options.out_option("It gets a page, and the JSON.")
 @functools.partial(command, needs_keras=is_for_a_model)
 def monitor(
-    paths: tuple[Path, ...], out: Path | None, fail_on_drift: bool, as_json: bool, **flags: Any
+    paths: tuple[Path, ...],
+    out: Path | None,
+    fail_on_drift: bool,
+    group_by: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Say whether new inputs have drifted from a model's known data. They need no labels.
 
     It also gives the share of unknown inputs, the accuracy to expect, and the class shares. The
-    inputs are as for `predict`.
+    inputs are as for `predict`. Here `--group-by folder` takes the folder that each file lies in.
     """
     from keras_mixcal.reporting.shift_pages import monitor_sentences
 
     settings = experiments.PredictionSettings(**flags)
-    result = experiments.monitor(settings, paths, out, functools.partial(click.echo, err=True))
+    tell = functools.partial(click.echo, err=True)
+    result = experiments.monitor(settings, paths, out, tell, group_by=group_by)
     _print(result, monitor_sentences(result), out, as_json)
     if fail_on_drift and result["drift"]:
         raise SystemExit(DRIFTED)

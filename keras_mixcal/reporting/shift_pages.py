@@ -11,12 +11,14 @@ from keras_mixcal.errors import some_of
 
 TESTS = {
     "familiarity": "the inputs are less familiar than the known ones",
+    "confidence": "the model is surer of them than of the known ones",
     "least_familiar": "more of them are very unfamiliar",
     "predicted_classes": "the predicted classes have other shares",
     "features": "their mean features have moved",
 }
 SHOWN = 48
 _MOVED = 0.03
+_MANY_UNKNOWN = 0.1
 _ENOUGH_ROWS = 200
 
 
@@ -32,6 +34,8 @@ def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"There is no sign of drift ({chance}, on {rows})."
         if result["rows"] < _ENOUGH_ROWS:
             yield f"So few rows show only a large change. {_ENOUGH_ROWS} would show most."
+    if (worth := result["effective_rows"]) < 0.8 * result["rows"]:
+        yield f"The rows come in groups, so they count as about {worth:,} independent ones."
     yield (
         f"{result['unknown_share']:.1%} of the rows are flagged as unknown, where up to "
         f"{result['unknown_rate']:.1%} of ordinary ones would be."
@@ -41,7 +45,15 @@ def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
         f"{result['known_accuracy']:.0%} on the held-out rows, and the model is now "
         f"{result['mean_confidence']:.0%} sure on average. Without labels this is an estimate."
     )
-    least = max(_MOVED, result["rows"] ** -0.5)
+    if foreign := result["foreign_share"]:
+        yield f"The estimate takes {foreign:.0%} of the rows to be of no known class, and so wrong."
+    if (beyond := result["unknown_share"] - result["unknown_rate"] - foreign) > _MANY_UNKNOWN:
+        lowest = max(result["estimated_accuracy"] - beyond, 0)
+        yield (
+            "The whole batch looks changed, so unknown rows may be damaged ones of known classes. "
+            f"If they are all of other classes, the accuracy may be as low as {lowest:.0%}."
+        )
+    least = max(_MOVED, result["effective_rows"] ** -0.5)
     moved = [
         f"{name!r} from {old:.0%} to {new:.0%}"
         for name, old, new in _moves(result)

@@ -91,6 +91,17 @@ def test_decide_predict_and_the_exports_flag_the_same_inputs(out):
     np.testing.assert_array_equal(unknown, decided.unknown)
 
 
+@pytest.mark.parametrize("out", EXPORT_FILES)
+def test_features_that_are_not_finite_are_unknown_in_every_runtime(out):
+    described = keras.saving.load_model(RELEASE / "vectors-run/model.keras")
+    twin = mixcal.export(described, out, unknown_rate=0.1)
+    x = np.load(RELEASE / "vectors.npz")["x_test"].astype("float32")
+    x = x[~described.decide(x, unknown_rate=0.1).unknown][:5]
+    x[:4, 1] = [np.nan, np.inf, -np.inf, 1e30]
+    _, unknown = format_for(Path(out), None, keras.backend.backend()).run(Path(out), twin, [x])
+    assert unknown.tolist() == [True] * 4 + [False]
+
+
 @pytest.mark.filterwarnings("ignore::keras_mixcal.CalibrationWarning")
 def test_evaluate_gives_scikit_learns_auroc_beside_the_top_probabilitys():
     (x, y), (new, new_y), far = blobs(300), blobs(200, seed=1), blobs(100, seed=2)[0] - 3
@@ -135,6 +146,37 @@ def test_monitor_streams_scores_and_turns_drift_into_an_exit_status(calibration,
     drifted = run_cli("monitor", calibration, "weaker.csv", "--fail-on-drift", "--out", "page")
     assert (drifted.exit_code, drifted.stdout.split(" (")[0].strip()) == (3, "The data has drifted")
     assert "The data has drifted" in Path("page/report.html").read_text(encoding="utf-8")
+
+
+def test_monitor_counts_the_rows_of_a_declared_group_as_few(calibration):
+    write_scores("new.csv", np.repeat(drawn_logits(12, 3, seed=1)[1], 50, axis=0))
+    header, *lines = Path("new.csv").read_text().splitlines()
+    lines = [f"{line},p{n // 50}" for n, line in enumerate(lines)]
+    Path("new.csv").write_text("\n".join([f"{header},patient", *lines]))
+    assert printed("monitor", calibration, "new.csv")["drift"]
+    found = printed("monitor", calibration, "new.csv", "--group-by", "patient")
+    assert (found["drift"], found["effective_rows"]) == (False, 12)
+
+
+@pytest.mark.filterwarnings("ignore::keras_mixcal.CalibrationWarning")
+def test_monitor_takes_groups_from_folders_and_arrays_or_finds_the_copies():
+    x, y = stripes(112)
+    x = np.uint8(np.clip(128 + 40 * x, 0, 255))
+    scaled = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Rescaling(1 / 40, -3.2)])
+    scaled.add(nested_convnet())
+    mixcal.calibrate(scaled, x[:100], y[:100], class_names=NAMES).save("model.keras")
+    np.savez("new.npz", x=np.repeat(x[100:], 3, axis=0), patient=np.arange(36) // 3)
+    for n in range(36):
+        Path(f"new/{n // 3}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(x[100 + n // 3, ..., 0]).save(f"new/{n // 3}/{n}.png")
+    asked = ("new", "folder"), ("new.npz", "patient"), ("new", "none"), ("new", "auto")
+    by_folder, by_array, alone, found = (
+        printed("monitor", "model.keras", path, "--group-by", by)["effective_rows"]
+        for path, by in asked
+    )
+    assert (by_folder, by_array, alone) == (12, 12, 36)
+    assert found < 18
+    assert "no column 'x'" in run_cli("monitor", "model.keras", "new", "--group-by", "x").stderr
 
 
 def test_estimated_class_shares_make_more_answers_right(calibration):

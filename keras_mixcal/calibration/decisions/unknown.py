@@ -12,7 +12,7 @@ from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import InputError, warn
 
 NO_DESCRIPTION = f"The model has no description of its known data. {HOW_TO_ADD}"
-_NEVER = 1e30
+_NEVER = 1e30  # but for an input that is not finite, whose strangeness is `HUGE`
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Unknown(Decision):
     def at(cls, known: KnownData, rate: float) -> Self:
         """Return the one that flags this share of ordinary inputs, at most."""
         passed = int(rate * (len(known.strangeness) + 1) + 1e-9)
-        return cls(float(np.sort(known.strangeness)[-passed]) + ROUNDING if passed else _NEVER)
+        highest = float(np.sort(known.strangeness)[-passed]) + ROUNDING if passed else _NEVER
+        return cls(min(highest, _NEVER))
 
     def __call__(self, rows: Scored, ops: Any = np) -> Any:
         return ops.greater(rows.strangeness, self.highest_strangeness)

@@ -7,8 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from keras_mixcal.calibration.shift import blending
+
 RANK = 64  # the directions with a variance of their own; all others share one
 MAX_ROWS = 5000
+HUGE = 1e35  # finite as a float32, and far above any ordinary value
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +22,7 @@ class Distance:
         by_direction: Whether vectors are brought to length 1, as suits the features of images.
         centre: The mean of the vectors, after that.
         scale: What each feature is then multiplied by.
-        means: `(classes, features)`, of the `prepared` vectors.
+        means: Those of the `prepared` vectors, for each class or blend of small classes.
         basis: `(features, RANK)`. Squared, a vector's products with it are what the widest
             directions take off its squared length.
     """
@@ -31,19 +34,27 @@ class Distance:
     basis: np.ndarray
 
     @classmethod
-    def fit(cls, features: np.ndarray, labels: np.ndarray, by_direction: bool) -> Self:
-        """Describe at most `MAX_ROWS` of the rows."""
-        kept = np.random.default_rng(0).permutation(len(labels))[:MAX_ROWS]
-        x, ids = features[kept].astype(np.float32), np.unique(labels[kept], return_inverse=True)[1]
-        x = _unit_length(x, np) if by_direction else x
-        centre, spread = x.mean(axis=0), x.std(axis=0)
-        scale = np.ones_like(centre)
-        if not by_direction:  # a table's columns have any units, and some are constant
-            scale = 1 / np.where(spread > 1e-6 * np.abs(centre), spread, np.median(spread) or 1)
+    def fit(
+        cls,
+        features: np.ndarray,
+        labels: np.ndarray,
+        by_direction: bool,
+        groups: np.ndarray | None = None,
+    ) -> Self | None:
+        """Describe `some_rows`, unless they are so few groups that it would give one away."""
+        kept = some_rows(len(labels))
+        x = features[kept].astype(np.float32)
+        groups = blending.with_equal_rows(x, None if groups is None else groups[kept])
+        x = _unit_length(x, np) if by_direction else blending.without_wild_cells(x, groups)
+        centre = x.mean(axis=0, dtype=float).astype(np.float32)
+        scale = np.ones_like(centre) if by_direction else 1 / _column_units(x, centre)
         x = (x - centre) * scale
-        means = np.array([x[ids == k].mean(axis=0) for k in range(ids.max() + 1)])
+        if (ids := blending.blended_classes(x, labels[kept], groups)) is None:
+            return None
+        means = blending.sums_by(ids, x) / np.bincount(ids)[:, None].astype(np.float32)
         residuals = x - means[ids]
         variances, directions, rest = spectrum(residuals)
+        common = blending.common_directions(residuals @ directions, groups)
 
         rows, width = x.shape
         squares = np.sum(residuals**2, axis=1, dtype=float)
@@ -53,7 +64,8 @@ class Distance:
         share = np.clip(share, 0.01, 1)
         variances, rest = ((1 - share) * each + share * typical for each in (variances, rest))
         least = min(rest, variances.min()) if width > len(variances) else variances.min()
-        basis, unit = directions * np.sqrt(1 - least / variances), 1 / np.sqrt(least)
+        basis, unit = np.zeros_like(directions), 1 / np.sqrt(least)
+        basis[:, common] = (directions * np.sqrt(1 - least / variances))[:, common]
         arrays = (each.astype(np.float32) for each in (centre, scale * unit, means * unit, basis))
         return cls(by_direction, *arrays)
 
@@ -63,12 +75,14 @@ class Distance:
         return (x - ops.array(self.centre)) * ops.array(self.scale)
 
     def __call__(self, features: Any, ops: Any = np) -> Any:
-        """Return the logarithm of the squared distance."""
+        """Return the logarithm of the squared distance, or `HUGE` where that is not finite."""
         x, (pull, lengths) = self.prepared(features, ops), map(ops.array, self._class_terms)
-        own = ops.sum(x * x, axis=1) - ops.sum(
-            ops.square(ops.matmul(x, ops.array(self.basis))), axis=1
-        )
-        return ops.log(ops.maximum(own + ops.min(lengths - ops.matmul(x, pull), axis=1), 1e-3))
+        size = ops.sum(x * x, axis=1)
+        own = size - ops.sum(ops.square(ops.matmul(x, ops.array(self.basis))), axis=1)
+        found = ops.log(ops.maximum(own + ops.min(lengths - ops.matmul(x, pull), axis=1), 1e-3))
+        if self.by_direction:  # a vector whose length overflows comes out as zeros
+            size = size + ops.sum(features * features, axis=1)
+        return huge_unless_finite(found, size, ops)
 
     @functools.cached_property
     def _class_terms(self) -> tuple[np.ndarray, np.ndarray]:
@@ -78,14 +92,43 @@ class Distance:
         return pull, np.sum(self.means**2, axis=1) - np.sum(along**2, axis=1)
 
 
+def huge_unless_finite(values: Any, sizes: Any, ops: Any = np) -> Any:
+    """Return the values, with `HUGE` for the rows whose size is NaN, infinite or as large.
+
+    Some runtimes' `maximum` and `clip` swallow a NaN, but no runtime finds it less than a number.
+    """
+    return ops.where(ops.less(sizes, HUGE), values, HUGE)
+
+
+def some_rows(count: int) -> np.ndarray:
+    """Choose about `MAX_ROWS`. A few left out could be worked out from the mean of all."""
+    order = np.random.default_rng(0).permutation(count)
+    return order[:MAX_ROWS] if count > 1.01 * MAX_ROWS else order
+
+
 def unseen_distances(
-    features: np.ndarray, labels: np.ndarray, folds: Sequence[np.ndarray], by_direction: bool
-) -> np.ndarray:
-    """Return each row's distance from the classes of the other folds."""
+    features: np.ndarray,
+    labels: np.ndarray,
+    folds: Sequence[np.ndarray],
+    by_direction: bool,
+    groups: np.ndarray | None = None,
+) -> np.ndarray | None:
+    """Return each row's distance from the classes of the other folds, if those can be described."""
     found = np.empty(len(labels))
     for fold in folds:
-        found[fold] = Distance.fit(features[~fold], labels[~fold], by_direction)(features[fold])
+        if fold.all():
+            return None
+        others = None if groups is None else groups[~fold]
+        if (distance := Distance.fit(features[~fold], labels[~fold], by_direction, others)) is None:
+            return None
+        found[fold] = distance(features[fold])
     return found
+
+
+def every_variance(x: np.ndarray) -> np.ndarray:
+    """Return a variance for each direction of centred rows, the widest first."""
+    widest, _, rest = spectrum(x)
+    return np.append(widest[::-1], np.full(x.shape[1] - len(widest), rest))
 
 
 def spectrum(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -99,6 +142,13 @@ def spectrum(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     variances, directions = np.maximum(variances[-RANK:], 0), span @ turns[:, -RANK:]
     left = np.sum(x**2, dtype=float) / rows - variances.sum()
     return variances, directions, max(left, 0) / max(width - len(variances), 1)
+
+
+def _column_units(x: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Return each column's deviation. A constant one goes by its size, and by no other column."""
+    spread, size = x.std(axis=0, dtype=float), np.abs(centre)
+    of_constant = np.where(size > 1e-12, size / 10, 1)
+    return np.where(spread > np.maximum(1e-6 * size, 1e-30), spread, of_constant).astype(np.float32)
 
 
 def _unit_length(x: Any, ops: Any) -> Any:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.measures import of_label
-from keras_mixcal.calibration.shift.class_shares import adapted, estimated_shares, held_to_shares
-from keras_mixcal.calibration.shift.known_data import KnownData
+from keras_mixcal.calibration.shift import expectations, luck
+from keras_mixcal.calibration.shift.distance import MAX_ROWS
+from keras_mixcal.calibration.shift.known_data import ROUNDING, KnownData
 from keras_mixcal.calibration.shift.sample import Sample
 from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import InputError
@@ -17,47 +17,79 @@ LEVEL = 0.01
 FEWEST_ROWS = 20
 _TAIL = 0.05
 _KEPT_VALUES = 5_000_000
-_LOOKS_DIFFERENT = 0.1  # in standard deviations of the strangeness within a class
 
 
 class Watch:
-    """Sums up batches in fixed memory."""
+    """Sums up batches in fixed memory.
+
+    A cross-fitted model's held-out scores come from other heads than its own, which are surer or
+    less sure, and break near-ties otherwise. So its rows are ranked by their distance alone, and
+    its classes are counted by their probabilities.
+
+    Attributes:
+        sample_size: That of the `Sample` of rows whose groups `result` takes.
+    """
 
     def __init__(self, known: KnownData, unknown_rate: float) -> None:
-        self._known, self._rate, classes = known, unknown_rate, len(known.class_shares)
-        self._sample = Sample(_KEPT_VALUES // classes)
+        self._known, self._rate, self._classes = known, unknown_rate, len(known.class_shares)
+        self._held_out = known.strangeness if known.distances is None else known.distances
+        self._sorted = np.sort(self._held_out)
+        width = 0 if known.variances is None else len(known.variances)
+        self.sample_size = min(MAX_ROWS, _KEPT_VALUES // (self._classes + width))
+        self._answers, self._signs = Sample(_KEPT_VALUES // self._classes), Sample(self.sample_size)
         self._sums: dict[str, Any] = {}
 
     def add(self, rows: Scored) -> None:
         """Count some more rows."""
-        known, classes = self._known, len(self._known.class_shares)
-        assert rows.strangeness is not None
-        familiarity, predicted = known.familiarity(rows.strangeness), rows.calibrated.argmax(axis=1)
-        sums = {
-            "familiarity": familiarity.sum(),
-            "in_tail": np.sum(familiarity <= _TAIL),
-            "unknown": np.sum(familiarity <= self._rate + 1e-12),
-            "strangeness": np.minimum(rows.strangeness, known.strangeness.max()).sum(dtype=float),
-            "confidence": rows.calibrated.max(axis=1).sum(),
-            "predicted": np.bincount(predicted, minlength=classes),
-        }
+        known, ranked = self._known, rows.strangeness
+        probs = np.where(np.isfinite(rows.calibrated), rows.calibrated, 1 / self._classes)
+        predicted = probs.argmax(axis=1)
+        features = np.empty((len(probs), 0), np.float32)
         if known.distance is not None:
-            sums["features"] = known.distance.prepared(rows.features).sum(axis=0, dtype=float)
+            features = known.within_reach(rows.features)
+            if known.distances is not None:
+                with np.errstate(all="ignore"):
+                    ranked = known.distance(rows.features)
+        ranks, in_tail = self._ranks(ranked)
+        sums = {
+            "ranks": ranks.sum(),
+            "in_tail": in_tail.sum(),
+            "unknown": np.sum(known.familiarity(rows.strangeness) <= self._rate + 1e-12),
+            "confidence": probs.max(axis=1).sum(),
+            "predicted": np.bincount(predicted, minlength=self._classes),
+            "probabilities": probs.sum(axis=0, dtype=float),
+            "features": features.sum(axis=0, dtype=float),
+        }
         self._sums = {key: self._sums.get(key, 0) + value for key, value in sums.items()}
-        self._sample.add(rows.calibrated)
+        self._answers.add(np.column_stack([rows.strangeness, probs]))
+        self._signs.add(np.column_stack([ranks, in_tail, predicted, features]).astype(np.float32))
 
-    def result(self) -> dict[str, Any]:
-        """Return the figures. `p_value` allows for the number of tests."""
-        known, sums, rows = self._known, self._sums, self._sample.seen
+    def result(self, groups: np.ndarray | None = None, declared: bool = False) -> dict[str, Any]:
+        """Return the figures. `p_value` allows for the number of tests.
+
+        Args:
+            groups: A number from 0 for each row of a `Sample` of `sample_size` of the same stream.
+            declared: Whether the user gave them. Found ones may be too few, or drift itself.
+        """
+        known, sums, rows = self._known, self._sums, self._answers.seen
         if rows < FEWEST_ROWS:
             raise InputError(
                 f"Only {rows} rows can be read, and it takes {FEWEST_ROWS} to compare a batch with "
                 "the known data. Collect more. For single inputs, `predict` gives the familiarity."
             )
-        tests = self._tests(rows)
-        p_value = min(len(tests) * min(tests.values()), 1.0)
-        probs = self._sample.taken()[1]
-        shares = estimated_shares(probs, known.mean_probabilities, known.class_shares)
+        signs = self._signs.taken()[1]
+        design = luck.Design.of(rows, groups, declared, len(self._held_out), known.groups)
+        held_ranks, held_in_tail = self._ranks(self._held_out)
+        by_rank = design.effective_rows(signs[:, 0], held_ranks)
+        # So few rows lie in the tail that their own correlation is often missed.
+        by_tail = np.minimum(by_rank, design.effective_rows(signs[:, 1], held_in_tail))
+        tests = {
+            **self._rank_tests(rows, by_rank, held_ranks),
+            "predicted_classes": self._class_test(design, signs[:, 2].astype(int)),
+            **self._tail_test(rows, *by_tail),
+            **self._feature_test(design, signs[:, 3:]),
+        }
+        p_value, answers = min(len(tests) * min(tests.values()), 1.0), self._answers.taken()[1]
         return {
             "rows": rows,
             "drift": bool(p_value < LEVEL),
@@ -65,68 +97,54 @@ class Watch:
             "tests": tests,
             "unknown_share": float(sums["unknown"] / rows),
             "unknown_rate": self._rate,
-            "estimated_accuracy": self._accuracy(probs, shares),
             "mean_confidence": float(sums["confidence"] / rows),
-            "class_shares": shares.tolist(),
+            "effective_rows": round(by_rank[0]),
+            **expectations.of(known, answers[:, 1:], answers[:, 0], np.sum(1 / by_rank)),
         }
 
-    def _tests(self, rows: int) -> dict[str, float]:
-        """Each allows for the luck of the held-out rows too."""
-        known, sums, held = self._known, self._sums, len(self._known.strangeness)
-        luck, ranks = 1 / rows + 1 / held, int(_TAIL * (held + 1))
-        tests = {
-            "familiarity": scipy.special.ndtr(
-                (sums["familiarity"] / rows - 0.5) / np.sqrt(luck / 12)
-            ),
-            "predicted_classes": _same_shares(
-                sums["predicted"], np.bincount(known.predicted, minlength=len(known.class_shares))
-            ),
-        }
-        if ranks:
-            tests["least_familiar"] = scipy.stats.betabinom.sf(
-                sums["in_tail"] - 1, rows, ranks, held + 1 - ranks
-            )
-        if known.variances is not None and known.variances.any():
-            # A sum of weighted chi-squares, as one chi-square with its first three moments.
-            first, second, third = (np.sum(known.variances**power) for power in (1, 2, 3))
-            excess, freedom = (
-                np.sum((sums["features"] / rows) ** 2) / luck - first,
-                second**3 / third**2,
-            )
-            tests["features"] = scipy.special.chdtrc(
-                freedom, max(freedom + excess * second / third, 0)
-            )
-        return {name: float(p) for name, p in tests.items()}
+    def _ranks(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the share of held-out rows below each score, and whether it is in their tail."""
+        held = len(self._sorted)
+        below, up_to = (np.searchsorted(self._sorted, scores + by) for by in (-ROUNDING, ROUNDING))
+        return (below + up_to) / (2 * held), (1 - below / (held + 1) <= _TAIL).astype(float)
 
-    def _accuracy(self, probs: np.ndarray, shares: np.ndarray) -> float:
-        """The mean probability of the model's answers, once it allows for the class shares.
+    def _rank_tests(self, rows: int, effective: np.ndarray, held: np.ndarray) -> dict[str, float]:
+        rise = (self._sums["ranks"] / rows - 0.5) / np.sqrt(np.sum(1 / effective))
+        tests = {"familiarity": float(scipy.special.ndtr(-rise * np.sqrt(12)))}
+        if self._known.distance is None and self._known.layer is None:
+            # No features show a change that makes the model surer. Ties narrow the ranks.
+            tests["confidence"] = float(scipy.special.ndtr(rise / max(held.std(), 0.1)))
+        return tests
 
-        Damaged inputs often pour into a few classes, with confidence. So where inputs look
-        different, the shares are taken to be the known ones, and not the estimated ones.
-        """
+    def _tail_test(self, rows: int, new: float, old: float) -> dict[str, float]:
+        held = len(self._held_out)
+        if not (share := int(_TAIL * (held + 1)) / (held + 1)):
+            return {}
+        trials = round(new)
+        hits = round(self._sums["in_tail"] / rows * trials)
+        chance = scipy.stats.betabinom(trials, share * (old + 1), (1 - share) * (old + 1))
+        return {"least_familiar": float(chance.sf(hits - 1))}
+
+    def _class_test(self, design: luck.Design, predicted: np.ndarray) -> float:
+        """Pearson's test, in which the classes that are too small for it count as one."""
+        known, one_hot = self._known, np.eye(self._classes, dtype=np.float32)
+        counts = self._sums["predicted"], np.bincount(known.predicted, minlength=self._classes)
+        if known.layer is not None or known.distances is not None:
+            counts = self._sums["probabilities"], known.mean_probabilities
+        effective = design.effective_rows(one_hot[predicted], one_hot[known.predicted])
+        table = np.array([own / own.sum() for own in counts]) * effective[:, None]
+        is_small = table.sum(axis=0) * effective.min() / table.sum() < 5
+        table = np.column_stack([table[:, ~is_small], table[:, is_small].sum(axis=1)])
+        return float(scipy.stats.chi2_contingency(table[:, table.any(axis=0)]).pvalue)
+
+    def _feature_test(self, design: luck.Design, features: np.ndarray) -> dict[str, float]:
         known = self._known
-        if self._looks_different():
-            allowed = held_to_shares(probs, known.mean_probabilities)
-        else:
-            allowed = adapted(probs, shares / np.maximum(known.class_shares, 1e-12))
-        expected = of_label(probs.argmax(axis=1), allowed).mean() - known.overconfidence
-        return float(np.clip(expected, 0, 1))
-
-    def _looks_different(self) -> bool:
-        """Whether the rows are stranger than is usual for the class that they are given."""
-        known, sums, rows = self._known, self._sums, self._sample.seen
-        classes, held = len(known.class_shares), len(known.predicted)
-        totals = np.bincount(known.predicted, known.strangeness, classes)
-        sizes = np.bincount(known.predicted, minlength=classes)
-        usual = (totals + known.strangeness.mean()) / (sizes + 1)
-        spread = np.std(known.strangeness - usual[known.predicted])
-        rise = (sums["strangeness"] - sums["predicted"] @ usual) / rows
-        return bool(rise > spread * (_LOOKS_DIFFERENT + np.sqrt(1 / rows + 1 / held)))
-
-
-def _same_shares(new: np.ndarray, old: np.ndarray) -> float:
-    """Pearson's test, in which the classes that are too small for it count as one."""
-    table = np.array([new, old])
-    is_small = table.sum(axis=0) * table.sum(axis=1).min() / table.sum() < 5
-    table = np.column_stack([table[:, ~is_small], table[:, is_small].sum(axis=1)])
-    return float(scipy.stats.chi2_contingency(table[:, table.any(axis=0)]).pvalue)
+        if known.variances is None or not known.variances.any():
+            return {}
+        variances = design.variances_of_gap(features, known.variances, known.shared_variances)
+        gap = max(np.linalg.norm(self._sums["features"]) / design.rows - known.offset, 0)
+        # A sum of weighted chi-squares, as one chi-square with its first three moments.
+        first, second, third = (np.sum(variances**power) for power in (1, 2, 3))
+        freedom = second**3 / third**2
+        value = max(freedom + (gap**2 - first) * second / third, 0)
+        return {"features": float(scipy.special.chdtrc(freedom, value))}

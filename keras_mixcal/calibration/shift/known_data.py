@@ -8,7 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_mixcal.calibration.shift.distance import MAX_ROWS, Distance, spectrum, unseen_distances
+from keras_mixcal.calibration.groups import group_ids, groups_of
+from keras_mixcal.calibration.shift import luck
+from keras_mixcal.calibration.shift.distance import (
+    HUGE,
+    Distance,
+    every_variance,
+    huge_unless_finite,
+    some_rows,
+    unseen_distances,
+)
 
 UNKNOWN_RATE = 0.01
 FEWEST_ROWS = 10
@@ -36,6 +45,11 @@ class KnownData:
         overconfidence: The mean confidence less the accuracy.
         variances: Those of the `Distance.prepared` features, along their principal directions.
         layer: The layer that gives the features, if they are not what the last kernel takes.
+        groups: That of each row, if some share one.
+        distances: That of each row, where the scores are those of other heads than the model's.
+        shared_variances: The part of the `variances` that the rows of a group share.
+        reach: The most that one row's prepared features count for, in a batch's mean.
+        offset: The length of the held-out rows' own mean, when they are counted so.
     """
 
     knots: np.ndarray
@@ -47,6 +61,11 @@ class KnownData:
     distance: Distance | None = None
     variances: np.ndarray | None = None
     layer: str | None = None
+    groups: np.ndarray | None = None
+    distances: np.ndarray | None = None
+    shared_variances: np.ndarray | None = None
+    reach: float = HUGE
+    offset: float = 0.0
 
     @classmethod
     def fit(
@@ -60,42 +79,72 @@ class KnownData:
         layer: str | None = None,
         groups: np.ndarray | None = None,
     ) -> Self | None:
-        """Describe held-out rows, unless they are too few. `folds` keep groups together."""
+        """Describe held-out rows, unless they are too few. `folds` are those of cross-fitting."""
         if len(labels) < FEWEST_ROWS:
             return None
-        kept = np.random.default_rng(0).permutation(len(labels))[:MAX_ROWS]
-        distance = variances = distances = None
+        kept = some_rows(len(labels))
+        groups = group_ids(groups_of(groups, kept), len(kept))
+        distance = distances = None
         if features is not None and features.shape[1] <= MAX_WIDTH and np.isfinite(features).all():
-            x, parts = features[kept], [fold[kept] for fold in folds]
-            parts = parts or [np.arange(len(kept)) % 10 == k for k in range(10)]
-            distances = unseen_distances(x, labels[kept], parts, by_direction)
-            distance = Distance.fit(x, labels[kept], by_direction)
-            widest, _, rest = spectrum(distance.prepared(x))
-            variances = np.append(widest, np.full(x.shape[1] - len(widest), rest))
-        scores = _scores(raw[kept], distances, np)
+            features = features[kept]
+            parts = [fold[kept] for fold in folds] or turns(len(kept), groups, 10)
+            distances = unseen_distances(features, labels[kept], parts, by_direction, groups)
+            if distances is not None:
+                distance = Distance.fit(features, labels[kept], by_direction, groups)
+        scores = _scores(raw[kept], None if distance is None else distances, np)
         knots = np.quantile(scores, _LEVELS, axis=1).T
-        strangeness = _joined(scores, knots, np).astype(np.float32)
-        return cls(
+        known = cls(
             knots,
-            strangeness,
+            np.minimum(_joined(scores, knots, np), HUGE).astype(np.float32),
             calibrated[kept].argmax(axis=1).astype(np.int32),
             np.bincount(labels, minlength=raw.shape[1]) / len(labels),
             calibrated.mean(axis=0),
             float(np.mean(calibrated.max(axis=1) - (calibrated.argmax(axis=1) == labels))),
             distance,
-            variances,
-            layer,
+            layer=layer,
+            groups=groups,
+            distances=distances if distance and len(folds) else None,
         )
+        return known._with_spread_of(features)
+
+    def _with_spread_of(self, features: np.ndarray | None) -> Self:
+        if self.distance is None:
+            return self
+        lengths = np.linalg.norm(self.distance.prepared(features).astype(float), axis=1)
+        known = replace(self, reach=2 * float(np.quantile(lengths, 0.95)) or HUGE)
+        x, shared = known.within_reach(features), None
+        variances = every_variance(x - x.mean(axis=0))
+        if self.groups is not None:
+            directions = luck.group_directions(x, self.groups, variances)
+            shared = luck.correlation(x, self.groups) * variances.sum() * directions
+        offset = float(np.linalg.norm(x.mean(axis=0, dtype=float)))
+        return replace(known, variances=variances, shared_variances=shared, offset=offset)
 
     def __call__(self, raw: Any, features: Any = None, ops: Any = np) -> Any:
-        """Return the strangeness of rows, from their raw probabilities and their features."""
-        distances = None if self.distance is None else self.distance(features, ops)
-        return _joined(_scores(raw, distances, ops), self.knots, ops)
+        """Return the strangeness of rows, from their raw probabilities and their features.
+
+        It is `HUGE` for a row in which any of those is not finite.
+        """
+        with np.errstate(all="ignore"):
+            sizes, distances = ops.sum(ops.abs(raw), axis=1), None
+            if self.distance is not None:
+                distances = self.distance(features, ops)
+                sizes = sizes + 2 * distances
+            found = _joined(_scores(raw, distances, ops), self.knots, ops)
+            return huge_unless_finite(found, sizes, ops)
+
+    def within_reach(self, features: Any) -> np.ndarray:
+        """Return the prepared features, shortened so that no wild row can move a batch's mean."""
+        assert self.distance is not None
+        with np.errstate(all="ignore"):
+            x = self.distance.prepared(features).astype(float)
+            x *= np.minimum(self.reach / np.linalg.norm(x, axis=1, keepdims=True), 1)
+        return np.nan_to_num(x, posinf=0, neginf=0).astype(np.float32)
 
     def familiarity(self, strangeness: np.ndarray) -> np.ndarray:
         """Return the p-value of each row: the share of known inputs that are as strange or more."""
         below = np.searchsorted(np.sort(self.strangeness), strangeness - ROUNDING)
-        return 1 - below / (len(self.strangeness) + 1)
+        return np.where(strangeness < HUGE / 2, 1 - below / (len(self.strangeness) + 1), 0)
 
     def as_text(self) -> str:
         """Return it as a model's config holds it."""
@@ -112,6 +161,12 @@ class KnownData:
             parts = {key: array if array.ndim else array.item() for key, array in stored.items()}
         own = {each.name: parts.pop(each.name) for each in fields(Distance) if each.name in parts}
         return cls(**parts, distance=Distance(**own) if own else None)
+
+
+def turns(rows: int, groups: np.ndarray | None, count: int) -> list[np.ndarray]:
+    """Return a mask for each of at most `count` folds, to which the groups go in turn."""
+    turn = (np.arange(rows) if groups is None else groups) % count
+    return [turn == k for k in np.unique(turn)]
 
 
 def _scores(raw: Any, distances: Any, ops: Any) -> list[Any]:

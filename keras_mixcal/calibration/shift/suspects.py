@@ -64,6 +64,8 @@ def outliers(
     """Return the rows that lie far from every class, the furthest first, each with how far."""
     turns = np.random.default_rng(0).permutation(len(labels)) % 5
     distances = unseen_distances(features, labels, [turns == k for k in range(5)], by_direction)
+    if distances is None:
+        return []
     middle = np.median(distances)
     apart = (distances - middle) / max(1.4826 * np.median(np.abs(distances - middle)), 1e-3)
     return [(row, float(apart[row])) for row in np.argsort(-apart).tolist() if apart[row] > _APART]

@@ -13,11 +13,11 @@ from keras_mixcal.experiments.apply.scores import ScorePredictor
 
 
 def predictor_and_files(
-    settings: PredictionSettings, places: Sequence[Path]
+    settings: PredictionSettings, places: Sequence[Path], group_by: str = "none"
 ) -> tuple[Predictor, list[str]]:
     """Return what suits the target, and the files to give it. Only a model loads Keras."""
     if store.calibration.is_one(settings.target):
-        return ScorePredictor(settings), list(map(str, places))
+        return ScorePredictor(settings, group_by), list(map(str, places))
     for table in (place for place in places if place.suffix.lower() in TABLE_ENDINGS[:2]):
         raise InputError(
             f"{settings.target} is a model, which takes images or vectors, and {table} is a table. "
@@ -26,7 +26,7 @@ def predictor_and_files(
     files = image_paths(places)
     from keras_mixcal.experiments.apply.prediction import FilePredictor
 
-    return FilePredictor(settings), files
+    return FilePredictor(settings, group_by), files
 
 
 def image_paths(places: Sequence[Path]) -> list[str]:

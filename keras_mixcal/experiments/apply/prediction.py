@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,9 +13,11 @@ from PIL import Image
 
 from keras_mixcal.calibration.class_order import stated_order
 from keras_mixcal.calibration.decisions.unknown import NO_DESCRIPTION
-from keras_mixcal.calibration.inputs import class_names_or_numbers, require_finite
+from keras_mixcal.calibration.groups import groups_of
+from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.data.declared_groups import groups_of_inputs
 from keras_mixcal.data.images.file_tree import as_text
 from keras_mixcal.data.images.files import (
     ImageShape,
@@ -38,7 +41,8 @@ _BATCH = 64
 class FilePredictor(Predictor):
     """Opens a model, and raises now if it cannot give what is asked for."""
 
-    def __init__(self, settings: PredictionSettings) -> None:
+    def __init__(self, settings: PredictionSettings, group_by: str = "none") -> None:
+        self._group_by = group_by
         path = store.model.path_of(settings.target)
         file = self._file = ModelFile(path, settings.input_range or range_of_run(settings.target))
         self._takes_vectors = len(file.row_shape or ()) == 1 and not settings.image_size
@@ -82,9 +86,9 @@ class FilePredictor(Predictor):
         """A row of an `.npz` goes by the file's name, with its number in brackets."""
         for are_arrays, some in itertools.groupby(paths, lambda p: p.lower().endswith(".npz")):
             if are_arrays:
-                yield from (
-                    b for path in some for b in self.of_arrays(self.arrays_in(path), as_text(path))
-                )
+                for path in some:
+                    rows = self.arrays_in(path)
+                    yield from self.of_arrays(rows, as_text(path), self._groups_in(path, len(rows)))
             elif self._takes_vectors:
                 raise InputError(
                     f"The model takes vectors of {self._shape[0]} values, so name an .npz with "
@@ -93,14 +97,28 @@ class FilePredictor(Predictor):
             else:
                 yield from self._of_files(list(some))
 
-    def of_arrays(self, rows: np.ndarray, name: str) -> Iterator[Batch]:
+    def of_arrays(
+        self, rows: np.ndarray, name: str, groups: np.ndarray | None = None
+    ) -> Iterator[Batch]:
         """Score rows in memory. 8-bit images are brought to the model's size, as files are."""
         for start in range(0, len(rows), _BATCH):
-            x = self._in_shape(np.asarray(rows[start : start + _BATCH]), name)
-            require_finite(x, name)
-            yield Batch([f"{name}[{start + n}]" for n in range(len(x))], self._scored(x), inputs=x)
+            part = slice(start, start + _BATCH)
+            x = self._in_shape(np.asarray(rows[part]), name)
+            _require_usable(x, name, start)
+            ids = [f"{name}[{start + n}]" for n in range(len(x))]
+            yield Batch(ids, self._scored(x), inputs=x, groups=groups_of(groups, part))
+
+    def _groups_in(self, path: str, rows: int) -> np.ndarray | None:
+        if self._group_by == "folder":
+            return np.repeat(_folders([path]), rows)
+        return groups_of_inputs(Path(path), rows, self._group_by)
 
     def _of_files(self, paths: Sequence[str]) -> Iterator[Batch]:
+        if self._group_by not in ("auto", "none", "folder"):
+            raise InputError(
+                f"Image files have no column {self._group_by!r}. Give each group a folder, and "
+                "pass `group_by='folder'`."
+            )
         shallow: list[str] = []
         images = read_each(functools.partial(self._read, shallow=shallow), paths, "Predicting")
         named = zip(paths, images, strict=True)
@@ -108,7 +126,10 @@ class FilePredictor(Predictor):
             errors = {at: x.cause for at, (_, x) in enumerate(batch) if isinstance(x, Unreadable)}
             x = np.array([image for _, image in batch if isinstance(image, np.ndarray)])
             ids = [as_text(path) for path, _ in batch]
-            yield Batch(ids, self._scored(x) if len(x) else None, errors, inputs=x)
+            groups = None
+            if self._group_by == "folder":
+                groups = _folders([path for at, (path, _) in enumerate(batch) if at not in errors])
+            yield Batch(ids, self._scored(x) if len(x) else None, errors, inputs=x, groups=groups)
         if shallow:
             warnings.warn(
                 f"{len(shallow):,} 16-bit files, such as {as_text(min(shallow))}, use 12 bits or "
@@ -156,6 +177,20 @@ class FilePredictor(Predictor):
         raw = softmax(logits)
         calibrated = raw if self._calibrator is None else self._calibrator(logits)
         return Scored.of(raw, calibrated, self.known, features)
+
+
+def _folders(paths: Sequence[str]) -> np.ndarray:
+    return np.array([as_text(os.path.dirname(os.path.abspath(path))) for path in paths], object)
+
+
+def _require_usable(x: np.ndarray, name: str, start: int) -> None:
+    """A number that is too large for float32 would reach the model as infinity."""
+    if x.dtype.kind == "f":
+        is_usable = np.abs(x.reshape(len(x), -1)) <= np.finfo(np.float32).max
+        for row in np.flatnonzero(~is_usable.all(axis=1)):
+            raise InputError(
+                f"{name} has NaN or infinity in row {start + row}. Remove or fill such rows."
+            )
 
 
 def _image_shape(row_shape: tuple[int | None, ...] | None, side: int | None) -> ImageShape:
