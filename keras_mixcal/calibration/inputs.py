@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
 from keras_mixcal.errors import CalibrationWarning, InputError, some_of
 
 NUM_BINS = 15
@@ -15,8 +16,6 @@ COVERAGE = 0.9
 ROW_SUM_TOLERANCE = 0.02
 # How far arithmetic in low precision may carry a probability outside [0, 1].
 OVERSHOOT = 1e-3
-# What pandas, R, spreadsheets, databases and people write where there is no value.
-_MISSING = {"", "nan", "none", "null", "na", "n/a", "<na>", "nat", "#n/a", "\\n", "?", "-", "--"}
 
 
 class ProbabilitiesAsLogitsWarning(CalibrationWarning):
@@ -24,7 +23,12 @@ class ProbabilitiesAsLogitsWarning(CalibrationWarning):
 
 
 def as_array(values: Any) -> np.ndarray:
-    """Return any backend's tensor, or a list of them, as an array of one of NumPy's own types."""
+    """Return any backend's tensor, or a list of them, as an array of one of NumPy's own types.
+
+    A masked value, and pandas's NA, become NaN.
+    """
+    if np.ma.is_masked(values):
+        values = values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
     if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
         values = list(map(as_array, values))
     if hasattr(values, "detach"):  # torch hands over no gradient, other device or bfloat16
@@ -32,12 +36,10 @@ def as_array(values: Any) -> np.ndarray:
         if values.is_floating_point() and values.element_size() < 4:
             values = values.double()
     array = np.asarray(values)
+    if array.dtype == object:
+        is_absent = [type(cell).__name__ in ("NAType", "MaskedConstant") for cell in array.flat]
+        array = np.where(np.reshape(is_absent, array.shape), np.nan, array)
     return array.astype(np.float64) if array.dtype.name == "bfloat16" else array
-
-
-def is_missing(text: str) -> bool:
-    """Whether a text is blank, or a word for a missing value in any letter case."""
-    return text.strip().casefold() in _MISSING
 
 
 def first_row(flags: np.ndarray) -> int | None:
@@ -170,6 +172,10 @@ def named_labels(
         return np.array(values.tolist(), float), class_names
     if (row := first_row(np.array([not isinstance(cell, str) for cell in cells]))) is not None:
         raise InputError(f"Row {row} has no label, but {cells[row]!r}. Remove or fill such rows.")
+    if class_names is None:
+        require_one_class_each(
+            cells, lambda label: f"Row {cells.index(label)} has the label {label!r}"
+        )
     found = sorted(set(cells))
     if class_names is None and len(found) != num_classes:
         raise InputError(
@@ -179,6 +185,10 @@ def named_labels(
     class_names = found if class_names is None else class_names
     ids = {name: k for k, name in enumerate(class_names_or_numbers(class_names, num_classes))}
     if unknown := sorted(set(cells) - set(ids)):
+        for gap in filter(is_missing, unknown):
+            raise InputError(
+                f"Row {cells.index(gap)} has no label, but {gap!r}. Remove or fill it."
+            )
         raise InputError(
             f"The labels have {some_of(map(repr, unknown))}, which `class_names` lacks."
         )

@@ -1,96 +1,156 @@
 """Reads the tables that say something of each class: what decisions cost, and its share."""
 
 import contextlib
-import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from keras_mixcal.calibration.decisions.costs import require_classes
-from keras_mixcal.data.csv_table import as_number, read_table
+from keras_mixcal.data.csv_table import Row, as_number, is_number, read_rows
 from keras_mixcal.data.predictions.csv_file import content_of
 from keras_mixcal.data.predictions.text_labels import key_of
-from keras_mixcal.errors import InputError, some_of
+from keras_mixcal.errors import InputError, some_of, warn
+
+Share = tuple[int, str, str]  # the line, the class and the number, as they are typed
+
+
+class _Sheet:
+    """A table's rows, any title among them, and the classes that its cells stand for."""
+
+    def __init__(self, path: str | os.PathLike[str], class_names: Sequence[str]) -> None:
+        self.path, self.names = Path(path), list(class_names)
+        self._by_key = {key_of(name): name for name in self.names}
+        wanted = f"table of the classes, which are {some_of(self.names, 12)}."
+        self.rows = read_rows(content_of(self.path), self.path, self.is_class, wanted)
+
+    def class_of(self, cell: str) -> str:
+        """A cell stands for the class that it spells in any letter case, or else for itself."""
+        return cell if cell in self.names else self._by_key.get(key_of(cell), cell)
+
+    def is_class(self, cell: str) -> bool:
+        return self.class_of(cell) in self.names
+
+    def count(self, cells: Iterable[str]) -> int:
+        """Return how many different classes the cells name."""
+        return len({self.class_of(cell) for cell in cells} & set(self.names))
+
+    def places(self, cells: Iterable[str], what: str) -> list[int]:
+        """Return where each class stands among cells that name every class once, and no other."""
+        found = list(map(self.class_of, cells))
+        require_classes(found, self.names, str(self.path), what)
+        return [found.index(name) for name in self.names]
+
+    def tell_of_notes(self, header: Sequence[str], columns: Iterable[int]) -> None:
+        if titles := [repr(header[at]) if header[at] else f"column {at + 1}" for at in columns]:
+            warn(f"Left out of {self.path}, for holding no numbers: {some_of(titles, 12)}.")
 
 
 def load_costs(path: str | os.PathLike[str], class_names: Sequence[str]) -> np.ndarray:
     """Read a square CSV table with the classes along both edges, in any order.
 
-    A row is the true class, and a column the decision. The result follows `class_names`.
+    A row is the true class, and a column the decision. The result follows `class_names`. A column
+    of notes is left out, with a warning.
     """
-    path, names = Path(path), list(class_names)
-    class_of = _class_finder(names)
-    wanted = f"header with the classes, which are {some_of(names, 12)}."
-    table = read_table(content_of(path), path, lambda cell: class_of(cell) in names, wanted, False)
-    rows = list(table.rows)
-    used = [at for at, cell in enumerate(table.header) if cell or any(row[at] for _, row in rows)]
-    edge, *others = used
-    columns, truths = (
-        [class_of(table.header[at]) for at in others],
-        [class_of(row[edge]) for _, row in rows],
-    )
-    if sorted(map(class_of, table.header)) == sorted(names):
+    sheet = _Sheet(path, class_names)
+    (_, header), *rows = sheet.rows[_header_of_costs(sheet) :]
+    cells = {at: [row[at] for _, row in rows] for at in range(len(header))}
+    used = [at for at in cells if header[at] or any(cells[at])]
+    spare = [at for at in used if not sheet.is_class(header[at]) and sheet.count(cells[at])]
+    if not spare and sheet.count(header[used[0] :]) == len(sheet.names) == len(used):
         raise InputError(f"{path} needs the true classes in its first column, under an empty cell.")
-    require_classes(columns, names, str(path), "column")
-    require_classes(truths, names, str(path), "row")
-    has_points = all("." in row[at] for _, row in rows for at in others)
-    costs = np.array(
-        [
-            [_number(row[at], line, table.header[at], path, has_points) for at in others]
-            for line, row in rows
-        ]
-    )
-    return costs[np.ix_(*([found.index(name) for name in names] for found in (truths, columns)))]
+    edge = max(spare, key=lambda at: sheet.count(cells[at]), default=used[0])
+    others = [at for at in used if at != edge]
+    notes = [at for at in others if not (sheet.is_class(header[at]) or _are_numbers(cells[at]))]
+    others = [at for at in others if at not in notes]
+    columns = sheet.places((header[at] for at in others), "column")
+    truths = sheet.places(cells[edge], "row")
+    has_points = all("." in cell for at in others for cell in cells[at])
+    costs = [
+        [_number(row[at], line, header[at], sheet.path, has_points) for at in others]
+        for line, row in rows
+    ]
+    sheet.tell_of_notes(header, notes)
+    return np.array(costs)[np.ix_(truths, columns)]
 
 
 def load_class_shares(path: str | os.PathLike[str], class_names: Sequence[str]) -> np.ndarray:
     """Read each class's share, percentage or count, and return the shares of `class_names`.
 
-    The table has a column of classes beside one of numbers, or a row of classes above one.
+    The table has a column of classes beside one of numbers, or a row of classes above one. A
+    column of notes is left out, with a warning.
     """
-    path, names = Path(path), list(class_names)
-    class_of = _class_finder(names)
-    wanted = f"table of the classes, which are {some_of(names, 12)}."
-    # The first row with a class is taken for the header, so that a real one may be there or not.
-    table = read_table(
-        content_of(path), path, lambda cell: class_of(cell) in names, wanted, False, False
-    )
-    lines = [(line, [cell for cell in cells if cell]) for line, cells in table.rows]
-    pairs: list[tuple[int, Sequence[str]]]
-    head = [cell for cell in table.header if cell]
-    if len(lines) == 1 and sorted(map(class_of, head)) == sorted(names):
-        pairs = [
-            (lines[0][0], pair) for pair in itertools.zip_longest(head, lines[0][1], fillvalue="")
-        ]
-    else:
-        pairs = [(table.line, head), *lines]
-    for line, cells in pairs:
-        if len(cells) != 2:
-            raise InputError(f"Line {line} of {path} must have a class and its share, and no more.")
-    known = [sum(class_of(cells[at]) in names for _, cells in pairs) for at in (0, 1)]
-    if known[0] == 0 < known[1]:
-        pairs = [(line, cells[::-1]) for line, cells in pairs]
-    found = [class_of(name) for _, (name, _) in pairs]
-    require_classes(found, names, str(path), "share")
-    has_points = all("." in share for _, (_, share) in pairs)
+    sheet = _Sheet(path, class_names)
+    first = next(at for at, (_, cells) in enumerate(sheet.rows) if sheet.count(cells))
+    rows = sheet.rows[first:]
+    typed = _side_by_side(sheet, *rows) if _is_wide(sheet, rows) else _one_a_row(sheet, first)
+    places = sheet.places((name for _, name, _ in typed), "share")
+    has_points = all("." in share for *_, share in typed)
     shares = np.array(
-        [_number(share, line, name, path, has_points) for line, (name, share) in pairs]
+        [_number(share, line, name, sheet.path, has_points) for line, name, share in typed]
     )
     if shares.min() < 0 or not shares.any():
         raise InputError(f"The shares of {path} must not be negative, or all 0.")
-    if 0 < sum("%" in share for _, (_, share) in pairs) < np.count_nonzero(shares):
+    if 0 < sum("%" in share for *_, share in typed) < np.count_nonzero(shares):
         raise InputError(f"Only some shares of {path} have a percent sign. Write them all alike.")
-    return shares[[found.index(name) for name in names]] / shares.sum()
+    return shares[places] / shares.sum()
 
 
-def _class_finder(names: list[str]) -> Callable[[str], str]:
-    """A cell stands for the class that it spells in any letter case, or else for itself."""
-    by_key = {key_of(name): name for name in names}
-    return lambda cell: cell if cell in names else by_key.get(key_of(cell), cell)
+def _header_of_costs(sheet: _Sheet) -> int:
+    """The first row with the most classes; or the one above, if it misspells them all."""
+    counts = [sheet.count(cells) if _filled(cells) > 1 else 0 for _, cells in sheet.rows]
+    best = counts.index(max(counts))
+    has_costs = counts[best] == 1 and any(map(is_number, sheet.rows[best][1]))
+    return best - 1 if best and has_costs else best
+
+
+def _is_wide(sheet: _Sheet, rows: list[Row]) -> bool:
+    if len(rows) != 2:
+        return False
+    (_, header), (_, below) = rows
+    has_shares = any(is_number(cell) and not sheet.is_class(cell) for cell in header)
+    return sheet.count(header) == len(sheet.names) or not (has_shares or sheet.count(below))
+
+
+def _side_by_side(sheet: _Sheet, above: Row, below: Row) -> list[Share]:
+    (_, header), (line, cells) = above, below
+    used = [at for at, cell in enumerate(cells) if cell or header[at]]
+    notes = [at for at in used if not (sheet.is_class(header[at]) or is_number(cells[at]))]
+    sheet.tell_of_notes(header, notes)
+    # A number under no heading is the index that pandas writes.
+    return [(line, header[at], cells[at]) for at in used if at not in notes and (at or header[at])]
+
+
+def _one_a_row(sheet: _Sheet, first: int) -> list[Share]:
+    """A row above the `first` known class is a header, unless it may misspell a missing class."""
+    edge = next((at for at, cell in enumerate(sheet.rows[first][1]) if sheet.is_class(cell)), 0)
+    lacking = len(sheet.names) - len(sheet.rows[first:])
+    while lacking > 0 and first and any(map(is_number, sheet.rows[first - 1][1])):
+        first, lacking = first - 1, lacking - 1
+    rows = sheet.rows[first:]
+    cells = dict(enumerate(zip(*(row for _, row in rows), strict=True)))
+    others = [at for at in cells if at != edge and any(cells[at])]
+    numbers = [at for at in others if _are_numbers(cells[at])] or others[:1]
+    if len(numbers) != 1:
+        raise InputError(
+            f"Line {rows[0][0]} of {sheet.path} must have a class and one number, its share. "
+            "Remove any other column of numbers."
+        )
+    header = sheet.rows[first - 1][1] if first else [""] * len(cells)
+    sheet.tell_of_notes(header, (at for at in others if at not in numbers))
+    return [(line, row[edge], row[numbers[0]]) for line, row in rows]
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    """One stray number beside blanks counts: it may be the half of 0,5 after its comma."""
+    return 2 * sum(map(is_number, cells)) >= max(_filled(cells), 1)
 
 
 def _number(cell: str, line: int, heading: str, path: Path, has_points: bool) -> float:

@@ -22,6 +22,8 @@ TRUTH = {
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100
+_LONGEST_CELL = 2**31 - 1  # the most that `csv` takes on every platform
+_NUMBER_OR_FILE = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|[^\n]+\.[a-z]{3,4}", re.IGNORECASE)
 _SPELLINGS = str.maketrans({",": ".", "\N{MINUS SIGN}": "-"})
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Formulas; and what a spreadsheet would turn into a truth value, a date or another number.
@@ -31,6 +33,8 @@ _REINTERPRETED = re.compile(
 )
 _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,10}")
 
+Row = tuple[int, list[str]]  # its line, and its cells
+
 
 @dataclass(frozen=True)
 class Table:
@@ -38,13 +42,11 @@ class Table:
 
     Attributes:
         rows_above: How many rows, such as a title, stand above the header.
-        line: That of the header.
     """
 
     header: list[str]
-    rows: Iterator[tuple[int, list[str]]]
+    rows: Iterator[Row]
     rows_above: int = 0
-    line: int = 1
 
 
 def read_table(
@@ -52,26 +54,60 @@ def read_table(
     path: Path,
     is_key_heading: Callable[[str], bool],
     wanted: str,
-    may_repeat: bool = True,
-    has_header: bool = True,
+    or_else: Callable[[str], bool] | None = None,
 ) -> Table:
     """Find the header of a file's content, under any title, as the widest early row with a key.
 
     `wanted` ends the message for a file that has no such row. Later rows that equal the header
-    are dropped if it `may_repeat`, as it does where files were joined. Unless it `has_header`, a
-    row with fractions may be the first.
+    are dropped, as they stand where files were joined. The headings of `or_else` are keys too,
+    unless some row surely has one of the others.
     """
+    content = _as_utf8(content)
+    separator, line, header, above = _header(content, path, is_key_heading, wanted, or_else)
+    body = (row for row in _rows(content, separator, path) if row[0] > line)
+    rows = (row for row in _aligned(body, header, path) if row[1] != header)
+    return Table(header, rows, above)
+
+
+def read_rows(content: bytes, path: Path, is_key: Callable[[str], bool], wanted: str) -> list[Row]:
+    """Return every row of a small table in which a cell `is_key`, all filled up to one length."""
+    content = _as_utf8(content)
+    rows = list(_rows(content, _header(content, path, is_key, wanted)[0], path))
+    width = max(len(cells) for _, cells in rows)
+    return list(_aligned(iter(rows), [""] * width, path))
+
+
+def _as_utf8(content: bytes) -> bytes:
+    """A stream over text would take four bytes a character."""
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
-    content = (decoded or "").encode()  # a stream over text would take four bytes a character
+    return (decoded or "").encode()
+
+
+def _header(
+    content: bytes,
+    path: Path,
+    is_key_heading: Callable[[str], bool],
+    wanted: str,
+    or_else: Callable[[str], bool] | None = None,
+) -> tuple[str, int, list[str], int]:
+    """Return the separator, the header's line and cells, and how many rows stand above it."""
     starts = {
-        s: list(itertools.islice(_rows(content, s, path), _LINES_SEARCHED)) for s in _SEPARATORS
+        s: list(itertools.islice(_rows(content, s, path, checked=False), _LINES_SEARCHED))
+        for s in _SEPARATORS
     }
     # A row of data may hold a key too, such as the label `Y`, and a heading may be blank.
+    is_sure = any(
+        is_key_heading(cell) and cell.casefold() not in TRUTH and not any(map(_is_fraction, cells))
+        for rows in starts.values()
+        for _, cells in rows
+        for cell in cells
+    )
+    tests = [is_key_heading] if is_sure or or_else is None else [is_key_heading, or_else]
     headers = [
-        (has_header and not any(map(_is_fraction, cells)), _reach(cells), -line, separator, cells)
+        (not any(map(_is_fraction, cells)), _reach(cells), -line, separator, cells)
         for separator, rows in starts.items()
         for line, cells in rows
-        if any(map(is_key_heading, cells))
+        if any(test(cell) for test in tests for cell in cells)
     ]
     if not headers:
         widest = max(
@@ -80,10 +116,7 @@ def read_table(
         found = f"It starts with: {', '.join(widest)[:200]}." if widest else "It is empty."
         raise InputError(f"{path} has no {wanted} {found}")
     *_, minus_line, separator, header = max(headers)
-    body = (row for row in _rows(content, separator, path) if row[0] > -minus_line)
-    above = sum(line < -minus_line for line, _ in starts[separator])
-    rows = (row for row in _aligned(body, header, path) if not may_repeat or row[1] != header)
-    return Table(header, rows, above, -minus_line)
+    return separator, -minus_line, header, sum(line < -minus_line for line, _ in starts[separator])
 
 
 def heading_key(heading: str) -> str:
@@ -109,10 +142,11 @@ def _reach(cells: list[str]) -> int:
 
 
 def _is_fraction(cell: str) -> bool:
-    return _is_number(cell) and as_number(cell) % 1 > 0
+    return is_number(cell) and as_number(cell) % 1 > 0
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
+    """Whether `as_number` reads a cell."""
     try:
         as_number(cell)
     except ValueError:
@@ -120,24 +154,58 @@ def _is_number(cell: str) -> bool:
     return True
 
 
-def _rows(content: bytes, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+def first_gap(cells: Sequence[str]) -> int | None:
+    """Return the first row without a truth value. A blank is false, unless others say false."""
+    values = {cell: TRUTH.get(cell.casefold()) for cell in set(cells)}
+    if False in (value for cell, value in values.items() if cell):
+        values[""] = None
+    return next((row for row, cell in enumerate(cells) if values[cell] is None), None)
+
+
+def _rows(content: bytes, separator: str, path: Path, checked: bool = True) -> Iterator[Row]:
+    """Quotes can be `checked` only under the right separator."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    lines: list[str] = []  # those of the current row, and then "" if it ran past the last
+
+    def remembered() -> Iterator[str]:
+        for line in io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""):
+            lines.append(line)
+            yield line
+        lines.append("")
+
+    reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        if checked and lines[1:] and _swallows_rows(lines, row, separator):
+            first = reader.line_num + 1 - sum(map(bool, lines))
+            raise InputError(
+                f"Line {first} of {path} opens a quote and does not close it, so the lines below "
+                'would vanish into one cell. Remove the ", or write the cell as """12 inch".'
+            )
+        lines.clear()
+        cells = [cell.strip() for cell in row]
+        cells = [c[1:] if c[:1] == "'" and _needs_mark(c[1:]) else c for c in cells]
+        if any(cells):
+            yield reader.line_num, cells
+
+
+def _swallows_rows(lines: list[str], row: list[str], separator: str) -> bool:
+    """Whether a row of several lines comes of a stray quote, and not of a cell with line breaks."""
+    trimmed = (re.sub(rf'" +(?=[{separator}\r\n]|$)', '"', line) for line in lines)
     try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            cells = [c[1:] if c[:1] == "'" and _needs_mark(c[1:]) else c for c in cells]
-            if any(cells):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        # Under a wrong separator a whole line is one cell, which may be too long. Not an error.
-        if reader.line_num > _LINES_SEARCHED:
-            raise InputError(f"Line {reader.line_num} of {path} is not CSV: {error}.") from error
+        list(csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return True
+    # A second stray quote closes the first. Lines between them are then shaped like the whole row.
+    shape = _shape(row)
+    return any(shape) and sum(_shape(line.split(separator)) == shape for line in lines) > 1
 
 
-def _aligned(
-    rows: Iterator[tuple[int, list[str]]], header: list[str], path: Path
-) -> Iterator[tuple[int, list[str]]]:
+def _shape(cells: list[str]) -> list[bool]:
+    """Whether each cell is a number or a file's name."""
+    return [bool(_NUMBER_OR_FILE.fullmatch(cell.strip())) for cell in cells]
+
+
+def _aligned(rows: Iterator[Row], header: list[str], path: Path) -> Iterator[Row]:
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise InputError(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.calibration.inputs import is_missing
+from keras_mixcal.calibration.label_text import is_missing
 from keras_mixcal.data.csv_table import heading_key
 from keras_mixcal.data.npz_arrays import array_names, read_arrays
 from keras_mixcal.data.part_names import part_named

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.calibration.inputs import require_finite
+from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.data import declared_groups
 from keras_mixcal.data.dataset import ImageDataset, Split
 from keras_mixcal.data.npz_arrays import (
@@ -142,6 +143,9 @@ def _class_names(arrays: dict[str, np.ndarray]) -> tuple[str, ...]:
         names = stated
     elif labels.dtype.kind == "U":
         names = tuple(map(str, np.unique(labels)))
+        require_one_class_each(
+            names, lambda label: f"y_train has {label!r} in row {np.argmax(labels == label)}"
+        )
     elif labels.ndim == 2 and labels.shape[1] > 1:
         names = numbered(labels.shape[1])
     else:

@@ -7,8 +7,9 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_mixcal.data import declared_groups, part_names
-from keras_mixcal.data.csv_table import TRUTH, heading_key, read_table
+from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
+from keras_mixcal.data import declared_groups, one_hot, part_names
+from keras_mixcal.data.csv_table import TRUTH, first_gap, heading_key, read_table
 from keras_mixcal.data.images.file_tree import MAX_FILES, as_text, require_few_files
 from keras_mixcal.data.images.listing import Labelled, Layout, Listing
 from keras_mixcal.data.part_names import SPLIT_HEADINGS, part_named, parts_among
@@ -42,19 +43,34 @@ def list_table(path: Path, layout: Layout) -> Listing:
         f"header with the columns `path` and `{layout.label_column or 'label'}`. Add one, or name "
         "the labels' column by `label_column`."
     )
-    table = read_table(content, path, lambda heading: heading_key(heading) in words, wanted)
+    table = read_table(
+        content,
+        path,
+        lambda heading: heading_key(heading) in words,
+        wanted,
+        or_else=lambda heading: heading_key(heading) in _PATH,  # each class may have a column
+    )
     header, rows = table.header, list(itertools.islice(table.rows, MAX_FILES + 1))
     require_few_files(len(rows), path)
     paths, labels = (_named(header, known, path) for known in (_PATH, words))
-    if not (paths and labels):
-        raise InputError(f"{path} has no {wanted} It has: {', '.join(header)[:200]}.")
+    no_header = InputError(f"{path} has no {wanted} It has: {', '.join(header)[:200]}.")
+    if not paths:
+        raise no_header
     if not rows:
         raise InputError(f"{path} has a header, but no rows.")
     lines = [line for line, _ in rows]
     columns: Columns = dict(enumerate(zip(*(cells for _, cells in rows), strict=True)))
-    if layout.edition > 1:
-        _require_agreement({header[at]: columns[at] for at in labels}, path)
-    names, texts = columns.pop(paths[0]), columns.pop(labels[0])
+    if marked := _one_hot_columns(header, columns, labels, layout):
+        texts = one_hot.labels_of(header, {at: columns.pop(at) for at in marked}, lines, path)
+        of_labels = f"the one of {some_of((repr(header[at]) for at in marked), 12)} that is true"
+    elif labels:
+        if layout.edition > 1:
+            _require_agreement({header[at]: columns[at] for at in labels}, path)
+        texts, of_labels = list(columns.pop(labels[0])), repr(header[labels[0]])
+    else:
+        raise no_header
+    names = columns.pop(paths[0])
+    doubts = [] if marked or layout.edition == 1 else _check_labels(names, texts, lines, path)
     groups, of_groups = _take_groups(header, columns, names, texts, path, layout)
     parts, of_parts = read_parts(header, columns, lines, path, layout.edition)
     of_folders = None if of_parts or layout.edition == 1 else parts_by_folder(names, texts)
@@ -76,17 +92,60 @@ def list_table(path: Path, layout: Layout) -> Listing:
             )
     repeats = len(lines) - len(files)
     notes = [f"Left out, because they repeat an earlier one: {repeats:,} lines."] if repeats else []
+    notes += doubts
     if unused := {header[at]: c for at, c in columns.items() if at not in of_parts and any(c)}:
         notes.append(f"These columns are not used: {some_of(map(repr, unused), 12)}.")
     if layout.group_by == "auto" and not any(groups):
         notes += filter(None, [declared_groups.offer(unused, texts)])
     reading = [
-        f"The column {header[paths[0]]!r} is the file, and {header[labels[0]]!r} the class.",
+        f"The column {header[paths[0]]!r} is the file, and {of_labels} the class.",
         *(f"In the column {header[at]!r}, {meaning}." for at, meaning in of_parts.items()),
         *(of_folders or ())[1:],
         *of_groups,
     ]
     return Listing(path, [file for _, file in files.values()], notes, reading)
+
+
+def _one_hot_columns(
+    header: list[str], columns: Columns, labels: list[int], layout: Layout
+) -> list[int]:
+    """Return the columns that each mark a class, if no column holds the labels."""
+    if layout.label_column is not None or [heading_key(header[at]) for at in labels] not in (
+        [],
+        ["y"],
+    ):
+        return []
+    groups = {*declared_groups.GROUP_WORDS, *declared_groups.group_words(layout.group_by)}
+    marked = [
+        at
+        for at, cells in columns.items()
+        if heading_key(header[at]) not in groups and one_hot.marks_a_class(header[at], cells)
+    ]
+    if not labels:
+        return marked if marked[1:] else []
+    # Among the letters of an alphabet, `y` is a class.
+    is_class = (
+        labels[0] in marked and marked[2:] and one_hot.is_one_hot([columns[at] for at in marked])
+    )
+    return marked if is_class else []
+
+
+def _check_labels(
+    paths: Sequence[str], labels: list[str], lines: list[int], path: Path
+) -> list[str]:
+    """Refuse what is no class, and return a note on what may be none. A folder proves a class."""
+    pairs = zip(paths, labels, strict=True)
+    proven = {label for cell, label in pairs if f"/{label}/" in "/" + cell.replace("\\", "/")}
+    require_one_class_each(
+        filter(None, labels),
+        lambda label: f"Line {lines[labels.index(label)]} of {path} has the label {label[:50]!r}",
+        proven,
+    )
+    return [
+        f"The label {label!r} is taken for a class. If it marks rows without one, remove them."
+        for label in sorted(set(labels) - proven)
+        if is_missing(label)
+    ]
 
 
 def _take_groups(
@@ -206,12 +265,17 @@ def _marked_parts(
 ) -> tuple[list[str], dict[int, str]]:
     """Read columns of true and false, such as `is_valid` or `is_training_image`."""
     truths = {
-        header[at]: (at, [TRUTH[cell.casefold()] for cell in cells])
+        header[at]: (at, [TRUTH.get(cell.casefold(), False) for cell in cells])
         for at, cells in columns.items()
         if re.match(r"(is|in|for)_?[a-z]", heading_key(header[at]))
-        and all(cell.casefold() in TRUTH for cell in set(cells))
+        and all(cell.casefold() in TRUTH or is_missing(cell) for cell in set(cells))
     }
     marks = parts_among(name for name, (_, cells) in truths.items() if any(cells) != all(cells))
+    for name in marks:
+        if (row := first_gap(columns[truths[name][0]])) is not None:
+            raise InputError(
+                f"Line {lines[row]} of {path} is neither true nor false under {name!r}. Fill it in."
+            )
     rest = next(
         (part for part in ("train", "test", "validation") if part not in marks.values()), ""
     )

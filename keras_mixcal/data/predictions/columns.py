@@ -8,10 +8,12 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from keras_mixcal.data import declared_groups
-from keras_mixcal.data.csv_table import Table, as_number, heading_key
+from keras_mixcal.calibration.label_text import is_missing
+from keras_mixcal.data import declared_groups, one_hot
+from keras_mixcal.data.csv_table import TRUTH, Table, as_number, heading_key
 from keras_mixcal.data.part_names import SPLIT_HEADINGS, part_named
 from keras_mixcal.data.predictions import prediction_file as words
+from keras_mixcal.data.predictions.outputs import parse_heading
 from keras_mixcal.data.predictions.text_labels import require_one_truth
 from keras_mixcal.errors import InputError
 
@@ -54,19 +56,33 @@ class Columns:
         """Return what to call a column."""
         return repr(self.header[at]) if self.header[at] else f"column {at + 1} (no heading)"
 
-    def take_labels(self, stated: str | None) -> int:
+    def take_labels(self, stated: str | None) -> int | None:
         """Refuse where two columns could hold the true labels, and they differ."""
         found = self._named([heading_key(stated)] if stated else words.LABEL_WORDS)
         if not found:
-            raise InputError(
-                "No column of labels was found: they are names or whole numbers. Name it by "
-                f"`label_column`. The columns are {words.listed(self.header)}."
-            )
+            return None
         for other in found[1:]:
             if self.keys[other] == self.keys[found[0]]:
                 raise InputError(f"Two columns are named {self.title(other)}. Keep one.")
             require_one_truth({self.title(at): self.text(at) for at in (found[0], other)})
         return self._take(found[0])
+
+    def take_grades(self) -> int | None:
+        """Take a column that says whether each answer was right."""
+        found = (at for at in self._named(words.GRADE_WORDS) if self._holds_truths(at))
+        return next(map(self._take, found), None)
+
+    def take_one_hot_labels(self) -> list[int]:
+        """Take the columns that each mark a class, if there are several."""
+        roles = (*words.GRADE_WORDS, *words.PREDICTED_WORDS, *declared_groups.GROUP_WORDS)
+        found = [
+            at
+            for at in self.free
+            if self.keys[at] not in roles
+            and parse_heading(self.header[at])[0] is None
+            and one_hot.marks_a_class(self.header[at], self.text(at))
+        ]
+        return list(map(self._take, found)) if found[1:] else []
 
     def take_any_labels(self, classes: Collection[str]) -> None:
         """Set labels aside, where a file needs none. A heading may be one of the `classes`."""
@@ -130,8 +146,15 @@ class Columns:
         def is_part(cell: str) -> bool:
             return cell.casefold() in words.PART_WORDS or part_named(cell) is not None
 
-        cells = set(self.text(at)) if is_part(self._chunks[0][0, at]) else set()
-        return 0 < len(cells) < 10 and all(map(is_part, cells))
+        first = self._chunks[0][0, at]
+        cells = set(self.text(at)) if is_part(first) or is_missing(first) else set()
+        named = set(itertools.filterfalse(is_missing, cells))
+        # Among blanks, a lone `test` is a note. Beside `val`, the blanks are a split's gaps.
+        fewest = 1 if named == cells else 2
+        return fewest <= len(named) < 10 and all(map(is_part, named))
+
+    def _holds_truths(self, at: int) -> bool:
+        return all(cell.casefold() in TRUTH or is_missing(cell) for cell in set(self.text(at)))
 
     def _take(self, at: int) -> int:
         self.free.remove(at)

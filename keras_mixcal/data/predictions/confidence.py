@@ -8,9 +8,9 @@ import numpy as np
 
 from keras_mixcal.calibration.class_order import stated_order
 from keras_mixcal.calibration.predictions import TopPredictions
-from keras_mixcal.data.csv_table import heading_key
+from keras_mixcal.data.csv_table import TRUTH, heading_key
 from keras_mixcal.data.predictions import text_labels
-from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
+from keras_mixcal.data.predictions.prediction_file import GRADES, PredictionFile, listed
 from keras_mixcal.data.predictions.rows import Rows, as_file, probabilities_of
 from keras_mixcal.data.predictions.text_labels import Classes
 from keras_mixcal.errors import InputError
@@ -19,6 +19,42 @@ _MISSING = {"", "NA", "N/A", "#N/A", "n/a", "nan", "NaN", "<NA>", "None", "null"
 _OF_THE_TOP = re.compile(  # the other words that the heading of a confidence may have
     r"(_|pred(icted|iction)?(_label)?|top1?|max|highest|softmax|class|score|level|certainty|of)*"
 )
+
+
+def as_graded(rows: Rows, is_stated: bool, order: Sequence[str] | None) -> Rows:
+    """Read labels under a heading such as `correct` as whether the model's answer was right.
+
+    Where the user has named that column, it may also hold the correct class.
+    """
+    truths = {label: TRUTH.get(label.casefold()) for label in set(rows.labels)}
+    is_confidence = rows.outputs.shape[1] == 1 and rows.kind != "logits"
+    said_truths = rows.predicted and all(c.casefold() in TRUTH for c in set(rows.predicted))
+    are_grades = is_confidence and None not in truths.values() and not said_truths and order is None
+    if is_stated and not (are_grades and (rows.kind == "confidence" or rows.outputs.min() >= 0.5)):
+        return rows
+    if not are_grades:
+        raise InputError(
+            f"If {rows.reading['Labels']} holds the true class, name it by `label_column`. If it "
+            "says whether each answer was right, keep one `confidence` beside it, and no classes."
+        )
+    return replace(
+        rows,
+        labels=[GRADES[0] if truths[label] else GRADES[1] for label in rows.labels],
+        names=[""],
+        kind="confidence",
+        predicted=[GRADES[0]] * len(rows.labels),
+        left_out=[*filter(None, [rows.predicted_heading]), *rows.left_out],
+    )
+
+
+def is_graded(rows: Rows) -> bool:
+    """Whether the rows are as `as_graded` gives them, which is also how they are stored."""
+    return set(rows.predicted or ()) == {GRADES[0]} and set(rows.labels) <= set(GRADES)
+
+
+def is_of_the_top(name: str) -> bool:
+    """Whether the rest of an output's heading leaves it the confidence of the predicted class."""
+    return bool(_OF_THE_TOP.fullmatch(heading_key(name)))
 
 
 def is_unrelated(rows: Rows, predicted: list[str]) -> bool:
@@ -65,9 +101,11 @@ def class_of_lone_column(
 
 def top_label_file(rows: Rows, predicted: list[str], order: Sequence[str] | None) -> PredictionFile:
     """Read a lone output as the confidence of the predicted class."""
-    if not _OF_THE_TOP.fullmatch(heading_key(rows.names[0])):
+    if not is_of_the_top(rows.names[0]):
         raise _either_way(rows)
     classes = _shared_classes(rows, predicted, order)
+    if is_graded(rows):
+        classes = text_labels.shared_classes(GRADES, GRADES)
     said = classes.ids
     numbers = {label: text_labels.key_of(label) for label in set(predicted)}
     if order is not None:
@@ -91,6 +129,8 @@ def top_label_file(rows: Rows, predicted: list[str], order: Sequence[str] | None
     for words, column in (("No row has", ids), ("No row predicts", named)):
         if absent := [classes.names[k] for k in np.setdiff1d(range(count), column)]:
             reading["Classes"] += f". {words} {listed(absent)}"
+    if is_graded(rows):
+        reading = {"Outputs": f"{rows.headings[0]} is the confidence that the answer is correct"}
     content = as_file(
         rows,
         classes,

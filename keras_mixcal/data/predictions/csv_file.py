@@ -6,16 +6,28 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.data import declared_groups
-from keras_mixcal.data.csv_table import TRUTH, Table, heading_key, read_table
+from keras_mixcal.data import declared_groups, one_hot
+from keras_mixcal.data.csv_table import (
+    TRUTH,
+    Table,
+    first_gap,
+    heading_key,
+    read_table,
+)
 from keras_mixcal.data.dataset import require_fits_in_memory
 from keras_mixcal.data.part_names import parts_among
 from keras_mixcal.data.predictions import prediction_file as words
 from keras_mixcal.data.predictions.columns import Columns
+from keras_mixcal.data.predictions.confidence import as_graded
 from keras_mixcal.data.predictions.meaning import interpret
-from keras_mixcal.data.predictions.outputs import NAME_THE_OUTPUTS, Outputs, choose_outputs
+from keras_mixcal.data.predictions.outputs import (
+    NAME_THE_OUTPUTS,
+    Outputs,
+    choose_outputs,
+    parse_heading,
+)
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.predictions.rows import Rows
+from keras_mixcal.data.predictions.rows import Rows, require_single_labels
 from keras_mixcal.data.predictions.text_labels import key_of, require_one_truth
 from keras_mixcal.errors import InputError
 
@@ -33,11 +45,17 @@ def read_prediction_csv(
     table = _table(path, label_column)
     columns = Columns(table)
     lines, label = columns.lines, columns.take_labels(label_column)
-    labels = columns.text(label)
+    group = columns.take_stated_groups(group_by)
+    if label is None and label_column is None:
+        label = columns.take_grades()
+    if label is None:
+        labels, of_labels = _one_hot_labels(columns, label_column, path)
+    else:
+        labels, of_labels = columns.text(label), f"the column {columns.title(label)}"
     if "" in labels:
         raise InputError(f"Line {lines[labels.index('')]} has no label. Correct or remove the row.")
     distinct = list(dict.fromkeys(labels))
-    classes, group = set(map(heading_key, distinct)), columns.take_stated_groups(group_by)
+    classes = set(map(heading_key, distinct))
     predicted, split = columns.take_predicted(label_column is not None), columns.take_split()
     row_name, unused_groups = columns.take_row_names(classes), columns.take_groups(classes)
     if group_by == "auto" and unused_groups:
@@ -46,10 +64,10 @@ def read_prediction_csv(
     outputs = choose_outputs(headings, columns.sample, distinct, from_logits, class_order)
     others = [at for at in columns.free if at not in outputs.names]
 
-    _require_classes_not_ranks(columns, outputs, others)
+    require_classes_not_ranks(columns, outputs, others)
     _require_no_training_rows(columns, others)
 
-    reading = {"Labels": f"the column {columns.title(label)}"}
+    reading = {"Labels": of_labels}
     for topic, at in (("Split", split), ("Row names", row_name)):
         reading |= {} if at is None else {topic: f"the column {columns.title(at)}"}
     groups = groups_of(columns, group, group_by, labels, path)
@@ -77,10 +95,12 @@ def read_prediction_csv(
         row_names=[f"line {n}" for n in lines] if row_name is None else columns.text(row_name),
         groups=groups,
     )
+    require_single_labels(rows, class_order)
+    if label is not None and columns.keys[label] in words.GRADE_WORDS:
+        rows = as_graded(rows, label_column is not None, class_order)
     content = interpret(rows, from_logits, class_order)
-    if label_column is None and not any(
-        p and p.mistakes for p in (content.test, content.validation)
-    ):
+    has_mistakes = any(part and part.mistakes for part in (content.test, content.validation))
+    if label is not None and label_column is None and not has_mistakes:
         _require_true_labels(columns, label, others)
     return content
 
@@ -120,7 +140,29 @@ def _table(path: Path, label_column: str | None) -> Table:
     wanted = (
         f"column named {label_column or 'label'!r}. Name the one with the labels by `label_column`."
     )
-    return read_table(content_of(path), path, lambda cell: heading_key(cell) in keys, wanted)
+    return read_table(
+        content_of(path),
+        path,
+        lambda cell: heading_key(cell) in keys,
+        wanted,
+        # The labels may be grades, or have a column for each class.
+        or_else=lambda cell: parse_heading(cell)[0] is not None,
+    )
+
+
+def _one_hot_labels(
+    columns: Columns, label_column: str | None, path: Path
+) -> tuple[list[str], str]:
+    """Return the labels, and where they stand."""
+    if label_column is not None or not (marked := columns.take_one_hot_labels()):
+        raise InputError(
+            f"{path} has no column named {label_column or 'label'!r} of names or whole numbers. "
+            f"Name the one with the labels by `label_column`. "
+            f"It has {words.listed(columns.header)}."
+        )
+    cells = {at: columns.text(at) for at in marked}
+    labels = one_hot.labels_of(columns.header, cells, columns.lines, path)
+    return labels, f"the one of {words.listed(map(columns.title, marked))} that is true"
 
 
 def finite_numbers(columns: Columns, outputs: Outputs) -> np.ndarray:
@@ -157,15 +199,21 @@ def _is_validation(columns: Columns, split: int | None) -> np.ndarray:
 def _require_no_training_rows(columns: Columns, others: list[int]) -> None:
     for at in others:
         if re.fullmatch(r"(is|in|for)_?train(ing)?(_.*)?", columns.keys[at]):
-            marks = [TRUTH.get(cell.casefold(), False) for cell in columns.text(at)]
+            cells = columns.text(at)
+            marks = [TRUTH.get(cell.casefold(), False) for cell in cells]
             if any(marks):
                 raise InputError(
                     f"Line {columns.lines[marks.index(True)]} is marked {columns.title(at)}. "
                     "Leave out the rows that the model was trained on."
                 )
+            if TRUTH.keys() & map(str.casefold, cells) and (row := first_gap(cells)) is not None:
+                raise InputError(
+                    f"Line {columns.lines[row]} is neither true nor false under "
+                    f"{columns.title(at)}. Fill it in, or remove the row."
+                )
 
 
-def _require_classes_not_ranks(columns: Columns, outputs: Outputs, others: list[int]) -> None:
+def require_classes_not_ranks(columns: Columns, outputs: Outputs, others: list[int]) -> None:
     """`prob_2` beside `class_2` is for the second likeliest class, if every row falls."""
     ranks = {name for name in outputs.names.values() if name.isdecimal()}
     keys = (columns.keys[at] for at in others)  # pandas calls its index `Unnamed: 0`
@@ -180,8 +228,8 @@ def _require_classes_not_ranks(columns: Columns, outputs: Outputs, others: list[
 
 def _require_true_labels(columns: Columns, label: int, others: list[int]) -> None:
     """Labels that are all right are likely the predictions, if another column mostly has them."""
-    labels = np.array(list(map(key_of, columns.text(label))))
+    labels = np.array(list(map(key_of, columns.text(label))), object)
     for other in others:
-        cells = np.array(list(map(key_of, columns.text(other))))
+        cells = np.array(list(map(key_of, columns.text(other))), object)
         if 0.5 < np.mean(cells == labels) < 1 and len(set(cells)) > 1:
             require_one_truth({columns.title(at): columns.text(at) for at in (label, other)})

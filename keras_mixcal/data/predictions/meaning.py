@@ -10,6 +10,7 @@ from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data.predictions import text_labels
 from keras_mixcal.data.predictions.confidence import (
     class_of_lone_column,
+    is_graded,
     is_unrelated,
     top_label_file,
 )
@@ -27,6 +28,8 @@ def interpret(rows: Rows, from_logits: bool | None, order: Sequence[str] | None)
     # A lone probability that names no class may be the confidence of the predicted one.
     is_open = lone and not (are_logits or text_labels.names_a_class(labels, rows.names[0]))
     classes = rows.classes
+    if is_open and rows.predicted is not None and is_graded(rows):
+        return top_label_file(rows, rows.predicted, order)
     if is_open and rows.predicted is not None and not is_unrelated(rows, rows.predicted):
         if (favoured := class_of_lone_column(rows, rows.predicted, order)) is None:
             return top_label_file(rows, rows.predicted, order)
@@ -54,7 +57,7 @@ def interpret(rows: Rows, from_logits: bool | None, order: Sequence[str] | None)
         differ = np.sum((said >= 0) & (said != outputs.argmax(axis=1)))
         remark = f" (in {differ:,} rows it is not the likeliest class)" if differ else ""
         rows = replace(rows, left_out=[rows.predicted_heading + remark, *rows.left_out])
-    doubts = _doubts(rows.outputs, why) if are_logits and from_logits is None else []
+    doubts = doubts_of_logits(rows.outputs, why) if are_logits and from_logits is None else []
     if are_logits and not rows.kind and classes.by_position and _has_idle_column(rows, ids):
         doubts.append(
             f"One of {listed(rows.headings)} follows the labels better than both together. If only "
@@ -73,9 +76,8 @@ def _are_logits(rows: Rows, stated: bool | None) -> tuple[bool, str]:
     outputs, lone = rows.outputs, rows.outputs.shape[1] == 1
     if stated is not None:
         return stated, advice("by `from_logits`")
-    # Go by most rows, so that one faulty probability is refused and does not make logits.
-    in_range = np.mean(((outputs >= 0) & (outputs <= 1)).all(axis=1)) > 0.5
-    if not in_range and rows.kind != "logits" and _may_be_percentages(outputs):
+    in_range = mostly_in_range(outputs)
+    if not in_range and rows.kind != "logits" and may_be_percentages(outputs):
         sign = f"{rows.headings[0]} reaches {outputs.max():g}" if lone else "The rows sum to 100"
         raise InputError(
             f"{sign}. If these are percentages, divide them by 100, or give each a percent sign. "
@@ -96,12 +98,18 @@ def _are_logits(rows: Rows, stated: bool | None) -> tuple[bool, str]:
     return True, "because they do not lie in [0, 1]"
 
 
-def _doubts(logits: np.ndarray, why: str) -> list[str]:
+def mostly_in_range(outputs: np.ndarray) -> bool:
+    """Whether most rows lie in [0, 1]. One faulty probability is refused, and makes no logits."""
+    return bool(np.mean(((outputs >= 0) & (outputs <= 1)).all(axis=1)) > 0.5)
+
+
+def doubts_of_logits(logits: np.ndarray, why: str) -> list[str]:
+    """Return the signs that outputs which were taken for logits are something else."""
     taken = f"The outputs were taken for logits, {why}, but"
     if inputs.look_like_probabilities(logits):
         way_out = advice("If they are probabilities, pass `from_logits=False`.")
         return [f"{taken} all lie in [0, 1]. {way_out}"]
-    if _may_be_percentages(logits) and np.allclose(logits.sum(axis=1), 100, atol=2):
+    if may_be_percentages(logits) and np.allclose(logits.sum(axis=1), 100, atol=2):
         return [f"{taken} sum to 100. If they are percentages, divide them by 100."]
     return []
 
@@ -117,7 +125,8 @@ def _has_idle_column(rows: Rows, ids: np.ndarray) -> bool:
     return bool(max(first, second) > both + 0.1 and min(first, second) < max(first, second) / 2)
 
 
-def _may_be_percentages(outputs: np.ndarray) -> bool:
+def may_be_percentages(outputs: np.ndarray) -> bool:
+    """Whether the outputs lie in [0, 100] and, if there are several, sum to 100."""
     if outputs.min() < 0 or outputs.max() > 100:
         return False
     misses = np.abs(outputs.sum(axis=1) / 100 - 1)

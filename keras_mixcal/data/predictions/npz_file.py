@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from keras_mixcal.data.dataset import require_fits_in_memory
 from keras_mixcal.data.npz_arrays import array_names, numbered, read_arrays, stated_class_names
 from keras_mixcal.data.predictions import prediction_file as words
 from keras_mixcal.data.predictions import text_labels
+from keras_mixcal.data.predictions.confidence import as_graded
 from keras_mixcal.data.predictions.meaning import interpret
 from keras_mixcal.data.predictions.outputs import kinds_by_preference, parse_heading
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.predictions.rows import Rows
+from keras_mixcal.data.predictions.rows import Rows, require_single_labels
 from keras_mixcal.errors import InputError
 
 _HOW_TO_SAVE = (
@@ -65,6 +67,9 @@ def read_prediction_npz(
     """Read one set of rows, or a validation and a test set. `from_logits` overrides the keys."""
     archive = _Archive(path, limit)
     label_words = [_part_and_word(label_column)[1]] if label_column else words.LABEL_WORDS
+    present = {word for _, word in archive.names.values()}
+    if not (label_column or present & set(label_words)) and present & set(words.GRADE_WORDS):
+        label_words = words.GRADE_WORDS
     keys = _output_keys(archive, label_words, from_logits)
     kind, outputs = _outputs(archive, list(keys.values()))
     count = outputs[0].shape[1]
@@ -114,22 +119,46 @@ def read_prediction_npz(
         predicted_heading=" and ".join(predicted),
         groups=groups,
     )
+    require_single_labels(rows, [*(names or ()), *(class_order or ())])
+    if label_words[0] in words.GRADE_WORDS:
+        rows = as_graded(rows, label_column is not None, class_order)
     rows = rows if names is None else _with_names(rows, names, class_order)
     content = interpret(rows, from_logits, class_order)
     return replace(content, class_names=tuple(content.class_names))
 
 
-def read_unlabelled_npz(
-    path: Path, from_logits: bool | None, group_by: str
-) -> tuple[str, np.ndarray, Sequence[str] | None, np.ndarray | None]:
-    """Return what the file calls its outputs, those, its class names and its rows' groups."""
+class Unlabelled(NamedTuple):
+    """Finite outputs, and what a file says of them. The fields are as in `Rows`."""
+
+    outputs: np.ndarray
+    kind: str
+    names: Sequence[str] | None
+    predicted: list[str] | None
+    groups: np.ndarray | None
+
+
+def read_unlabelled_npz(path: Path, from_logits: bool | None, group_by: str) -> Unlabelled:
+    """Read a file that needs no labels. Of two parts, that is the test part."""
     archive = _Archive(path, words.MAX_FILE_BYTES)
     keys = _output_keys(archive, None, from_logits)
     part = [*keys][-1]
     kind, (outputs,) = _outputs(archive, [keys[part]])
     words.require_few_rows(len(outputs), path)
     groups, _ = _groups(archive, {part: len(outputs)}, group_by)
-    return kind, outputs, _class_names(archive, outputs.shape[1]), groups
+    count = outputs.shape[1]
+    if (names := _class_names(archive, count)) is not None and count > 1:
+        inputs.class_names_or_numbers(names, count)
+    said = [name for name in archive.named(part, words.PREDICTED_WORDS) if name in archive.unused]
+    predicted = None
+    if said and count == 1 and kind != "logits":
+        predicted = _as_text(archive.take(said[0]), said[0], outputs, keys[part])
+        by_id = {str(place): name for place, name in enumerate(names or ())}
+        predicted = (
+            [by_id[label] for label in predicted] if by_id.keys() >= {*predicted} else predicted
+        )
+    if count == 1:  # it is for the second of two classes
+        names = (names[1],) if names and len(names) == 2 and predicted is None else ("",)
+    return Unlabelled(outputs, kind, names, predicted, groups)
 
 
 def has_array(path: Path, word: str) -> bool:

@@ -187,7 +187,8 @@ def _without_strays(
     for unlike in (whole, in_range & (len(values) >= 10)):
         if strays := _at(names, set(np.flatnonzero(unlike & ~unlike.all()))).keys() - named.keys():
             raise InputError(
-                f"The column {names[min(strays)]!r} is unlike the others. {NAME_THE_OUTPUTS}"
+                f"The column {names[min(strays)]!r} is unlike the others. {NAME_THE_OUTPUTS} If it "
+                "holds groups, such as patients, name it by `group_by`."
             )
     if len(names) > max(len(labels), 2) or 0 < len(named) < len(names):
         unnamed = listed(repr(name) for at, name in names.items() if at not in named)

@@ -18,6 +18,9 @@ LABEL_WORDS = (
     *("ground_truth", "actual", "class", "true_labels", "label_id", "label_ids", "y_test", "true"),
     *("actual_label", "actual_class", "groundtruth", "gt", "gold", "gold_label", "obs", "observed"),
 )
+# Whether the model's answer was right, where a file has no classes.
+GRADE_WORDS = ("correct", "is_correct", "was_correct", "correctness", "right", "is_right", "hit")
+GRADES = ("correct", "incorrect")  # the classes of such a file
 PREDICTED_WORDS = (
     *("predicted", "predicted_label", "predicted_class", "pred_label", "pred_class", "predict"),
     *("prediction_label", "predicted_labels", "pred_labels", "scored_labels", "label_pred"),

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.groups import group_ids
+from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import declared_groups
 from keras_mixcal.data.predictions import text_labels
@@ -50,6 +51,23 @@ class Rows:
     row_names: Sequence[str] | None = None
     classes: Classes | None = None
     groups: np.ndarray | None = None
+
+
+def require_single_labels(rows: Rows, order: Sequence[str] | None) -> None:
+    """Refuse a label that is missing or a list. An output or a prediction shows a class."""
+    outputs = set(map(text_labels.key_of, [*rows.names, *(order or ())])) - {""}
+    labels, said = set(rows.labels), set(rows.predicted or ())
+    known = {label for label in labels | said if text_labels.key_of(label) in outputs}
+    known |= {label for label in labels & said if is_missing(label)}
+    # Beside every class's output, the predictions are not used.
+    used = (rows.predicted or []) if rows.outputs.shape[1] == 1 else []
+
+    def blame(label: str) -> str:
+        if label in labels:
+            return rows.blame(label)
+        return f"{rows.place(used.index(label))} has {label[:50]!r} under {rows.predicted_heading}"
+
+    require_one_class_each([*rows.labels, *(c for c in used if not is_missing(c))], blame, known)
 
 
 def as_file(

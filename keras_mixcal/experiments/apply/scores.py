@@ -22,8 +22,13 @@ class ScorePredictor(Predictor):
                     f"{settings.target} takes scores, and no images. Leave out `{name}`."
                 )
         self._settings, self._saved = settings, store.calibration.read(settings.target)
-        named = store.config.read(settings.target).get("group_by") or ""
-        self._form, self._group_by = replace(self._saved.form, group_by=named), group_by
+        config, self._group_by = store.config.read(settings.target), group_by
+        self._form = replace(
+            self._saved.form,
+            group_by=config.get("group_by", ""),
+            has_stated_order=" --class-order " in config.get("command", ""),
+            has_negative_outputs=bool(self._saved.rows.outputs.min() < 0),
+        )
         names, words = self._saved.form.class_names, KINDS[self._saved.calibrator.method].words
         reading = f"The classes are {some_of(names, 12)}, and the calibrator is {words}."
         policy = settings.policy(names)

@@ -1,0 +1,74 @@
+"""Notices text that stands where a class should, but is a missing value or several classes."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+
+from keras_mixcal.errors import InputError
+
+# What pandas, R, spreadsheets, databases and people write where there is no value.
+_MISSING = {
+    *("", "nan", "none", "null", "na", "n/a", "<na>", "nat", "\\n", "?", "-", "--"),
+    *("#n/a", "#nv", "#value!", "#ref!", "#name?"),
+}
+# As likely a class: no finding, a negative result, sodium.
+_ALSO_CLASSES = {"none", "None", "NONE", "-", "--", "Na", "na", "nat", "Nat", "NAT", "Null", "Nan"}
+
+
+def is_missing(text: str) -> bool:
+    """Whether a text is blank, or a word for a missing value in any letter case."""
+    return text.strip().casefold() in _MISSING
+
+
+def require_one_class_each(
+    labels: Iterable[str], blame: Callable[[str], str], known: Collection[str] = ()
+) -> None:
+    """Raise at the first label that is no class, or several, unless it is `known` to be one.
+
+    `blame` says where a label first stands.
+    """
+    distinct = list(dict.fromkeys(labels))
+    listing = _listing_several(distinct)
+    for label in (label for label in distinct if label not in known):
+        if is_missing(label) and not _may_be_a_class(label.strip(), distinct):
+            raise InputError(
+                f"{blame(label)}, which marks a missing value. Fill in or remove such rows. If it "
+                "is a class, give it another name."
+            )
+        if label in listing:
+            raise InputError(
+                f"{blame(label)}, which lists several classes, but a row has one class. Keep one; "
+                "or, if together they are a class, give that a name of its own."
+            )
+
+
+def _may_be_a_class(word: str, labels: list[str]) -> bool:
+    """The other labels tell: `NA` beside `EU` is a region, and `?` beside `!` a character."""
+    others = [label for label in labels if not is_missing(label)]
+    if word == "None" and all(re.fullmatch(r"[-\d.]+|True|False", other) for other in others):
+        return False
+    if word == "NA":
+        return len(others) > 1 and all(re.fullmatch("[A-Z]{2}", other) for other in others)
+    if word == "?":
+        return any(re.fullmatch(r"[^\w+]", other) for other in others)
+    return word in _ALSO_CLASSES
+
+
+def _listing_several(labels: list[str]) -> set[str]:
+    """A list's items are labels too, or come in two orders. `blue green` needs both signs."""
+    found = set()
+    for separators, needs_both in ((r"[;|]|,(?!\d+$)", False), (r"[\s,+&/]", True)):
+        items = {label: _items(label, separators) for label in labels}
+        alone = {own[0] for own in items.values() if len(own) == 1}
+        orders: dict[frozenset[str], set[tuple[str, ...]]] = {}
+        for own in items.values():
+            orders.setdefault(frozenset(own), set()).add(own)
+        for label, own in items.items():
+            signs = set(own) <= alone, len(orders[frozenset(own)]) > 1
+            if len(set(own)) > 1 and (all(signs) if needs_both else any(signs)):
+                found.add(label)
+    return found
+
+
+def _items(label: str, separators: str) -> tuple[str, ...]:
+    pieces = (piece.strip(" '\"[]{}").casefold() for piece in re.split(separators, label))
+    return tuple(filter(None, pieces))
