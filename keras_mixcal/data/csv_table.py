@@ -13,6 +13,7 @@ from typing import Any
 from bs4 import UnicodeDammit
 
 from keras_mixcal.errors import InputError
+from keras_mixcal.files import written_whole
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt")
 TRUTH = {
@@ -217,7 +218,10 @@ def _aligned(rows: Iterator[Row], header: list[str], path: Path) -> Iterator[Row
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """Write UTF-8 with the mark that Excel needs. Users' text stays text, and None is empty."""
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
+    with (
+        written_whole(path) as partial,
+        partial.open("w", encoding="utf-8-sig", newline="") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(map(_as_text, header))
         writer.writerows([_as_text(c) if isinstance(c, str) else c for c in row] for row in rows)

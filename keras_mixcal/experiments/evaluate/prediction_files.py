@@ -12,7 +12,7 @@ from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.scoring import calibrate_and_score
 from keras_mixcal.data import load_predictions
-from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
+from keras_mixcal.data.predictions.prediction_file import GRADES, PredictionFile, listed
 from keras_mixcal.experiments import next_steps, provenance, store
 from keras_mixcal.files import sha256_of
 from keras_mixcal.reporting import Entry
@@ -53,6 +53,9 @@ def calibrate_file(
         announce(f"  {topic}: {text}")
     if class_order is None and content.class_order:
         _require_plausible_order(content, path.name)
+    is_graded = isinstance(content.test, TopPredictions) and tuple(content.class_names) == GRADES
+    if is_graded and method in ("temperature", None) and objective == "nll":
+        method = "temperature-bias"  # an answer is one of many, so a half is no fixed point
     settings: dict[str, Any] = {"method": method, "objective": objective, "coverage": coverage}
     evaluation = calibrate_and_score(
         content.test,

@@ -105,9 +105,9 @@ def test_graded_answers_give_the_top_label_figures(label_column, levels):
     path = table(question=[f"Why {n}?" for n in range(200)], correct=correct, confidence=confidence)
     metrics = calibrate_file(path, Path("c"), label_column=label_column).evaluation.metrics
     assert metrics["top_label_only"]
-    assert metrics["before"]["accuracy"] == pytest.approx(0.45)
+    assert metrics["test"]["accuracy"] == pytest.approx(0.45)
     gaps = np.abs(np.subtract(levels, [0.2, 0.7]))
-    assert metrics["before"]["ece"] == pytest.approx(gaps.mean())
+    assert metrics["test"]["ece"] == pytest.approx(gaps.mean())
     mended = [record["confidence"] for record in answers(table(confidence=levels))]
     assert mended == pytest.approx([0.2, 0.7], abs=0.03)
 
