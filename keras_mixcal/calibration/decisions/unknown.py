@@ -40,7 +40,9 @@ class Unknown(Decision):
         return cls(min(highest, _NEVER))
 
     def __call__(self, rows: Scored, ops: Any = np) -> Any:
-        return ops.greater(rows.strangeness, self.highest_strangeness)
+        # NaN must be unknown. Converters turn "not less" into "greater or equal", which passes it.
+        is_familiar = ops.less(rows.strangeness, self.highest_strangeness)
+        return ops.less(ops.where(is_familiar, 1.0, 0.0), 0.5)
 
 
 def too_few_for(known: KnownData, rate: float) -> str:

@@ -96,6 +96,7 @@ def huge_unless_finite(values: Any, sizes: Any, ops: Any = np) -> Any:
     """Return the values, with `HUGE` for the rows whose size is NaN, infinite or as large.
 
     Some runtimes' `maximum` and `clip` swallow a NaN, but no runtime finds it less than a number.
+    In ONNX a NaN among the values stays one.
     """
     return ops.where(ops.less(sizes, HUGE), values, HUGE)
 
