@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import scipy
 
+from keras_mixcal.calibration.design_effect import design_effect, measured_effect, shared_luck
+from keras_mixcal.calibration.groups import groups_of
 from keras_mixcal.calibration.inputs import NUM_BINS
+from keras_mixcal.calibration.sampling_noise import draws_for, errors_by_chance
 from keras_mixcal.calibration.top_label import Bins, Top
 
 # An error within the tolerance is never a fault. `calibrated` takes proof that it is within the
@@ -28,8 +31,13 @@ class Tallies:
     observed: np.ndarray
     expected: np.ndarray
     variance: np.ndarray
-    rows: float
+    rows: float | np.ndarray
     are_classes: bool = True
+
+    def discounted(self, effects: np.ndarray | float) -> Self:
+        """Return them on as many rows as they are worth, given the design effect of each."""
+        counts = ("observed", "expected", "variance", "rows")
+        return replace(self, **{name: getattr(self, name) / effects for name in counts})
 
     @property
     def surprise(self) -> np.ndarray:
@@ -102,8 +110,38 @@ def class_shares(
     return Tallies(observed, expected, np.maximum(variance, 0), weights.sum())
 
 
+def classes_off(
+    labels: np.ndarray, probs: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
+) -> np.ndarray:
+    """Return the classes whose share of the probability is shown to be off."""
+    shares = class_shares(labels, probs, weights)
+    off = np.flatnonzero(shares.is_off)
+    if groups is None:
+        return off
+    effects, weights = np.ones(probs.shape[1]), weights / weights.mean()
+    reach = -scipy.special.ndtri(_FALSE_ALARM / (2 * probs.shape[1]))
+    for k in off:
+        residuals, counted = (weights * column for column in _share_of(k, labels, probs))
+        # A fault that each of a few large groups shows is worth mending, though it proves little.
+        effects[k] = min(
+            design_effect(residuals, groups, counted),
+            measured_effect(residuals, groups, counted, reach),
+        )
+    return np.flatnonzero(shares.discounted(effects).is_off)
+
+
+def _share_of(k: int, labels: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's residual in a class, and how much it has to do with the class."""
+    own, is_label = probs[:, k].astype(float), labels == k
+    return is_label - own, np.maximum(is_label, own)
+
+
 def run_checks(
-    labels: np.ndarray, top: Top, probs: np.ndarray | None, names: Sequence[str]
+    labels: np.ndarray,
+    top: Top,
+    probs: np.ndarray | None,
+    names: Sequence[str],
+    groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Return the `status`, and its evidence. Without `probs`, only the `top` label is tested."""
     rows, confidence = len(labels), top.confidence.astype(float).clip(0, 1)
@@ -117,11 +155,30 @@ def run_checks(
     signed = Tallies(totals[0], totals[1], totals[2], rows, are_classes=False)
     shares = answers if probs is None else class_shares(labels, probs)
     sizes, said = (np.bincount(ids, minlength=len(names)) for ids in (labels, top.predicted))
+    expected, residuals, groups = (
+        shares.expected,
+        correct - confidence,
+        groups_of(groups, slice(None)),
+    )
+    effect = design_effect(residuals, groups)
+    if groups is not None:
+        signed = signed.discounted(effect)
+        said_each = (top.predicted == k for k in range(len(names)))
+        answers = answers.discounted(
+            np.array([design_effect(residuals[own], groups[own]) for own in said_each])
+        )
+        if probs is None:
+            shares = answers
+        else:
+            each = (_share_of(k, labels, probs) for k in range(len(names)))
+            shares = shares.discounted(
+                np.array([design_effect(own, groups, counted) for own, counted in each])
+            )
 
     bins = Bins(confidence, NUM_BINS)
-    error, floor = bins.expected_error(correct), _floor(bins, confidence)
+    error, floor = bins.expected_error(correct), _floor(bins, confidence, correct, groups)
     # Noise lowers a binned error by no more than it moves one sum over the rows.
-    margin = _Z * math.sqrt((variance.sum() / rows + LIMIT) / rows)
+    margin = _Z * math.sqrt(effect * (variance.sum() / rows + LIMIT) / rows)
     is_error_off = error > TOLERANCE + np.quantile(floor, 1 - _FALSE_ALARM)
 
     def listed(among: np.ndarray, rank: np.ndarray, **values: np.ndarray) -> dict[str, Any]:
@@ -150,7 +207,7 @@ def run_checks(
         "is_ece_off": bool(is_error_off),
         "is_gap_off": bool(signed.is_off.any()),
         "is_top_clear": is_top_clear,
-        "class_share": listed(share_off, factor, rows=sizes, expected=shares.expected),
+        "class_share": listed(share_off, factor, rows=sizes, expected=expected),
         "class_confidence": listed(
             answers.is_off, answers.surprise, rows=said, right=hits, expected=promised
         ),
@@ -159,8 +216,13 @@ def run_checks(
     }
 
 
-def _floor(bins: Bins, confidence: np.ndarray) -> np.ndarray:
+def _floor(
+    bins: Bins, confidence: np.ndarray, correct: np.ndarray, groups: np.ndarray | None
+) -> np.ndarray:
     """Draws of the ECE that true confidences would score."""
+    if groups is not None:
+        correlation = shared_luck(confidence, correct, groups)
+        return errors_by_chance(bins, confidence, groups, correlation, draws_for(len(correct)))
     rows, promised = bins.rows().astype(int), bins.sum(confidence)
     chances = np.clip(promised / np.maximum(rows, 1), 0, 1)
     hits = np.random.default_rng(0).binomial(rows, chances, (1000, len(rows)))

@@ -1,7 +1,7 @@
 """The figures of `metrics.json`, with their intervals and noise floors."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,21 @@ from keras_mixcal.calibration import measures
 from keras_mixcal.calibration.calibration_errors import smooth_ece
 from keras_mixcal.calibration.calibrators.temperature import best_temperature
 from keras_mixcal.calibration.decisions.abstention import area_under_risk
+from keras_mixcal.calibration.design_effect import shared_luck, typical_size
+from keras_mixcal.calibration.groups import groups_of
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.sampling_noise import (
-    DRAWS,
     bootstrap_interval,
-    exact_interval,
+    draws_for,
     mean_recall_interval,
     noise_floor,
+    share_interval,
 )
 from keras_mixcal.calibration.top_label import Bins, Top, softmax_peak, top_label
 from keras_mixcal.errors import no_calibration_warnings
 
 CALIBRATED = "calibrated_"  # what the key of a figure after calibration starts with
 Stage = tuple[Top, np.ndarray | None]  # the top label, and all probabilities if they are known
-_FEWEST_DRAWS = 200
-_ROWS_DRAWN = 10_000_000  # past 10,000 rows, fewer draws keep the time in bounds
 _RANGES = {"nll": (0, np.inf), "brier": (0, 2), "signed_ece": (-1, 1)}  # the others lie in [0, 1]
 
 
@@ -38,9 +38,10 @@ def score_before_and_after(
     temperature for such rows, if one is known.
     """
     figures: dict[str, dict[str, Any]] = {"test": {}, "intervals": {}, "noise_floor": {}}
+    groups = groups_of(test.groups, slice(None))
     for prefix, (top, probs) in zip(("", CALIBRATED), stages, strict=True):
-        for group, values in _score(test.labels, top, probs, num_bins).items():
-            figures[group] |= {prefix + key: value for key, value in values.items()}
+        for part, values in _score(test.labels, top, probs, num_bins, groups).items():
+            figures[part] |= {prefix + key: value for key, value in values.items()}
     figures["test"]["optimal_ece"] = (
         None if probs is None else min(_optimal_ece(test, num_bins, near), figures["test"]["ece"])
     )
@@ -48,7 +49,7 @@ def score_before_and_after(
 
 
 def _score(
-    labels: np.ndarray, top: Top, probs: np.ndarray | None, num_bins: int
+    labels: np.ndarray, top: Top, probs: np.ndarray | None, num_bins: int, groups: np.ndarray | None
 ) -> dict[str, dict[str, Any]]:
     confidence, correct = top_label(labels, top)
     order = np.argsort(confidence, kind="stable")
@@ -70,14 +71,37 @@ def _score(
             "aurc": area_under_risk(confidence, correct),
         }
 
-    columns = by_row(labels)
+    def with_turned(among: np.ndarray, count: int) -> np.ndarray:
+        other = _turned(labels, top, probs, order[among[order]], count)
+        return np.array([*resampled(*by_row(other)).values()])
+
+    columns, draws = by_row(labels), draws_for(len(labels))
     figures = {key: float(value) for key, value in resampled(*columns).items()}
-    draws = int(np.clip(_ROWS_DRAWN // len(labels), _FEWEST_DRAWS, DRAWS))
-    ends = [*bootstrap_interval(lambda *rows: [*resampled(*rows).values()], *columns, draws=draws)]
-    if correct.all() or not correct.any():
-        ends += [
-            [*resampled(*by_row(other)).values()] for other in _unseen(labels, top, probs, order)
+    ends = [
+        *bootstrap_interval(
+            lambda *rows: [*resampled(*rows).values()],
+            *columns,
+            draws=draws,
+            groups=groups_of(groups, order),
+        )
+    ]
+    if groups is not None:  # as in `design_effect`, an unseen group may be all wrong, or all right
+        measured, size = np.array([*figures.values()]), round(typical_size(groups))
+        moves = [with_turned(among, size) - measured for among in (correct, ~correct)]
+        down, up = np.minimum(np.min(moves, 0), 0), np.maximum(np.max(moves, 0), 0)
+        ends = [
+            measured - np.hypot(measured - ends[0], 2 * down),
+            measured + np.hypot(ends[1] - measured, 2 * up),
         ]
+    if correct.all() or not correct.any():
+        # Such rows hold no mistake for a bootstrap to draw, though other samples would.
+        hidden = math.ceil(len(labels) * share_interval(np.zeros(len(labels)), groups).high)
+        counts = np.unique(np.linspace(1, hidden, 8).round().astype(int))
+        ends += [with_turned(np.ones(len(labels), bool), count) for count in counts]
+    luck: dict[str, Any] = {
+        "groups": groups,
+        "correlation": shared_luck(confidence, correct, groups),
+    }
     intervals = {
         key: np.clip([min(values), max(values)], *_RANGES.get(key, (0, 1))).tolist()
         for key, values in zip(figures, np.transpose(ends), strict=True)
@@ -96,33 +120,31 @@ def _score(
             else errors.classwise_ece(labels, probs, num_bins),
         },
         "intervals": {
-            "accuracy": list(exact_interval(correct.sum(), len(correct))),
-            "balanced_accuracy": list(mean_recall_interval(labels, correct)),
+            "accuracy": list(share_interval(correct, groups)),
+            "balanced_accuracy": list(mean_recall_interval(labels, correct, groups)),
             **intervals,
         },
         "noise_floor": {
-            key: noise_floor(top, num_bins, binning, draws=draws)._asdict()
+            key: noise_floor(top, num_bins, binning, draws=draws, **luck)._asdict()
             for key, binning in (("ece", "width"), ("ece_mass", "mass"))
         },
     }
 
 
-def _unseen(
-    labels: np.ndarray, top: Top, probs: np.ndarray | None, order: np.ndarray
-) -> Iterator[np.ndarray]:
-    """Yield the labels with up to as many rows turned wrong, or right, as chance may have hidden.
-
-    Rows that are all right hold no mistake for a bootstrap to draw, though other samples would.
-    """
-    predicted, rows = top.predicted, len(labels)
+def _turned(
+    labels: np.ndarray, top: Top, probs: np.ndarray | None, among: np.ndarray, count: int
+) -> np.ndarray:
+    """Return the labels with `count` rows, spread evenly `among` some, turned wrong or right."""
+    count, labels = min(count, len(among)), labels.copy()
+    rows = among[(2 * np.arange(count) + 1) * len(among) // max(2 * count, 1)]
+    predicted = top.predicted[rows]
     if probs is None:
         runner_up = predicted + 1
     else:
-        runner_up = np.where(np.arange(probs.shape[1]) == predicted[:, None], -1, probs).argmax(1)
-    turned = np.where(predicted == labels, runner_up, predicted)
-    for count in range(1, math.ceil(rows * exact_interval(0, rows).high) + 1):
-        spread = order[(2 * np.arange(count) + 1) * rows // (2 * count)]
-        yield np.where(np.isin(np.arange(rows), spread), turned, labels)
+        is_predicted = np.arange(probs.shape[1]) == predicted[:, None]
+        runner_up = np.where(is_predicted, -1, probs[rows]).argmax(1)
+    labels[rows] = np.where(predicted == labels[rows], runner_up, predicted)
+    return labels
 
 
 def _optimal_ece(test: Predictions, num_bins: int, near: float | None) -> float:

@@ -1,5 +1,6 @@
 """What is wrong with a model, worst first, and what to do next about each thing."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -65,6 +66,20 @@ def fault_of(metrics: Mapping[str, Any], when: str) -> str | None:
     if checks["is_ece_off"] or checks["is_gap_off"]:
         return f"{'over' if signed > 0 else 'under'}-confident by {100 * abs(signed):.1f} points"
     return None
+
+
+def is_grouped(metrics: Mapping[str, Any]) -> bool:
+    """Whether some of the scored rows share a group."""
+    return "groups" in metrics and metrics["groups"]["count"] < metrics["test_rows"]
+
+
+def rows_in_words(metrics: Mapping[str, Any], rows: int | None = None) -> str:
+    """Say how many rows were scored, or how many groups like theirs so many `rows` would fill."""
+    rows = rows or metrics["test_rows"]
+    if not is_grouped(metrics):
+        return f"{rows:,} rows"
+    groups = math.ceil(rows * metrics["groups"]["count"] / metrics["test_rows"])
+    return f"{rows:,} rows in {'one group' if groups == 1 else f'{groups:,} groups'}"
 
 
 def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
@@ -133,11 +148,12 @@ def _of_too_few_rows(metrics: Mapping[str, Any], commands: Commands) -> Iterator
         )
     else:
         unseen = f"an error of {100 * max(checks['ece_bound'], LIMIT):.0f} points"
+    more = "groups" if is_grouped(metrics) else "rows"
     yield Finding(
         "too_few_rows",
-        f"These {metrics['test_rows']:,} rows cannot rule out {unseen}. About "
-        f"{checks['rows_needed']:,} rows would tell.",
-        f"Label more rows, and score them all: {commands.evaluate}",
+        f"These {rows_in_words(metrics)} cannot rule out {unseen}. About "
+        f"{rows_in_words(metrics, checks['rows_needed'])} would tell.",
+        f"Label more {more}, and score them all: {commands.evaluate}",
     )
 
 

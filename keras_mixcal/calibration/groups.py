@@ -3,10 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_mixcal.calibration.inputs import as_array, is_missing
 from keras_mixcal.errors import InputError
-
-# What a missing value becomes as text. Such rows share no patient, site or scene.
-_MISSING = ("", "nan", "none", "null", "na", "n/a", "<na>", "nat", "#n/a", "?", "-")
 
 
 def group_ids(groups: ArrayLike | None, rows: int) -> np.ndarray | None:
@@ -16,7 +14,7 @@ def group_ids(groups: ArrayLike | None, rows: int) -> np.ndarray | None:
     """
     if groups is None:
         return None
-    values = np.asarray(groups)
+    values = as_array(groups)
     if values.size != rows:
         raise InputError(
             f"`groups` needs one value for each of the {rows:,} rows. Received: {values.size:,}"
@@ -24,14 +22,16 @@ def group_ids(groups: ArrayLike | None, rows: int) -> np.ndarray | None:
     values = values.ravel() if values.dtype.kind in "iub" else values.ravel().astype(str)
     names, ids = np.unique(values, return_inverse=True)
     if names.dtype.kind == "U":
-        is_missing = np.isin(np.char.lower(np.char.strip(names)), _MISSING)[ids]
-        ids = np.unique(np.where(is_missing, rows + np.arange(rows), ids), return_inverse=True)[1]
+        is_alone = np.array([is_missing(name) for name in names.tolist()], bool)[ids]
+        ids = np.unique(np.where(is_alone, rows + np.arange(rows), ids), return_inverse=True)[1]
     return ids if ids.max(initial=-1) + 1 < rows else None
 
 
 def groups_of(groups: np.ndarray | None, rows: np.ndarray | slice) -> np.ndarray | None:
-    """Return the groups of some rows."""
-    return None if groups is None else groups[rows]
+    """Return the groups of some rows, numbered anew."""
+    if groups is None:
+        return None
+    return group_ids(groups[rows], len(groups[rows]))
 
 
 def count_groups(groups: np.ndarray | None, rows: int) -> int:

@@ -7,12 +7,21 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from keras_mixcal.calibration.design_effect import (
+    design_effect,
+    share_effect,
+    share_effects,
+    widening,
+)
+from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.calibration.inputs import as_array, require_share
 from keras_mixcal.calibration.top_label import Bins, top_confidence
 from keras_mixcal.errors import InputError
 
 DRAWS = 1000
 LEVEL = 0.95
+_FEWEST_DRAWS = 200
+_ROWS_DRAWN = 10_000_000
 
 
 class Interval(NamedTuple):
@@ -49,7 +58,15 @@ def exact_interval(hits: ArrayLike, rows: ArrayLike, level: float = LEVEL) -> In
     return Interval(low, high) if low.ndim else Interval(float(low), float(high))
 
 
-def mean_recall_interval(labels: np.ndarray, correct: np.ndarray) -> Interval:
+def share_interval(hits: np.ndarray, groups: np.ndarray | None = None) -> Interval:
+    """Return the exact interval of the share of hits, on as many rows as the groups are worth."""
+    effect = share_effect(hits, groups)
+    return exact_interval(hits.sum() / effect, len(hits) / effect)
+
+
+def mean_recall_interval(
+    labels: np.ndarray, correct: np.ndarray, groups: np.ndarray | None = None
+) -> Interval:
     """Return an interval of balanced accuracy, made from exact ones.
 
     The classes' own reaches are added in squares, which suits a rare class among common ones. The
@@ -59,7 +76,13 @@ def mean_recall_interval(labels: np.ndarray, correct: np.ndarray) -> Interval:
     rows = np.bincount(labels)
     hits, rows = np.bincount(labels, correct)[rows > 0], rows[rows > 0]
     mean, worth = np.mean(hits / rows), len(rows) / np.mean(1 / rows)
-    below, above = np.linalg.norm(exact_interval(hits, rows) - hits / rows, axis=1) / len(rows)
+    if groups is not None:  # a group may span classes
+        own = np.unique(labels, return_inverse=True)[1]
+        weights = worth / len(rows) / rows[own]
+        worth /= design_effect(weights * (correct - (hits / rows)[own]), groups, weights)
+    effects = share_effects(correct, groups, labels)
+    ends = exact_interval(hits / effects, rows / effects)
+    below, above = np.linalg.norm(ends - hits / rows, axis=1) / len(rows)
     low, high = exact_interval(mean * worth, worth)
     return Interval(float(min(low, mean - below)), float(max(high, mean + above)))
 
@@ -70,6 +93,7 @@ def bootstrap_interval(
     level: float = LEVEL,
     draws: int = DRAWS,
     seed: int = 0,
+    groups: ArrayLike | None = None,
 ) -> Interval:
     """Return how far `measure(*arrays)` would move on other samples of as many rows.
 
@@ -83,6 +107,8 @@ def bootstrap_interval(
         level: The share of the draws that the interval holds.
         draws: How many times the rows are drawn.
         seed: For the draws.
+        groups: A value for each row. Rows that share one are drawn together, and the interval
+            widens as Student's does where the groups are few.
 
     Examples:
         >>> probs = [[0.8, 0.2]] * 100
@@ -96,15 +122,21 @@ def bootstrap_interval(
     if len(lengths) != 1:
         raise InputError(f"The arrays must have one length. Received: {sorted(lengths)}")
     measured, rows = np.asarray(measure(*columns)), lengths.pop()
-    rng, values = _generator(draws, seed), []
+    rng, values, ids = _generator(draws, seed), [], group_ids(groups, rows)
+    count = rows if ids is None else ids.max() + 1
     for _ in range(draws):
+        times = np.bincount(rng.integers(count, size=count), None, count)
         # In their order, so that rows which came sorted need no sorting again.
-        drawn = np.repeat(np.arange(rows), np.bincount(rng.integers(rows, size=rows), None, rows))
+        drawn = np.repeat(np.arange(rows), times if ids is None else times[ids])
         values.append(np.asarray(measure(*(column[drawn] for column in columns)), float))
     low, median, high = np.quantile(values, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
     # A measure that no draw made negative is taken to have no negative values.
     lowest = np.where(np.min(values, axis=0) >= 0, np.minimum(measured, 0), -np.inf)
-    low, high = np.maximum(measured + (low - median), lowest), measured + (high - median)
+    wider = 1 if ids is None else widening(np.bincount(ids), scipy.special.ndtri((1 + level) / 2))
+    low, high = (
+        np.maximum(measured + wider * (low - median), lowest),
+        measured + wider * (high - median),
+    )
     return Interval(low, high) if measured.ndim else Interval(float(low), float(high))
 
 
@@ -116,20 +148,50 @@ def noise_floor(
     from_logits: bool = False,
     draws: int = DRAWS,
     seed: int = 0,
+    groups: ArrayLike | None = None,
+    correlation: float = 1.0,
 ) -> NoiseFloor:
     """Return the ECE that these confidences would score on this many rows if they were true.
 
     Each draw makes each row correct with the probability of its confidence. A measured ECE up to
-    `high` is no evidence of miscalibration.
+    `high` is no evidence of miscalibration. Rows that share a value in `groups` share their luck,
+    wholly or to the degree of `correlation`.
 
     Examples:
         >>> round(noise_floor([[0.8, 0.2]] * 100).mean, 2)
         0.03
     """
     confidence = top_confidence(probs, from_logits)
-    bins, rng = Bins(confidence, num_bins, binning), _generator(draws, seed)
-    errors = [bins.expected_error(rng.random(len(confidence)) < confidence) for _ in range(draws)]
+    if not 0 <= correlation <= 1:
+        raise InputError(f"`correlation` must lie from 0 to 1. Received: {correlation=}")
+    bins, ids = Bins(confidence, num_bins, binning), group_ids(groups, len(confidence))
+    errors = errors_by_chance(bins, confidence, ids, correlation, draws, seed)
     return NoiseFloor(float(np.mean(errors)), float(np.quantile(errors, LEVEL)))
+
+
+def errors_by_chance(
+    bins: Bins,
+    confidence: np.ndarray,
+    groups: np.ndarray | None,
+    correlation: float,
+    draws: int,
+    seed: int = 0,
+) -> np.ndarray:
+    """Return draws of the ECE that true confidences would score."""
+    rng, errors = _generator(draws, seed), []
+    for _ in range(draws):
+        luck = rng.random(len(confidence))
+        if groups is not None:
+            count = groups.max() + 1
+            is_as_one = rng.random(count) < correlation
+            luck = np.where(is_as_one[groups], rng.random(count)[groups], luck)
+        errors.append(bins.expected_error(luck < confidence))
+    return np.array(errors)
+
+
+def draws_for(rows: int) -> int:
+    """Return how many draws to make. Past 10,000 rows, fewer keep the time in bounds."""
+    return int(np.clip(_ROWS_DRAWN // rows, _FEWEST_DRAWS, DRAWS))
 
 
 def _generator(draws: int, seed: int) -> np.random.Generator:

@@ -32,7 +32,7 @@ def evaluate_predictions(
     *,
     from_logits: bool,
     validation: tuple[ArrayLike, ArrayLike] | None = None,
-    method: str | None = "temperature",
+    method: str | None = None,
     objective: str = "nll",
     class_names: Sequence[str] | None = None,
     num_bins: int = NUM_BINS,
@@ -48,7 +48,8 @@ def evaluate_predictions(
         from_logits: Which of the two.
         validation: The labels and outputs to fit the calibrator on. Without them, the test rows
             are cross-fitted.
-        method: The calibrator, as for `fit_calibrator`.
+        method: The calibrator, as for `fit_calibrator`. The default is a temperature, with a bias
+            for each class if a class needs one.
         objective: What a plain temperature minimises.
         class_names: The class of each output.
         num_bins: The bins of the calibration errors.
@@ -225,7 +226,7 @@ def score(
         **figures,
         "binary": ranking.areas(test.labels, probs),
         "checks": {
-            when: run_checks(test.labels, *stage, names)
+            when: run_checks(test.labels, *stage, names, test.groups)
             for when, stage in zip(("before", "after"), stages, strict=True)
         },
         "conformal": conformal,

@@ -8,7 +8,7 @@ from keras_mixcal.calibration.calibrators.calibrator import KINDS
 from keras_mixcal.calibration.calibrators.fitting import FOLDS
 from keras_mixcal.calibration.checks import CLASS_LIMIT, CLASS_TOLERANCE, LIMIT, TOLERANCE
 from keras_mixcal.calibration.figures import CALIBRATED
-from keras_mixcal.calibration.findings import Finding, fault_of
+from keras_mixcal.calibration.findings import Finding, fault_of, is_grouped, rows_in_words
 
 MEANING = (
     f"Miscalibrated means an error that is shown to be over {100 * TOLERANCE:g} points, or over a "
@@ -93,8 +93,11 @@ def _headline(metrics: Mapping[str, Any]) -> str:
         few = f"{checks['unclear']['count']:,} of the classes"
         now = f"Inconclusive: {bound}, but there are too few rows to tell for {few}."
     else:
-        rows = f"{metrics['test_rows']:,} rows are too few to tell"
-        now = f"Inconclusive: {rows}, and about {checks['rows_needed']:,} would do."
+        needed = f"{checks['rows_needed']:,}"
+        if is_grouped(metrics):
+            needed = rows_in_words(metrics, checks["rows_needed"])
+        rows = f"{rows_in_words(metrics)} are too few to tell"
+        now = f"Inconclusive: {rows}, and about {needed} would do."
     return f"{now} Before calibration it was {before}." if before and before != after else now
 
 
@@ -115,7 +118,7 @@ def _evidence(metrics: Mapping[str, Any], stage: str) -> str:
     return (
         f"the model is {test[f'{stage}mean_confidence']:.1%} sure on average, and right "
         f"{test[f'{stage}accuracy']:.1%} of the time. Its ECE is {test[f'{stage}ece']:.2%}. On "
-        f"these {metrics['test_rows']:,} rows, chance alone would give about {floor['mean']:.2%}, "
+        f"these {rows_in_words(metrics)}, chance alone would give about {floor['mean']:.2%}, "
         f"and rarely over {floor['high']:.2%}."
     )
 
@@ -133,8 +136,11 @@ def _how_calibrated(metrics: Mapping[str, Any]) -> str:
         return f"The calibrator is the model's own: {what}."
     if calibrator["fitted_on"] == "validation":
         return f"The calibrator is {what}, fitted on {calibrator['rows']:,} other rows."
+    parts = min(FOLDS, calibrator["rows"])
+    if is_grouped(metrics) and metrics["groups"]["count"] > 1:
+        parts = min(FOLDS, metrics["groups"]["count"])
     return (
         f"There was only one set of rows, so it was cross-fitted: each of "
-        f"{min(FOLDS, calibrator['rows'])} parts was calibrated on the others. Fitted on all rows, "
+        f"{parts} parts was calibrated on the others. Fitted on all rows, "
         f"the calibrator is {what}."
     )

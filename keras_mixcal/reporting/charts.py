@@ -61,7 +61,12 @@ def reliability_charts(evaluation: Evaluation) -> list[Chart]:
     for index, probs in enumerate(evaluation.stages):
         title = f"{STAGES[index]}: ECE {errors[index]:.2%}"
         figure = plots.plot_reliability(
-            test.labels, probs, metrics["num_bins"], title=title, color=plots.COLOURS[index]
+            test.labels,
+            probs,
+            metrics["num_bins"],
+            title=title,
+            color=plots.COLOURS[index],
+            groups=test.groups,
         )
         charts.append(as_chart(figure, f"Reliability diagram. {title}"))
     return charts
@@ -81,7 +86,9 @@ def class_charts(evaluation: Evaluation) -> list[Chart]:
         shown = np.argsort(-class_shares(labels, evaluation.calibrated).surprise)[:SHOWN_CLASSES]
     return [
         as_chart(
-            class_plots.plot_class(labels == k, [probs[:, k] for probs in stages], names[k]),
+            class_plots.plot_class(
+                labels == k, [probs[:, k] for probs in stages], names[k], evaluation.test.groups
+            ),
             f"Reliability of the class {names[k]}",
         )
         for k in shown.tolist()
@@ -140,12 +147,13 @@ def _line_charts(plot: Callable[..., Figure], entries: Sequence[Entry], what: st
     figures: dict[str | None, Figure] = {}
     for entry in entries:
         test = entry.evaluation.test
+        options = {"groups": test.groups} if plot is plots.plot_gap else {}
         for stage, probs in zip(STAGES, entry.evaluation.tops, strict=True):
             title, label = (
                 (None, stage.split()[0].lower()) if len(entries) == 1 else (stage, entry.name)
             )
             figures[title] = plot(
-                test.labels, probs, label=label, title=title, figure=figures.get(title)
+                test.labels, probs, label=label, title=title, figure=figures.get(title), **options
             )
     return [
         as_chart(figure, f"{what}. {title or 'Before and after'}")

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from keras_mixcal.calibration import exact_interval
+from keras_mixcal.calibration.design_effect import share_effects
 from keras_mixcal.calibration.ranking import Ranking
 from keras_mixcal.reporting.plot_style import COLOURS, GREY, as_percent, one_axes, style_axes
 
@@ -14,7 +15,9 @@ _ROWS_A_BIN = 8
 _MOST_POINTS = 500
 
 
-def plot_class(is_label: np.ndarray, stages: Sequence[np.ndarray], name: str) -> Figure:
+def plot_class(
+    is_label: np.ndarray, stages: Sequence[np.ndarray], name: str, groups: np.ndarray | None = None
+) -> Figure:
     """Plot how often a class is the label against its probability, before and after calibration.
 
     Each bin holds as much of the class's probability, so that a rare class fills its plot too.
@@ -22,13 +25,14 @@ def plot_class(is_label: np.ndarray, stages: Sequence[np.ndarray], name: str) ->
     figure, axes = one_axes(Figure((2.5, 2.5)))
     figure.subplots_adjust(0.28, 0.19, 0.92, 0.88)  # a layout engine would double the time
     for probs, colour, alpha in zip(stages, COLOURS, (0.45, 1), strict=False):
-        values, group, ties = np.unique(probs, return_inverse=True, return_counts=True)
+        values, places, ties = np.unique(probs, return_inverse=True, return_counts=True)
         mass = values * ties
         count = np.clip(mass.sum() // _ROWS_A_BIN, 2, _BINS)
-        bins = ((np.cumsum(mass) - mass / 2) / max(mass.sum(), 1e-300) * count).astype(int)[group]
+        bins = ((np.cumsum(mass) - mass / 2) / max(mass.sum(), 1e-300) * count).astype(int)[places]
         rows, said, hits = (np.bincount(bins, counted) for counted in (None, probs, is_label))
         rows, said, hits = rows[rows > 0], said[rows > 0], hits[rows > 0]
-        reach = np.abs(np.array(exact_interval(hits, rows)) - hits / rows)
+        effects = share_effects(is_label, groups, bins)
+        reach = np.abs(np.array(exact_interval(hits / effects, rows / effects)) - hits / rows)
         axes.errorbar(
             said / rows, hits / rows, reach, fmt="o-", color=colour, alpha=alpha, ms=3, lw=1
         )

@@ -13,9 +13,12 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal import calibration
 from keras_mixcal.calibration.calibration_errors import Reliability
+from keras_mixcal.calibration.design_effect import share_effects
 from keras_mixcal.calibration.evaluation import SHOWN_MISTAKES, confident_mistakes
+from keras_mixcal.calibration.groups import group_ids, groups_of
 from keras_mixcal.calibration.inputs import as_array, class_names_or_numbers
 from keras_mixcal.calibration.measures import labels_and_probabilities
+from keras_mixcal.calibration.top_label import top_label
 from keras_mixcal.errors import InputError
 from keras_mixcal.reporting.plot_style import (
     COLOURS,
@@ -41,11 +44,12 @@ def plot_reliability(
     title: str | None = None,
     color: str = COLOURS[1],
     figure: Figure | None = None,
+    groups: ArrayLike | None = None,
 ) -> Figure:
     """Plot accuracy against confidence in equal-width bins, above the rows in each.
 
     Each point has its 95% interval, and is pale if it has fewer than ten rows. Below the diagonal
-    the model is over-confident.
+    the model is over-confident. The intervals count `groups`, a value for each row, if given.
 
     Examples:
         >>> len(plot_reliability([0, 1], [[0.9, 0.1], [0.7, 0.3]]).axes)
@@ -58,7 +62,7 @@ def plot_reliability(
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     top.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
     # A line through bins of a row or two would be a zigzag that hides the rest.
-    firm, reach = bins.rows[used] >= _FEW_ROWS, _reach(bins)
+    firm, reach = bins.rows[used] >= _FEW_ROWS, _reach(bins, y_true, probs, groups)
     for shown, style, alpha in ((firm, "o-", 1.0), (~firm, "o", 0.25)):
         points = confidence[shown], accuracy[shown], reach[:, shown]
         top.errorbar(*points, fmt=style, color=color, alpha=alpha, ms=4, elinewidth=0.8)
@@ -92,10 +96,11 @@ def plot_gap(
     label: str | None = None,
     title: str | None = None,
     figure: Figure | None = None,
+    groups: ArrayLike | None = None,
 ) -> Figure:
     """Plot accuracy − confidence in equal-mass bins, as in the λ-mixup paper's Figure 3.
 
-    Each point has its 95% interval. Above zero the model is under-confident.
+    Each point has its 95% interval, which counts `groups`. Above zero the model is under-confident.
 
     Examples:
         >>> figure = plot_gap([0, 1], [[0.9, 0.1], [0.7, 0.3]], label="before")
@@ -110,7 +115,7 @@ def plot_gap(
         label_corners(axes, "under-confident", "over-confident")
     places, gaps = np.flatnonzero(used) + 1, (bins.accuracy - bins.confidence)[used]
     (line,) = axes.plot(places, gaps, marker="o", markersize=4)
-    below, above = _reach(bins)
+    below, above = _reach(bins, y_true, probs, groups)
     colour = line.get_color()
     axes.fill_between(places, gaps - below, gaps + above, color=colour, alpha=0.12, linewidth=0)
     reach = 1.2 * max(np.abs(axes.dataLim.intervaly).max(), 0.01)
@@ -180,9 +185,21 @@ def plot_history(
     return figure
 
 
-def _reach(bins: Reliability) -> np.ndarray:
+def _reach(
+    bins: Reliability, y_true: ArrayLike, probs: ArrayLike, groups: ArrayLike | None
+) -> np.ndarray:
     """How far below and above each used bin's accuracy its exact 95% interval reaches."""
     rows, accuracy = bins.rows[bins.rows > 0], bins.accuracy[bins.rows > 0].clip(0, 1)
+    if groups is not None:
+        confidence, correct = top_label(y_true, probs)
+        # Bins of either kind hold the rows in the order of their confidence.
+        order, keys = (
+            np.argsort(confidence, kind="stable"),
+            np.repeat(np.arange(len(rows)), rows.round().astype(int)),
+        )
+        rows = rows / share_effects(
+            correct[order], groups_of(group_ids(groups, len(order)), order), keys
+        )
     low, high = calibration.exact_interval(rows * accuracy, rows)
     return np.maximum([accuracy - low, high - accuracy], 0)
 

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
 from keras_mixcal.calibration.calibrators.temperature import best_temperature, require_objective
-from keras_mixcal.calibration.checks import class_shares
-from keras_mixcal.calibration.groups import group_ids, groups_of
+from keras_mixcal.calibration.checks import classes_off
+from keras_mixcal.calibration.design_effect import measured_effect
+from keras_mixcal.calibration.groups import count_groups, group_ids, groups_of
 from keras_mixcal.calibration.measures import nll_by_row
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, some_of, warn
 
@@ -68,7 +69,7 @@ def fit_calibrator(
     ids = group_ids(groups, len(labels))
     fitted = fitting(labels, scores, weights, ids)
     is_plain = method == "temperature" and not inputs.look_like_probabilities(scores)
-    if is_plain and (off := _classes_off(labels, fitted(scores), weights)).size:
+    if is_plain and (off := classes_off(labels, fitted(scores), weights, ids)).size:
         names = inputs.named_labels(y_true, scores.shape[1], class_names)[1]
         names = inputs.class_names_or_numbers(names, scores.shape[1])
         warn(
@@ -111,6 +112,7 @@ class Fitting:
         if not weights.all():
             kept = weights > 0
             return self(labels[kept], logits[kept], weights[kept], groups_of(groups, kept))
+        groups = groups_of(groups, slice(None))
         too_few_to_choose = self.method in ("auto", None) and len(labels) < FOLDS
         if self.method == "temperature" or too_few_to_choose or (logits.argmax(1) == labels).all():
             found = best_temperature(
@@ -149,13 +151,13 @@ class Fitting:
         fitted = plain(labels, logits, weights)
         if self.objective != "nll":
             return fitted
-        if _classes_off(labels, fitted(logits), weights).size:
+        if classes_off(labels, fitted(logits), weights, groups).size:
             notice = (
                 "A temperature alone left a class miscalibrated, so each class also has a bias."
             )
             biased = replace(self, method="temperature-bias")(labels, logits, weights)
             return replace(biased, notice=notice)
-        if len(labels) < _HARMLESS_ROWS:
+        if count_groups(groups, len(labels)) < _HARMLESS_ROWS:
             stages = IDENTITY(logits), plain.cross_fit(labels, logits, weights, groups)
             raw, scaled = (weights @ nll_by_row(labels, probs) for probs in stages)
             if scaled > HARM * raw:
@@ -177,6 +179,9 @@ class Fitting:
             margin = 1 if name == "identity" else _STANDARD_ERRORS
             gains = np.array([losses[name] - loss for loss in losses.values()])
             errors = np.linalg.norm((gains - (gains @ shares)[:, None]) * shares, axis=1)
+            errors *= np.sqrt(
+                [measured_effect(gain * shares, groups, shares, margin) for gain in gains]
+            )
             return bool((gains @ shares > margin * errors).any())
 
         chosen = next(name for name in losses if not is_beaten(name))
@@ -259,10 +264,6 @@ def require_calibrator(method: str | None, objective: str) -> None:
             f"Only a plain temperature can be fitted to {objective}. Leave out the objective, or "
             f"the calibrator {method!r}."
         )
-
-
-def _classes_off(labels: np.ndarray, probs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(class_shares(labels, probs, weights).is_off)
 
 
 def _warn_of_absent_classes(labels: np.ndarray, num_classes: int, method: str) -> None:
