@@ -31,7 +31,8 @@ class Commands:
     Attributes:
         evaluate: Scores the model on more rows.
         decide: Gives sets that cover each class.
-        again: Repeats what has just been done.
+        again: Repeats what has just been done, once its inputs are mended.
+        refit: Fits the calibrator on more rows than it had.
         mix_less: Trains λ-mixup again with a smaller α, if that is how the model was trained.
     """
 
@@ -39,6 +40,7 @@ class Commands:
     evaluate: str
     decide: str
     again: str
+    refit: str
     mix_less: str | None = None
 
 
@@ -48,6 +50,7 @@ IN_PYTHON = Commands(
     evaluate="mixcal.evaluate(calibrated, x_more, y_more)",
     decide="calibrated.decide(x, coverage=0.9, per_class=True)",
     again="mixcal.calibrate(model, x_val, y_val)",
+    refit="mixcal.calibrate(model, x_more, y_more)",
 )
 
 
@@ -85,11 +88,10 @@ def rows_in_words(metrics: Mapping[str, Any], rows: int | None = None) -> str:
 def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
     checks, rows, test = metrics["checks"]["after"], metrics["test_rows"], metrics["test"]
     if never := _each(checks["never_predicted"], "{name}, with {rows:,} of the rows"):
-        yield Finding(
-            "never_predicted",
-            f"The model never predicts {never}.",
-            f"Add examples, or stop deciding by the likeliest class alone: {commands.decide}",
-        )
+        step = f"Add examples, or stop deciding by the likeliest class alone: {commands.decide}"
+        if "per_class" in metrics["decisions"]["asked"] or "decision" in metrics["decisions"]:
+            step = f"Add examples, and start again: {commands.refit}"
+        yield Finding("never_predicted", f"The model never predicts {never}.", step)
     if metrics["intervals"]["calibrated_accuracy"][0] <= 1 / max(metrics["num_classes"], 2):
         yield Finding(
             "guessing",
@@ -120,16 +122,25 @@ def _of_single_scenes(metrics: Mapping[str, Any], commands: Commands) -> Iterato
         yield Finding(
             "single_scene",
             f"The {subject} only one scene, so nothing says how the model does on a new one.",
-            f"Add photos from other scenes, and repeat: {commands.again}",
+            f"Add photos from other scenes, and fit again: {commands.refit}",
         )
+
+
+def _is_any_untried(metrics: Mapping[str, Any]) -> bool:
+    """Whether asking for another calibrator could change anything."""
+    calibrator = metrics["calibrator"]
+    if calibrator.get("is_chosen") or calibrator["cross_validated_nll"]:
+        return False
+    # From rows without a mistake, every calibrator is a temperature of 1.
+    return bool(calibrator["mistakes"]) or metrics["temperature"] != 1
 
 
 def _remedy(metrics: Mapping[str, Any], commands: Commands, is_share_off: bool) -> str:
     calibrator = metrics["calibrator"]
-    if calibrator["cross_validated_nll"]:
+    if not _is_any_untried(metrics):
         return (
-            "Every calibrator was tried. Hold out more rows, and make sure that they are like the "
-            f"test rows. Then repeat: {commands.again}"
+            "No other calibrator does better on the held-out rows. Get more, which are like the "
+            f"test rows, and fit on those: {commands.refit}"
         )
     if is_share_off and calibrator["method"] == "temperature":
         command = commands.calibrate.replace(CALIBRATOR, "temperature-bias")
@@ -169,7 +180,7 @@ def _of_the_mixing(metrics: Mapping[str, Any], commands: Commands) -> Iterator[F
 
 def _of_the_calibrator(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
     test, calibrator = metrics["test"], metrics["calibrator"]
-    more_rows = f"Hold out more rows, and repeat: {commands.again}"
+    more_rows = f"Get more rows to hold out, and fit on those: {commands.refit}"
     has_nll = test["nll"] is not None and not metrics["labels_at_zero"]
     if has_nll and test["calibrated_nll"] > HARM * test["nll"]:
         auto = commands.calibrate.replace(CALIBRATOR, "auto")
@@ -177,7 +188,7 @@ def _of_the_calibrator(metrics: Mapping[str, Any], commands: Commands) -> Iterat
             "calibrator_harms",
             f"Calibration raised the NLL from {test['nll']:.3f} to {test['calibrated_nll']:.3f}. "
             "Its rows may be too few for this calibrator, or unlike the test rows.",
-            more_rows if calibrator["cross_validated_nll"] else f"Keep only one that helps: {auto}",
+            f"Keep only one that helps: {auto}" if _is_any_untried(metrics) else more_rows,
         )
     if calibrator["mistakes"] is not None and calibrator["mistakes"] < FEW_MISTAKES:
         state = (

@@ -159,6 +159,7 @@ def describe_calibrator(
         "rows": None if rows is None else len(rows),
         "mistakes": None if rows is None else rows.mistakes,
         "cross_validated_nll": dict(calibrator.cross_validated_nll),
+        "is_chosen": calibrator.is_chosen,
         "notice": calibrator.notice,
         "parameters": dict(calibrator.parameters),
     }
@@ -179,7 +180,8 @@ def score(
 ) -> Evaluation:
     """Score test rows that are calibrated already, and say what a `policy` would do with them.
 
-    Sets and other decisions are fitted on `held_out`, or on `validation`, or are cross-fitted.
+    Sets and other decisions are fitted on `held_out`, which is what the model keeps, or else on
+    `validation` or the test rows. Their outcome is cross-fitted where the calibrator is.
     `groups` says what the rows' groups are `by`, and may give the `accuracy_among_look_alikes` and
     the `single_scene_classes`.
     """
@@ -200,10 +202,14 @@ def score(
         scores["optimal_ece"] = min(scores["optimal_ece"], scores["calibrated_ece"])
 
     policy = (policy or Policy(coverage)).for_rows(is_top_only)
-    if held_out is None and validation is not None:
+    is_cross_fitted = validation is None and (
+        held_out is None or calibrator["fitted_on"] == "cross-fit"
+    )
+    if held_out is None:
         fitted = Calibrator(calibrator["method"], calibrator["parameters"])
-        held_out = scores_of(validation, fitted, names, with_unseen=bool(policy.assurance))
-    answers, decisions = try_policy(policy, test, calibrated, top, held_out, names)
+        held_out = scores_of(validation or test, fitted, names, with_unseen=bool(policy.assurance))
+    held_out = replace(held_out, class_names=names)
+    answers, decisions = try_policy(policy, test, calibrated, top, held_out, is_cross_fitted)
     conformal = decisions.pop("set", None)
     if conformal is not None:
         threshold = conformal.pop("least_probability")

@@ -16,11 +16,13 @@ def after_calibrate(command: str, file: Path, out: Path | None) -> Commands:
     folder = shlex.quote(str(out or "calibrated"))
     other = f" --out {shlex.quote(f'{out}-again')}" if out else ""
     saved = "" if out else f"{command} --out {folder} && "
+    more = _with_more_rows(command)
     return Commands(
         calibrate=f"{again} --method {CALIBRATOR}{other}",
-        evaluate=command,
+        evaluate=more,
         decide=f"{saved}mixcal-cli predict {folder} {shlex.quote(str(file))} {_DECIDE}",
         again=command,
+        refit=more,
     )
 
 
@@ -29,10 +31,11 @@ def after_fit(command: str, folder: Path) -> Commands:
     run, alpha = shlex.quote(str(folder)), re.search(r" --method lambda .* --alpha (\S+)", command)
     mixes_much = alpha and float(alpha[1]) > PURE_ALPHA
     return Commands(
-        calibrate=f"{_without(command, 'calibrator')} --calibrator {CALIBRATOR}",
+        calibrate=f"{_without(command, 'calibrator|objective')} --calibrator {CALIBRATOR}",
         evaluate=f"mixcal-cli evaluate {run} --data NEW-DATA",
         decide=f"mixcal-cli evaluate {run} {_DECIDE}",
         again=command,
+        refit=_with_more_rows(command),
         mix_less=f"{_without(command, 'alpha')} --alpha {PURE_ALPHA}" if mixes_much else None,
     )
 
@@ -51,9 +54,23 @@ def after_evaluate(command: str, target: Path, scored: Path | None) -> Commands:
         calibrate = after_fit(store.config.read(target)["command"], target).calibrate
     elif scored is None and target.is_file():  # one of several, whose predictions are not kept
         calibrate = IN_PYTHON.calibrate
+    # Evaluating again fits nothing, and changes none of the predictions that a folder keeps.
+    has_config = (target / store.config.NAME).is_file()
+    made_by = store.config.read(target).get("command", "") if has_config else ""
+    was_fitted = made_by.startswith(("mixcal-cli fit ", "mixcal-cli calibrate "))
     return Commands(
-        calibrate, f"mixcal-cli {more}", f"{_without(command, 'coverage')} {_DECIDE}", command
+        calibrate=calibrate,
+        evaluate=f"mixcal-cli {more}",
+        decide=f"{_without(command, 'coverage')} {_DECIDE}",
+        again=made_by if was_fitted and scored is None else command,
+        refit=_with_more_rows(made_by) if was_fitted else IN_PYTHON.refit,
     )
+
+
+def _with_more_rows(command: str) -> str:
+    """Return a `fit` or `calibrate` command with a placeholder for its data."""
+    program, name, _, *flags = shlex.split(command)
+    return shlex.join([program, name, "MORE-DATA" if name == "fit" else "MORE-SCORES", *flags])
 
 
 def _without(command: str, flags: str) -> str:

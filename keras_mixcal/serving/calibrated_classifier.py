@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import keras
@@ -11,8 +12,14 @@ from numpy.typing import ArrayLike
 from keras_mixcal import layers
 from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
 from keras_mixcal.calibration.decisions.abstention import least_confidence
-from keras_mixcal.calibration.decisions.decision import Answers, HeldOutScores, Policy
+from keras_mixcal.calibration.decisions.decision import (
+    KEPT_IN_A_MODEL,
+    Answers,
+    HeldOutScores,
+    Policy,
+)
 from keras_mixcal.calibration.decisions.held_out import scores_of
+from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.decisions.rule import Decisions, Rule
 from keras_mixcal.calibration.inputs import COVERAGE, as_probabilities, class_names_or_numbers
 from keras_mixcal.calibration.measures import of_label, softmax
@@ -23,6 +30,11 @@ from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.data import digests
 from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.keras_internals import deserialize_built
+from keras_mixcal.serving.model_inputs import (
+    in_column_order,
+    require_finite_rows,
+    with_finite_check,
+)
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.surgery.features import with_features
 from keras_mixcal.tensor_types import Nested
@@ -30,7 +42,6 @@ from keras_mixcal.tensor_types import Nested
 # The rows kept for sets and abstention. A random subset is as valid, and keeps the file small.
 MAX_CONFORMAL_ROWS = 20_000
 _TAPPED: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
-_HELD_OUT = ("label_probs", "confidences", "label_classes", "unseen_confidences")
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -53,6 +64,10 @@ class CalibratedClassifier(keras.Model):
         known: The description of its known data, from which `decide` finds unknown inputs.
         crop: Whether it was trained on the centres of image files, and not on the whole of each.
         column_names: Those of the table that it was fitted on, in the order of its input.
+        label_groups: The group of each held-out row. All arrays of those rows are in one order.
+        likeliest: Their calibrated probabilities, for abstention under other class shares.
+        fitted_shares: The class shares under the sample weights that the calibrator was given.
+        calibrator_is_chosen: Whether the calibrator is the choice of `"auto"`.
     """
 
     def __init__(
@@ -70,6 +85,10 @@ class CalibratedClassifier(keras.Model):
         known: KnownData | None = None,
         crop: bool = False,
         column_names: Sequence[str] | None = None,
+        label_groups: ArrayLike | None = None,
+        likeliest: Likeliest | None = None,
+        fitted_shares: ArrayLike | None = None,
+        calibrator_is_chosen: bool = False,
     ) -> None:
         if class_names is not None:
             class_names = class_names_or_numbers(class_names, max(logits_model.output_shape[-1], 2))
@@ -80,13 +99,16 @@ class CalibratedClassifier(keras.Model):
         self.logits_model = logits_model
         self.calibrator = calibrator
         self._class_names = class_names
-        self.label_probs, self.confidences, self.unseen_confidences = (
-            None if values is None else np.sort(np.asarray(values, float))
-            for values in (label_probs, confidences, unseen_confidences)
+        self.label_probs, self.confidences, self.unseen_confidences, self.fitted_shares = (
+            None if values is None else np.asarray(values, float)
+            for values in (label_probs, confidences, unseen_confidences, fitted_shares)
         )
-        self.label_classes = None
-        if label_classes is not None and label_probs is not None:
-            self.label_classes = np.asarray(label_classes)[np.argsort(label_probs, kind="stable")]
+        self.label_classes, self.label_groups = (
+            None if values is None else np.asarray(values, int)
+            for values in (label_classes, label_groups)
+        )
+        self.likeliest = likeliest
+        self.calibrator_is_chosen = calibrator_is_chosen
         self.trained_on = trained_on
         self.bit_depth = bit_depth
         self.known = known
@@ -121,7 +143,7 @@ class CalibratedClassifier(keras.Model):
         """Return probabilities and what to do with them, as `mixcal-cli predict` and exports do.
 
         Args:
-            x: As `predict` takes it.
+            x: As `predict` takes it. A value that is not finite is refused.
             coverage: Give sets of classes, which hold the label at least this often.
             per_class: Let the coverage hold for the rows of every class.
             non_empty: Put the likeliest class into a set that would be empty.
@@ -134,25 +156,39 @@ class CalibratedClassifier(keras.Model):
             unknown_rate: The share of ordinary inputs that are flagged as unknown. The default is
                 1%, for a model that has a description of its known data.
             class_shares: Adapt the probabilities to these shares, which are given in order or by
-                name. `"auto"` estimates them from `x`.
+                name. `"auto"` estimates them from `x`. Sets and abstention are fitted under them.
             kwargs: For `predict`.
         """
         asked = coverage, per_class, non_empty, max_error, assurance, min_confidence, costs
-        policy, tapped = Policy(*asked, unknown_rate, class_shares), self._tapped()
-        outputs = (tapped or self.logits_model).predict(x, **{"verbose": 0, **kwargs})
-        logits, features = outputs if tapped else (outputs, None)
+        policy = Policy(*asked, unknown_rate, class_shares)
+        x = in_column_order(x, self.column_names)
+        are_finite, logits, *features = self._tapped().predict(x, **{"verbose": 0, **kwargs})
+        require_finite_rows(x, are_finite)
         if (calibrator := calibrator_of(self)) is not None:
             probs = calibrator(logits)
         else:
             probs = as_probabilities(self.calibrator(logits))
         rule = Rule.fit(held_out_scores(self), policy, probs)
-        return rule.decide(Scored.of(softmax(logits), probs, self.known, features), self.known)
+        return rule.decide(Scored.of(softmax(logits), probs, self.known, *features), self.known)
 
-    def _tapped(self) -> keras.Model | None:
+    def _tapped(self) -> keras.Model:
         """Kept out of Keras's sight, which would save it with the model."""
         if self not in _TAPPED:
-            _TAPPED[self] = tapped_for(self.logits_model, self.known)
+            tapped = tapped_for(self.logits_model, self.known)
+            _TAPPED[self] = with_finite_check(tapped or self.logits_model)
         return _TAPPED[self]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        inputs = [in_column_order(x, self.column_names) for x in args[:1]]
+        return super().__call__(*inputs, *args[1:], **kwargs)
+
+    def predict(self, x: Nested, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras, but the columns of a DataFrame are matched to `column_names`."""
+        return super().predict(in_column_order(x, self.column_names), *args, **kwargs)
+
+    def predict_on_batch(self, x: Nested) -> Any:
+        """As in Keras, but the columns of a DataFrame are matched to `column_names`."""
+        return super().predict_on_batch(in_column_order(x, self.column_names))
 
     def predict_sets(self, x: Nested, coverage: float = COVERAGE, **kwargs: Any) -> np.ndarray:
         """Return whether each class is in each row's conformal set, `(rows, classes)`.
@@ -182,8 +218,10 @@ class CalibratedClassifier(keras.Model):
             "class_names": self.class_names,
             **{
                 key: None if (kept := getattr(self, key)) is None else kept.tolist()
-                for key in _HELD_OUT
+                for key in KEPT_IN_A_MODEL
             },
+            "likeliest": self.likeliest and self.likeliest.as_text(),
+            "calibrator_is_chosen": self.calibrator_is_chosen,
             "trained_on": None if self.trained_on is None else digests.as_text(self.trained_on),
             "bit_depth": self.bit_depth,
             "known": self.known and self.known.as_text(),
@@ -200,6 +238,8 @@ class CalibratedClassifier(keras.Model):
             arguments["trained_on"] = digests.from_text(arguments["trained_on"])
         if arguments.get("known") is not None:
             arguments["known"] = KnownData.from_text(arguments["known"])
+        if arguments.get("likeliest") is not None:
+            arguments["likeliest"] = Likeliest.from_text(arguments["likeliest"])
         return cls(**arguments)
 
 
@@ -230,7 +270,9 @@ def calibrator_of(model: keras.Model) -> Calibrator | None:
     """Return a model's calibrator as a function on arrays, if it has one of ours."""
     layer = model.calibrator if isinstance(model, CalibratedClassifier) else None
     if isinstance(layer, layers.CalibratorLayer) and getattr(layer, "method", None) in KINDS:
-        return Calibrator(layer.method, layer.fitted_parameters())
+        return Calibrator(
+            layer.method, layer.fitted_parameters(), is_chosen=model.calibrator_is_chosen
+        )
     return None
 
 
@@ -248,20 +290,9 @@ def held_out_scores(model: keras.Model, class_names: Sequence[str] | None = None
         class_names = class_names_or_numbers(names, max(declared.outputs[0].shape[-1], 2))
     if not is_ours:
         return HeldOutScores(class_names=class_names)
-    answers, unseen = (
-        None if signed is None else (abs(signed), signed > 0)
-        for signed in (model.confidences, model.unseen_confidences)
-    )
-    if isinstance(model.calibrator, layers.TemperatureScaling):
-        unseen = answers
-    return HeldOutScores(
-        model.label_probs,
-        answers,
-        model.label_classes,
-        unseen,
-        class_names=class_names,
-        known=model.known,
-    )
+    kept = {key: getattr(model, key) for key in (*KEPT_IN_A_MODEL, "likeliest")}
+    scores = HeldOutScores.of_model(kept, isinstance(model.calibrator, layers.TemperatureScaling))
+    return replace(scores, class_names=class_names, known=model.known)
 
 
 def keep_held_out(
@@ -274,6 +305,8 @@ def keep_held_out(
     assert calibrator is not None
     scores = scores_of(held_out, calibrator, (), weights=weights).take(kept)
     model.label_probs, model.label_classes = scores.label_probs, scores.labels
+    model.label_groups, model.fitted_shares = scores.groups, scores.fitted_shares
+    model.likeliest = scores.likeliest
     model.confidences = _signed(scores.needed("answers"))
     if not calibrator.keeps_classes:
         model.unseen_confidences = _signed(scores.needed("unseen_answers"))
@@ -281,7 +314,7 @@ def keep_held_out(
 
 def _signed(answers: Answers) -> np.ndarray:
     """A file holds a mistake as a minus sign."""
-    return np.sort(np.where(answers[1], answers[0], -answers[0]))
+    return np.where(answers[1], answers[0], -answers[0])
 
 
 def with_calibrator(
@@ -294,5 +327,6 @@ def with_calibrator(
 ) -> CalibratedClassifier:
     """Return `logits_model` followed by the layer of a calibrator fitted on `held_out`."""
     model = CalibratedClassifier(logits_model, layer_of(calibrator), class_names, **record)
+    model.calibrator_is_chosen = calibrator.is_chosen
     keep_held_out(model, held_out, weights)
     return model

@@ -57,12 +57,14 @@ def test_errors_that_cancel_in_the_top_label_are_found_in_the_classes():
 def test_a_rare_class_at_many_times_its_share_is_named_with_its_remedy():
     y, odds = weighted_model(20_000)
     with pytest.warns(CalibrationWarning, match="'fraud'.*temperature-bias"):
-        result = evaluate_predictions(y, odds, from_logits=True, class_names=["ok", "fraud"])
+        result = evaluate_predictions(
+            y, odds, from_logits=True, class_names=["ok", "fraud"], method="temperature"
+        )
     verdict = result.metrics["verdict"]
     assert (verdict["status"], result.verdict.within_noise) == ("miscalibrated", False)
     assert verdict["findings"][0]["kind"] == "class_share"
     assert f"has {y.mean():.1%} of the rows" in verdict["findings"][0]["text"]
-    mended = evaluate_predictions(y, odds, from_logits=True, method=None).verdict
+    mended = evaluate_predictions(y, odds, from_logits=True).verdict
     assert mended.status == "calibrated"
     assert "bias" in mended.notice
 
@@ -91,7 +93,7 @@ def test_a_class_that_is_never_predicted_is_the_first_finding():
     logits[:, 2] = logits.min(axis=1) - 9
     names = np.array(["ant", "bee", "cow"])
     with pytest.warns(CalibrationWarning, match="cow"):
-        result = evaluate_predictions(names[y], logits, from_logits=True)
+        result = evaluate_predictions(names[y], logits, from_logits=True, method="temperature")
     assert result.verdict.findings[0].kind == "never_predicted"
     assert "'cow'" in result.verdict.findings[0].text
 

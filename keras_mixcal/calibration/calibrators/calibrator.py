@@ -81,6 +81,7 @@ class Calibrator:
         parameters: Plain numbers and lists, which are also the arguments of the method's layer.
         cross_validated_nll: Where `"auto"` chose the method, what each one scored.
         notice: Why it is not what one would expect, if so: such as a temperature of 1.
+        is_chosen: Whether `"auto"` was asked for, even if the rows left it no choice.
 
     Examples:
         >>> Calibrator("temperature", {"temperature": 2.0})(np.log([[0.9, 0.1]])).round(2)
@@ -91,6 +92,7 @@ class Calibrator:
     parameters: Mapping[str, Any]
     cross_validated_nll: Mapping[str, float] = field(default_factory=dict)
     notice: str = ""
+    is_chosen: bool = field(default=False, compare=False)
 
     @property
     def temperature(self) -> float | None:

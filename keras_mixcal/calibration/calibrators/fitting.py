@@ -118,11 +118,13 @@ class Fitting:
             found = best_temperature(
                 labels, logits, weights, self.objective, self.num_bins, self.near
             )
-            return Calibrator("temperature", {"temperature": found})
+            return Calibrator(
+                "temperature", {"temperature": found}, is_chosen=self.method == "auto"
+            )
         if self.method is None:
             return self._as_needed(labels, logits, weights, groups)
         if self.method == "auto":
-            return self._chosen(labels, logits, weights, groups)
+            return replace(self._chosen(labels, logits, weights, groups), is_chosen=True)
         _warn_of_absent_classes(labels, logits.shape[1], self.method)
         return Calibrator(
             self.method, KINDS[self.method].fit(labels, logits, weights, self.penalty)

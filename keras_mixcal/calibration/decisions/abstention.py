@@ -1,5 +1,6 @@
 """How well confidence ranks right answers above wrong ones."""
 
+import bisect
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -13,9 +14,12 @@ from keras_mixcal.calibration.decisions.decision import (
     Decision,
     HeldOutScores,
     Policy,
+    are_numbers,
     reaches,
 )
-from keras_mixcal.calibration.sampling_noise import exact_interval
+from keras_mixcal.calibration.decisions.worth import answers_in_effect
+from keras_mixcal.calibration.groups import count_groups, group_ids, groups_of
+from keras_mixcal.calibration.sampling_noise import share_interval
 from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.calibration.top_label import tied_groups, top_label
 from keras_mixcal.errors import warn
@@ -37,19 +41,16 @@ class Abstention(Decision):
         if max_error is None:
             return cls(floor) if floor else None
         confidence, correct = rows.needed("unseen_answers" if policy.assurance else "answers")
-        answers = confidence[confidence >= floor], correct[confidence >= floor]
-        least, lowest = _search(answers, max_error, policy.assurance)
-        if least is None:
-            doubt = (1 - policy.assurance) / len(_STARTS) if policy.assurance else _DOUBT
-            needed = math.ceil(math.log(doubt) / math.log1p(-max_error))
-            rate = math.ceil(lowest * 1000) / 1000
-            warn(
-                f"No confidence keeps the error below {max_error:g} on the {len(answers[0]):,} "
-                f"held-out rows: that takes {needed:,} right answers at the top, or more. Every "
-                "row abstains."
-                + f" The lowest rate that can be had is `max_error={rate:g}`."
-                * (rate < 1)
-            )
+        weights = rows.weights
+        kept = confidence >= floor if weights is None else (confidence >= floor) & (weights > 0)
+        weights = None if weights is None else weights[kept]
+        least = _search(
+            (confidence[kept], correct[kept]),
+            groups_of(rows.groups, kept),
+            weights,
+            max_error,
+            policy.assurance,
+        )
         return cls(None if least is None else max(least, floor))
 
     @property
@@ -58,40 +59,85 @@ class Abstention(Decision):
         return math.inf if self.least_confidence is None else self.least_confidence
 
     def __call__(self, rows: Scored, ops: Any = np) -> Any:
-        return ops.logical_not(
-            reaches(ops.max(rows.calibrated, axis=1), min(self.threshold, 2), ops)
-        )
+        probs = ops.where(are_numbers(rows, ops), rows.calibrated, -1.0)
+        return ops.logical_not(reaches(ops.max(probs, axis=1), min(self.threshold, 2), ops))
 
     def outcome(
-        self, answers: np.ndarray, labels: np.ndarray, predicted: np.ndarray
+        self,
+        answers: np.ndarray,
+        labels: np.ndarray,
+        predicted: np.ndarray,
+        groups: np.ndarray | None = None,
     ) -> dict[str, Any]:
         wrong = (predicted != labels)[~answers]
         return {
             "answered": float(np.mean(~answers)),
             "error": float(wrong.mean()) if wrong.size else None,
-            "interval": list(exact_interval(wrong.sum(), wrong.size)),
+            "interval": list(share_interval(wrong, groups_of(groups, ~answers))),
         }
 
 
 def _search(
-    answers: Answers, max_error: float, assurance: float | None
-) -> tuple[float | None, float]:
-    """Return the least confidence that keeps to the rate, and the lowest rate that can be had."""
-    if not len(answers[0]):
-        return None, 1.0
+    answers: Answers,
+    groups: np.ndarray | None,
+    weights: np.ndarray | None,
+    max_error: float,
+    assurance: float | None,
+) -> float | None:
+    """Return the least confidence that keeps to the rate. If none does, say what it would take."""
+    rows = len(answers[0])
+    doubt = (1 - assurance) / len(_STARTS) if assurance else _DOUBT
+    fewest = math.ceil(math.log(doubt) / math.log1p(-max_error))
+    failure = f"No confidence keeps the error below {max_error:g} on the {rows:,} held-out rows"
+    if not rows:
+        warn(f"{failure}. Every row abstains.")
+        return None
     threshold, answered, mistakes = by_threshold(*answers)
-    chance = scipy.special.bdtr(mistakes, answered, max_error)  # of so few, were the rate too high
-    if assurance is None:
-        starts, doubt, passed = np.arange(len(chance)), _DOUBT, np.flatnonzero(chance <= _DOUBT)
-    else:
-        starts = np.searchsorted(answered, _STARTS * answered[-1])
-        doubt = (1 - assurance) / len(starts)
-        passed = _passed_in_turn(chance, starts, doubt)
-    wrong, right = mistakes[starts], (answered - mistakes)[starts]
-    lowest = np.where(right > 0, scipy.special.betaincinv(wrong + 1, right, 1 - doubt), 1).min()
-    if not passed.size:
-        return None, lowest
-    return 0.0 if passed[-1] == len(chance) - 1 else float(threshold[passed[-1]]), lowest
+    starts = np.searchsorted(answered, _STARTS * rows) if assurance else np.arange(len(threshold))
+    tried, level = starts, doubt
+    if groups is not None or weights is not None:
+        answered, mistakes, seen = answers_in_effect(*answers, groups, weights, bool(assurance))
+        if assurance:  # a start in too few groups to pass would only waste its share of the doubt
+            while len(tried) > 1 and (1 - max_error) ** seen[tried[0]] > level:
+                tried, level = tried[1:], (1 - assurance) / (len(tried) - 1)
+    chance = _chance_of_so_few(mistakes, answered, max_error)
+    passed = _passed_in_turn(chance, tried, level) if assurance else np.flatnonzero(chance <= level)
+    if passed.size:
+        return 0.0 if passed[-1] == len(chance) - 1 else float(threshold[passed[-1]])
+
+    takes = f"{fewest:,} right answers at the top, or more"
+    if groups is not None:
+        count, growth = (
+            count_groups(groups, rows),
+            _growth(mistakes[starts], answered[starts], max_error, doubt),
+        )
+        failure += f" in {count:,} groups"
+        takes = f"right answers at the top in {fewest:,} groups, or more"
+        if growth is not None:
+            takes = f"about {max(math.ceil(growth * count), fewest):,} groups like these"
+    wrong, right = mistakes[tried], (answered - mistakes)[tried]
+    lowest = np.where(right > 0, scipy.special.betaincinv(wrong + 1, right, 1 - level), 1).min()
+    rate = math.ceil(lowest * 1000) / 1000
+    way_out = f" The lowest rate that can be had is `max_error={rate:g}`." if rate < 1 else ""
+    warn(f"{failure}: that takes {takes}. Every row abstains.{way_out}")
+    return None
+
+
+def _chance_of_so_few(mistakes: np.ndarray, answered: np.ndarray, rate: float) -> np.ndarray:
+    """The binomial's lower tail, for counts that need not be whole."""
+    right = answered - mistakes
+    return np.where(right > 0, scipy.special.betainc(right, mistakes + 1, 1 - rate), 1)
+
+
+def _growth(mistakes: np.ndarray, answered: np.ndarray, rate: float, doubt: float) -> float | None:
+    """By what factor such answers must grow for any to pass, if a thousand is enough."""
+
+    def passes(factor: float) -> bool:
+        return _chance_of_so_few(factor * mistakes, factor * answered, rate).min() <= doubt
+
+    factors = np.geomspace(1, 1000, 1000)
+    place = bisect.bisect_left(factors, True, key=passes)
+    return float(factors[place]) if place < len(factors) else None
 
 
 def _passed_in_turn(chance: np.ndarray, starts: np.ndarray, doubt: float) -> np.ndarray:
@@ -143,18 +189,22 @@ def aurc(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> f
     return area_under_risk(*top_label(y_true, probs, from_logits))
 
 
-def abstention_threshold(y_true: ArrayLike, probs: ArrayLike, max_error: float) -> float:
+def abstention_threshold(
+    y_true: ArrayLike, probs: ArrayLike, max_error: float, *, groups: ArrayLike | None = None
+) -> float:
     """Return the least confidence at which to answer, for an error rate of at most `max_error`.
 
     It is the lowest at which the one-sided 90% Clopper–Pearson bound on the error of these rows'
     answers keeps to the rate. That is a margin against chance, and no guarantee. Where none does,
-    it is infinite, and a `CalibrationWarning` says so.
+    it is infinite, and a `CalibrationWarning` says so. The margin counts `groups`, a value for each
+    row, if they are given.
 
     Examples:
         >>> abstention_threshold([0] * 30 + [1] * 30, [[0.9, 0.1]] * 30 + [[0.6, 0.4]] * 30, 0.1)
         0.9
     """
-    rows = HeldOutScores(answers=top_label(y_true, probs))
+    answers = top_label(y_true, probs)
+    rows = HeldOutScores(answers=answers, groups=group_ids(groups, len(answers[0])))
     return least_confidence(rows, Policy(max_error=max_error))
 
 

@@ -16,7 +16,10 @@ _TIE = 1e-6  # as a share of the least cost; float32 tells no closer ones apart
 
 @dataclass(frozen=True)
 class LeastCost(Decision):
-    """A row of `costs` is a true class, and a column a decision. A tie goes to the first class."""
+    """A row of `costs` is a true class, and a column a decision. A tie goes to the first class.
+
+    Probabilities that are not numbers get the id after the last class.
+    """
 
     costs: list[list[float]]
     output = "decision"
@@ -52,7 +55,11 @@ class LeastCost(Decision):
         return ops.min(ops.where(is_least, ids, len(regrets)), axis=1)
 
     def outcome(
-        self, answers: np.ndarray, labels: np.ndarray, predicted: np.ndarray
+        self,
+        answers: np.ndarray,
+        labels: np.ndarray,
+        predicted: np.ndarray,
+        groups: np.ndarray | None = None,
     ) -> dict[str, Any]:
         costs = np.array(self.costs)
         return {

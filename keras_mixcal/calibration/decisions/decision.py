@@ -1,18 +1,33 @@
 """What every kind of decision is asked for, what it is fitted on, and what it answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_mixcal.calibration.decisions.likeliest import Likeliest
+from keras_mixcal.calibration.groups import groups_of
 from keras_mixcal.calibration.inputs import require_share
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import InputError
 
 Answers = tuple[np.ndarray, np.ndarray]  # each row's confidence, and whether it was right
+KEPT_IN_A_MODEL = (
+    "label_probs",
+    "confidences",
+    "label_classes",
+    "unseen_confidences",
+    "label_groups",
+    "fitted_shares",
+)
+_NEEDED_FOR = {
+    "labels": "`per_class` or `class_shares`",
+    "unseen_answers": "`assurance`",
+    "likeliest": "`max_error` with `class_shares`",
+}
 NEEDS_EVERY_CLASS = (
     "Sets, costs, class shares, familiarity and exports need a probability for every class, and "
     "these rows have only the confidence of the predicted one."
@@ -69,6 +84,11 @@ class HeldOutScores:
         answers: Those of the calibrated model.
         labels: The class of each of the `label_probs`.
         unseen_answers: Those of calibrators that were fitted without the row.
+        groups: Those of the rows, which then are in one order in every array.
+        likeliest: The probabilities behind the `unseen_answers`, in the order of the `labels`.
+        fitted_shares: The class shares that the calibrator was fitted under, if weights made them
+            differ from those of the `labels`.
+        class_weights: How much a row of each class counts, where decisions are for other shares.
     """
 
     label_probs: np.ndarray | None = None
@@ -77,6 +97,35 @@ class HeldOutScores:
     unseen_answers: Answers | None = None
     class_names: Sequence[str] = field(default=(), kw_only=True)
     known: KnownData | None = field(default=None, kw_only=True)
+    groups: np.ndarray | None = field(default=None, kw_only=True)
+    likeliest: Likeliest | None = field(default=None, kw_only=True)
+    fitted_shares: np.ndarray | None = field(default=None, kw_only=True)
+    class_weights: np.ndarray | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def of_model(cls, kept: Mapping[str, Any], keeps_classes: bool) -> Self:
+        """Return what a `CalibratedClassifier` keeps, given its attributes or its config."""
+        arrays = {
+            key: np.asarray(kept[key]) for key in KEPT_IN_A_MODEL if kept.get(key) is not None
+        }
+        answers, unseen = (  # a file holds a mistake as a minus sign
+            (abs(arrays[key]), arrays[key] > 0) if key in arrays else None
+            for key in ("confidences", "unseen_confidences")
+        )
+        return cls(
+            arrays.get("label_probs"),
+            answers,
+            arrays.get("label_classes"),
+            answers if keeps_classes else unseen,
+            groups=arrays.get("label_groups"),
+            likeliest=kept.get("likeliest"),
+            fitted_shares=arrays.get("fitted_shares"),
+        )
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """How much each row counts, unless all count alike."""
+        return None if self.class_weights is None else self.class_weights[self.labels]
 
     def needed(self, part: str) -> Any:
         """Return one of the arrays, or raise if it was not kept."""
@@ -89,16 +138,16 @@ class HeldOutScores:
             )
         raise InputError(
             f"The model is from an earlier version, and keeps too little of its held-out rows for "
-            f"{'`per_class` or `class_shares`' if part == 'labels' else '`assurance`'}. "
-            "Name its run's folder in place "
-            "of the file, or pass it through `mixcal.calibrate` again."
+            f"{_NEEDED_FOR[part]}. Name its run's folder in place of the file, or pass it through "
+            "`mixcal.calibrate` again."
         )
 
     def take(self, rows: np.ndarray) -> Self:
         """Return some of the rows, where every array has them in one order."""
-        kept: dict[str, Any] = {}
-        for name in ("label_probs", "answers", "labels", "unseen_answers"):
-            part = self.needed(name)
+        kept: dict[str, Any] = {"groups": groups_of(self.groups, rows)}
+        for name in ("label_probs", "answers", "labels", "unseen_answers", "likeliest"):
+            if (part := getattr(self, name)) is None:
+                continue
             kept[name] = (part[0][rows], part[1][rows]) if isinstance(part, tuple) else part[rows]
         return replace(self, **kept)
 
@@ -126,10 +175,24 @@ class Decision:
         raise NotImplementedError
 
     def outcome(
-        self, answers: np.ndarray, labels: np.ndarray, predicted: np.ndarray
+        self,
+        answers: np.ndarray,
+        labels: np.ndarray,
+        predicted: np.ndarray,
+        groups: np.ndarray | None = None,
     ) -> dict[str, Any]:
         """Return figures on its `answers` for labelled rows, beside the likeliest classes."""
         raise NotImplementedError
+
+
+def are_numbers(rows: Scored, ops: Any) -> Any:
+    """Whether each row's probabilities are free of NaN, `(rows, 1)`.
+
+    Converters turn "not at least" into "less", and a maximum may skip a NaN. A sum keeps it, and
+    this comparison is never negated.
+    """
+    sums = [ops.sum(probs, axis=1, keepdims=True) for probs in (rows.raw, rows.calibrated)]
+    return ops.greater_equal(sums[0] + sums[1], 0)
 
 
 def reaches(probs: Any, least: ArrayLike, ops: Any) -> Any:

@@ -1,6 +1,7 @@
 """Takes from held-out rows what decisions need, and tries a policy on test rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import Fitting, folds
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
+from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.decisions.rule import Rule
+from keras_mixcal.calibration.groups import groups_of
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.shift.scored import Scored
@@ -25,19 +28,32 @@ def scores_of(
 ) -> HeldOutScores:
     """Return the scores of the rows that a calibrator was fitted on, with those `weights`.
 
-    A calibrator that can change answers flatters its own rows, so `unseen_answers` takes five more
-    fits of it.
+    A calibrator that can change answers flatters its own rows, so `unseen_answers` and `likeliest`
+    take five more fits of it. They are left out unless `with_unseen`.
     """
     fitted = rows.to_calibrate
-    answers = top_label(rows.labels, rows.scores_after(calibrator(fitted.logits)))
-    unseen = answers if calibrator.keeps_classes or len(rows) < 2 else None
-    if with_unseen and unseen is None:
-        again = Fitting(calibrator.method).cross_fit(
-            fitted.labels, fitted.logits, weights, rows.groups
-        )
-        unseen = top_label(rows.labels, rows.scores_after(again))
-    label_probs = None if isinstance(rows, TopPredictions) else of_label(rows.labels, rows.probs)
-    return HeldOutScores(label_probs, answers, rows.labels, unseen, class_names=class_names)
+    probs = calibrator(fitted.logits)
+    answers, shares = top_label(rows.labels, rows.scores_after(probs)), None
+    if weights is not None and np.ptp(weights) > 0:
+        shares = np.bincount(rows.labels, weights, rows.num_classes) / weights.sum()
+    scores = HeldOutScores(
+        None,
+        answers,
+        rows.labels,
+        class_names=class_names,
+        groups=groups_of(rows.groups, slice(None)),
+        fitted_shares=shares,
+    )
+    if with_unseen:
+        if not calibrator.keeps_classes and len(rows) > 1:
+            probs = Fitting(calibrator.method).cross_fit(
+                fitted.labels, fitted.logits, weights, rows.groups
+            )
+        scores = replace(scores, unseen_answers=top_label(rows.labels, rows.scores_after(probs)))
+    if isinstance(rows, TopPredictions):
+        return scores
+    likeliest = Likeliest.of(probs) if with_unseen else None
+    return replace(scores, label_probs=of_label(rows.labels, rows.probs), likeliest=likeliest)
 
 
 def try_policy(
@@ -45,22 +61,23 @@ def try_policy(
     test: Predictions,
     calibrated: np.ndarray,
     top: Top,
-    held_out: HeldOutScores | None,
-    class_names: Sequence[str],
+    held_out: HeldOutScores,
+    is_cross_fitted: bool,
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Return the answers for test rows, and each decision's numbers and outcome.
 
-    Without `held_out`, each fold of the test rows gets a rule from the other folds.
+    The numbers are those that `predict` uses. Where the test rows are the `held_out` ones, the
+    answers for each fold of them come from a rule of the other folds.
     """
     raw = test.outputs if isinstance(test, TopPredictions) else test.probs
-    if held_out is not None:
-        rule = Rule.fit(held_out, policy)
+    rule, groups = Rule.fit(held_out, policy), groups_of(test.groups, slice(None))
+    if not is_cross_fitted:
         answers = rule(Scored(raw, calibrated))
     else:
-        own = top_label(test.labels, top)
+        own, parts = top_label(test.labels, top), folds(test.labels, groups)
         label_probs = own[0] if isinstance(test, TopPredictions) else of_label(test.labels, raw)
-        rows = HeldOutScores(label_probs, own, test.labels, own, class_names=class_names)
-        rule, parts = Rule.fit(rows, policy), folds(test.labels, test.groups)
+        names = held_out.class_names
+        rows = HeldOutScores(label_probs, own, test.labels, own, class_names=names, groups=groups)
         with no_calibration_warnings():
             by_fold = [
                 Rule.fit(rows.take(~p), policy)(Scored(raw[p], calibrated[p])) for p in parts
@@ -68,6 +85,6 @@ def try_policy(
         order = np.argsort(np.concatenate(list(map(np.flatnonzero, parts))))
         answers = {key: np.concatenate([a[key] for a in by_fold])[order] for key in rule.decisions}
     return answers, {
-        key: fitted | rule.decisions[key].outcome(answers[key], test.labels, top.predicted)
+        key: fitted | rule.decisions[key].outcome(answers[key], test.labels, top.predicted, groups)
         for key, fitted in rule.get_config().items()
     }

@@ -54,8 +54,10 @@ class Rule:
     @classmethod
     def fit(cls, rows: HeldOutScores, policy: Policy, new: np.ndarray | None = None) -> Self:
         """Fit what the policy asks for. `new` probabilities serve to estimate class shares."""
-        fitted = {output: kind.fit(rows, policy) for output, kind in DECISIONS.items()}
         weights = None if policy.class_shares is None else _weights(rows, policy.class_shares, new)
+        if weights is not None:
+            rows = _under_shares(rows, weights, with_answers=policy.max_error is not None)
+        fitted = {output: kind.fit(rows, policy) for output, kind in DECISIONS.items()}
         return cls({output: each for output, each in fitted.items() if each is not None}, weights)
 
     def flagging(self, known: KnownData | None) -> Self:
@@ -93,9 +95,29 @@ class Rule:
         return cls(fitted, config.get("class_weights"))
 
 
+def _counted_shares(rows: HeldOutScores) -> np.ndarray:
+    labels = rows.needed("labels")
+    return np.bincount(labels, minlength=len(rows.class_names)) / len(labels)
+
+
+def _fitted_shares(rows: HeldOutScores) -> np.ndarray:
+    return _counted_shares(rows) if rows.fitted_shares is None else rows.fitted_shares
+
+
+def _under_shares(rows: HeldOutScores, weights: list[float], with_answers: bool) -> HeldOutScores:
+    """Return the rows weighed to the new shares, and answered by the adapted probabilities."""
+    counted = _counted_shares(rows)
+    by_class = _fitted_shares(rows) * weights / np.where(counted > 0, counted, 1)
+    rows = replace(rows, class_weights=by_class)
+    if not with_answers:
+        return rows
+    probs = adapted(rows.needed("likeliest").dense(len(weights)), weights)
+    answers = probs.max(axis=1).astype(float), probs.argmax(axis=1) == rows.labels
+    return replace(rows, answers=answers, unseen_answers=answers)
+
+
 def _weights(rows: HeldOutScores, shares: Any, new: np.ndarray | None) -> list[float]:
-    names, labels = list(rows.class_names), rows.needed("labels")
-    before = np.bincount(labels, minlength=len(names)) / len(labels)
+    names, before = list(rows.class_names), _fitted_shares(rows)
     if isinstance(shares, str):
         if shares != "auto" or new is None:
             raise InputError(
@@ -107,7 +129,7 @@ def _weights(rows: HeldOutScores, shares: Any, new: np.ndarray | None) -> list[f
                 f"It takes {FEWEST_TO_ESTIMATE} rows to estimate class shares, and there are "
                 f"{len(new)}. Pass more, or the shares themselves."
             )
-        shares = estimated_shares(
-            new, rows.known.mean_probabilities if rows.known else before, before
-        )
+        # The description's mean is over rows that count alike.
+        known = rows.known if rows.fitted_shares is None else None
+        shares = estimated_shares(new, known.mean_probabilities if known else before, before)
     return weights_for(shares, before, names).tolist()

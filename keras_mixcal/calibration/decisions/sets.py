@@ -8,9 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy, reaches
+from keras_mixcal.calibration.decisions.decision import (
+    Decision,
+    HeldOutScores,
+    Policy,
+    are_numbers,
+    reaches,
+)
+from keras_mixcal.calibration.design_effect import share_effect
+from keras_mixcal.calibration.groups import count_groups, group_ids, groups_of
 from keras_mixcal.calibration.measures import labels_and_probabilities, of_label
-from keras_mixcal.calibration.sampling_noise import exact_interval
+from keras_mixcal.calibration.sampling_noise import share_interval
 from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import some_of, warn
 
@@ -30,22 +38,15 @@ class Sets(Decision):
     def fit(cls, rows: HeldOutScores, policy: Policy) -> Self | None:
         if (coverage := policy.coverage) is None:
             return None
-        label_probs = rows.needed("label_probs")
-        if not policy.per_class:
-            return cls(_least_of_all(label_probs, coverage), policy.non_empty)
-        labels, names, needed = rows.needed("labels"), rows.class_names, _rows_for(coverage)
-        own = [label_probs[labels == k] for k in range(len(names))]
-        if few := [
-            f"{name!r} has {len(p)}" for name, p in zip(names, own, strict=True) if len(p) < needed
-        ]:
-            warn(
-                f"A coverage of {coverage:g} for each class needs {needed} held-out rows of each, "
-                f"and {some_of(few)}. Such a class is in every set."
-            )
-        return cls([_least(probs, coverage) for probs in own], policy.non_empty)
+        if policy.per_class:
+            return cls(_least_by_class(rows, coverage), policy.non_empty)
+        least = _least_of_all(rows, coverage)
+        return cls(least[0] if rows.class_weights is None else least, policy.non_empty)
 
     def __call__(self, rows: Scored, ops: Any = np) -> Any:
-        sets = reaches(rows.raw, self.least_probability, ops)
+        sets = reaches(
+            ops.where(are_numbers(rows, ops), rows.raw, 1.0), self.least_probability, ops
+        )
         if not self.non_empty:
             return sets
         is_top = ops.greater_equal(
@@ -55,13 +56,17 @@ class Sets(Decision):
         return ops.logical_or(sets, ops.logical_and(is_empty, is_top))
 
     def outcome(
-        self, answers: np.ndarray, labels: np.ndarray, predicted: np.ndarray
+        self,
+        answers: np.ndarray,
+        labels: np.ndarray,
+        predicted: np.ndarray,
+        groups: np.ndarray | None = None,
     ) -> dict[str, Any]:
         sizes, held = np.count_nonzero(answers, axis=1), of_label(labels, answers)
         by_class = (np.bincount(labels, counted, answers.shape[1]) for counted in (held, None))
         return {
             "coverage": float(held.mean()),
-            "interval": list(exact_interval(held.sum(), len(held))),
+            "interval": list(share_interval(held, groups)),
             "mean_size": float(sizes.mean()),
             "single": float(np.mean(sizes == 1)),
             "empty": float(np.mean(sizes == 0)),
@@ -69,33 +74,73 @@ class Sets(Decision):
         }
 
 
-def _least(label_probs: np.ndarray, coverage: float) -> float:
-    missed = len(label_probs) - max(_round_up((len(label_probs) + 1) * coverage), 1)
-    return 0.0 if missed < 0 else float(np.partition(label_probs, missed)[missed])
+def _least(
+    label_probs: np.ndarray, coverage: float, unseen: float, weights: np.ndarray | None = None
+) -> float | None:
+    """The probability that so many rows reach, had `unseen` more rows missed it; if any does."""
+    order = np.argsort(-label_probs, kind="stable")
+    covered = np.cumsum(np.ones(len(order)) if weights is None else weights[order])
+    wanted = round((covered.max(initial=0) + unseen) * coverage, 9)
+    place = np.searchsorted(covered, wanted)
+    return float(label_probs[order[place]]) if place < len(order) else None
 
 
-def _least_of_all(label_probs: np.ndarray, coverage: float) -> float:
-    if len(label_probs) < (needed := _rows_for(coverage)):
+def _missed_together(label_probs: np.ndarray, coverage: float, groups: np.ndarray | None) -> float:
+    """How many rows one new miss stands for. Where a group's rows are copies, it is all of them."""
+    if groups is None:
+        return 1.0
+    return share_effect(label_probs < np.quantile(label_probs, 1 - coverage), groups)
+
+
+def _least_of_all(rows: HeldOutScores, coverage: float) -> list[float]:
+    """One threshold, or under other class shares one for each class, whose new row weighs so."""
+    label_probs, weights = rows.needed("label_probs"), rows.weights
+    together = _missed_together(label_probs, coverage, rows.groups)
+    new_rows = [1] if rows.class_weights is None else rows.class_weights
+    least = [_least(label_probs, coverage, together * new, weights) for new in new_rows]
+    if all(each is None for each in least):
+        count = count_groups(rows.groups, len(label_probs))
         warn(
-            f"A coverage of {coverage:g} needs {needed} held-out rows, and there are "
-            f"{len(label_probs)}. Every prediction set holds every class."
+            f"A coverage of {coverage:g} needs {_needed(rows, coverage)}, and there are "
+            f"{count}. Every prediction set holds every class."
         )
-    return _least(label_probs, coverage)
+    return [each or 0.0 for each in least]
 
 
-def _rows_for(coverage: float) -> int:
-    return _round_up(coverage / (1 - coverage))
+def _least_by_class(rows: HeldOutScores, coverage: float) -> list[float]:
+    label_probs, labels, least, few = rows.needed("label_probs"), rows.needed("labels"), [], []
+    for k, name in enumerate(rows.class_names):
+        own, groups = label_probs[labels == k], groups_of(rows.groups, labels == k)
+        least.append(_least(own, coverage, _missed_together(own, coverage, groups)))
+        if least[-1] is None:
+            few.append(f"{name!r} has {count_groups(groups, len(own))}")
+    if few:
+        warn(
+            f"A coverage of {coverage:g} for each class needs {_needed(rows, coverage)} of each, "
+            f"and {some_of(few)}. Such a class is in every set."
+        )
+    return [each or 0.0 for each in least]
+
+
+def _needed(rows: HeldOutScores, coverage: float) -> str:
+    count = math.ceil(round(coverage / (1 - coverage), 9))  # 0.9 / 0.1 is a hair above 9
+    return f"{count} held-out {'rows' if rows.groups is None else 'groups of a like size'}"
 
 
 def conformal_threshold(
-    y_true: ArrayLike, probs: ArrayLike, coverage: float = inputs.COVERAGE
+    y_true: ArrayLike,
+    probs: ArrayLike,
+    coverage: float = inputs.COVERAGE,
+    *,
+    groups: ArrayLike | None = None,
 ) -> float:
     """Return the probability from which a class belongs in a prediction set.
 
     On new rows that are exchangeable with these, the sets then hold the label at least `coverage`
     of the time, on average over both. Nothing that made `probs`, a calibrator included, may have
     been fitted on these rows. With too few rows for the coverage the threshold is 0, so that
-    every set holds every class, and a `CalibrationWarning` says so.
+    every set holds every class, and a `CalibrationWarning` says so. With `groups`, a value for
+    each row, it is for rows from new groups.
 
     Examples:
         >>> conformal_threshold([0] * 4, [[0.9, 0.1], [0.8, 0.2], [0.7, 0.3], [0.2, 0.8]], 0.6)
@@ -106,7 +151,9 @@ def conformal_threshold(
         Levels", JASA 2019.
     """
     inputs.require_share(coverage, "coverage")
-    return _least_of_all(of_label(*labels_and_probabilities(y_true, probs)), coverage)
+    label_probs = of_label(*labels_and_probabilities(y_true, probs))
+    rows = HeldOutScores(label_probs, groups=group_ids(groups, len(label_probs)))
+    return _least_of_all(rows, coverage)[0]
 
 
 def prediction_sets(probs: ArrayLike, threshold: float) -> np.ndarray:
@@ -117,7 +164,3 @@ def prediction_sets(probs: ArrayLike, threshold: float) -> np.ndarray:
         array([[ True,  True, False]])
     """
     return inputs.as_probabilities(probs) >= threshold
-
-
-def _round_up(value: float) -> int:
-    return math.ceil(round(value, 9))  # 10 · 0.7 is a hair above 7

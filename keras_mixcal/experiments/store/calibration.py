@@ -50,7 +50,8 @@ class SavedCalibration:
         names = self.form.class_names
         if not self.has_held_out:
             return HeldOutScores(class_names=names)
-        scores = scores_of(self.rows, self.calibrator, names, bool(policy.assurance))
+        with_unseen = policy.assurance or (policy.max_error and policy.class_shares is not None)
+        scores = scores_of(self.rows, self.calibrator, names, bool(with_unseen))
         return replace(scores, known=self.known_data)
 
     def apply(self, outputs: np.ndarray, from_logits: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from keras_mixcal.calibration import Evaluation, scoring
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments.store import json_file, predictions
+from keras_mixcal.experiments.store import json_file, model, predictions
 from keras_mixcal.reporting import Entry, write_report
 from keras_mixcal.reporting.robustness_text import compared_figures
 from keras_mixcal.robustness.results import KINDS_OF_FINDINGS, Findings
@@ -87,6 +87,7 @@ def rescore(
         predictions.read_calibrated(folder, saved.test),
         calibrator,
         validation=saved.validation,
+        held_out=model.read_held_out(folder, calibrator["method"] == "temperature"),
         class_names=saved.class_names,
         policy=None if policy is None else policy(saved.class_names),
         **{"groups": read_metrics(folder).get("groups"), **options},

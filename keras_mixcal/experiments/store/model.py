@@ -1,8 +1,11 @@
 """`model.keras`: the calibrated model."""
 
+import json
+import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from keras_mixcal.calibration.decisions.decision import HeldOutScores
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.store import checkpoint, predictions
 from keras_mixcal.files import written_whole
@@ -32,11 +35,31 @@ def complete(target: Path, model: "keras.Model", asked: "DecisionSettings") -> N
     """Give an earlier version's model what its folder knows of the held-out rows, if needed."""
     from keras_mixcal.serving.calibrated_classifier import calibrator_of, keep_held_out
 
-    needs_labels = asked.per_class or asked.assurance or getattr(asked, "class_shares", None)
-    is_needed = needs_labels and (target / predictions.NAME).is_file()
-    is_earlier = calibrator_of(model) and model.label_classes is None
-    if is_needed and is_earlier and (validation := predictions.read(target).validation):
-        keep_held_out(model, validation)
+    if not (calibrator_of(model) and (target / predictions.NAME).is_file()):
+        return
+    has_shares = getattr(asked, "class_shares", None) is not None
+    lacks_labels = model.label_classes is None and (
+        asked.per_class or asked.assurance or has_shares
+    )
+    lacks_probs = model.likeliest is None and has_shares and getattr(asked, "max_error", None)
+    if lacks_labels or lacks_probs:
+        saved = predictions.read(target)
+        keep_held_out(model, saved.validation or saved.test)
+
+
+def read_held_out(folder: Path, keeps_classes: bool) -> HeldOutScores | None:
+    """Return what a folder's model fits its sets and its abstention on, without loading Keras.
+
+    Returns None where there is no such model, or it is too old to keep all of that.
+    """
+    try:
+        with zipfile.ZipFile(folder / NAME) as archive:
+            kept = json.loads(archive.read("config.json"))["config"]
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile):
+        return None
+    if kept.get("label_classes") is None:
+        return None
+    return HeldOutScores.of_model(kept | {"likeliest": None}, keeps_classes)
 
 
 def path_of(target: Path) -> Path:

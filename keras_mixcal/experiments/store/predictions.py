@@ -40,7 +40,9 @@ def write(folder: Path, evaluation: Evaluation) -> None:
         if rows is not None:
             arrays[f"{part}_labels"] = rows.labels
             if rows.groups is not None:
-                arrays[f"{part}_groups"] = rows.groups
+                # Each part has numbers of its own, so that no group seems to lie in both.
+                ids = np.unique(rows.groups, return_inverse=True)[1]
+                arrays[f"{part}_groups"] = ids + (len(evaluation.test) if part == "val" else 0)
     if evaluation.mistake_images is not None:
         arrays["mistake_images"] = evaluation.mistake_images
     if evaluation.test.row_names is not None:
@@ -64,16 +66,9 @@ def write_table(folder: Path, evaluation: Evaluation) -> None:
 def read(folder: Path) -> PredictionFile:
     """Return the raw outputs on the validation and test rows."""
     saved, names = read_prediction_npz(folder / NAME, limit=None), _array(folder, "test_names")
-    test = replace(
-        saved.test,
-        row_names=None if names is None else names.tolist(),
-        groups=_array(folder, "test_groups"),
+    return replace(
+        saved, test=replace(saved.test, row_names=None if names is None else names.tolist())
     )
-    if saved.validation is not None:
-        saved = replace(
-            saved, validation=replace(saved.validation, groups=_array(folder, "val_groups"))
-        )
-    return replace(saved, test=test)
 
 
 def read_calibrated(folder: Path, test: Predictions) -> np.ndarray:
