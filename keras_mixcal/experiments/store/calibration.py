@@ -71,7 +71,7 @@ class SavedCalibration:
 
 def is_one(target: Path) -> bool:
     """Whether a path is a finished folder that has scores and no model."""
-    return target.is_dir() and evidence.is_finished(target) and not (target / model.NAME).exists()
+    return target.is_dir() and evidence.is_finished(target) and not model.file_in(target).exists()
 
 
 def read(folder: Path) -> SavedCalibration:

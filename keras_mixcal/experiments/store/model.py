@@ -16,11 +16,17 @@ if TYPE_CHECKING:
     from keras_mixcal.experiments.decision_settings import DecisionSettings
 
 NAME = "model.keras"
+# Mixup inference cannot do without its pool, and a `NAME` must be safe to hand on.
+NAME_WITH_ROWS = "model-with-training-rows.keras"
 
 
 def write(folder: Path, model: "keras.Model") -> None:
     """Save it whole, or not at all."""
-    with written_whole(folder / NAME) as partial:
+    from keras_mixcal.inference.pool_mixing import MixupInference  # the other files need no Keras
+    from keras_mixcal.keras_internals import sublayers
+
+    has_rows = any(isinstance(layer, MixupInference) for layer in sublayers(model))
+    with written_whole(folder / (NAME_WITH_ROWS if has_rows else NAME)) as partial:
         model.save(partial)
 
 
@@ -53,7 +59,7 @@ def read_held_out(folder: Path, keeps_classes: bool) -> HeldOutScores | None:
     Returns None where there is no such model, or it is too old to keep all of that.
     """
     try:
-        with zipfile.ZipFile(folder / NAME) as archive:
+        with zipfile.ZipFile(file_in(folder)) as archive:
             kept = json.loads(archive.read("config.json"))["config"]
     except (OSError, KeyError, ValueError, zipfile.BadZipFile):
         return None
@@ -62,12 +68,17 @@ def read_held_out(folder: Path, keeps_classes: bool) -> HeldOutScores | None:
     return HeldOutScores.of_model(kept | {"likeliest": None}, keeps_classes)
 
 
+def file_in(folder: Path) -> Path:
+    """Return where a folder's model is, or would be."""
+    return folder / (NAME_WITH_ROWS if (folder / NAME_WITH_ROWS).exists() else NAME)
+
+
 def path_of(target: Path) -> Path:
     """Return the `.keras` file that a run's folder, or a file, stands for."""
     if not target.exists():
         raise InputError(f"{target} does not exist. Name a run's folder or a .keras file.")
-    if target.is_dir() and not (target / NAME).exists():
+    if target.is_dir() and not file_in(target).exists():
         unfinished = (target / checkpoint.NAME).exists()
         way_out = "Finish it by `fit` with `resume`." if unfinished else "Name a run's folder."
         raise InputError(f"{target} has no {NAME}. {way_out}")
-    return target / NAME if target.is_dir() else target
+    return file_in(target) if target.is_dir() else target

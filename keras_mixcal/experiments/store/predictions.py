@@ -14,6 +14,7 @@ from keras_mixcal.data.npz_arrays import read_arrays
 from keras_mixcal.data.predictions.npz_file import read_prediction_npz
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
 from keras_mixcal.errors import InputError
+from keras_mixcal.files import written_whole
 
 NAME = "predictions.npz"
 TABLE = "calibrated.csv"
@@ -47,7 +48,8 @@ def write(folder: Path, evaluation: Evaluation) -> None:
         arrays["mistake_images"] = evaluation.mistake_images
     if evaluation.test.row_names is not None:
         arrays["test_names"] = np.array(evaluation.test.row_names)
-    np.savez(folder / NAME, **arrays)
+    with written_whole(folder / NAME) as partial:
+        np.savez(partial, **arrays)
 
 
 def write_table(folder: Path, evaluation: Evaluation) -> None:
