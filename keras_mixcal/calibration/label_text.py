@@ -8,7 +8,7 @@ from keras_mixcal.errors import InputError
 # What pandas, R, spreadsheets, databases and people write where there is no value.
 _MISSING = {
     *("", "nan", "none", "null", "na", "n/a", "<na>", "nat", "\\n", "?", "-", "--"),
-    *("#n/a", "#nv", "#value!", "#ref!", "#name?"),
+    *("#n/a", "#nv", "#value!", "#ref!", "#name?", "#div/0!", "#num!", "#null!"),
 }
 # As likely a class: no finding, a negative result, sodium.
 _ALSO_CLASSES = {"none", "None", "NONE", "-", "--", "Na", "na", "nat", "Nat", "NAT", "Null", "Nan"}

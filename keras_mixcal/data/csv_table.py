@@ -80,7 +80,7 @@ def read_rows(content: bytes, path: Path, is_key: Callable[[str], bool], wanted:
 
 def _as_utf8(content: bytes) -> bytes:
     """A stream over text would take four bytes a character."""
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    decoded = content and UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
     return (decoded or "").encode()
 
 

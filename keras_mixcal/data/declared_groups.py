@@ -5,6 +5,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def absent(group_by: str, source: object, kind: str, available: Iterable[str]) -
 
 def names_of_cells(cells: Sequence[str]) -> list[str]:
     """Return each typed cell's group, in one letter case and spacing, or "" for a missing one."""
-    names = {cell: _name(" ".join(cell.split())).casefold() for cell in set(cells)}
+    plain = {cell: " ".join(unicodedata.normalize("NFKC", cell).split()) for cell in set(cells)}
+    names = {cell: _name(text).casefold() for cell, text in plain.items()}
     return [names[cell] for cell in cells]
 
 

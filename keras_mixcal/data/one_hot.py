@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from keras_mixcal.data.csv_table import TRUTH, heading_key
+from keras_mixcal.calibration.label_text import is_missing
+from keras_mixcal.data.csv_table import TRUTH, as_number, heading_key, is_number
 from keras_mixcal.data.part_names import part_named
 from keras_mixcal.errors import InputError, some_of
 
@@ -14,7 +15,7 @@ _PREFIX = re.compile(r"(label|class|category|target|true|y|is)[_ .:=](?=.)", re.
 
 def marks_a_class(heading: str, cells: Sequence[str]) -> bool:
     """Whether a column has only truth values, and is no mark of a part such as `is_valid`."""
-    values = {TRUTH.get(cell.casefold()) for cell in set(cells)}
+    values = set(map(_truth, set(cells)))
     is_part = re.match(r"(is|in|for)_?[a-z]", heading_key(heading)) and part_named(heading)
     return bool(heading) and not is_part and None not in values and True in values
 
@@ -34,7 +35,7 @@ def labels_of(
     names, marks = [header[at] for at in columns], _marks(list(columns.values()))
     if len(set(names)) < len(names):
         raise InputError(f"{source} has two columns for one class. Keep one.")
-    for row in np.flatnonzero(marks.sum(axis=0) != 1):
+    for row in np.flatnonzero(marks.sum(axis=0) != 1).tolist():
         own = [repr(names[at]) for at in np.flatnonzero(marks[:, row])]
         raise InputError(
             f"Line {lines[row]} of {source} is true under {' and '.join(own[:3]) or 'none'} of the "
@@ -47,4 +48,16 @@ def labels_of(
 
 
 def _marks(columns: Sequence[Sequence[str]]) -> np.ndarray:
-    return np.array([[TRUTH[cell.casefold()] for cell in cells] for cells in columns])
+    truths = {cell: _truth(cell) for cell in set().union(*columns)}
+    return np.array([[truths[cell] for cell in cells] for cells in columns])
+
+
+def _truth(cell: str) -> bool | None:
+    """A gap marks no class. `numpy.savetxt` writes 1 as 1.000e+00."""
+    if is_missing(cell):
+        return False
+    return (
+        {0.0: False, 1.0: True}.get(as_number(cell))
+        if is_number(cell)
+        else TRUTH.get(cell.casefold())
+    )

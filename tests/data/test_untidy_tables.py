@@ -125,6 +125,12 @@ def test_classes_that_only_look_so_are_kept(labels):
     assert set(vectors(labels).class_names) == set(labels)
 
 
+@pytest.mark.parametrize("label", ["cat.", "\N{FULLWIDTH LATIN SMALL LETTER C}at"])
+def test_a_slip_of_the_keyboard_makes_no_class(label):
+    with pytest.raises(InputError, match=r"Line 4 .* beside 'cat'"):
+        images("label", "cat", "dog", label)
+
+
 def test_a_folder_or_an_output_proves_a_class_and_a_doubt_is_said():
     assert "'none' is taken for a class" in images("label", "none", "mild").notes[0]
     with pytest.raises(InputError, match="missing value"):
@@ -169,7 +175,7 @@ def test_a_masked_or_absent_value_from_python_is_refused(labels, probs):
     [("cat, dog, fox", PETS), ("label_cat,label_dog,label_fox", PETS), ("x,y,z", [*"xyz"])],
 )
 def test_a_column_for_each_class(header, classes):
-    listing = images(f"{header},is_valid,unused", "N,Y,N,0,0", "1.0,,0,1,0", "0,0,TRUE,0,0")
+    listing = images(f"{header},is_valid,unused", "N,Y,N,0,0", "1.000e+00,,0,1,0", "0,0,TRUE,0,0")
     assert labels_in(listing) == [classes[1], classes[0], classes[2]]
     assert [file.part for file in listing.files] == ["train", "validation", "train"]
 

@@ -136,14 +136,19 @@ def _check_labels(
     """Refuse what is no class, and return a note on what may be none. A folder proves a class."""
     pairs = zip(paths, labels, strict=True)
     proven = {label for cell, label in pairs if f"/{label}/" in "/" + cell.replace("\\", "/")}
-    require_one_class_each(
-        filter(None, labels),
-        lambda label: f"Line {lines[labels.index(label)]} of {path} has the label {label[:50]!r}",
-        proven,
-    )
+
+    def blame(label: str) -> str:
+        return f"Line {lines[labels.index(label)]} of {path} has the label {label[:50]!r}"
+
+    require_one_class_each(filter(None, labels), blame, proven)
+    distinct = set(labels)
+    for label in sorted(distinct - proven):
+        plain = unicodedata.normalize("NFKC", label).rstrip(".\0")
+        if plain in distinct and len(plain) > 2 and _label(plain) != _label(label):
+            raise InputError(f"{blame(label)}, beside {plain!r}. Spell them alike, or rename one.")
     return [
         f"The label {label!r} is taken for a class. If it marks rows without one, remove them."
-        for label in sorted(set(labels) - proven)
+        for label in sorted(distinct - proven)
         if is_missing(label)
     ]
 

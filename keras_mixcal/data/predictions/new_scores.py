@@ -32,6 +32,7 @@ from keras_mixcal.data.predictions.text_labels import key_of
 from keras_mixcal.errors import InputError, warn
 
 _CELLS_AT_ONCE = 500_000
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _MANY_VALUES = 30  # so many logits lie in [0, 1], or are all positive, by no mere chance
 
 
@@ -135,8 +136,13 @@ def _parts(
         said = None if said_at is None else columns.text(said_at)
         groups = groups_of(columns, group_at, group_by, known.class_names, path)
         outputs = finite_numbers(columns, chosen)
+        row = next(table.rows, None)
+        if row is None and _TOTAL.fullmatch(ids[-1]):
+            raise InputError(
+                f"The last row of {path} is {ids[-1]!r}, and no prediction. Remove it."
+            )
         yield ids, Unlabelled(outputs, chosen.kind, [*chosen.names.values()], said, groups)
-        if (row := next(table.rows, None)) is None:
+        if row is None:
             return
         columns = Columns(replace(table, rows=itertools.chain([row], table.rows)), part)
 
@@ -291,7 +297,7 @@ def _predicted(
 ) -> np.ndarray:
     """A stated order, now or at the calibration, gives the class of each predicted number."""
     classes, said = known.class_names, rows.predicted
-    if tuple(classes) == GRADES:
+    if tuple(classes) == GRADES and set(GRADES).isdisjoint(map(key_of, said or ())):
         return np.zeros(len(rows.outputs), np.int64)
     if said is None:
         raise InputError(

@@ -66,7 +66,9 @@ def read_prediction_npz(
 ) -> PredictionFile:
     """Read one set of rows, or a validation and a test set. `from_logits` overrides the keys."""
     archive = _Archive(path, limit)
-    label_words = [_part_and_word(label_column)[1]] if label_column else words.LABEL_WORDS
+    label_words: Sequence[str] = (
+        [_part_and_word(label_column)[1]] if label_column else words.LABEL_WORDS
+    )
     present = {word for _, word in archive.names.values()}
     if not (label_column or present & set(label_words)) and present & set(words.GRADE_WORDS):
         label_words = words.GRADE_WORDS

@@ -38,6 +38,7 @@ REFUSED = {
     "percentages": (THREE, abc(100 * PROBS), "percentages"),
     "one faulty probability": (THREE, abc(np.vstack([PROBS, [0.5, 0.2, 0.1]])), "sums to 0.8"),
     "a sigmoid for each class": (THREE, abc(special.expit(LOGITS)), "sum to 1"),
+    "a row of totals": (THREE, {"id": ["x", "Total"], **abc(LOGITS[:2])}, "no prediction"),
     "risks": (THREE, abc(np.exp(LOGITS)), "both signs"),
     "a lone risk": (KnownScores("01", True, [""]), {"score": 100 * P1}, "both signs"),
     "the other class": (KnownScores("01", False, ["spam"]), {"prob_ham": 1 - P1}, "'ham'"),
@@ -110,6 +111,12 @@ def test_graded_answers_give_the_top_label_figures(label_column, levels):
     assert metrics["test"]["ece"] == pytest.approx(gaps.mean())
     mended = [record["confidence"] for record in answers(table(confidence=levels))]
     assert mended == pytest.approx([0.2, 0.7], abs=0.03)
+
+
+def test_classes_that_are_called_like_grades_keep_their_predictions():
+    known = KnownScores(["correct", "incorrect"], False, [""], is_top_only=True)
+    path = table(predicted=["incorrect", "correct"], confidence=[0.9, 0.6])
+    assert next(read_new_scores(path, known)).predicted.tolist() == [1, 0]
 
 
 def test_grades_come_as_arrays_too_and_a_gap_is_none():
