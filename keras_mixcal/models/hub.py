@@ -1,6 +1,7 @@
 """Gets a published model's files, from the Hugging Face hub or a folder."""
 
 import contextlib
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.errors import InputError, first_line
+from keras_mixcal.files import lack_of_room
 
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
 
@@ -17,37 +19,95 @@ def names_source(name: str) -> bool:
     return Path(name).is_dir() or bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
 
 
-def file_of(source: str | Path, file: str) -> Path:
-    """Return where a file is. One that has been downloaded needs no network, and never changes."""
-    if Path(source).is_dir():
-        return Path(source) / file
-    from huggingface_hub import hf_hub_download
+def file_of(source: str | Path, file: str) -> Path | None:
+    """Return where a file is, or None if the model is known to have none.
 
-    with contextlib.suppress(OSError, ValueError):
-        return Path(hf_hub_download(str(source), file, local_files_only=True))
+    A file that has been downloaded needs no network, and never changes.
+    """
+    if Path(source).is_dir():
+        return Path(source, file) if Path(source, file).is_file() else None
+    if cached := cached_file_of(source, file):
+        return cached
+    from huggingface_hub import errors, hf_hub_download
+
     try:
         return Path(hf_hub_download(str(source), file))
     # Its HTTP library's errors have no common base with its own.
     except Exception as error:
-        raise InputError(
-            f"{source} is no folder, and cannot be had from the Hugging Face hub: "
-            f"{first_line(error).split('. ')[0][:200]}. Check the name. To work offline, run "
-            f"`hf download {source} --include '*.json' --include {WEIGHTS_FILE} --local-dir "
-            "weights` where there is a network, and name a copy of that folder by `model`."
-        ) from error
+        is_unreached = isinstance(error, errors.LocalEntryNotFoundError)
+        if isinstance(error, errors.EntryNotFoundError) and not is_unreached:
+            return None
+        if _was_found_absent(source, file):
+            return None
+        if code := lack_of_room(error):
+            raise OSError(
+                code, os.strerror(code), f"{file} of {source} in the hub's cache"
+            ) from error
+        raise InputError(_why_not(source, file, error)) from error
+
+
+def cached_file_of(source: str | Path, file: str) -> Path | None:
+    """Return where a file of the hub is, if it has been downloaded."""
+    from huggingface_hub import hf_hub_download
+
+    with contextlib.suppress(OSError, ValueError):
+        return Path(hf_hub_download(str(source), file, local_files_only=True))
+    return None
+
+
+def _was_found_absent(source: str | Path, file: str) -> bool:
+    """The cache also remembers the files that the hub did not have."""
+    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+
+    with contextlib.suppress(OSError, ValueError):
+        return try_to_load_from_cache(str(source), file) is _CACHED_NO_EXIST
+    return False
+
+
+def _why_not(source: str | Path, file: str, error: Exception) -> str:
+    from huggingface_hub import errors
+
+    answer = error if hasattr(error, "response") else error.__cause__  # it wraps most of them
+    status = getattr(getattr(answer, "response", None), "status_code", None)
+    if isinstance(answer, errors.GatedRepoError):
+        return (
+            f"{source} is a gated repository. Ask for access at https://huggingface.co/{source}, "
+            "and log in with `hf auth login`."
+        )
+    cause, way_out = first_line(error).split(". ")[0][:200], "Check the name."
+    if status and not isinstance(answer, errors.RepositoryNotFoundError):
+        cause = f"it answers {status} for {file}"
+        way_out = "Check your token and proxy." if status in (401, 403, 407) else "Try again later."
+    elif file != CONFIG_FILE:
+        cause, way_out = f"{cause} ({file})", "Check the connection."
+    return (
+        f"{source} is no folder, and cannot be had from the Hugging Face hub: {cause}. {way_out} "
+        f"To work offline, run `hf download {source} --include '*.json' --include {WEIGHTS_FILE} "
+        "--local-dir weights` where there is a network, and name a copy of that folder by `model`."
+    )
 
 
 def read_weights(source: str | Path) -> Mapping[str, np.ndarray]:
     """Return the arrays by their PyTorch names. Only safetensors are read: nothing is unpickled."""
     path = file_of(source, WEIGHTS_FILE)
+    if path is None and _is_sharded(source):
+        raise InputError(
+            f"The weights of {source} are sharded into several files, and only one {WEIGHTS_FILE} "
+            "is read. Choose a smaller model, or save it with a larger max_shard_size."
+        )
+    if path is None:
+        raise InputError(
+            f"{source} has no {WEIGHTS_FILE}. Name a folder that holds one: .bin and .pth files "
+            "are pickles, which are never opened."
+        )
     import safetensors.numpy
 
     try:
         return dict(safetensors.numpy.load_file(path))
-    except FileNotFoundError as error:
-        raise InputError(
-            f"{source} has no {WEIGHTS_FILE}. Name a folder that holds one: .bin and .pth files "
-            "are pickles, which are never opened."
-        ) from error
     except (safetensors.SafetensorError, TypeError) as error:
         raise InputError(f"Cannot read {path}: {error}. Fetch it again, as float32.") from error
+
+
+def _is_sharded(source: str | Path) -> bool:
+    has_shards = any(Path(source).glob("*-of-*.safetensors"))
+    return has_shards or file_of(source, f"{WEIGHTS_FILE}.index.json") is not None

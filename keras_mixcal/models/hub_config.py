@@ -65,7 +65,7 @@ class HubConfig:
                 _odd_argument(arguments) if plain else f"names the architecture {name}",
                 int(plain[1]) if plain and "layers" not in arguments else None,
                 arguments.get("global_pool", config.get("global_pool", "avg")),
-                *_moments(inputs.get("mean", _MEAN), inputs.get("std", _DEVIATION)),
+                *checked_moments(inputs.get("mean", _MEAN), inputs.get("std", _DEVIATION)),
             )
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(f"Cannot read {path}: {error}. Fetch it again.") from error
@@ -78,7 +78,8 @@ def _odd_argument(arguments: dict[str, Any]) -> str | None:
     return None
 
 
-def _moments(mean: Any, deviation: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def checked_moments(mean: Any, deviation: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return one of each for every channel, or raise a `ValueError`."""
     both = np.array(np.broadcast_arrays(np.ravel(mean), np.ravel(deviation)), float)
     if both.shape[1] not in (1, 3) or not np.isfinite(both).all() or both[1].min() <= 0:
         raise ValueError(f"mean {mean} and std {deviation} do not describe grey or RGB images")

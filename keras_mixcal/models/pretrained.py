@@ -15,7 +15,14 @@ from keras_mixcal.data import ImageDataset
 from keras_mixcal.errors import InputError
 from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone, in_shape, standardiser
-from keras_mixcal.models.hub import CONFIG_FILE, WEIGHTS_FILE, file_of, names_source, read_weights
+from keras_mixcal.models.hub import (
+    CONFIG_FILE,
+    WEIGHTS_FILE,
+    cached_file_of,
+    file_of,
+    names_source,
+    read_weights,
+)
 from keras_mixcal.models.hub_config import HubConfig
 from keras_mixcal.models.residual_blocks import SMALLEST_SIDE, ImageShape
 
@@ -127,9 +134,10 @@ def read_config(source: str | Path) -> HubConfig | None:
     try:
         path = file_of(source, CONFIG_FILE)
     except InputError:
-        file_of(source, WEIGHTS_FILE)  # which may be in the hub's cache all the same
+        if cached_file_of(source, WEIGHTS_FILE) is None:
+            raise
         return None
-    config = HubConfig.read(path) if path.is_file() else None
+    config = HubConfig.read(path) if path else None
     if config and config.fault:
         raise _unlike(source, f"its {CONFIG_FILE} {config.fault}")
     return config

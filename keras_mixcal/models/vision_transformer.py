@@ -15,6 +15,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.models import hub
 from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone, Size, in_shape, new_head, standardiser
+from keras_mixcal.models.hub_config import checked_moments
 from keras_mixcal.tensor_types import Tensor
 
 SIDE = 224
@@ -45,11 +46,28 @@ class VisionTransformer(Backbone):
         if not hub.names_source(self.model):
             return False
         try:
-            return self._json(hub.CONFIG_FILE).get("model_type") in _MOMENTS
-        except InputError:
+            config = self._json(hub.CONFIG_FILE)
+        except InputError as error:
+            if "dinov3" in self.model.lower():  # gated, and access to it would not help
+                raise self._unsupported("DINOv3") from error
             if "resnet" in self.model.lower():  # whose weights may be cached without a config
                 return False
             raise
+        kind, of_timm = config.get("model_type"), str(config.get("architecture", ""))
+        if "dinov3" in f"{kind} {of_timm}":
+            raise self._unsupported("DINOv3")
+        if of_timm.startswith("vit_"):
+            raise self._unsupported(f"timm's {of_timm}")
+        if not of_timm and kind not in (None, "resnet", *_MOMENTS):
+            raise self._unsupported(f"a model of the type {kind}")
+        return kind in _MOMENTS
+
+    def checked(self) -> Self:
+        config = self._json(hub.CONFIG_FILE)
+        for key in (key for key, plain in _PLAIN.items() if config.get(key, plain) != plain):
+            raise InputError(f"{self.model} sets {key} to {config[key]}, which is not supported.")
+        self._moments()
+        return super().checked()
 
     def image_shape(self, side: int | None) -> tuple[Size | None, int | None]:
         patch = self._json(hub.CONFIG_FILE).get("patch_size", 16)
@@ -66,22 +84,15 @@ class VisionTransformer(Backbone):
                 f"{self.model} must know what black and white are. Save the images as uint8."
             )
         black, white = dataset.value_range
-        mean, deviation = _MOMENTS[self._json(hub.CONFIG_FILE)["model_type"]]
-        stated = self._json(_INPUTS_FILE, needed=False)
+        mean, deviation = self._moments()
         return replace(
             super().fitted_to(dataset, side),
-            pixel_mean=tuple(
-                round(black + (white - black) * x, 6) for x in stated.get("image_mean", mean)
-            ),
-            pixel_deviation=tuple(
-                round((white - black) * x, 6) for x in stated.get("image_std", deviation)
-            ),
+            pixel_mean=tuple(round(black + (white - black) * x, 6) for x in mean),
+            pixel_deviation=tuple(round((white - black) * x, 6) for x in deviation),
         )
 
     def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
         config, weights = self._json(hub.CONFIG_FILE), dict(hub.read_weights(self.model))
-        for key in (key for key, plain in _PLAIN.items() if config.get(key, plain) != plain):
-            raise InputError(f"{self.model} sets {key} to {config[key]}, which is not supported.")
         for theirs, ours in _RENAMED.items():
             weights = {re.sub(theirs, ours, name): value for name, value in weights.items()}
         images, x = blocks.start(dataset.image_shape, first)
@@ -97,14 +108,32 @@ class VisionTransformer(Backbone):
             ) from error
         return keras.Model(images, new_head(features, len(dataset.class_names)), name="network")
 
-    def _json(self, file: str, needed: bool = True) -> Mapping[str, Any]:
+    def _moments(self) -> list[list[float]]:
+        """Return the means and deviations that do to pixels of 0 to 1 what its processor does."""
+        stated = {
+            key: value for key, value in self._json(_INPUTS_FILE).items() if value is not None
+        }
+        mean, deviation = _MOMENTS[self._json(hub.CONFIG_FILE)["model_type"]]
+        moments = stated.get("image_mean", mean), stated.get("image_std", deviation)
+        if not stated.get("do_normalize", True):
+            moments = 0, 1
+        factor = stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1
         try:
-            path = hub.file_of(self.model, file)
-            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-        except InputError:
-            if needed:
-                raise
-            return {}
+            both = np.array(checked_moments(*moments)) * (1 / (255 * factor))
+            return [*np.broadcast_to(both, (2, 3)).tolist()]
+        except (TypeError, ValueError, ZeroDivisionError) as error:
+            raise InputError(f"Cannot read {_INPUTS_FILE} of {self.model}: {error}.") from error
+
+    def _unsupported(self, kind: str) -> InputError:
+        return InputError(
+            f"{self.model} is {kind}, which is not supported. Choose a DINOv2 or a ViT as "
+            "transformers saves them, such as facebook/dinov2-small, or a ResNet of timm."
+        )
+
+    def _json(self, file: str) -> Mapping[str, Any]:
+        path = hub.file_of(self.model, file)
+        try:
+            return dict(json.loads(path.read_bytes())) if path else {}
         except (TypeError, ValueError) as error:
             raise InputError(f"Cannot read {path}: {error}. Fetch it again.") from error
 

@@ -11,8 +11,10 @@ from safetensors.numpy import load_file
 from scipy import special
 
 from keras_mixcal import InputError
+from keras_mixcal.data import load_dataset
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.models import load_backbone
+from keras_mixcal.models.backbones import backbone_named
 from support import read_json, run_cli, to_numpy, write_images, write_timm_resnet, write_transformer
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -75,6 +77,26 @@ def test_stock_layers_give_the_definitions_features(kind):
     )
     assert all(type(layer).__module__.startswith("keras.") for layer in sublayers(model))
     assert model.trainable_weights == []
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ({"do_normalize": False, "image_mean": 0.3}, 51 / 255),
+        ({"do_rescale": False, "image_mean": 40, "image_std": [2, 2, 2]}, (51 - 40) / 2),
+        ({"do_rescale": False, "do_normalize": False}, 51),
+        ({"rescale_factor": 0.1, "image_mean": None}, (5.1 - 0.5) / 0.5),
+    ],
+)
+def test_the_processors_switches_are_honoured(stated, expected):
+    Path(write_transformer("tiny", "vit"), "preprocessor_config.json").write_text(
+        json.dumps(stated)
+    )
+    fitted = backbone_named("tiny").checked().fitted_to(load_dataset("digits"), 12)
+    level = 51 / 255 * 16  # white is 16 in the digits
+    assert (level - np.array(fitted.pixel_mean)) / fitted.pixel_deviation == pytest.approx(
+        [expected] * 3, rel=1e-4
+    )
 
 
 @pytest.mark.hub

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import track
 
@@ -39,6 +39,8 @@ _ONLY_HIGH_BYTES = re.compile(r"^LA;16B$|^\('RGB', 65535\)$")  # grey with alpha
 _ON_ITS_SIDE = (5, 6, 7, 8)  # of the EXIF orientations
 _FILES_IN_FLIGHT = 64
 _THREADS = 8
+# Pillow opens a 16-bit TIFF in which white is zero only if it is little-endian. ImageJ's are not.
+TiffImagePlugin.OPEN_INFO.setdefault((b"MM", 0, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 
 Result = TypeVar("Result")
 
@@ -117,7 +119,8 @@ def decoding_in_words(
     return [
         f"Open the file with Pillow, and call image.draft(None, ({side}, {side})).",
         "Turn it upright with ImageOps.exif_transpose(image).",
-        f"Shift the values of a 16-bit file right by {(bit_depth or 16) - 8} bits.",
+        f"Shift the values of a 16-bit file right by {(bit_depth or 16) - 8} bits, and invert a "
+        "16-bit TIFF in which white is zero.",
         "If it has transparency, lay it over white with Image.alpha_composite.",
         f"Call image.convert('{'L' if channels == 1 else 'RGB'}').",
         resizing,

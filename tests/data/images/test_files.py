@@ -277,3 +277,25 @@ def test_a_bad_table_is_refused_with_its_cause(text, message):
 def test_a_bad_folder_is_refused_with_its_cause(counts, message):
     with pytest.raises(InputError, match=message):
         load_dataset(write_images("d", counts))
+
+
+def write_grey_tiff(path, values, order, white_is_zero):
+    """By hand, so that Pillow's writer has no say in what is stored."""
+    height, width = values.shape
+    pixels = values.astype(values.dtype.newbyteorder(order)).tobytes()
+    tags = {256: width, 257: height, 258: 8 * values.itemsize, 259: 1, 262: int(not white_is_zero)}
+    tags |= {273: 8, 277: 1, 278: height, 279: len(pixels)}
+    entries = b"".join(struct.pack(f"{order}HHIHxx", tag, 3, 1, v) for tag, v in tags.items())
+    start = struct.pack(f"{order}2sHI", b"II" if order == "<" else b"MM", 42, 8 + len(pixels))
+    with open(path, "wb") as file:
+        file.write(start + pixels + struct.pack(f"{order}H", len(tags)) + entries + bytes(4))
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("bits", [16, 12])
+def test_a_deep_tiff_in_which_white_is_zero_is_read_as_its_8_bit_twin(bits, order):
+    shown = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    write_grey_tiff("twin.tif", 255 - shown, order, white_is_zero=True)
+    write_grey_tiff("deep.tif", np.uint16(255 - shown) << bits - 8, order, white_is_zero=True)
+    for name in ("twin.tif", "deep.tif"):
+        np.testing.assert_array_equal(decode(name, (16, 16, 1), bits)[..., 0], shown)
