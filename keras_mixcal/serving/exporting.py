@@ -37,6 +37,7 @@ from keras_mixcal.serving.formats import Format, format_for
 from keras_mixcal.serving.plain_model import deciding_model, plain_model, require_declared
 from keras_mixcal.serving.runtimes import (
     Inputs,
+    as_array,
     outputs_on_cpu,
     predict_on_cpu,
     try_out,
@@ -50,6 +51,7 @@ from keras_mixcal.version import __version__
 DESCRIPTION_FORMAT = 1
 TOLERANCE = 1e-3
 HALF_PRECISION_TOLERANCE = 0.1  # the source's own rounding; the export is float32
+_USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
 
 
 def export(
@@ -59,6 +61,7 @@ def export(
     lam: float | None = None,
     format: str | None = None,
     sample: Nested = None,
+    input_range: tuple[float, float] | None = None,
     **decisions: Any,
 ) -> keras.Model:
     """Return a float32 copy of stock Keras layers that gives the classifier's probabilities.
@@ -74,6 +77,8 @@ def export(
             `.keras`, `.onnx`, `.tflite` or none.
         sample: A batch of inputs for the check. The default is random values, and words of the
             model's vocabulary.
+        input_range: The values of black and white for a model of images, which the JSON file
+            states. The default is what `sample` shows, and without one 0 and 255.
         decisions: Settings of `CalibratedClassifier.decide`. The outputs are then `probabilities`,
             followed by `set`, `abstain`, `decision` and `unknown` as asked.
 
@@ -86,7 +91,27 @@ def export(
         >>> mixcal.export(mixcal.LambdaMixupTraining(base)).count_params()
         15
     """
-    return export_described(model, path, lam, format, sample, Policy(**decisions))
+    if input_range is None:
+        input_range = (0, 255) if sample is None else _range_shown_by(sample)
+    return export_described(model, path, lam, format, sample, Policy(**decisions), input_range)
+
+
+def _range_shown_by(sample: Nested) -> tuple[float, float] | None:
+    """Return the usual range of pixels that holds the values. Standardised ones have none."""
+    first = next(iter(keras.tree.flatten(sample)), None)
+    if not hasattr(first, "shape"):  # nested lists of numbers
+        first = keras.tree.flatten(sample)
+    if "uint8" in str(getattr(first, "dtype", "")):
+        return 0, 255
+    values = np.asarray(as_array(first) if keras.ops.is_tensor(first) else first)
+    if values.dtype.kind not in "iuf" or not values.size:
+        return None
+    for low, high in _USUAL_RANGES:
+        slack = (high - low) / 255  # resizing overshoots
+        if low - slack <= values.min() and values.max() <= high + slack:
+            # Values that stay this dark are in a scale of their own, such as 0 to 16.
+            return (low, high) if high == 1 or values.max() > high / 8 else None
+    return None
 
 
 def export_described(
@@ -97,8 +122,11 @@ def export_described(
     sample: Nested,
     policy: Policy,
     input_range: tuple[float, float] | None = (0, 255),
+    stated: Mapping[str, Any] | None = None,
 ) -> keras.Model:
-    """Do what `export` does. `input_range` is the model's black and white, if it takes pixels."""
+    """Do what `export` does. `stated` holds entries for the description that the model lacks."""
+    if input_range and not (np.isfinite(input_range).all() and np.ptp(input_range)):
+        raise InputError(f"`input_range` needs two different numbers. Received: {input_range}")
     destination = None if path is None else free_destination(Path(path), format)
     classifier = require_declared(model)
     rule = Rule.fit(held_out_scores(model), policy) if policy.asks_anything else Rule({})
@@ -128,6 +156,7 @@ def export_described(
             plain = deciding_model(source, lam, rule)
     if path is not None and destination is not None:
         described = _description(model, plain, lam, input_range) | describe_rule(policy, rule)
+        described |= stated or {}
         write_checked(plain, Path(path), destination, inputs, expected, described, tolerance)
     return plain
 
@@ -155,14 +184,15 @@ def write_checked(
             found, answers = dict(zip(expected, outputs, strict=True)), dict(expected)
             difference = require_close(outputs[0], answers.pop("probabilities"), tolerance)
             require_same_answers(found, answers)
+        rows = plain.inputs[0].shape[0]
         content = {
             "format": DESCRIPTION_FORMAT,
             "keras_mixcal": __version__,
             **description,
             "inputs": [{"name": x.name, "shape": x.shape, "dtype": x.dtype} for x in plain.inputs],
             "outputs": [
-                {"name": name, "shape": [None, *y.shape[1:]], "dtype": y.dtype.name}
-                for name, y in found.items()
+                {"name": name, "shape": [rows, *y.shape[1:]], "dtype": y.dtype.name}
+                for name, y in zip(plain.output_names, outputs, strict=True)
             ],
             "check": {"rows": len(outputs[0]), "difference": difference},
         }
@@ -209,25 +239,26 @@ def _description(
 ) -> dict[str, Any]:
     calibrators = [layer for layer in sublayers(model) if isinstance(layer, CalibratorLayer)]
     own = sorted({layer.lam for layer in constant_lambdas(declared_layers(model))})
+    bit_depth, crop = getattr(model, "bit_depth", None), getattr(model, "crop", False)
     return {
         "class_names": model.class_names if isinstance(model, CalibratedClassifier) else None,
-        "preprocessing": _preprocessing(model, plain, input_range),
+        "preprocessing": preprocessing(plain, input_range, bit_depth, crop),
         "calibrator": calibrators[0].method if calibrators else None,
         "temperature": getattr(calibrators[0], "temperature", None) if calibrators else None,
-        "bit_depth": getattr(model, "bit_depth", None),
+        "bit_depth": bit_depth,
         "lambdas": [lam] if own and lam is not None else own,
     }
 
 
-def _preprocessing(
-    model: keras.Model, plain: keras.Model, input_range: tuple[float, float] | None
+def preprocessing(
+    plain: keras.Model, input_range: tuple[float, float] | None, bit_depth: int | None, crop: bool
 ) -> dict[str, Any]:
+    """Return what a description says of how to prepare an input."""
     shape = tuple(plain.inputs[0].shape[1:])
     height, width, channels = (*shape, 1, 1, 1)[:3]
     if plain.inputs[1:] or len(shape) not in (2, 3) or channels not in (1, 3) or not input_range:
         return {"kind": "arrays", "steps": ["Pass each input as the model got it in training."]}
-    low, high = input_range
-    bit_depth, crop = getattr(model, "bit_depth", None), getattr(model, "crop", False)
+    low, high = np.asarray(input_range).tolist()
     last = (
         f"Pass float32 values of {low:g} + pixel · {high - low:g} / 255, in the shape "
         f"(rows, {', '.join(map(str, shape))})."

@@ -18,13 +18,16 @@ from keras_mixcal.serving.exporting import description_path
 from keras_mixcal.surgery.graph import has_graph
 from keras_mixcal.training import MixingWrapper
 
+_PIXELS = (0, 255)
+
 
 @dataclass(frozen=True)
 class ModelFile:
     """A saved classifier, with all that is known of how it takes its inputs.
 
     Attributes:
-        input_range: What the pixels 0 and 255 become before it sees them.
+        input_range: What the pixels 0 and 255 become before it sees them. The default is what
+            the description of an export states.
     """
 
     path: Path
@@ -80,11 +83,27 @@ class ModelFile:
             raise InputError("The model has several inputs. Call `mixcal.evaluate` from Python.")
         return tuple(inputs[0].shape[1:]) if inputs else None
 
+    @property
+    def _stated_range(self) -> tuple[float, float] | None:
+        """Black and white by an export's description, where they are not 0 and 255."""
+        low, high = self.description.get("preprocessing", {}).get("value_range") or _PIXELS
+        return None if (low, high) == _PIXELS else (low, high)
+
+    def require_pixel_range(self) -> None:
+        """Raise if an export of images does not know what black and white are."""
+        kind = self.description.get("preprocessing", {}).get("kind")
+        if kind == "arrays" and self.input_range is None and len(self.row_shape or ()) > 1:
+            raise InputError(
+                f"{self.path} takes numbers that are not 8-bit pixels. Pass their values for black "
+                "and white, such as `input_range=(0, 1)`."
+            )
+
     def range_for(self, ends: tuple[float, float]) -> tuple[float, float]:
         """Return what the data's lowest and highest value become."""
-        if self.input_range is None:
+        is_8_bit = tuple(ends) == _PIXELS
+        if (target := self.input_range or (self._stated_range if is_8_bit else None)) is None:
             return ends
-        low, high = mapped_pixels(np.array(ends, np.float32), self.input_range)
+        low, high = mapped_pixels(np.array(ends, np.float32), target)
         return float(low), float(high)
 
     def as_inputs(self, x: np.ndarray) -> np.ndarray:
@@ -95,7 +114,20 @@ class ModelFile:
                     "`input_range` maps 8-bit pixels, and this data has none. Leave it out."
                 )
             x = mapped_pixels(x, self.input_range)
+        elif (ends := self._stated_range) and x.dtype == np.uint8:
+            x = mapped_pixels(x, ends)
+        elif ends and x.size and _lie_far_above(x, ends):
+            raise InputError(
+                f"{self.path} takes values from {ends[0]:g} to {ends[1]:g}, and the data has far "
+                "higher ones. Bring them to that range, or save 8-bit pixels as uint8."
+            )
         return x.reshape(len(x), *fitting_shape(x.shape[1:], self.row_shape))
+
+
+def _lie_far_above(x: np.ndarray, ends: tuple[float, float]) -> bool:
+    """Most rows must, so that one broken row is not taken for another scale."""
+    highest = x.reshape(len(x), -1).max(axis=1)
+    return bool(np.mean(np.isfinite(highest) & (highest > max(ends) + np.ptp(ends))) > 0.5)
 
 
 def load_classifier(path: Path) -> keras.Model:

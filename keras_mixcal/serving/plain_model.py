@@ -1,6 +1,8 @@
 """Rebuilds a classifier from stock layers, with λ and the calibrator in its weights."""
 
+import functools
 import warnings
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
@@ -8,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.calibrators.calibrator import KINDS
 from keras_mixcal.calibration.decisions.rule import Rule
+from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE
+from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import InputError, warn
 from keras_mixcal.inference.heads import declared_layers, head_of
@@ -21,6 +25,11 @@ from keras_mixcal.surgery.folding import folded_copy, has_plain_kernel, scale_ou
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.surgery.head import read_head
 from keras_mixcal.tensor_types import Nested, Tensor
+
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_LARGEST_INPUT = _LARGEST_FLOAT**0.5  # norm layers and distances take squares
+_LARGEST_PREPARED = 1e15  # a distance sums thousands of squares
+_ANSWERS_OF_CAUTION = ("set", "abstain", "unknown")  # true is the safe answer of each
 
 
 def require_declared(model: keras.Model) -> keras.Model:
@@ -46,8 +55,8 @@ def plain_model(model: keras.Model, classifier: keras.Model, lam: float | None) 
         plain = folded_copy(classifier, lam, to_serve=True)
         if from_logits:
             plain = _activated(plain, plain.outputs[0])
-        elif keras.tree.is_nested(plain.output):
-            plain = keras.Model(plain.input, plain.outputs[0], name=plain.name)
+        else:
+            plain = _ending_in(plain, plain.outputs[0], keras.layers.Identity)
     _require_stock(plain)
     return plain
 
@@ -60,16 +69,65 @@ def deciding_model(model: CalibratedClassifier, lam: float | None, rule: Rule) -
     known = model.known if is_asked else None
     network = tapped_for(network, known) or network
     logits, features = network.outputs[0], network.outputs[-1]
-    for layer in network.layers:
-        if layer.name in ("probabilities", *rule.decisions):
-            layer.name += "_of_network"
+    _free_names(network, ["probabilities", *rule.decisions])
     probs = model.calibrator.call(logits)  # as `keras.ops` steps
     both = keras.ops.concatenate([1 - probs, probs], axis=1) if probs.shape[-1] == 1 else probs
     raw = keras.ops.softmax(with_every_class(keras.ops.cast(logits, "float32")))
-    outputs = rule(Scored.of(raw, both, known, features, keras.ops), keras.ops)
+    checks = [_is_within(x, _LARGEST_INPUT) for x in network.inputs if "float" in x.dtype]
+    checks.append(are_usable_scores(logits, from_logits=True))
+    if known is not None and known.distance is not None:
+        checks.append(_is_within(features, _LARGEST_INPUT))
+        checks.append(_is_within(known.distance.prepared(features, keras.ops), _LARGEST_PREPARED))
+    outputs = guarded_answers(rule, raw, both, known, features, checks)
     if probs.shape[-1] == 1:
         outputs["probabilities"] = outputs["probabilities"][:, 1:]
     return with_answers(network.input, outputs)
+
+
+def are_usable_scores(scores: Tensor, from_logits: bool) -> Tensor:
+    """Return whether each row holds finite logits, or values that can be probabilities."""
+    if from_logits:  # the lowest float is a common way to rule a class out
+        is_low_enough = _is_within(keras.ops.maximum(scores, 0.0), _LARGEST_INPUT)
+        return keras.ops.logical_and(_is_within(scores, _LARGEST_FLOAT), is_low_enough)
+    sums = keras.ops.sum(scores, axis=1, keepdims=True)
+    # Scores that were rounded to tenths miss a sum of 1 by up to 0.05 for each class.
+    allowance = min(scores.shape[1] * 0.05, 0.9) + 1e-4
+    return keras.ops.logical_and(
+        _is_within(scores - 0.5, 0.5 + ROW_SUM_TOLERANCE), _is_within(sums - 1, allowance)
+    )
+
+
+def guarded_answers(
+    rule: Rule,
+    raw: Tensor,
+    calibrated: Tensor,
+    known: KnownData | None,
+    features: Tensor | None,
+    checks: Sequence[Tensor],
+) -> dict[str, Tensor]:
+    """Return a rule's outputs. A row that fails a check gets even odds and the cautious answers.
+
+    The inputs need checks of their own, because in some runtimes a ReLU or a clip turns NaN into
+    an ordinary number.
+    """
+    ops = keras.ops
+    is_sound = functools.reduce(ops.logical_and, checks, are_usable_scores(calibrated, False))
+    in_column, even = ops.expand_dims(is_sound, 1), 1 / calibrated.shape[1]
+    raw, calibrated = (ops.where(in_column, probs, even) for probs in (raw, calibrated))
+    outputs = rule(Scored.of(raw, calibrated, known, features, ops), ops)
+    if rule.class_weights is not None:
+        outputs["probabilities"] = ops.where(in_column, outputs["probabilities"], even)
+    for name in filter(outputs.__contains__, _ANSWERS_OF_CAUTION):
+        passed = in_column if len(outputs[name].shape) == 2 else is_sound
+        outputs[name] = ops.logical_or(outputs[name], ops.logical_not(passed))
+    return outputs
+
+
+def _is_within(values: Tensor, limit: float) -> Tensor:
+    """One answer for each row. NaN fails the comparison, and `isfinite` does not convert."""
+    within = keras.ops.less_equal(keras.ops.abs(keras.ops.cast(values, "float32")), float(limit))
+    axes = tuple(range(1, len(values.shape)))
+    return keras.ops.all(within, axis=axes) if axes else within
 
 
 def with_answers(inputs: Nested, named: dict[str, Tensor]) -> keras.Model:
@@ -120,11 +178,26 @@ def _last_kernel_layer(logits_model: keras.Model) -> keras.Layer | None:
 
 
 def _activated(model: keras.Model, logits: keras.KerasTensor) -> keras.Model:
-    taken, name = {layer.name for layer in model.layers}, "probabilities"
-    while name in taken:
+    head = functools.partial(keras.layers.Activation, activation_for(logits.shape[-1]))
+    return _ending_in(model, logits, head)
+
+
+def _ending_in(
+    model: keras.Model, outputs: Tensor, make: Callable[..., keras.Layer]
+) -> keras.Model:
+    """The last layer names the output: `probabilities`, unless an input is called that."""
+    name = "probabilities"
+    while name in (x.name for x in model.inputs):
         name += "_"
-    head = keras.layers.Activation(activation_for(logits.shape[-1]), dtype="float32", name=name)
-    return keras.Model(model.input, head(logits), name="classifier")
+    _free_names(model, [name])
+    return keras.Model(model.input, make(dtype="float32", name=name)(outputs), name="classifier")
+
+
+def _free_names(model: keras.Model, names: Sequence[str]) -> None:
+    taken = {*names, *(layer.name for layer in model.layers)}
+    for layer in [layer for layer in model.layers if layer.name in names]:
+        while layer.name in taken:
+            layer.name += "_of_network"
 
 
 def _require_stock(model: keras.Model) -> None:

@@ -1,6 +1,6 @@
 """Writes a model in a format, and runs the file in that format's own runtime, on the CPU.
 
-Several outputs bear the model's `output_names` in every format, and are returned in that order.
+The outputs bear the model's `output_names` in every format, and are returned in that order.
 """
 
 import tempfile
@@ -27,12 +27,35 @@ def write(format: Format, model: keras.Model, path: Path) -> None:
         model.save(path)
     elif format.exporter == "onnx":
         write_onnx(model, path)
+    elif format.exporter == "litert":
+        _by_name(model).export(str(path), "litert", False, [_input_specs(model)])
+    elif model.outputs[1:]:
+        _by_name(model).export(str(path), format.exporter, verbose=False)
     else:
-        if model.outputs[1:]:  # a signature keeps the keys of a dict, and numbers a list
-            model = keras.Model(
-                model.input, dict(zip(model.output_names, model.outputs, strict=True))
-            )
-        model.export(str(path), format.exporter, verbose=False)
+        _write_with_bare_endpoint(model, path)
+
+
+def _by_name(model: keras.Model) -> keras.Model:
+    """A signature keeps the keys of a dict, and numbers anything else."""
+    return keras.Model(model.input, dict(zip(model.output_names, model.outputs, strict=True)))
+
+
+def _input_specs(model: keras.Model) -> Nested:
+    """Keras's own leave the number of rows open, even where the model fixes it."""
+    specs = [keras.InputSpec(x.dtype, x.shape, name=x.name) for x in model.inputs]
+    return keras.tree.pack_sequence_as(input_structure(model), specs)
+
+
+def _write_with_bare_endpoint(model: keras.Model, path: Path) -> None:
+    """Write a SavedModel whose `serve` returns the one tensor, and whose signatures name it."""
+    import tensorflow as tf
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        model.export(folder, "tf_saved_model", verbose=False)
+        loaded, (name,) = tf.saved_model.load(folder), model.output_names
+        named = tf.function(lambda inputs: {name: loaded.serve(inputs)}, autograph=False)
+        signature = named.get_concrete_function(*loaded.serve.input_signature)
+        tf.saved_model.save(loaded, str(path), {"serve": signature, "serving_default": signature})
 
 
 def written_and_run(format: Format, model: keras.Model, path: Path, inputs: Inputs) -> Outputs:
@@ -114,9 +137,11 @@ def _nested(model: keras.Model, inputs: Inputs) -> object:
 def write_onnx(model: keras.Model, path: Path) -> None:
     """Write with Keras's exporter, and mend what tf2onnx cannot convert of stock layers."""
     import tensorflow as tf
+    import tf2onnx.onnx_opset  # noqa: F401  (registers its own handlers, which ours then replace)
     from tf2onnx.handler import tf_op
 
     tf_op("Erfc")(_Erfc)
+    tf_op("SelectV2")(_Where)
     for layer in sublayers(model):
         if isinstance(layer, keras.layers.Normalization):  # tf2onnx makes inputs of its tensors
             layer.mean, layer.variance = np.asarray(layer.mean), np.asarray(layer.variance)
@@ -129,8 +154,7 @@ def write_onnx(model: keras.Model, path: Path) -> None:
         model.export(str(path), "onnx", verbose=False)
     finally:
         tf.config.run_functions_eagerly(before)
-    if names[1:]:
-        _name_outputs(path, names)
+    _name_outputs(path, names)
 
 
 def _name_outputs(path: Path, names: list[str]) -> None:
@@ -152,6 +176,20 @@ class _WithArrays(ModelCopier):
             lambda leaf: np.asarray(leaf) if keras.ops.is_tensor(leaf) else leaf, (args, kwargs)
         )
         return super().call(op, *args, **kwargs) if has_graph(op) else op(*args, **kwargs)
+
+
+class _Where:
+    """tf2onnx would multiply by the condition, through which a NaN that is not chosen leaks."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **kwargs: Any) -> None:
+        from onnx import TensorProto
+        from tf2onnx.onnx_opset.controlflow import Select
+
+        if graph.get_dtype(node.output[0]) == TensorProto.FLOAT:
+            node.type = "Where"
+        else:
+            Select.version_9(graph, node, **kwargs)
 
 
 class _Erfc:

@@ -50,17 +50,18 @@ def write_photos(folder, bit_depth):
     deep = rng.integers(0, 2 ** (bit_depth or 16), (9, 13, 4), "uint16")
     for ending in ("png", "tif"):
         Image.fromarray(deep[..., 0]).save(folder / f"deep-grey.{ending}")
+    Image.fromarray(deep[..., 0]).save(folder / "deep-negative.tif", tiffinfo={262: 0})
     write_deep_png(folder / "deep-colour.png", deep[..., :3])
     write_deep_png(folder / "deep-alpha.png", deep | np.uint16([0, 0, 0, 0x9000]))
 
 
-@pytest.mark.parametrize(("channels", "bit_depth"), [(3, 12), (1, None)])
-def test_the_server_agrees_with_predict(channels, bit_depth):
+@pytest.mark.parametrize(("channels", "bit_depth", "crop"), [(3, 12, False), (1, None, True)])
+def test_the_server_agrees_with_predict(channels, bit_depth, crop):
     write_photos(Path("photos"), bit_depth)
     stack = [keras.layers.Rescaling(1 / 128, -1), keras.layers.Flatten(), keras.layers.Dense(3)]
     logits = keras.Sequential([keras.Input((6, 5, channels)), *stack])
     model = mixcal.CalibratedClassifier(logits, mixcal.layers.TemperatureScaling(), list("abc"))
-    model.bit_depth = bit_depth
+    model.bit_depth, model.crop = bit_depth, crop
     model.save("model.keras")
     served = mixcal.export(model, "served.keras")
     exec(CODE, server := {})
@@ -68,7 +69,7 @@ def test_the_server_agrees_with_predict(channels, bit_depth):
 
     printed = run_cli("predict", "model.keras", "photos", "--top-k", 3, "--json").stdout
     records = json.loads(printed)["predictions"]
-    assert len(records) == 12
+    assert len(records) == 13
     for record in records:
         expected = [e["confidence"] for e in sorted(record["top"], key=lambda e: e["class"])]
         (found,) = served.predict_on_batch(server["pixels_of"](record["path"]))

@@ -17,11 +17,23 @@ from keras_mixcal.experiments import store
 from keras_mixcal.experiments.apply.prediction import range_of_run
 from keras_mixcal.experiments.decision_settings import DecisionSettings
 from keras_mixcal.serving import exporting
-from keras_mixcal.serving.calibrated_classifier import held_out_scores, layer_of
+from keras_mixcal.serving.calibrated_classifier import (
+    CalibratedClassifier,
+    held_out_scores,
+    layer_of,
+)
 from keras_mixcal.serving.export_check import CHECKED_ROWS
-from keras_mixcal.serving.plain_model import require_declared, with_answers
+from keras_mixcal.serving.model_file import ModelFile
+from keras_mixcal.serving.plain_model import (
+    are_usable_scores,
+    guarded_answers,
+    require_declared,
+    with_answers,
+)
 
 _SMALLEST_FLOAT32 = 1e-37
+# What the export of an export takes over from its description.
+_INHERITED = ("class_names", "preprocessing", "calibrator", "temperature", "bit_depth", "lambdas")
 
 
 @dataclass(frozen=True)
@@ -64,17 +76,25 @@ def _export_model(
     asked: _Asked,
 ) -> None:
     images, sample = store.predictions.read_mistake_images(target), None
-    model = store.model.read(target)
+    file = ModelFile(store.model.path_of(target))
+    model = file.model
     require_declared(model)
     store.model.complete(target, model, asked)
     if images is not None and len(images) and images.shape[1:] == model.input_shape[1:]:
         noise = np.random.default_rng(0).random((CHECKED_ROWS, *images.shape[1:]))
         low, high = float(images.min()), float(images.max())
         sample = np.concatenate([images, low + (high - low) * noise])
-    with contextlib.suppress(InputError):  # it was fitted on other numbers than pixels
-        input_range = input_range or range_of_run(target) or (0, 255)
+    inherited = {key: file.description[key] for key in _INHERITED if key in file.description}
+    if isinstance(model, CalibratedClassifier) or not inherited:
+        inherited = {}
+        with contextlib.suppress(InputError):  # it was fitted on other numbers than pixels
+            input_range = input_range or range_of_run(target) or (0, 255)
+    elif input_range:
+        inherited["preprocessing"] = exporting.preprocessing(
+            model, input_range, inherited["bit_depth"], file.crop
+        )
     policy = asked.policy(held_out_scores(model).class_names)
-    exporting.export_described(model, out, lam, format, sample, policy, input_range)
+    exporting.export_described(model, out, lam, format, sample, policy, input_range, inherited)
 
 
 def _export_calibration(folder: Path, out: Path, format: str | None, asked: _Asked) -> None:
@@ -93,9 +113,8 @@ def _export_calibration(folder: Path, out: Path, format: str | None, asked: _Ask
     floor = max(saved.floor, _SMALLEST_FLOAT32)
     raw = keras.ops.softmax(scores) if from_logits else keras.ops.clip(scores, floor, 1.0)
     probs = layer_of(saved.calibrator).call(scores if from_logits else keras.ops.log(raw))
-    plain = with_answers(
-        scores, rule(Scored.of(raw, probs, saved.known_data, ops=keras.ops), keras.ops)
-    )
+    checks = [are_usable_scores(scores, from_logits)]
+    plain = with_answers(scores, guarded_answers(rule, raw, probs, saved.known_data, None, checks))
 
     sample = saved.rows.outputs[:CHECKED_ROWS].astype(np.float32)
     steps = [f"Pass the model's {kind} as float32, with a column for each of `class_names`."]
