@@ -179,6 +179,7 @@ def test_a_group_in_both_parts_of_the_scores_is_named():
 @pytest.mark.filterwarnings("ignore::keras_mixcal.CalibrationWarning")
 def test_new_scores_have_their_groups_where_the_calibrations_were():
     calibrate_file(table(**SCORES, patient=PATIENTS), Path("c"), group_by="patient")
+    assert json.loads(Path("c/metrics.json").read_text())["groups"]["by"] == "patient"
     assert "--group-by patient" in json.loads(Path("c/config.json").read_text())["command"]
 
     def groups(path, group_by=None):

@@ -13,7 +13,9 @@ from keras_mixcal.data import declared_groups
 from keras_mixcal.data.predictions import text_labels
 from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
 from keras_mixcal.data.predictions.text_labels import Classes
-from keras_mixcal.errors import InputError, some_of
+from keras_mixcal.errors import InputError, advice, some_of
+
+_FEW_GROUPS = 10  # so few may be sexes or age bands, and they determine little
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ def as_file(
     doubts = []
     if groups is not None:
         reading["Groups"] += f": {declared_groups.counted(groups)}"
+        if len(set(groups)) < _FEW_GROUPS:
+            reading["Groups"] += advice(". If new rows come from these too, pass `group_by='none'`")
         if shared := {*groups[rows.is_validation]} & {*groups[~rows.is_validation]} - {""}:
             doubts.append(
                 f"The validation and test rows share the groups {some_of(sorted(shared))}. That "

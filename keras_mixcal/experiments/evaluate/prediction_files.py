@@ -22,7 +22,7 @@ def calibrate_file(
     path: Path,
     out: Path | None = None,
     *,
-    method: str | None = "temperature",
+    method: str | None = None,
     objective: str = "nll",
     from_logits: bool | None = None,
     label_column: str | None = None,
@@ -62,6 +62,9 @@ def calibrate_file(
         content.validation,
         class_names=content.class_names,
         num_bins=num_bins,
+        groups=None
+        if content.test.groups is None or group_by in (None, "auto")
+        else {"by": group_by},
         **settings,
     )
     flags = {**settings, "num_bins": num_bins, "from_logits": from_logits}
