@@ -5,16 +5,16 @@ import scipy
 
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.groups.links import components, merged
-from keras_mixcal.data.groups.neighbours import blocks_of_neighbours
+from keras_mixcal.data.groups.neighbours import nearest_rows
+from keras_mixcal.data.groups.segments import likeliest_runs
 
 _OFTEN = 0.01  # equal training rows for each fresh row
-_FEW_PATTERNS = 20
+_FEW_PATTERNS, _FEW_EVEN_PATTERNS = 100, 20
 _ENOUGH_PAIRS = 20
 _FEWEST_ROWS = 20
 _WIDTH = 64  # wider tables are projected
 _NEIGHBOURS = 64
 _FALSE_SHARE = 0.01
-_LONGEST_RUN = 256
 _FEW_LEVELS = 8
 
 
@@ -25,9 +25,11 @@ def repeats_are_chance(x: np.ndarray) -> bool:
     agree in one where they agreed in those before. Each distinct row counts once, so that copies
     cannot pass for chance.
     """
-    distinct = _equal_rows(x)[0]
+    distinct, equal = _equal_rows(x)
     rows = len(distinct)
-    if rows < 2 or rows < min(_FEW_PATTERNS, len(x) / 5):
+    # Saving every row again repeats all alike, and drawing from a few patterns does not.
+    is_even = rows > 0 and np.ptp(np.bincount(equal)) == 0
+    if rows < 2 or rows < min(_FEW_EVEN_PATTERNS if is_even else _FEW_PATTERNS, len(x) / 5):
         return True
     expected, alike, pairs = float(rows), np.zeros(rows, int), rows * (rows - 1) / 2
     for column in x.T:
@@ -54,8 +56,7 @@ def near_equal_rows(x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarr
     distinct, equal = _equal_rows(x)
     if len(distinct) < _FEWEST_ROWS:
         return equal
-    scaled = _scaled(x, distinct)
-    near = _isolated(scaled, 0.2 if labels is None else 0.5)[equal]
+    near = _isolated(_scaled(x, distinct), 0.2 if labels is None else 0.5)[equal]
     if labels is not None:
         classes = np.unique(labels, return_inverse=True)[1]
         _, cells, sizes = np.unique(
@@ -67,17 +68,27 @@ def near_equal_rows(x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarr
 
 
 def runs_of_rows(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Number the rows from 0, so that consecutive rows which share an offset share a number."""
-    rows = len(x)
-    if rows < _FEWEST_ROWS:
-        return np.arange(rows)
-    z = _scaled(x, np.arange(rows))
-    classes = np.unique(labels, return_inverse=True)[1]
-    z = _whitened(_less_means(z, classes))
-    shared = np.mean(z[1:] * z[:-1], axis=0)
-    if not len(shared) or shared.sum() * np.sqrt(rows / len(shared)) < 5:
-        return np.arange(rows)
-    return _likeliest_runs(z, np.full(len(shared), min(shared.mean(), 0.9)), 2.0)
+    """Number the rows from 0, so that consecutive rows which share an offset share a number.
+
+    What neighbours share because of their class, or of a column that the file is sorted by, does
+    not count: fresh rows would have that in common with them too.
+    """
+    singles = np.arange(len(x))
+    if len(x) < _FEWEST_ROWS:
+        return singles
+    z = _scaled(x, singles)
+    strata, sorted_columns = _sorting(z, np.unique(labels, return_inverse=True)[1])
+    keys = z[:, sorted_columns[:1]]
+    z[:, sorted_columns] = 0
+    z = _whitened(_less_means(z, strata))
+    left = _less_trend(z, keys[:, 0], strata) if sorted_columns else z
+    products = left[1:] * left[:-1]
+    if not _exceed_chance(products):
+        return singles
+    shared = products.mean(axis=0)
+    # Columns differ in what they share only as far as that is more than sampling noise.
+    trust = 1 - 1 / max(len(x) * shared.var(), 1)
+    return likeliest_runs(z, shared.mean() + trust * (shared - shared.mean()))
 
 
 def _equal_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,39 +120,98 @@ def _scaled(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     for start in range(0, x.shape[1], _WIDTH):
         part = np.nan_to_num(x[rows, start : start + _WIDTH].astype(float), posinf=0, neginf=0)
         wild = 1 + len(rows) // 200
-        low, high = np.sort(part, axis=0)[[wild, -1 - wild]]
+        ends = np.sort(part, axis=0)[[wild, -1 - wild, 1, -2]]
+        low, high = np.where(ends[1] > ends[0], ends[:2], ends[2:])  # a rare category stays
         part = np.clip(part, low - (high - low) / 2, high + (high - low) / 2)[:, high > low]
         scaled[:, width : width + part.shape[1]] = (part - part.mean(axis=0)) / part.std(axis=0)
         width += part.shape[1]
     return scaled[:, :width]
 
 
-def _isolated(z: np.ndarray, widest: float) -> np.ndarray:
-    rows, columns = z.shape
-    if columns > _WIDTH:
-        z = z @ np.random.default_rng(0).standard_normal((columns, _WIDTH), np.float32)
-    count, links = min(_NEIGHBOURS, rows // 2), []
-    sizes = np.arange(1, count)
-    for seed in range(1 if rows <= 512 else 3):
-        chances, nearest, sized = np.ones(rows), np.zeros((rows, count), np.int32), np.zeros(rows)
-        for block in blocks_of_neighbours(z, 512, seed):
-            part = z[block].astype(float)
-            squares = np.sum(part**2, axis=1)
-            apart = squares[:, None] + squares - 2 * part @ part.T
-            np.fill_diagonal(apart, np.inf)
-            order = np.argsort(apart, axis=1)[:, :count]
-            logs = np.log(np.maximum(np.take_along_axis(apart, order, axis=1), 1e-12)) / 2
-            gaps = np.diff(logs)
-            outer = np.mean((sizes * gaps)[:, count // 4 :], axis=1, keepdims=True)
-            dimension = np.minimum(1 / np.maximum(outer, 1e-3), columns)
-            chance = np.exp(-dimension * sizes * gaps) * sizes * (sizes + 1)
-            chance[gaps < -np.log(widest)] = 1
-            chances[block], sized[block] = chance.min(axis=1), 1 + chance.argmin(axis=1)
-            nearest[block] = block[order]
-        found = scipy.stats.false_discovery_control(np.minimum(chances, 1)) < _FALSE_SHARE
-        first, place = np.nonzero(found[:, None] & (np.arange(count) < sized[:, None]))
-        links.append(components(rows, first, nearest[first, place]))
-    return merged(*links)
+def _isolated(z: np.ndarray, most_ratio: float) -> np.ndarray:
+    """Link each row to the rows before a gap in its list of neighbours.
+
+    Among scattered points in m dimensions, the distance to the j-th neighbour is less than r times
+    that to the next with probability r ** (m * j). The outer neighbours tell m.
+    """
+    rows, count = len(z), min(_NEIGHBOURS, len(z) // 2)
+    sample = np.sort(z[:: 1 + rows // 200], axis=0)
+    is_measured = np.mean(sample[1:] != sample[:-1], axis=0) > 0.25
+    nearest, apart = nearest_rows(_narrow(z), count, seeds=3)
+    gaps, sizes = np.diff(np.log(apart + 1e-12)) / 2, np.arange(1, count)
+    outer = np.mean((sizes * gaps)[:, count // 4 :], axis=1, keepdims=True)
+    dimensions = np.minimum(1 / (outer + 1e-9), is_measured.sum() or z.shape[1])
+    if is_measured.any() and not is_measured.all():
+        # Rows of the same categories stand apart from all others, so the gap must also show in
+        # the measured columns.
+        measured = _narrow(z[:, is_measured])
+        wide = np.flatnonzero(gaps.max(axis=1) > -np.log(most_ratio))
+        squares = [
+            np.sum((measured[wide] - measured[each]) ** 2, axis=1) for each in nearest[wide].T
+        ]
+        logs = np.log(np.transpose(squares) + 1e-12) / 2
+        inside = np.maximum.accumulate(logs, axis=1)[:, :-1]
+        outside = np.minimum.accumulate(logs[:, ::-1], axis=1)[:, -2::-1]
+        gaps[wide] = np.minimum(gaps[wide], outside - inside).clip(0)
+    chances = np.exp(-dimensions * sizes * gaps) * sizes * (sizes + 1)
+    chances[gaps < -np.log(most_ratio)] = 1
+    found = scipy.stats.false_discovery_control(chances.min(axis=1).clip(0, 1)) < _FALSE_SHARE
+    first, place = np.nonzero(
+        found[:, None] & (np.arange(count) <= chances.argmin(axis=1)[:, None])
+    )
+    return components(rows, first, nearest[first, place])
+
+
+def _narrow(z: np.ndarray) -> np.ndarray:
+    """Return at most `_WIDTH` columns, in which distances keep about their proportions."""
+    if z.shape[1] > _WIDTH:
+        z = z @ np.random.default_rng(0).standard_normal((z.shape[1], _WIDTH), np.float32)
+    return z.astype(float)
+
+
+def _sorting(z: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """Return the classes, split by the categories that the file is sorted by, and all its keys."""
+    keys: list[int] = []
+    while True:
+        order = np.argsort(strata, kind="stable")
+        same = np.diff(strata[order]) == 0
+        before, after = order[:-1][same], order[1:][same]
+        new, slow = [], []
+        for start in range(0, z.shape[1], _WIDTH):
+            part = z[:, start : start + _WIDTH]
+            steps = part[after] - part[before]
+            fewer, more = np.sort([np.sum(steps > 0, axis=0), np.sum(steps < 0, axis=0)], axis=0)
+            # A wild cell, or two sorted files in one, makes a few steps the wrong way.
+            new += list(start + np.flatnonzero((more > 0) & (fewer <= more // 30)))
+            slow += list(start + np.flatnonzero((more > 0) & (more < len(z) / 30)))
+        # A few categories that come in stretches, such as sites, are as good as sorted.
+        if slow and len(_equal_rows(z[:, slow[:_WIDTH]][:: 1 + len(z) // 2000])[0]) <= _FEW_LEVELS:
+            new += slow
+        new = [column for column in new if column not in keys]
+        if not new:
+            return strata, keys
+        for column in new:
+            values, ids = np.unique(z[:, column], return_inverse=True)
+            if len(values) <= _FEW_LEVELS:
+                strata = np.unique(strata * len(values) + ids, return_inverse=True)[1]
+            keys.insert(len(keys) if len(values) <= _FEW_LEVELS else 0, column)
+
+
+def _less_trend(z: np.ndarray, key: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Take away a smooth function of the key, and a slope of each stratum's own."""
+    rank = scipy.stats.rankdata(key) / len(key)
+    curves = _less_means(np.column_stack([key, rank, rank**2, rank**3]), strata)
+    z = z - curves @ np.linalg.lstsq(curves, z, rcond=1e-6)[0]
+    line = curves[:, :1]
+    squares, products = (each - _less_means(each, strata) for each in (line**2, line * z))
+    return z - line * products / (squares + 1e-9)
+
+
+def _exceed_chance(products: np.ndarray) -> bool:
+    """Say whether neighbours agree more than shuffled rows would, in all columns or in one."""
+    products = np.column_stack([products.sum(axis=1), products])
+    scores = products.sum(axis=0) / (np.linalg.norm(products, axis=0) + 1e-9)
+    return bool(scores[0] > 4 or scores.max() > 5)
 
 
 def _less_means(z: np.ndarray, strata: np.ndarray) -> np.ndarray:
@@ -150,24 +220,19 @@ def _less_means(z: np.ndarray, strata: np.ndarray) -> np.ndarray:
 
 
 def _whitened(z: np.ndarray) -> np.ndarray:
-    variances, axes = np.linalg.eigh((z.T @ z).astype(float) / len(z))
-    kept = np.flatnonzero(variances > 1e-4)[-min(_WIDTH, len(z) // 8) :]
-    return z @ (axes[:, kept] / np.sqrt(variances[kept])).astype(z.dtype)
-
-
-def _likeliest_runs(z: np.ndarray, shared: np.ndarray, cut_cost: float) -> np.ndarray:
-    rows, lengths = len(z), np.arange(_LONGEST_RUN, 0, -1)[:, None]
-    weights = shared / (2 * (1 - shared) * (1 - shared + lengths * shared))
-    costs = cut_cost + np.log1p(lengths * shared / (1 - shared)).sum(axis=1) / 2
-    sums = np.vstack([np.zeros(z.shape[1]), np.cumsum(z, axis=0, dtype=float)])
-    best, starts = np.zeros(rows + 1), np.zeros(rows + 1, int)
-    for end in range(1, rows + 1):
-        first = max(end - _LONGEST_RUN, 0)
-        gains = np.vecdot((sums[end] - sums[first:end]) ** 2, weights[first - end :])
-        scores = best[first:end] + gains - costs[first - end :]
-        starts[end], best[end] = first + scores.argmax(), scores.max()
-    is_start, end = np.zeros(rows, bool), rows
-    while end:
-        end = starts[end]
-        is_start[end] = True
-    return np.cumsum(is_start) - 1
+    """Return uncorrelated columns of variance 1, near the given ones or their main directions."""
+    width = min(_WIDTH, len(z) // 4)
+    if z.shape[1] > width:
+        axes = np.random.default_rng(0).standard_normal((z.shape[1], width), np.float32)
+        for _ in range(2):
+            axes = np.linalg.qr(z.T @ (z @ axes))[0]
+        z = z @ axes
+    z = z[:, z.std(axis=0) > 1e-3].astype(float)
+    z /= z.std(axis=0)
+    variances, axes = np.linalg.eigh(z.T @ z / len(z))
+    z = z @ (axes / np.sqrt(variances + 0.05) @ axes.T)  # rounding errors stay small
+    # Rows count alike, or a stretch of short ones would pass for a run.
+    z -= np.median(z, axis=0)
+    z /= np.sqrt(4 + np.sum(z**2, axis=1, keepdims=True))
+    z -= z.mean(axis=0)
+    return z / z.std(axis=0)
