@@ -14,6 +14,8 @@ from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.inputs import as_probabilities
 from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.calibration.shift.distance import HUGE
+from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.data.images.files import decoding_in_words
 from keras_mixcal.errors import InputError
@@ -130,6 +132,8 @@ def export_described(
     destination = None if path is None else free_destination(Path(path), format)
     classifier = require_declared(model)
     rule = Rule.fit(held_out_scores(model), policy) if policy.asks_anything else Rule({})
+    if "unknown" in rule.decisions:
+        _require_no_lone_row(model.known)
     inputs = inputs_to_check(classifier, sample)
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in sublayers(model))
     tolerance = HALF_PRECISION_TOLERANCE if is_half else TOLERANCE
@@ -159,6 +163,18 @@ def export_described(
         described |= stated or {}
         write_checked(plain, Path(path), destination, inputs, expected, described, tolerance)
     return plain
+
+
+def _require_no_lone_row(known: KnownData) -> None:
+    """A stored description may hold the mean of a class of one row. A new one blends it."""
+    if known.distance is None:
+        return
+    rows = known.class_shares[known.class_shares > 0] * len(known.strangeness)
+    if known.reach == HUGE and len(known.distance.means) == len(rows) and rows.min() < 1.5:
+        raise InputError(
+            "An earlier version described this model's known data, and kept the only row of a "
+            "class, which the export would give away. Fit it again, or leave out `unknown_rate`."
+        )
 
 
 def _unchanged(plain: keras.Model) -> CalibratedClassifier:
