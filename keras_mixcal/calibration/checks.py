@@ -120,7 +120,7 @@ def classes_off(
         return off
     effects, weights = np.ones(probs.shape[1]), weights / weights.mean()
     reach = -scipy.special.ndtri(_FALSE_ALARM / (2 * probs.shape[1]))
-    for k in off:
+    for k in off.tolist():
         residuals, counted = (weights * column for column in _share_of(k, labels, probs))
         # A fault that each of a few large groups shows is worth mending, though it proves little.
         effects[k] = min(

@@ -38,7 +38,7 @@ def measured_effect(
         return 1.0
     residuals = values - counted * values.sum() / max(counted.sum(), 1e-300)
     sums = np.bincount(groups, residuals)
-    effect = max(sums @ sums / max(residuals @ residuals, 1e-300), 1)
+    effect = max(float(sums @ sums / max(residuals @ residuals, 1e-300)), 1)
     return float(effect * widening(np.bincount(groups, counted), standard_errors) ** 2)
 
 

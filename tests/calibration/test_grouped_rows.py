@@ -11,6 +11,7 @@ from keras_mixcal.calibration.calibrators.fitting import folds
 from keras_mixcal.calibration.checks import run_checks
 from keras_mixcal.calibration.decisions.abstention import least_confidence
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
+from keras_mixcal.calibration.decisions.error_record import ErrorRecord
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.sampling_noise import share_interval
@@ -111,19 +112,16 @@ def test_groups_without_a_mistake_count_once_each():
     assert share_interval(np.ones(500, bool), EVEN) == pytest.approx((exact.low, exact.high))
 
 
-@quietly
 @pytest.mark.parametrize("shared", [0.5, 1])
 @pytest.mark.parametrize("groups", [np.repeat(np.arange(60), 10), UNEVEN])
 def test_assurance_holds_where_the_error_is_just_too_high(groups, shared):
     rng, answered = np.random.default_rng(0), []
-    for _ in range(100):
+    for _ in range(400):
         answers = 0.5 + uniforms(groups, rng, shared) / 2, uniforms(groups, rng, shared) > 0.105
-        rows = [HeldOutScores(unseen_answers=answers, groups=ids) for ids in (None, groups)]
-        answered.append(
-            [least_confidence(each, Policy(max_error=0.1, assurance=0.95)) < 1 for each in rows]
-        )
-    by_row, by_group = np.sum(answered, axis=0)
-    assert by_group <= 5 < by_row
+        records = [ErrorRecord.of(answers, ids, None) for ids in (None, groups)]
+        answered.append([each.least_confidence(0.1, 0.95) is not None for each in records])
+    by_row, by_group = np.mean(answered, axis=0)
+    assert by_group <= 0.05 < by_row
 
 
 @pytest.mark.parametrize("wrong_in_500", [0, 10])

@@ -2,30 +2,26 @@
 
 import bisect
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.decisions.decision import (
-    Answers,
     Decision,
     HeldOutScores,
     Policy,
     are_numbers,
     reaches,
 )
-from keras_mixcal.calibration.decisions.worth import answers_in_effect
-from keras_mixcal.calibration.groups import count_groups, group_ids, groups_of
+from keras_mixcal.calibration.decisions.error_record import DOUBT, STARTS, ErrorRecord
+from keras_mixcal.calibration.groups import group_ids, groups_of
 from keras_mixcal.calibration.sampling_noise import share_interval
 from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.calibration.top_label import tied_groups, top_label
 from keras_mixcal.errors import warn
-
-_DOUBT = 0.1
-_STARTS = np.array([0.03, 0.1, 0.25, 0.5, 1.0])  # the shares of the rows at which a search starts
 
 
 @dataclass(frozen=True)
@@ -43,15 +39,15 @@ class Abstention(Decision):
         confidence, correct = rows.needed("unseen_answers" if policy.assurance else "answers")
         weights = rows.weights
         kept = confidence >= floor if weights is None else (confidence >= floor) & (weights > 0)
-        weights = None if weights is None else weights[kept]
-        least = _search(
-            (confidence[kept], correct[kept]),
-            groups_of(rows.groups, kept),
-            weights,
-            max_error,
-            policy.assurance,
-        )
-        return cls(None if least is None else max(least, floor))
+        record, least = None, None
+        if kept.any():
+            answers, groups = (confidence[kept], correct[kept]), groups_of(rows.groups, kept)
+            record = ErrorRecord.of(answers, groups, None if weights is None else weights[kept])
+            least = record.least_confidence(max_error, policy.assurance)
+        if least is None:
+            warn(_what_it_takes(record, int(kept.sum()), max_error, policy.assurance))
+            return cls(None)
+        return cls(max(least, floor))
 
     @property
     def threshold(self) -> float:
@@ -77,81 +73,34 @@ class Abstention(Decision):
         }
 
 
-def _search(
-    answers: Answers,
-    groups: np.ndarray | None,
-    weights: np.ndarray | None,
-    max_error: float,
-    assurance: float | None,
-) -> float | None:
-    """Return the least confidence that keeps to the rate. If none does, say what it would take."""
-    rows = len(answers[0])
-    doubt = (1 - assurance) / len(_STARTS) if assurance else _DOUBT
-    fewest = math.ceil(math.log(doubt) / math.log1p(-max_error))
+def _what_it_takes(
+    record: ErrorRecord | None, rows: int, max_error: float, assurance: float | None
+) -> str:
+    """Say why every row abstains, and what would change that."""
     failure = f"No confidence keeps the error below {max_error:g} on the {rows:,} held-out rows"
-    if not rows:
-        warn(f"{failure}. Every row abstains.")
-        return None
-    threshold, answered, mistakes = by_threshold(*answers)
-    starts = np.searchsorted(answered, _STARTS * rows) if assurance else np.arange(len(threshold))
-    tried, level = starts, doubt
-    if groups is not None or weights is not None:
-        answered, mistakes, seen = answers_in_effect(*answers, groups, weights, bool(assurance))
-        if assurance:  # a start in too few groups to pass would only waste its share of the doubt
-            while len(tried) > 1 and (1 - max_error) ** seen[tried[0]] > level:
-                tried, level = tried[1:], (1 - assurance) / (len(tried) - 1)
-    chance = _chance_of_so_few(mistakes, answered, max_error)
-    passed = _passed_in_turn(chance, tried, level) if assurance else np.flatnonzero(chance <= level)
-    if passed.size:
-        return 0.0 if passed[-1] == len(chance) - 1 else float(threshold[passed[-1]])
-
+    if record is None:
+        return f"{failure}. Every row abstains."
+    doubt = (1 - assurance) / len(STARTS) if assurance else DOUBT
+    fewest = math.ceil(math.log(doubt) / math.log1p(-max_error))
     takes = f"{fewest:,} right answers at the top, or more"
-    if groups is not None:
-        count, growth = (
-            count_groups(groups, rows),
-            _growth(mistakes[starts], answered[starts], max_error, doubt),
-        )
+    if record.groups is not None:
+        count = int(record.groups[-1])
         failure += f" in {count:,} groups"
+        needed = _first(
+            range(count + 1, 1000 * count),
+            lambda more: record.times(more / count).least_confidence(max_error, assurance),
+        )
         takes = f"right answers at the top in {fewest:,} groups, or more"
-        if growth is not None:
-            takes = f"about {max(math.ceil(growth * count), fewest):,} groups like these"
-    wrong, right = mistakes[tried], (answered - mistakes)[tried]
-    lowest = np.where(right > 0, scipy.special.betaincinv(wrong + 1, right, 1 - level), 1).min()
-    rate = math.ceil(lowest * 1000) / 1000
-    way_out = f" The lowest rate that can be had is `max_error={rate:g}`." if rate < 1 else ""
-    warn(f"{failure}: that takes {takes}. Every row abstains.{way_out}")
-    return None
+        if needed:
+            takes = f"about {needed:,} groups like these"
+    rate = _first(range(1, 1000), lambda each: record.least_confidence(each / 1000, assurance))
+    way_out = f" The lowest rate that can be had is `max_error={rate / 1000:g}`." if rate else ""
+    return f"{failure}: that takes {takes}. Every row abstains.{way_out}"
 
 
-def _chance_of_so_few(mistakes: np.ndarray, answered: np.ndarray, rate: float) -> np.ndarray:
-    """The binomial's lower tail, for counts that need not be whole."""
-    right = answered - mistakes
-    return np.where(right > 0, scipy.special.betainc(right, mistakes + 1, 1 - rate), 1)
-
-
-def _growth(mistakes: np.ndarray, answered: np.ndarray, rate: float, doubt: float) -> float | None:
-    """By what factor such answers must grow for any to pass, if a thousand is enough."""
-
-    def passes(factor: float) -> bool:
-        return _chance_of_so_few(factor * mistakes, factor * answered, rate).min() <= doubt
-
-    factors = np.geomspace(1, 1000, 1000)
-    place = bisect.bisect_left(factors, True, key=passes)
-    return float(factors[place]) if place < len(factors) else None
-
-
-def _passed_in_turn(chance: np.ndarray, starts: np.ndarray, doubt: float) -> np.ndarray:
-    """Test ever lower thresholds from each start, and stop at the first that fails.
-
-    Each start has its share of the doubt, which a search that reaches the next one hands on. So the
-    chance that any threshold passes wrongly is at most their sum, however the error runs.
-    """
-    passed, level = np.zeros(len(chance), bool), 0.0
-    for start, stop in zip(starts, [*starts[1:], len(chance)], strict=True):
-        level += doubt
-        passed[start:stop] = np.logical_and.accumulate(chance[start:stop] <= level)
-        level *= passed[start:stop].all()
-    return np.flatnonzero(passed)
+def _first(values: range, threshold_for: Callable[[int], float | None]) -> int | None:
+    place = bisect.bisect_left(values, True, key=lambda value: threshold_for(value) is not None)
+    return values[place] if place < len(values) else None
 
 
 class RiskCoverage(NamedTuple):
