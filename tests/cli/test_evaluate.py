@@ -39,7 +39,7 @@ def test_a_run_scores_the_same_from_its_folder_and_its_file_and_beside_others():
             assert float(row[key]) == pytest.approx(written["test"][key], abs=1e-4)
         assert row["run"] in result.stdout
         assert row["run"] in page
-    assert "overlaps all the others" in result.stdout
+    assert "tie for the highest accuracy" in result.stdout
     assert files == {path: path.read_bytes() for path in Path("a/run").iterdir()}
 
 

@@ -25,3 +25,4 @@ def test_a_lead_that_the_figures_do_not_show_is_a_tie():
         f"{tie}, and their intervals overlap that of near."
     )
     assert accuracy_sentence(old=0.9571, new=0.9572).startswith("new has the highest accuracy")
+    assert accuracy_sentence(a=0.957, b=0.956, c=0.955).endswith("overlaps all the others.")
