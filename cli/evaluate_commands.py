@@ -176,6 +176,7 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
     help="Run the models on this: data as for `fit`, or an .npz with x_test and y_test.",
 )
 @options.reading_options
+@options.group_by_option
 @options.class_order_option("The class of each output, for a model that keeps no names.")
 @options.input_range_option
 @options.outputs_option("What the model returns, where its last layer does not tell.")

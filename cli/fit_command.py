@@ -1,6 +1,5 @@
 """`mixcal-cli fit`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +56,9 @@ def fit(out: Path | None, resume: bool, as_json: bool, **flags: Any) -> None:
     """
     mixing = {name: flags.pop(name) for name in _METHOD_OPTIONS}
     mixing = {name: value for name, value in mixing.items() if value is not None}
-    import numpy as np
-
     from keras_mixcal import devices
     from keras_mixcal.experiments import store
-    from keras_mixcal.experiments.fit.resuming import earlier_edition, plan_to_resume
+    from keras_mixcal.experiments.fit.resuming import plan_of_first_process, plan_to_resume
 
     from .progress import print_plan, stage_progress, training_progress
     from .summaries import print_json, print_result
@@ -71,16 +68,13 @@ def fit(out: Path | None, resume: bool, as_json: bool, **flags: Any) -> None:
     if processes == 1 and not resume:  # before the data is read, which may take long
         store.folders.check_destination(out)
     settings = experiments.RunSettings(**flags, method_options=mixing)
-    if resume and processes > 1:  # only the first can see the folder
-        own = np.int32(
-            earlier_edition([out] if out else store.folders.DEFAULT_PARENT.glob("*"), settings)
-        )
-        settings = replace(settings, edition=int(devices.from_first_process(own)))
-    plan = (
-        plan_to_resume(settings, out)
-        if resume and processes == 1
-        else experiments.plan_run(settings)
-    )
+    with stage_progress() as stages:
+        if not resume:
+            plan = experiments.plan_run(settings, progress=stages)
+        elif processes == 1:
+            plan = plan_to_resume(settings, out, progress=stages)
+        else:
+            plan = plan_of_first_process(settings, out)
     if process:
         experiments.assist_run(plan)
         return

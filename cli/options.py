@@ -162,8 +162,8 @@ training_options = together(
     click.option(
         "--recipe",
         type=one_of(("paper", *RECIPES)),
-        help="`transfer` trains on a frozen pretrained network. It is the default for vectors, and "
-        "for image files if no method is named. `paper` is the paper's own, and the default for "
+        help="`transfer` trains on a frozen pretrained network. It is the default for vectors "
+        "and image files. `paper` is the paper's own, and the default for "
         "its data on a GPU. `tuned` suits a CPU, and is the default otherwise; `thorough` takes "
         "longer for more accuracy; `quick` is a plain SGD baseline; `finetune` is that of a "
         "pretrained model.",
@@ -215,6 +215,7 @@ training_options = together(
     ),
     click.option("--image-size", **COUNT, help="The side of the square that the network gets."),
     reading_options,
+    group_by_option,
     click.option(
         "--validate-every", **COUNT, help="The epochs between points of the curves.  [default: 1]"
     ),

@@ -14,7 +14,7 @@ from rich.table import Table
 
 from keras_mixcal.calibration.verdict import Verdict
 from keras_mixcal.experiments import store
-from keras_mixcal.reporting import Entry, comparison, decision_text, robustness_text
+from keras_mixcal.reporting import Entry, comparison, decision_text, group_text, robustness_text
 from keras_mixcal.reporting.tables import MEASURES
 
 if TYPE_CHECKING:  # `calibrate` prints without Keras
@@ -45,7 +45,9 @@ def print_result(plan: "RunPlan", result: "RunResult") -> None:
         "true frequency again."
     )
     weighted = [balanced] if plan.recipe.class_weight else []
-    print_paragraphs(filter(None, [verdict.notice, *weighted]))
+    print_paragraphs(
+        filter(None, [*group_text.sentences(result.metrics), verdict.notice, *weighted])
+    )
     click.echo()
     print_paths(result.folder)
 
@@ -63,6 +65,7 @@ def print_evaluation(entry: Entry) -> None:
         rows.append([measure.title, *cells])
     click.echo()
     print_table(["", "before", "95% interval", "after", "95% interval"], rows)
+    print_paragraphs(group_text.sentences(metrics))
     print_paragraphs([verdict.before, f"{verdict.after} {verdict.notice}".strip()])
     print_paragraphs(decision_text.sentences(entry.evaluation))
     for findings in entry.findings:
@@ -98,8 +101,8 @@ def print_comparison(entries: Sequence[Entry]) -> None:
 
 def print_paths(folder: Path) -> None:
     """Say where the report is, and the model if one was written."""
-    if (folder / store.model.NAME).exists():
-        click.echo(f"Saved the calibrated model as {folder / store.model.NAME}")
+    if (saved := store.model.file_in(folder)).exists():
+        click.echo(f"Saved the calibrated model as {saved}")
     click.echo(f"Saved the report as {folder / store.evidence.REPORT}")
 
 

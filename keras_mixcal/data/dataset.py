@@ -2,21 +2,23 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import scipy
 
+from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.disk_images import DiskImages
+from keras_mixcal.data.groups.links import merged
+from keras_mixcal.data.groups.vectors import repeats_are_chance
 from keras_mixcal.errors import InputError
 
 MAX_BYTES = 16 * 2**30
 PART_NAMES = ("training", "validation", "test")
 _CHUNK_VALUES = 2**22
-_FEW_PATTERNS = 100
+PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
 _STREAMED_ROWS_FOR_MOMENTS = 2000
 
 
@@ -30,6 +32,8 @@ class Split:
         names: The file of each row, if it came from one.
         digests: A 64-bit digest of that file's bytes.
         groups: The patient, site or the like of each row, or "". No split parts a group.
+        look_alikes: A number that the near-copies, runs or scenes which were found share.
+        places: The position of each row among all that were read.
     """
 
     images: Any
@@ -37,6 +41,8 @@ class Split:
     names: np.ndarray | None = None
     digests: np.ndarray | None = None
     groups: np.ndarray | None = None
+    look_alikes: np.ndarray | None = None
+    places: np.ndarray | None = None
 
     @property
     def is_streamed(self) -> bool:
@@ -60,26 +66,34 @@ class Split:
             else np.concatenate([self.images, other.images])
         )
         pairs = zip(self._optional_columns(), other._optional_columns(), strict=True)
-        more = (None if own is None else np.append(own, theirs) for own, theirs in pairs)
+        more = (None if a is None or b is None else np.append(a, b) for a, b in pairs)
         return Split(images, np.append(self.labels, other.labels), *more)
 
     def _optional_columns(self) -> tuple[Any, ...]:
-        return self.names, self.digests, self.groups
+        return self.names, self.digests, self.groups, self.look_alikes, self.places
 
     def units(self) -> np.ndarray:
-        """Number the rows so that copies of an image, and the rows of a group, share a number."""
-        copies = np.unique(self.pixel_digests, return_inverse=True)[1]
-        distinct = copies.max(initial=0) + 1
-        if self.images.ndim == 2 and distinct < min(_FEW_PATTERNS, len(self) / 5):
-            copies = np.arange(len(self))  # in a table of a few categories, new rows repeat too
-        if self.groups is None:
-            return copies
-        named = self.groups != ""
-        groups = len(self) + np.unique(self.groups[named], return_inverse=True)[1]
-        links = scipy.sparse.coo_array(
-            (np.ones(len(groups)), (copies[named], groups)), shape=[2 * len(self)] * 2
-        )
-        return scipy.sparse.csgraph.connected_components(links, directed=False)[1][copies]
+        """Number the rows so that look-alikes, and the rows of a group, share a number.
+
+        The numbers follow from the rows' values, so that a file's name decides no fold.
+        """
+        equal = self.equal_rows()
+        links = (self.look_alikes, group_ids(self.groups, len(self)))
+        ids = merged(equal, *(each for each in links if each is not None))
+        lowest = np.full(len(self), len(self))
+        np.minimum.at(lowest, ids, equal)
+        return np.unique(lowest[ids], return_inverse=True)[1]
+
+    def equal_rows(self) -> np.ndarray:
+        """Number the rows so that exact copies share a number."""
+        if self.repeats_are_chance:
+            return np.arange(len(self))
+        return np.unique(self.pixel_digests, return_inverse=True)[1]
+
+    @functools.cached_property
+    def repeats_are_chance(self) -> bool:
+        """In a table of a few categories, new rows equal old ones without being copies."""
+        return self.images.ndim == 2 and len(self) > 1 and repeats_are_chance(self.images)
 
     def emptied(self) -> "Split":
         """Return no rows, of the same shape and type."""
@@ -109,16 +123,35 @@ class Split:
 
     def fingerprints(self) -> np.ndarray:
         """Return what each image is known by later: its pixels, and its file if it has one."""
+        if self.repeats_are_chance:
+            return np.empty(0, np.uint64)
         return np.union1d(
             self.pixel_digests, self.pixel_digests if self.digests is None else self.digests
         )
 
     def is_among(self, known: np.ndarray | None) -> np.ndarray:
         """Return for each image whether some `fingerprints` hold it."""
-        if known is None:
+        if known is None or self.repeats_are_chance:
             return np.zeros(len(self), bool)
         by_file = False if self.digests is None else np.isin(self.digests, known)
         return np.isin(self.pixel_digests, known) | by_file
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How the rows of a data set came into groups.
+
+    Attributes:
+        by: `"none"`, `"copies"`, `"runs"`, `"scenes"`, `"folder"`, or the name of a column.
+        seeks_scenes: Whether scenes are still to be found, once a backbone has given features.
+        single_scene_classes: The classes that show only one scene or group.
+        distinct_pictures: The training rows that are left if near-copies count once.
+    """
+
+    by: str = "none"
+    seeks_scenes: bool = False
+    single_scene_classes: tuple[str, ...] = ()
+    distinct_pictures: int | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +168,10 @@ class ImageDataset:
         bit_depth: How many bits its 16-bit files use, if it has any.
         already_trained_on: How many of its images the model has seen before.
         stated_range: The values of black and white, where the source has its own.
+        crop: Whether image files kept only their centres.
+        grouping: None until look-alikes have been looked for.
+        rows_read: How many rows the source has, with those that are left out.
+        copies_left_out: The rows of its own held-out parts that were copies of earlier ones.
     """
 
     name: str
@@ -148,6 +185,10 @@ class ImageDataset:
     bit_depth: int | None = None
     already_trained_on: int = 0
     stated_range: tuple[float, float] | None = None
+    crop: bool = False
+    grouping: Grouping | None = None
+    rows_read: int = 0
+    copies_left_out: int = 0
 
     @property
     def value_range(self) -> tuple[float, float] | None:
@@ -158,6 +199,15 @@ class ImageDataset:
     def parts(self) -> tuple[Split, Split, Split]:
         """Training, validation and test."""
         return self.train, self.validation, self.test
+
+    def all_rows(self) -> Split:
+        """Return the rows of the three parts, one after the other."""
+        return functools.reduce(Split.joined, [part for part in self.parts if part] or [self.train])
+
+    def with_parts(self, parts: Iterable[Split]) -> "ImageDataset":
+        """Return a copy with other training, validation and test rows."""
+        train, validation, test = parts
+        return replace(self, train=train, validation=validation, test=test)
 
     @property
     def image_shape(self) -> tuple[int, int, int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.data.dataset import ImageDataset
+from keras_mixcal.data.grouping import grouped
 from keras_mixcal.data.images.npz import labelled_part, read_held_out_npz
 from keras_mixcal.data.images.pixel_cache import ShapeRule
 from keras_mixcal.data.npz_arrays import numbered
@@ -29,14 +30,15 @@ def load_held_out(request: Request, with_train: bool = False) -> tuple[ImageData
     if not reader_for(request.name).resizes:
         request = replace(request, rule=ShapeRule())
     reader = checked_reader(request)
-    if reader is READERS["npz"] and (arrays := read_held_out_npz(Path(request.name), with_train)):
+    group_by = request.layout.group_by
+    if reader is READERS["npz"] and (
+        arrays := read_held_out_npz(Path(request.name), with_train, group_by)
+    ):
         return arrays, None
     data, taken = reader.read(request), None
     if not (data.test or reader.reads_files):
-        split, taken = (
-            complete_splits(data, None, None, edition=request.layout.edition),
-            "a fixed fifth",
-        )
+        split = complete_splits(grouped(data, group_by), None, None, edition=request.layout.edition)
+        taken = "a fixed fifth"
         data = replace(data, train=split.train, test=split.test)
     elif not data.test and data.validation:
         reading = [*data.reading, "There is no test part, so the validation part is scored."]

@@ -9,6 +9,8 @@ import numpy as np
 
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
 from keras_mixcal.data.dataset import ImageDataset, Split
+from keras_mixcal.data.declared_groups import require_no_declared_groups
+from keras_mixcal.data.grouping import grouped, grouped_as_declared
 from keras_mixcal.data.images.folder import list_folder
 from keras_mixcal.data.images.listing import EDITION, Layout, Listing
 from keras_mixcal.data.images.npz import read_npz
@@ -18,13 +20,14 @@ from keras_mixcal.data.images.tfds import read_tfds
 from keras_mixcal.data.images.tiny_imagenet import is_tiny_imagenet, read_tiny_imagenet
 from keras_mixcal.data.npz_arrays import holds_vectors
 from keras_mixcal.data.splitting import complete_splits
+from keras_mixcal.data.stored_split import DataChangedError, StoredSplit
 from keras_mixcal.errors import InputError
 
 MAX_SIDE = 4096
 # The arguments of `load_dataset` that a run records, to read its data again.
 DATA_OPTIONS = (
     *("train_size", "validation_size", "image_size"),
-    *("class_level", "bit_depth", "label_column"),
+    *("class_level", "bit_depth", "label_column", "group_by"),
 )
 
 
@@ -49,6 +52,7 @@ class Reader:
         reads_files: Whether each row is a file, which can be decoded to any shape.
         option: The field of `Layout` that only it has a use for.
         holds_vectors: Whether the rows at a path are vectors, and not images.
+        is_published: Whether its parts are a benchmark's, which stay whole and declare no groups.
     """
 
     claims: Callable[[str], bool]
@@ -57,6 +61,7 @@ class Reader:
     reads_files: bool = False
     option: str | None = None
     holds_vectors: Callable[[Path], bool] = lambda path: False
+    is_published: bool = False
 
 
 def _read_digits(request: Request) -> ImageDataset:
@@ -86,14 +91,15 @@ def _of_files(
 
 # The first that claims a name reads it.
 READERS = {
-    "digits": Reader(lambda name: name.lower() == "digits", _read_digits),
+    "digits": Reader(lambda name: name.lower() == "digits", _read_digits, is_published=True),
     "tiny-imagenet": Reader(
         lambda name: is_tiny_imagenet(Path(name)),
         lambda asked: read_tiny_imagenet(Path(asked.name)),
+        is_published=True,
     ),
     "npz": Reader(
         lambda name: name.lower().endswith(".npz"),
-        lambda asked: read_npz(Path(asked.name)),
+        lambda asked: read_npz(Path(asked.name), asked.layout.group_by),
         holds_vectors=holds_vectors,
     ),
     "folder": _of_files(os.path.isdir, list_folder, "class_level"),
@@ -102,8 +108,11 @@ READERS = {
     ),
     "tfds": Reader(
         lambda name: True,
-        lambda asked: read_tfds(asked.name, asked.rule.size and asked.rule.size[0]),
+        lambda asked: read_tfds(
+            asked.name, asked.rule.size and asked.rule.size[0], asked.rule.crop
+        ),
         resizes=True,
+        is_published=True,
     ),
 }
 
@@ -119,6 +128,8 @@ def checked_reader(request: Request) -> Reader:
     for kind, other in READERS.items():
         if other is not reader and getattr(request.layout, other.option or "", None) is not None:
             raise InputError(f"`{other.option}` is for a {kind} of images. Leave it out.")
+    if reader.is_published:
+        require_no_declared_groups(request.layout.group_by, request.name)
     if request.rule.bit_depth not in (None, *range(8, 17)):
         raise InputError(f"The bit depth is from 8 to 16. Received: {request.rule.bit_depth}")
     if request.rule.size is not None and not reader.resizes:
@@ -140,16 +151,23 @@ def load_dataset(
     trained_on: np.ndarray | None = None,
     edition: int = EDITION,
     cross_fitted: bool = False,
+    group_by: str | None = None,
+    crop: bool = False,
+    keeps_parts_whole: bool = False,
+    before_split: Callable[[ImageDataset], ImageDataset] | None = None,
+    stored: StoredSplit | None = None,
 ) -> ImageDataset:
-    """Read labelled images or vectors, and hold out stratified parts. Copies and groups stay whole.
+    """Read labelled images or vectors, and hold out stratified parts.
+
+    Near-copies, runs of alike vectors and declared groups each stay in one part.
 
     Args:
         data: `"digits"`, the name of a TFDS image set, or the path of a folder of class folders, a
             CSV file of paths and labels, an `.npz` file or Tiny-ImageNet's folder.
         validation_size: The images to hold out. The default is a fifth, and at most 5,000.
         train_size: Train on this many of the rest, with each class in proportion.
-        image_size: For image files and TFDS, crop to a square and resize to this side. Image files
-            also take a height and a width.
+        image_size: For image files and TFDS, resize to a square of this side. Image files also
+            take a height and a width.
         channels: For image files, 1 or 3. The default is 1 only if all are grey.
         resized_side: Without `image_size`, the largest side for image files that differ in size or
             have more than 224 pixels a side.
@@ -162,6 +180,12 @@ def load_dataset(
         edition: 1 reads and splits files as a run without `data.edition` in its `config.json` did.
         cross_fitted: Hold nothing out. A validation part joins the training part, and a test part
             stays apart. The parts that the data then lacks are empty.
+        group_by: The column or array that declares groups, if it is not `group`; `"folder"` for
+            the folders inside each class's; or `"none"`, to keep only exact copies together.
+        crop: Keep only the centre of an image of other proportions, and do not squeeze it.
+        keeps_parts_whole: Leave copies of training rows in the data's own held-out parts.
+        before_split: Is given the grouped data, to join more rows before any are held out.
+        stored: The split of a stored run, to follow. Raises unless this is still its data.
 
     Examples:
         >>> digits = mixcal.data.load_dataset("digits")
@@ -174,7 +198,28 @@ def load_dataset(
             f"Images have 1 or 3 channels, and 1 to {MAX_SIDE} pixels a side. "
             f"Received: {image_size=}, {channels=}"
         )
-    rule = ShapeRule(size, channels, resized_side, bit_depth, crop=True)
-    request = Request(os.fspath(data), rule, Layout(class_level, label_column, edition))
-    brought = checked_reader(request).read(request)
-    return complete_splits(brought, validation_size, train_size, trained_on, edition, cross_fitted)
+    if stored is not None:
+        edition, crop = stored.edition, stored.crop
+    layout = Layout(class_level, label_column, edition, group_by or "auto")
+    request = Request(
+        os.fspath(data), ShapeRule(size, channels, resized_side, bit_depth, crop), layout
+    )
+    reader = checked_reader(request)
+    brought = replace(reader.read(request), crop=crop)
+    if stored is None:
+        brought = grouped(brought, layout.group_by, keeps_parts_whole or reader.is_published)
+        if before_split is not None:
+            brought = before_split(brought)
+        return complete_splits(
+            brought, validation_size, train_size, trained_on, edition, cross_fitted
+        )
+    if stored.places is None:
+        brought = grouped_as_declared(brought, layout.group_by)
+        dataset = complete_splits(
+            brought, validation_size, train_size, trained_on, edition, cross_fitted
+        )
+    else:
+        dataset = stored.dealt(brought)
+    if dataset.fingerprint() != stored.sha256:
+        raise DataChangedError
+    return dataset

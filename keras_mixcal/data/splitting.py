@@ -54,7 +54,8 @@ def folds_of(rows: Split, count: int) -> list[np.ndarray]:
     units = rows.units()
     if (count := min(count, len(np.unique(units)), np.bincount(rows.labels).max())) < 2:
         raise InputError(
-            "Cross-fitting needs two groups, and two different rows of a class, at least."
+            "Cross-fitting needs two groups, and two different rows of a class, at least. If the "
+            "rows are independent, pass `group_by='none'`."
         )
     # Numbered at random, because the splitter deals equal groups in their order.
     units = np.random.default_rng(SPLIT_SEED).permutation(units.max() + 1)[units]
@@ -86,15 +87,18 @@ def complete_splits(
                 f"Cannot hold out {size} {part} images: {len(train)} are there, and each class "
                 "must keep one for training. Hold out fewer, or bring more images."
             )
-        # Data that is little else than copies is split even so, and `data_warnings` says it.
-        ways = [train.units()] * (edition > 1) + [None] * (edition == 1 or train.groups is None)
+        # Exact copies alone are split even so, and `data_warnings` says it.
+        ways: list[np.ndarray | None] = [train.units()] if edition > 1 else []
+        if edition == 1 or np.array_equal(train.equal_rows(), train.units()):
+            ways.append(None)
         for units in ways:
             held, rest = stratified_split(train, size, trained_on, by_digest, units)
             if held and len(np.unique(rest.labels)) == len(np.unique(train.labels)):
                 return held, rest
         raise InputError(
             f"Cannot hold out {part} images: copies and groups stay together, and each class "
-            "must keep some for training. Bring more groups, or split the data yourself."
+            "must keep some for training. Bring more groups, or split the data yourself. If the "
+            "rows are independent, pass `group_by='none'`."
         )
 
     if cross_fitted:

@@ -37,6 +37,8 @@ def data_warnings(dataset: ImageDataset) -> list[str]:
 
 def contradictions(parts: Mapping[str, Split], class_names: Sequence[str]) -> Iterator[str]:
     """Name an image that stands under two classes, and count such images."""
+    if any(rows.repeats_are_chance for rows in parts.values()):
+        return
     digests = np.concatenate([rows.pixel_digests for rows in parts.values()])
     labels = np.concatenate([rows.labels for rows in parts.values()])
     order = np.lexsort((labels, digests))
@@ -86,7 +88,7 @@ def _leaks(dataset: ImageDataset) -> Iterator[str]:
                 f"The {earlier} and {later} parts share the groups {some_of(shared)}. That "
                 "flatters the figures: give each group one part."
             )
-        copies = np.flatnonzero(np.isin(rows.pixel_digests, known.pixel_digests))
+        copies = np.flatnonzero(np.isin(rows.pixel_digests, known.fingerprints()))
         if copies.size:
             twin = int(np.argmax(known.pixel_digests == rows.pixel_digests[copies[0]]))
             yield (

@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -14,9 +14,13 @@ from sklearn.utils import check_random_state, validation
 from sklearn.utils.multiclass import check_classification_targets
 
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator
-from keras_mixcal.calibration.inputs import as_weights, require_count
+from keras_mixcal.calibration.groups import group_ids
+from keras_mixcal.calibration.inputs import as_array, as_weights, require_count
+from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.data import Split
+from keras_mixcal.data import ImageDataset, Split
+from keras_mixcal.data.declared_groups import names_of_array
+from keras_mixcal.data.grouping import grouped
 from keras_mixcal.data.splitting import folds_of
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among
 from keras_mixcal.experiments.fit import transfer
@@ -27,7 +31,6 @@ from keras_mixcal.inference.ensembles import members_of
 from keras_mixcal.layers.predictions import with_every_class
 from keras_mixcal.serving.calibrated_classifier import describe_known_data, with_calibrator
 
-_MOST_REPEATS = 20
 _ROWS_AT_ONCE = 4096
 _ONE_FIT_AT_A_TIME = threading.Lock()  # for the trainers that are shared
 
@@ -63,6 +66,9 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         ['high']
     """
 
+    # Under metadata routing, a search then hands the groups on, beside splitting by them.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
     def __init__(
         self,
         method: str = "mit-a",
@@ -91,11 +97,19 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Train and calibrate. Rows that share one of the `groups` stay in one fold."""
+        """Train and calibrate. Rows that share one of the `groups` stay in one fold.
+
+        So do near-equal rows and, without `groups`, runs of consecutive rows that are alike.
+        """
         self._check_parameters()
-        X, y = validation.validate_data(self, X, y, dtype=np.float32, ensure_min_samples=2)
+        X, y = validation.validate_data(
+            self, _unmasked(X), _unmasked(y), dtype=np.float32, ensure_min_samples=2
+        )
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
+        if self.classes_.dtype.kind in "OU":
+            names = map(str, self.classes_)
+            require_one_class_each(names, lambda label: f"`y` has the label {label!r}")
         rows, weights = _in_one_order(X, labels, sample_weight, groups)
         if len(np.unique(rows.labels)) < 2:
             raise InputError(
@@ -110,27 +124,33 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
             candidates = transfer.heads(
                 examples, self._trainers(seed, recipe.decay(len(rows))), recipe, seed
             )
-            out_of_fold = candidates.out_of_fold(folds_of(rows, self.folds), self.calibrator)
+            folds, units = folds_of(rows, self.folds), group_ids(rows.units(), len(rows))
+            out_of_fold = candidates.out_of_fold(folds, self.calibrator, groups=units)
             out_of_fold = replace(out_of_fold, weights=weights)
             self.head_, calibrator = out_of_fold.choice()
             layers = candidates.on_all_rows(self.head_)
         self.out_of_fold_nll_ = out_of_fold.losses()
         x = columns = keras.Input(X.shape[1:], name="rows")
-        for layer in layers:
+        for layer in (keras.layers.Identity(name="columns"), *layers):
             x = layer(x)
-        held_out = Predictions.of(rows.labels, out_of_fold.logits[self.head_])
+        held_out = Predictions.of(rows.labels, out_of_fold.logits[self.head_], groups=units)
         logits_model = keras.Model(columns, x, name="logits_model")
         self.model_ = with_calibrator(
-            logits_model, calibrator, held_out, list(map(str, self.classes_)), weights.astype(float)
+            logits_model,
+            calibrator,
+            held_out,
+            list(map(str, self.classes_)),
+            weights.astype(float),
+            column_names=getattr(self, "feature_names_in_", None),
         )
-        options = {"folds": out_of_fold.folds, "layer": layers[0].name}
-        describe_known_data(self.model_, held_out, candidates.examples.x, **options)
+        options = {"folds": out_of_fold.folds, "layer": "columns"}
+        describe_known_data(self.model_, held_out, rows.images, **options)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the calibrated probabilities, `(rows, classes)`."""
         validation.check_is_fitted(self)
-        X = validation.validate_data(self, X, dtype=np.float32, reset=False)
+        X = validation.validate_data(self, _unmasked(X), dtype=np.float32, reset=False)
         parts = (
             np.array(X[start : start + _ROWS_AT_ONCE]) for start in range(0, len(X), _ROWS_AT_ONCE)
         )
@@ -174,16 +194,27 @@ def _compiled_head(
     return Trainer(make_head(kind, features, classes, seed), method, decay=decay)
 
 
+def _unmasked(values: Any) -> Any:
+    """scikit-learn would drop a mask, and take the values under it. It refuses NaN."""
+    return as_array(values) if np.ma.is_masked(values) else values
+
+
 def _in_one_order(
     x: np.ndarray, labels: np.ndarray, sample_weight: Any, groups: Any
 ) -> tuple[Split, np.ndarray]:
-    """Sort the rows, and repeat those of a whole weight, so that a weight acts as copies do."""
+    """Find the groups, and sort the rows. Copies become one row, so a weight acts as they do."""
     weights = as_weights(sample_weight, len(x))
-    names = np.full(len(x), "") if groups is None else validation.column_or_1d(groups).astype(str)
-    validation.check_consistent_length(x, names)
-    are_counts = not (weights % 1).any() and weights.sum() <= _MOST_REPEATS * len(x)
-    rows = np.repeat(np.arange(len(x)), weights.astype(int) if are_counts else weights > 0)
-    rows = rows[np.lexsort([*x[rows].T, labels[rows]])]
-    weights = np.ones(len(rows)) if are_counts else weights[rows] / weights[rows].mean()
-    split = Split(x[rows], labels[rows], groups=names[rows].astype(object))
-    return split, weights.astype(np.float32)
+    names = np.full(len(x), "", object)
+    if groups is not None:
+        validation.check_consistent_length(x, groups)
+        names = names_of_array(validation.column_or_1d(groups), len(x), "`groups`")
+    counts = weights > 0
+    rows, weights = Split(x, labels, groups=names).take(counts), weights[counts]
+    declared = np.unique(names[counts], return_inverse=True)[1]
+    keys = np.stack([rows.equal_rows(), rows.labels, declared])
+    _, first, twin = np.unique(keys, axis=1, return_index=True, return_inverse=True)
+    rows, weights = rows.take(np.sort(first)), np.bincount(twin.ravel(), weights)[np.argsort(first)]
+    source = ImageDataset("", (), rows, rows.emptied(), rows.emptied())
+    rows = grouped(source, "auto").train
+    order = np.lexsort([*rows.images.T, rows.labels])
+    return rows.take(order), (weights[order] / weights.mean()).astype(np.float32)

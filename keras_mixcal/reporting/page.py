@@ -9,7 +9,15 @@ import jinja2
 from keras_mixcal.calibration import Evaluation
 from keras_mixcal.calibration.verdict import MEANING
 from keras_mixcal.errors import InputError
-from keras_mixcal.reporting import charts, comparison, decision_text, robustness_text, tables
+from keras_mixcal.files import written_whole
+from keras_mixcal.reporting import (
+    charts,
+    comparison,
+    decision_text,
+    group_text,
+    robustness_text,
+    tables,
+)
 from keras_mixcal.reporting.entry import Entry
 from keras_mixcal.version import __version__
 
@@ -44,13 +52,14 @@ def render(template: str, path: Path, **content: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for module in (charts, comparison, decision_text, robustness_text, tables):
+    for module in (charts, comparison, decision_text, group_text, robustness_text, tables):
         environment.globals[module.__name__.rpartition(".")[2]] = module
     environment.filters |= {"percent": _percent, "thousands": "{:,}".format, "unbroken": _unbroken}
     page = environment.get_template(template).render(
         **content, version=__version__, meaning=MEANING
     )
-    path.write_text(page, encoding="utf-8")
+    with written_whole(path) as partial:
+        partial.write_text(page, encoding="utf-8")
 
 
 def _unbroken(sentence: str) -> str:

@@ -69,7 +69,8 @@ def against(reference: str, samples: Mapping[str, Sample | None], figure: str) -
     groups: dict[str, list[str]] = {"higher for": [], "lower for": [], "within noise for": []}
     for name, sample in known.items():
         gap = sample.mean - base.mean
-        is_noise = abs(gap) <= noise_between(base, sample, list(known.values()))
+        looks_equal = format(sample.mean, base.style) == format(base.mean, base.style)
+        is_noise = looks_equal or abs(gap) <= noise_between(base, sample, list(known.values()))
         if name != reference:
             side = "within noise for" if is_noise else "higher for" if gap > 0 else "lower for"
             groups[side].append(name)
@@ -89,6 +90,12 @@ def of_the_best(samples: Mapping[str, Sample | None], figure: str, highest: bool
         for name in others
         if abs(known[name].mean - best.mean) <= noise_between(best, known[name], [*known.values()])
     ]
+    end, value = "highest" if highest else "lowest", format(best.mean, best.style)
+    *tied, last = (name for name in known if format(known[name].mean, best.style) == value)
+    if tied:
+        sentence = f"{', '.join(tied)} and {last} tie for the {end} {figure}, {value}"
+        if close := [name for name in close if name not in (*tied, last)]:
+            sentence += f", and are within noise of {', '.join(close)}"
+        return [f"{sentence}."]
     lead = f"but is within noise of {', '.join(close)}" if close else "and its lead is beyond noise"
-    end = "highest" if highest else "lowest"
-    return [f"{leader} has the {end} {figure}, {best.mean:{best.style}}, {lead}."]
+    return [f"{leader} has the {end} {figure}, {value}, {lead}."]

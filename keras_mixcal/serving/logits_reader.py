@@ -73,9 +73,11 @@ class LogitsReader:
         """Return all labels and logits."""
         return self._checked(*predict_labelled(self.model, batches))
 
-    def read_with_features(self, batches: Batches) -> tuple[np.ndarray, np.ndarray, Sample | None]:
-        """Also return a sample of the rows' features, from the same pass, if the model has any."""
-        tapped, sample, parts = with_features(self.model), Sample(MAX_ROWS), []
+    def read_with_features(
+        self, batches: Batches, layer: str | None = None, rows: int = MAX_ROWS
+    ) -> tuple[np.ndarray, np.ndarray, Sample | None]:
+        """Also return the features of at most so many `rows`, from the same pass, if it has any."""
+        tapped, sample, parts = with_features(self.model, layer), Sample(rows), []
         if tapped is None or tapped.outputs[1].shape[1] > MAX_WIDTH:
             return *self.read(batches), None
         is_by_row = True

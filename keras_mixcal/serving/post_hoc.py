@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -13,6 +14,7 @@ from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, require_calibrator
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.evaluation import Evaluation
+from keras_mixcal.calibration.groups import groups_of
 from keras_mixcal.calibration.inputs import (
     COVERAGE,
     NUM_BINS,
@@ -32,8 +34,11 @@ from keras_mixcal.serving.calibrated_classifier import (
     with_calibrator,
 )
 from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
+from keras_mixcal.serving.look_alikes import LookAlikes
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y, labelled_batches
+
+_ALL = 2**62
 
 
 def calibrate(
@@ -41,12 +46,13 @@ def calibrate(
     x: Nested,
     y: Nested = None,
     *,
-    method: str | None = "temperature",
+    method: str | None = None,
     from_logits: bool | None = None,
     objective: str = "nll",
     class_names: Sequence[str] | None = None,
     batch_size: int = 128,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike = "auto",
 ) -> CalibratedClassifier:
     """Return a copy of a classifier that gives calibrated probabilities.
 
@@ -59,7 +65,8 @@ def calibrate(
             a PyDataset or any other iterable. Sample weights in the batches are not used.
         y: Class ids, one-hot rows or names, when `x` holds arrays.
         method: One of `calibration.CALIBRATORS`, or `"auto"` to choose by cross-validation on these
-            rows. See `calibration.fit_calibrator`.
+            rows. The default is a temperature, with a bias for each class if a class needs one.
+            See `calibration.fit_calibrator`.
         from_logits: Whether the model returns logits. By default its last layer tells, or else its
             compiled loss.
         objective: What a plain temperature minimises: `"nll"` or `"ece"`.
@@ -68,6 +75,8 @@ def calibrate(
         batch_size: The rows in one pass, when `x` holds arrays.
         sample_weight: How many rows each row counts as, for the calibrator. Sets and abstention
             count each row once, and leave out those of weight 0.
+        groups: A value for each row, which the rows of one patient or site share. `"auto"` finds
+            near-copies and runs of alike vectors, and `"none"` takes the rows as independent.
 
     Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
@@ -78,17 +87,29 @@ def calibrate(
     """
     require_calibrator(method, objective)
     kept: list[bool] = []
+    alike = LookAlikes(groups)
     sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), kept))
     reader = LogitsReader(model, sample, from_logits, own_weights=True)
-    labels, logits, features = reader.read_with_features(batches)
+    labels, logits, features = reader.read_with_features(alike.watching(batches))
     labels, class_names = named_labels(labels, reader.num_classes, class_names)
-    held_out = every_row = Predictions.of(labels, logits)
-    weights = as_weights(sample_weight, len(kept) or len(held_out))[kept or slice(None)]
-    held_out = Predictions.of(held_out.labels[weights > 0], held_out.logits[weights > 0])
-    weights = weights[weights > 0]
+    every_row = Predictions.of(labels, logits)
+    every_row = replace(every_row, groups=alike.found(every_row.labels, kept)[0])
+    weights = as_weights(sample_weight, len(kept) or len(every_row))[kept or slice(None)]
+    counts = weights > 0
+    held_out = Predictions.of(
+        every_row.labels[counts],
+        every_row.logits[counts],
+        groups=groups_of(every_row.groups, counts),
+    )
+    weights = weights[counts]
     options: dict[str, Any] = {"sample_weight": weights, "class_names": class_names}
     calibrator = fit_calibrator(
-        held_out.labels, held_out.logits, method, objective=objective, **options
+        held_out.labels,
+        held_out.logits,
+        method,
+        objective=objective,
+        groups=held_out.groups,
+        **options,
     )
     record = record_of(model)
     calibrated = with_calibrator(reader.model, calibrator, held_out, class_names, weights, **record)
@@ -114,6 +135,8 @@ def evaluate(
     num_bins: int = NUM_BINS,
     coverage: float = COVERAGE,
     batch_size: int = 128,
+    groups: ArrayLike = "auto",
+    validation_groups: ArrayLike = "auto",
     **decisions: Any,
 ) -> Evaluation:
     """Score a classifier on test rows, before and after calibration.
@@ -134,6 +157,9 @@ def evaluate(
         num_bins: The bins of the calibration errors.
         coverage: That of the conformal sets.
         batch_size: The rows in one pass, when `x` holds arrays.
+        groups: As for `calibrate`. With a model of the recipe `transfer`, `"auto"` also finds the
+            photos of one scene. The intervals and the verdict count groups.
+        validation_groups: The same for the `validation_data`.
         decisions: Other settings of `CalibratedClassifier.decide`. `metrics["decisions"]` then
             says what they would do.
 
@@ -155,13 +181,21 @@ def evaluate(
     if class_names is None and isinstance(model, CalibratedClassifier):
         class_names = model.class_names
     reader, calibrator = uncalibrated(model, sample, from_logits)
-    labels, logits = reader.read(batches)
+    alike, features = LookAlikes(groups), None
+    if alike.seeks_scenes and (layer := _backbone_of(model)):
+        labels, logits, every = reader.read_with_features(alike.watching(batches), layer, _ALL)
+        features = None if every is None else every.taken()[1]
+    else:
+        labels, logits = reader.read(alike.watching(batches))
     labels, class_names = named_labels(labels, reader.num_classes, class_names)
     test, names = (
         Predictions.of(labels, logits),
         class_names_or_numbers(class_names, reader.num_classes),
     )
+    found, by = alike.found(test.labels, kept, features)
+    test = replace(test, groups=found)
     options: dict[str, Any] = {"class_names": names, "num_bins": num_bins, "policy": policy}
+    options["groups"] = {"by": by}
     if calibrator is not None:
         record = scoring.describe_calibrator(calibrator, "model")
         own = None if model.label_probs is None else held_out_scores(model, names)
@@ -170,12 +204,21 @@ def evaluate(
         validation = None
         if validation_data is not None:
             _, held_out = peek(labelled_batches(*as_x_and_y(validation_data), batch_size))
-            labels, logits = reader.read(held_out)
+            alike = LookAlikes(validation_groups)
+            labels, logits = reader.read(alike.watching(held_out))
             validation = Predictions.of(named_labels(labels, len(names), names)[0], logits)
+            validation = replace(validation, groups=alike.found(validation.labels, [])[0])
         result = scoring.calibrate_and_score(test, validation, **options)
     if not isinstance(x, np.ndarray):
         return result
     return result.with_images(x if all(kept) else x[kept])
+
+
+def _backbone_of(model: keras.Model) -> str | None:
+    """Return the layer that gives a pretrained network's features of images, if there is one."""
+    if isinstance(model, CalibratedClassifier) and model.known and len(model.inputs[0].shape) == 4:
+        return model.known.layer
+    return None
 
 
 def uncalibrated(

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
+from keras_mixcal.calibration.inputs import as_array
 from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 from keras_mixcal.tensor_types import Nested
@@ -76,4 +77,4 @@ def _slices(x: Nested, y: Nested, batch_size: int) -> Iterator[Nested]:
 
 
 def _to_numpy(values: Nested) -> np.ndarray:
-    return ops.convert_to_numpy(values) if ops.is_tensor(values) else np.asarray(values)
+    return ops.convert_to_numpy(values) if ops.is_tensor(values) else as_array(values)

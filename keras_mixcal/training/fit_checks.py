@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_mixcal.calibration.inputs import require_class_ids, require_finite
+from keras_mixcal.calibration.inputs import as_array, require_class_ids, require_finite
 from keras_mixcal.errors import InputError, NonFiniteLossError
 from keras_mixcal.tensor_types import Nested
 
@@ -32,7 +32,7 @@ def check_arrays(
         one_label: Whether a row of `y` must be a distribution over the classes.
     """
     arrays = [
-        (f"{prefix}{name}", np.asarray(leaf))
+        (f"{prefix}{name}", as_array(leaf))
         for name, nested in (("x", x), ("y", y), ("sample_weight", sample_weight))
         for leaf in keras.tree.flatten(nested)
         if isinstance(leaf, np.ndarray) or hasattr(leaf, "to_numpy")

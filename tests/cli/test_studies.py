@@ -174,7 +174,11 @@ def test_every_experiment_runs_end_to_end():
     (run,) = Path().glob("s/runs/mixup-seed0*")
     table3 = read_json("s/mit-table3/table.json")["rows"]
     assert table3[0]["accuracy"]["mean"] == read_json(run / "metrics.json")["test"]["accuracy"]
-    assert as_json("evaluate", run, "--inference", "mi-o:2")["calibrator"]["rows"] == 60
+    mixed = as_json("evaluate", run, "--inference", "mi-o:2", "--out", "mixed")
+    assert mixed["calibrator"]["rows"] == 60
+    assert [path.name for path in Path("mixed").glob("*.keras")] == [
+        "model-with-training-rows.keras"
+    ]
 
 
 @pytest.mark.slow

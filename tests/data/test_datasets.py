@@ -61,7 +61,7 @@ def test_a_smaller_training_part_keeps_the_held_out_rows(load):
 def test_missing_parts_are_held_out_and_given_ones_kept(load):
     data = load({"x_test": None, "y_test": None})
     assert (len(data.train), len(data.validation), len(data.test)) == (20, 4, 6)
-    data = load({"x_valid": CLEAN["x_test"], "y_valid": Y_TEST})
+    data = load({"x_valid": CLEAN["x_test"] - 80, "y_valid": Y_TEST})
     assert (len(data.train), len(data.validation)) == (30, 3)
 
 

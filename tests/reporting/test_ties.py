@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 from keras_mixcal.reporting import comparison
+from keras_mixcal.reporting.samples import Sample, against, of_the_best
 
 
 def accuracy_sentence(**accuracies):
@@ -16,6 +17,14 @@ def accuracy_sentence(**accuracies):
 
     (sentence,) = comparison.findings([entry(*each) for each in accuracies.items()])
     return sentence
+
+
+def test_methods_of_a_study_tie_likewise():
+    samples = {"a": Sample([0.95708]), "b": Sample([0.95712]), "c": Sample([0.5])}
+    assert of_the_best(samples, "accuracy", highest=True) == [
+        "a and b tie for the highest accuracy, 95.71%."
+    ]
+    assert "within noise for b" in against("a", samples, "accuracy")[0]
 
 
 def test_a_lead_that_the_figures_do_not_show_is_a_tie():

@@ -19,7 +19,7 @@ SIDE_OF_MIXED_SIZES = 64
 DOWNLOAD_RETRIES = 4
 
 
-def read_tfds(name: str, image_size: int | None) -> ImageDataset:
+def read_tfds(name: str, image_size: int | None, crop: bool = False) -> ImageDataset:
     """Read the set from `TFDS_DATA_DIR`, after downloading it there if need be."""
     if Path(name).is_file() or Path(name).is_absolute() or re.search("^[.~]|/$", name):
         raise InputError(
@@ -47,7 +47,7 @@ def read_tfds(name: str, image_size: int | None) -> ImageDataset:
     rows = sum(available[part].num_examples for part in parts)
     require_fits_in_memory(rows * int(np.prod(shape)), name, "Pass a smaller `image_size`.")
 
-    splits = {part: _read_split(builder, part, image_key, label_key, shape) for part in parts}
+    splits = {part: _read_split(builder, part, image_key, label_key, shape, crop) for part in parts}
     # Some sets withhold their test labels. Their validation part is then the one to report on.
     held_out = [part for part, split in splits.items() if part != "train" and len(split)]
     names = {"train": "train", **dict(zip(held_out[::-1], ("test", "validation"), strict=False))}
@@ -144,7 +144,12 @@ def _cause_of(error: Exception) -> str:
 
 
 def _read_split(
-    builder: Any, part: str, image_key: str, label_key: str, shape: tuple[int, int, int]
+    builder: Any,
+    part: str,
+    image_key: str,
+    label_key: str,
+    shape: tuple[int, int, int],
+    crop: bool = False,
 ) -> Split:
     import tensorflow as tf
 
@@ -154,9 +159,10 @@ def _read_split(
     def read(example: dict[str, Any]) -> tuple[Any, Any]:
         image = example[image_key]
         if resize:
-            side = tf.reduce_min(tf.shape(image)[:2])
-            square = tf.image.resize_with_crop_or_pad(image, side, side)
-            image = tf.image.resize(square, shape[:2], antialias=True)
+            if crop:
+                side = tf.reduce_min(tf.shape(image)[:2])
+                image = tf.image.resize_with_crop_or_pad(image, side, side)
+            image = tf.image.resize(image, shape[:2], antialias=True)
             image = tf.broadcast_to(image[..., : shape[2]], shape)
             image = tf.saturate_cast(tf.round(image), tf.uint8) if dtype == np.uint8 else image
         return image, example[label_key]

@@ -1,5 +1,6 @@
 """Evaluates run folders and `.keras` files, alone or side by side."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,6 +87,8 @@ def evaluate_saved(
     with store.folders.new(out, "evaluation", config) as folder:
         if new_model is not None:
             store.model.write(folder, new_model)
+            if (rows := settings.targets[0] / store.rows.NAME).is_file():
+                shutil.copy(rows, folder)
         kept_in = folder if len(models) == 1 else None
         for at, (entry, target) in enumerate(zip(entries, targets, strict=True)):
             commands = next_steps.after_evaluate(config["command"], target, kept_in)
@@ -132,17 +135,30 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
         from_logits=from_logits,
         class_names=class_names,
         num_bins=settings.num_bins,
+        groups=subject.groups_of(subject.data.test),
+        validation_groups=subject.groups_of(subject.data.validation),
         **settings.decisions(class_names),
     )
     subject.require_plausible_order(evaluation.test)
-    left_out = {"trained_rows_left_out": subject.data.already_trained_on}
-    evaluation = replace(evaluation, metrics={**evaluation.metrics, **left_out})
+    groups = evaluation.metrics["groups"]
+    about_rows = {
+        "trained_rows_left_out": subject.data.already_trained_on,
+        "groups": groups | {"by": subject.what_groups_are(groups["by"])},
+    }
+    evaluation = replace(evaluation, metrics={**evaluation.metrics, **about_rows})
     calibrated = None
     if job.inference and (validation := subject.validation()):
         with no_calibration_warnings():  # `evaluate` has just given them
-            calibrated = calibrate(job.model, *validation, class_names=class_names)
+            calibrated = calibrate(
+                job.model,
+                *validation,
+                method="temperature",
+                class_names=class_names,
+                groups=subject.groups_of(subject.data.validation),
+            )
         calibrated.trained_on = subject.trained_on
         calibrated.bit_depth = getattr(subject.file.model, "bit_depth", None)
+        calibrated.crop = subject.file.crop
     findings = job.checks.findings(job.model if calibrated is None else calibrated, from_logits)
     facts = {
         "Tested on": f"{subject.source}: {len(evaluation.test):,} rows",

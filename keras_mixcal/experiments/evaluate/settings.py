@@ -13,7 +13,7 @@ from keras_mixcal.experiments.decision_settings import DecisionSettings
 from keras_mixcal.experiments.evaluate.inferences import parse_inference
 
 GENERATED = "generated"
-READING_OPTIONS = ("class_level", "label_column", "bit_depth")
+READING_OPTIONS = ("class_level", "label_column", "bit_depth", "group_by")
 ATTACK_OPTIONS = ("eps", "norm", "steps", "step_size", "restarts", "queries")
 
 
@@ -60,6 +60,7 @@ class EvaluationSettings(DecisionSettings):
     max_error: float | None = None
     unknown: str | None = None
     unknown_rate: float | None = None
+    group_by: str | None = None
 
     @property
     def tests_robustness(self) -> bool:
@@ -111,7 +112,7 @@ class EvaluationSettings(DecisionSettings):
             raise InputError(f"There is no {target}. Name a run's folder or a .keras file.")
         if target.is_dir():
             store.evidence.read_metrics(target)
-            if self.runs_models and not (target / store.model.NAME).exists():
+            if self.runs_models and not store.model.file_in(target).exists():
                 raise InputError(
                     f"{target} holds predictions but no model, so it can only be scored as it is. "
                     "Leave out `data`, `attack`, `corruptions` and `inference`."

@@ -1,7 +1,8 @@
 """A saved model together with the rows that it is evaluated on."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 
 from keras_mixcal.calibration.class_order import require_plausible_order, stated_order
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.data import ImageDataset, held_out, load_dataset
+from keras_mixcal.data import ImageDataset, Split, held_out, load_dataset
+from keras_mixcal.data.grouping import without_near_copies
 from keras_mixcal.data.images.listing import Layout
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE, ShapeRule
 from keras_mixcal.data.npz_arrays import numbered
@@ -34,6 +36,7 @@ class Subject:
         trained_on: The fingerprints of its training images, if they are known.
         order: Where the order of its classes comes from: the `"user"`, the `"model"` or the
             `"data"`.
+        group_by: What was asked of the rows' groups.
     """
 
     target: Path
@@ -44,6 +47,7 @@ class Subject:
     unsplit: str | None
     trained_on: np.ndarray | None
     order: str
+    group_by: str = "auto"
 
     def require_plausible_order(self, test: Predictions) -> None:
         """Raise if the model's outputs on the test rows speak for another order of the classes."""
@@ -62,6 +66,22 @@ class Subject:
         rows = self.data.validation
         return (self.file.as_inputs(rows.images), rows.labels) if rows else None
 
+    def groups_of(self, rows: Split) -> Any:
+        """Return the `groups` for `mixcal.evaluate`: a run's own, the declared ones, or a word."""
+        if self.data.grouping is not None:
+            return rows.units()
+        if self.group_by == "none":
+            return "none"
+        return "auto" if rows.groups is None else rows.groups
+
+    def what_groups_are(self, found: str) -> str:
+        """Return the `by` of `metrics.json`, where `mixcal.evaluate` has said `found`."""
+        if found != "group":
+            return found
+        if self.data.grouping is not None:
+            return self.data.grouping.by
+        return found if self.group_by == "auto" else self.group_by
+
 
 class SubjectLoader:
     """Opens targets, and reads each data set once."""
@@ -77,20 +97,29 @@ class SubjectLoader:
         file = ModelFile(store.model.path_of(target), settings.input_range)
         store.model.complete(target, file.model, settings)
         shape, described = file.row_shape, file.description
-        # Of a folder that the run was fitted on, only its own test images may be scored.
-        needs_split = settings.tests_robustness or reader_for(settings.data or "digits").reads_files
+        # Of the files or vectors that the run was fitted on, only its own test rows may be scored.
+        needs_split = (
+            settings.tests_robustness
+            or reader_for(settings.data or "digits").reads_files
+            or (len(shape or ()) == 1 and Path(settings.data or "").is_file())
+        )
         fitted_on = store.config.fitted_on(target) if needs_split else None
-        source = settings.data or (fitted_on or {}).get("source")
+        source = settings.data
+        if source is None and fitted_on:
+            with _asking_for_data(fitted_on["source"]):
+                source = store.run_data.source_of(target, fitted_on)
         if source is None:
             raise InputError(f"{target} does not say what it was fitted on. Pass `data`.")
         trained_on = store.run_data.trained_on(file, source, self._dataset)
         asked = {name: getattr(settings, name) for name in READING_OPTIONS}
         data = unsplit = None
+        group_by = settings.group_by or "auto"
         if fitted_on and all(value in (None, fitted_on.get(key)) for key, value in asked.items()):
-            data = self._as_split_by_run(source, fitted_on, trained_on)
+            data = self._as_split_by_run(target, source, fitted_on, trained_on)
+        is_own = data is not None
         if data is None:
             depth = settings.bit_depth or described.get("bit_depth")
-            layout = Layout(settings.class_level, settings.label_column)
+            layout = Layout(settings.class_level, settings.label_column, group_by=group_by)
             request = Request(source, _rule_for(shape, depth, file.crop), layout, to_train_on=False)
             data, unsplit = self._held_out(request, bool(settings.inference))
         sample = file.as_inputs(data.test.images[:1])
@@ -106,20 +135,25 @@ class SubjectLoader:
                 data = replace(data, class_names=numbered(classes))  # the names are the labels
         data, model_ids = held_out.for_classes(data, classes, names)
         data = without_trained(data, trained_on, to_train_on=False)
-        return Subject(target, file, source, data, model_ids, unsplit, trained_on, order)
+        if not is_own and trained_on is not None and group_by != "none":
+            data = without_near_copies(
+                data, store.run_data.training_rows(file.path.parent, trained_on)
+            )
+        return Subject(target, file, source, data, model_ids, unsplit, trained_on, order, group_by)
 
     def _as_split_by_run(
-        self, source: str, fitted_on: Mapping[str, Any], trained_on: np.ndarray | None
+        self, target: Path, source: str, fitted_on: Mapping[str, Any], trained_on: np.ndarray | None
     ) -> ImageDataset | None:
         """If this is the very data of the run, its validation rows are known."""
         try:
-            dataset = store.run_data.as_split_by_run(source, fitted_on, trained_on, self._dataset)
-        except InputError as error:
+            with _asking_for_data(source):
+                dataset = store.run_data.as_split_by_run(
+                    source, fitted_on, trained_on, self._dataset, target
+                )
+        except InputError:
             if self._settings.data is not None:
                 return None
-            raise InputError(
-                f"The run was fitted on {source}. {error}\nPass `data` to say where the rows are."
-            ) from error
+            raise
         if not dataset.test:
             raise InputError(
                 f"The run has learned from all of {source}, so none of it can test the model. Pass "
@@ -130,6 +164,16 @@ class SubjectLoader:
             f"and the {len(dataset.train):,} that it was trained on are left out."
         )
         return replace(dataset, notes=(), reading=[own], already_trained_on=0)
+
+
+@contextlib.contextmanager
+def _asking_for_data(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"The run was fitted on {source}. {error}\nPass `data` to say where the rows are."
+        ) from error
 
 
 def _rule_for(shape: tuple[int | None, ...] | None, bit_depth: int | None, crop: bool) -> ShapeRule:

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_mixcal.calibration import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import Fitting
+from keras_mixcal.calibration.groups import groups_of
 from keras_mixcal.calibration.measures import nll_by_row
 from keras_mixcal.errors import no_calibration_warnings
 
@@ -20,6 +21,7 @@ class OutOfFold:
         folds: A mask of each fold's rows.
         calibrator: A `method` of `fit_calibrator`.
         weights: How many rows each row counts as, for the choice and the calibrator.
+        groups: A number for each row, which the rows of a group share, if there are any.
     """
 
     labels: np.ndarray
@@ -27,6 +29,7 @@ class OutOfFold:
     folds: Sequence[np.ndarray]
     calibrator: str
     weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def losses(self, rows: np.ndarray | slice = slice(None)) -> dict[str, float]:
         """Return each candidate's NLL under its own temperature, since it will be calibrated."""
@@ -45,8 +48,20 @@ class OutOfFold:
     def choice(self, rows: np.ndarray | slice = slice(None)) -> tuple[str, Calibrator]:
         """Return the best candidate on some rows, and its calibrator."""
         name = self.best(rows)
-        logits = self.logits[name][rows]
-        return name, Fitting(self.calibrator)(self.labels[rows], logits, self._weights(rows))
+        fitting, groups = Fitting(self._method), groups_of(self.groups, rows)
+        return name, fitting(
+            self.labels[rows], self.logits[name][rows], self._weights(rows), groups
+        )
+
+    @property
+    def _method(self) -> str:
+        """No head learned a class that lies in one fold, and a bias would make up for that."""
+        folds_by_class = np.bincount(
+            np.concatenate([np.unique(self.labels[f]) for f in self.folds])
+        )
+        if self.calibrator == "auto" and (folds_by_class == 1).any():
+            return "temperature"
+        return self.calibrator
 
     def _weights(self, rows: np.ndarray | slice) -> np.ndarray | None:
         return None if self.weights is None else self.weights[rows].astype(float)

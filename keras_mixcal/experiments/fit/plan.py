@@ -3,22 +3,26 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_mixcal.data import ImageDataset, data_warnings, load_dataset
+from keras_mixcal.data.dataset import PAPER_DATASETS
+from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
 from keras_mixcal.data.readers import DATA_OPTIONS, reader_for
 from keras_mixcal.data.splitting import complete_splits, without_trained
+from keras_mixcal.data.stored_split import StoredSplit
 from keras_mixcal.errors import InputError, advice
 from keras_mixcal.experiments import machine, store
 from keras_mixcal.experiments.fit import speed_choices, transfer_plan
+from keras_mixcal.experiments.fit.frozen_features import feature_vectors
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.recipes import (
     KEEP_TEMPERATURE,
     OWN_SETTINGS,
-    PAPER_DATASETS,
     RECIPES,
     UNFROZEN,
     Recipe,
@@ -29,6 +33,7 @@ from keras_mixcal.experiments.fit.settings import RunSettings, check_settings
 from keras_mixcal.experiments.provenance import command_line
 from keras_mixcal.models.backbone import Backbone
 from keras_mixcal.models.backbones import backbone_named
+from keras_mixcal.robustness.results import Progress, no_progress
 
 # Settings that replace the recipe's field of the same name.
 _RECIPE_OVERRIDES = [
@@ -108,7 +113,7 @@ class RunPlan:
 
     def config(self) -> dict[str, Any]:
         """Return the content of `config.json`."""
-        dataset = self.dataset
+        dataset, source = self.dataset, Path(self.settings.data)
         recipe = {
             key: value for key, value in asdict(self.recipe).items() if key != "method_options"
         }
@@ -122,9 +127,11 @@ class RunPlan:
             "recipe": {"name": self.recipe_name, **recipe},
             "data": {
                 "source": self.settings.data,
+                "path": str(source.resolve()) if source.exists() else None,
                 "name": dataset.name,
                 **{name: getattr(self.settings, name) for name in DATA_OPTIONS},
                 "bit_depth": dataset.bit_depth,
+                "crop": dataset.crop,
                 "cross_fitted": bool(self.recipe.folds),
                 "edition": self.settings.edition,
                 "already_trained_on": dataset.already_trained_on,
@@ -142,18 +149,29 @@ class RunPlan:
 
 
 def plan_run(
-    settings: RunSettings, dataset: ImageDataset | None = None, paper_recipe: str | None = None
+    settings: RunSettings,
+    dataset: ImageDataset | None = None,
+    paper_recipe: str | None = None,
+    *,
+    stored: StoredSplit | None = None,
+    keeps_parts_whole: bool = False,
+    progress: Progress = no_progress,
 ) -> RunPlan:
     """Check the settings, read the data unless it is given, and choose what was left open.
 
-    `paper_recipe` is what the recipe `paper` stands for, in place of the method's own.
+    `paper_recipe` is what the recipe `paper` stands for, in place of the method's own. `stored`
+    and `keeps_parts_whole` are as for `load_dataset`. `progress` is told of the pass in which a
+    pretrained network looks for scenes.
     """
     check_settings(settings)
     settings, reason = transfer_plan.with_transfer(settings, dataset)
     method = METHODS[settings.method_name]
     named = settings.model or RECIPES.get(settings.recipe or "", RECIPES["tuned"]).model
     backbone = backbone_named(named, **settings.given(("weights", "input_range"))).checked()
-    dataset, trained_on = _data_for(backbone, settings, dataset)
+    options: dict[str, Any] = {"stored": stored, "keeps_parts_whole": keeps_parts_whole}
+    if backbone.is_trained and not backbone.file and settings.recipe != "transfer":
+        options["before_split"] = functools.partial(_with_scenes, backbone, settings, progress)
+    dataset, trained_on = _data_for(backbone, settings, dataset, **options)
     is_transfer = settings.recipe == "transfer"
     if not is_transfer and min(len(dataset.validation), len(dataset.test)) < 2:
         raise InputError("A run needs two validation and two test images at least. Hold out more.")
@@ -186,12 +204,12 @@ def plan_run(
     if recipe.calibrator != "temperature":
         recipe = replace(recipe, objective="nll")
     asked = {**method.options, **recipe.method_options, **own, **settings.method_options}
-    options = {key: asked[key] for key in method.options}
-    return RunPlan(settings, dataset, name, recipe, options, advice(note), trained_on)
+    mixing = {key: asked[key] for key in method.options}
+    return RunPlan(settings, dataset, name, recipe, mixing, advice(note), trained_on)
 
 
 def _data_for(
-    backbone: Backbone, settings: RunSettings, given: ImageDataset | None
+    backbone: Backbone, settings: RunSettings, given: ImageDataset | None, **options: Any
 ) -> tuple[ImageDataset, np.ndarray | None]:
     """Return data in the backbone's shape, and what it has learned from, which is not held out."""
     (size, channels), file = backbone.image_shape(settings.image_size), backbone.file
@@ -200,6 +218,8 @@ def _data_for(
     # A stored run of the first edition started from a model without a record, and keeps its split.
     kept_out = trained_on if settings.edition > 1 or record.get("trained_on") else None
     cross_fitted = settings.recipe == "transfer"
+    if given is not None and given.grouping is None:
+        given = grouped(given, settings.group_by or "auto")
     if given is not None and cross_fitted:
         return complete_splits(given, None, None, cross_fitted=True), None
     if given is not None:
@@ -217,6 +237,8 @@ def _data_for(
         trained_on=kept_out,
         edition=settings.edition,
         cross_fitted=cross_fitted,
+        crop=bool(file and file.crop),
+        **options,
     )
     if file and trained_on is None:
         note = (
@@ -224,6 +246,16 @@ def _data_for(
         )
         dataset = replace(dataset, notes=[*dataset.notes, note])
     return dataset, trained_on
+
+
+def _with_scenes(
+    backbone: Backbone, settings: RunSettings, progress: Progress, data: ImageDataset
+) -> ImageDataset:
+    """Find scenes with the network as it is published, before any image is held out."""
+    if not (data.grouping and data.grouping.seeks_scenes):
+        return data
+    frozen = backbone.fitted_to(data, settings.image_size).features(data)
+    return with_scenes(data, lambda rows: feature_vectors(frozen, rows, progress))
 
 
 def _default_recipe(backbone: Backbone, dataset: ImageDataset) -> tuple[str, str]:

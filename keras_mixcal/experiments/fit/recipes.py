@@ -24,7 +24,6 @@ AUGMENTATIONS = ("none", "crop", "crop-flip", "strong")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 # Their published figures must hold on any machine, so the device does not choose their precision.
 FLOAT32_RECIPES = ("quick", "transfer")
-PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
 _ROWS_TUNED_ON = 45_000
 # A mirrored character is another character, or none.
 _CHARACTER_DATASETS = ("digits", "mnist", "emnist", "kmnist", "cmaterdb", "omniglot")

@@ -4,16 +4,18 @@ import contextlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from keras_mixcal.data.images.listing import EDITION
-from keras_mixcal.data.readers import reader_for
-from keras_mixcal.errors import InputError, NonFiniteLossError
+import numpy as np
+
+from keras_mixcal import devices
+from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
+from keras_mixcal.experiments.fit.earlier_runs import EarlierRun, earlier_runs
 from keras_mixcal.experiments.fit.plan import RunPlan, plan_run
 from keras_mixcal.experiments.fit.settings import RunSettings
+from keras_mixcal.robustness.results import Progress, no_progress
 
 _SETTINGS = ("method", "seed", "track_test", "validate_every", "backend")
 _OF_THE_DATA = ("train_size", "validation_size", "image_size", "image_shape", "class_names", "rows")
@@ -21,15 +23,15 @@ _OF_THE_DATA = ("train_size", "validation_size", "image_size", "image_shape", "c
 
 @contextlib.contextmanager
 def working_folder(
-    out: Path | None, label: str, config: dict[str, Any], resume: bool
+    out: Path | None, plan: RunPlan, config: dict[str, Any], resume: bool
 ) -> Iterator[Path]:
-    """Yield a folder with the run's `config.json`, from which other processes are kept out.
+    """Yield a folder with the run's settings and split, from which other processes are kept out.
 
-    A run that diverges, or stops before its first checkpoint, gives the folder up again.
+    A run that stops before its first checkpoint gives the folder up again.
     """
-    earlier = _earlier_folder(out, label, config) if resume else None
+    earlier = _earlier_folder(out, plan.label, config) if resume else None
     was_given = not earlier and out is not None and out.exists()
-    folder = earlier or store.folders.claim(out, label, config)
+    folder = earlier or store.folders.claim(out, plan.label, config)
     is_useless = False
     try:
         with store.folders.locked(folder):
@@ -41,10 +43,11 @@ def working_folder(
                     f"in its {store.config.NAME} with the same data, or choose another `out`."
                 )
             try:
+                if not (store.evidence.is_finished(folder) or (folder / store.rows.NAME).exists()):
+                    store.rows.write(folder, plan.dataset)
                 yield folder
-            except BaseException as error:
-                has_nothing = not store.folders.has_results(folder)
-                is_useless = has_nothing or isinstance(error, NonFiniteLossError)
+            except BaseException:
+                is_useless = not store.folders.has_results(folder)
                 raise
     finally:
         if is_useless:  # Windows removes no file that is locked
@@ -53,31 +56,56 @@ def working_folder(
         (folder / store.folders.LOCK).unlink()
 
 
-def plan_to_resume(settings: RunSettings, out: Path | None, plan: RunPlan | None = None) -> RunPlan:
-    """Return the plan as its run began: in its precision, and under its edition of the rules.
+def plan_to_resume(
+    settings: RunSettings,
+    out: Path | None,
+    plan: RunPlan | None = None,
+    progress: Progress = no_progress,
+) -> RunPlan:
+    """Return the plan as its run began: with its split, and in its precision.
 
     `plan` is that of the settings, if it has been made already.
     """
-    candidates = [out] if out else store.folders.DEFAULT_PARENT.glob("*")
-    if (edition := earlier_edition(candidates, None if out else settings)) < settings.edition:
-        dataset = plan.dataset if plan and not reader_for(settings.data).reads_files else None
-        older = _in_its_precision(plan_run(replace(settings, edition=edition), dataset), out)
-        folder = _earlier_folder(out, older.label, older.config())
-        if out or (folder and earlier_edition([folder], None) == edition):
-            return older
-    return _in_its_precision(plan or plan_run(settings), out)
+    if plan is not None:
+        plan = _in_its_precision(plan, out)
+        folder = _earlier_folder(out, plan.label, plan.config())
+        if folder and store.folders.has_config(folder) and not changes(folder, plan.config()):
+            return plan
+    for earlier in earlier_runs(_candidates(out), settings, any_data=out is not None):
+        if (older := earlier.plan(settings, plan.dataset if plan else None)) is not None:
+            older = _in_its_precision(older, out)
+            folder = _earlier_folder(out, older.label, older.config())
+            if out or (folder and not changes(folder, older.config())):
+                return older
+    return _in_its_precision(plan or plan_run(settings, progress=progress), out)
 
 
-def earlier_edition(folders: Iterable[Path], settings: RunSettings | None) -> int:
-    """Return the oldest edition among runs: of all, or of those on data of the same name."""
-    editions = [EDITION]
-    for folder in folders:
-        with contextlib.suppress(InputError, KeyError, OSError):  # not a run's folder
-            data = store.config.read(folder)["data"]
-            name = Path(data["source"]).resolve().name
-            if settings is None or name == Path(settings.data).resolve().name:
-                editions.append(store.config.edition_of(data))
-    return min(editions)
+def plan_of_first_process(settings: RunSettings, out: Path | None) -> RunPlan:
+    """Return a plan with the split of the run to resume, which only the first process can see."""
+    found = b""
+    if devices.share()[0] == 0:
+        runs = earlier_runs(_candidates(out), settings, any_data=out is not None)
+        found = next((earlier.as_bytes() for earlier in runs), b"")
+    if not (size := int(devices.from_first_process(np.int32(len(found))))):
+        return plan_run(settings)
+    content = devices.from_first_process(
+        np.frombuffer(found.ljust(size), np.uint8).astype(np.int32)
+    )
+    earlier = EarlierRun.from_bytes(np.asarray(content).astype(np.uint8).tobytes())
+    return earlier.plan(settings) or plan_run(settings)
+
+
+def _candidates(out: Path | None) -> list[Path]:
+    """The unfinished come first, and among those the latest."""
+    if out is not None:
+        return [out]
+    latest_first = sorted(store.folders.DEFAULT_PARENT.glob("*"), key=_started_at, reverse=True)
+    return sorted(latest_first, key=store.evidence.is_finished)
+
+
+def _started_at(folder: Path) -> float:
+    path = folder / store.config.NAME
+    return path.stat().st_mtime if path.is_file() else 0.0
 
 
 def _in_its_precision(plan: RunPlan, out: Path | None) -> RunPlan:
@@ -125,6 +153,7 @@ def _decisive(config: Mapping[str, Any]) -> dict[str, Any]:
         **config["method_options"],
         **recipe,
         **{key: config["data"][key] for key in (*_OF_THE_DATA, "sha256")},
+        "group_by": config["data"].get("group_by") or "auto",
     }
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from keras_mixcal import devices
 from keras_mixcal.calibration import Evaluation, scoring
 from keras_mixcal.calibration.calibrators.fitting import Fitting
-from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.data import Split
+from keras_mixcal.data import ImageDataset, Split
+from keras_mixcal.data.grouping import single_group_classes
 from keras_mixcal.errors import InputError, NonFiniteLossError
 from keras_mixcal.experiments import next_steps, store
 from keras_mixcal.experiments.fit import speed_choices, training_loop
@@ -27,10 +27,12 @@ from keras_mixcal.experiments.fit.transfer import Transfer, chained
 from keras_mixcal.reporting import Entry
 from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.serving import CalibratedClassifier
-from keras_mixcal.serving.calibrated_classifier import describe_known_data, with_calibrator
+from keras_mixcal.serving.calibrated_classifier import (
+    describe_known_data,
+    held_out_scores,
+    with_calibrator,
+)
 from keras_mixcal.serving.logits_reader import LogitsReader
-
-_DIVERGED_LOSS = 1e4  # in nats; guessing among a million classes has 14
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def execute_run(
             name, how much is done, and of how much.
     """
     if resume and devices.share()[1] == 1:  # other processes cannot see the folder
-        plan = plan_to_resume(plan.settings, out, plan)
+        plan = plan_to_resume(plan.settings, out, plan, progress)
     dataset, recipe = plan.dataset, plan.recipe
     if recipe.folds:
         return _execute_transfer(plan, out, resume, progress)
@@ -73,14 +75,14 @@ def execute_run(
             training_loop.train(plan, model, done, folder, callbacks)
         if store.evidence.is_finished(folder):
             return _reopened(folder)
-        store.history.write(folder, done.history)
 
         model = training_loop.final_model(plan, model, replicas)
         reader = LogitsReader(model, dataset.validation.images[:1], True, own_weights=True)
         _, logits, features = reader.read_with_features(dataset.validation.batches())
         validation = _unless_diverged(dataset.validation, logits)
+        store.history.write(folder, done.history)
         calibrator = Fitting(plan.calibrator, recipe.objective)(
-            validation.labels, validation.logits
+            validation.labels, validation.logits, groups=validation.groups
         )
         own = dataset.train.fingerprints()
         calibrated = with_calibrator(
@@ -90,7 +92,7 @@ def execute_run(
             dataset.class_names,
             trained_on=own if plan.trained_on is None else np.union1d(own, plan.trained_on),
             bit_depth=dataset.bit_depth,
-            crop=True,
+            crop=dataset.crop,
         )
         describe_known_data(calibrated, validation, features)
         store.model.write(folder, calibrated)  # now, so that no fault in the test rows can lose it
@@ -101,7 +103,9 @@ def execute_run(
             calibrator(test.logits),
             scoring.describe_calibrator(calibrator, "validation", validation, recipe.objective),
             validation=validation,
+            held_out=held_out_scores(calibrated),
             class_names=dataset.class_names,
+            groups=_about_groups(dataset),
         ).with_images(dataset.test.images)
 
         entry = _entry(plan, config, evaluation, done.history, folder)
@@ -113,13 +117,15 @@ def _execute_transfer(
     plan: RunPlan, out: Path | None, resume: bool, progress: Progress
 ) -> RunResult:
     """A run that is resumed starts again, from the features in the cache."""
-    dataset, config, started = plan.dataset, plan.config(), time.perf_counter()
+    config, started = plan.config(), time.perf_counter()
     if devices.share()[1] > 1:
         raise InputError("The recipe transfer runs in one process. Start only one.")
-    with working_folder(out, plan.label, config, resume) as folder:
+    with working_folder(out, plan, config, resume) as folder:
         if store.evidence.is_finished(folder):
             return _reopened(folder)
         transfer = Transfer(plan, progress)
+        dataset = transfer.dataset
+        store.rows.write(folder, dataset, transfer.folds)
         out_of_fold = transfer.out_of_fold()
         head, calibrator = out_of_fold.choice()
         top = transfer.candidates.on_all_rows(head, progress)
@@ -133,7 +139,7 @@ def _execute_transfer(
             dataset.class_names,
             trained_on=dataset.train.fingerprints(),
             bit_depth=dataset.bit_depth,
-            crop=True,
+            crop=dataset.crop,
         )
         options = {"folds": out_of_fold.folds, "layer": transfer.frozen.name}
         describe_known_data(calibrated, held_out, transfer.features(), **options)
@@ -146,13 +152,20 @@ def _execute_transfer(
             probs, validation = calibrator(logits), held_out
         else:
             scored, (logits, probs), validation = dataset.train, out_of_fold.scored(), None
+        on_new_groups = out_of_fold.logits[head].argmax(axis=1) == dataset.train.labels
+        groups = _about_groups(dataset) | {
+            "accuracy_among_look_alikes": transfer.accuracy_among_look_alikes(head),
+            "accuracy_on_new_groups": float(on_new_groups.mean()) if dataset.test else None,
+        }
         source = "validation" if validation else "cross-fit"
         evaluation = scoring.score(
             _named(scored, logits),
             probs,
             scoring.describe_calibrator(calibrator, source, held_out, "nll"),
             validation=validation,
+            held_out=held_out_scores(calibrated),
             class_names=dataset.class_names,
+            groups=groups,
         ).with_images(scored.images)
 
         chosen = {
@@ -175,10 +188,23 @@ def _entry(
     history: dict[str, list[float]],
     folder: Path,
 ) -> Entry:
+    left_out = {"trained_rows_left_out": plan.dataset.copies_left_out}
+    evaluation = replace(evaluation, metrics={**evaluation.metrics, **left_out})
     evaluation = evaluation.with_commands(next_steps.after_fit(config["command"], folder))
     name = f"{plan.settings.method_name} on {plan.dataset.name}"
     facts, notes = store.config.facts_of(config), [*plan.dataset.notes, *plan.warnings]
     return Entry(name, evaluation, history, [config["command"]], facts, notes)
+
+
+def _about_groups(dataset: ImageDataset) -> dict[str, Any]:
+    assert dataset.grouping is not None
+    if dataset.grouping.by == "none":
+        return {"by": "none"}
+    return {
+        "by": dataset.grouping.by,
+        "single_scene_classes": single_group_classes(dataset),
+        "distinct_pictures": dataset.grouping.distinct_pictures,
+    }
 
 
 def _reopened(folder: Path) -> RunResult:
@@ -208,7 +234,7 @@ def _started(
     """Yield the run's folder and its finished epochs, whose state the model then has."""
     with contextlib.ExitStack() as held:
         try:
-            folder = held.enter_context(working_folder(out, plan.label, config, resume))
+            folder = held.enter_context(working_folder(out, plan, config, resume))
             if store.evidence.is_finished(folder):
                 progress, state = store.checkpoint.Progress(plan.recipe.epochs), None
             else:
@@ -233,10 +259,15 @@ def _naming_the_way_on(
     except NonFiniteLossError as error:
         rate, epoch = plan.recipe.learning_rate, min(progress.epochs + 1, plan.recipe.epochs)
         lower = min(rate / 10, RECIPES[plan.recipe_name].learning_rate)
+        kept = len(store.history.read(folder).get("epoch", ()))
+        left, elsewhere = f"Nothing is kept in {folder}", ""
+        if kept:
+            left = f"{folder} keeps the checkpoint and the history of the {kept} before that"
+            elsewhere = "another `out` and "
         raise NonFiniteLossError(
             f"The loss became NaN, infinite or huge by epoch {epoch}: training diverged, at a "
-            f"learning rate of {rate:g}. Nothing is kept in {folder}. To start again, give the "
-            f"same command with `learning_rate={lower:g}`."
+            f"learning rate of {rate:g}. {left}. To start again, give the same command with "
+            f"{elsewhere}`learning_rate={lower:g}`."
         ) from error
     except BaseException as error:
         if progress.epochs and not store.evidence.is_finished(folder):
@@ -249,13 +280,11 @@ def _naming_the_way_on(
 
 def _unless_diverged(rows: Split, logits: np.ndarray) -> Predictions:
     """Weights can blow up and stay finite, or do so in a step whose loss nobody sees."""
-    with np.errstate(all="ignore"):
-        loss = np.mean(logits.max(axis=1) - of_label(rows.labels, logits), dtype=np.float64)
-    if not (np.isfinite(logits).all() and loss < _DIVERGED_LOSS):
+    if training_loop.have_diverged(rows.labels, logits):
         raise NonFiniteLossError
     return _named(rows, logits)
 
 
 def _named(rows: Split, logits: np.ndarray) -> Predictions:
     names = None if rows.names is None else rows.names.tolist()
-    return replace(Predictions.of(rows.labels, logits), row_names=names)
+    return replace(Predictions.of(rows.labels, logits, groups=rows.units()), row_names=names)

@@ -51,6 +51,7 @@ class RunSettings:
     bit_depth: int | None = None
     edition: int = EDITION
     unfreeze: int | None = None
+    group_by: str | None = None
 
     @property
     def method_name(self) -> str:
@@ -88,7 +89,9 @@ def check_settings(settings: RunSettings) -> None:
         "steps_per_execution",
         "unfreeze",
     )
-    for name, value in settings.given({*positive, *DATA_OPTIONS} - {"label_column"}).items():
+    for name, value in settings.given(
+        {*positive, *DATA_OPTIONS} - {"label_column", "group_by"}
+    ).items():
         if not (math.isfinite(value) and value > 0):
             raise InputError(f"The {name.replace('_', ' ')} must be positive. Received: {value}")
     if keras.backend.backend() == "torch" and (

@@ -10,10 +10,14 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.data import Split
+from keras_mixcal.data.grouping import with_scenes
 from keras_mixcal.data.splitting import folds_of
 from keras_mixcal.errors import InputError
+from keras_mixcal.experiments.fit.columns import scaled_columns
 from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
+from keras_mixcal.experiments.fit.frozen_features import feature_vectors, frozen_outputs
 from keras_mixcal.experiments.fit.heads import (
     HEADS,
     TUNED_WIDTH,
@@ -24,8 +28,6 @@ from keras_mixcal.experiments.fit.heads import (
 )
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipes import RECIPES, Recipe, epochs_for
-from keras_mixcal.models.backbone import standardiser
-from keras_mixcal.models.features import CachedOutputs
 from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs
 
@@ -47,6 +49,7 @@ class Candidates:
         calibrator: str,
         progress: Progress = no_progress,
         trusted: np.ndarray | bool = True,
+        groups: np.ndarray | None = None,
     ) -> OutOfFold:
         """Train each on the `trusted` rows outside a fold, and keep its logits for the fold."""
         parts: dict[str, list[np.ndarray]] = {name: [] for name in self.learners}
@@ -57,7 +60,11 @@ class Candidates:
             parts[name].append(outputs_of(trainer.model, self.examples.x, np.flatnonzero(fold)))
         order = np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds]))
         logits = {name: np.concatenate(own)[order] for name, own in parts.items()}
-        return OutOfFold(self.examples.labels, logits, folds, calibrator)
+        return OutOfFold(self.examples.labels, logits, folds, calibrator, groups=groups)
+
+    def only(self, name: str) -> "Candidates":
+        """Return one of the candidates alone."""
+        return replace(self, learners={name: self.learners[name]})
 
     def on_all_rows(self, name: str, progress: Progress = no_progress) -> list[keras.Layer]:
         """Train one on every row, and return the layers from the features to its logits."""
@@ -70,11 +77,9 @@ def heads(
     examples: Examples, trainers: dict[str, Trainer], recipe: Recipe, seed: int
 ) -> Candidates:
     """Return candidates that learn from standardised features."""
-    mean, variance = examples.x.mean(axis=0, dtype=float), examples.x.var(axis=0, dtype=float)
-    variance[variance < 1e-12 * (1 + mean**2)] = 1  # a constant column, whatever rounding left
-    if trainers.keys() <= HEADS.keys():
-        variance *= len(variance) / TUNED_WIDTH
-    standardised = replace(examples, x=((examples.x - mean) / np.sqrt(variance)).astype(np.float32))
+    width = TUNED_WIDTH if trainers.keys() <= HEADS.keys() else examples.x.shape[1]
+    x, scaling = scaled_columns(examples.x, width)
+    standardised = replace(examples, x=x)
 
     def learn(trainer: Trainer, rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
         trainer.reset(seed)
@@ -84,53 +89,69 @@ def heads(
     learners: dict[str, Learner] = {
         name: functools.partial(learn, t) for name, t in trainers.items()
     }
-    return Candidates(standardised, learners, [standardiser(mean, variance)])
+    return Candidates(standardised, learners, scaling)
 
 
 class Transfer:
-    """A plan's backbone, split where training starts, and the ways to train what lies above."""
+    """A plan's backbone, split where training starts, and the ways to train what lies above.
+
+    Attributes:
+        dataset: The plan's, with the scenes that the backbone has found.
+        folds: A mask of each fold's training rows.
+    """
 
     def __init__(self, plan: RunPlan, progress: Progress = no_progress) -> None:
         self._plan, self._progress = plan, progress
-        self._folds = folds_of(plan.dataset.train, plan.recipe.folds or 0)
         keras.utils.set_random_seed(plan.settings.seed)
         backbone = plan.recipe.backbone().features(plan.dataset)
         self.frozen, blocks = _split(backbone, plan.recipe)
         self.frozen.trainable = False
 
+        self.dataset = with_scenes(plan.dataset, functools.partial(self._scene_features, blocks))
+        self.folds = folds_of(self.dataset.train, plan.recipe.folds or 0)
+        self._groups = group_ids(self.dataset.train.units(), len(self.dataset.train))
+
         rows, by_class = plan.dataset.train, plan.recipe.class_weights(plan.dataset)
         weights = np.ones(len(rows)) if by_class is None else by_class[rows.labels]
-        self._frozen_outputs = self.outputs(rows)
-        examples = Examples(self._frozen_outputs, rows.labels, weights.astype(np.float32))
+        examples = Examples(self.outputs(rows), rows.labels, weights.astype(np.float32))
         if blocks is None:
             features = replace(examples, x=examples.x[np.arange(len(rows))])
-            self.candidates = self._heads(features, plan.recipe, plan.settings.method_name)
+            self._frozen_heads = self._heads(features, plan.recipe, plan.settings.method_name)
+            self.candidates = self._frozen_heads
         else:
-            self.candidates = self._unfrozen(examples, blocks)
+            self._frozen_heads, self.candidates = self._unfrozen(examples, blocks)
 
     def outputs(self, rows: Split) -> Any:
         """Return what the frozen part makes of the rows. Only new images pass through it."""
-        if not self.frozen.weights:
-            return np.asarray(rows.images, np.float32).reshape(len(rows), -1)
-        outputs = CachedOutputs(self.frozen, rows)
-        batches = outputs.missing_batches()
-        title = f"Features of {sum(map(len, batches)):,} new images"
-        for done, batch in enumerate(batches, 1):
-            outputs.compute(batch)
-            self._progress(title, done, len(batches))
-        return outputs
+        return frozen_outputs(self.frozen, rows, self._progress)
 
     def features(self) -> np.ndarray:
         """Return the frozen part's vector for each training row: of tokens, their mean."""
-        outputs, count = self._frozen_outputs, len(self._plan.dataset.train)
-        parts = (outputs[rows] for rows in np.array_split(np.arange(count), -(-count // 64)))
-        return np.concatenate([x.mean(axis=1) if x.ndim == 3 else x for x in parts])
+        return feature_vectors(self.frozen, self.dataset.train, self._progress)
 
     def out_of_fold(self, trusted: np.ndarray | bool = True) -> OutOfFold:
         """Cross-fit every candidate. Only the rows in the mask `trusted` are learned from."""
         return self.candidates.out_of_fold(
-            self._folds, self._plan.recipe.calibrator, self._progress, trusted
+            self.folds, self._plan.recipe.calibrator, self._progress, trusted, self._groups
         )
+
+    def accuracy_among_look_alikes(self, head: str) -> float | None:
+        """Cross-fit a frozen head in folds by row, which is as if new rows resembled these."""
+        if self._groups is None:
+            return None
+        rows = self.dataset.train
+        by_row = folds_of(replace(rows, groups=None, look_alikes=None), len(self.folds))
+
+        def progress(title: str, done: float, total: float) -> None:
+            self._progress(f"{title} among look-alikes", done, total)
+
+        logits = self._frozen_heads.only(head).out_of_fold(by_row, "temperature", progress).logits
+        return float(np.mean(logits[head].argmax(axis=1) == rows.labels))
+
+    def _scene_features(self, blocks: keras.Model | None, rows: Split) -> np.ndarray:
+        if blocks is None:
+            return feature_vectors(self.frozen, rows, self._progress)
+        return outputs_of(blocks, self.outputs(rows), np.arange(len(rows)))
 
     def in_words(self, chosen: dict[str, Any]) -> str:
         """Say what was trained, given the `transfer` entry of `metrics.json`."""
@@ -151,13 +172,16 @@ class Transfer:
         trainers = {k: Trainer(make_head(k, *sizes, seed), method, options, decay) for k in HEADS}
         return heads(features, trainers, recipe, seed)
 
-    def _unfrozen(self, tokens: Examples, blocks: keras.Model) -> Candidates:
-        """The blocks start under the better head, fitted already, so that no noise reaches them."""
+    def _unfrozen(self, tokens: Examples, blocks: keras.Model) -> tuple[Candidates, Candidates]:
+        """Return the heads on the frozen blocks, and the candidate that trains those blocks too.
+
+        The blocks start under the better head, fitted already, so that no noise reaches them.
+        """
         plan, recipe, count = self._plan, self._plan.recipe, len(tokens.labels)
         features = replace(tokens, x=outputs_of(blocks, tokens.x, np.arange(count)))
         frozen = replace(RECIPES["transfer"], epochs=epochs_for("transfer", count))
         start = self._heads(features, frozen, "erm")
-        tried = start.out_of_fold(self._folds, "temperature")
+        tried = start.out_of_fold(self.folds, "temperature")
 
         def learn(rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
             head = start.learners[tried.best(rows)](rows, float).network
@@ -171,7 +195,7 @@ class Transfer:
             trainer.fit(thinned, rows, recipe, plan.settings.seed, on_step)
             return trainer
 
-        return Candidates(tokens, {tried.best(): learn}, [])
+        return start, Candidates(tokens, {tried.best(): learn}, [])
 
 
 @dataclass(frozen=True)

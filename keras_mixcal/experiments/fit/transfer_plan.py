@@ -43,9 +43,10 @@ def with_transfer(settings: RunSettings, given: ImageDataset | None) -> tuple[Ru
         "the rows are vectors.": are_vectors,
         "blocks are to be unfrozen.": settings.unfreeze,
         "it suits this model.": backbone and backbone.prefers_frozen,
-        "these are image files, and no method is named.": reader.reads_files
+        # A method together with a network asks for that whole network to be trained.
+        "these are image files.": reader.reads_files
         and can_freeze
-        and not settings.method,
+        and not (settings.method and settings.model),
     }
     reason = "" if settings.recipe else next(filter(reasons.get, reasons), "")
     if not reason and settings.recipe != "transfer":
@@ -60,11 +61,12 @@ def with_transfer(settings: RunSettings, given: ImageDataset | None) -> tuple[Ru
     for name in (name for name, idle in _UNUSED.items() if getattr(settings, name) not in idle):
         raise InputError(
             f"The recipe transfer learns from cached features, and has no use for `{name}`. Leave "
-            "it out, or choose another `recipe`."
+            "it out, or train a whole network with `recipe='tuned'`."
         )
     if settings.method == "cutmix" or settings.method_options.get("mixer") == "cutmix":
         raise InputError(
-            "CutMix needs images, and the recipe transfer mixes features. Choose another method."
+            "CutMix needs images, and the recipe transfer mixes features. Choose another method, "
+            "or train a whole network with `recipe='tuned'`."
         )
     if settings.unfreeze and settings.method == "mixup-dt":
         raise InputError("mixup-dt needs the mean of whole inputs, and `unfreeze` samples patches.")

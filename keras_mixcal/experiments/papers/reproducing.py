@@ -113,7 +113,9 @@ class Reproduction:
         asked, paper, given = self._asked, experiment.paper, self.study.settings.model
         networks = [name.strip() for name in given.split(",")] if given else []
         if not networks:
-            (probe,) = self.study.plan(Variant("erm"), 1, paper.recipe)
+            # With a network named, image files do not get the recipe `transfer`.
+            whole = None if self.study.settings.recipe else RECIPES["tuned"].model
+            (probe,) = self.study.plan(Variant("erm"), 1, paper.recipe, model=whole)
             is_papers = probe.plan.recipe_name == paper.recipe
             networks = list(experiment.networks) if is_papers else [probe.plan.recipe.model]
         seeds, tracks = asked.seeds or paper.seeds, self._by_protocol(experiment)

@@ -8,4 +8,5 @@ from . import history as history
 from . import json_file as json_file
 from . import model as model
 from . import predictions as predictions
+from . import rows as rows
 from . import run_data as run_data

@@ -19,6 +19,7 @@ from keras_mixcal.experiments.store import (
     history,
     model,
     predictions,
+    rows,
 )
 from keras_mixcal.files import PARTIAL
 
@@ -27,7 +28,7 @@ LOCK = ".lock"
 
 _RESULTS = (checkpoint.NAME, model.NAME, evidence.METRICS)
 _FILES = (
-    *(*_RESULTS, history.NAME, predictions.NAME, predictions.TABLE),
+    *(*_RESULTS, history.NAME, rows.NAME, predictions.NAME, predictions.TABLE),
     *(evidence.CLASSES, evidence.COMPARISON, evidence.REPORT, config.NAME, LOCK),
     *(findings.MONITOR, findings.AUDIT, findings.AUDIT_TABLE),
 )

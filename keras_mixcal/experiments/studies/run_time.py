@@ -106,7 +106,7 @@ def _time_a_transfer(plan: RunPlan) -> tuple[float, float]:
     few = data.train.take(fixed_subset(data.train.labels, 4 * len(data.class_names)))
     short = replace(
         plan,
-        dataset=replace(data, train=replace(few, groups=None)),
+        dataset=replace(data, train=replace(few, groups=None, look_alikes=None), grouping=None),
         recipe=replace(recipe, epochs=_TIMED_EPOCHS),
     )
     transfer, ends = Transfer(short), list[float]()

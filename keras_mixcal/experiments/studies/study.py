@@ -17,9 +17,10 @@ import keras
 from keras_mixcal.data import ImageDataset
 from keras_mixcal.errors import InputError, advice, first_line
 from keras_mixcal.experiments import store
+from keras_mixcal.experiments.fit.earlier_runs import earlier_runs
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan, plan_run
-from keras_mixcal.experiments.fit.resuming import changes, earlier_edition, in_earlier_precision
+from keras_mixcal.experiments.fit.resuming import changes, in_earlier_precision
 from keras_mixcal.experiments.fit.run import execute_run
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
@@ -105,9 +106,7 @@ class Study:
     def __init__(self, folder: Path, settings: RunSettings) -> None:
         if not (folder / MARKER).exists():
             store.folders.check_destination(folder)
-        # All runs of a study share one split, so the first of them decide the rules.
-        edition = min(settings.edition, earlier_edition((folder / _RUNS).glob("*"), settings))
-        self.folder, self.settings = folder, replace(settings, edition=edition)
+        self.folder, self.settings = folder, settings
         self.failures: dict[str, str] = {}  # by identity
         self._dataset: ImageDataset | None = None
         self._readable_networks = set(NETWORKS)
@@ -124,6 +123,8 @@ class Study:
         `paper_recipe` is what the recipe `paper` stands for, whatever the method.
         """
         changes |= {"method": variant.method, "method_options": variant.options}
+        if self._dataset is None:
+            self._follow_earlier_runs(changes, paper_recipe)
         settings = replace(self.settings, **changes)
         METHODS[variant.method].wrap(small_resnet((4, 4, 1), 2), **variant.options)  # checks them
         plans = []
@@ -135,6 +136,14 @@ class Study:
             plans[0].recipe.make_network(self.dataset)
             self._readable_networks.add(network)
         return [Job(variant, plan) for plan in plans]
+
+    def _follow_earlier_runs(self, changes: dict[str, Any], paper_recipe: str) -> None:
+        """All runs of a study share one split, so those that are there decide it."""
+        settings = replace(self.settings, **changes)
+        for earlier in earlier_runs(sorted((self.folder / _RUNS).glob("*")), settings):
+            if (plan := earlier.plan(settings, None, paper_recipe)) is not None:
+                self.settings, self._dataset = earlier.settings_like(self.settings), plan.dataset
+                return
 
     def finished(self, jobs: Sequence[Job]) -> list[FinishedRun]:
         """Return the run of each job that has one. It is known by its settings, not by its name."""
@@ -236,6 +245,8 @@ def _identity(config: dict[str, Any]) -> str:
     """A setting that is None is left out, so that a new optional one leaves old runs valid."""
     recipe = {k: v for k, v in config["recipe"].items() if k != "name" and v is not None}
     decisive = [config[key] for key in ("method", "method_options", "seed")]
+    if (group_by := config["data"].get("group_by")) not in (None, "auto"):
+        decisive.append(group_by)
     return _digest([decisive, recipe, config["data"]["sha256"]])
 
 

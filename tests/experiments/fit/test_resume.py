@@ -96,7 +96,8 @@ def test_stopped_after_epoch_2_of_4_and_then_by_a_full_disk(monkeypatch):
         patch.setattr(np, "savez", fill_the_disk)
         failed = fit("--resume")
     assert failed.exit_code == 1
-    assert "No space left on device\nruns/data-mit-a keeps 2 finished epochs" in failed.stderr
+    assert "No space left on device" in failed.stderr
+    assert "\nruns/data-mit-a keeps 2 finished epochs" in failed.stderr
     assert contents("runs/data-mit-a") == before
 
     assert "Resuming after epoch 2" in fit("--resume").stderr

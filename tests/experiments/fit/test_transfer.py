@@ -159,17 +159,20 @@ def test_a_study_compares_methods_on_the_same_folds():
     [
         (RunSettings("photos", model="dino"), "transfer", "mit-a"),
         (RunSettings("photos", model="VGG16"), "transfer", "mit-a"),
-        (RunSettings("photos", "mixup", model="VGG16"), "finetune", "mixup"),
-        (RunSettings("photos", "mixup"), "tuned", "mixup"),
+        (RunSettings("photos", "mixup", model="VGG16", group_by="none"), "finetune", "mixup"),
+        (RunSettings("photos", "mixup"), "transfer", "mixup"),
+        (RunSettings("photos", "mixup", "tuned"), "tuned", "mixup"),
+        (RunSettings("photos", "mixup", model="compact"), "tuned", "mixup"),
         (RunSettings("photos", model="compact"), "tuned", "mit-a"),
         (RunSettings("digits"), "tuned", "mit-a"),
         (RunSettings("digits", "erm", "transfer", "dino"), "transfer", "erm"),
     ],
 )
-def test_what_is_taken_where_it_is_left_open(settings, recipe, method):
+def test_what_is_taken_where_it_is_left_open(settings, recipe, method, monkeypatch):
+    monkeypatch.setitem(RECIPES, "transfer", replace(RECIPES["transfer"], model="dino"))
     plan = plan_run(settings)
     assert (plan.recipe_name, plan.config()["method"]) == (recipe, method)
-    points_to_it = settings.data == "photos" and recipe != "transfer"
+    points_to_it = settings.data == "photos" and recipe != "transfer" and not settings.recipe
     assert ("`recipe='transfer'`" in plan.recipe_note) == points_to_it
 
 
