@@ -95,8 +95,8 @@ class _Search:
             if len(new):
                 members = [self._compared(new, each, align) for each in self.crowds[new].T]
                 crowd[:, new] = np.median([(one.misfit, one.scatter) for one in members], axis=0)
-            stands_out = _stands_out(found, align, *crowd[:, pairs].min(axis=1))
-            are_copies = may_be & (is_sure | stands_out)
+            passes = _pass_the_crowd(found, align, *crowd[:, pairs].min(axis=1))
+            are_copies = may_be & (is_sure | passes)
             ids = components(rows, *ids[pairs[:, are_copies]])[ids]
             if are_copies.sum() < len(are_copies) / 100:
                 break
@@ -126,13 +126,17 @@ def _may_be_copies(found: Comparison, align: bool) -> np.ndarray:
     return may_be
 
 
-def _stands_out(
+def _pass_the_crowd(
     found: Comparison, align: bool, crowd_misfit: np.ndarray, crowd_scatter: np.ndarray
 ) -> np.ndarray:
+    """Return the pairs that agree far better than their crowds, or whose crowds are copies too."""
     # Resampling leaves differences of its own, most of all in fine detail.
     share = np.interp(found.detail, [0.75, 0.9], [0.16, 0.2]) if align else 0.13
     is_apart = crowd_misfit > np.maximum(2 * found.misfit, _MOST_MISFIT)
-    return is_apart & (found.scatter < share * crowd_scatter)
+    is_among_copies = (found.misfit < 1.4) & (crowd_misfit < 2) & (found.detail > 0.6)
+    return (is_apart & (found.scatter < share * crowd_scatter)) | (
+        is_among_copies & (found.peak < 9)
+    )
 
 
 def _are_surely_copies(found: Comparison, align: bool, rows: int) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 _REACH = 64  # longer runs are found in pieces, and then joined
 _FITTED_ROWS = 2000
-_LEAST_SHARED, _MOST_SHARED = 0.15, 0.9
+_CLEAR, _MOST_SHARED = 0.3, 0.9
 _STRONG = 1.5  # nats of evidence for each row in a run
 
 
@@ -40,7 +40,7 @@ def likeliest_runs(z: np.ndarray, shared: np.ndarray) -> np.ndarray:
     if len(agreement) > _FITTED_ROWS:
         start = int(np.argmax(agreement[_FITTED_ROWS:] - agreement[:-_FITTED_ROWS]))
     sample = z[start : start + _FITTED_ROWS]
-    tight = 0.7 * shared / shared.max()
+    tight = 0.3 + 0.4 * shared / shared.max()
     # Loose runs throughout, or a few tight ones among single rows.
     models = [_fitted(sample, _Model(*start)) for start in [(shared, 0.05, 10), (tight, 0.9, 10)]]
     evidence = [_evidence(sample, model) for model in models]
@@ -48,7 +48,8 @@ def likeliest_runs(z: np.ndarray, shared: np.ndarray) -> np.ndarray:
     # Many real files keep a faint trace of the order of their making, which is no group.
     lengths = np.diff(_starts(sample, model), append=len(sample))
     is_strong = max(evidence) > _STRONG * lengths[lengths > 1].sum()
-    if not is_strong and (model.alone > 0.5 or model.shared.max() < _LEAST_SHARED):
+    is_long = model.length > 15 and shared.mean() > 0.12
+    if not is_strong and (model.alone > 0.5 or not (is_long or shared.max() > _CLEAR)):
         return np.arange(len(z))
     starts = _joined(z, _starts(z, model), model)
     return np.searchsorted(starts, np.arange(len(z)), side="right") - 1

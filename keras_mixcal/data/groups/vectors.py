@@ -14,7 +14,7 @@ _ENOUGH_PAIRS = 20
 _FEWEST_ROWS = 20
 _WIDTH = 64  # wider tables are projected
 _NEIGHBOURS = 64
-_FALSE_SHARE = 0.01
+_FALSE_SHARE = 0.001
 _FEW_LEVELS = 8
 
 
@@ -57,14 +57,15 @@ def near_equal_rows(x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarr
     if len(distinct) < _FEWEST_ROWS:
         return equal
     near = _isolated(_scaled(x, distinct), 0.2 if labels is None else 0.5)[equal]
-    if labels is not None:
+    if labels is None:
+        is_class = np.bincount(near)[near] > max(len(x) / 10, 4)
+    else:
         classes = np.unique(labels, return_inverse=True)[1]
         _, cells, sizes = np.unique(
             near * len(x) + classes, return_inverse=True, return_counts=True
         )
         is_class = (sizes[cells] > 2) & (sizes[cells] > np.bincount(classes)[classes] / 2)
-        near = np.where(np.isin(near, near[is_class]), len(x) + equal, near)
-    return merged(near)
+    return merged(np.where(np.isin(near, near[is_class]), len(x) + equal, near))
 
 
 def runs_of_rows(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -93,7 +94,7 @@ def runs_of_rows(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _equal_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the first row of each distinct value, and each row's place among those."""
-    keys = row_digests(x)
+    keys = row_digests(np.ascontiguousarray(x).view(np.uint8))
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
@@ -118,13 +119,15 @@ def _scaled(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return the columns that vary, with a deviation of 1 and with wild cells pulled in."""
     scaled, width = np.empty((len(rows), x.shape[1]), np.float32), 0
     for start in range(0, x.shape[1], _WIDTH):
-        part = np.nan_to_num(x[rows, start : start + _WIDTH].astype(float), posinf=0, neginf=0)
+        part = x[rows, start : start + _WIDTH].T.astype(float, order="C")
+        part[~np.isfinite(part)] = 0
         wild = 1 + len(rows) // 200
-        ends = np.sort(part, axis=0)[[wild, -1 - wild, 1, -2]]
+        ends = np.sort(part)[:, [wild, -1 - wild, 1, -2]].T[..., None]
         low, high = np.where(ends[1] > ends[0], ends[:2], ends[2:])  # a rare category stays
-        part = np.clip(part, low - (high - low) / 2, high + (high - low) / 2)[:, high > low]
-        scaled[:, width : width + part.shape[1]] = (part - part.mean(axis=0)) / part.std(axis=0)
-        width += part.shape[1]
+        part = np.clip(part, low - (high - low) / 2, high + (high - low) / 2)[(high > low)[:, 0]]
+        part -= part.mean(axis=1, keepdims=True)
+        scaled[:, width : width + len(part)] = (part / part.std(axis=1, keepdims=True)).T
+        width += len(part)
     return scaled[:, :width]
 
 
@@ -154,7 +157,9 @@ def _isolated(z: np.ndarray, most_ratio: float) -> np.ndarray:
         outside = np.minimum.accumulate(logs[:, ::-1], axis=1)[:, -2::-1]
         gaps[wide] = np.minimum(gaps[wide], outside - inside).clip(0)
     chances = np.exp(-dimensions * sizes * gaps) * sizes * (sizes + 1)
-    chances[gaps < -np.log(most_ratio)] = 1
+    # Out in a tail, a few rows can be far from the rest without being near each other.
+    is_wide = apart[:, :-1] > most_ratio**2 * np.median(apart[:, -1])
+    chances[is_wide | (gaps < -np.log(most_ratio))] = 1
     found = scipy.stats.false_discovery_control(chances.min(axis=1).clip(0, 1)) < _FALSE_SHARE
     first, place = np.nonzero(
         found[:, None] & (np.arange(count) <= chances.argmin(axis=1)[:, None])
@@ -229,10 +234,10 @@ def _whitened(z: np.ndarray) -> np.ndarray:
         z = z @ axes
     z = z[:, z.std(axis=0) > 1e-3].astype(float)
     z /= z.std(axis=0)
+    z = z[:, np.mean(np.square(z**2), axis=0) < 20]  # a column of rare spikes is flat in stretches
     variances, axes = np.linalg.eigh(z.T @ z / len(z))
     z = z @ (axes / np.sqrt(variances + 0.05) @ axes.T)  # rounding errors stay small
     # Rows count alike, or a stretch of short ones would pass for a run.
-    z -= np.median(z, axis=0)
     z /= np.sqrt(4 + np.sum(z**2, axis=1, keepdims=True))
     z -= z.mean(axis=0)
     return z / z.std(axis=0)
