@@ -88,7 +88,7 @@ class _Search:
             pairs = pairs[:, ids[pairs[0]] != ids[pairs[1]]]
             if not pairs.size:
                 continue
-            found = self._compared(*pairs, align)
+            found = self._compared(pairs[0], pairs[1], align)
             may_be, is_sure = _may_be_copies(found, align), _are_surely_copies(found, align, rows)
             new = np.unique(pairs[:, may_be & ~is_sure])
             new = new[np.isnan(crowd[0, new])]
@@ -133,10 +133,9 @@ def _pass_the_crowd(
     # Resampling leaves differences of its own, most of all in fine detail.
     share = np.interp(found.detail, [0.75, 0.9], [0.16, 0.2]) if align else 0.13
     is_apart = crowd_misfit > np.maximum(2 * found.misfit, _MOST_MISFIT)
-    is_among_copies = (found.misfit < 1.4) & (crowd_misfit < 2) & (found.detail > 0.6)
-    return (is_apart & (found.scatter < share * crowd_scatter)) | (
-        is_among_copies & (found.peak < 9)
-    )
+    is_among_copies = (found.misfit < 1.4) & (crowd_misfit < 2)
+    is_among_copies &= (found.detail > 0.6) & (found.peak < 12)
+    return is_among_copies | (is_apart & (found.scatter < share * crowd_scatter))
 
 
 def _are_surely_copies(found: Comparison, align: bool, rows: int) -> np.ndarray:

@@ -93,7 +93,7 @@ def _has_shared_detail(picture: np.ndarray, left: np.ndarray, seen: np.ndarray) 
     down, across = slopes(picture)
     a, b, c = (blurred(x, 0.8) for x in (down**2, across**2, down * across))
     weakest = (a + b) / 2 - np.sqrt((a - b) ** 2 / 4 + c**2)  # the smaller eigenvalue
-    lost = blurred(sum(slope**2 for slope in slopes(left)), 0.8)
+    lost = blurred(np.square(slopes(left)).sum(axis=0), 0.8)
     return weakest > lost + 0.0005**2
 
 

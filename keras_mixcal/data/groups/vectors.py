@@ -15,7 +15,7 @@ _FEWEST_ROWS = 20
 _WIDTH = 64  # wider tables are projected
 _NEIGHBOURS = 64
 _FALSE_SHARE = 0.001
-_FEW_LEVELS = 8
+_FEW_LEVELS, _MOST_KEYS = 8, 20
 
 
 def repeats_are_chance(x: np.ndarray) -> bool:
@@ -177,7 +177,7 @@ def _narrow(z: np.ndarray) -> np.ndarray:
 def _sorting(z: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, list[int]]:
     """Return the classes, split by the categories that the file is sorted by, and all its keys."""
     keys: list[int] = []
-    while True:
+    for _ in range(_MOST_KEYS):
         order = np.argsort(strata, kind="stable")
         same = np.diff(strata[order]) == 0
         before, after = order[:-1][same], order[1:][same]
@@ -194,12 +194,13 @@ def _sorting(z: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, list[int]]:
             new += slow
         new = [column for column in new if column not in keys]
         if not new:
-            return strata, keys
+            break
         for column in new:
             values, ids = np.unique(z[:, column], return_inverse=True)
             if len(values) <= _FEW_LEVELS:
                 strata = np.unique(strata * len(values) + ids, return_inverse=True)[1]
-            keys.insert(len(keys) if len(values) <= _FEW_LEVELS else 0, column)
+            keys.insert(len(keys) if len(values) <= _FEW_LEVELS else 0, int(column))
+    return strata, keys
 
 
 def _less_trend(z: np.ndarray, key: np.ndarray, strata: np.ndarray) -> np.ndarray:
