@@ -13,7 +13,7 @@ from keras_mixcal.calibration.decisions.decision import (
     Decision,
     HeldOutScores,
     Policy,
-    are_numbers,
+    has_nan,
     reaches,
 )
 from keras_mixcal.calibration.decisions.error_record import DOUBT, STARTS, ErrorRecord
@@ -55,8 +55,8 @@ class Abstention(Decision):
         return math.inf if self.least_confidence is None else self.least_confidence
 
     def __call__(self, rows: Scored, ops: Any = np) -> Any:
-        probs = ops.where(are_numbers(rows, ops), rows.calibrated, -1.0)
-        return ops.logical_not(reaches(ops.max(probs, axis=1), min(self.threshold, 2), ops))
+        is_sure = reaches(ops.max(rows.calibrated, axis=1), min(self.threshold, 2), ops)
+        return ops.logical_or(ops.logical_not(is_sure), has_nan(rows, ops)[:, 0])
 
     def outcome(
         self,

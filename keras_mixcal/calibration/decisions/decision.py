@@ -185,14 +185,14 @@ class Decision:
         raise NotImplementedError
 
 
-def are_numbers(rows: Scored, ops: Any) -> Any:
-    """Whether each row's probabilities are free of NaN, `(rows, 1)`.
+def has_nan(rows: Scored, ops: Any) -> Any:
+    """Whether each row has a probability that is NaN, `(rows, 1)`.
 
-    Converters turn "not at least" into "less", and a maximum may skip a NaN. A sum keeps it, and
-    this comparison is never negated.
+    LiteRT's converter turns "not at least" into "less", and ONNX's turns `where` into products.
+    Both go wrong on a NaN, so the comparison becomes a number before it is negated.
     """
     sums = [ops.sum(probs, axis=1, keepdims=True) for probs in (rows.raw, rows.calibrated)]
-    return ops.greater_equal(sums[0] + sums[1], 0)
+    return ops.less(ops.where(ops.greater_equal(sums[0] + sums[1], 0), 1.0, 0.0), 0.5)
 
 
 def reaches(probs: Any, least: ArrayLike, ops: Any) -> Any:

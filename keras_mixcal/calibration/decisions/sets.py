@@ -12,7 +12,7 @@ from keras_mixcal.calibration.decisions.decision import (
     Decision,
     HeldOutScores,
     Policy,
-    are_numbers,
+    has_nan,
     reaches,
 )
 from keras_mixcal.calibration.design_effect import share_effect
@@ -44,9 +44,7 @@ class Sets(Decision):
         return cls(least[0] if rows.class_weights is None else least, policy.non_empty)
 
     def __call__(self, rows: Scored, ops: Any = np) -> Any:
-        sets = reaches(
-            ops.where(are_numbers(rows, ops), rows.raw, 1.0), self.least_probability, ops
-        )
+        sets = ops.logical_or(reaches(rows.raw, self.least_probability, ops), has_nan(rows, ops))
         if not self.non_empty:
             return sets
         is_top = ops.greater_equal(
