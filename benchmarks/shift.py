@@ -3,8 +3,10 @@
 `corruptions RUN DATA` gives false alarms, detections and the error of the estimated accuracy.
 `left-out PHOTOS NEW` trains without each class in turn, and takes that class for unknown.
 `flips PHOTOS` flips 5% of the labels, and counts the flips among the top suspects.
+`systematic PHOTOS` gives a kind, or 35%, of one class another's label, and counts those found.
 `planted PHOTOS` adds copies and other pictures, and counts those that are found.
 `time RUN DATA` gives what the familiarity adds to `predict`.
+`groups` simulates the unknown rate, false alarms and detections where rows come in groups.
 """
 
 import argparse
@@ -12,7 +14,6 @@ import os
 import shutil
 import tempfile
 import time
-import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,17 +22,22 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 import keras
 import numpy as np
 from PIL import Image
+from sklearn.cluster import KMeans
 from sklearn.datasets import load_sample_images
+from sklearn.preprocessing import scale
 
 import keras_mixcal as mixcal
 from keras_mixcal.calibration import softmax
 from keras_mixcal.calibration.ranking import roc_auc
 from keras_mixcal.calibration.shift import suspects
 from keras_mixcal.calibration.shift.drift import Watch
+from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.data import Split, load_dataset
 from keras_mixcal.experiments import FilePredictor, PredictionSettings, RunSettings
 from keras_mixcal.experiments.apply import audited_rows
+from keras_mixcal.experiments.apply.batch_groups import BatchGroups
+from keras_mixcal.experiments.apply.records import Batch
 from keras_mixcal.experiments.fit.transfer import Transfer
 from keras_mixcal.models.features import CachedOutputs
 from keras_mixcal.serving.calibrated_classifier import calibrator_of, tapped_for
@@ -67,35 +73,43 @@ def scorer(model):
     return score
 
 
-def watched(known, scored, rows=slice(None)):
+def watched(known, scored, inputs, names=None, group_by=None):
     watch = Watch(known, 0.01)
-    watch.add(Scored(*(part[rows] for part in vars(scored).values())))
-    return watch.result()
+    found = BatchGroups(group_by, watch.sample_size)
+    watch.add(scored)
+    found.add(Batch([], scored, inputs=inputs, groups=names))
+    return watch.result(*found.result())
+
+
+def watched_part(known, scored, images, rows):
+    return watched(known, Scored(*(part[rows] for part in vars(scored).values())), images[rows])
 
 
 def corruptions(run, data, severities, count):
     model, rng = keras.saving.load_model(Path(run, "model.keras")), np.random.default_rng(0)
     rows, score = rows_of(data, model.input_shape[1]), scorer(model)
-    clean = score(rows.images[np.arange(len(rows))])
+    clean = score(images := rows.images[np.arange(len(rows))])
     is_right = clean.calibrated.argmax(axis=1) == rows.labels
-    batches = [watched(model.known, clean, rng.choice(len(rows), BATCH, False)) for _ in range(400)]
+    batches = [
+        watched_part(model.known, clean, images, rng.choice(len(rows), BATCH, False))
+        for _ in range(400)
+    ]
     print(f"clean: accuracy {is_right.mean():.1%}")
     for key in ("drift", "unknown_share", "estimated_accuracy"):
         print(f"  mean {key} {np.mean([each[key] for each in batches]):.1%}")
     chosen, errors, found = np.sort(rng.choice(len(rows), count, False)), [], []
     for kind in mixcal.robustness.CORRUPTIONS:
         for severity in severities:
-            scored = score(
-                mixcal.robustness.corrupt(rows.images[chosen], kind, severity, value_range=(0, 255))
-            )
+            x = mixcal.robustness.corrupt(images[chosen], kind, severity, value_range=(0, 255))
+            scored = score(x)
             accuracy, result = (
                 np.mean(scored.calibrated.argmax(axis=1) == rows.labels[chosen]),
-                watched(model.known, scored),
+                watched(model.known, scored, x),
             )
             said = [result[key] for key in ("estimated_accuracy", "mean_confidence")]
             errors.append(np.subtract(said, accuracy))
             parts = np.array_split(rng.permutation(count), count // BATCH)
-            drift = np.mean([watched(model.known, scored, part)["drift"] for part in parts])
+            drift = np.mean([watched_part(model.known, scored, x, part)["drift"] for part in parts])
             if severity == 3 and is_right[chosen].mean() - accuracy >= 0.05:
                 found.append(drift)
             figures = f"accuracy {accuracy:.1%} estimate {said[0]:.1%} confidence {said[1]:.1%}"
@@ -140,8 +154,7 @@ def flips(photos):
         rng, labels = np.random.default_rng(seed), rows.labels.copy()
         flipped = rng.choice(len(labels), len(labels) // 20, False)
         labels[flipped] = (labels[flipped] + rng.integers(1, classes, len(flipped))) % classes
-        noisy = replace(plan.dataset, train=replace(rows, labels=labels))
-        probs = audited_rows.cross_fitted_twice(Transfer(replace(plan, dataset=noisy)))
+        probs = audited(plan, labels)[2]
         theirs = find_label_issues(
             labels, probs, return_indices_ranked_by="self_confidence", n_jobs=1
         )
@@ -150,14 +163,74 @@ def flips(photos):
             for each in (suspects.suspect_labels(labels, probs), theirs)
         ]
         print(f"of {len(flipped)} flips, ours {found[0]}, cleanlab {found[1]}", flush=True)
-    for count in (5000, 50_000):
-        thumbnails = np.random.default_rng(0).random((count, 432), np.float32)
-        tracemalloc.start()
-        started = time.perf_counter()
-        suspects.near_copies(thumbnails)
-        peak = tracemalloc.get_traced_memory()[1] / 1e6
-        tracemalloc.stop()
-        print(f"near-copies among {count:,}: {time.perf_counter() - started:.1f} s, {peak:.0f} MB")
+
+
+def audited(plan, labels):
+    """Return the features, the first round of cross-fitting, the probabilities and the clusters."""
+    noisy = replace(plan.dataset, train=replace(plan.dataset.train, labels=labels))
+    transfer = Transfer(replace(plan, dataset=noisy))
+    features, once, again = transfer.features(), transfer.out_of_fold(), transfer.out_of_fold
+    transfer.out_of_fold = lambda *trusted: again(*trusted) if trusted else once
+    return features, once, *audited_rows.cross_fitted_twice(transfer, features)
+
+
+def systematic(photos):
+    """A kind is that one of a class's four k-means clusters which is nearest to a quarter of it."""
+    plan = mixcal.experiments.plan_run(RunSettings(photos, None))
+    truth, rng = plan.dataset.train.labels, np.random.default_rng(1)
+    features, _, probs, clusters = audited(plan, truth)
+    x, doubtful = scale(features), suspects.suspect_labels(truth, probs)
+    beyond = suspects.beyond_expected(truth, probs, clusters)
+    print(f"as given: {len(doubtful)} suspects, {beyond} beyond, {len(clusters)} clusters")
+    print("share of the wrong labels that are suspects, and among as many top suspects")
+    for error in ("kind", "35%"):
+        figures = []
+        for seed in range(4):
+            right, wrong = rng.choice(np.flatnonzero(np.bincount(truth) >= 50), 2, False)
+            own, labels = np.flatnonzero(truth == right), truth.copy()
+            kinds = KMeans(4, n_init=2, random_state=seed).fit_predict(x[own])
+            changed = own[kinds == np.argmin(abs(np.bincount(kinds) - len(own) / 4))]
+            if error == "35%":
+                changed = rng.choice(own, int(0.35 * len(own)), False)
+            labels[changed] = wrong
+            _, once, probs, clusters = audited(plan, labels)
+            plain = audited_rows.calibrated(labels, once.logits[once.best()])
+            lists = [suspects.suspect_labels(labels, each) for each in (probs, plain)]
+            figures.append(
+                [np.isin(changed, each[:n]).mean() for each in lists for n in (None, len(changed))]
+            )
+            hits = [f"{np.isin(c.rows, changed).sum()}/{len(c.rows)}" for c in clusters]
+            print(error, len(changed), np.round(figures[-1], 2), "clusters", *hits, flush=True)
+        print("mean {:.0%} {:.0%}; after one round {:.0%} {:.0%}".format(*np.mean(figures, axis=0)))
+
+
+def groups():
+    """Three Gaussian classes in 24 columns. A group shares its class and half of the variance."""
+    rng, means = np.random.default_rng(0), 2 * np.eye(3, 24)
+
+    def draw(count, size):
+        ids = np.repeat(np.arange(count), size)
+        y = rng.integers(0, 3, count)[ids]
+        noise = rng.normal(size=(count, 24))[ids] + rng.normal(size=(len(y), 24))
+        return y, np.float32(means[y] + noise / 2**0.5), ids
+
+    def result(known, x, ids=None, group_by=None):
+        probs = softmax(x @ means.T)
+        names = None if ids is None else ids.astype(str)
+        return watched(known, Scored.of(probs, probs, known, x), x, names, group_by)
+
+    print("held out | unknown | alarms: declared, found, ignored | noise of 0.7 found")
+    for held_out in ((25, 20), (100, 5), (500, 1)):
+        figures = []
+        for _ in range(100):
+            y, x, ids = draw(*held_out)
+            probs = softmax(x @ means.T)
+            known = KnownData.fit(y, probs, probs, x, False, groups=ids)
+            _, x, ids = draw(100, 5)
+            results = [result(known, x, ids), result(known, x), result(known, x, None, "none")]
+            results.append(result(known, x + np.float32(rng.normal(0, 0.7, x.shape))))
+            figures.append([results[0]["unknown_share"], *(each["drift"] for each in results)])
+        print(held_out, *(f"{each:.1%}" for each in np.mean(figures, axis=0)), flush=True)
 
 
 def planted(photos):
@@ -166,8 +239,8 @@ def planted(photos):
         folder = shutil.copytree(photos, Path(work, "photos"))
         files = sorted(folder.glob("*/*"))
         for n, file in enumerate(files[:: -(-len(files) // 30)]):
-            image, scale = Image.open(file), (0.3, 0.5, 0.75, 1.5)[n % 4]
-            smaller = image.resize((int(image.width * scale), int(image.height * scale)))
+            image, factor = Image.open(file), (0.3, 0.5, 0.75, 1.5)[n % 4]
+            smaller = image.resize((int(image.width * factor), int(image.height * factor)))
             smaller.save(file.with_name(f"copy_{file.name}"), quality=(30, 50, 70)[n % 3])
         for n, pixels in enumerate(load_sample_images().images):
             Image.fromarray(pixels).save(files[0].with_name(f"other_{n}.jpg"))
@@ -193,8 +266,9 @@ def added_time(run, data, count):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["corruptions", "left-out", "flips", "planted", "time"])
-    parser.add_argument("places", nargs="+")
+    jobs = ["corruptions", "left-out", "flips", "systematic", "planted", "time", "groups"]
+    parser.add_argument("job", choices=jobs)
+    parser.add_argument("places", nargs="*")
     parser.add_argument("--severities", nargs="+", type=int, default=[3])
     parser.add_argument("--rows", type=int, default=BATCH, help="to corrupt, or to time")
     asked = parser.parse_args()
@@ -202,6 +276,8 @@ if __name__ == "__main__":
         "corruptions": lambda *places: corruptions(*places, asked.severities, asked.rows),
         "left-out": left_out,
         "flips": flips,
+        "systematic": systematic,
+        "groups": groups,
         "planted": planted,
         "time": lambda *places: added_time(*places, asked.rows),
     }[asked.job](*asked.places)

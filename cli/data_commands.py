@@ -67,6 +67,7 @@ def _needs_a_network(flags: dict[str, Any]) -> bool:
 
 @click.command()
 @click.argument("data", metavar="DATA|RUN|SCORES")
+@click.option("--data", "run_data", metavar="DATA", help="For a RUN: where its data has moved to.")
 @click.option("--model", metavar="NAME", help="For DATA: the frozen backbone, as for `fit`.")
 @click.option("--image-size", **options.COUNT, help="For DATA: the side that the backbone gets.")
 @options.reading_options
@@ -93,6 +94,12 @@ def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
         "Suspect labels": [
             "{path}  labelled {label}, likelier {suggested} ({confidence:.0%})".format(**each)
             for each in result["labels"]
+        ],
+        "Suspect clusters": [
+            "{0} and {1} more  labelled {label}, likelier {suggested}".format(
+                each["paths"][0], len(each["paths"]) - 1, **each
+            )
+            for each in result["clusters"]
         ],
         "Near-duplicates": ["  =  ".join(paths[:4]) for paths in result["duplicates"]],
         "Outliers": ["{path}  labelled {label}".format(**each) for each in result["outliers"]],

@@ -31,7 +31,8 @@ def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"The data has drifted ({chance}, on {rows})."
         yield f"The signs are that {'; '.join(signs)}. Label some rows, and evaluate on them."
     else:
-        yield f"There is no sign of drift ({chance}, on {rows})."
+        clear = "clear " if result["foreign_share"] else ""
+        yield f"There is no {clear}sign of drift ({chance}, on {rows})."
         if result["rows"] < _ENOUGH_ROWS:
             yield f"So few rows show only a large change. {_ENOUGH_ROWS} would show most."
     if (worth := result["effective_rows"]) < 0.8 * result["rows"]:
@@ -81,11 +82,24 @@ def audit_sentences(result: Mapping[str, Any]) -> Iterator[str]:
         ]
     yield f"Among {result['rows']:,} rows: {', '.join(counts)}."
     if labels:
-        firm = sum(each["label_probability"] < 0.1 for each in labels)
+        expected, beyond = result["expected_suspects"], result["suspects_beyond_expected"]
         yield (
-            f"A label is suspect where a model that has not seen the row prefers another class. In "
-            f"{firm:,} of them the label gets under 10%. Some are the model's mistakes, so look "
-            "before you change any."
+            "A label is suspect where a model that has not seen the row prefers another class. "
+            f"About {expected:,} of the suspects are expected from the model's own mistakes, and "
+            + (
+                f"about {beyond:,} are beyond that. Look at the first ones before you change any."
+                if beyond
+                else "none is beyond that. So there is no sign that labels are wrong one by one."
+            )
+        )
+    if clusters := result["clusters"]:
+        kinds = [
+            f"{len(each['paths']):,} labelled {each['label']!r} look like {each['suggested']!r}"
+            for each in clusters
+        ]
+        yield (
+            f"Some rows that resemble each other may all have one wrong label: {some_of(kinds)}. "
+            "An unusual kind of a class shows in the same way."
         )
     if across := result["duplicates_across_parts"]:
         yield f"In {_count(across, 'group')} the copies cross parts, which flatters every figure."
@@ -128,6 +142,10 @@ def write_audit(
     content = {
         "sentences": list(audit_sentences(result)),
         "labels": pictured(result["labels"]),
+        "clusters": [
+            each | {"rows": pictured([about[name] for name in each["paths"][: SHOWN // 4]])}
+            for each in result["clusters"][: SHOWN // 4]
+        ],
         "outliers": pictured(result["outliers"]),
         "groups": [
             pictured([about[name] for name in group[:8]])

@@ -176,6 +176,13 @@ def test_scores_that_have_become_surer_are_drift():
     assert monitored(known, 8 * x)["tests"]["confidence"] < 1e-6
 
 
+def test_few_rows_that_all_fall_into_one_of_many_classes_are_drift():
+    probs = special.softmax(6 * np.eye(40)[np.arange(200) % 40], axis=1)
+    known, x = KnownData.fit(np.arange(200) % 40, probs, probs), np.zeros((20, 1))
+    assert not monitored(known, x, probs=probs[:20])["drift"]
+    assert monitored(known, x, probs=probs[[3] * 20])["tests"]["predicted_classes"] < 1e-6
+
+
 def test_a_cross_fitted_model_near_chance_raises_no_alarm_for_its_own_noise():
     """Each head has a bias and weights of its own, which decide its answers."""
     y, x, _ = draw(500, 1, 0, apart=0)

@@ -1,7 +1,5 @@
 """Familiarity, drift, class shares and suspects, on Gaussian classes."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from scipy import special
@@ -16,6 +14,7 @@ from keras_mixcal.calibration.shift.class_shares import (
     held_to_shares,
     weights_for,
 )
+from keras_mixcal.calibration.shift.clusters import probabilities_of, suspect_clusters
 from keras_mixcal.calibration.shift.distance import Distance
 from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData
@@ -171,14 +170,33 @@ def test_only_the_rows_far_out_are_outliers():
     assert [row for row, _ in suspects.outliers(x, y, by_direction=False)] == [7, 300]
 
 
-def test_near_copies_are_found_among_many_and_in_linear_memory():
-    rng = np.random.default_rng(0)
-    x = rng.random((8000, 48), np.float32)
-    x[4000:] = 0.5  # which makes millions of pairs
-    x[[10, 3000]] = x[2000] + rng.normal(0, 0.004, (2, 48))
-    tracemalloc.start()
-    groups = suspects.near_copies(x)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert [rows.tolist() for rows in groups] == [[10, 2000, 3000], list(range(4000, 8000))]
-    assert peak < 8000**2
+@pytest.mark.parametrize("flipped_share", [0, 0.03, 0.2])
+def test_suspects_are_split_into_the_models_mistakes_and_wrong_labels(flipped_share):
+    y, _, probs = draw(100_000 if flipped_share == 0 else 30_000, 0)
+    rng = np.random.default_rng(1)
+    is_flipped = rng.random(len(y)) < flipped_share
+    labels = np.where(is_flipped, (y + rng.integers(1, 3, len(y))) % 3, y)
+    doubtful = suspects.suspect_labels(labels, probs)
+    beyond = suspects.beyond_expected(labels, special.softmax(np.log(probs) / 2, axis=1))
+    assert len(doubtful) > len(y) / 10
+    assert beyond == pytest.approx(is_flipped[doubtful].sum(), rel=0.1, abs=100)
+
+
+def test_a_kind_under_another_label_is_a_cluster_and_right_labels_give_none():
+    y, x, _ = draw(600, 0)
+    x = x + np.float32(MEANS[y])
+    kind, trusted = np.flatnonzero(y == 0)[:50], np.ones(600, bool)
+    x[kind, 7] += 12
+    assert suspect_clusters(x, y, trusted) == []
+    y[kind] = 1
+    (found,) = suspect_clusters(x, y, trusted)
+    assert (found.rows.tolist(), found.suggested) == (kind.tolist(), 0)
+    assert np.mean(probabilities_of([found], x, y, trusted, 4).argmax(axis=1) == 0) > 0.9
+
+
+def test_neither_the_edges_of_overlapping_classes_nor_opposite_corners_are_clusters():
+    y, x, _ = draw(2000, 0)
+    assert suspect_clusters(x, y, np.ones(2000, bool)) == []
+    corners = np.sign(x[:, 4:6])
+    y = np.int64(corners[:, 0] == corners[:, 1])
+    assert suspect_clusters(corners + x[:, 6:8] / 5, y, np.ones(2000, bool)) == []

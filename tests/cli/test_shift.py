@@ -24,6 +24,7 @@ from support import (
     mlp,
     nested_convnet,
     read_csv,
+    read_json,
     run_cli,
     stripes,
     write_transformer,
@@ -245,6 +246,8 @@ def test_an_audit_of_scores_puts_the_flipped_labels_first():
     first = found["labels"][0]
     assert first["suggested"] == NAMES[logits[int(first["path"][1:])].argmax()]
     assert (found["duplicates"], found["outliers"]) == ([], [])
+    assert 10 <= found["suspects_beyond_expected"] < found["expected_suspects"]
+    assert found["expected_suspects"] + found["suspects_beyond_expected"] == len(found["labels"])
     assert [row["path"] for row in read_csv("audit/audit.csv")] == [
         each["path"] for each in found["labels"]
     ]
@@ -285,6 +288,47 @@ def test_an_audit_of_photos_finds_the_wrong_label_and_the_copy_and_changes_no_fi
     assert "&lt;b&gt;odd.png" in page
     assert page.count("data:image/png") >= 3
     assert before == {path: sha256_of(path) for path in Path("photos").rglob("*.*")}
+
+
+def test_a_run_is_audited_from_elsewhere_and_after_its_data_has_moved(monkeypatch):
+    shutil.copytree(RELEASE / "transformer-run", "project/run")
+    shutil.copytree(RELEASE / "copies", "project/copies")
+    found = printed("audit", "project/run")
+    assert found["has_inputs"]
+    assert found["duplicates"]
+
+    shutil.move("project/copies", "moved")
+    (note,) = printed("audit", "project/run")["notes"]
+    assert "There is no copies" in note
+    assert "--data" in note
+    monkeypatch.setattr(keras.Model, "predict_on_batch", None)  # all are cached
+    again = printed("audit", "project/run", "--data", "moved", "--out", "page")
+    assert (again["duplicates"], again["outliers"]) == (found["duplicates"], found["outliers"])
+    assert "--data moved" in read_json("page/config.json")["command"]
+    for wrong in ("nowhere", RELEASE / "photos"):
+        refused = run_cli("audit", "project/run", "--data", wrong)
+        assert (refused.exit_code, str(wrong) in refused.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_kind_under_another_label_is_found_in_the_data_and_in_a_run_that_has_learned_it():
+    rng, y = np.random.default_rng(0), np.arange(300) % 3
+    x, kind = np.float32(5 * np.eye(3, 16)[y] + rng.normal(size=(300, 16))), np.arange(0, 90, 3)
+    x[kind, 6:] += 3
+    y[kind] = 1
+    np.savez("data.npz", x_train=x, y_train=y)
+    printed("fit", "data.npz", "--out", "run")
+    for target in ("data.npz", "run"):
+        found = printed("audit", target, "--out", f"audit-{target}")
+        (cluster,) = found["clusters"]
+        assert cluster == {
+            "label": "1",
+            "suggested": "0",
+            "paths": [f"training row {n}" for n in kind],
+        }
+        assert len({each["path"] for each in found["labels"]} & {*cluster["paths"]}) >= 27
+        assert found["suspects_beyond_expected"] == pytest.approx(30, abs=6)
+        assert "Suspect clusters" in Path(f"audit-{target}/report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow

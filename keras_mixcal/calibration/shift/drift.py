@@ -15,7 +15,7 @@ from keras_mixcal.errors import InputError
 # All batches meet the same held-out rows, whose own luck must not carry false alarms past 5%.
 LEVEL = 0.01
 FEWEST_ROWS = 20
-_TAIL = 0.05
+_TAILS = np.array([0.05, 0.01])  # few groups show only in the far one
 _KEPT_VALUES = 5_000_000
 
 
@@ -50,10 +50,10 @@ class Watch:
             if known.distances is not None:
                 with np.errstate(all="ignore"):
                     ranked = known.distance(rows.features)
-        ranks, in_tail = self._ranks(ranked)
+        ranks, in_tails = self._ranks(ranked)
         sums = {
             "ranks": ranks.sum(),
-            "in_tail": in_tail.sum(),
+            "in_tails": in_tails.sum(axis=0),
             "unknown": np.sum(known.familiarity(rows.strangeness) <= self._rate + 1e-12),
             "confidence": probs.max(axis=1).sum(),
             "predicted": np.bincount(predicted, minlength=self._classes),
@@ -62,7 +62,9 @@ class Watch:
         }
         self._sums = {key: self._sums.get(key, 0) + value for key, value in sums.items()}
         self._answers.add(np.column_stack([rows.strangeness, probs]))
-        self._signs.add(np.column_stack([ranks, in_tail, predicted, features]).astype(np.float32))
+        self._signs.add(
+            np.column_stack([ranks, in_tails[:, 0], predicted, features]).astype(np.float32)
+        )
 
     def result(self, groups: np.ndarray | None = None, declared: bool = False) -> dict[str, Any]:
         """Return the figures. `p_value` allows for the number of tests.
@@ -79,10 +81,10 @@ class Watch:
             )
         signs = self._signs.taken()[1]
         design = luck.Design.of(rows, groups, declared, len(self._held_out), known.groups)
-        held_ranks, held_in_tail = self._ranks(self._held_out)
+        held_ranks, held_in_tails = self._ranks(self._held_out)
         by_rank = design.effective_rows(signs[:, 0], held_ranks)
         # So few rows lie in the tail that their own correlation is often missed.
-        by_tail = np.minimum(by_rank, design.effective_rows(signs[:, 1], held_in_tail))
+        by_tail = np.minimum(by_rank, design.effective_rows(signs[:, 1], held_in_tails[:, 0]))
         tests = {
             **self._rank_tests(rows, by_rank, held_ranks),
             "predicted_classes": self._class_test(design, signs[:, 2].astype(int)),
@@ -103,10 +105,11 @@ class Watch:
         }
 
     def _ranks(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the share of held-out rows below each score, and whether it is in their tail."""
+        """Return the share of held-out rows below each score, and whether it is in each tail."""
         held = len(self._sorted)
         below, up_to = (np.searchsorted(self._sorted, scores + by) for by in (-ROUNDING, ROUNDING))
-        return (below + up_to) / (2 * held), (1 - below / (held + 1) <= _TAIL).astype(float)
+        in_tails = 1 - below[:, None] / (held + 1) <= _TAILS + 1e-12
+        return (below + up_to) / (2 * held), in_tails.astype(float)
 
     def _rank_tests(self, rows: int, effective: np.ndarray, held: np.ndarray) -> dict[str, float]:
         rise = (self._sums["ranks"] / rows - 0.5) / np.sqrt(np.sum(1 / effective))
@@ -117,16 +120,17 @@ class Watch:
         return tests
 
     def _tail_test(self, rows: int, new: float, old: float) -> dict[str, float]:
-        held = len(self._held_out)
-        if not (share := int(_TAIL * (held + 1)) / (held + 1)):
+        held, trials = len(self._held_out), round(new)
+        shares = np.floor(_TAILS * (held + 1) + 1e-9) / (held + 1)
+        if not shares.any():
             return {}
-        trials = round(new)
-        hits = round(self._sums["in_tail"] / rows * trials)
-        chance = scipy.stats.betabinom(trials, share * (old + 1), (1 - share) * (old + 1))
-        return {"least_familiar": float(chance.sf(hits - 1))}
+        shares, hits = shares[shares > 0], self._sums["in_tails"][shares > 0]
+        chance = scipy.stats.betabinom(trials, shares * (old + 1), (1 - shares) * (old + 1))
+        p_values = chance.sf(np.round(hits / rows * trials) - 1)
+        return {"least_familiar": min(len(shares) * float(p_values.min()), 1.0)}
 
     def _class_test(self, design: luck.Design, predicted: np.ndarray) -> float:
-        """Pearson's test, in which the classes that are too small for it count as one."""
+        """Pearson's test. Classes too small for it count as one, and are each tested for a rise."""
         known, one_hot = self._known, np.eye(self._classes, dtype=np.float32)
         counts = self._sums["predicted"], np.bincount(known.predicted, minlength=self._classes)
         if known.layer is not None or known.distances is not None:
@@ -134,8 +138,13 @@ class Watch:
         effective = design.effective_rows(one_hot[predicted], one_hot[known.predicted])
         table = np.array([own / own.sum() for own in counts]) * effective[:, None]
         is_small = table.sum(axis=0) * effective.min() / table.sum() < 5
-        table = np.column_stack([table[:, ~is_small], table[:, is_small].sum(axis=1)])
-        return float(scipy.stats.chi2_contingency(table[:, table.any(axis=0)]).pvalue)
+        pooled = np.column_stack([table[:, ~is_small], table[:, is_small].sum(axis=1)])
+        p_value = float(scipy.stats.chi2_contingency(pooled[:, pooled.any(axis=0)]).pvalue)
+        if is_small.sum() < 2:
+            return p_value
+        new, old = table[:, is_small]
+        rises = scipy.stats.betabinom(round(effective[0]), old + 1, effective[1] - old + 1)
+        return min(2 * p_value, 2 * len(new) * float(rises.sf(np.floor(new) - 1).min()), 1.0)
 
     def _feature_test(self, design: luck.Design, features: np.ndarray) -> dict[str, float]:
         known = self._known

@@ -1,16 +1,17 @@
-"""Finds rows whose label is doubtful, images that are near-copies, and rows that stand apart."""
+"""Finds rows whose label is doubtful, and rows that stand apart."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.measures import of_label
+from keras_mixcal.calibration.measures import of_label, softmax
+from keras_mixcal.calibration.shift.clusters import Cluster, outside
 from keras_mixcal.calibration.shift.distance import unseen_distances
 
-_ALIKE = 0.004  # one minus the correlation of two thumbnails
-_SAME_BRIGHTNESS = 0.03  # as a share of the range of all values
-_BLOCK = 512
+_FITTED_VALUES, _FITTED_ROWS = 2_000_000, 5000
+_CLEAR_GAIN = 2.0  # in log-likelihood, which right labels give about once in 40 times
 _APART = 2.8  # in robust standard deviations
 
 
@@ -29,26 +30,42 @@ def trusted_rows(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
     return trusted
 
 
-def near_copies(thumbnails: np.ndarray) -> list[np.ndarray]:
-    """Return the groups of rows that are nearly the same picture. Memory is linear in the rows."""
-    brightness = thumbnails.mean(axis=1)
-    order = np.argsort(brightness)
-    x, brightness = (thumbnails - brightness[:, None])[order], brightness[order]
-    # The extra value makes flat pictures alike, which have no direction of their own.
-    x = np.column_stack([x, np.full(len(x), 0.01 * np.ptp(thumbnails) or 1, x.dtype)])
-    x /= np.linalg.norm(x, axis=1, keepdims=True)
-    reach, earliest = _SAME_BRIGHTNESS * np.ptp(thumbnails), np.empty(len(x), int)
-    for start in range(0, len(x), _BLOCK):
-        rows, first = (
-            slice(start, start + _BLOCK),
-            np.searchsorted(brightness, brightness[start] - reach),
+def beyond_expected(labels: np.ndarray, probs: np.ndarray, clusters: Sequence[Cluster] = ()) -> int:
+    """Return how many suspects the model's own mistakes do not explain, with those in clusters."""
+    chances, others = np.ones(len(labels)), outside(clusters, len(labels))
+    chances[others] = _wrong_label_chances(labels[others], probs[others])
+    return round(chances[suspect_labels(labels, probs)].sum())
+
+
+def _wrong_label_chances(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    """Return the chance that each row's label is wrong, or zeros if no more than the model errs.
+
+    A model errs mostly where it is unsure, and wrong labels fall on its surest rows too. So the
+    labels are fitted as drawn from the probabilities under a temperature, after which some share
+    of them is changed to another class.
+    """
+    classes = probs.shape[1]
+
+    def as_right_and_wrong(rows: Any, log_scale: float, share: float) -> tuple[Any, Any]:
+        logits = np.exp(log_scale) * np.log(np.maximum(probs[rows], 1e-30), dtype=float)
+        own = of_label(labels[rows], softmax(logits))
+        return (1 - share) * own, share * (1 - own) / (classes - 1)
+
+    most = max(_FITTED_VALUES // classes, _FITTED_ROWS)
+    sample = np.random.default_rng(0).permutation(len(labels))[:most]
+
+    def best_fit(highest_share: float) -> Any:
+        return scipy.optimize.minimize(
+            lambda fitted: -np.log(sum(as_right_and_wrong(sample, *fitted)) + 1e-300).mean(),
+            [0, highest_share / 10],
+            bounds=[(-3, 3), (1e-9, highest_share)],
         )
-        others = slice(first, rows.stop)
-        is_alike = x[rows] @ x[others].T > 1 - _ALIKE
-        is_alike &= brightness[others] >= brightness[rows, None] - reach
-        earliest[rows] = first + is_alike.argmax(axis=1)  # at worst the row itself
-    links = scipy.sparse.coo_array((np.ones(len(x)), (order, order[earliest])), (len(x),) * 2)
-    return groups_of(scipy.sparse.csgraph.connected_components(links, directed=False)[1])
+
+    clean, noisy = best_fit(1e-9), best_fit(0.45)
+    if (clean.fun - noisy.fun) * len(sample) < _CLEAR_GAIN:
+        return np.zeros(len(labels))
+    right, wrong = as_right_and_wrong(slice(None), *noisy.x)
+    return np.asarray(wrong / (right + wrong))
 
 
 def groups_of(keys: np.ndarray) -> list[np.ndarray]:

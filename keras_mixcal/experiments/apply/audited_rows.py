@@ -10,12 +10,18 @@ import numpy as np
 
 from keras_mixcal.calibration.calibrators.fitting import Fitting
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
+from keras_mixcal.calibration.shift.clusters import (
+    Cluster,
+    outside,
+    probabilities_of,
+    suspect_clusters,
+)
 from keras_mixcal.calibration.shift.suspects import trusted_rows
 from keras_mixcal.data import ImageDataset, Split, load_dataset, load_predictions
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
 from keras_mixcal.data.summary import unreadable_files
-from keras_mixcal.errors import InputError, no_calibration_warnings
+from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import store
 from keras_mixcal.robustness.results import Progress
 
@@ -33,6 +39,8 @@ class AuditedRows:
     Attributes:
         probs: Calibrated, for the rows that are `scored`.
         images: The rows themselves, unless there are only their scores.
+        clusters: Those that seem to be labelled wrongly as a whole. Their rows count among the
+            `scored` ones.
     """
 
     class_names: Sequence[str]
@@ -44,6 +52,7 @@ class AuditedRows:
     images: Split | None = None
     features: np.ndarray | None = None
     notes: Sequence[str] = ()
+    clusters: Sequence[Cluster] = ()
 
 
 def of_scores(path: Path, **reading: Any) -> AuditedRows:
@@ -52,24 +61,34 @@ def of_scores(path: Path, **reading: Any) -> AuditedRows:
     return replace(_of_predictions(load_predictions(path, **reading)), notes=[note])
 
 
-def of_run(folder: Path, progress: Progress) -> AuditedRows:
-    """Take the predictions that a folder keeps and, if it is still there, a run's data."""
+def of_run(folder: Path, progress: Progress, data: str | None = None) -> AuditedRows:
+    """Take the predictions that a folder keeps, and a run's data, which may now be at `data`."""
     store.evidence.read_calibrator(folder)
     saved = _of_predictions(store.predictions.read(folder))
-    if (fitted_on := store.config.fitted_on(folder)) is None or not (
-        folder / store.model.NAME
-    ).exists():
+    fitted_on, model_path = store.config.fitted_on(folder), store.model.file_in(folder)
+    if fitted_on is None or not model_path.exists():
+        if data is not None:
+            raise InputError(f"{folder} has only scores, and no data. Leave out `run_data`.")
         return replace(saved, notes=["The folder has only scores, which show only suspect labels."])
     from keras_mixcal.serving.model_file import ModelFile  # the other ways need no Keras
-    from keras_mixcal.surgery.features import with_features
 
-    file, source = ModelFile(folder / store.model.NAME), fitted_on["source"]
+    file = ModelFile(model_path)
     try:
+        if data is not None and fitted_on["name"] != data and not Path(data).exists():
+            raise InputError(f"There is no {data}.")
+        source = data or store.run_data.source_of(folder, fitted_on)
         trained_on = store.run_data.trained_on(file, source)
-        dataset = store.run_data.as_split_by_run(source, fitted_on, trained_on, load_dataset)
+        dataset = store.run_data.as_split_by_run(
+            source, fitted_on, trained_on, load_dataset, folder
+        )
     except InputError as error:
-        note = f"Only labels are checked, because {source} cannot be read as the run did: {error}"
-        return replace(saved, notes=[note])
+        if data is not None:
+            raise InputError(f"{data} cannot be read as the run's data. {error}") from error
+        note = (
+            f"Only labels are checked, because the run's data cannot be read as it was. {error} "
+            "If it has moved, name it by `run_data`."
+        )
+        return replace(saved, notes=[advice(note)])
     rows, paths, parts = _joined(dataset)
     scored, notes = np.arange(len(rows))[-len(saved.labels) :], []
     if len(scored) < len(rows):
@@ -77,16 +96,34 @@ def of_run(folder: Path, progress: Progress) -> AuditedRows:
             f"The run was trained on {len(rows) - len(scored):,} of the rows, so only the labels "
             f"of the others are checked. To check them all, audit {source}."
         )
-    features, known = None, file.model.known
-    if tapped := with_features(file.model.logits_model, known and known.layer):
-        found = []
-        for x, _ in rows.batches(64):
-            found.append(tapped.predict_on_batch(x)[1])
-            progress("Features", 64 * len(found), len(rows) + -len(rows) % 64)
-        features = np.concatenate(found)
+    if dataset.copies_left_out:
+        notes.append(f"The run left some copies out. To list them, audit {source}.")
+    features, probs = _features(file.model, rows, progress), saved.probs.copy()
+    clusters: list[Cluster] = []
+    if features is not None:
+        own = features[scored], saved.labels, trusted_rows(saved.labels, probs)
+        if clusters := suspect_clusters(*own):  # the run's heads have learned their labels
+            probs[~outside(clusters, len(probs))] = probabilities_of(clusters, *own, probs.shape[1])
+    names = dataset.class_names
     return AuditedRows(
-        dataset.class_names, paths, parts, rows.labels, scored, saved.probs, rows, features, notes
+        names, paths, parts, rows.labels, scored, probs, rows, features, notes, clusters
     )
+
+
+def _features(model: Any, rows: Split, progress: Progress) -> np.ndarray | None:
+    """Those of a frozen backbone are in the cache, from when the run was fitted."""
+    from keras_mixcal.experiments.fit.frozen_features import feature_vectors
+    from keras_mixcal.surgery.features import with_features
+
+    if model.known and model.known.layer:
+        return feature_vectors(model.logits_model.get_layer(model.known.layer), rows, progress)
+    if (tapped := with_features(model.logits_model)) is None:
+        return None
+    found = []
+    for x, _ in rows.batches(64):
+        found.append(tapped.predict_on_batch(x)[1])
+        progress("Features", 64 * len(found), len(rows) + -len(rows) % 64)
+    return np.concatenate(found)
 
 
 def of_data(data: str, progress: Progress, **settings: Any) -> AuditedRows:
@@ -95,35 +132,37 @@ def of_data(data: str, progress: Progress, **settings: Any) -> AuditedRows:
     from keras_mixcal.experiments.fit.settings import RunSettings
     from keras_mixcal.experiments.fit.transfer import Transfer
 
-    plan = plan_run(RunSettings(data, recipe="transfer", **settings))
+    plan = plan_run(RunSettings(data, recipe="transfer", **settings), keeps_parts_whole=True)
     dataset = plan.dataset
     rows, paths, parts = _joined(dataset)
     _require_enough(len(rows))
     whole = replace(dataset, train=rows, validation=rows.emptied(), test=rows.emptied())
     transfer = Transfer(replace(plan, dataset=whole), progress)
     notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
-    everything = np.arange(len(rows))
+    names, everything, features = dataset.class_names, np.arange(len(rows)), transfer.features()
+    probs, clusters = cross_fitted_twice(transfer, features)
     return AuditedRows(
-        dataset.class_names,
-        paths,
-        parts,
-        rows.labels,
-        everything,
-        cross_fitted_twice(transfer),
-        rows,
-        transfer.features(),
-        notes,
+        names, paths, parts, rows.labels, everything, probs, rows, features, notes, clusters
     )
 
 
-def cross_fitted_twice(transfer: "Transfer") -> np.ndarray:
-    """Wrong labels mislead the heads, so they learn again without the likeliest of them."""
+def cross_fitted_twice(
+    transfer: "Transfer", features: np.ndarray
+) -> tuple[np.ndarray, list[Cluster]]:
+    """Return the probabilities and the suspect clusters.
 
-    def probs_of(found: "OutOfFold") -> np.ndarray:
-        return calibrated(found.labels, found.logits[found.best()])
+    Wrong labels mislead the heads, so they learn again without the likeliest of them.
+    """
+
+    def probs_of(found: "OutOfFold", rows: Any) -> np.ndarray:
+        return calibrated(found.labels, found.logits[found.best(rows)], rows)
 
     first = transfer.out_of_fold()
-    return probs_of(transfer.out_of_fold(trusted_rows(first.labels, probs_of(first))))
+    trusted = trusted_rows(first.labels, probs_of(first, slice(None)))
+    clusters = suspect_clusters(features, first.labels, trusted)
+    # A calibrator's bias could learn a cluster's label too.
+    others = outside(clusters, len(trusted))
+    return probs_of(transfer.out_of_fold(trusted & others), others), clusters
 
 
 def _of_predictions(content: PredictionFile) -> AuditedRows:
@@ -149,10 +188,10 @@ def _of_predictions(content: PredictionFile) -> AuditedRows:
     return AuditedRows(content.class_names, paths, parts, labels, np.arange(len(labels)), probs)
 
 
-def calibrated(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    """Return probabilities that can be compared between rows and classes."""
+def calibrated(labels: np.ndarray, logits: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+    """Return probabilities that can be compared between classes, as fitted on some `rows`."""
     with no_calibration_warnings():
-        return Fitting(None)(labels, logits)(logits)
+        return Fitting(None)(labels[rows], logits[rows])(logits)
 
 
 def _joined(dataset: ImageDataset) -> tuple[Split, list[str], list[str]]:

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from keras_mixcal.calibration.evaluation import are_images
 from keras_mixcal.calibration.shift import suspects
-from keras_mixcal.data import Split
 from keras_mixcal.data.csv_table import TABLE_ENDINGS, read_table
+from keras_mixcal.data.grouping import near_copies
 from keras_mixcal.data.images.file_tree import is_image
 from keras_mixcal.data.npz_arrays import array_names
 from keras_mixcal.data.predictions.csv_file import content_of
@@ -23,10 +22,6 @@ from keras_mixcal.experiments.apply import audited_rows
 from keras_mixcal.reporting import shift_pages
 from keras_mixcal.robustness.results import Progress, no_progress
 
-_SIDE = 12
-_LUMA = (0.299, 0.587, 0.114)
-_COLOUR = 0.3  # how much it counts, since JPEG keeps it far less well than brightness
-
 
 def audit(
     data: str | Path,
@@ -36,25 +31,29 @@ def audit(
     from_logits: bool | None = None,
     class_order: Sequence[str] | None = None,
     label_column: str | None = None,
+    run_data: str | Path | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Do what `mixcal-cli audit` does, and return its JSON. Its files go to `out`, if given.
 
     `data` is as for `fit`, or a run's folder, or a file of scores. `settings` are for data alone:
-    `model`, `image_size`, `class_level` and `bit_depth`, as in `RunSettings`.
+    `model`, `image_size`, `class_level` and `bit_depth`, as in `RunSettings`. `run_data` says
+    where a run's data is now, if it has moved.
     """
     if out is not None:
         store.folders.check_destination(out)
     reading = {"from_logits": from_logits, "class_order": class_order, "label_column": label_column}
     kind, flags = (
         kind_of(Path(data)),
-        {k: v for k, v in (reading | settings).items() if v is not None},
+        {k: v for k, v in (reading | settings | {"run_data": run_data}).items() if v is not None},
     )
-    usable = {"run": (), "scores": reading, "data": ("label_column", *settings)}[kind]
+    usable = {"run": ("run_data",), "scores": reading, "data": ("label_column", *settings)}[kind]
     for name in flags.keys() - set(usable):
         raise InputError(f"`{name}` has no use for {data}, which is read as {kind}. Leave it out.")
     if kind == "run":
-        rows = audited_rows.of_run(Path(data), progress)
+        rows = audited_rows.of_run(
+            Path(data), progress, None if run_data is None else str(run_data)
+        )
     elif kind == "scores":
         rows = audited_rows.of_scores(Path(data), **flags)
     else:
@@ -68,7 +67,8 @@ def audit(
         }
 
     doubtful = suspects.suspect_labels(rows.labels[rows.scored], rows.probs)
-    copies = [] if rows.images is None else _copies(rows.images)
+    beyond = suspects.beyond_expected(rows.labels[rows.scored], rows.probs, rows.clusters)
+    copies = [] if rows.images is None else suspects.groups_of(near_copies([rows.images]))
     has_pictures = rows.images is not None and are_images(rows.images.images[:1])
     apart = (
         [] if rows.features is None else suspects.outliers(rows.features, rows.labels, has_pictures)
@@ -85,6 +85,16 @@ def audit(
             }
             for row, probs in zip(rows.scored[doubtful], rows.probs[doubtful], strict=True)
         ],
+        "expected_suspects": len(doubtful) - beyond,
+        "suspects_beyond_expected": beyond,
+        "clusters": [
+            {
+                "label": about(rows.scored[cluster.rows[0]])["label"],
+                "suggested": rows.class_names[cluster.suggested],
+                "paths": [rows.paths[row] for row in rows.scored[cluster.rows]],
+            }
+            for cluster in rows.clusters
+        ],
         "duplicates": [[rows.paths[row] for row in group] for group in copies],
         "duplicates_across_parts": sum(
             len({rows.parts[row] for row in group}) > 1 for group in copies
@@ -96,10 +106,13 @@ def audit(
     }
     if out is not None:
         command = provenance.command_line(
-            "audit", [data], flags | {"class_order": list(class_order or ())}
+            "audit",
+            [data],
+            flags | {"class_order": list(class_order or ()), "run_data": None, "data": run_data},
         )
         places = {path: row for row, path in enumerate(rows.paths)}
-        described = {rows.paths[row]: about(row) for group in copies for row in group}
+        listed = [*copies, *(rows.scored[cluster.rows] for cluster in rows.clusters)]
+        described = {rows.paths[row]: about(row) for group in listed for row in group}
 
         def picture(path: str) -> np.ndarray | None:
             return (
@@ -134,18 +147,3 @@ def kind_of(path: Path) -> str:
     names_scores = any(parse_heading(heading)[0] in ("logits", "probs") for heading in table.header)
     names_images = any(is_image(cell) for row in rows for cell in row)
     return "scores" if names_scores or (has_fractions and not names_images) else "data"
-
-
-def _copies(rows: Split) -> list[np.ndarray]:
-    """Vectors have no size or compression to differ in, so only equal ones count."""
-    if not are_images(rows.images[:1]):
-        return suspects.groups_of(rows.pixel_digests)
-    size = (min(_SIDE, *rows.images.shape[1:3]),) * 2
-
-    def thumbnail(image: np.ndarray) -> np.ndarray:
-        planes = map(Image.fromarray, image.astype(np.float32).transpose(2, 0, 1))
-        small = np.array([plane.resize(size, Image.Resampling.BOX) for plane in planes])
-        grey = np.average(small, axis=0, weights=_LUMA if len(small) == 3 else None)
-        return (grey + _COLOUR * (small - grey)).ravel().astype(np.float32)
-
-    return suspects.near_copies(np.array([thumbnail(x) for chunk in rows.chunks() for x in chunk]))

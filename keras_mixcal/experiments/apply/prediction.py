@@ -119,6 +119,7 @@ class FilePredictor(Predictor):
                 f"Image files have no column {self._group_by!r}. Give each group a folder, and "
                 "pass `group_by='folder'`."
             )
+        self._file.require_pixel_range()
         shallow: list[str] = []
         images = read_each(functools.partial(self._read, shallow=shallow), paths, "Predicting")
         named = zip(paths, images, strict=True)

@@ -71,9 +71,15 @@ class Predictor:
         self.class_names, self.held_out, self.known = held_out.class_names, held_out, held_out.known
         self._policy, self._top_k, self.reading = policy, top_k, reading
         self._estimates_shares = isinstance(policy.class_shares, str)
-        first = replace(policy, class_shares=None) if self._estimates_shares else policy
-        self._rule = Rule.fit(held_out, first).flagging(self.known)
-        self.least_confidence = getattr(self._rule.decisions.get("abstain"), "threshold", None)
+        if self._estimates_shares:  # the rule that counts is fitted once the shares are known
+            with no_calibration_warnings():
+                rule = Rule.fit(held_out, replace(policy, class_shares=None))
+        else:
+            rule = Rule.fit(held_out, policy)
+        self._rule = rule.flagging(self.known)
+        self.least_confidence = getattr(rule.decisions.get("abstain"), "threshold", None)
+        if self._estimates_shares and policy.max_error:
+            self.least_confidence = None
         if self.least_confidence and self.least_confidence <= 1:
             self.reading += f" It abstains below a confidence of {self.least_confidence:.2%}."
         if self.known and not policy.unknown_rate:
@@ -90,10 +96,8 @@ class Predictor:
         if self._estimates_shares:
             batches = [replace(batch, inputs=None) for batch in batches]
             parts = [batch.scored.calibrated for batch in batches if batch.scored]
-            with no_calibration_warnings():  # they have been given
-                rule = Rule.fit(
-                    self.held_out, self._policy, np.concatenate(parts or [[]])
-                ).flagging(self.known)
+            new = np.concatenate(parts or [[]])
+            rule = Rule.fit(self.held_out, self._policy, new).flagging(self.known)
         for batch in batches:
             records = self._records(rule, batch)
             for at, name in enumerate(batch.ids):

@@ -26,6 +26,9 @@ def write_audit(
 ) -> None:
     """Write a line for each finding. `about` has each path's part and label."""
     rows = [{"finding": "label", **each} for each in audit["labels"]]
+    for group, cluster in enumerate(audit["clusters"], 1):
+        shared = {"finding": "cluster", "suggested": cluster["suggested"], "group": group}
+        rows += [{**shared, **about[path]} for path in cluster["paths"]]
     for group, paths in enumerate(audit["duplicates"], 1):
         rows += [
             {"finding": "duplicate", "path": path, "group": group, **about[path]} for path in paths
