@@ -133,7 +133,7 @@ def _pass_the_crowd(
     # Resampling leaves differences of its own, most of all in fine detail.
     share = np.interp(found.detail, [0.75, 0.9], [0.16, 0.2]) if align else 0.13
     is_apart = crowd_misfit > np.maximum(2 * found.misfit, _MOST_MISFIT)
-    is_among_copies = (found.misfit < 1.4) & (crowd_misfit < 2)
+    is_among_copies = (found.misfit < 1.4) & (crowd_misfit < 1.4)
     is_among_copies &= (found.detail > 0.6) & (found.peak < 12)
     return is_among_copies | (is_apart & (found.scatter < share * crowd_scatter))
 
@@ -142,7 +142,7 @@ def _are_surely_copies(found: Comparison, align: bool, rows: int) -> np.ndarray:
     """Return the pairs that need no crowd, which may itself consist of their copies."""
     if rows <= _TRIED and not align:
         return (found.busy > 0.3) & (found.peak < 8) & (found.misfit < 1)
-    return (found.detail > 0.9) & (found.peak < 9) & (found.misfit < (2 if align else 1))
+    return (found.detail > 0.96) & (found.peak < 9) & (found.misfit < (2 if align else 1))
 
 
 def _outlines(small: np.ndarray) -> np.ndarray:

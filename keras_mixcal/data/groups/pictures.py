@@ -139,7 +139,7 @@ def _moved(x: np.ndarray, moves: np.ndarray, stride: int = 1) -> tuple[np.ndarra
 
 
 def _less_tone(first: np.ndarray, second: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return what no tone curve explains, the gain, the change of light, and if those are mild."""
+    """Return what tone and focus leave unexplained, the gain, the light, and if both are mild."""
     both, seen = np.reshape([first, second], (2, len(first), -1)), seen.reshape(len(first), -1)
     weights = seen / np.maximum(seen.sum(axis=1, keepdims=True, dtype=np.float32), 1)
     means = np.vecdot(both, weights)
@@ -148,7 +148,10 @@ def _less_tone(first: np.ndarray, second: np.ndarray, seen: np.ndarray) -> tuple
     light, gain = means[1] - means[0], (spreads[1] + _NOISE) / (spreads[0] + _NOISE)
     # Highlights may be cut off in the brighter one, so the curve starts from the darker.
     darker = np.where(light[:, None] > 0, both[0], both[1])
-    terms = np.stack([np.ones_like(darker), darker, 2 * darker**2, 4 * darker**2 * darker], axis=1)
+    powers = [np.ones_like(darker), darker, 2 * darker**2, 4 * darker**2 * darker]
+    # Resizing softens a picture, which takes away a share of its finest detail.
+    sharpness = first + second - blurred(first + second, 0.7)
+    terms = np.stack([*powers, 2 * sharpness.reshape(darker.shape)], axis=1)
     # The ridge keeps the curve from bending to explain one small object.
     curve = _fitted(terms, both[1] - both[0], seen, 3e-4 * seen.shape[1])
     left = both[1] - both[0] - (curve[:, None] @ terms)[:, 0]
