@@ -106,6 +106,8 @@ def _score(
         key: np.clip([min(values), max(values)], *_RANGES.get(key, (0, 1))).tolist()
         for key, values in zip(figures, np.transpose(ends), strict=True)
     }
+    if groups is not None and not groups.any():  # one group says nothing of how sure others are
+        intervals["mean_confidence"] = [0.0, 1.0]
     return {
         "test": {
             "accuracy": float(correct.mean()),
