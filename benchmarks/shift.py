@@ -179,7 +179,7 @@ def systematic(photos):
     plan = mixcal.experiments.plan_run(RunSettings(photos, None))
     truth, rng = plan.dataset.train.labels, np.random.default_rng(1)
     features, _, probs, clusters = audited(plan, truth)
-    x, doubtful = scale(features), suspects.suspect_labels(truth, probs)
+    x, doubtful = scale(features.astype(float)), suspects.suspect_labels(truth, probs)
     beyond = suspects.beyond_expected(truth, probs, clusters)
     print(f"as given: {len(doubtful)} suspects, {beyond} beyond, {len(clusters)} clusters")
     print("share of the wrong labels that are suspects, and among as many top suspects")

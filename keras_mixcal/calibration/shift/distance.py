@@ -79,7 +79,8 @@ class Distance:
         x, (pull, lengths) = self.prepared(features, ops), map(ops.array, self._class_terms)
         size = ops.sum(x * x, axis=1)
         own = size - ops.sum(ops.square(ops.matmul(x, ops.array(self.basis))), axis=1)
-        found = ops.log(ops.maximum(own + ops.min(lengths - ops.matmul(x, pull), axis=1), 1e-3))
+        nearest = ops.min(ops.subtract(lengths, ops.matmul(x, pull)), axis=1)
+        found = ops.log(ops.maximum(own + nearest, 1e-3))
         if self.by_direction:  # a vector whose length overflows comes out as zeros
             size = size + ops.sum(features * features, axis=1)
         return huge_unless_finite(found, size, ops)

@@ -48,7 +48,8 @@ class KnownData:
         groups: That of each row, if some share one.
         distances: That of each row, where the scores are those of other heads than the model's.
         shared_variances: The part of the `variances` that the rows of a group share.
-        reach: The most that one row's prepared features count for, in a batch's mean.
+        reach: The most that one row's prepared features count for, in a batch's mean. It is
+            `HUGE` only in a description from an earlier version.
         offset: The length of the held-out rows' own mean, when they are counted so.
     """
 

@@ -1,6 +1,5 @@
 """Gets probabilities for labelled rows from models that have not seen them."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from keras_mixcal.calibration.shift.clusters import (
 from keras_mixcal.calibration.shift.suspects import trusted_rows
 from keras_mixcal.data import ImageDataset, Split, load_dataset, load_predictions
 from keras_mixcal.data.dataset import PART_NAMES
+from keras_mixcal.data.grouping import grouped
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
 from keras_mixcal.data.summary import unreadable_files
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings
@@ -137,7 +137,7 @@ def of_data(data: str, progress: Progress, **settings: Any) -> AuditedRows:
     rows, paths, parts = _joined(dataset)
     _require_enough(len(rows))
     whole = replace(dataset, train=rows, validation=rows.emptied(), test=rows.emptied())
-    transfer = Transfer(replace(plan, dataset=whole), progress)
+    transfer = Transfer(replace(plan, dataset=grouped(whole, "auto")), progress)
     notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
     names, everything, features = dataset.class_names, np.arange(len(rows)), transfer.features()
     probs, clusters = cross_fitted_twice(transfer, features)
@@ -205,7 +205,7 @@ def _joined(dataset: ImageDataset) -> tuple[Split, list[str], list[str]]:
     parts = [
         name if len(found) > 1 else "" for name, part in found.items() for _ in range(len(part))
     ]
-    return functools.reduce(Split.joined, found.values()), paths, parts
+    return dataset.all_rows(), paths, parts
 
 
 def _require_enough(rows: int) -> None:
