@@ -337,7 +337,7 @@ def test_a_kind_under_another_label_is_found_in_the_data_and_in_a_run_that_has_l
     [
         "--model dino",
         "--model dino --unfreeze 1 --epochs 1",
-        "--method erm --epochs 2 --validation-size 12",
+        "--method erm --recipe tuned --epochs 2 --validation-size 12",
     ],
 )
 def test_every_kind_of_run_is_audited_monitored_and_exported_with_its_description(flags):
