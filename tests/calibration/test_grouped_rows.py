@@ -183,3 +183,13 @@ def test_a_class_of_one_scene_is_a_finding():
     (found,) = (each for each in result.verdict.findings if each.kind == "single_scene")
     assert "'1' shows only one scene" in found.text
     assert result.metrics["groups"]["by"] == "scenes"
+
+
+def test_a_temperature_that_helps_on_other_groups_is_kept():
+    y, logits = drawn_logits(80, 3, overconfidence=1.5)
+    copies = np.repeat(np.arange(80), 10)
+    y, logits = y[copies], logits[copies]
+    assert calibration.nll(y, calibration.cross_fit(y, logits, groups=copies)) < calibration.nll(
+        y, logits, from_logits=True
+    )
+    assert calibration.fit_calibrator(y, logits, "auto", groups=copies).temperature > 1.2

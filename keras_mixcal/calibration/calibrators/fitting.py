@@ -181,9 +181,9 @@ class Fitting:
             margin = 1 if name == "identity" else _STANDARD_ERRORS
             gains = np.array([losses[name] - loss for loss in losses.values()])
             errors = np.linalg.norm((gains - (gains @ shares)[:, None]) * shares, axis=1)
-            errors *= np.sqrt(
-                [measured_effect(gain * shares, groups, shares, margin) for gain in gains]
-            )
+            for at, other in enumerate(losses):
+                if other != "temperature":  # whose one number folds by group have already tested
+                    errors[at] *= measured_effect(gains[at] * shares, groups, shares, margin) ** 0.5
             return bool((gains @ shares > margin * errors).any())
 
         chosen = next(name for name in losses if not is_beaten(name))
