@@ -18,6 +18,9 @@ from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.surgery.copying import ModelCopier
 
 HEADS = {"linear": (), "hidden": (512,)}  # the widths of the hidden layers, simplest first
+WHITENED = "whitened"  # the hidden head behind `whitening`, for the features of photos
+MOST_WHITENED = 2048
+_SHRINKAGE = 0.5
 # The settings suit this many features. Any other number is scaled to give a row the same length.
 TUNED_WIDTH = 768
 
@@ -32,15 +35,34 @@ class Examples:
 
 
 def make_head(kind: str, features: int, classes: int, seed: int) -> keras.Model:
-    """Return one of `HEADS`, from scaled features to logits, which start at zero."""
+    """Return a `WHITENED` head or one of `HEADS`, from scaled features to logits of zero."""
     x = inputs = keras.Input((features,), name="features")
-    for width in HEADS[kind]:
+    if kind == WHITENED:
+        x = layers.Dense(
+            features, None, False, "identity", trainable=False, dtype="float32", name=WHITENED
+        )(x)
+    for width in HEADS["hidden" if kind == WHITENED else kind]:
         start = keras.initializers.RandomNormal(stddev=(2 / TUNED_WIDTH) ** 0.5, seed=seed)
         # So short a run moves a bias little, so the units start with their kinks spread out.
         bias = keras.initializers.RandomNormal(stddev=1.0, seed=seed + 1)
         x = layers.Dense(width, "relu", True, start, bias, dtype="float32", name="hidden")(x)
     logits = layers.Dense(classes, kernel_initializer="zeros", dtype="float32", name="logits")(x)
     return keras.Model(inputs, logits, name="head")
+
+
+def whitening(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the kernel that damps the directions in which rows of one class differ.
+
+    Among photos those are mostly the scene, the light and the angle. Rows keep their mean length.
+    """
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    means = np.zeros((len(counts), x.shape[1]))
+    np.add.at(means, classes, x / counts[classes, None])
+    residuals = x - means[classes]
+    variances, directions = np.linalg.eigh(residuals.T @ residuals / len(x))
+    shrunk = (1 - _SHRINKAGE) * variances + _SHRINKAGE * variances.mean()
+    kernel = (directions / np.sqrt(np.maximum(shrunk, 1e-12))) @ directions.T
+    return kernel * np.linalg.norm(x) / max(np.linalg.norm(x @ kernel), 1e-30)
 
 
 @dataclass

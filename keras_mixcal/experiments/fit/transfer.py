@@ -20,17 +20,25 @@ from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
 from keras_mixcal.experiments.fit.frozen_features import feature_vectors, frozen_outputs
 from keras_mixcal.experiments.fit.heads import (
     HEADS,
+    MOST_WHITENED,
     TUNED_WIDTH,
+    WHITENED,
     Examples,
     Trainer,
     make_head,
     outputs_of,
+    whitening,
 )
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipes import RECIPES, Recipe, epochs_for
 from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs
 
+_IN_WORDS = {
+    "linear": "linear head",
+    "hidden": "head with a hidden layer",
+    WHITENED: "head with a whitening layer and a hidden layer",
+}
 # Takes the rows to train on and what is told of its steps. Returns the trainer, which has done so.
 Learner = Callable[[np.ndarray, Callable[[float], object]], Trainer]
 
@@ -77,18 +85,20 @@ def heads(
     examples: Examples, trainers: dict[str, Trainer], recipe: Recipe, seed: int
 ) -> Candidates:
     """Return candidates that learn from standardised features."""
-    width = TUNED_WIDTH if trainers.keys() <= HEADS.keys() else examples.x.shape[1]
+    width = TUNED_WIDTH if "network" not in trainers else examples.x.shape[1]
     x, scaling = scaled_columns(examples.x, width)
     standardised = replace(examples, x=x)
 
-    def learn(trainer: Trainer, rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
+    def learn(name: str, rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
+        trainer = trainers[name]
         trainer.reset(seed)
+        if name == WHITENED:  # it takes the labels, so each fold has its own
+            kernel = whitening(x[rows], examples.labels[rows])
+            trainer.model.get_layer(WHITENED).set_weights([kernel.astype(np.float32)])
         trainer.fit(standardised, rows, recipe, seed, on_step)
         return trainer
 
-    learners: dict[str, Learner] = {
-        name: functools.partial(learn, t) for name, t in trainers.items()
-    }
+    learners: dict[str, Learner] = {name: functools.partial(learn, name) for name in trainers}
     return Candidates(standardised, learners, scaling)
 
 
@@ -155,12 +165,12 @@ class Transfer:
 
     def in_words(self, chosen: dict[str, Any]) -> str:
         """Say what was trained, given the `transfer` entry of `metrics.json`."""
-        recipe, head = self._plan.recipe, HEADS[chosen["head"]]
+        recipe = self._plan.recipe
         source = "the vectors" if recipe.model == "none" else recipe.model
         blocks = f", whose last {recipe.unfreeze} blocks were trained too" * bool(recipe.unfreeze)
         losses = ", ".join(f"{name} {nll:.3f}" for name, nll in chosen["out_of_fold_nll"].items())
         return (
-            f"A {'head with a hidden layer' if head else 'linear head'} on {source}{blocks}. "
+            f"A {_IN_WORDS[chosen['head']]} on {source}{blocks}. "
             f"Out-of-fold NLL in {chosen['folds']} folds: {losses}."
         )
 
@@ -169,7 +179,10 @@ class Transfer:
         options = plan.method_options if method == plan.settings.method_name else {}
         decay = recipe.decay(len(features.labels))
         sizes = features.x.shape[1], len(plan.dataset.class_names)
-        trainers = {k: Trainer(make_head(k, *sizes, seed), method, options, decay) for k in HEADS}
+        kinds = [*HEADS]
+        if self.frozen.weights and sizes[0] <= MOST_WHITENED:
+            kinds.append(WHITENED)
+        trainers = {k: Trainer(make_head(k, *sizes, seed), method, options, decay) for k in kinds}
         return heads(features, trainers, recipe, seed)
 
     def _unfrozen(self, tokens: Examples, blocks: keras.Model) -> tuple[Candidates, Candidates]:
