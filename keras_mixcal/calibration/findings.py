@@ -87,7 +87,14 @@ def rows_in_words(metrics: Mapping[str, Any], rows: int | None = None) -> str:
 
 def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
     checks, rows, test = metrics["checks"]["after"], metrics["test_rows"], metrics["test"]
-    if never := _each(checks["never_predicted"], "{name}, with {rows:,} of the rows"):
+    # A class of one scene is never predicted by a head that has not seen that scene.
+    explained, listed = (
+        metrics.get("groups", {}).get("single_scene_classes", ()),
+        checks["never_predicted"],
+    )
+    first = [each for each in listed["first"] if each["class"] not in explained]
+    others = {"first": first, "count": listed["count"] - len(listed["first"]) + len(first)}
+    if first and (never := _each(others, "{name}, with {rows:,} of the rows")):
         step = f"Add examples, or stop deciding by the likeliest class alone: {commands.decide}"
         if "per_class" in metrics["decisions"]["asked"] or "decision" in metrics["decisions"]:
             step = f"Add examples, and start again: {commands.refit}"

@@ -1,5 +1,6 @@
 """A classifier followed by its calibrator, with what it keeps of its held-out rows."""
 
+import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -212,6 +213,9 @@ class CalibratedClassifier(keras.Model):
         return least_confidence(held_out_scores(self), Policy(max_error=max_error))
 
     def get_config(self) -> dict[str, Any]:
+        # A row of fewer values than there are classes could be worked out from its probabilities.
+        values = sum(math.prod(size or 2**16 for size in x.shape[1:]) for x in self.inputs)
+        likeliest = self.likeliest if values >= self.logits_model.output_shape[-1] else None
         return {
             "logits_model": keras.saving.serialize_keras_object(self.logits_model),
             "calibrator": keras.saving.serialize_keras_object(self.calibrator),
@@ -220,7 +224,7 @@ class CalibratedClassifier(keras.Model):
                 key: None if (kept := getattr(self, key)) is None else kept.tolist()
                 for key in KEPT_IN_A_MODEL
             },
-            "likeliest": self.likeliest and self.likeliest.as_text(),
+            "likeliest": likeliest and likeliest.as_text(),
             "calibrator_is_chosen": self.calibrator_is_chosen,
             "trained_on": None if self.trained_on is None else digests.as_text(self.trained_on),
             "bit_depth": self.bit_depth,

@@ -137,9 +137,10 @@ class HeldOutScores:
                 "model, or one from `mixcal.calibrate`."
             )
         raise InputError(
-            f"The model is from an earlier version, and keeps too little of its held-out rows for "
-            f"{_NEEDED_FOR[part]}. Name its run's folder in place of the file, or pass it through "
-            "`mixcal.calibrate` again."
+            f"The model keeps too little of its held-out rows for {_NEEDED_FOR[part]}: it is from "
+            "an earlier version, or its inputs are so few that more would give those rows away. "
+            "Name its run's folder in place of the file, or pass it through `mixcal.calibrate` "
+            "again."
         )
 
     def take(self, rows: np.ndarray) -> Self:

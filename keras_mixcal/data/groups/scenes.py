@@ -10,6 +10,7 @@ from keras_mixcal.data.groups.neighbours import blocks_of_neighbours
 _OF_OTHER_CLASSES = 40  # the percentile of the distance to the nearest photo of another class
 _OF_OWN_CLASS = 80  # the percentile of the distances in a class that stands for another scene
 _WHOLE_CLASS = 0.9
+_GIVEN_UP = 0.05  # of the photos: half of what sets of 90% may miss
 _ONE_SPOT = 0.2  # the cosine distance within which DINOv2 puts the photos of one spot
 _SAMPLED, _CHUNK = 2000, 100
 _BLOCK, _PASSES = 2500, 3
@@ -34,8 +35,8 @@ def find_scenes(features: np.ndarray, labels: np.ndarray) -> Scenes:
     usually get, and at most half as far apart as unlike photos of one class. Without the second
     limit, classes that are easy to tell apart would each become one scene.
 
-    A class that is one scene is cut into smaller parts, since no head could learn it while all of
-    it is held out.
+    No head can learn a class of one scene while that scene is held out, so its photos count as
+    wrong. Where that would take over the figures, the scene is cut into smaller parts.
     """
     sample = np.random.default_rng(0).permutation(len(labels))[:_SAMPLED]
     x = _unit_length(_standardised(features))
@@ -45,12 +46,16 @@ def find_scenes(features: np.ndarray, labels: np.ndarray) -> Scenes:
     unlike = np.percentile(np.concatenate(list(within.values())), _OF_OWN_CLASS)
     reach = min(np.percentile(_to_other_classes(x, labels, sample), _OF_OTHER_CLASSES), unlike / 2)
     ids, single = _linked(x, reach), _classes_at_one_spot(features[sample], labels[sample])
-    for label in np.unique(labels).tolist():
+    classes, counts = np.unique(labels, return_counts=True)
+    given_up = 0
+    for label in classes[np.argsort(counts, kind="stable")].tolist():
         scenes, sizes = np.unique(ids[labels == label], return_counts=True)
         if sizes.max() >= _WHOLE_CLASS * sizes.sum():
-            rows = ids == scenes[sizes.argmax()]
-            ids[rows] = ids.max() + 1 + _in_smaller_parts(x[rows], reach)
             single.add(label)
+            given_up += sizes.sum()
+            if given_up > _GIVEN_UP * len(labels):
+                rows = ids == scenes[sizes.argmax()]
+                ids[rows] = ids.max() + 1 + _in_smaller_parts(x[rows], reach)
     return Scenes(np.unique(ids, return_inverse=True)[1], sorted(single))
 
 

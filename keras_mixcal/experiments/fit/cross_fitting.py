@@ -40,6 +40,10 @@ class OutOfFold:
                 losses[name] = float(np.average(nll_by_row(labels, probs), weights=weights))
         return losses
 
+    def accuracy(self, name: str) -> float:
+        """Return that of one candidate, before calibration."""
+        return float(np.mean(self.logits[name].argmax(axis=1) == self.labels))
+
     def best(self, rows: np.ndarray | slice = slice(None)) -> str:
         """Return the candidate with the lowest of the `losses` on some rows."""
         losses = self.losses(rows)
@@ -54,12 +58,15 @@ class OutOfFold:
         )
 
     @property
+    def unlearned(self) -> np.ndarray:
+        """A mask of the rows whose class lies in one fold, so that their head never saw it."""
+        classes = np.concatenate([np.unique(self.labels[fold]) for fold in self.folds])
+        return np.bincount(classes)[self.labels] == 1
+
+    @property
     def _method(self) -> str:
-        """No head learned a class that lies in one fold, and a bias would make up for that."""
-        folds_by_class = np.bincount(
-            np.concatenate([np.unique(self.labels[f]) for f in self.folds])
-        )
-        if self.calibrator == "auto" and (folds_by_class == 1).any():
+        """A bias would make up for an `unlearned` class, which the shipped head has learned."""
+        if self.calibrator == "auto" and self.unlearned.any():
             return "temperature"
         return self.calibrator
 

@@ -19,6 +19,7 @@ from keras_mixcal.data.grouping import single_group_classes
 from keras_mixcal.errors import InputError, NonFiniteLossError
 from keras_mixcal.experiments import next_steps, store
 from keras_mixcal.experiments.fit import speed_choices, training_loop
+from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
 from keras_mixcal.experiments.fit.heads import outputs_of
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipes import RECIPES
@@ -128,6 +129,7 @@ def _execute_transfer(
         store.rows.write(folder, dataset, transfer.folds)
         out_of_fold = transfer.out_of_fold()
         head, calibrator = out_of_fold.choice()
+        by_row = transfer.among_look_alikes(head)
         top = transfer.candidates.on_all_rows(head, progress)
         seconds = time.perf_counter() - started
 
@@ -141,8 +143,9 @@ def _execute_transfer(
             bit_depth=dataset.bit_depth,
             crop=dataset.crop,
         )
-        options = {"folds": out_of_fold.folds, "layer": transfer.frozen.name}
-        describe_known_data(calibrated, held_out, transfer.features(), **options)
+        familiar, folds = _with_every_class_learned(held_out, out_of_fold, by_row)
+        options = {"folds": folds, "layer": transfer.frozen.name}
+        describe_known_data(calibrated, familiar, transfer.features(), **options)
         store.model.write(folder, calibrated)
 
         if scored := dataset.test:
@@ -152,11 +155,11 @@ def _execute_transfer(
             probs, validation = calibrator(logits), held_out
         else:
             scored, (logits, probs), validation = dataset.train, out_of_fold.scored(), None
-        on_new_groups = out_of_fold.logits[head].argmax(axis=1) == dataset.train.labels
-        groups = _about_groups(dataset) | {
-            "accuracy_among_look_alikes": transfer.accuracy_among_look_alikes(head),
-            "accuracy_on_new_groups": float(on_new_groups.mean()) if dataset.test else None,
-        }
+        groups = _about_groups(dataset)
+        if by_row is not None:
+            groups["accuracy_among_look_alikes"] = by_row.accuracy(head)
+        if by_row is not None and dataset.test:
+            groups["accuracy_on_new_groups"] = out_of_fold.accuracy(head)
         source = "validation" if validation else "cross-fit"
         evaluation = scoring.score(
             _named(scored, logits),
@@ -179,6 +182,26 @@ def _execute_transfer(
             folder, entry, train_seconds=round(seconds, 1), transfer=chosen
         )
         return RunResult(folder, calibrated, entry.evaluation, metrics)
+
+
+def _with_every_class_learned(
+    held_out: Predictions, by_group: OutOfFold, by_row: OutOfFold | None
+) -> tuple[Predictions, Sequence[np.ndarray]]:
+    """Return the rows and folds that describe the known data.
+
+    The shipped head knows a class of one group, so such rows must not pass for strangers.
+    """
+    unlearned = by_group.unlearned
+    if by_row is None or held_out.groups is None or not unlearned.any():
+        return held_out, by_group.folds
+    (logits,) = by_row.logits.values()
+    rows = replace(
+        held_out,
+        outputs=np.where(unlearned[:, None], logits, held_out.outputs),
+        groups=np.where(unlearned, len(held_out) + np.arange(len(held_out)), held_out.groups),
+    )
+    pairs = zip(by_row.folds, by_group.folds, strict=False)
+    return rows, [np.where(unlearned, *pair) for pair in pairs]
 
 
 def _entry(

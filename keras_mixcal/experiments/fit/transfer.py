@@ -145,7 +145,7 @@ class Transfer:
             self.folds, self._plan.recipe.calibrator, self._progress, trusted, self._groups
         )
 
-    def accuracy_among_look_alikes(self, head: str) -> float | None:
+    def among_look_alikes(self, head: str) -> OutOfFold | None:
         """Cross-fit a frozen head in folds by row, which is as if new rows resembled these."""
         if self._groups is None:
             return None
@@ -155,8 +155,7 @@ class Transfer:
         def progress(title: str, done: float, total: float) -> None:
             self._progress(f"{title} among look-alikes", done, total)
 
-        logits = self._frozen_heads.only(head).out_of_fold(by_row, "temperature", progress).logits
-        return float(np.mean(logits[head].argmax(axis=1) == rows.labels))
+        return self._frozen_heads.only(head).out_of_fold(by_row, "temperature", progress)
 
     def _scene_features(self, blocks: keras.Model | None, rows: Split) -> np.ndarray:
         if blocks is None:
