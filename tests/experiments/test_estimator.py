@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -28,6 +29,9 @@ def test_a_table_with_text_labels_gets_nearly_the_true_probabilities_in_silence(
     assert log_loss(new_y, probs) < log_loss(new_y, true) + 0.03
     assert np.mean(fitted.predict(table(new)) == names[new_y]) > 0.8
     assert list(fitted.feature_names_in_) == list("abcd")
+    np.testing.assert_array_equal(
+        fitted.model_.predict_sets(table(new)[list("dcba")]), fitted.model_.predict_sets(table(new))
+    )
     saved = reloaded(fitted.model_, tmp_path)
     np.testing.assert_allclose(saved.predict_on_batch(table(new).to_numpy()), probs, atol=1e-5)
 
@@ -36,6 +40,65 @@ def test_weights_change_the_shares_that_it_learns():
     x, y = np.random.default_rng(0).normal(size=(400, 4)), np.arange(400) % 2
     fitted = MixcalClassifier(**QUICK).fit(x, y, sample_weight=np.where(y, 1.5, 0.5))
     assert fitted.predict_proba(x)[:, 1].mean() == pytest.approx(0.75, abs=0.03)
+
+
+def test_equal_weights_act_as_none():
+    x, y = np.random.default_rng(0).normal(size=(90, 100)), np.arange(90) % 3
+    plain, weighted = (MixcalClassifier(**QUICK).fit(x, y, w) for w in (None, np.full(90, 6)))
+    np.testing.assert_allclose(weighted.predict_proba(x), plain.predict_proba(x), atol=1e-5)
+    np.testing.assert_allclose(weighted.model_.label_probs, plain.model_.label_probs, atol=1e-5)
+
+
+def test_balanced_weights_are_undone_by_the_true_class_shares():
+    rng = np.random.default_rng(0)
+    y = (np.arange(1000) % 10 == 0).astype(int)
+    x = rng.normal(size=(1000, 4)) + np.eye(4)[0] * y[:, None]
+    model = MixcalClassifier(**QUICK).fit(x, y, np.where(y, 5, 5 / 9)).model_
+    adapted = model.decide(x, class_shares=[0.9, 0.1]).probabilities
+    assert adapted[:, 1].mean() == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("unit", "gaps"), [(1e-7, 0), (1e-20, 0), (1e12, 0), (1, 1), (1, 15)], ids=str
+)
+def test_a_column_counts_whatever_its_unit_and_in_spite_of_a_code_for_gaps(unit, gaps):
+    y = np.arange(2500) % 2
+    x = np.random.default_rng(0).normal(size=(2500, 4)) + np.eye(4)[0] * 3 * y[:, None]
+    x[:, 0] *= unit
+    x[:gaps, 0] = -9999
+    fitted = MixcalClassifier(**QUICK).fit(x[:500], y[:500])
+    best = np.mean((x[500:, 0] > 1.5 * unit) == y[500:])
+    assert fitted.score(x[500:], y[500:]) > best - 0.02
+
+
+def bursts(groups, size, seed):
+    rng = np.random.default_rng(seed)
+    names = np.repeat(np.arange(groups), size)
+    x = rng.normal(size=(groups, 100))[names] + rng.normal(0, 0.7, (len(names), 100))
+    x[:, 0] += names % 2
+    return x, names % 2, names
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_sets_cover_new_groups_whether_bursts_are_found_or_a_search_hands_them_on(is_declared):
+    (x, y, groups), (new, new_y, _) = bursts(40, 10, 0), bursts(1000, 1, 1)
+    if is_declared:
+        order = np.random.default_rng(0).permutation(400)
+        search = GridSearchCV(MixcalClassifier(**QUICK), {"epochs": [8]}, cv=GroupKFold(3))
+        with config_context(enable_metadata_routing=True):
+            fitted = search.fit(x[order], y[order], groups=groups[order]).best_estimator_
+    else:
+        fitted = MixcalClassifier(**QUICK).fit(x, y)
+    assert len(set(fitted.model_.label_groups)) == 40
+    assert fitted.model_.predict_sets(new)[np.arange(1000), new_y].mean() > 0.8
+
+
+def test_a_masked_value_and_a_missing_label_are_refused():
+    x, y = blobs(30)
+    with pytest.raises(ValueError, match="NaN"):
+        MixcalClassifier(**QUICK).fit(np.ma.masked_greater(x, 2), y)
+    with pytest.raises(InputError, match="missing value"):
+        MixcalClassifier(**QUICK).fit(x, np.array(["ant", "bee", np.nan])[y])
 
 
 def test_the_users_network_is_trained_as_a_copy():

@@ -6,7 +6,20 @@ from scipy import special
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError, calibrate
-from support import WRAPPERS, Batches, blobs, logits_loss, mlp, reloaded, subclassed, to_numpy
+from support import (
+    WRAPPERS,
+    Batches,
+    blobs,
+    drawn_logits,
+    linear_model,
+    logits_loss,
+    logits_passer,
+    mlp,
+    reloaded,
+    subclassed,
+    to_numpy,
+    weighted_model,
+)
 
 # Nine of ten right at P = 0.9 would need T = 1; three of four right needs T = 2.
 X, Y = np.float32([[np.log(9), 0]] * 4), np.array([0, 0, 0, 1])
@@ -156,3 +169,26 @@ def test_probabilities_are_float32_under_mixed_precision(use_policy):
 def test_bad_input_is_refused(model, arguments, message):
     with pytest.raises(InputError, match=message):
         calibrate(model(), **arguments)
+
+
+def test_a_class_that_is_far_off_is_mended_with_no_argument():
+    y, odds = weighted_model(4000)
+    logits = np.column_stack([np.zeros(4000), odds]).astype("float32")
+    probs = mixcal.calibrate(logits_passer(2), logits, y).predict_on_batch(logits)
+    assert probs[:, 1].mean() == pytest.approx(y.mean(), abs=0.003)
+
+
+def test_copies_count_once_in_arrays_and_in_batches_unless_groups_say_otherwise():
+    y, logits = drawn_logits(50, 8)
+    x, y, model = np.repeat(logits, 4, axis=0).astype("float32"), np.repeat(y, 4), logits_passer(8)
+    assert len(set(mixcal.calibrate(model, Batches(x, y)).label_groups)) == 50
+    for groups, count in (("auto", 50), ("none", 200), (np.arange(200) // 8, 25)):
+        assert mixcal.evaluate(model, x, y, groups=groups).metrics["groups"]["count"] == count
+
+
+def test_a_file_keeps_no_probabilities_from_which_so_few_inputs_could_be_solved(tmp_path):
+    y, logits = drawn_logits(60, 5)
+    network = linear_model(np.random.default_rng(0).normal(size=(2, 5)))
+    calibrated = mixcal.calibrate(network, logits[:, :2].astype("float32"), y, method="temperature")
+    assert calibrated.likeliest is not None
+    assert reloaded(calibrated, tmp_path).likeliest is None

@@ -7,7 +7,8 @@ import keras
 import numpy as np
 import pytest
 
-from keras_mixcal.experiments import store
+from keras_mixcal import NonFiniteLossError
+from keras_mixcal.experiments import RunSettings, execute_run, plan_run, store
 from support import drawn_logits, logits_passer, pixel_classifier, run_cli, write_images
 
 pytestmark = pytest.mark.usefixtures("undrawn_reports", "in_empty_folder")
@@ -30,6 +31,20 @@ def test_a_run_that_diverges_exits_with_1_and_names_a_lower_rate(rate, epochs):
     assert (result.exit_code, result.stdout, Path("run").exists()) == (1, "", False)
     assert "diverged" in result.stderr
     assert result.stderr.endswith("with --learning-rate 0.004.\n")
+
+
+def test_a_run_that_diverges_late_keeps_its_checkpoint_and_its_history():
+    fit("--epochs", 0)  # only writes the data
+    plan = plan_run(RunSettings("d", "erm", model="tiny.keras", epochs=4))
+    callback = keras.callbacks.LambdaCallback()
+    callback.on_epoch_begin = lambda epoch, logs: (
+        epoch == 2
+        and callback.model.set_weights([w * np.nan for w in callback.model.get_weights()])
+    )
+    with pytest.raises(NonFiniteLossError, match="run keeps the checkpoint"):
+        execute_run(plan, Path("run"), [callback])
+    assert store.history.read(Path("run"))["epoch"] == [0, 1]
+    assert np.isfinite(np.load("run/checkpoint.npz")["weight_0"]).all()
 
 
 def test_a_run_that_fails_before_its_first_checkpoint_gives_its_folder_back(monkeypatch):

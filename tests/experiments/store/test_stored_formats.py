@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_mixcal.experiments import store
+from keras_mixcal.data import load_dataset
+from keras_mixcal.experiments import RunSettings, store
+from keras_mixcal.experiments.studies.study import Study, Variant
 from support import FIXTURES, read_csv, read_json, run_cli, to_numpy
 
 pytestmark = pytest.mark.usefixtures("undrawn_reports")
@@ -193,3 +195,15 @@ def test_an_export_that_decides_gives_the_answers_of_its_run(suffix):
         assert set(np.flatnonzero(found["set"][row])) == set(map(int, stored["set"]))
         for key in ("abstain", "decision", "unknown"):
             assert found[key][row] == int(stored[key])
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_a_study_that_began_without_a_recipe_gets_its_split_and_its_recipe_for_new_runs():
+    for run in Path("copies-study/runs").iterdir():
+        config = read_json(run / "config.json")
+        tested = list(np.load(run / "predictions.npz")["test_names"])
+    settings = RunSettings("copies", "erm", image_size=config["data"]["image_shape"][0])
+    (job,) = Study(Path("copies-study"), settings).plan(Variant("mixup"), 1, "mit-paper")
+    assert (job.plan.recipe_name, job.plan.dataset.crop) == ("tuned", True)
+    assert list(job.plan.dataset.test.names) == tested
+    assert list(load_dataset("copies").test.names) != tested
