@@ -2,9 +2,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_mixcal import calibration
 from keras_mixcal.calibration.calibrators.temperature import require_objective
+from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.calibration.inputs import as_class_ids, require_binning
 from keras_mixcal.callbacks.periodic_logger import PeriodicLogger
 from keras_mixcal.errors import InputError, no_calibration_warnings
@@ -42,6 +44,7 @@ class CalibrationLogger(PeriodicLogger):
         batch_size: The rows in one pass, when `x` holds arrays.
         prefix: What the keys start with. Give each of several loggers its own.
         every: Measure after the first epoch, every nth and the last, and log NaN between.
+        groups: A value for each row, in the order of reading. Rows that share one share a fold.
 
     Examples:
         >>> x, y = np.eye(2)[[0, 1] * 5], np.array([0, 1] * 5)
@@ -66,6 +69,7 @@ class CalibrationLogger(PeriodicLogger):
         batch_size: int = 128,
         prefix: str = "val_",
         every: int = 1,
+        groups: ArrayLike | None = None,
     ) -> None:
         super().__init__({prefix + key: way for key, way in _DIRECTIONS.items()}, every)
         require_objective(objective)
@@ -79,6 +83,7 @@ class CalibrationLogger(PeriodicLogger):
         self.objective = objective
         self.num_bins = num_bins
         self.prefix = prefix
+        self._groups = groups if y is None else group_ids(groups, len(y))
 
     def sample(self) -> Nested:
         return peek(self._batches())[0]
@@ -101,7 +106,7 @@ class CalibrationLogger(PeriodicLogger):
         with no_calibration_warnings():  # early epochs would repeat them
             temperature = calibration.fit_temperature(labels, logits, **fitting)
         raw = calibration.softmax(logits)
-        calibrated = calibration.cross_fit(labels, logits, **fitting)
+        calibrated = calibration.cross_fit(labels, logits, groups=self._groups, **fitting)
         return {
             "accuracy": calibration.accuracy(labels, raw),
             "ece": calibration.ece(labels, raw, self.num_bins),

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_mixcal.calibration import bootstrap_interval
 from keras_mixcal.reporting.entry import Entry
 from keras_mixcal.reporting.robustness_plots import ATTACK_NAMES, attacks_in
 from keras_mixcal.robustness import Findings
-from keras_mixcal.robustness.results import FIGURES, in_words
+from keras_mixcal.robustness.results import FIGURES, in_words, interval_of_gain
 
 Metrics = Mapping[str, Any]
 
@@ -93,8 +92,10 @@ def _lead(findings: Findings, first: Findings) -> str:
     own, other = findings.by_row, first.by_row
     if own is None or other is None or findings is first or len(own) != len(other):
         return "–"
-    low, high = bootstrap_interval(np.mean, 100 * (own - other))
-    return f"{100 * np.mean(own - other):+.1f}\n{low:+.1f} to {high:+.1f}"
+    groups = first.groups if findings.groups is None else findings.groups
+    lead = f"{100 * np.mean(own - other):+.1f}"
+    interval = interval_of_gain(100 * (own - other), np.ones(len(own)), groups)
+    return lead if interval is None else f"{lead}\n{interval[0]:+.1f} to {interval[1]:+.1f}"
 
 
 def _of_attacks(metrics: Metrics) -> str:

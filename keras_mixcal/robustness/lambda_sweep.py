@@ -6,22 +6,24 @@ from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from keras_mixcal import calibration
+from keras_mixcal.calibration.groups import group_ids, groups_of
 from keras_mixcal.calibration.inputs import NUM_BINS, as_class_ids, as_logits, require_binning
 from keras_mixcal.errors import no_calibration_warnings
 from keras_mixcal.inference.lambdas import as_lambdas, lambda_network
 from keras_mixcal.robustness.corruptions.evaluation import Preprocess, require_corruptions
-from keras_mixcal.robustness.corruptions.sets import CorruptionSet
+from keras_mixcal.robustness.corruptions.sets import OTHER_ORDER, CorruptionSet
 from keras_mixcal.robustness.results import (
     Findings,
     Progress,
+    interval_of_gain,
     interval_over_images,
     no_progress,
-    share_of_copies,
 )
-from keras_mixcal.robustness.rows import count, fixed_subset, gather, joined, take
+from keras_mixcal.robustness.rows import count, fixed_subset, gather_grouped, joined, take
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y
 
@@ -33,6 +35,7 @@ _POOLED_FOR_EACH_ROW = 10  # of a `limit`
 class _Part:
     labels: np.ndarray
     log_probs: dict[float, np.ndarray]  # by λ
+    groups: np.ndarray | None
 
     def logits(self, lambdas: Sequence[float]) -> np.ndarray:
         """Those of the mean probabilities, as `lambda_ensemble` has them."""
@@ -55,6 +58,8 @@ def sweep_lambda(
     num_bins: int = NUM_BINS,
     batch_size: int = 128,
     progress: Progress = no_progress,
+    groups: ArrayLike | None = None,
+    validation_groups: ArrayLike | None = None,
 ) -> Findings:
     """Score a λ-mixup model at each λ and as ensembles, each with its own temperature.
 
@@ -78,6 +83,9 @@ def sweep_lambda(
         num_bins: The equal-width bins of the ECE.
         batch_size: The rows in one pass.
         progress: Is told what is running, how much of it is done and how much there is.
+        groups: A value for each test row. Rows that share one stay in one fold. Their corrupted
+            copies are drawn together, if `corruptions` has the labels in the same order.
+        validation_groups: A value for each validation row, for their folds.
     """
     require_binning(num_bins, "width")
     candidates = {f"lam={lam:g}": [lam] for lam in sorted(as_lambdas(lambdas))}
@@ -85,28 +93,37 @@ def sweep_lambda(
     needed = sorted({lam for members in candidates.values() for lam in members})
     network = lambda_network(model, from_logits)
 
-    def predict(title: str, inputs: Nested, labels: np.ndarray) -> _Part:
+    def predict(title: str, inputs: Nested, labels: np.ndarray, ids: np.ndarray | None) -> _Part:
         log_probs = {}
         for done, lam in enumerate(needed):
             progress(f"λ sweep, {title.replace('_', ' ')}", done, len(needed))
             log_probs[lam] = _log_probs(network, inputs, lam, batch_size)
         progress(f"λ sweep, {title.replace('_', ' ')}", len(needed), len(needed))
-        return _Part(as_class_ids(labels, log_probs[needed[0]].shape[1], "y"), log_probs)
+        return _Part(as_class_ids(labels, log_probs[needed[0]].shape[1], "y"), log_probs, ids)
 
-    data = {"test": gather(x, y, limit)}
+    data = {"test": gather_grouped(x, y, groups, limit)}
+    warnings = [_NO_VALIDATION] if validation_data is None else []
     if validation_data is not None:
-        data["validation"] = gather(*as_x_and_y(validation_data))
+        data["validation"] = gather_grouped(*as_x_and_y(validation_data), validation_groups)
     if corruptions is not None:
         images, labels, sources = pool_of(corruptions, limit, limit, preprocess)
-        data["corrupted_test"] = images, labels
+        if groups is not None and not corruptions.follows_order_of(
+            data["test"][1] if y is None else y
+        ):
+            groups, warnings = None, [*warnings, OTHER_ORDER]
+        ids = group_ids(groups, len(corruptions.labels))
+        data["corrupted_test"] = images, labels, None
     if validation_corruptions is not None:
-        data["corrupted_validation"] = pool_of(validation_corruptions, None, limit, preprocess)[:2]
+        images, labels, _ = pool_of(validation_corruptions, None, limit, preprocess)
+        data["corrupted_validation"] = images, labels, None
     parts = {name: predict(name, *rows) for name, rows in data.items()}
 
     scores = {name: _score(parts, members, num_bins) for name, members in candidates.items()}
     if corruptions is not None:
         for name, members in candidates.items():
-            scores[name]["corrupted_test"] |= _intervals(parts["corrupted_test"], members, sources)
+            scores[name]["corrupted_test"] |= _intervals(
+                parts["corrupted_test"], members, sources, ids
+            )
     metrics = {
         "rows": len(parts["test"].labels),
         "rows_by_part": {name: len(part.labels) for name, part in parts.items()},
@@ -116,7 +133,7 @@ def sweep_lambda(
             "clean": _most_accurate(scores, "validation"),
             "corrupted": _most_accurate(scores, "corrupted_validation"),
         },
-        "warnings": [] if "validation" in parts else [_NO_VALIDATION],
+        "warnings": warnings,
     }
     return Findings("lambda_sweep", metrics)
 
@@ -156,7 +173,7 @@ def _score(parts: dict[str, _Part], members: Sequence[float], num_bins: int) -> 
         labels, logits = part.labels, part.logits(members)
         raw = calibration.softmax(logits)
         if part is fitted_on:
-            calibrated = calibration.cross_fit(labels, logits)
+            calibrated = calibration.cross_fit(labels, logits, groups=part.groups)
         else:
             calibrated = calibration.softmax(logits, temperature)
         scores[name] = {
@@ -168,9 +185,12 @@ def _score(parts: dict[str, _Part], members: Sequence[float], num_bins: int) -> 
     return scores
 
 
-def _intervals(part: _Part, members: Sequence[float], sources: np.ndarray) -> dict[str, Any]:
+def _intervals(
+    part: _Part, members: Sequence[float], sources: np.ndarray, groups: np.ndarray | None
+) -> dict[str, Any]:
     """Those of the accuracy, and of its gain over λ = 1. An image's copies are drawn together."""
-    image = np.unique(sources, return_inverse=True)[1]
+    rows, image = np.unique(sources, return_inverse=True)
+    ids = groups_of(groups, rows)
 
     def right(lambdas: Sequence[float]) -> np.ndarray:
         return np.bincount(image, part.logits(lambdas).argmax(axis=1) == part.labels)
@@ -178,8 +198,8 @@ def _intervals(part: _Part, members: Sequence[float], sources: np.ndarray) -> di
     own, copies = right(members), np.bincount(image)
     gain = None
     if 1.0 in part.log_probs:
-        gain = list(calibration.bootstrap_interval(share_of_copies, own - right([1.0]), copies))
-    return {"interval": interval_over_images(own, copies), "gain_interval": gain}
+        gain = interval_of_gain(own - right([1.0]), copies, ids)
+    return {"interval": interval_over_images(own, copies, ids), "gain_interval": gain}
 
 
 def _most_accurate(scores: dict[str, dict[str, Any]], part: str) -> str | None:

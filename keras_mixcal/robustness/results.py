@@ -7,6 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from keras_mixcal.calibration import bootstrap_interval, exact_interval
+from keras_mixcal.calibration.design_effect import typical_size
+from keras_mixcal.calibration.groups import count_groups
+from keras_mixcal.calibration.sampling_noise import share_interval
 
 FIGURES = ("accuracy", "ece", "calibrated_ece")  # of each corruption
 
@@ -43,12 +46,14 @@ class Findings:
         metrics: What stands under that key.
         examples: Some of the changed inputs.
         by_row: For corruptions, each row's accuracy over all its copies.
+        groups: A number for each row of `by_row`, which the rows of a group share, if any do.
     """
 
     kind: str
     metrics: Mapping[str, Any]
     examples: Sequence[Example] = ()
     by_row: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @property
     def warnings(self) -> list[str]:
@@ -71,10 +76,9 @@ class Findings:
 KINDS_OF_FINDINGS = ("attacks", "corruptions", "lambda_sweep")
 
 
-def accuracy_with_interval(right: np.ndarray) -> dict[str, Any]:
+def accuracy_with_interval(right: np.ndarray, groups: np.ndarray | None) -> dict[str, Any]:
     """The interval is Clopper and Pearson's 95%. Unlike a bootstrap, it has a width at 0%."""
-    interval = exact_interval(int(right.sum()), len(right))
-    return {"accuracy": float(right.mean()), "interval": list(interval)}
+    return {"accuracy": float(right.mean()), "interval": list(share_interval(right, groups))}
 
 
 def share_of_copies(hits: np.ndarray, copies: np.ndarray) -> float:
@@ -82,12 +86,25 @@ def share_of_copies(hits: np.ndarray, copies: np.ndarray) -> float:
     return float(hits.sum() / copies.sum())
 
 
-def interval_over_images(hits: np.ndarray, copies: np.ndarray) -> list[float]:
+def interval_over_images(
+    hits: np.ndarray, copies: np.ndarray, groups: np.ndarray | None = None
+) -> list[float]:
     """Return that of `share_of_copies`. An image's copies are not independent trials.
 
-    Where all images fare alike, resampling them shows no spread. Each then counts as one trial.
+    Where all images fare alike, resampling them shows no spread. Each image, or each group of
+    them, then counts as one trial.
     """
-    low, high = bootstrap_interval(share_of_copies, hits, copies)
+    low, high = bootstrap_interval(share_of_copies, hits, copies, groups=groups)
     if np.isclose(low, high):
-        low, high = exact_interval(share_of_copies(hits, copies) * len(hits), len(hits))
+        trials = len(hits) if groups is None else len(hits) / typical_size(groups)
+        low, high = exact_interval(share_of_copies(hits, copies) * trials, trials)
     return [low, min(high, 1.0)]
+
+
+def interval_of_gain(
+    gains: np.ndarray, copies: np.ndarray, groups: np.ndarray | None
+) -> list[float] | None:
+    """Return the interval of a paired difference in hits. A single group shows no spread."""
+    if groups is not None and count_groups(groups, len(gains)) == 1:
+        return None
+    return list(bootstrap_interval(share_of_copies, gains, copies, groups=groups))

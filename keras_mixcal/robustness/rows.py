@@ -2,8 +2,10 @@
 
 import numpy as np
 from keras import tree
+from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.inputs import require_count
+from keras_mixcal.calibration.groups import group_ids, groups_of
+from keras_mixcal.calibration.inputs import as_array, require_count
 from keras_mixcal.data import Split
 from keras_mixcal.data.splitting import stratified_split
 from keras_mixcal.errors import InputError
@@ -20,12 +22,23 @@ def fixed_subset(labels: np.ndarray, limit: int | None) -> np.ndarray:
         require_count(limit, "limit")
     if limit is None or limit >= len(rows):
         return rows
-    classes = labels.argmax(axis=1) if labels[0].size > 1 else labels.ravel()
-    return stratified_split(Split(rows, classes), limit)[0].images
+    return stratified_split(Split(rows, classes_of(labels)), limit)[0].images
+
+
+def classes_of(labels: np.ndarray) -> np.ndarray:
+    """Return each row's class, from ids or one-hot rows."""
+    return labels.argmax(axis=1) if labels[0].size > 1 else labels.ravel()
 
 
 def gather(x: Nested, y: Nested, limit: int | None = None) -> tuple[Nested, np.ndarray]:
     """Return NumPy inputs and labels: the `fixed_subset` of arrays, or a stream's first rows."""
+    return gather_grouped(x, y, None, limit)[:2]
+
+
+def gather_grouped(
+    x: Nested, y: Nested, groups: ArrayLike | None, limit: int | None = None
+) -> tuple[Nested, np.ndarray, np.ndarray | None]:
+    """Return what `gather` does, and the groups of those rows."""
     if isinstance(x, list) and np.isscalar(next(iter(tree.flatten(x)), None)):
         x = np.asarray(x)  # rows written out as lists, and not a list of inputs
     batches, rows = [], 0
@@ -33,14 +46,17 @@ def gather(x: Nested, y: Nested, limit: int | None = None) -> tuple[Nested, np.n
         batches.append((tree.map_structure(np.asarray, inputs), labels))
         rows += len(labels)
         if limit is not None and rows >= limit:
+            if y is None and groups is not None:  # the rest of the stream is never read
+                groups = as_array(groups)[:rows]
             break
     if not rows:
         raise InputError("There are no rows. Pass held-out data.")
     inputs, labels = joined(batches) if batches[1:] else batches[0]
+    ids = group_ids(groups, rows)
     if limit is None:
-        return inputs, labels
+        return inputs, labels, ids
     chosen = fixed_subset(labels[:limit] if y is None else labels, limit)
-    return take((inputs, labels), chosen)
+    return take(inputs, chosen), labels[chosen], groups_of(ids, chosen)
 
 
 def take(arrays: Nested, rows: np.ndarray | slice) -> Nested:

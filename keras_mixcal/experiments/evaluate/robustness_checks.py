@@ -16,6 +16,7 @@ from keras_mixcal.inference.lambdas import responds_to_lambda
 from keras_mixcal.robustness import PGD, CorruptionSet, Findings
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range, require_inside
 from keras_mixcal.robustness.attacks.evaluation import plan_attacks
+from keras_mixcal.robustness.corruptions.sets import OTHER_ORDER
 from keras_mixcal.robustness.results import Progress
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.model_file import mapped_pixels
@@ -37,24 +38,32 @@ class RobustnessChecks:
         self._attack = self._attack_options() if settings.attack else None
         self._corruptions = self._open_corruptions() if settings.corruptions else None
 
-    def findings(self, model: keras.Model, from_logits: bool | None) -> list[Findings]:
+    def findings(
+        self, model: keras.Model, from_logits: bool | None, groups: np.ndarray | None = None
+    ) -> list[Findings]:
         """Attack and corrupt the subject's model, or another way for it to predict."""
         found, shared = [], {**self._shared, "from_logits": from_logits}
         if self._attack is not None:
             with ignoring(MaskedGradientWarning):  # the findings hold them
                 x, y = self._subject.test()
-                attacks = robustness.evaluate_attacks(model, x, y, **self._attack, **shared)
+                attacks = robustness.evaluate_attacks(
+                    model, x, y, groups=groups, **self._attack, **shared
+                )
             found.append(attacks.with_example_shape(self._test.images.shape[1:]))
         if self._corruptions is not None:
             validation = self._subject.validation()
+            is_in_order = self._corruptions.follows_order_of(self._test.labels)
             corruptions = robustness.evaluate_corruptions(
                 model,
                 self._corruptions,
                 preprocess=self._from_corrupted,
                 validation_data=validation or self._subject.test(),
                 num_bins=self._settings.num_bins,
+                groups=groups if is_in_order else None,
                 **shared,
             )
+            if groups is not None and not is_in_order:
+                corruptions = corruptions.with_warning(OTHER_ORDER)
             if validation is None and not isinstance(model, CalibratedClassifier):
                 corruptions = corruptions.with_warning(
                     "For want of validation rows, the temperature used under corruptions was "
@@ -63,7 +72,9 @@ class RobustnessChecks:
             found.append(corruptions)
         return found
 
-    def sweep(self) -> list[Findings]:
+    def sweep(
+        self, groups: np.ndarray | None = None, validation_groups: np.ndarray | None = None
+    ) -> list[Findings]:
         """A λ-mixup model gets one wherever corruptions or another λ are asked for."""
         subject, settings = self._subject, self._settings
         sets_lambda = any(text.strip().lower().startswith("lam") for text in settings.inference)
@@ -79,6 +90,8 @@ class RobustnessChecks:
             preprocess=self._from_corrupted,
             from_logits=settings.from_logits,
             num_bins=settings.num_bins,
+            groups=groups,
+            validation_groups=validation_groups,
             **self._shared,
         )
         return [sweep]

@@ -127,6 +127,7 @@ def train(
         dataset.validation.labels,
         objective=recipe.objective,
         every=settings.validate_every or 1,
+        groups=dataset.validation.units(),
     )
     logger.measures_first_epoch = not progress.epochs
     own = [

@@ -98,6 +98,7 @@ class RunMeasures:
                     attack=self.attack,
                     limit=self.limit,
                     progress=self.progress,
+                    groups=test.units(),
                     queries=0 if self.attack == "pgd" else None,
                 ).metrics
 
@@ -166,7 +167,7 @@ class RunMeasures:
             parts = []
             for done, rows in enumerate((data.test, data.validation), 1):
                 batches = labelled_batches(rows.images, rows.labels, _BATCH)
-                parts.append(Predictions.of(*reader.read(batches)))
+                parts.append(Predictions.of(*reader.read(batches), groups=rows.units()))
                 self.progress(title, done, 2)
             return _scores(parts[0], parts[1], runs[0])
 
@@ -180,7 +181,8 @@ class RunMeasures:
             for part in ("test", "validation"):
                 members = [getattr(each, part) for each in saved]
                 log_probs = [special.log_softmax(member.logits, axis=1) for member in members]
-                parts.append(Predictions.of(members[0].labels, special.logsumexp(log_probs, 0)))
+                logits = special.logsumexp(log_probs, 0)
+                parts.append(Predictions.of(members[0].labels, logits, groups=members[0].groups))
             return _scores(parts[0], parts[1], runs[0])
 
         return dict(self.study.measured(runs, ["ensemble"], measure))

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.inputs import as_class_ids
 from keras_mixcal.errors import InputError
@@ -25,7 +26,7 @@ from keras_mixcal.robustness.results import (
     accuracy_with_interval,
     no_progress,
 )
-from keras_mixcal.robustness.rows import fixed_subset, gather, take
+from keras_mixcal.robustness.rows import fixed_subset, gather_grouped, take
 from keras_mixcal.tensor_types import Nested
 
 _QUERIES_OF_THE_CHECK = 1000  # when Square is not part of the attack itself
@@ -53,6 +54,7 @@ def evaluate_attacks(
     from_logits: bool | None = None,
     batch_size: int = 128,
     progress: Progress = no_progress,
+    groups: ArrayLike | None = None,
     **options: Any,
 ) -> Findings:
     """Measure accuracy under attack at each ε, and check for masked gradients.
@@ -71,6 +73,7 @@ def evaluate_attacks(
         from_logits: As for `mixcal.calibrate`.
         batch_size: The rows in one pass.
         progress: Is told what is running, how much of it is done and how much there is.
+        groups: A value for each row. Intervals widen as far as rows that share one fare alike.
         options: Those of `PGD`, whose `step_size` may be a function of ε; and `queries`, the budget
             of Square. That is 5,000 in the strong attack, and otherwise 1,000, for the check at
             the largest ε. 0 leaves that check out.
@@ -84,13 +87,13 @@ def evaluate_attacks(
         [0.5, 0.0]
     """
     schedules = plan_attacks(eps, value_range, attack, **options)
-    inputs, y = gather(x, y, limit)
+    inputs, y, ids = gather_grouped(x, y, groups, limit)
     attacker = Attacker(model, from_logits=from_logits, batch_size=batch_size)
     last = schedules[-1].first
     last.require_eps_in_range(attacked_part(inputs, last).shape[1:])
     correct = attacker.run(replace(last, eps=0.0), inputs, y).correct
     labels = as_class_ids(y, attacker.logits(take(inputs, slice(1))).shape[1], "y")
-    rounds = _Rounds(attacker, inputs, labels, correct, progress)
+    rounds = _Rounds(attacker, inputs, labels, ids, correct, progress)
 
     by_eps = []
     warnings: dict[str, str] = {}  # each check is told once, at the largest ε where it fails
@@ -112,7 +115,7 @@ def evaluate_attacks(
         "queries": square.queries if square else 0,
         "seed": last.seed,
         "rows": len(labels),
-        "clean": accuracy_with_interval(correct),
+        "clean": accuracy_with_interval(correct, ids),
         "by_eps": by_eps,
         "warnings": [*_tiny_eps(last), *warnings.values()],
     }
@@ -155,11 +158,12 @@ class _Rounds:
         attacker: Attacker,
         inputs: Nested,
         labels: np.ndarray,
+        groups: np.ndarray | None,
         correct: np.ndarray,
         progress: Progress,
     ) -> None:
         self._attacker, self._inputs, self._labels = attacker, inputs, labels
-        self._correct, self._progress = correct, progress
+        self._groups, self._correct, self._progress = groups, correct, progress
         self._unbroken = correct  # by any attack so far
         self._checked = np.isin(np.arange(len(labels)), fixed_subset(labels, masking.CHECKED_ROWS))
 
@@ -168,7 +172,7 @@ class _Rounds:
         first, total = schedule.first, len(self._labels)
         left, outcome = self._attack(first, self._correct)
         figures: dict[str, Any] = {"eps": first.eps, "step_size": float(first.step_at(first.eps))}
-        figures[first.title.lower()] = accuracy_with_interval(left)
+        figures[first.title.lower()] = accuracy_with_interval(left, self._groups)
         faults = masking.gradient_faults(outcome, first, total) if outcome else {}
         if schedule.further:
             left = left & self._unbroken
@@ -183,7 +187,7 @@ class _Rounds:
         faults |= verdict
         if schedule.further:
             self._unbroken = after_square
-            figures["strong"] = accuracy_with_interval(after_square)
+            figures["strong"] = accuracy_with_interval(after_square, self._groups)
             faults |= masking.strong_wins(after_square.mean(), figures["pgd"]["accuracy"])
         return figures, faults
 

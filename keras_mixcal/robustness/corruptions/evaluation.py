@@ -5,8 +5,11 @@ from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_mixcal import calibration
+from keras_mixcal.calibration.design_effect import shared_luck
+from keras_mixcal.calibration.groups import group_ids, groups_of
 from keras_mixcal.calibration.inputs import NUM_BINS, as_class_ids, require_binning
 from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
 from keras_mixcal.errors import InputError
@@ -42,6 +45,7 @@ def evaluate_corruptions(
     num_bins: int = NUM_BINS,
     batch_size: int = 128,
     progress: Progress = no_progress,
+    groups: ArrayLike | None = None,
 ) -> Findings:
     """Measure accuracy, raw ECE and calibrated ECE for each kind and severity.
 
@@ -59,10 +63,12 @@ def evaluate_corruptions(
         num_bins: The equal-width bins of the ECE.
         batch_size: The rows in one pass.
         progress: Is told what is running, how much of it is done and how much there is.
+        groups: A value for each row of `corruptions`. Rows that share one are drawn together.
     """
     require_corruptions(corruptions)
     require_binning(num_bins, "width")
     rows, cells = fixed_subset(corruptions.labels, limit), corruptions.cells()
+    ids = groups_of(group_ids(groups, len(corruptions.labels)), rows)
     sample = preprocess(corruptions.images(*cells[0], rows[:1]))
     reader, calibrator = uncalibrated(model, sample, from_logits)
     labels = as_class_ids(corruptions.labels[rows], reader.num_classes, corruptions.name)
@@ -81,7 +87,11 @@ def evaluate_corruptions(
         probs = raw if calibrator is None else calibrator(logits)
         right = probs.argmax(axis=1) == labels
         times_right += right
-        floors.append(calibration.noise_floor(probs, num_bins, draws=_DRAWS_FOR_A_CELL).mean)
+        luck = shared_luck(probs.max(axis=1), right, ids)
+        floor = calibration.noise_floor(
+            probs, num_bins, draws=_DRAWS_FOR_A_CELL, groups=ids, correlation=luck
+        )
+        floors.append(floor.mean)
         table[kind][str(severity)] = {
             "accuracy": float(right.mean()),
             "ece": calibration.ece(labels, raw, num_bins),
@@ -93,7 +103,7 @@ def evaluate_corruptions(
             examples.append(Example(image, caption, int(labels[0]), int(probs[0].argmax())))
     progress(corruptions.name, len(cells), len(cells))
 
-    interval = interval_over_images(times_right, np.full(len(rows), len(cells)))
+    interval = interval_over_images(times_right, np.full(len(rows), len(cells)), ids)
     metrics = {
         "source": corruptions.name,
         "generated": corruptions.generated,
@@ -110,7 +120,7 @@ def evaluate_corruptions(
         "by_kind": {kind: {**row, "mean": _mean([*row.values()])} for kind, row in table.items()},
         "warnings": _incomplete(corruptions),
     }
-    return Findings("corruptions", metrics, examples, times_right / len(cells))
+    return Findings("corruptions", metrics, examples, times_right / len(cells), ids)
 
 
 def require_corruptions(corruptions: CorruptionSet) -> None:

@@ -12,9 +12,14 @@ from keras_mixcal.data.images import cifar_c
 from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range
 from keras_mixcal.robustness.corruptions.generation import as_images, corrupt, require_known
+from keras_mixcal.robustness.rows import classes_of
 
 CORRUPTIONS = cifar_c.KINDS
 
+OTHER_ORDER = (
+    "The corrupted images are not in the order of the test rows, so their groups are unknown. "
+    "Intervals under corruption take each image to be independent, and may be too narrow."
+)
 _OTHER_FOLDER = "Choose the corrupted copy of this test set, or generate corruptions."
 
 
@@ -56,6 +61,11 @@ class CorruptionSet:
         dealt = np.resize(np.random.default_rng(0).permutation(rows), (len(cells), each))
         for (kind, severity), own in zip(cells, dealt, strict=True):
             yield self.images(kind, severity, own), own
+
+    def follows_order_of(self, labels: ArrayLike) -> bool:
+        """Whether the labels of a test set, or of its first rows, come here in the same order."""
+        classes = classes_of(np.asarray(labels))
+        return np.array_equal(classes_of(self.labels)[: len(classes)], classes)
 
     def require_match(self, images: np.ndarray, labels: np.ndarray) -> None:
         """Raise unless this can be a copy of a test set, whose rows may be in another order."""
