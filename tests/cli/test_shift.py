@@ -345,8 +345,9 @@ def test_every_kind_of_run_is_audited_monitored_and_exported_with_its_descriptio
     write_transformer("dino")
     printed("fit", "photos", *flags.split(), "--image-size", 16, "--out", "run")
     found = printed("audit", "run")
-    assert found["duplicates"] == [["train/cow/0.png", "test/cow/copy.jpg"]]
-    assert found["checked_labels"] == (25 if "erm" in flags else 61)
+    assert (found["rows"], found["duplicates"]) == (60, [])  # the test part's copy is not the run's
+    assert "The run left some copies out. To list them, audit photos." in found["notes"]
+    assert found["checked_labels"] == (24 if "erm" in flags else 60)
     np.savez("noise.npz", x=np.random.default_rng(0).integers(0, 256, (50, 20, 20), "uint8"))
     assert printed("monitor", "run", "noise.npz", "--out", "page")["drift"]
     assert (
