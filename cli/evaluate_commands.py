@@ -138,7 +138,8 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
             logits and labels; `probs` in place of `logits` for probabilities
       .csv  with a `label` column, a column for each class such as `logit_cat`
             or `prob_cat`, and perhaps a `split` column of `val` and `test`;
-            or with just `label`, `predicted` and `confidence`
+            or with just `label`, `predicted` and `confidence`, or `correct`
+            and `confidence`
 
     The calibrator is fitted on the validation rows and scored on the test rows. One set of rows is
     cross-fitted, so that no row is scored by a calibrator that has seen it. `predict`

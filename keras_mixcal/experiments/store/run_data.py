@@ -39,13 +39,13 @@ def as_split_by_run(
     fitted_on: Mapping[str, Any],
     trained_on: np.ndarray | None,
     load: Loader,
-    folder: Path | None = None,
+    folder: Path,
 ) -> ImageDataset:
     """Read `source` as the run in `folder` did, whose model has `trained_on`.
 
     Raises unless it is the same data.
     """
-    stored = rows.read(folder) if folder else rows.parsed(dict(fitted_on), b"")
+    stored = rows.read(folder)
     reading = _reading(source, fitted_on) | {"cross_fitted": fitted_on.get("cross_fitted", False)}
     if fitted_on.get("already_trained_on") and stored.places is None:
         load = functools.partial(load_dataset, trained_on=trained_on)  # this split is its own
