@@ -159,7 +159,11 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
         calibrated.trained_on = subject.trained_on
         calibrated.bit_depth = getattr(subject.file.model, "bit_depth", None)
         calibrated.crop = subject.file.crop
-    findings = job.checks.findings(job.model if calibrated is None else calibrated, from_logits)
+    findings = job.checks.findings(
+        job.model if calibrated is None else calibrated, from_logits, evaluation.test.groups
+    )
+    if job.sweeps:
+        findings += job.checks.sweep(evaluation.test.groups, subject.validation_units())
     facts = {
         "Tested on": f"{subject.source}: {len(evaluation.test):,} rows",
         "Read as": " ".join(subject.data.reading),
@@ -169,7 +173,7 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
         evaluation.with_images(subject.data.test.images),  # before any flattening
         facts=facts | ({"Inference": job.inference} if job.inference else {}),
         notes=list(_notes(job, settings)),
-        findings=findings + (job.checks.sweep() if job.sweeps else []),
+        findings=findings,
     )
     return entry, calibrated
 

@@ -66,6 +66,10 @@ class Subject:
         rows = self.data.validation
         return (self.file.as_inputs(rows.images), rows.labels) if rows else None
 
+    def validation_units(self) -> np.ndarray | None:
+        """Return the groups of the validation rows, if there are such rows."""
+        return self.data.validation.units() if self.data.validation else None
+
     def groups_of(self, rows: Split) -> Any:
         """Return the `groups` for `mixcal.evaluate`: a run's own, the declared ones, or a word."""
         if self.data.grouping is not None:
