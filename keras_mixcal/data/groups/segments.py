@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 _REACH = 64  # longer runs are found in pieces, and then joined
 _FITTED_ROWS = 2000
@@ -53,6 +54,20 @@ def likeliest_runs(z: np.ndarray, shared: np.ndarray) -> np.ndarray:
         return np.arange(len(z))
     starts = _joined(z, _starts(z, model), model)
     return np.searchsorted(starts, np.arange(len(z)), side="right") - 1
+
+
+def is_smooth(z: np.ndarray, runs: np.ndarray) -> bool:
+    """Say whether a ramp fits most pairs of adjacent runs about as well as a jump does.
+
+    Each explains at most three quarters of the other.
+    """
+    edges, ratios = np.flatnonzero(np.diff(runs, prepend=-1, append=-1)), []
+    for start, cut, end in zip(edges, edges[1:], edges[2:], strict=False):
+        if end - start > 4:
+            shapes = np.array([np.arange(start, end), np.arange(start, end) >= cut], float)
+            ramp, jump = np.sum((scipy.stats.zscore(shapes, axis=1) @ z[start:end]) ** 2, axis=1)
+            ratios.append(ramp / (jump + 1e-9))
+    return bool(ratios and np.median(ratios) > 0.87)
 
 
 def _fitted(z: np.ndarray, model: _Model) -> _Model:

@@ -6,7 +6,7 @@ import scipy
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.groups.links import components, merged
 from keras_mixcal.data.groups.neighbours import nearest_rows
-from keras_mixcal.data.groups.segments import likeliest_runs
+from keras_mixcal.data.groups.segments import is_smooth, likeliest_runs
 
 _OFTEN = 0.01  # equal training rows for each fresh row
 _FEW_PATTERNS, _FEW_EVEN_PATTERNS = 100, 20
@@ -16,6 +16,7 @@ _WIDTH = 64  # wider tables are projected
 _NEIGHBOURS = 64
 _FALSE_SHARE = 0.001
 _FEW_LEVELS, _MOST_KEYS = 8, 20
+_PATH_WIDTH = 3  # in so few columns, a smooth path is the shape of the data, and no drift
 
 
 def repeats_are_chance(x: np.ndarray) -> bool:
@@ -29,8 +30,11 @@ def repeats_are_chance(x: np.ndarray) -> bool:
     rows = len(distinct)
     # Saving every row again repeats all alike, and drawing from a few patterns does not.
     is_even = rows > 0 and np.ptp(np.bincount(equal)) == 0
-    if rows < 2 or rows < min(_FEW_EVEN_PATTERNS if is_even else _FEW_PATTERNS, len(x) / 5):
-        return True
+    if rows < max(2, min(_FEW_EVEN_PATTERNS if is_even else _FEW_PATTERNS, len(x) / 5)):
+        # Patterns are made of levels that come again, whereas measurements differ in most rows.
+        levels = np.array([len(np.unique(column)) for column in x[distinct].T])
+        if np.sum(levels > max(_FEW_LEVELS, rows / 2)) < 2:
+            return True
     expected, alike, pairs = float(rows), np.zeros(rows, int), rows * (rows - 1) / 2
     for column in x.T:
         values, ids = np.unique(column[distinct], return_inverse=True)
@@ -78,18 +82,24 @@ def runs_of_rows(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     if len(x) < _FEWEST_ROWS:
         return singles
     z = _scaled(x, singles)
-    strata, sorted_columns = _sorting(z, np.unique(labels, return_inverse=True)[1])
-    keys = z[:, sorted_columns[:1]]
-    z[:, sorted_columns] = 0
-    z = _whitened(_less_means(z, strata))
+    classes = np.unique(labels, return_inverse=True)[1]
+    strata, sorted_columns = _sorting(z, classes)
+    keys, z = z[:, sorted_columns], np.delete(z, sorted_columns, axis=1)
+    if sorted_columns and _are_sources(keys, z, classes):
+        strata, sorted_columns = classes, []
+    z, axes = _whitened(_less_means(z, strata))
     left = _less_trend(z, keys[:, 0], strata) if sorted_columns else z
+    # A few runs differ in a few directions, which are lost among many columns.
+    if _agreement(left @ axes) > _agreement(left):
+        z, left = z @ axes, left @ axes
     products = left[1:] * left[:-1]
     if not _exceed_chance(products):
         return singles
     shared = products.mean(axis=0)
     # Columns differ in what they share only as far as that is more than sampling noise.
     trust = 1 - 1 / max(len(x) * shared.var(), 1)
-    return likeliest_runs(z, shared.mean() + trust * (shared - shared.mean()))
+    runs = likeliest_runs(z, shared.mean() + trust * (shared - shared.mean()))
+    return singles if z.shape[1] <= _PATH_WIDTH and is_smooth(z, runs) else runs
 
 
 def _equal_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -203,6 +213,30 @@ def _sorting(z: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, list[int]]:
     return strata, keys
 
 
+def _are_sources(keys: np.ndarray, z: np.ndarray, classes: np.ndarray) -> bool:
+    """Say whether the keys name sources, such as subjects, that each shift most columns.
+
+    An ordinary category moves a few columns, or many in one direction.
+    """
+    keys = keys[:, [len(np.unique(key)) <= len(z) / 10 for key in keys.T]]
+    cells = _equal_rows(np.column_stack([classes, keys]))[1]
+    chance = (cells.max() - classes.max()) / len(z)
+    if not chance or not z.size:
+        return False
+    z = _less_means(z[:, :: 1 + z.shape[1] // _WIDTH], classes)
+    inside = _less_means(z, cells)
+    offsets = z - inside
+    main = np.linalg.eigh(offsets.T @ offsets)[1][:, -1:]
+    offsets -= offsets @ main @ main.T
+    is_shifted = offsets.var(axis=0) > (0.05 + 2 * chance) * inside.var(axis=0) + 1e-6
+    return bool(is_shifted.sum() > max(2, len(is_shifted) / 3))
+
+
+def _agreement(z: np.ndarray) -> float:
+    """Return a sum that is large if neighbours agree, and larger if that is in few columns."""
+    return float(np.sum(np.mean(z[1:] * z[:-1], axis=0).clip(0) ** 2))
+
+
 def _less_trend(z: np.ndarray, key: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """Take away a smooth function of the key, and a slope of each stratum's own."""
     rank = scipy.stats.rankdata(key) / len(key)
@@ -215,6 +249,8 @@ def _less_trend(z: np.ndarray, key: np.ndarray, strata: np.ndarray) -> np.ndarra
 
 def _exceed_chance(products: np.ndarray) -> bool:
     """Say whether neighbours agree more than shuffled rows would, in all columns or in one."""
+    if np.any(products.mean(axis=0) > max(0.6, 3.8 / np.sqrt(len(products)))):
+        return True  # the scores below are too cautious for a few dozen rows
     products = np.column_stack([products.sum(axis=1), products])
     scores = products.sum(axis=0) / (np.linalg.norm(products, axis=0) + 1e-9)
     return bool(scores[0] > 4 or scores.max() > 5)
@@ -225,8 +261,8 @@ def _less_means(z: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return z - (members @ z / np.bincount(strata)[:, None]).astype(z.dtype)[strata]
 
 
-def _whitened(z: np.ndarray) -> np.ndarray:
-    """Return uncorrelated columns of variance 1, near the given ones or their main directions."""
+def _whitened(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return uncorrelated columns of variance 1 near the given ones, and their main directions."""
     width = min(_WIDTH, len(z) // 4)
     if z.shape[1] > width:
         axes = np.random.default_rng(0).standard_normal((z.shape[1], width), np.float32)
@@ -241,4 +277,6 @@ def _whitened(z: np.ndarray) -> np.ndarray:
     # Rows count alike, or a stretch of short ones would pass for a run.
     z /= np.sqrt(4 + np.sum(z**2, axis=1, keepdims=True))
     z -= z.mean(axis=0)
-    return z / z.std(axis=0)
+    z /= z.std(axis=0)
+    spread = (z @ axes).std(axis=0)
+    return z, axes[:, spread > 0.5] / spread[spread > 0.5]

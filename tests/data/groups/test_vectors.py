@@ -46,6 +46,46 @@ def test_runs_are_found(case):
     assert adjusted_rand_score(runs, runs_of_rows(x, labels)) > 0.9
 
 
+@pytest.mark.parametrize(
+    ("runs", "length", "classes", "columns"),
+    [
+        (10, 40, 5, 64),
+        (8, 40, 2, 64),
+        (9, 40, 3, 64),
+        (4, 40, 2, 20),
+        (8, 40, 2, 20),
+        (6, 10, 2, 768),
+    ],
+)
+def test_a_few_runs_are_found_with_or_without_a_column_that_numbers_them(
+    runs, length, classes, columns
+):
+    rng, truth = np.random.default_rng(0), np.repeat(np.arange(runs), length)
+    x = rng.normal(size=(runs, columns))[truth] + rng.normal(size=(len(truth), columns))
+    x[np.arange(len(x)), truth % classes] += 2
+    for table in x, np.column_stack([x, truth]):
+        assert adjusted_rand_score(truth, runs_of_rows(table, truth % classes)) > 0.9
+
+
+@pytest.mark.parametrize("columns", [2, 20])
+def test_a_category_that_moves_few_columns_or_all_in_one_direction_makes_no_runs(columns):
+    rng, category = np.random.default_rng(0), np.repeat(np.arange(6), 60)
+    x, labels = rng.normal(size=(360, columns)), rng.integers(0, 2, 360)
+    few = np.pad(2 * rng.normal(size=(6, 2)), [(0, 0), (0, columns - 2)])[category]
+    for shift in 0, few, np.outer(category, rng.normal(size=columns)):
+        assert count(runs_of_rows(np.column_stack([x + shift, category]), labels)) == 360
+
+
+def test_rows_along_a_smooth_path_in_few_columns_have_no_runs():
+    roll, place = datasets.make_swiss_roll(400, noise=0.5, random_state=0)
+    for x, labels in [
+        datasets.make_moons(400, shuffle=False, noise=0.15, random_state=0),
+        datasets.make_circles(400, shuffle=False, noise=0.1, random_state=0),
+        (roll[np.argsort(place)], np.sort(place) > 9),
+    ]:
+        assert count(runs_of_rows(x, labels)) == 400
+
+
 def test_short_loose_runs_in_two_columns_are_rather_joined_than_cut():
     x, labels, runs = in_runs([5] * 100, 2, 0.5)
     ids = runs_of_rows(x, labels)
@@ -101,6 +141,14 @@ def test_rows_saved_again_are_found_in_any_order(columns, noise):
     truth = rng.permutation([*range(500), *range(100), *[0] * 8])
     x = rng.normal(size=(500, columns))[truth] + noise * rng.normal(size=(608, columns))
     assert adjusted_rand_score(truth, near_equal_rows(x)) == 1
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(90, 100), (12, 2)])
+def test_a_few_measured_rows_that_were_drawn_again_are_copies(rows, columns):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(rows, size=600)
+    assert adjusted_rand_score(truth, near_equal_rows(rng.normal(size=(rows, columns))[truth])) == 1
+    assert repeats_are_chance(rng.integers(0, 4, (rows, columns))[truth])
 
 
 def test_a_tight_class_is_no_group():
