@@ -126,10 +126,13 @@ def _of_single_scenes(metrics: Mapping[str, Any], commands: Commands) -> Iterato
     if names := metrics.get("groups", {}).get("single_scene_classes"):
         listed = some_of(map(repr, names))
         subject = f"class {listed} shows" if len(names) == 1 else f"classes {listed} each show"
+        rows, unit = (
+            ("photos", "scene") if metrics["groups"]["by"] == "scenes" else ("rows", "group")
+        )
         yield Finding(
             "single_scene",
-            f"The {subject} only one scene, so nothing says how the model does on a new one.",
-            f"Add photos from other scenes, and fit again: {commands.refit}",
+            f"The {subject} only one {unit}, so nothing says how the model does on a new one.",
+            f"Add {rows} from other {unit}s, and fit again: {commands.refit}",
         )
 
 

@@ -261,3 +261,18 @@ def require_count(value: int, name: str, lowest: int = 1) -> None:
     """Raise unless `value` is a whole number of at least `lowest`."""
     if not isinstance(value, int | np.integer) or value < lowest:
         raise InputError(f"`{name}` must be a whole number from {lowest}. Received: {name}={value}")
+
+
+def as_float32_columns(x: np.ndarray, name: str) -> np.ndarray:
+    """Return rows of vectors as models take them, or raise if a column would not survive that."""
+    if x.dtype.itemsize > 4 or x.dtype.kind in "iu":
+        size, spread = np.abs(x.mean(axis=0)), x.std(axis=0)
+        # What lies below the first limit is the rounding of a constant.
+        if (is_lost := (spread > 1e-13 * size) & (spread < 1e-7 * size)).any():
+            column = int(is_lost.argmax())
+            raise InputError(
+                f"Column {column} of {name} varies by {spread[column]:.3g} about "
+                f"{size[column]:.3g}, which a model's float32 cannot hold. Subtract a constant "
+                "from it."
+            )
+    return x.astype(np.float32, copy=False)

@@ -115,11 +115,14 @@ class Split:
         size = max(_CHUNK_VALUES // int(np.prod(self.images.shape[1:])), 1)
         return (np.ascontiguousarray(images) for images, _ in self.batches(size))
 
+    def small_chunks(self) -> Iterator[np.ndarray]:
+        """Yield the images as `chunks` does, but one by one if they are streamed."""
+        return (x for x, _ in self.batches(1)) if self.is_streamed else self.chunks()
+
     @functools.cached_property
     def pixel_digests(self) -> np.ndarray:
         """A 64-bit digest of each image's values."""
-        parts = (x for x, _ in self.batches(1)) if self.is_streamed else self.chunks()
-        return np.concatenate([np.empty(0, np.uint64), *map(row_digests, parts)])
+        return np.concatenate([np.empty(0, np.uint64), *map(row_digests, self.small_chunks())])
 
     def fingerprints(self) -> np.ndarray:
         """Return what each image is known by later: its pixels, and its file if it has one."""
@@ -145,7 +148,7 @@ class Grouping:
         by: `"none"`, `"copies"`, `"runs"`, `"scenes"`, `"folder"`, or the name of a column.
         seeks_scenes: Whether scenes are still to be found, once a backbone has given features.
         single_scene_classes: The classes that show only one scene or group.
-        distinct_pictures: The training rows that are left if near-copies count once.
+        distinct_pictures: The training and validation rows that are left if near-copies count once.
     """
 
     by: str = "none"

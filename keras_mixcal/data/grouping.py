@@ -21,7 +21,7 @@ def near_copies(parts: Iterable[Split]) -> np.ndarray:
     equal = np.concatenate([part.pixel_digests for part in parts])
     if parts[0].images.ndim != 4:
         return merged(equal)
-    small = np.concatenate([thumbnails(chunk) for part in parts for chunk in part.chunks()])
+    small = np.concatenate([thumbnails(some) for part in parts for some in part.small_chunks()])
     return merged(equal, copies_among(small))
 
 
@@ -50,11 +50,13 @@ def grouped(data: ImageDataset, group_by: str, keeps_parts_whole: bool = False) 
             own = _joined(own, free, runs)
             by = kind if kind == "runs" or by == "none" else by
         parts.append(_with_look_alikes(part, own))
+    if by == "runs" and data.validation:
+        parts[:2] = _with_shared_runs(*parts[:2])
     is_published = data.name in PAPER_DATASETS
     grouping = Grouping(
         declared or by,
-        seeks_scenes=data.train.images.ndim == 4 and not is_published,
-        distinct_pictures=_count(copies[0]),
+        seeks_scenes=data.train.images.ndim == 4 and not is_published and data.name != "digits",
+        distinct_pictures=_count(np.concatenate(copies[:2])),
     )
     reading = list(data.reading)
     if (count := _count(parts[0].look_alikes)) < len(data.train):
@@ -160,6 +162,19 @@ def _joined(ids: np.ndarray | None, rows: np.ndarray, more: np.ndarray) -> np.nd
     spread = len(more) + np.arange(len(ids))
     spread[rows] = more
     return merged(ids, spread)
+
+
+def _with_shared_runs(train: Split, validation: Split) -> list[Split]:
+    """Link the two ends of a run that the user's split has cut, for folds that join the parts."""
+    rows = train.joined(validation)
+    assert rows.look_alikes is not None
+    _, first, ids, sizes = np.unique(
+        rows.look_alikes, return_index=True, return_inverse=True, return_counts=True
+    )
+    means = np.zeros((len(sizes), rows.images.shape[1]))
+    np.add.at(means, ids, rows.images / sizes[ids, None])
+    linked = _with_look_alikes(rows, near_equal_rows(means, rows.labels[first])[ids])
+    return [linked.take(part) for part in np.split(np.arange(len(rows)), [len(train)])]
 
 
 def _with_look_alikes(part: Split, ids: np.ndarray) -> Split:

@@ -199,6 +199,8 @@ def load_dataset(
             f"Received: {image_size=}, {channels=}"
         )
     if stored is not None:
+        if stored.cross_fitted != cross_fitted:
+            raise DataChangedError
         edition, crop = stored.edition, stored.crop
     layout = Layout(class_level, label_column, edition, group_by or "auto")
     request = Request(

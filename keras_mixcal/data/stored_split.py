@@ -34,6 +34,7 @@ class StoredSplit:
     sha256: str
     edition: int
     crop: bool
+    cross_fitted: bool
     grouping: Grouping | None = None
     rows_read: int = 0
     places: list[np.ndarray] | None = field(default=None, compare=False)

@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator
 from keras_mixcal.calibration.groups import group_ids
-from keras_mixcal.calibration.inputs import as_array, as_weights, require_count
+from keras_mixcal.calibration.inputs import as_array, as_float32_columns, as_weights, require_count
 from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import ImageDataset, Split
@@ -103,8 +103,9 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         """
         self._check_parameters()
         X, y = validation.validate_data(
-            self, _unmasked(X), _unmasked(y), dtype=np.float32, ensure_min_samples=2
+            self, _unmasked(X), _unmasked(y), dtype=[np.float64, np.float32], ensure_min_samples=2
         )
+        X = validation.check_array(as_float32_columns(X, "X"))
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if self.classes_.dtype.kind in "OU":

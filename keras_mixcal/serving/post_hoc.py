@@ -24,6 +24,7 @@ from keras_mixcal.calibration.inputs import (
     require_binning,
 )
 from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.calibration.shift.distance import MAX_ROWS
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.errors import CalibrationWarning, InputError
 from keras_mixcal.serving.calibrated_classifier import (
@@ -35,6 +36,7 @@ from keras_mixcal.serving.calibrated_classifier import (
 )
 from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
 from keras_mixcal.serving.look_alikes import LookAlikes
+from keras_mixcal.serving.model_inputs import in_column_order
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
@@ -76,7 +78,8 @@ def calibrate(
         sample_weight: How many rows each row counts as, for the calibrator. Sets and abstention
             count each row once, and leave out those of weight 0.
         groups: A value for each row, which the rows of one patient or site share. `"auto"` finds
-            near-copies and runs of alike vectors, and `"none"` takes the rows as independent.
+            near-copies, runs of alike vectors and, with a model of the recipe `transfer`, photos
+            of one scene. `"none"` takes the rows as independent.
 
     Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
@@ -88,12 +91,15 @@ def calibrate(
     require_calibrator(method, objective)
     kept: list[bool] = []
     alike = LookAlikes(groups)
-    sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), kept))
+    sample, batches = peek(_unseen_rows(model, _batches(model, x, y, batch_size), kept))
     reader = LogitsReader(model, sample, from_logits, own_weights=True)
-    labels, logits, features = reader.read_with_features(alike.watching(batches))
+    layer = backbone_layer_of(model)
+    rows = _ALL if layer else MAX_ROWS
+    labels, logits, features = reader.read_with_features(alike.watching(batches), layer, rows)
     labels, class_names = named_labels(labels, reader.num_classes, class_names)
     every_row = Predictions.of(labels, logits)
-    every_row = replace(every_row, groups=alike.found(every_row.labels, kept)[0])
+    of_scenes = features.taken()[1] if features and layer and alike.seeks_scenes else None
+    every_row = replace(every_row, groups=alike.found(every_row.labels, kept, of_scenes)[0])
     weights = as_weights(sample_weight, len(kept) or len(every_row))[kept or slice(None)]
     counts = weights > 0
     held_out = Predictions.of(
@@ -113,7 +119,7 @@ def calibrate(
     )
     record = record_of(model)
     calibrated = with_calibrator(reader.model, calibrator, held_out, class_names, weights, **record)
-    describe_known_data(calibrated, every_row, features)
+    describe_known_data(calibrated, every_row, features, layer=layer)
     return calibrated
 
 
@@ -157,8 +163,7 @@ def evaluate(
         num_bins: The bins of the calibration errors.
         coverage: That of the conformal sets.
         batch_size: The rows in one pass, when `x` holds arrays.
-        groups: As for `calibrate`. With a model of the recipe `transfer`, `"auto"` also finds the
-            photos of one scene. The intervals and the verdict count groups.
+        groups: As for `calibrate`. The intervals and the verdict count groups.
         validation_groups: The same for the `validation_data`.
         decisions: Other settings of `CalibratedClassifier.decide`. `metrics["decisions"]` then
             says what they would do.
@@ -177,12 +182,12 @@ def evaluate(
             "`unknown_rate` and `class_shares` are for new inputs. Pass them to `decide`."
         )
     kept: list[bool] = []
-    sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), kept))
+    sample, batches = peek(_unseen_rows(model, _batches(model, x, y, batch_size), kept))
     if class_names is None and isinstance(model, CalibratedClassifier):
         class_names = model.class_names
     reader, calibrator = uncalibrated(model, sample, from_logits)
     alike, features = LookAlikes(groups), None
-    if alike.seeks_scenes and (layer := _backbone_of(model)):
+    if alike.seeks_scenes and (layer := backbone_layer_of(model)):
         labels, logits, every = reader.read_with_features(alike.watching(batches), layer, _ALL)
         features = None if every is None else every.taken()[1]
     else:
@@ -203,7 +208,7 @@ def evaluate(
     else:
         validation = None
         if validation_data is not None:
-            _, held_out = peek(labelled_batches(*as_x_and_y(validation_data), batch_size))
+            _, held_out = peek(_batches(model, *as_x_and_y(validation_data), batch_size))
             alike = LookAlikes(validation_groups)
             labels, logits = reader.read(alike.watching(held_out))
             validation = Predictions.of(named_labels(labels, len(names), names)[0], logits)
@@ -214,7 +219,11 @@ def evaluate(
     return result.with_images(x if all(kept) else x[kept])
 
 
-def _backbone_of(model: keras.Model) -> str | None:
+def _batches(model: keras.Model, x: Nested, y: Nested, batch_size: int) -> Batches:
+    return labelled_batches(in_column_order(x, getattr(model, "column_names", None)), y, batch_size)
+
+
+def backbone_layer_of(model: keras.Model) -> str | None:
     """Return the layer that gives a pretrained network's features of images, if there is one."""
     if isinstance(model, CalibratedClassifier) and model.known and len(model.inputs[0].shape) == 4:
         return model.known.layer

@@ -10,7 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from keras_mixcal import InputError, MixcalClassifier, calibration
+from keras_mixcal import InputError, MixcalClassifier, calibration, evaluate
+from keras_mixcal.experiments.fit.columns import scaled_columns
 from support import blobs, mlp, reloaded
 
 QUICK = {"head": "linear", "folds": 2, "epochs": 8, "learning_rate": 0.1}
@@ -32,6 +33,8 @@ def test_a_table_with_text_labels_gets_nearly_the_true_probabilities_in_silence(
     np.testing.assert_array_equal(
         fitted.model_.predict_sets(table(new)[list("dcba")]), fitted.model_.predict_sets(table(new))
     )
+    scored = evaluate(fitted.model_, table(new[:200])[list("dcba")], new_y[:200])
+    np.testing.assert_allclose(scored.calibrated, probs[:200], atol=1e-5)
     saved = reloaded(fitted.model_, tmp_path)
     np.testing.assert_allclose(saved.predict_on_batch(table(new).to_numpy()), probs, atol=1e-5)
 
@@ -69,6 +72,28 @@ def test_a_column_counts_whatever_its_unit_and_in_spite_of_a_code_for_gaps(unit,
     fitted = MixcalClassifier(**QUICK).fit(x[:500], y[:500])
     best = np.mean((x[500:, 0] > 1.5 * unit) == y[500:])
     assert fitted.score(x[500:], y[500:]) > best - 0.02
+
+
+@pytest.mark.parametrize("codes", [[-9999, -999], [99, 98, -1e6], [-9999] * 275])
+def test_codes_for_gaps_leave_a_column_of_few_values_its_spread(codes):
+    ratings = np.random.default_rng(0).integers(1, 6, (500, 1)).astype("float32")
+    ratings[: len(codes), 0] = codes
+    scaled, model = scaled_columns(ratings, 1)
+    assert np.ptp(scaled[len(codes) :]) > 0.5
+    np.testing.assert_allclose(model.predict_on_batch(ratings), scaled, atol=1e-4)
+    assert not np.isfinite(model.predict_on_batch(np.array([[np.inf]]))).any()
+
+
+def test_a_column_that_float32_would_flatten_is_refused():
+    x, y = blobs(30)
+    with pytest.raises(InputError, match="Column 1 of X varies by"):
+        MixcalClassifier(**QUICK).fit(x + np.array([0, 1e9, 0, 0]), y)
+
+
+def test_a_class_of_one_group_is_never_named_by_a_head_that_has_not_seen_it():
+    x, y = blobs(100, classes=2)
+    model = MixcalClassifier(**QUICK).fit(x, y, groups=y).model_
+    assert (model.confidences < 0).all()  # a mistake is kept as a minus sign
 
 
 def bursts(groups, size, seed):

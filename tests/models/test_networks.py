@@ -224,7 +224,7 @@ def test_a_plain_resnet_passes_under_its_older_names_and_with_harmless_arguments
 
 
 def plan_with(model, data="data.npz"):
-    return plan_run(RunSettings(data, "erm", model=str(model), augment="none"))
+    return plan_run(RunSettings(data, "erm", model=str(model), augment="none", group_by="none"))
 
 
 @pytest.mark.usefixtures("in_empty_folder")

@@ -103,7 +103,9 @@ class _Search:
         return ids
 
     def _compared(self, first: np.ndarray, second: np.ndarray, align: bool) -> Comparison:
-        chunks = np.array_split(np.stack([first, second]), 1 + len(first) // _CHUNK, axis=1)
+        # Aligning takes a hundred times a thumbnail's memory, which a few images do not justify.
+        size = np.clip(128 * len(self.distinct) // self.thumbnails["grey"][0].size, 4, _CHUNK)
+        chunks = np.array_split(np.stack([first, second]), 1 + len(first) // size, axis=1)
         parts = [compared(self._pictures(a), self._pictures(b), align) for a, b in chunks]
         return Comparison(*map(np.concatenate, zip(*parts, strict=True)))
 

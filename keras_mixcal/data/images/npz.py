@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.calibration.inputs import require_finite
+from keras_mixcal.calibration.inputs import as_float32_columns, require_finite
 from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.data import declared_groups
 from keras_mixcal.data.dataset import ImageDataset, Split
@@ -177,6 +177,8 @@ def _images(array: np.ndarray, key: str) -> np.ndarray:
         )
     if array.ndim == 4 and array.dtype.kind != "f" and array.min() >= 0 and array.max() <= 255:
         return array.astype(np.uint8, copy=False)
+    if key == "x_train" and array.ndim == 2:
+        array = as_float32_columns(array, key)
     images = array.astype(np.float32, copy=False)
     require_finite(images, key)
     return images

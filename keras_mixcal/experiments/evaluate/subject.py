@@ -72,10 +72,10 @@ class Subject:
 
     def groups_of(self, rows: Split) -> Any:
         """Return the `groups` for `mixcal.evaluate`: a run's own, the declared ones, or a word."""
-        if self.data.grouping is not None:
-            return rows.units()
         if self.group_by == "none":
             return "none"
+        if self.data.grouping is not None:
+            return rows.units()
         return "auto" if rows.groups is None else rows.groups
 
     def what_groups_are(self, found: str) -> str:
@@ -116,6 +116,8 @@ class SubjectLoader:
             raise InputError(f"{target} does not say what it was fitted on. Pass `data`.")
         trained_on = store.run_data.trained_on(file, source, self._dataset)
         asked = {name: getattr(settings, name) for name in READING_OPTIONS}
+        if settings.group_by == "none":  # the rows are the same without their groups
+            del asked["group_by"]
         data = unsplit = None
         group_by = settings.group_by or "auto"
         if fitted_on and all(value in (None, fitted_on.get(key)) for key, value in asked.items()):
@@ -159,9 +161,11 @@ class SubjectLoader:
                 return None
             raise
         if not dataset.test:
+            share = "a sample" if fitted_on.get("train_size") else "all"
             raise InputError(
-                f"The run has learned from all of {source}, so none of it can test the model. Pass "
-                "`data` with other rows. Evaluated as it is, the run gives its out-of-fold figures."
+                f"The run has learned from {share} of {source}, so none of it can test the model. "
+                "Pass `data` with other rows. Evaluated as it is, the run gives its out-of-fold "
+                "figures."
             )
         own = (
             f"This is the run's own data, so its {len(dataset.test):,} test images are scored, "

@@ -6,35 +6,48 @@ from keras import layers
 
 _BULK = 0.95  # the share of a column's distinct values that say how far it spreads
 _REACH = 5  # how many times as far a value may lie, which for a normal column is ten deviations
+_CODES, _FAR = 5, 30  # so many values, so many times as far out as is typical, are codes for gaps
+_LEAK = 1e-12
 
 
-def scaled_columns(x: np.ndarray, width: int) -> tuple[np.ndarray, list[keras.Layer]]:
-    """Return standardised rows, as long as those of `width` columns, and the layers that make them.
+def scaled_columns(x: np.ndarray, width: int) -> tuple[np.ndarray, keras.Model]:
+    """Return standardised rows, as long as those of `width` columns, and the model that makes them.
 
     A value far beyond the others of its column, such as -9999 for a gap, is held at a bound. The
     columns are brought to that bound first, since `Normalization` ignores a deviation under 1e-7.
     """
-    centre = np.median(x, axis=0).astype(np.float32)
-    scale = 1 / np.array([_reach(column) for column in (x - centre).T], np.float32)
-    bounded = np.clip((x - centre) * scale, -1, 1)
+    centre, reach = np.array([_centre_and_reach(column) for column in x.T], np.float32).T
+    bounded = np.clip((x - centre) / reach, -1, 1)
     mean, variance = bounded.mean(axis=0, dtype=float), bounded.var(axis=0, dtype=float)
     variance = np.where(variance > 0, variance, 1) * x.shape[1] / width
-    steps = [
-        layers.Normalization(
-            mean=centre.tolist(), variance=[1.0] * len(centre), dtype="float32", name="centre"
-        ),
-        layers.Rescaling(scale.tolist(), dtype="float32", name="to_bounds"),
-        layers.Activation("hard_tanh", dtype="float32", name="bound"),
-        layers.Normalization(
-            mean=mean.tolist(), variance=variance.tolist(), dtype="float32", name="standardise"
-        ),
-    ]
-    return ((bounded - mean) / np.sqrt(variance)).astype(np.float32), steps
+
+    columns = keras.Input(x.shape[1:], name="unscaled")
+    y = _standardiser(centre, np.ones_like(centre), "centre")(columns)
+    y = layers.Rescaling((1 / reach).tolist(), dtype="float32", name="to_bounds")(y)
+    # Only an infinite value leaks past the bound, and so gets no confident answer.
+    leak = layers.Rescaling(_LEAK, dtype="float32", name="leak")(y)
+    y = layers.Activation("hard_tanh", dtype="float32", name="bound")(y)
+    y = _standardiser(mean, variance, "standardise")(layers.Add(dtype="float32")([y, leak]))
+    scaled = ((bounded - mean) / np.sqrt(variance)).astype(np.float32)
+    return scaled, keras.Model(columns, y, name="scaling")
 
 
-def _reach(deviations: np.ndarray) -> float:
-    """Each value counts once, so that a code for gaps is one stray value however often it comes."""
-    distinct = np.unique(np.abs(deviations[deviations != 0]))
-    if not len(distinct):
-        return 1.0
-    return float(np.clip(_REACH * np.quantile(distinct, _BULK, method="lower"), 1e-30, 1e30))
+def _standardiser(mean: np.ndarray, variance: np.ndarray, name: str) -> keras.Layer:
+    moments = {"mean": mean.tolist(), "variance": variance.tolist()}
+    return layers.Normalization(**moments, dtype="float32", name=name)
+
+
+def _centre_and_reach(column: np.ndarray) -> tuple[float, float]:
+    """A value weighs the root of its count, so that neither a rare nor a common code decides."""
+    values, counts = np.unique(column, return_counts=True)
+    if len(values) == 1:
+        return values[0], 1.0
+    weights = np.sqrt(counts)
+    centre = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
+    deviations, weights = np.abs(values - centre)[values != centre], weights[values != centre]
+    typical = np.quantile(deviations, 0.25, weights=weights, method="inverted_cdf")
+    if (is_far := deviations > _FAR * typical).sum() <= _CODES:
+        deviations = deviations[~is_far]
+    return centre, float(
+        np.clip(_REACH * np.quantile(deviations, _BULK, method="lower"), 1e-30, 1e30)
+    )

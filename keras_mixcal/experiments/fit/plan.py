@@ -34,6 +34,7 @@ from keras_mixcal.experiments.provenance import command_line
 from keras_mixcal.models.backbone import Backbone
 from keras_mixcal.models.backbones import backbone_named
 from keras_mixcal.robustness.results import Progress, no_progress
+from keras_mixcal.serving.post_hoc import backbone_layer_of
 
 # Settings that replace the recipe's field of the same name.
 _RECIPE_OVERRIDES = [
@@ -169,7 +170,7 @@ def plan_run(
     named = settings.model or RECIPES.get(settings.recipe or "", RECIPES["tuned"]).model
     backbone = backbone_named(named, **settings.given(("weights", "input_range"))).checked()
     options: dict[str, Any] = {"stored": stored, "keeps_parts_whole": keeps_parts_whole}
-    if backbone.is_trained and not backbone.file and settings.recipe != "transfer":
+    if backbone.is_trained and settings.recipe != "transfer":
         options["before_split"] = functools.partial(_with_scenes, backbone, settings, progress)
     dataset, trained_on = _data_for(backbone, settings, dataset, **options)
     is_transfer = settings.recipe == "transfer"
@@ -251,10 +252,17 @@ def _data_for(
 def _with_scenes(
     backbone: Backbone, settings: RunSettings, progress: Progress, data: ImageDataset
 ) -> ImageDataset:
-    """Find scenes with the network as it is published, before any image is held out."""
+    """Find scenes with the network as it was published, before any image is held out."""
     if not (data.grouping and data.grouping.seeks_scenes):
         return data
-    frozen = backbone.fitted_to(data, settings.image_size).features(data)
+    if (file := backbone.file) is None:
+        frozen = backbone.fitted_to(data, settings.image_size).features(data)
+    elif file.stored["config"].get("known") and (layer := backbone_layer_of(file.model)):
+        frozen = file.model.logits_model.get_layer(layer)
+    else:  # its features were learned for some classes, and say nothing else of a photo
+        return data
+    if frozen.input_shape[1:] != data.image_shape:
+        return data
     return with_scenes(data, lambda rows: feature_vectors(frozen, rows, progress))
 
 

@@ -211,8 +211,9 @@ def _entry(
     history: dict[str, list[float]],
     folder: Path,
 ) -> Entry:
-    left_out = {"trained_rows_left_out": plan.dataset.copies_left_out}
-    evaluation = replace(evaluation, metrics={**evaluation.metrics, **left_out})
+    if left_out := plan.dataset.copies_left_out:
+        metrics = {**evaluation.metrics, "trained_rows_left_out": left_out}
+        evaluation = replace(evaluation, metrics=metrics)
     evaluation = evaluation.with_commands(next_steps.after_fit(config["command"], folder))
     name = f"{plan.settings.method_name} on {plan.dataset.name}"
     facts, notes = store.config.facts_of(config), [*plan.dataset.notes, *plan.warnings]
@@ -223,10 +224,11 @@ def _about_groups(dataset: ImageDataset) -> dict[str, Any]:
     assert dataset.grouping is not None
     if dataset.grouping.by == "none":
         return {"by": "none"}
+    is_whole = sum(map(len, dataset.parts)) + dataset.copies_left_out == dataset.rows_read
     return {
         "by": dataset.grouping.by,
         "single_scene_classes": single_group_classes(dataset),
-        "distinct_pictures": dataset.grouping.distinct_pictures,
+        "distinct_pictures": dataset.grouping.distinct_pictures if is_whole else None,
     }
 
 

@@ -64,8 +64,10 @@ class Candidates:
         turns = list(itertools.product(self.learners, folds))
         for turn, (name, fold) in enumerate(turns):
             on_step = functools.partial(_of_turn, progress, turn, len(turns))
-            trainer = self.learners[name](np.flatnonzero(~fold & trusted), on_step)
-            parts[name].append(outputs_of(trainer.model, self.examples.x, np.flatnonzero(fold)))
+            learned = np.flatnonzero(~fold & trusted)
+            trainer = self.learners[name](learned, on_step)
+            found = outputs_of(trainer.model, self.examples.x, np.flatnonzero(fold))
+            parts[name].append(_without_unseen(found, self.examples.labels[learned]))
         order = np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds]))
         logits = {name: np.concatenate(own)[order] for name, own in parts.items()}
         return OutOfFold(self.examples.labels, logits, folds, calibrator, groups=groups)
@@ -99,7 +101,7 @@ def heads(
         return trainer
 
     learners: dict[str, Learner] = {name: functools.partial(learn, name) for name in trainers}
-    return Candidates(standardised, learners, scaling)
+    return Candidates(standardised, learners, [scaling])
 
 
 class Transfer:
@@ -248,6 +250,13 @@ def _split(backbone: keras.Model, recipe: Recipe) -> tuple[keras.Model, keras.Mo
     )
     of_any_number = keras.Model(tokens, ModelCopier().replay(blocks, tokens), name="blocks")
     return keras.Model(backbone.input, cut, name="backbone"), of_any_number
+
+
+def _without_unseen(logits: np.ndarray, learned: np.ndarray) -> np.ndarray:
+    """A head that names a class which it never saw has only noticed that the rows are others."""
+    is_seen = np.bincount(learned, minlength=logits.shape[1]) > 0
+    lowest = logits[:, is_seen].min(axis=1, keepdims=True) - 1e-3
+    return np.where(is_seen, logits, np.minimum(logits, lowest))
 
 
 def _of_turn(progress: Progress, turn: int, turns: int, done: float) -> None:

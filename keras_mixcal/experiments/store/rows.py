@@ -60,7 +60,12 @@ def read(folder: Path) -> StoredSplit:
 
 def parsed(data: dict[str, Any], content: bytes) -> StoredSplit:
     """Return the split that the `data` of a `config.json` and the file's bytes describe."""
-    rules = data["sha256"], config.edition_of(data), data.get("crop", True)
+    rules = (
+        data["sha256"],
+        config.edition_of(data),
+        data.get("crop", True),
+        data.get("cross_fitted", False),
+    )
     if not content:
         return StoredSplit(*rules)
     with np.load(io.BytesIO(content), allow_pickle=False) as stored:

@@ -157,10 +157,11 @@ def test_warnings_of_a_small_class_and_of_copies_across_parts():
     folder = write_images("d/train", {**THREE, "rare": 1})
     write_images("d/test", {**THREE, "rare": 1}, seed=1)
     Image.open(folder / "rare" / "0.png").save("d/test/rare/copy.bmp")
-    small, copies = data_warnings(load_dataset("d"))
+    small, copies = data_warnings(load_dataset("d", keeps_parts_whole=True))
     assert "No validation image is of the class 'rare'" in small
     assert "1 of the test images" in copies
     assert "test/rare/copy.bmp and train/rare/0.png" in copies
+    assert "test/rare/copy.bmp" not in load_dataset("d").test.names
 
 
 def test_files_are_decoded_once_until_one_changes(monkeypatch, tmp_path):

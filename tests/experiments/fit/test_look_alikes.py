@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics import adjusted_rand_score
 
+import keras_mixcal as mixcal
 from keras_mixcal.data import load_dataset
 from keras_mixcal.experiments import RunSettings, plan_run, store
 from keras_mixcal.experiments.fit.resuming import plan_to_resume
@@ -62,6 +64,14 @@ def test_photos_saved_four_times_share_a_fold_and_the_claim_is_that_of_guessing(
     scored = as_json("evaluate", "run", "--data", "new")
     assert (scored["trained_rows_left_out"], scored["test_rows"]) == (6, 40)
     assert scored["groups"]["count"] <= 20
+    photos = load_dataset("new", image_size=24, cross_fitted=True).train
+    again = mixcal.calibrate(store.model.read(Path("run")), photos.images, photos.labels)
+    assert len(set(again.label_groups)) <= 26
+    further = plan_run(RunSettings("new", "erm", model="run/model.keras"))
+    assert not further.dataset.grouping.seeks_scenes
+    assert plan_to_resume(
+        RunSettings("photos", "erm", "tuned", image_size=24), Path("run")
+    ).dataset.test
     alone = as_json("evaluate", "run", "--data", "new", "--group-by", "none")["groups"]
     assert (alone["by"], alone["count"]) == ("none", 46)
 
@@ -115,6 +125,15 @@ def test_runs_of_vectors_stay_together_and_the_summary_says_so():
     assert low < true < high < metrics["groups"]["accuracy_among_look_alikes"]
     assert np.max(probs, axis=1).mean() < 0.7
     assert "learned from all of d.npz" in run_cli("evaluate", "run", "--data", "d.npz").stderr
+
+
+def test_a_run_that_the_users_validation_part_cuts_is_one_group_in_the_folds():
+    x, y = in_runs(30, 20, 0)
+    late = np.arange(600) % 20 >= 15
+    np.savez("d.npz", x_train=x[~late], y_train=y[~late], x_val=x[late], y_val=y[late])
+    units = load_dataset("d.npz", cross_fitted=True).train.units()
+    runs = np.append(np.flatnonzero(~late), np.flatnonzero(late)) // 20
+    assert adjusted_rand_score(runs, units) > 0.95  # with the two ends apart it is 0.74
 
 
 def test_declared_groups_take_the_place_of_the_found_ones():
