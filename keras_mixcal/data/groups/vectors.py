@@ -15,6 +15,7 @@ _FEWEST_ROWS = 20
 _WIDTH = 64  # wider tables are projected
 _NEIGHBOURS = 64
 _FALSE_SHARE = 0.001
+_FEW_CLUSTERS = 6  # in each class
 _FEW_LEVELS, _MOST_KEYS = 8, 20
 _PATH_WIDTH = 3  # in so few columns, a smooth path is the shape of the data, and no drift
 
@@ -53,14 +54,24 @@ def near_equal_rows(x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarr
 
     A row's nearest rows are its copies if the next one is five times as far, and if points that
     are scattered as densely would seldom leave such a gap. With `labels`, twice as far is enough,
-    because a tight class can then be told from a group.
+    because a tight class can then be told from a group, and any clear gap is enough if the bursts
+    are too many to be the clusters of their classes.
     """
     if repeats_are_chance(x):
         return np.arange(len(x))
     distinct, equal = _equal_rows(x)
     if len(distinct) < _FEWEST_ROWS:
         return equal
-    near = _isolated(_scaled(x, distinct), 0.2 if labels is None else 0.5)[equal]
+    z = _scaled(x, distinct)
+    neighbours = nearest_rows(_narrow(z), min(_NEIGHBOURS, len(z) // 2), seeds=3)
+    near = merged(_isolated(z, *neighbours, 0.2 if labels is None else 0.5), _heaps(z, *neighbours))
+    if labels is not None:
+        bursts = _isolated(z, *neighbours, 0.9)
+        sizes = np.bincount(bursts)
+        large = sizes[sizes > 2]
+        if len(large) > _FEW_CLUSTERS * len(np.unique(labels)) and large.sum() > len(z) / 2:
+            near = merged(near, bursts)
+    near = near[equal]
     if labels is None:
         is_class = np.bincount(near)[near] > max(len(x) / 10, 4)
     else:
@@ -141,16 +152,17 @@ def _scaled(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return scaled[:, :width]
 
 
-def _isolated(z: np.ndarray, most_ratio: float) -> np.ndarray:
+def _isolated(
+    z: np.ndarray, nearest: np.ndarray, apart: np.ndarray, most_ratio: float
+) -> np.ndarray:
     """Link each row to the rows before a gap in its list of neighbours.
 
     Among scattered points in m dimensions, the distance to the j-th neighbour is less than r times
     that to the next with probability r ** (m * j). The outer neighbours tell m.
     """
-    rows, count = len(z), min(_NEIGHBOURS, len(z) // 2)
+    rows, count = nearest.shape
     sample = np.sort(z[:: 1 + rows // 200], axis=0)
     is_measured = np.mean(sample[1:] != sample[:-1], axis=0) > 0.25
-    nearest, apart = nearest_rows(_narrow(z), count, seeds=3)
     gaps, sizes = np.diff(np.log(apart + 1e-12)) / 2, np.arange(1, count)
     outer = np.mean((sizes * gaps)[:, count // 4 :], axis=1, keepdims=True)
     dimensions = np.minimum(1 / (outer + 1e-9), is_measured.sum() or z.shape[1])
@@ -175,6 +187,20 @@ def _isolated(z: np.ndarray, most_ratio: float) -> np.ndarray:
         found[:, None] & (np.arange(count) <= chances.argmin(axis=1)[:, None])
     )
     return components(rows, first, nearest[first, place])
+
+
+def _heaps(z: np.ndarray, nearest: np.ndarray, apart: np.ndarray) -> np.ndarray:
+    """Link copies that are so many that the gap lies beyond their lists of neighbours."""
+    z = _narrow(z)
+    dense = np.flatnonzero(apart[:, -1] < 0.1**2 * z.var(axis=0).sum())
+    links = nearest[dense, ::-4]
+    heaps = components(len(z), np.repeat(dense, links.shape[1]), links.ravel())
+    _, first, sizes = np.unique(heaps, return_index=True, return_counts=True)
+    if not len(dense) or min(len(first), z.shape[1]) < 2:  # one column is cut by the search itself
+        return np.arange(len(z))
+    spreads = np.bincount(heaps, np.sum(_less_means(z, heaps) ** 2, axis=1)) / sizes
+    is_apart = spreads < 0.02**2 * nearest_rows(z[first], 1, seeds=3)[1][:, 0]
+    return np.where(is_apart[heaps], first[heaps], np.arange(len(z)))
 
 
 def _narrow(z: np.ndarray) -> np.ndarray:
@@ -221,14 +247,15 @@ def _are_sources(keys: np.ndarray, z: np.ndarray, classes: np.ndarray) -> bool:
     keys = keys[:, [len(np.unique(key)) <= len(z) / 10 for key in keys.T]]
     cells = _equal_rows(np.column_stack([classes, keys]))[1]
     chance = (cells.max() - classes.max()) / len(z)
+    z = z[:, :: 1 + z.shape[1] // _WIDTH]
+    z = z[:, _less_means(z, cells).std(axis=0) > 1e-3]
     if not chance or not z.size:
         return False
-    z = _less_means(z[:, :: 1 + z.shape[1] // _WIDTH], classes)
     inside = _less_means(z, cells)
-    offsets = z - inside
+    offsets = _less_means(z, classes) - inside
     main = np.linalg.eigh(offsets.T @ offsets)[1][:, -1:]
-    offsets -= offsets @ main @ main.T
-    is_shifted = offsets.var(axis=0) > (0.05 + 2 * chance) * inside.var(axis=0) + 1e-6
+    shifts = np.minimum(offsets.var(axis=0), (offsets - offsets @ main @ main.T).var(axis=0))
+    is_shifted = shifts > (0.05 + 2 * chance) * inside.var(axis=0)
     return bool(is_shifted.sum() > max(2, len(is_shifted) / 3))
 
 

@@ -73,7 +73,8 @@ def test_a_category_that_moves_few_columns_or_all_in_one_direction_makes_no_runs
     x, labels = rng.normal(size=(360, columns)), rng.integers(0, 2, 360)
     few = np.pad(2 * rng.normal(size=(6, 2)), [(0, 0), (0, columns - 2)])[category]
     for shift in 0, few, np.outer(category, rng.normal(size=columns)):
-        assert count(runs_of_rows(np.column_stack([x + shift, category]), labels)) == 360
+        for coded in category, np.eye(6)[category]:
+            assert count(runs_of_rows(np.column_stack([x + shift, coded]), labels)) == 360
 
 
 def test_rows_along_a_smooth_path_in_few_columns_have_no_runs():
@@ -132,7 +133,8 @@ def test_categories_make_no_groups_in_any_order():
 def test_the_classic_tables_have_no_groups_but_their_equal_rows(name):
     x, labels = getattr(datasets, f"load_{name}")(return_X_y=True)
     assert count(runs_of_rows(x, labels)) == len(x)
-    assert count(near_equal_rows(x)) == len(np.unique(x, axis=0))
+    for known in None, labels:
+        assert count(near_equal_rows(x, known)) == len(np.unique(x, axis=0))
 
 
 @pytest.mark.parametrize(("columns", "noise"), [(3, 0), (4, 1e-4), (20, 0.02), (768, 0.05)])
@@ -149,6 +151,22 @@ def test_a_few_measured_rows_that_were_drawn_again_are_copies(rows, columns):
     truth = rng.integers(rows, size=600)
     assert adjusted_rand_score(truth, near_equal_rows(rng.normal(size=(rows, columns))[truth])) == 1
     assert repeats_are_chance(rng.integers(0, 4, (rows, columns))[truth])
+
+
+@pytest.mark.parametrize(("groups", "size", "noise"), [(12, 100, 0.001), (40, 10, 0.5)])
+def test_large_heaps_of_copies_and_many_loose_bursts_are_found_in_any_order(groups, size, noise):
+    rng = np.random.default_rng(0)
+    truth = rng.permutation(np.repeat(np.arange(groups), size))
+    x = rng.normal(size=(groups, 100))[truth] + noise * rng.normal(size=(len(truth), 100))
+    assert adjusted_rand_score(truth, near_equal_rows(x, truth % 2)) > 0.95
+
+
+def test_a_few_clusters_in_each_class_and_the_dense_core_of_skewed_columns_are_no_groups():
+    x, _, clusters = in_runs([30] * 10, 100, 0.7)
+    assert count(near_equal_rows(x, clusters % 2)) == 300
+    for columns in 1, 3:
+        skewed = np.random.default_rng(0).lognormal(sigma=4, size=(1200, columns))
+        assert np.bincount(near_equal_rows(skewed)).max() < 10
 
 
 def test_a_tight_class_is_no_group():
