@@ -246,7 +246,7 @@ def _are_sources(keys: np.ndarray, z: np.ndarray, classes: np.ndarray) -> bool:
     """
     keys = keys[:, [len(np.unique(key)) <= len(z) / 10 for key in keys.T]]
     cells = _equal_rows(np.column_stack([classes, keys]))[1]
-    chance = (cells.max() - classes.max()) / len(z)
+    chance = (cells.max() - classes.max()) / (len(z) - cells.max())
     z = z[:, :: 1 + z.shape[1] // _WIDTH]
     z = z[:, _less_means(z, cells).std(axis=0) > 1e-3]
     if not chance or not z.size:
@@ -254,8 +254,8 @@ def _are_sources(keys: np.ndarray, z: np.ndarray, classes: np.ndarray) -> bool:
     inside = _less_means(z, cells)
     offsets = _less_means(z, classes) - inside
     main = np.linalg.eigh(offsets.T @ offsets)[1][:, -1:]
-    shifts = np.minimum(offsets.var(axis=0), (offsets - offsets @ main @ main.T).var(axis=0))
-    is_shifted = shifts > (0.05 + 2 * chance) * inside.var(axis=0)
+    offsets -= offsets @ main @ main.T
+    is_shifted = offsets.var(axis=0) > (0.05 + 2 * chance) * inside.var(axis=0)
     return bool(is_shifted.sum() > max(2, len(is_shifted) / 3))
 
 
