@@ -201,7 +201,7 @@ def run_checks(
     )
     return {
         "status": "miscalibrated" if is_off else "calibrated" if is_clear else "inconclusive",
-        "rows_needed": None if is_off or is_clear else _round_up(rows * max(growth, 2)),
+        "rows_needed": None if is_off or is_clear else round_up(rows * max(growth, 2)),
         "ece": error,
         "ece_bound": min(error + margin, 1.0),
         "is_ece_off": bool(is_error_off),
@@ -229,6 +229,7 @@ def _floor(
     return np.abs(hits - promised).sum(axis=1) / len(confidence)
 
 
-def _round_up(rows: float) -> int:
+def round_up(rows: float) -> int:
+    """Round an estimate up to two digits."""
     step = 10 ** max(int(math.log10(rows)) - 1, 0)
     return math.ceil(rows / step) * step

@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_mixcal.calibration.calibrators.fitting import HARM
 from keras_mixcal.calibration.calibrators.temperature import MAX_TEMPERATURE, MIN_TEMPERATURE
-from keras_mixcal.calibration.checks import LIMIT
+from keras_mixcal.calibration.checks import LIMIT, round_up
 from keras_mixcal.errors import some_of
 
 FEW_MISTAKES = 10
@@ -78,10 +78,12 @@ def is_grouped(metrics: Mapping[str, Any]) -> bool:
 
 def rows_in_words(metrics: Mapping[str, Any], rows: int | None = None) -> str:
     """Say how many rows were scored, or how many groups like theirs so many `rows` would fill."""
-    rows = rows or metrics["test_rows"]
+    is_estimate, rows = bool(rows), rows or metrics["test_rows"]
     if not is_grouped(metrics):
         return f"{rows:,} rows"
     groups = math.ceil(rows * metrics["groups"]["count"] / metrics["test_rows"])
+    if is_estimate:
+        groups = round_up(groups)
     return f"{rows:,} rows in {'one group' if groups == 1 else f'{groups:,} groups'}"
 
 

@@ -9,6 +9,7 @@ _WORDS = {
     "copies": ("groups of near-copies", "new rows", "further copies of these rows"),
     "runs": ("runs of alike rows", "rows of new runs", "more rows of these same runs"),
 }
+_MANY_COPIES = 0.95
 _DECLARED = ("groups", "rows of new groups", "more rows of these same groups")
 
 
@@ -19,13 +20,10 @@ def sentences(metrics: Mapping[str, Any]) -> list[str]:
     among, on_new = groups["accuracy_among_look_alikes"], groups.get("accuracy_on_new_groups")
     said = []
     if groups["count"] < rows:
-        pictures = groups.get("distinct_pictures") or rows
-        has_copies = groups["by"] == "scenes" and on_new is None and among is not None
-        copies = (
-            f"{pictures:,} groups of near-copies, and into "
-            if has_copies and pictures < rows
-            else ""
-        )
+        pictures, copies = groups.get("distinct_pictures") or rows, ""
+        is_cross_fitted = among is not None and on_new is None
+        if groups["by"] == "scenes" and is_cross_fitted and pictures < _MANY_COPIES * rows:
+            copies = f"{pictures:,} groups of near-copies, and those into "
         said.append(
             f"The {rows:,} rows fall into {copies}{groups['count']:,} {called}, which the "
             "intervals and the verdict allow for."

@@ -133,7 +133,7 @@ def test_a_run_that_the_users_validation_part_cuts_is_one_group_in_the_folds():
     np.savez("d.npz", x_train=x[~late], y_train=y[~late], x_val=x[late], y_val=y[late])
     units = load_dataset("d.npz", cross_fitted=True).train.units()
     runs = np.append(np.flatnonzero(~late), np.flatnonzero(late)) // 20
-    assert adjusted_rand_score(runs, units) > 0.95  # with the two ends apart it is 0.74
+    assert adjusted_rand_score(runs, units) > 0.95  # with the two ends apart it is 0.75
 
 
 def test_declared_groups_take_the_place_of_the_found_ones():
