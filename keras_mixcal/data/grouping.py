@@ -27,11 +27,14 @@ def near_copies(parts: Iterable[Split]) -> np.ndarray:
 
 def vector_groups(x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, str]:
     """Return the groups among vectors in their file's order, and what they are."""
-    copies = near_equal_rows(x, labels)
-    groups = merged(copies, runs_of_rows(x, labels))
-    if groups.max() < copies.max():
+    runs = runs_of_rows(x, labels)
+    # Where the order shows the bursts, the looser search by distance would only join some.
+    has_runs = _count(runs) < len(x) / 2
+    copies = near_equal_rows(x, None if has_runs else labels)
+    groups = merged(copies, runs)
+    if _count(groups) < _count(copies):
         return groups, "runs"
-    return groups, "copies" if copies.max() + 1 < len(x) else "none"
+    return groups, "copies" if _count(copies) < len(x) else "none"
 
 
 def grouped(data: ImageDataset, group_by: str, keeps_parts_whole: bool = False) -> ImageDataset:
