@@ -199,6 +199,7 @@ def test_other_classes_and_faulty_tables_are_refused_by_name(file, content, mess
     assert message in result.stderr
 
 
+@pytest.mark.slow
 def test_a_rare_class_gets_its_bias_unless_a_temperature_is_named_whose_next_step_mends_it():
     write_table("my scores.csv", "label,logit", *weighted_model(5000))
     default = run_cli("calibrate", "my scores.csv", "--out", "default")

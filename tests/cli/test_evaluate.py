@@ -20,6 +20,7 @@ def evaluate(*arguments):
     return json.loads(result.stdout)
 
 
+@pytest.mark.slow
 def test_a_run_scores_the_same_from_its_folder_and_its_file_and_beside_others():
     tiny = ["--epochs", "1", "--train-size", "32", "--calibrator", "temperature-bias"]
     run_cli("fit", "digits", "--method", "erm", *tiny, "--out", "a/run")

@@ -23,6 +23,7 @@ def fit(*arguments, **environment):
     return run_cli("fit", *arguments, **environment)
 
 
+@pytest.mark.slow
 def test_the_main_job_writes_a_folder_whose_files_agree(tmp_path):
     done = run_python("-m", "mixcal_cli", "fit", "digits", "--method", "lambda", "--epochs", "6")
     folder = tmp_path / "runs" / "digits-lambda"
@@ -58,6 +59,7 @@ def test_the_main_job_writes_a_folder_whose_files_agree(tmp_path):
     assert test["optimal_ece"] <= test["calibrated_ece"]
 
 
+@pytest.mark.slow
 def test_the_recorded_command_repeats_a_run_beside_the_first(tmp_path):
     first = json.loads(
         fit("digits", "--method", "MIT-A", "--margin", "0.3", *TINY, "--json").stdout
@@ -68,6 +70,7 @@ def test_the_recorded_command_repeats_a_run_beside_the_first(tmp_path):
     assert second["test"] == pytest.approx(first["test"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_an_npz_with_class_names_and_a_terminal(tmp_path, monkeypatch):
     # Without the timer that redraws the bar, what is drawn does not hang on the machine's speed.
     monkeypatch.setattr("mixcal_cli.progress.Progress", partial(Progress, auto_refresh=False))

@@ -36,6 +36,7 @@ def _shades(in_empty_folder):
 @pytest.mark.parametrize(
     "data", [["pixels.npz", "--input-range", 0, 1], ["unit.npz", "--value-range", 0, 1]]
 )
+@pytest.mark.slow
 def test_the_papers_attack_and_a_folder_follow_the_models_scale(data):
     metrics = evaluate(
         "model.keras",
@@ -102,6 +103,7 @@ def test_a_run_is_tested_on_its_own_data_and_each_inference_gets_its_own_tempera
 
 
 @pytest.mark.usefixtures("_shades")
+@pytest.mark.slow
 def test_the_recorded_command_repeats_the_figures():
     data = ["--data", "unit.npz", "--value-range", "-inf", "inf"]
     first = evaluate("model.keras", *data, "--attack", "pgd", "--norm", "l2", "--eps", "0.1,1/5")

@@ -270,6 +270,7 @@ def write_smooth_photos():
     )
 
 
+@pytest.mark.slow
 def test_an_audit_of_photos_finds_the_wrong_label_and_the_copy_and_changes_no_file():
     write_smooth_photos()
     write_transformer("dino")

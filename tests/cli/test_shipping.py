@@ -119,6 +119,7 @@ np.save("found.npy", keras.saving.load_model("plain.keras").predict_on_batch(np.
 
 
 @pytest.mark.usefixtures("in_a_copy")
+@pytest.mark.slow
 def test_the_export_opens_without_this_package_and_predicts_alike():
     assert "within" in run_cli("export", "run", "--out", "plain.keras").stdout
     assert read_json("plain.keras.json")["check"]["rows"] == 32

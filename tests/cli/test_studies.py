@@ -45,6 +45,7 @@ def figures_of(pattern, key):
 
 
 @pytest.mark.usefixtures("_quick_network")
+@pytest.mark.slow
 def test_a_study_outlives_a_failed_run_and_an_interruption_and_repeats_no_run(monkeypatch):
     command = [
         "compare",
@@ -118,6 +119,7 @@ def test_experiments_share_runs_and_the_papers_protocol_is_labelled():
 
 
 @pytest.mark.usefixtures("_quick_network")
+@pytest.mark.slow
 def test_a_dry_run_lists_each_run_once_with_the_papers_networks_and_writes_nothing(monkeypatch):
     monkeypatch.setattr(run_time, "_TIMED_SECONDS", 0.01)
     monkeypatch.setattr(machine, "has_gpu", lambda: True)

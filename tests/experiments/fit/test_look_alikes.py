@@ -47,6 +47,7 @@ def in_runs(runs, length, seed):
     return x, y
 
 
+@pytest.mark.slow
 def test_photos_saved_four_times_share_a_fold_and_the_claim_is_that_of_guessing():
     save_photos("photos", 40, (44, 56, 64, 72))
     tiny = ["--model", write_transformer("dino", width=32, depth=1), "--image-size", 24]

@@ -107,6 +107,7 @@ def test_onednn_is_switched_before_tensorflow_loads():
 
 
 @pytest.mark.usefixtures("_quick_network")
+@pytest.mark.slow
 def test_a_run_keeps_its_precision_on_another_device_and_saves_float32(monkeypatch):
     def keep_a_copy(epoch, logs):
         if epoch == 0:
