@@ -78,7 +78,8 @@ def test_a_run_is_tested_on_its_own_data_and_each_inference_gets_its_own_tempera
     assert (metrics["attacks"]["rows"], metrics["attacks"]["value_range"]) == (20, [0, 16])
 
     ensemble = mixcal.inference.lambda_ensemble(keras.saving.load_model("run/model.keras"), 3)
-    own = mixcal.calibrate(ensemble, digits.validation.images, digits.validation.labels).temperature
+    held_out = digits.validation.images, digits.validation.labels
+    own = mixcal.calibrate(ensemble, *held_out, method="temperature").temperature
     swept, saved = (
         metrics["lambda_sweep"]["candidates"],
         keras.saving.load_model("three/model.keras"),
