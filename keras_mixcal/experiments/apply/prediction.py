@@ -13,7 +13,6 @@ from PIL import Image
 
 from keras_mixcal.calibration.class_order import stated_order
 from keras_mixcal.calibration.decisions.unknown import NO_DESCRIPTION
-from keras_mixcal.calibration.groups import groups_of
 from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.scored import Scored
@@ -106,7 +105,8 @@ class FilePredictor(Predictor):
             x = self._in_shape(np.asarray(rows[part]), name)
             _require_usable(x, name, start)
             ids = [f"{name}[{start + n}]" for n in range(len(x))]
-            yield Batch(ids, self._scored(x), inputs=x, groups=groups_of(groups, part))
+            names = None if groups is None else groups[part]
+            yield Batch(ids, self._scored(x), inputs=x, groups=names)
 
     def _groups_in(self, path: str, rows: int) -> np.ndarray | None:
         if self._group_by == "folder":

@@ -10,9 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import keras_mixcal as mixcal
 from keras_mixcal.data import load_dataset
-from keras_mixcal.experiments import RunSettings, plan_run, store
+from keras_mixcal.experiments import FilePredictor, PredictionSettings, RunSettings, plan_run, store
 from keras_mixcal.experiments.fit.resuming import plan_to_resume
-from support import read_json, run_cli, write_timm_resnet, write_transformer
+from support import FIXTURES, read_json, run_cli, write_timm_resnet, write_transformer
 
 pytestmark = pytest.mark.usefixtures("undrawn_reports", "in_empty_folder")
 QUICK = ["--method", "erm", "--epochs", 8, "--learning-rate", 0.02, "--calibrator", "temperature"]
@@ -183,3 +183,11 @@ def test_a_stored_split_is_followed_though_the_rules_would_now_give_another(monk
     for found, stored in zip(again.parts, plan.dataset.parts, strict=True):
         assert list(found.names) == list(stored.names)
         assert list(found.units()) == list(stored.units())
+
+
+def test_the_declared_groups_of_new_rows_keep_their_names_from_batch_to_batch():
+    names = [f"patient {row % 100}" for row in range(200)]
+    np.savez("new.npz", x=np.zeros((200, 4)), group=names)
+    settings = PredictionSettings(FIXTURES / "format-1" / "vectors-run")
+    batches = FilePredictor(settings, "auto").batches(["new.npz"])
+    assert [name for batch in batches for name in batch.groups] == names
