@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from keras_mixcal.calibration.shift.blending import sums_by
 from keras_mixcal.data.dataset import PAPER_DATASETS, PART_NAMES, Grouping, ImageDataset, Split
 from keras_mixcal.data.groups.copies import copies_among, thumbnails
 from keras_mixcal.data.groups.links import merged
@@ -174,8 +175,7 @@ def _with_shared_runs(train: Split, validation: Split) -> list[Split]:
     _, first, ids, sizes = np.unique(
         rows.look_alikes, return_index=True, return_inverse=True, return_counts=True
     )
-    means = np.zeros((len(sizes), rows.images.shape[1]))
-    np.add.at(means, ids, rows.images / sizes[ids, None])
+    means = sums_by(ids, rows.images / sizes[ids, None])
     linked = _with_look_alikes(rows, near_equal_rows(means, rows.labels[first])[ids])
     return [linked.take(part) for part in np.split(np.arange(len(rows)), [len(train)])]
 

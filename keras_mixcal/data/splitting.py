@@ -87,10 +87,11 @@ def complete_splits(
                 f"Cannot hold out {size} {part} images: {len(train)} are there, and each class "
                 "must keep one for training. Hold out fewer, or bring more images."
             )
-        # Exact copies alone are split even so, and `data_warnings` says it.
-        ways: list[np.ndarray | None] = [train.units()] if edition > 1 else []
-        if edition == 1 or np.array_equal(train.equal_rows(), train.units()):
-            ways.append(None)
+        ways: list[np.ndarray | None] = [None]
+        if edition > 1:
+            whole = train.units()
+            # Exact copies alone are split even so, and `data_warnings` says it.
+            ways = [whole, None] if np.array_equal(train.equal_rows(), whole) else [whole]
         for units in ways:
             held, rest = stratified_split(train, size, trained_on, by_digest, units)
             if held and len(np.unique(rest.labels)) == len(np.unique(train.labels)):

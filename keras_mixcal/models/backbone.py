@@ -129,10 +129,12 @@ class Vectors(Backbone):
         return keras.Model(rows, new_head(features, len(dataset.class_names)), name="network")
 
 
-def standardiser(mean: Iterable[float], variance: Iterable[float]) -> keras.Layer:
+def standardiser(
+    mean: Iterable[float], variance: Iterable[float], name: str = "standardise"
+) -> keras.Layer:
     """Return the layer that gives each channel a mean of 0 and a variance of 1."""
     moments = {"mean": list(map(float, mean)), "variance": [float(v) or 1.0 for v in variance]}
-    return layers.Normalization(**moments, dtype="float32", name="standardise")
+    return layers.Normalization(**moments, dtype="float32", name=name)
 
 
 def in_shape(x: Tensor, shape: tuple[int | None, ...], name: str) -> Tensor:

@@ -4,6 +4,8 @@ import keras
 import numpy as np
 from keras import layers
 
+from keras_mixcal.models.backbone import standardiser
+
 _BULK = 0.95  # the share of a column's distinct values that say how far it spreads
 _REACH = 5  # how many times as far a value may lie, which for a normal column is ten deviations
 _CODES, _FAR = 5, 30  # so many values, so many times as far out as is typical, are codes for gaps
@@ -22,19 +24,14 @@ def scaled_columns(x: np.ndarray, width: int) -> tuple[np.ndarray, keras.Model]:
     variance = np.where(variance > 0, variance, 1) * x.shape[1] / width
 
     columns = keras.Input(x.shape[1:], name="unscaled")
-    y = _standardiser(centre, np.ones_like(centre), "centre")(columns)
+    y = standardiser(centre, np.ones_like(centre), "centre")(columns)
     y = layers.Rescaling((1 / reach).tolist(), dtype="float32", name="to_bounds")(y)
     # Only an infinite value leaks past the bound, and so gets no confident answer.
     leak = layers.Rescaling(_LEAK, dtype="float32", name="leak")(y)
     y = layers.Activation("hard_tanh", dtype="float32", name="bound")(y)
-    y = _standardiser(mean, variance, "standardise")(layers.Add(dtype="float32")([y, leak]))
+    y = standardiser(mean, variance)(layers.Add(dtype="float32")([y, leak]))
     scaled = ((bounded - mean) / np.sqrt(variance)).astype(np.float32)
     return scaled, keras.Model(columns, y, name="scaling")
-
-
-def _standardiser(mean: np.ndarray, variance: np.ndarray, name: str) -> keras.Layer:
-    moments = {"mean": mean.tolist(), "variance": variance.tolist()}
-    return layers.Normalization(**moments, dtype="float32", name=name)
 
 
 def _centre_and_reach(column: np.ndarray) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Plans a run on the split of a stored one, so that it goes on, or joins that run's study."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ class EarlierRun:
     config: dict[str, Any]
     rows: bytes
 
-    @property
+    @functools.cached_property
     def split(self) -> StoredSplit:
         """Where the run has put each row."""
         return store.rows.parsed(self.config["data"], self.rows)

@@ -10,6 +10,7 @@ import numpy as np
 from keras import layers
 
 from keras_mixcal import devices
+from keras_mixcal.calibration.shift.blending import sums_by
 from keras_mixcal.errors import NonFiniteLossError, ignoring
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.recipes import Recipe
@@ -56,8 +57,7 @@ def whitening(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     Among photos those are mostly the scene, the light and the angle. Rows keep their mean length.
     """
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    means = np.zeros((len(counts), x.shape[1]))
-    np.add.at(means, classes, x / counts[classes, None])
+    means = sums_by(classes, x / counts[classes, None])
     residuals = x - means[classes]
     variances, directions = np.linalg.eigh(residuals.T @ residuals / len(x))
     shrunk = (1 - _SHRINKAGE) * variances + _SHRINKAGE * variances.mean()
