@@ -24,7 +24,7 @@ from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.held_out import scores_of
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 
 COVERAGE, MAX_ERROR, ASSURANCE = 0.9, 0.05, 0.95
 
@@ -87,7 +87,7 @@ def calibrators(y, x, new_y, new):
 def decided(y, x, new, **asked):
     calibrator, names = calibration.fit_calibrator(y, x), list(map(str, range(x.shape[1])))
     rule = Rule.fit(scores_of(Predictions.of(y, x), calibrator, names), Policy(**asked))
-    return rule.decide(Scored(calibration.softmax(new), calibrator(new)))
+    return rule.decide(ModelOutputs(calibration.softmax(new), calibrator(new)))
 
 
 def sets(y, x, new_y, new):

@@ -52,7 +52,7 @@ def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
 
     def trained(epochs: int, clock: EpochClock) -> Any:
         model = training_loop.compiled_model(over(epochs))
-        training_loop.train(over(epochs), model, store.checkpoint.Progress(), None, [clock])
+        training_loop.train(over(epochs), model, store.checkpoint.FinishedEpochs(), None, [clock])
         return model
 
     clock, epochs = EpochClock(), asked.epochs
@@ -85,7 +85,7 @@ def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
     print("accuracy {accuracy:.2%}, calibrated ECE {calibrated_ece:.2%}".format(**metrics["test"]))
     config = over(epochs).config()
     return {
-        "config": {**config, **speed_choices.record_of(model)},
+        "config": {**config, **speed_choices.speed_settings_of(model)},
         "metrics": metrics,
         "epoch_seconds": clock.seconds,
     }

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 import keras_mixcal as mixcal
-from keras_mixcal.data import EpochBatches, ImageDataset, Split
+from keras_mixcal.data import Dataset, EpochBatches, Split
 from keras_mixcal.experiments import (
     METHODS,
     RECIPES,
@@ -38,7 +38,7 @@ def plan_of(
 ) -> RunPlan:
     """Plan `mixcal-cli fit --precision auto`, long enough for half precision."""
     held_out = random_rows(max(rows // 9, 10))
-    data = ImageDataset("random", tuple("0123456789"), random_rows(rows), held_out, held_out)
+    data = Dataset("random", tuple("0123456789"), random_rows(rows), held_out, held_out)
     settings |= {"batch_size": batch_size, "precision": "auto", "epochs": speed_choices.SHORT_RUN}
     return plan_run(RunSettings("random.npz", method, recipe, **settings), data)
 
@@ -74,7 +74,7 @@ class Steps:
         return clock.seconds[0]
 
     def facts(self) -> dict[str, Any]:
-        chosen = speed_choices.record_of(self.model)
+        chosen = speed_choices.speed_settings_of(self.model)
         return {**machine.describe_machine(), "precision": self.precision, **chosen}
 
     def device_peak(self) -> int | None:
@@ -159,7 +159,11 @@ class WholeEpoch:
         turns = _BareStepsInTurns(self.bare, burst, epochs=5 if machine.has_gpu() else 1)
         with tempfile.TemporaryDirectory() as folder:
             train(
-                plan, self.whole.model, store.checkpoint.Progress(epochs=1), Path(folder), [turns]
+                plan,
+                self.whole.model,
+                store.checkpoint.FinishedEpochs(epochs=1),
+                Path(folder),
+                [turns],
             )
         logger = mixcal.callbacks.CalibrationLogger(held_out.images, held_out.labels)
         logger.set_model(self.whole.model)

@@ -32,7 +32,7 @@ from keras_mixcal.calibration.ranking import roc_auc
 from keras_mixcal.calibration.shift import suspects
 from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data import Split, load_dataset
 from keras_mixcal.experiments import FilePredictor, PredictionSettings, RunSettings
 from keras_mixcal.experiments.apply import audited_rows
@@ -52,7 +52,7 @@ def rows_of(data, side):
 
 
 def scorer(model):
-    """Return a function from images to `Scored`. A frozen backbone's features are cached."""
+    """Return a function from images to `ModelOutputs`. A frozen backbone's features are cached."""
     tapped, (_, first, *top) = (
         tapped_for(model.logits_model, model.known),
         model.logits_model.layers,
@@ -68,7 +68,7 @@ def scorer(model):
             logits = features = cached[np.arange(len(images))]
             for layer in top:
                 logits = keras.ops.convert_to_numpy(layer(logits))
-        return Scored.of(softmax(logits), calibrator_of(model)(logits), model.known, features)
+        return ModelOutputs.of(softmax(logits), calibrator_of(model)(logits), model.known, features)
 
     return score
 
@@ -82,7 +82,9 @@ def watched(known, scored, inputs, names=None, group_by=None):
 
 
 def watched_part(known, scored, images, rows):
-    return watched(known, Scored(*(part[rows] for part in vars(scored).values())), images[rows])
+    return watched(
+        known, ModelOutputs(*(part[rows] for part in vars(scored).values())), images[rows]
+    )
 
 
 def corruptions(run, data, severities, count):
@@ -217,7 +219,7 @@ def groups():
     def result(known, x, ids=None, group_by=None):
         probs = softmax(x @ means.T)
         names = None if ids is None else ids.astype(str)
-        return watched(known, Scored.of(probs, probs, known, x), x, names, group_by)
+        return watched(known, ModelOutputs.of(probs, probs, known, x), x, names, group_by)
 
     print("held out | unknown | alarms: declared, found, ignored | noise of 0.7 found")
     for held_out in ((25, 20), (100, 5), (500, 1)):

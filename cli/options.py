@@ -7,16 +7,16 @@ from typing import Any
 
 import click
 
-from keras_mixcal.calibration.calibrators.calibrator import KINDS
+from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.experiments.fit.recipes import AUGMENTATIONS, PRECISIONS, RECIPES
 from keras_mixcal.models.backbones import BACKBONES
 
-CALIBRATORS = (*KINDS, "auto")
+CALIBRATORS = (*CALIBRATOR_KINDS, "auto")
 CALIBRATOR_DEFAULT = "a temperature, with a bias for each class if one needs it"
-CALIBRATOR_HELP = "".join(f"`{name}` is {kind.words}; " for name, kind in KINDS.items()) + (
-    "`auto` chooses by cross-validation, never on the test rows."
-)
+CALIBRATOR_HELP = "".join(
+    f"`{name}` is {kind.words}; " for name, kind in CALIBRATOR_KINDS.items()
+) + ("`auto` chooses by cross-validation, never on the test rows.")
 
 
 Command = Callable[..., Any]

@@ -12,10 +12,11 @@ import keras
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.data.summary import class_counts, parts_in_words
 from keras_mixcal.experiments import RunPlan, machine
 from keras_mixcal.experiments.fit.time_left import TimeLeft
+from keras_mixcal.progress import progress_reported_to
 
 _SHOWN_CLASSES = 24
 
@@ -55,7 +56,7 @@ def print_data_remarks(plan: RunPlan) -> None:
             click.echo(f"{heading} {remark}", err=True)
 
 
-def _counts_by_class(data: ImageDataset) -> list[str]:
+def _counts_by_class(data: Dataset) -> list[str]:
     """Of many classes, the smallest are shown."""
     counts = class_counts(data)
     shown = sorted(counts.sum(axis=1).argsort(kind="stable")[:_SHOWN_CLASSES])
@@ -147,9 +148,9 @@ def training_progress(plan: RunPlan) -> Iterator[keras.callbacks.Callback]:
 
 @contextlib.contextmanager
 def stage_progress() -> Iterator[StageProgress]:
-    """Yield what attacks and corruptions report to."""
-    with _bars() as progress:
-        yield StageProgress(progress)
+    """Within the block, show a bar for each stage that the library reports."""
+    with _bars() as bars, progress_reported_to(stages := StageProgress(bars)):
+        yield stages
 
 
 @contextlib.contextmanager

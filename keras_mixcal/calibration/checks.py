@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from keras_mixcal.calibration.design_effect import design_effect, measured_effect, shared_luck
-from keras_mixcal.calibration.groups import groups_of
+from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.inputs import NUM_BINS
 from keras_mixcal.calibration.sampling_noise import draws_for, errors_by_chance
 from keras_mixcal.calibration.top_label import Bins, Top
@@ -158,7 +158,7 @@ def run_checks(
     expected, residuals, groups = (
         shares.expected,
         correct - confidence,
-        groups_of(groups, slice(None)),
+        groups_among(groups, slice(None)),
     )
     effect = design_effect(residuals, groups)
     if groups is not None:

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.groups import groups_of
+from keras_mixcal.calibration.groups import groups_among
 
 
 def typical_size(groups: np.ndarray, counted: np.ndarray | None = None) -> float:
@@ -57,7 +57,9 @@ def share_effect(hits: np.ndarray, groups: np.ndarray | None) -> float:
 def share_effects(hits: np.ndarray, groups: np.ndarray | None, keys: np.ndarray) -> np.ndarray:
     """Return the `share_effect` among the rows of each key that occurs, such as a class or bin."""
     parts = np.split(np.argsort(keys, kind="stable"), np.cumsum(np.bincount(keys))[:-1])
-    return np.array([share_effect(hits[own], groups_of(groups, own)) for own in parts if own.size])
+    return np.array(
+        [share_effect(hits[own], groups_among(groups, own)) for own in parts if own.size]
+    )
 
 
 def earlier_in_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from keras_mixcal.calibration.findings import Commands, findings_of
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.top_label import Top, top_of
-from keras_mixcal.calibration.verdict import Verdict, judge, record_of
+from keras_mixcal.calibration.verdict import Verdict, judge, verdict_as_json
 
 SHOWN_MISTAKES = 24
 
@@ -56,7 +56,7 @@ class Evaluation:
 
     def with_commands(self, commands: Commands) -> Self:
         """Return a copy whose findings name these as the next steps."""
-        verdict = record_of(self.metrics, findings_of(self.metrics, commands))
+        verdict = verdict_as_json(self.metrics, findings_of(self.metrics, commands))
         others = {key: value for key, value in self.metrics.items() if key != "verdict"}
         return replace(self, metrics={"verdict": verdict, **others})
 

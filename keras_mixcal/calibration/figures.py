@@ -12,7 +12,7 @@ from keras_mixcal.calibration.calibration_errors import smooth_ece
 from keras_mixcal.calibration.calibrators.temperature import best_temperature
 from keras_mixcal.calibration.decisions.abstention import area_under_risk
 from keras_mixcal.calibration.design_effect import shared_luck, typical_size
-from keras_mixcal.calibration.groups import groups_of
+from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.sampling_noise import (
     bootstrap_interval,
@@ -38,7 +38,7 @@ def score_before_and_after(
     temperature for such rows, if one is known.
     """
     figures: dict[str, dict[str, Any]] = {"test": {}, "intervals": {}, "noise_floor": {}}
-    groups = groups_of(test.groups, slice(None))
+    groups = groups_among(test.groups, slice(None))
     for prefix, (top, probs) in zip(("", CALIBRATED), stages, strict=True):
         for part, values in _score(test.labels, top, probs, num_bins, groups).items():
             figures[part] |= {prefix + key: value for key, value in values.items()}
@@ -82,7 +82,7 @@ def _score(
             lambda *rows: [*resampled(*rows).values()],
             *columns,
             draws=draws,
-            groups=groups_of(groups, order),
+            groups=groups_among(groups, order),
         )
     ]
     if groups is not None:  # as in `design_effect`, an unseen group may be all wrong, or all right

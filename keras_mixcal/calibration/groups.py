@@ -27,7 +27,7 @@ def group_ids(groups: ArrayLike | None, rows: int) -> np.ndarray | None:
     return ids if ids.max(initial=-1) + 1 < rows else None
 
 
-def groups_of(groups: np.ndarray | None, rows: np.ndarray | slice) -> np.ndarray | None:
+def groups_among(groups: np.ndarray | None, rows: np.ndarray | slice) -> np.ndarray | None:
     """Return the groups of some rows, numbered anew."""
     if groups is None:
         return None

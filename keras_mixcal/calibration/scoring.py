@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs, ranking
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
-from keras_mixcal.calibration.calibrators.fitting import IDENTITY, Fitting, out_of_fold
+from keras_mixcal.calibration.calibrators.fitting import IDENTITY, CalibratorFitter, out_of_fold
 from keras_mixcal.calibration.checks import run_checks
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.held_out import scores_of, try_policy
 from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.figures import Stage, score_before_and_after
 from keras_mixcal.calibration.findings import IN_PYTHON
-from keras_mixcal.calibration.groups import count_groups, groups_of
+from keras_mixcal.calibration.groups import count_groups, groups_among
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.measures import brier
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
@@ -101,7 +101,7 @@ def calibrate_and_score(
     if isinstance(test, TopPredictions) and test.num_classes > 2 and objective == "nll":
         # A temperature alone would hold a confidence of one half in its place.
         method = "temperature-bias" if method in ("temperature", None) else method
-    fitting = Fitting(method, objective, num_bins)
+    fitting = CalibratorFitter(method, objective, num_bins)
     calibrator, left_out = _fit(fitting, fitted_on, slice(None))
     rows = test.to_calibrate
     if validation is not None or (method is None and calibrator.parameters == IDENTITY.parameters):
@@ -123,7 +123,7 @@ def calibrate_and_score(
 
 
 def _fit(
-    fitting: Fitting, given: Predictions, kept: np.ndarray | slice
+    fitting: CalibratorFitter, given: Predictions, kept: np.ndarray | slice
 ) -> tuple[Calibrator, np.ndarray]:
     """Return a calibrator for the `kept` rows, and those of them that it was fitted without.
 
@@ -135,11 +135,13 @@ def _fit(
     labels, logits, possible = rows.labels[kept], rows.logits[kept], ~rows.at_zero[kept]
     if isinstance(given, TopPredictions) and labels.all():  # no mistake to learn from
         return IDENTITY, np.array([], int)
-    groups = groups_of(rows.groups, kept)
+    groups = groups_among(rows.groups, kept)
     on_all = fitting(labels, logits, None, groups)
     if possible.any() and not possible.all():
         with no_calibration_warnings():
-            without = fitting(labels[possible], logits[possible], None, groups_of(groups, possible))
+            without = fitting(
+                labels[possible], logits[possible], None, groups_among(groups, possible)
+            )
         if brier(labels, without(logits)) < brier(labels, on_all(logits)):
             return without, np.arange(len(rows))[kept][~possible]
     return on_all, np.array([], int)

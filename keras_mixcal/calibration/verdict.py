@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from keras_mixcal.calibration.calibrators.calibrator import KINDS
+from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
 from keras_mixcal.calibration.calibrators.fitting import FOLDS
 from keras_mixcal.calibration.checks import CLASS_LIMIT, CLASS_TOLERANCE, LIMIT, TOLERANCE
 from keras_mixcal.calibration.figures import CALIBRATED
@@ -48,7 +48,7 @@ class Verdict:
         )
 
 
-def record_of(metrics: Mapping[str, Any], findings: Sequence[Finding]) -> dict[str, Any]:
+def verdict_as_json(metrics: Mapping[str, Any], findings: Sequence[Finding]) -> dict[str, Any]:
     """Return the `verdict` of a `metrics.json` that has all its other keys."""
     return {
         "status": metrics["checks"]["after"]["status"],
@@ -125,7 +125,7 @@ def _evidence(metrics: Mapping[str, Any], stage: str) -> str:
 
 def _how_calibrated(metrics: Mapping[str, Any]) -> str:
     calibrator = metrics["calibrator"]
-    what = KINDS[calibrator["method"]].words
+    what = CALIBRATOR_KINDS[calibrator["method"]].words
     if temperature := calibrator["parameters"].get("temperature"):
         what = what.replace("a temperature", f"a temperature of {temperature:.3g}")
     if metrics.get("top_label_only"):

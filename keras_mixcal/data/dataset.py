@@ -27,7 +27,7 @@ class Split:
     """Images `(rows, height, width, channels)` or vectors, uint8 or float32, and their class ids.
 
     Attributes:
-        images: An array or, for many image files, a stand-in that reads the rows it is indexed
+        inputs: An array or, for many image files, a stand-in that reads the rows it is indexed
             with. `EpochBatches` and `batches` take either.
         names: The file of each row, if it came from one.
         digests: A 64-bit digest of that file's bytes.
@@ -36,7 +36,7 @@ class Split:
         places: The position of each row among all that were read.
     """
 
-    images: Any
+    inputs: Any
     labels: np.ndarray
     names: np.ndarray | None = None
     digests: np.ndarray | None = None
@@ -45,25 +45,30 @@ class Split:
     places: np.ndarray | None = None
 
     @property
+    def images(self) -> Any:
+        """The `inputs` of a data set of images."""
+        return self.inputs
+
+    @property
     def is_streamed(self) -> bool:
         """Whether the images stay on disk."""
-        return isinstance(self.images, DiskImages)
+        return isinstance(self.inputs, DiskImages)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: np.ndarray) -> "Split":
         """Return the given rows."""
-        images = self.images.subset(rows) if self.is_streamed else self.images[rows]
+        images = self.inputs.subset(rows) if self.is_streamed else self.inputs[rows]
         more = (None if each is None else each[rows] for each in self._optional_columns())
         return Split(images, self.labels[rows], *more)
 
     def joined(self, other: "Split") -> "Split":
         """Return these rows, and then those of another part of the same data."""
         images = (
-            self.images.joined(other.images)
+            self.inputs.joined(other.inputs)
             if self.is_streamed
-            else np.concatenate([self.images, other.images])
+            else np.concatenate([self.inputs, other.inputs])
         )
         pairs = zip(self._optional_columns(), other._optional_columns(), strict=True)
         more = (None if a is None or b is None else np.append(a, b) for a, b in pairs)
@@ -93,7 +98,7 @@ class Split:
     @functools.cached_property
     def repeats_are_chance(self) -> bool:
         """In a table of a few categories, new rows equal old ones without being copies."""
-        return self.images.ndim == 2 and len(self) > 1 and repeats_are_chance(self.images)
+        return self.inputs.ndim == 2 and len(self) > 1 and repeats_are_chance(self.inputs)
 
     def emptied(self) -> "Split":
         """Return no rows, of the same shape and type."""
@@ -102,17 +107,17 @@ class Split:
     def in_memory(self) -> "Split":
         """Return the rows with their images as an array."""
         if self.is_streamed:
-            require_fits_in_memory(self.images.nbytes, "This part", "Name fewer images.")
-        return replace(self, images=np.asarray(self.images))
+            require_fits_in_memory(self.inputs.nbytes, "This part", "Name fewer images.")
+        return replace(self, inputs=np.asarray(self.inputs))
 
     def batches(self, size: int = 128) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield (x, y) in order, as `mixcal.calibrate` and `mixcal.evaluate` take them."""
         for start in range(0, len(self), size):
-            yield self.images[start : start + size], self.labels[start : start + size]
+            yield self.inputs[start : start + size], self.labels[start : start + size]
 
     def chunks(self) -> Iterator[np.ndarray]:
         """Yield the images in order, a few megabytes at a time."""
-        size = max(_CHUNK_VALUES // int(np.prod(self.images.shape[1:])), 1)
+        size = max(_CHUNK_VALUES // int(np.prod(self.inputs.shape[1:])), 1)
         return (np.ascontiguousarray(images) for images, _ in self.batches(size))
 
     def small_chunks(self) -> Iterator[np.ndarray]:
@@ -158,7 +163,7 @@ class Grouping:
 
 
 @dataclass(frozen=True)
-class ImageDataset:
+class Dataset:
     """Three disjoint parts: to train on, to fit the calibrator on, and to report on.
 
     As a reader gives it, a part that the source lacks is empty. `load_dataset` fills those,
@@ -196,7 +201,7 @@ class ImageDataset:
     @property
     def value_range(self) -> tuple[float, float] | None:
         """The values of black and white, or None where the data does not tell."""
-        return self.stated_range or ((0.0, 255.0) if self.test.images.dtype == np.uint8 else None)
+        return self.stated_range or ((0.0, 255.0) if self.test.inputs.dtype == np.uint8 else None)
 
     @property
     def parts(self) -> tuple[Split, Split, Split]:
@@ -207,7 +212,7 @@ class ImageDataset:
         """Return the rows of the three parts, one after the other."""
         return functools.reduce(Split.joined, [part for part in self.parts if part] or [self.train])
 
-    def with_parts(self, parts: Iterable[Split]) -> "ImageDataset":
+    def with_parts(self, parts: Iterable[Split]) -> "Dataset":
         """Return a copy with other training, validation and test rows."""
         train, validation, test = parts
         return replace(self, train=train, validation=validation, test=test)
@@ -215,7 +220,7 @@ class ImageDataset:
     @property
     def image_shape(self) -> tuple[int, int, int]:
         """Height, width and channels; or the length of a vector."""
-        return self.train.images.shape[1:]
+        return self.train.inputs.shape[1:]
 
     def channel_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of each channel over the training part.
@@ -226,7 +231,7 @@ class ImageDataset:
         if rows.is_streamed:
             rows = rows.take(np.arange(0, len(rows), -(-len(rows) // _STREAMED_ROWS_FOR_MOMENTS)))
         # In chunks, because a float64 copy of uint8 images is eight times their size.
-        pixels = np.prod(rows.images.shape[:3])
+        pixels = np.prod(rows.inputs.shape[:3])
         mean = sum(chunk.sum(axis=(0, 1, 2), dtype=np.float64) for chunk in rows.chunks()) / pixels
         squares = sum(np.square(chunk - mean).sum(axis=(0, 1, 2)) for chunk in rows.chunks())
         return np.asarray(mean), np.asarray(squares / pixels)

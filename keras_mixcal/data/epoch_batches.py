@@ -58,7 +58,7 @@ class EpochBatches(keras.utils.PyDataset):
             raise IndexError(index)
         rows = np.append(rows, np.resize(order[: self._replicas], -len(rows) % self._replicas))
         rows = np.split(rows, self._share[1])[self._share[0]]
-        batch = self._rows.images[rows], self._rows.labels[rows].astype(np.int32)
+        batch = self._rows.inputs[rows], self._rows.labels[rows].astype(np.int32)
         if self._class_weights is None:
             return batch
         return *batch, np.asarray(self._class_weights, np.float32)[batch[1]]

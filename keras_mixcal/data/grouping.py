@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from keras_mixcal.calibration.shift.blending import sums_by
-from keras_mixcal.data.dataset import PAPER_DATASETS, PART_NAMES, Grouping, ImageDataset, Split
+from keras_mixcal.data.dataset import PAPER_DATASETS, PART_NAMES, Dataset, Grouping, Split
 from keras_mixcal.data.groups.copies import copies_among, thumbnails
 from keras_mixcal.data.groups.links import merged
 from keras_mixcal.data.groups.scenes import find_scenes
@@ -17,10 +17,10 @@ from keras_mixcal.errors import InputError
 def near_copies(parts: Iterable[Split]) -> np.ndarray:
     """Number the rows of some parts, one after the other, so that near-copies share a number."""
     parts = [part for part in parts if part]
-    if parts[0].images.ndim == 2:
-        return near_equal_rows(np.concatenate([part.images for part in parts]))
+    if parts[0].inputs.ndim == 2:
+        return near_equal_rows(np.concatenate([part.inputs for part in parts]))
     equal = np.concatenate([part.pixel_digests for part in parts])
-    if parts[0].images.ndim != 4:
+    if parts[0].inputs.ndim != 4:
         return merged(equal)
     small = np.concatenate([thumbnails(some) for part in parts for some in part.small_chunks()])
     return merged(equal, copies_among(small))
@@ -38,7 +38,7 @@ def vector_groups(x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, str]:
     return groups, "copies" if _count(copies) < len(x) else "none"
 
 
-def grouped(data: ImageDataset, group_by: str, keeps_parts_whole: bool = False) -> ImageDataset:
+def grouped(data: Dataset, group_by: str, keeps_parts_whole: bool = False) -> Dataset:
     """Find the look-alikes, and take copies of earlier rows out of the data's own held-out parts.
 
     Declared groups take the place of runs and scenes. `"none"` leaves only the exact copies.
@@ -49,8 +49,8 @@ def grouped(data: ImageDataset, group_by: str, keeps_parts_whole: bool = False) 
     parts, copies = [], np.split(near_copies(data.parts), _ends(data)[:-1])
     by = "copies" if any(_count(own) < len(own) for own in copies) else "none"
     for part, own in zip(data.parts, copies, strict=True):
-        if part.images.ndim == 2 and (free := _undeclared(part)).size > 1:
-            runs, kind = vector_groups(part.images[free], part.labels[free])
+        if part.inputs.ndim == 2 and (free := _undeclared(part)).size > 1:
+            runs, kind = vector_groups(part.inputs[free], part.labels[free])
             own = _joined(own, free, runs)
             by = kind if kind == "runs" or by == "none" else by
         parts.append(_with_look_alikes(part, own))
@@ -59,7 +59,7 @@ def grouped(data: ImageDataset, group_by: str, keeps_parts_whole: bool = False) 
     is_published = data.name in PAPER_DATASETS
     grouping = Grouping(
         declared or by,
-        seeks_scenes=data.train.images.ndim == 4 and not is_published and data.name != "digits",
+        seeks_scenes=data.train.inputs.ndim == 4 and not is_published and data.name != "digits",
         distinct_pictures=_count(np.concatenate(copies[:2])),
     )
     reading = list(data.reading)
@@ -72,7 +72,7 @@ def grouped(data: ImageDataset, group_by: str, keeps_parts_whole: bool = False) 
     return data if keeps_parts_whole or is_published else _without_copies(data, copies)
 
 
-def grouped_as_declared(data: ImageDataset, group_by: str) -> ImageDataset:
+def grouped_as_declared(data: Dataset, group_by: str) -> Dataset:
     """Look for no look-alikes, so that only declared groups and exact copies stay together."""
     data = numbered(data)
     parts = [_with_look_alikes(part, part.equal_rows()) for part in data.parts]
@@ -81,7 +81,7 @@ def grouped_as_declared(data: ImageDataset, group_by: str) -> ImageDataset:
     return replace(data.with_parts(parts), grouping=Grouping(by))
 
 
-def with_scenes(data: ImageDataset, features_of: Callable[[Split], np.ndarray]) -> ImageDataset:
+def with_scenes(data: Dataset, features_of: Callable[[Split], np.ndarray]) -> Dataset:
     """Join the photos of one scene in each part, unless the user has said what belongs together."""
     if data.grouping is None or not data.grouping.seeks_scenes:
         return data
@@ -100,9 +100,9 @@ def with_scenes(data: ImageDataset, features_of: Callable[[Split], np.ndarray]) 
     return replace(data.with_parts(parts), grouping=grouping)
 
 
-def without_near_copies(data: ImageDataset, trained: Split | None) -> ImageDataset:
+def without_near_copies(data: Dataset, trained: Split | None) -> Dataset:
     """Leave out the test rows that are copies of a model's training rows, saved another way."""
-    if not trained or trained.images.shape[1:] != data.test.images.shape[1:]:
+    if not trained or trained.inputs.shape[1:] != data.test.inputs.shape[1:]:
         return data
     ids = near_copies([trained, data.test])
     is_copy = np.isin(ids[len(trained) :], ids[: len(trained)])
@@ -119,7 +119,7 @@ def without_near_copies(data: ImageDataset, trained: Split | None) -> ImageDatas
     )
 
 
-def single_group_classes(data: ImageDataset) -> list[str]:
+def single_group_classes(data: Dataset) -> list[str]:
     """Name the classes that show only one scene, or whose rows are all in one group."""
     counts = np.zeros(len(data.class_names), int)
     for part in filter(None, data.parts):
@@ -131,7 +131,7 @@ def single_group_classes(data: ImageDataset) -> list[str]:
     ]
 
 
-def numbered(data: ImageDataset) -> ImageDataset:
+def numbered(data: Dataset) -> Dataset:
     """Return the data set with each row's place among all that were read."""
     ends = _ends(data)
     parts = (
@@ -146,11 +146,11 @@ def _count(ids: np.ndarray | None) -> int:
     return len(np.unique(ids))
 
 
-def _ends(data: ImageDataset) -> np.ndarray:
+def _ends(data: Dataset) -> np.ndarray:
     return np.cumsum([len(part) for part in data.parts])
 
 
-def _declared_by(data: ImageDataset, group_by: str) -> str | None:
+def _declared_by(data: Dataset, group_by: str) -> str | None:
     if all(len(_undeclared(part)) == len(part) for part in data.parts):
         return None
     return "group" if group_by == "auto" else group_by
@@ -175,7 +175,7 @@ def _with_shared_runs(train: Split, validation: Split) -> list[Split]:
     _, first, ids, sizes = np.unique(
         rows.look_alikes, return_index=True, return_inverse=True, return_counts=True
     )
-    means = sums_by(ids, rows.images / sizes[ids, None])
+    means = sums_by(ids, rows.inputs / sizes[ids, None])
     linked = _with_look_alikes(rows, near_equal_rows(means, rows.labels[first])[ids])
     return [linked.take(part) for part in np.split(np.arange(len(rows)), [len(train)])]
 
@@ -194,7 +194,7 @@ def _changed(part: Split, **columns: np.ndarray) -> Split:
     return changed
 
 
-def _without_copies(data: ImageDataset, copies: list[np.ndarray]) -> ImageDataset:
+def _without_copies(data: Dataset, copies: list[np.ndarray]) -> Dataset:
     parts, notes, left_out = [data.train], list(data.notes), 0
     for at in (1, 2):
         part, is_copy = data.parts[at], np.isin(copies[at], np.concatenate(copies[:at]))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.data.dataset import ImageDataset
+from keras_mixcal.data.dataset import Dataset
 from keras_mixcal.data.grouping import grouped
 from keras_mixcal.data.images.npz import labelled_part, read_held_out_npz
 from keras_mixcal.data.images.pixel_cache import ShapeRule
@@ -20,7 +20,7 @@ _SHOWN_CLASSES = 24
 _OTHER_DATA = "Choose the data that the model was made for."
 
 
-def load_held_out(request: Request, with_train: bool = False) -> tuple[ImageDataset, str | None]:
+def load_held_out(request: Request, with_train: bool = False) -> tuple[Dataset, str | None]:
     """Return the data, and what was taken to test on if it has no test part.
 
     That is `"a fixed fifth"`, the one that `fit` holds out, or `"all"` of a set of image files.
@@ -49,8 +49,8 @@ def load_held_out(request: Request, with_train: bool = False) -> tuple[ImageData
 
 
 def for_classes(
-    data: ImageDataset, num_classes: int, class_names: Sequence[str] | None
-) -> tuple[ImageDataset, np.ndarray]:
+    data: Dataset, num_classes: int, class_names: Sequence[str] | None
+) -> tuple[Dataset, np.ndarray]:
     """Number the held-out labels as a model's outputs, and return the output of each class id.
 
     They are matched by name if both have names, and else by position.
@@ -84,7 +84,7 @@ def for_classes(
     parts = {}
     for part, rows in (("test", data.test.in_memory()), ("val", data.validation.in_memory())):
         parts[part] = replace(
-            rows, labels=ids[labelled_part(rows.images, rows.labels, part, theirs).labels]
+            rows, labels=ids[labelled_part(rows.inputs, rows.labels, part, theirs).labels]
         )
     return replace(
         data,

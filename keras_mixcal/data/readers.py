@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
-from keras_mixcal.data.dataset import ImageDataset, Split
+from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.declared_groups import require_no_declared_groups
 from keras_mixcal.data.grouping import grouped, grouped_as_declared
 from keras_mixcal.data.images.folder import list_folder
@@ -56,7 +56,7 @@ class Reader:
     """
 
     claims: Callable[[str], bool]
-    read: Callable[[Request], ImageDataset]
+    read: Callable[[Request], Dataset]
     resizes: bool = False
     reads_files: bool = False
     option: str | None = None
@@ -64,21 +64,19 @@ class Reader:
     is_published: bool = False
 
 
-def _read_digits(request: Request) -> ImageDataset:
+def _read_digits(request: Request) -> Dataset:
     from sklearn.datasets import load_digits  # slow to import, and needed only here
 
     digits = load_digits()
     rows = Split(digits.images[..., None].astype(np.uint8), digits.target.astype(np.int64))
     names = tuple(map(str, digits.target_names))
-    return ImageDataset(
-        "digits", names, rows, rows.emptied(), rows.emptied(), stated_range=(0.0, 16.0)
-    )
+    return Dataset("digits", names, rows, rows.emptied(), rows.emptied(), stated_range=(0.0, 16.0))
 
 
 def _of_files(
     claims: Callable[[str], bool], list_files: Callable[[Path, Layout], Listing], option: str
 ) -> Reader:
-    def read(request: Request) -> ImageDataset:
+    def read(request: Request) -> Dataset:
         listing, rule = list_files(Path(request.name), request.layout), request.rule
         if request.layout.edition > 1:
             return listing.read(rule, request.to_train_on)
@@ -154,9 +152,9 @@ def load_dataset(
     group_by: str | None = None,
     crop: bool = False,
     keeps_parts_whole: bool = False,
-    before_split: Callable[[ImageDataset], ImageDataset] | None = None,
+    before_split: Callable[[Dataset], Dataset] | None = None,
     stored: StoredSplit | None = None,
-) -> ImageDataset:
+) -> Dataset:
     """Read labelled images or vectors, and hold out stratified parts.
 
     Near-copies, runs of alike vectors and declared groups each stay in one part.

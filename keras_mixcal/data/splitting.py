@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_mixcal.data.dataset import ImageDataset, Split
+from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.errors import InputError, ignoring
 
 MAX_VALIDATION_ROWS = 5000
@@ -65,13 +65,13 @@ def folds_of(rows: Split, count: int) -> list[np.ndarray]:
 
 
 def complete_splits(
-    source: ImageDataset,
+    source: Dataset,
     validation_size: int | None,
     train_size: int | None,
     trained_on: np.ndarray | None = None,
     edition: int = 1,
     cross_fitted: bool = False,
-) -> ImageDataset:
+) -> Dataset:
     """Hold out the parts that the source lacks, and cut the training part to `train_size`.
 
     No image that a model was `trained_on` is in a held-out part. Data that is `cross_fitted`
@@ -133,8 +133,8 @@ def complete_splits(
 
 
 def without_trained(
-    dataset: ImageDataset, trained_on: np.ndarray | None, to_train_on: bool = True
-) -> ImageDataset:
+    dataset: Dataset, trained_on: np.ndarray | None, to_train_on: bool = True
+) -> Dataset:
     """Return the data set with held-out parts that a model has not seen, and say what that took.
 
     Data that is not `to_train_on` needs only a test part, and its training part is not counted.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mixcal.data.dataset import Grouping, ImageDataset
+from keras_mixcal.data.dataset import Dataset, Grouping
 from keras_mixcal.data.grouping import numbered
 from keras_mixcal.errors import InputError
 
@@ -41,7 +41,7 @@ class StoredSplit:
     look_alikes: list[np.ndarray] | None = field(default=None, compare=False)
     remarks: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
-    def dealt(self, source: ImageDataset) -> ImageDataset:
+    def dealt(self, source: Dataset) -> Dataset:
         """Return the rows that a reader gave, in the parts and groups that they had."""
         assert self.places is not None
         assert self.look_alikes is not None

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from keras_mixcal.data.dataset import PART_NAMES, ImageDataset, Split
+from keras_mixcal.data.dataset import PART_NAMES, Dataset, Split
 from keras_mixcal.errors import some_of
 
 _SHOWN_FILES = 20
 
 
-def class_counts(dataset: ImageDataset) -> np.ndarray:
+def class_counts(dataset: Dataset) -> np.ndarray:
     """Return the images of each class in training, validation and test: `(classes, 3)`."""
     classes = len(dataset.class_names)
     return np.stack([np.bincount(p.labels, minlength=classes) for p in dataset.parts], axis=1)
 
 
-def parts_in_words(dataset: ImageDataset) -> str:
+def parts_in_words(dataset: Dataset) -> str:
     """Say how many rows serve for what."""
     train, validation, test = map(len, dataset.parts)
     if validation:
@@ -25,7 +25,7 @@ def parts_in_words(dataset: ImageDataset) -> str:
     return f"{train:,} to train on and to cross-fit" + f", {test:,} to test on" * bool(test)
 
 
-def data_warnings(dataset: ImageDataset) -> list[str]:
+def data_warnings(dataset: Dataset) -> list[str]:
     """Name unreadable files, classes that a part lacks, and copies across parts or classes."""
     return [
         *unreadable_files(dataset.unreadable),
@@ -64,7 +64,7 @@ def unreadable_files(causes: dict[str, str]) -> Iterator[str]:
         yield f"{more:,} more files cannot be read. A run's config.json lists them."
 
 
-def _absent_classes(dataset: ImageDataset) -> Iterator[str]:
+def _absent_classes(dataset: Dataset) -> Iterator[str]:
     _, validation, test = class_counts(dataset).T
     for counts, part, effect in (
         (validation, "validation", "The calibrator will not see it"),
@@ -79,7 +79,7 @@ def _absent_classes(dataset: ImageDataset) -> Iterator[str]:
             )
 
 
-def _leaks(dataset: ImageDataset) -> Iterator[str]:
+def _leaks(dataset: Dataset) -> Iterator[str]:
     named = zip(PART_NAMES, dataset.parts, strict=True)
     for (earlier, known), (later, rows) in itertools.combinations(named, 2):
         groups = [set(() if part.groups is None else part.groups) for part in (known, rows)]

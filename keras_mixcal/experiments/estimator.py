@@ -18,7 +18,7 @@ from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.calibration.inputs import as_array, as_float32_columns, as_weights, require_count
 from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.data import ImageDataset, Split
+from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.declared_groups import names_of_array
 from keras_mixcal.data.grouping import grouped
 from keras_mixcal.data.splitting import folds_of
@@ -29,7 +29,7 @@ from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.recipes import RECIPES, epochs_for
 from keras_mixcal.inference.ensembles import members_of
 from keras_mixcal.layers.predictions import with_every_class
-from keras_mixcal.serving.calibrated_classifier import describe_known_data, with_calibrator
+from keras_mixcal.serving.finishing import describe_known_data, with_calibrator
 
 _ROWS_AT_ONCE = 4096
 _ONE_FIT_AT_A_TIME = threading.Lock()  # for the trainers that are shared
@@ -121,7 +121,7 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         recipe = replace(RECIPES["transfer"], epochs=epochs, learning_rate=self.learning_rate)
         seed = int(check_random_state(self.random_state).randint(2**31))
         with _ONE_FIT_AT_A_TIME, no_calibration_warnings():
-            examples = Examples(rows.images, rows.labels, weights)
+            examples = Examples(rows.inputs, rows.labels, weights)
             candidates = transfer.heads(
                 examples, self._trainers(seed, recipe.decay(len(rows))), recipe, seed
             )
@@ -145,7 +145,7 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
             column_names=getattr(self, "feature_names_in_", None),
         )
         options = {"folds": out_of_fold.folds, "layer": "columns"}
-        describe_known_data(self.model_, held_out, rows.images, **options)
+        describe_known_data(self.model_, held_out, rows.inputs, **options)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -215,7 +215,7 @@ def _in_one_order(
     keys = np.stack([rows.equal_rows(), rows.labels, declared])
     _, first, twin = np.unique(keys, axis=1, return_index=True, return_inverse=True)
     rows, weights = rows.take(np.sort(first)), np.bincount(twin.ravel(), weights)[np.argsort(first)]
-    source = ImageDataset("", (), rows, rows.emptied(), rows.emptied())
+    source = Dataset("", (), rows, rows.emptied(), rows.emptied())
     rows = grouped(source, "auto").train
-    order = np.lexsort([*rows.images.T, rows.labels])
+    order = np.lexsort([*rows.inputs.T, rows.labels])
     return rows.take(order), (weights[order] / weights.mean()).astype(np.float32)

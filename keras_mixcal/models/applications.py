@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError, first_line
 from keras_mixcal.files import sha256_of
 from keras_mixcal.models import residual_blocks as blocks
@@ -47,14 +47,14 @@ class Application(Backbone):
             raise InputError(f"`weights` is imagenet, none or a file. Received: {weights}")
         return replace(named, model_sha256=sha256_of(Path(weights)))
 
-    def fitted_to(self, dataset: ImageDataset, side: int | None) -> Self:
+    def fitted_to(self, dataset: Dataset, side: int | None) -> Self:
         fitted, (height, width, _) = super().fitted_to(dataset, side), dataset.image_shape
         least, shorter = SMALLEST_SIDES.get(self.model, SMALLEST_SIDE), min(height, width)
         if side or shorter >= least:
             return fitted
         return replace(fitted, resize_to=(height * least // shorter, width * least // shorter))
 
-    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         name, weights = self.model, self.weights if self.is_trained else None
         images, x = blocks.start(dataset.image_shape, first)
         x = in_shape(x, (None, None, 3), name)

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.models import residual_blocks as blocks
@@ -50,11 +50,11 @@ class Backbone:
         """Whether `model` is of this kind."""
         raise NotImplementedError
 
-    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         """Return a network from the data's raw pixels, through the `first` layers, to logits."""
         raise NotImplementedError
 
-    def features(self, dataset: ImageDataset) -> keras.Model:
+    def features(self, dataset: Dataset) -> keras.Model:
         """Return the network without its head: from the data's raw pixels to vectors."""
         network = self.network(dataset, self.resizing())
         return keras.Model(network.input, network.get_layer("head").input, name="backbone")
@@ -97,9 +97,9 @@ class Backbone:
                 )
         return self
 
-    def fitted_to(self, dataset: ImageDataset, side: int | None) -> Self:
+    def fitted_to(self, dataset: Dataset, side: int | None) -> Self:
         """Return it with the fields that depend on the images."""
-        if (self.weights or self.input_range) and dataset.train.images.dtype != np.uint8:
+        if (self.weights or self.input_range) and dataset.train.inputs.dtype != np.uint8:
             raise InputError(
                 "`input_range` and keras.applications map 8-bit pixels, and this data has none. "
                 "Save it as uint8."
@@ -123,8 +123,8 @@ class Vectors(Backbone):
     def claims_its_name(self) -> bool:
         return self.model == "none"
 
-    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
-        rows = keras.Input(dataset.train.images.shape[1:], name="rows")
+    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
+        rows = keras.Input(dataset.train.inputs.shape[1:], name="rows")
         features = layers.Flatten(name="features")(rows)
         return keras.Model(rows, new_head(features, len(dataset.class_names)), name="network")
 

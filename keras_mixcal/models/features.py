@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from keras_mixcal import devices
-from keras_mixcal.data import ImageDataset, Split
+from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.images.pixel_cache import CACHE_VARIABLE, cache_folder
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
@@ -41,7 +41,7 @@ def load_backbone(
     # All 256 levels, for a network that has to take its scale from the data.
     ramp = np.resize(np.arange(256, dtype=np.uint8), (1, image_size, image_size, 3))
     rows = Split(ramp, np.zeros(1, int))
-    blank = ImageDataset("", ("0", "1"), rows, rows, rows)
+    blank = Dataset("", ("0", "1"), rows, rows, rows)
     model = backbone.fitted_to(blank, image_size).features(blank)
     model.trainable = False
     return model
@@ -57,7 +57,7 @@ class CachedOutputs:
 
     def __init__(self, model: keras.Model, rows: Split) -> None:
         self._model, self._rows = model, rows
-        self._folder = cache_folder() / "features" / _model_digest(model, rows.images.shape[1:])
+        self._folder = cache_folder() / "features" / _model_digest(model, rows.inputs.shape[1:])
         self._files = [self._folder / f"{digest:016x}" for digest in rows.pixel_digests]
         self._shape = model.output_shape[1:]
 
@@ -70,7 +70,7 @@ class CachedOutputs:
     def compute(self, rows: np.ndarray) -> None:
         """Pass some rows through the model, and keep its outputs."""
         with devices.unsharded():  # filled up, so that one compiled pass serves all
-            outputs = self._model.predict_on_batch(self._rows.images[np.resize(rows, _BATCH)])
+            outputs = self._model.predict_on_batch(self._rows.inputs[np.resize(rows, _BATCH)])
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             for row, output in zip(rows, outputs, strict=False):

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError
 from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone, in_shape, standardiser
@@ -96,7 +96,7 @@ class HubResNet(Backbone):
         read_config(self.model)
         return checked
 
-    def fitted_to(self, dataset: ImageDataset, side: int | None) -> Self:
+    def fitted_to(self, dataset: Dataset, side: int | None) -> Self:
         fitted = super().fitted_to(dataset, side)
         if (config := read_config(self.model)) is None:
             return fitted
@@ -114,7 +114,7 @@ class HubResNet(Backbone):
             pixel_deviation=tuple(round((white - black) * x, 6) for x in config.deviation),
         )
 
-    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         if not (self.pixel_mean and self.pixel_deviation):
             first = [*first, standardiser(*dataset.channel_moments())]
         else:

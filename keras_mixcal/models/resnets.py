@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone, standardiser
 from keras_mixcal.models.backbones import NETWORKS
@@ -101,12 +101,12 @@ class OwnNetwork(Backbone):
     def claims_its_name(self) -> bool:
         return self.model in NETWORKS
 
-    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         first = [*first, standardiser(*dataset.channel_moments())]
         network = NETWORKS[self.model](dataset.image_shape, len(dataset.class_names), first)
         if any(layer.name == WHITENING for layer in network.layers):
             rows = np.linspace(0, len(dataset.train) - 1, min(len(dataset.train), 500), dtype=int)
-            whiten_stem(network, dataset.train.images[rows])
+            whiten_stem(network, dataset.train.inputs[rows])
         return network
 
 

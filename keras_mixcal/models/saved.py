@@ -10,7 +10,7 @@ from typing import Any, Self
 import keras
 from keras import layers, ops
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError, advice, some_of
 from keras_mixcal.files import sha256_of
 from keras_mixcal.inference.ensembles import members_of
@@ -75,7 +75,7 @@ class SavedNetwork(Backbone):
         except OSError as error:
             raise InputError(f"Cannot read {self.model}: {error.strerror}.") from error
 
-    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         path, class_names, count = self.model, dataset.class_names, len(dataset.class_names)
         saved = _declared(file := self.file)
         images, x = blocks.start(dataset.image_shape, first)

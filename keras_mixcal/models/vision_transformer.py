@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError
 from keras_mixcal.models import hub
 from keras_mixcal.models import residual_blocks as blocks
@@ -78,7 +78,7 @@ class VisionTransformer(Backbone):
             )
         return (side, side), 3
 
-    def fitted_to(self, dataset: ImageDataset, side: int | None) -> Self:
+    def fitted_to(self, dataset: Dataset, side: int | None) -> Self:
         if dataset.value_range is None:
             raise InputError(
                 f"{self.model} must know what black and white are. Save the images as uint8."
@@ -91,7 +91,7 @@ class VisionTransformer(Backbone):
             pixel_deviation=tuple(round((white - black) * x, 6) for x in deviation),
         )
 
-    def network(self, dataset: ImageDataset, first: Sequence[keras.Layer]) -> keras.Model:
+    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         config, weights = self._json(hub.CONFIG_FILE), dict(hub.read_weights(self.model))
         for theirs, ours in _RENAMED.items():
             weights = {re.sub(theirs, ours, name): value for name, value in weights.items()}

@@ -15,7 +15,7 @@ from keras_mixcal import calibration
 from keras_mixcal.calibration.calibration_errors import Reliability
 from keras_mixcal.calibration.design_effect import share_effects
 from keras_mixcal.calibration.evaluation import SHOWN_MISTAKES, confident_mistakes
-from keras_mixcal.calibration.groups import group_ids, groups_of
+from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.inputs import as_array, class_names_or_numbers
 from keras_mixcal.calibration.measures import labels_and_probabilities
 from keras_mixcal.calibration.top_label import top_label
@@ -198,7 +198,7 @@ def _reach(
             np.repeat(np.arange(len(rows)), rows.round().astype(int)),
         )
         rows = rows / share_effects(
-            correct[order], groups_of(group_ids(groups, len(order)), order), keys
+            correct[order], groups_among(group_ids(groups, len(order)), order), keys
         )
     low, high = calibration.exact_interval(rows * accuracy, rows)
     return np.maximum([accuracy - low, high - accuracy], 0)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from keras_mixcal import calibration
-from keras_mixcal.calibration.groups import group_ids, groups_of
+from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.inputs import NUM_BINS, as_class_ids, as_logits, require_binning
 from keras_mixcal.errors import no_calibration_warnings
 from keras_mixcal.inference.lambdas import as_lambdas, lambda_network
@@ -190,7 +190,7 @@ def _intervals(
 ) -> dict[str, Any]:
     """Those of the accuracy, and of its gain over λ = 1. An image's copies are drawn together."""
     rows, image = np.unique(sources, return_inverse=True)
-    ids = groups_of(groups, rows)
+    ids = groups_among(groups, rows)
 
     def right(lambdas: Sequence[float]) -> np.ndarray:
         return np.bincount(image, part.logits(lambdas).argmax(axis=1) == part.labels)

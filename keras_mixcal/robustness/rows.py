@@ -4,7 +4,7 @@ import numpy as np
 from keras import tree
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.groups import group_ids, groups_of
+from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.inputs import as_array, require_count
 from keras_mixcal.data import Split
 from keras_mixcal.data.splitting import stratified_split
@@ -22,7 +22,7 @@ def fixed_subset(labels: np.ndarray, limit: int | None) -> np.ndarray:
         require_count(limit, "limit")
     if limit is None or limit >= len(rows):
         return rows
-    return stratified_split(Split(rows, classes_of(labels)), limit)[0].images
+    return stratified_split(Split(rows, classes_of(labels)), limit)[0].inputs
 
 
 def classes_of(labels: np.ndarray) -> np.ndarray:
@@ -56,7 +56,7 @@ def gather_grouped(
     if limit is None:
         return inputs, labels, ids
     chosen = fixed_subset(labels[:limit] if y is None else labels, limit)
-    return take(inputs, chosen), labels[chosen], groups_of(ids, chosen)
+    return take(inputs, chosen), labels[chosen], groups_among(ids, chosen)
 
 
 def take(arrays: Nested, rows: np.ndarray | slice) -> Nested:

@@ -11,23 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal import layers
-from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
+from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS, Calibrator
 from keras_mixcal.calibration.decisions.abstention import least_confidence
 from keras_mixcal.calibration.decisions.decision import (
     KEPT_IN_A_MODEL,
-    Answers,
     HeldOutScores,
     Policy,
 )
-from keras_mixcal.calibration.decisions.held_out import scores_of
 from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.decisions.rule import Decisions, Rule
 from keras_mixcal.calibration.inputs import COVERAGE, as_probabilities, class_names_or_numbers
-from keras_mixcal.calibration.measures import of_label, softmax
-from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.known_data import KnownData
-from keras_mixcal.calibration.shift.sample import Sample
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data import digests
 from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.keras_internals import deserialize_built
@@ -40,8 +36,6 @@ from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.surgery.features import with_features
 from keras_mixcal.tensor_types import Nested
 
-# The rows kept for sets and abstention. A random subset is as valid, and keeps the file small.
-MAX_CONFORMAL_ROWS = 20_000
 _TAPPED: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 
 
@@ -170,7 +164,9 @@ class CalibratedClassifier(keras.Model):
         else:
             probs = as_probabilities(self.calibrator(logits))
         rule = Rule.fit(held_out_scores(self), policy, probs)
-        return rule.decide(Scored.of(softmax(logits), probs, self.known, *features), self.known)
+        return rule.decide(
+            ModelOutputs.of(softmax(logits), probs, self.known, *features), self.known
+        )
 
     def _tapped(self) -> keras.Model:
         """Kept out of Keras's sight, which would save it with the model."""
@@ -252,28 +248,13 @@ def tapped_for(logits_model: keras.Model, known: KnownData | None) -> keras.Mode
     return with_features(logits_model, known.layer) if known and known.distance else None
 
 
-def describe_known_data(
-    model: CalibratedClassifier,
-    held_out: Predictions,
-    features: Sample | np.ndarray | None,
-    **options: Any,
-) -> None:
-    """Give a model the description of its held-out rows. `options` are for `KnownData.fit`."""
-    rows, features = features.taken() if isinstance(features, Sample) else (slice(None), features)
-    calibrator = calibrator_of(model)
-    assert calibrator is not None
-    labels, raw, logits = held_out.labels[rows], held_out.probs[rows], held_out.logits[rows]
-    by_direction = len(model.inputs[0].shape) > 2  # a table's outliers differ in size too
-    groups = None if held_out.groups is None else held_out.groups[rows]
-    model.known = KnownData.fit(
-        labels, raw, calibrator(logits), features, by_direction, groups=groups, **options
-    )
-
-
 def calibrator_of(model: keras.Model) -> Calibrator | None:
     """Return a model's calibrator as a function on arrays, if it has one of ours."""
     layer = model.calibrator if isinstance(model, CalibratedClassifier) else None
-    if isinstance(layer, layers.CalibratorLayer) and getattr(layer, "method", None) in KINDS:
+    if (
+        isinstance(layer, layers.CalibratorLayer)
+        and getattr(layer, "method", None) in CALIBRATOR_KINDS
+    ):
         return Calibrator(
             layer.method, layer.fitted_parameters(), is_chosen=model.calibrator_is_chosen
         )
@@ -282,7 +263,7 @@ def calibrator_of(model: keras.Model) -> Calibrator | None:
 
 def layer_of(calibrator: Calibrator) -> keras.Layer:
     """Return the layer that does what a calibrator does."""
-    make = getattr(layers, KINDS[calibrator.method].layer)
+    make = getattr(layers, CALIBRATOR_KINDS[calibrator.method].layer)
     return make(**calibrator.parameters, name=calibrator.method.replace("-", "_"))
 
 
@@ -297,40 +278,3 @@ def held_out_scores(model: keras.Model, class_names: Sequence[str] | None = None
     kept = {key: getattr(model, key) for key in (*KEPT_IN_A_MODEL, "likeliest")}
     scores = HeldOutScores.of_model(kept, isinstance(model.calibrator, layers.TemperatureScaling))
     return replace(scores, class_names=class_names, known=model.known)
-
-
-def keep_held_out(
-    model: CalibratedClassifier, held_out: Predictions, weights: np.ndarray | None = None
-) -> None:
-    """Give a model what its decisions need of the rows that its calibrator was fitted on."""
-    kept = np.random.default_rng(0).permutation(len(held_out))[:MAX_CONFORMAL_ROWS]
-    kept = kept[np.argsort(of_label(held_out.labels, held_out.probs)[kept], kind="stable")]
-    calibrator = calibrator_of(model)
-    assert calibrator is not None
-    scores = scores_of(held_out, calibrator, (), weights=weights).take(kept)
-    model.label_probs, model.label_classes = scores.label_probs, scores.labels
-    model.label_groups, model.fitted_shares = scores.groups, scores.fitted_shares
-    model.likeliest = scores.likeliest
-    model.confidences = _signed(scores.needed("answers"))
-    if not calibrator.keeps_classes:
-        model.unseen_confidences = _signed(scores.needed("unseen_answers"))
-
-
-def _signed(answers: Answers) -> np.ndarray:
-    """A file holds a mistake as a minus sign."""
-    return np.where(answers[1], answers[0], -answers[0])
-
-
-def with_calibrator(
-    logits_model: keras.Model,
-    calibrator: Calibrator,
-    held_out: Predictions,
-    class_names: Sequence[str] | None,
-    weights: np.ndarray | None = None,
-    **record: Any,
-) -> CalibratedClassifier:
-    """Return `logits_model` followed by the layer of a calibrator fitted on `held_out`."""
-    model = CalibratedClassifier(logits_model, layer_of(calibrator), class_names, **record)
-    model.calibrator_is_chosen = calibrator.is_chosen
-    keep_held_out(model, held_out, weights)
-    return model

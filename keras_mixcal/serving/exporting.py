@@ -16,7 +16,7 @@ from keras_mixcal.calibration.inputs import as_probabilities
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.distance import HUGE
 from keras_mixcal.calibration.shift.known_data import KnownData
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.images.files import decoding_in_words
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
@@ -154,7 +154,7 @@ def export_described(
                 None,
             )
             expected = rule(
-                Scored.of(softmax(logits), as_probabilities(probs), source.known, features)
+                ModelOutputs.of(softmax(logits), as_probabilities(probs), source.known, features)
             )
             expected["probabilities"] = expected["probabilities"][:, -probs.shape[1] :]
             plain = deciding_model(source, lam, rule)

@@ -8,11 +8,11 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.calibrators.calibrator import KINDS
+from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE
 from keras_mixcal.calibration.shift.known_data import KnownData
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import InputError, warn
 from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.lambdas import as_lambdas, constant_lambdas, responds_to_lambda
@@ -46,7 +46,7 @@ def require_declared(model: keras.Model) -> keras.Model:
 def plain_model(model: keras.Model, classifier: keras.Model, lam: float | None) -> keras.Model:
     """Return what `mixcal.export` does, unchecked. `classifier` is the model's declared layers."""
     _check_lambda(classifier, lam)
-    kind = KINDS.get(getattr(getattr(model, "calibrator", None), "method", ""))
+    kind = CALIBRATOR_KINDS.get(getattr(getattr(model, "calibrator", None), "method", ""))
     if isinstance(model, CalibratedClassifier) and kind and kind.scale_and_bias:
         fitted = kind.scale_and_bias(**model.calibrator.fitted_parameters())
         plain = _scaled(folded_copy(model.logits_model, lam, to_serve=True), *fitted)
@@ -114,7 +114,7 @@ def guarded_answers(
     is_sound = functools.reduce(ops.logical_and, checks, are_usable_scores(calibrated, False))
     in_column, even = ops.expand_dims(is_sound, 1), 1 / calibrated.shape[1]
     raw, calibrated = (ops.where(in_column, probs, even) for probs in (raw, calibrated))
-    outputs = rule(Scored.of(raw, calibrated, known, features, ops), ops)
+    outputs = rule(ModelOutputs.of(raw, calibrated, known, features, ops), ops)
     if rule.class_weights is not None:
         outputs["probabilities"] = ops.where(in_column, outputs["probabilities"], even)
     for name in filter(outputs.__contains__, _ANSWERS_OF_CAUTION):

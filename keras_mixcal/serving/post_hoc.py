@@ -14,7 +14,7 @@ from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, require_calibrator
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.evaluation import Evaluation
-from keras_mixcal.calibration.groups import groups_of
+from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.inputs import (
     COVERAGE,
     NUM_BINS,
@@ -30,10 +30,9 @@ from keras_mixcal.errors import CalibrationWarning, InputError
 from keras_mixcal.serving.calibrated_classifier import (
     CalibratedClassifier,
     calibrator_of,
-    describe_known_data,
     held_out_scores,
-    with_calibrator,
 )
+from keras_mixcal.serving.finishing import describe_known_data, with_calibrator
 from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
 from keras_mixcal.serving.look_alikes import LookAlikes
 from keras_mixcal.serving.model_inputs import in_column_order
@@ -105,7 +104,7 @@ def calibrate(
     held_out = Predictions.of(
         every_row.labels[counts],
         every_row.logits[counts],
-        groups=groups_of(every_row.groups, counts),
+        groups=groups_among(every_row.groups, counts),
     )
     weights = weights[counts]
     options: dict[str, Any] = {"sample_weight": weights, "class_names": class_names}
@@ -117,13 +116,13 @@ def calibrate(
         groups=held_out.groups,
         **options,
     )
-    record = record_of(model)
+    record = training_record_of(model)
     calibrated = with_calibrator(reader.model, calibrator, held_out, class_names, weights, **record)
     describe_known_data(calibrated, every_row, features, layer=layer)
     return calibrated
 
 
-def record_of(model: keras.Model) -> dict[str, Any]:
+def training_record_of(model: keras.Model) -> dict[str, Any]:
     """Return what a model knows of its training images, which its recalibrated copy keeps."""
     if not isinstance(model, CalibratedClassifier):
         return {}

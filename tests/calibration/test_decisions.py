@@ -8,7 +8,7 @@ import pytest
 from keras_mixcal import CalibrationWarning, InputError
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.rule import Rule
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 
 GRID = np.linspace(0.5, 1, 2001)[:-1]
 ERRORS = {
@@ -64,7 +64,7 @@ def test_under_a_least_confidence_only_the_rows_above_it_vouch_for_the_rate():
 def test_a_row_at_the_least_confidence_is_answered():
     probs = np.array([[0.8, 0.2], [0.79, 0.21]])
     rule = Rule.fit(HeldOutScores(), Policy(min_confidence=0.8))
-    assert rule.decide(Scored(probs, probs)).abstain.tolist() == [False, True]
+    assert rule.decide(ModelOutputs(probs, probs)).abstain.tolist() == [False, True]
 
 
 def test_each_class_has_its_own_threshold_and_one_of_few_rows_is_in_every_set():
@@ -77,14 +77,16 @@ def test_each_class_has_its_own_threshold_and_one_of_few_rows_is_in_every_set():
 
 def test_only_an_empty_set_gets_the_likeliest_calibrated_class():
     rule = Rule.fit(HeldOutScores(np.full(20, 0.8)), Policy(coverage=0.9, non_empty=True))
-    sets = rule.decide(Scored(np.array([[0.9, 0.1], [0.6, 0.4]]), np.array([[0.4, 0.6]] * 2))).sets
+    sets = rule.decide(
+        ModelOutputs(np.array([[0.9, 0.1], [0.6, 0.4]]), np.array([[0.4, 0.6]] * 2))
+    ).sets
     assert sets.tolist() == [[True, False], [False, True]]
 
 
 def test_a_row_of_the_costs_is_the_true_class_and_a_tie_goes_to_the_first():
     rule = Rule.fit(HeldOutScores(class_names="ab"), Policy(costs=[[0, 1], [9, 0]]))
     probs = np.array([[0.95, 0.05], [0.9, 0.1], [0.85, 0.15]])
-    assert rule.decide(Scored(probs, probs)).labels.tolist() == [0, 0, 1]
+    assert rule.decide(ModelOutputs(probs, probs)).labels.tolist() == [0, 0, 1]
 
 
 def test_a_data_frame_of_costs_is_matched_by_its_names():

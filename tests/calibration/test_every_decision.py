@@ -11,7 +11,7 @@ from keras_mixcal import calibration
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.rule import DECISIONS, Rule
 from keras_mixcal.calibration.shift.known_data import KnownData
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from support import drawn_logits
 
 COSTS = np.array([[0, 1, 1, 1], [5, 0, 5, 5], [1, 1, 0, 1], [1, 2, 1, 0.0]])
@@ -55,7 +55,7 @@ def fitted(output):
 @each_decision
 def test_it_keeps_its_promise_on_new_rows(output):
     labels, raw, calibrated = rows(1)
-    answers = fitted(output)(Scored.of(raw, calibrated, known()))[output]
+    answers = fitted(output)(ModelOutputs.of(raw, calibrated, known()))[output]
     assert PROMISES[output][1](answers, labels, calibrated) == pytest.approx(0, abs=0.015)
 
 
@@ -63,9 +63,9 @@ def test_it_keeps_its_promise_on_new_rows(output):
 def test_saved_as_json_it_answers_alike_and_each_row_for_itself(output):
     rule, (_, raw, calibrated) = fitted(output), rows(1)
     reloaded = Rule.from_config(json.loads(json.dumps(rule.get_config(), allow_nan=False)))
-    expected = rule(Scored.of(raw, calibrated, known()))[output][:50]
+    expected = rule(ModelOutputs.of(raw, calibrated, known()))[output][:50]
     np.testing.assert_array_equal(
-        reloaded(Scored.of(raw[:50], calibrated[:50], known()))[output], expected
+        reloaded(ModelOutputs.of(raw[:50], calibrated[:50], known()))[output], expected
     )
 
 
@@ -73,7 +73,7 @@ def test_saved_as_json_it_answers_alike_and_each_row_for_itself(output):
 def test_in_float32_tensors_it_answers_alike_even_at_its_thresholds(output):
     rule, (_, *stages) = fitted(output), rows(0)
     tensors = (keras.ops.convert_to_tensor(probs, "float32") for probs in stages)
-    found = rule(Scored.of(*tensors, known(), ops=keras.ops), keras.ops)[output]
+    found = rule(ModelOutputs.of(*tensors, known(), ops=keras.ops), keras.ops)[output]
     np.testing.assert_array_equal(
-        keras.ops.convert_to_numpy(found), rule(Scored.of(*stages, known()))[output]
+        keras.ops.convert_to_numpy(found), rule(ModelOutputs.of(*stages, known()))[output]
     )

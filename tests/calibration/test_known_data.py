@@ -9,7 +9,7 @@ from keras_mixcal.calibration.shift import luck
 from keras_mixcal.calibration.shift.distance import Distance
 from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData, turns
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.experiments.apply.batch_groups import BatchGroups
 from keras_mixcal.experiments.apply.records import Batch
 
@@ -34,7 +34,7 @@ def described(y, x, groups=None, has_features=True):
 
 def monitored(known, x, groups=None, probs=None, group_by=None):
     probs = probs_of(x) if probs is None else probs
-    rows, watch = Scored.of(probs, probs, known, x), Watch(known, 0.01)
+    rows, watch = ModelOutputs.of(probs, probs, known, x), Watch(known, 0.01)
     finder, names = BatchGroups(group_by, watch.sample_size), None
     if groups is not None:
         names = groups.astype(str).astype(object)
@@ -56,7 +56,7 @@ def independent():
 def test_rows_of_new_groups_are_unknown_at_the_stated_rate(grouped):
     x = draw(2000, 1, 99)[1]
     for rate in (0.01, 0.05):
-        flags = [Unknown.at(k, rate)(Scored.of(probs_of(x), None, k, x)) for k in grouped]
+        flags = [Unknown.at(k, rate)(ModelOutputs.of(probs_of(x), None, k, x)) for k in grouped]
         assert 0.5 * rate < np.mean(flags) < 1.5 * rate
 
 
@@ -219,7 +219,7 @@ def test_a_row_that_is_not_finite_is_never_familiar(by_direction, held_out):
     probs = probs_of(x)
     known = KnownData.fit(y, probs, probs, x, by_direction)
     x[:4, 5], probs[4] = [np.nan, np.inf, -np.inf, 1e30], np.nan
-    rows = Scored.of(probs, probs, known, x)
+    rows = ModelOutputs.of(probs, probs, known, x)
     assert Unknown.at(known, 0.01)(rows)[:5].all()
     assert np.flatnonzero(known.familiarity(rows.strangeness) == 0).tolist() == [0, 1, 2, 3, 4]
     result = monitored(known, x, probs=probs)

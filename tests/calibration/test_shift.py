@@ -18,8 +18,8 @@ from keras_mixcal.calibration.shift.clusters import probabilities_of, suspect_cl
 from keras_mixcal.calibration.shift.distance import Distance
 from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.calibration.shift.sample import Sample
-from keras_mixcal.calibration.shift.scored import Scored
 
 MEANS = 2 * np.eye(3, 12)
 
@@ -42,7 +42,7 @@ def watched(known, x, parts=1):
     watch = Watch(known, 0.01)
     for part in np.array_split(x, parts):
         probs = special.softmax(part @ MEANS.T, axis=1)
-        watch.add(Scored.of(probs, probs, known, part))
+        watch.add(ModelOutputs.of(probs, probs, known, part))
     return watch.result()
 
 
@@ -61,7 +61,7 @@ def test_familiarity_is_uniform_on_known_rows_and_its_flag_follows_it(has_featur
     y, x, probs = draw(2000, 0)
     fitted = KnownData.fit(y, probs, probs, x if has_features else None, by_direction=False)
     reloaded, (_, x, probs) = KnownData.from_text(fitted.as_text()), draw(20_000, 1)
-    rows = Scored.of(probs, probs, reloaded, x)
+    rows = ModelOutputs.of(probs, probs, reloaded, x)
     np.testing.assert_array_equal(rows.strangeness, fitted(probs, x))
     for rate in (0.01, 0.05, 0.5):
         flagged = Unknown.at(reloaded, rate)(rows)
@@ -72,7 +72,7 @@ def test_familiarity_is_uniform_on_known_rows_and_its_flag_follows_it(has_featur
 def test_a_row_far_out_is_unknown_though_the_model_is_sure_of_it(known):
     x = np.float32(10 * MEANS)
     probs = special.softmax(x @ MEANS.T, axis=1)
-    assert Unknown.at(known, 0.01)(Scored.of(probs, probs, known, x)).all()
+    assert Unknown.at(known, 0.01)(ModelOutputs.of(probs, probs, known, x)).all()
 
 
 @pytest.mark.parametrize("held_out", [100, 1000])

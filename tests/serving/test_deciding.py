@@ -10,8 +10,9 @@ from keras_mixcal.calibration.decisions.held_out import scores_of
 from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.calibration.shift.scored import Scored
-from keras_mixcal.serving.calibrated_classifier import held_out_scores, with_calibrator
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
+from keras_mixcal.serving.calibrated_classifier import held_out_scores
+from keras_mixcal.serving.finishing import with_calibrator
 from support import drawn_logits, logits_passer, reloaded, to_numpy
 
 
@@ -104,6 +105,6 @@ def test_probabilities_that_are_not_numbers_abstain_with_every_class(ops):
         {"set": {"least_probability": 0.5}, "abstain": {"least_confidence": 0.0}}
     )
     probs = ops.array([[0.9, 0.1], [np.nan, np.nan], [0.9, np.nan]], dtype="float32")
-    answers = rule(Scored(probs, probs), ops)
+    answers = rule(ModelOutputs(probs, probs), ops)
     assert to_numpy(answers["set"]).tolist() == [[True, False], [True, True], [True, True]]
     assert to_numpy(answers["abstain"]).tolist() == [False, True, True]

@@ -14,7 +14,7 @@ from keras_mixcal.errors import InputError
 
 
 @dataclass(frozen=True)
-class Kind:
+class CalibratorKind:
     """One way to calibrate. Its parameters are plain numbers, and lists with an entry a class.
 
     Attributes:
@@ -35,41 +35,43 @@ class Kind:
     tried_up_to: float = math.inf
 
 
-def _scaling(fit: Callable[..., dict[str, Any]], layer: str, words: str) -> Kind:
-    return Kind(fit, scaling.apply, layer, words, scaling.scale_and_bias)
+def _scaling(fit: Callable[..., dict[str, Any]], layer: str, words: str) -> CalibratorKind:
+    return CalibratorKind(fit, scaling.apply, layer, words, scaling.scale_and_bias)
 
 
 # Simplest first, which is the order in which `auto` prefers them.
-KINDS = {
+CALIBRATOR_KINDS = {
     "temperature": _scaling(scaling.fit_plain, "TemperatureScaling", "a temperature"),
     "temperature-bias": _scaling(
         scaling.fit_biased, "BiasedTemperatureScaling", "a temperature and a bias for each class"
     ),
     "vector": _scaling(scaling.fit_vector, "VectorScaling", "a scale and a bias for each class"),
-    "sigmoid": Kind(
+    "sigmoid": CalibratorKind(
         logistic.fit_sigmoid,
         logistic.apply_sigmoid,
         "SigmoidCalibration",
         "a sigmoid for each class",
         tried_up_to=10,
     ),
-    "beta": Kind(
+    "beta": CalibratorKind(
         logistic.fit_beta,
         logistic.apply_beta,
         "BetaCalibration",
         "beta calibration",
         tried_up_to=10,
     ),
-    "structured": Kind(
+    "structured": CalibratorKind(
         structured.fit,
         structured.apply,
         "StructuredScaling",
         "structured matrix scaling",
         tried_up_to=100,
     ),
-    "isotonic": Kind(isotonic.fit, isotonic.apply, "IsotonicCalibration", "isotonic regression"),
+    "isotonic": CalibratorKind(
+        isotonic.fit, isotonic.apply, "IsotonicCalibration", "isotonic regression"
+    ),
 }
-CALIBRATORS = tuple(KINDS)
+CALIBRATORS = tuple(CALIBRATOR_KINDS)
 
 
 @dataclass(frozen=True)
@@ -111,4 +113,4 @@ class Calibrator:
                 raise InputError(
                     f"The calibrator has {len(by_class)} classes, and the logits {scores.shape[1]}."
                 )
-        return KINDS[self.method].function(scores, **self.parameters)
+        return CALIBRATOR_KINDS[self.method].function(scores, **self.parameters)

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
+from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS, Calibrator
 from keras_mixcal.calibration.calibrators.temperature import best_temperature, require_objective
 from keras_mixcal.calibration.checks import classes_off
 from keras_mixcal.calibration.design_effect import measured_effect
-from keras_mixcal.calibration.groups import count_groups, group_ids, groups_of
+from keras_mixcal.calibration.groups import count_groups, group_ids, groups_among
 from keras_mixcal.calibration.measures import nll_by_row
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, some_of, warn
 
@@ -63,7 +63,7 @@ def fit_calibrator(
         >>> calibrator([[10.0, 0.0]]).round(2)
         array([[0.75, 0.25]])
     """
-    fitting = Fitting(method, objective, num_bins, penalty)
+    fitting = CalibratorFitter(method, objective, num_bins, penalty)
     labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
     inputs.warn_if_probabilities(scores)
     ids = group_ids(groups, len(labels))
@@ -80,7 +80,7 @@ def fit_calibrator(
 
 
 @dataclass(frozen=True)
-class Fitting:
+class CalibratorFitter:
     """The settings of `fit_calibrator`. Call it on checked labels, logits, weights and groups.
 
     Attributes:
@@ -111,8 +111,8 @@ class Fitting:
             return IDENTITY
         if not weights.all():
             kept = weights > 0
-            return self(labels[kept], logits[kept], weights[kept], groups_of(groups, kept))
-        groups = groups_of(groups, slice(None))
+            return self(labels[kept], logits[kept], weights[kept], groups_among(groups, kept))
+        groups = groups_among(groups, slice(None))
         too_few_to_choose = self.method in ("auto", None) and len(labels) < FOLDS
         if self.method == "temperature" or too_few_to_choose or (logits.argmax(1) == labels).all():
             found = best_temperature(
@@ -127,7 +127,7 @@ class Fitting:
             return replace(self._chosen(labels, logits, weights, groups), is_chosen=True)
         _warn_of_absent_classes(labels, logits.shape[1], self.method)
         return Calibrator(
-            self.method, KINDS[self.method].fit(labels, logits, weights, self.penalty)
+            self.method, CALIBRATOR_KINDS[self.method].fit(labels, logits, weights, self.penalty)
         )
 
     def cross_fit(
@@ -142,7 +142,7 @@ class Fitting:
         return out_of_fold(
             labels,
             logits,
-            lambda kept: self(labels[kept], logits[kept], counts[kept], groups_of(groups, kept)),
+            lambda kept: self(labels[kept], logits[kept], counts[kept], groups_among(groups, kept)),
             groups,
         )
 
@@ -171,7 +171,9 @@ class Fitting:
         self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
     ) -> Calibrator:
         losses = {"identity": nll_by_row(labels, IDENTITY(logits))}
-        for name in (name for name, kind in KINDS.items() if logits.shape[1] <= kind.tried_up_to):
+        for name in (
+            name for name, kind in CALIBRATOR_KINDS.items() if logits.shape[1] <= kind.tried_up_to
+        ):
             probs = replace(self, method=name).cross_fit(labels, logits, weights, groups)
             losses[name] = nll_by_row(labels, probs)
         shares = weights / weights.sum()
@@ -187,7 +189,9 @@ class Fitting:
             return bool((gains @ shares > margin * errors).any())
 
         chosen = next(name for name in losses if not is_beaten(name))
-        scores = {name: float(shares @ loss) for name, loss in losses.items() if name in KINDS}
+        scores = {
+            name: float(shares @ loss) for name, loss in losses.items() if name in CALIBRATOR_KINDS
+        }
         if chosen == "identity":
             cause = "no calibrator lowered the NLL in cross-validation by more than noise"
             notice = f"The probabilities are left as they are: {cause}."
@@ -218,7 +222,7 @@ def cross_fit(
     labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
     inputs.warn_if_probabilities(scores)
     ids = group_ids(groups, len(labels))
-    return Fitting(method, **options).cross_fit(labels, scores, weights, ids)
+    return CalibratorFitter(method, **options).cross_fit(labels, scores, weights, ids)
 
 
 def out_of_fold(
@@ -260,7 +264,7 @@ def require_calibrator(method: str | None, objective: str) -> None:
     require_objective(objective)
     if method in (None, "temperature"):
         return
-    require_among(method, [*KINDS, "auto"], "calibrator")
+    require_among(method, [*CALIBRATOR_KINDS, "auto"], "calibrator")
     if objective != "nll":
         raise InputError(
             f"Only a plain temperature can be fitted to {objective}. Leave out the objective, or "

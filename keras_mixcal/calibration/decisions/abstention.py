@@ -17,9 +17,9 @@ from keras_mixcal.calibration.decisions.decision import (
     reaches,
 )
 from keras_mixcal.calibration.decisions.error_record import DOUBT, STARTS, ErrorRecord
-from keras_mixcal.calibration.groups import group_ids, groups_of
+from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.sampling_noise import share_interval
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.calibration.top_label import tied_groups, top_label
 from keras_mixcal.errors import warn
 
@@ -41,7 +41,7 @@ class Abstention(Decision):
         kept = confidence >= floor if weights is None else (confidence >= floor) & (weights > 0)
         record, least = None, None
         if kept.any():
-            answers, groups = (confidence[kept], correct[kept]), groups_of(rows.groups, kept)
+            answers, groups = (confidence[kept], correct[kept]), groups_among(rows.groups, kept)
             record = ErrorRecord.of(answers, groups, None if weights is None else weights[kept])
             least = record.least_confidence(max_error, policy.assurance)
         if least is None:
@@ -54,7 +54,7 @@ class Abstention(Decision):
         """The least confidence, which is infinite where every row abstains."""
         return math.inf if self.least_confidence is None else self.least_confidence
 
-    def __call__(self, rows: Scored, ops: Any = np) -> Any:
+    def __call__(self, rows: ModelOutputs, ops: Any = np) -> Any:
         is_sure = reaches(ops.max(rows.calibrated, axis=1), min(self.threshold, 2), ops)
         return ops.logical_or(ops.logical_not(is_sure), has_nan(rows, ops)[:, 0])
 
@@ -69,7 +69,7 @@ class Abstention(Decision):
         return {
             "answered": float(np.mean(~answers)),
             "error": float(wrong.mean()) if wrong.size else None,
-            "interval": list(share_interval(wrong, groups_of(groups, ~answers))),
+            "interval": list(share_interval(wrong, groups_among(groups, ~answers))),
         }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy
 from keras_mixcal.calibration.inputs import as_array, require_finite
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import InputError, some_of
 
 _TIE = 1e-6  # as a share of the least cost; float32 tells no closer ones apart
@@ -47,7 +47,7 @@ class LeastCost(Decision):
         require_finite(costs, "`costs`")
         return cls(costs.tolist())
 
-    def __call__(self, rows: Scored, ops: Any = np) -> Any:
+    def __call__(self, rows: ModelOutputs, ops: Any = np) -> Any:
         regrets = np.array(self.costs) - np.min(self.costs, axis=1, keepdims=True)
         expected = ops.matmul(rows.calibrated, ops.array(regrets, dtype=rows.calibrated.dtype))
         is_least = ops.less_equal(expected, ops.min(expected, axis=1, keepdims=True) * (1 + _TIE))

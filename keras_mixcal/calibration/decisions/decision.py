@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.decisions.likeliest import Likeliest
-from keras_mixcal.calibration.groups import groups_of
+from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.inputs import require_share
 from keras_mixcal.calibration.shift.known_data import KnownData
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import InputError
 
 Answers = tuple[np.ndarray, np.ndarray]  # each row's confidence, and whether it was right
@@ -145,7 +145,7 @@ class HeldOutScores:
 
     def take(self, rows: np.ndarray) -> Self:
         """Return some of the rows, where every array has them in one order."""
-        kept: dict[str, Any] = {"groups": groups_of(self.groups, rows)}
+        kept: dict[str, Any] = {"groups": groups_among(self.groups, rows)}
         for name in ("label_probs", "answers", "labels", "unseen_answers", "likeliest"):
             if (part := getattr(self, name)) is None:
                 continue
@@ -168,7 +168,7 @@ class Decision:
         """Return the one that keeps to the policy on rows like these, if it is asked for."""
         raise NotImplementedError
 
-    def __call__(self, rows: Scored, ops: Any = np) -> Any:
+    def __call__(self, rows: ModelOutputs, ops: Any = np) -> Any:
         """Return an answer for each row of probabilities, or for each of its classes.
 
         With `keras.ops` in place of NumPy, the same lines build the graph of an export.
@@ -186,7 +186,7 @@ class Decision:
         raise NotImplementedError
 
 
-def has_nan(rows: Scored, ops: Any) -> Any:
+def has_nan(rows: ModelOutputs, ops: Any) -> Any:
     """Whether each row has a probability that is NaN, `(rows, 1)`.
 
     LiteRT's converter turns "not at least" into "less", and ONNX's turns `where` into products.

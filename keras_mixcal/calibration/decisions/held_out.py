@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
-from keras_mixcal.calibration.calibrators.fitting import Fitting, folds
+from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter, folds
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.decisions.rule import Rule
-from keras_mixcal.calibration.groups import groups_of
+from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.calibration.top_label import Top, top_label
 from keras_mixcal.errors import no_calibration_warnings
 
@@ -41,12 +41,12 @@ def scores_of(
         answers,
         rows.labels,
         class_names=class_names,
-        groups=groups_of(rows.groups, slice(None)),
+        groups=groups_among(rows.groups, slice(None)),
         fitted_shares=shares,
     )
     if with_unseen:
         if not calibrator.keeps_classes and len(rows) > 1:
-            probs = Fitting(calibrator.method).cross_fit(
+            probs = CalibratorFitter(calibrator.method).cross_fit(
                 fitted.labels, fitted.logits, weights, rows.groups
             )
         scores = replace(scores, unseen_answers=top_label(rows.labels, rows.scores_after(probs)))
@@ -70,9 +70,9 @@ def try_policy(
     answers for each fold of them come from a rule of the other folds.
     """
     raw = test.outputs if isinstance(test, TopPredictions) else test.probs
-    rule, groups = Rule.fit(held_out, policy), groups_of(test.groups, slice(None))
+    rule, groups = Rule.fit(held_out, policy), groups_among(test.groups, slice(None))
     if not is_cross_fitted:
-        answers = rule(Scored(raw, calibrated))
+        answers = rule(ModelOutputs(raw, calibrated))
     else:
         own, parts = top_label(test.labels, top), folds(test.labels, groups)
         label_probs = own[0] if isinstance(test, TopPredictions) else of_label(test.labels, raw)
@@ -80,7 +80,7 @@ def try_policy(
         rows = HeldOutScores(label_probs, own, test.labels, own, class_names=names, groups=groups)
         with no_calibration_warnings():
             by_fold = [
-                Rule.fit(rows.take(~p), policy)(Scored(raw[p], calibrated[p])) for p in parts
+                Rule.fit(rows.take(~p), policy)(ModelOutputs(raw[p], calibrated[p])) for p in parts
             ]
         order = np.argsort(np.concatenate(list(map(np.flatnonzero, parts))))
         answers = {key: np.concatenate([a[key] for a in by_fold])[order] for key in rule.decisions}

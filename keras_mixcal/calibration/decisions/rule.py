@@ -13,7 +13,7 @@ from keras_mixcal.calibration.decisions.sets import Sets
 from keras_mixcal.calibration.decisions.unknown import Unknown
 from keras_mixcal.calibration.shift.class_shares import adapted, estimated_shares, weights_for
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE, KnownData
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import InputError
 
 FEWEST_TO_ESTIMATE = 20
@@ -68,14 +68,14 @@ class Rule:
             self, decisions={**self.decisions, Unknown.output: Unknown.at(known, UNKNOWN_RATE)}
         )
 
-    def __call__(self, rows: Scored, ops: Any = np) -> dict[str, Any]:
+    def __call__(self, rows: ModelOutputs, ops: Any = np) -> dict[str, Any]:
         """Return the `probabilities`, and then each decision's answers, by its `output`."""
         if self.class_weights is not None:
             rows = replace(rows, calibrated=adapted(rows.calibrated, self.class_weights, ops))
         answers = {output: each(rows, ops) for output, each in self.decisions.items()}
         return {"probabilities": rows.calibrated, **answers}
 
-    def decide(self, rows: Scored, known: KnownData | None = None) -> Decisions:
+    def decide(self, rows: ModelOutputs, known: KnownData | None = None) -> Decisions:
         """Return the answers as `CalibratedClassifier.decide` does."""
         answers = self.flagging(known)(rows)
         labels = answers.get("decision", answers["probabilities"].argmax(axis=1))

@@ -16,10 +16,10 @@ from keras_mixcal.calibration.decisions.decision import (
     reaches,
 )
 from keras_mixcal.calibration.design_effect import share_effect
-from keras_mixcal.calibration.groups import count_groups, group_ids, groups_of
+from keras_mixcal.calibration.groups import count_groups, group_ids, groups_among
 from keras_mixcal.calibration.measures import labels_and_probabilities, of_label
 from keras_mixcal.calibration.sampling_noise import share_interval
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import some_of, warn
 
 
@@ -43,7 +43,7 @@ class Sets(Decision):
         least = _least_of_all(rows, coverage)
         return cls(least[0] if rows.class_weights is None else least, policy.non_empty)
 
-    def __call__(self, rows: Scored, ops: Any = np) -> Any:
+    def __call__(self, rows: ModelOutputs, ops: Any = np) -> Any:
         sets = ops.logical_or(reaches(rows.raw, self.least_probability, ops), has_nan(rows, ops))
         if not self.non_empty:
             return sets
@@ -108,7 +108,7 @@ def _least_of_all(rows: HeldOutScores, coverage: float) -> list[float]:
 def _least_by_class(rows: HeldOutScores, coverage: float) -> list[float]:
     label_probs, labels, least, few = rows.needed("label_probs"), rows.needed("labels"), [], []
     for k, name in enumerate(rows.class_names):
-        own, groups = label_probs[labels == k], groups_of(rows.groups, labels == k)
+        own, groups = label_probs[labels == k], groups_among(rows.groups, labels == k)
         least.append(_least(own, coverage, _missed_together(own, coverage, groups)))
         if least[-1] is None:
             few.append(f"{name!r} has {count_groups(groups, len(own))}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy
 from keras_mixcal.calibration.shift.known_data import HOW_TO_ADD, ROUNDING, KnownData
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import InputError, warn
 
 NO_DESCRIPTION = f"The model has no description of its known data. {HOW_TO_ADD}"
@@ -39,7 +39,7 @@ class Unknown(Decision):
         highest = float(np.sort(known.strangeness)[-passed]) + ROUNDING if passed else _NEVER
         return cls(min(highest, _NEVER))
 
-    def __call__(self, rows: Scored, ops: Any = np) -> Any:
+    def __call__(self, rows: ModelOutputs, ops: Any = np) -> Any:
         # NaN must be unknown. Converters turn "not less" into "greater or equal", which passes it.
         is_familiar = ops.less(rows.strangeness, self.highest_strangeness)
         return ops.less(ops.where(is_familiar, 1.0, 0.0), 0.5)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.calibrators.fitting import Fitting
+from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
 from keras_mixcal.calibration.shift.blending import without_wild_cells
 from keras_mixcal.errors import no_calibration_warnings
 
@@ -83,7 +83,7 @@ def probabilities_of(
     logits = _SHARPNESS * _Ridge(_reduced(features), labels, trusted & others).unseen
     logits = np.pad(logits, [(0, 0), (0, classes - logits.shape[1])])  # for classes without rows
     with no_calibration_warnings():
-        return Fitting()(labels[others], logits[others])(logits[~others])
+        return CalibratorFitter()(labels[others], logits[others])(logits[~others])
 
 
 class _Ridge:

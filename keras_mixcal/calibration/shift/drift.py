@@ -8,8 +8,8 @@ import scipy
 from keras_mixcal.calibration.shift import expectations, luck
 from keras_mixcal.calibration.shift.distance import MAX_ROWS
 from keras_mixcal.calibration.shift.known_data import ROUNDING, KnownData
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.calibration.shift.sample import Sample
-from keras_mixcal.calibration.shift.scored import Scored
 from keras_mixcal.errors import InputError
 
 # All batches meet the same held-out rows, whose own luck must not carry false alarms past 5%.
@@ -39,7 +39,7 @@ class Watch:
         self._answers, self._signs = Sample(_KEPT_VALUES // self._classes), Sample(self.sample_size)
         self._sums: dict[str, Any] = {}
 
-    def add(self, rows: Scored) -> None:
+    def add(self, rows: ModelOutputs) -> None:
         """Count some more rows."""
         known, ranked = self._known, rows.strangeness
         probs = np.where(np.isfinite(rows.calibrated), rows.calibrated, 1 / self._classes)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_mixcal.calibration.groups import group_ids, groups_of
+from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.shift import luck
 from keras_mixcal.calibration.shift.distance import (
     HUGE,
@@ -84,7 +84,7 @@ class KnownData:
         if len(labels) < FEWEST_ROWS:
             return None
         kept = some_rows(len(labels))
-        groups = group_ids(groups_of(groups, kept), len(kept))
+        groups = group_ids(groups_among(groups, kept), len(kept))
         distance = distances = None
         if features is not None and features.shape[1] <= MAX_WIDTH and np.isfinite(features).all():
             features = features[kept]

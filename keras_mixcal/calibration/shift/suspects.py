@@ -68,7 +68,7 @@ def _wrong_label_chances(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
     return np.asarray(wrong / (right + wrong))
 
 
-def groups_of(keys: np.ndarray) -> list[np.ndarray]:
+def rows_of_repeated_keys(keys: np.ndarray) -> list[np.ndarray]:
     """Return the rows of each key that occurs more than once."""
     order = np.argsort(keys, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_mixcal.data.dataset import ImageDataset, Split
+from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.images.file_tree import as_text
 from keras_mixcal.data.images.pixel_cache import ShapeRule, decoded
 from keras_mixcal.data.part_names import PARTS
@@ -49,7 +49,7 @@ class Listing:
     notes: Sequence[str]
     reading: Sequence[str]
 
-    def read(self, rule: ShapeRule, to_train_on: bool = True) -> ImageDataset:
+    def read(self, rule: ShapeRule, to_train_on: bool = True) -> Dataset:
         """Decode the files. Data that is not `to_train_on` may have any classes and parts."""
         files = sorted(self.files, key=lambda file: (file.name, file.part))
         class_names, ids = _classes(files)
@@ -93,7 +93,7 @@ class Listing:
             if depth
             else []
         )
-        return ImageDataset(
+        return Dataset(
             as_text(name, "replace"),
             class_names,
             train,

@@ -9,7 +9,7 @@ import numpy as np
 from keras_mixcal.calibration.inputs import as_float32_columns, require_finite
 from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.data import declared_groups
-from keras_mixcal.data.dataset import ImageDataset, Split
+from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.npz_arrays import (
     array_names,
     class_ids,
@@ -27,7 +27,7 @@ _KEYS = {
 }
 
 
-def read_npz(path: Path, group_by: str = "auto") -> ImageDataset:
+def read_npz(path: Path, group_by: str = "auto") -> Dataset:
     """Read `x_train` and `y_train`, and any `x_test`, `x_val`, their labels and `class_names`."""
     arrays, notes = _read_parts(path, _PARTS, "train", group_by)
     if "group_train" not in arrays and {"group_val", "group_test"} & arrays.keys():
@@ -36,24 +36,24 @@ def read_npz(path: Path, group_by: str = "auto") -> ImageDataset:
         )
     class_names = _class_names(arrays)
     splits = {part: _split(arrays, part, class_names) for part in _PARTS if f"x_{part}" in arrays}
-    shape, dtype = splits["train"].images.shape[1:], splits["train"].images.dtype
+    shape, dtype = splits["train"].inputs.shape[1:], splits["train"].inputs.dtype
     for part, split in splits.items():
-        if split.images.shape[1:] != shape:
+        if split.inputs.shape[1:] != shape:
             raise InputError(
-                f"The images of x_{part} are {split.images.shape[1:]}, and those of x_train "
+                f"The images of x_{part} are {split.inputs.shape[1:]}, and those of x_train "
                 f"{shape}. Save them in one size."
             )
-        if split.images.dtype != dtype:
+        if split.inputs.dtype != dtype:
             raise InputError(
                 f"Only one of x_train and x_{part} holds 8-bit pixels, so their scales may "
                 "differ. Save both in one type."
             )
     train, validation, test = (splits.get(part, splits["train"].emptied()) for part in _PARTS)
-    data = ImageDataset(path.stem, class_names, train, validation, test, notes=notes)
+    data = Dataset(path.stem, class_names, train, validation, test, notes=notes)
     return _with_groups(data, arrays, group_by)
 
 
-def read_held_out_npz(path: Path, with_train: bool, group_by: str = "auto") -> ImageDataset | None:
+def read_held_out_npz(path: Path, with_train: bool, group_by: str = "auto") -> Dataset | None:
     """Read `x_test` as numbers of any shape, with unchecked labels; None if it is not there."""
     if not {"x_test", "y_test"} & {name.lower() for name in array_names(path)}:
         return None
@@ -67,18 +67,18 @@ def read_held_out_npz(path: Path, with_train: bool, group_by: str = "auto") -> I
         for p in _PARTS
     )
     names = stated_class_names(arrays) or ()
-    data = ImageDataset(path.stem, names, train, validation, test, notes=notes)
+    data = Dataset(path.stem, names, train, validation, test, notes=notes)
     return _with_groups(data, arrays, group_by)
 
 
-def _with_groups(data: ImageDataset, arrays: dict[str, np.ndarray], group_by: str) -> ImageDataset:
+def _with_groups(data: Dataset, arrays: dict[str, np.ndarray], group_by: str) -> Dataset:
     """If one part has groups, the rows of the others are in none."""
     if not any(f"group_{part}" in arrays for part in _PARTS):
         return data
     word, parts, names = "group" if group_by == "auto" else group_by, [], list[str]()
     for part, rows in zip(_PARTS, data.parts, strict=True):
-        values = arrays.get(f"group_{part}", np.full(len(rows.images), ""))
-        groups = declared_groups.names_of_array(values, len(rows.images), f"{word}_{part}")
+        values = arrays.get(f"group_{part}", np.full(len(rows.inputs), ""))
+        groups = declared_groups.names_of_array(values, len(rows.inputs), f"{word}_{part}")
         parts.append(replace(rows, groups=groups))
         names += groups.tolist()
     if not any(names):

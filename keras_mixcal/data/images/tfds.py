@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mixcal.data.dataset import ImageDataset, Split, require_fits_in_memory
+from keras_mixcal.data.dataset import Dataset, Split, require_fits_in_memory
 from keras_mixcal.data.part_names import in_words
 from keras_mixcal.errors import InputError, first_line
 
@@ -19,7 +19,7 @@ SIDE_OF_MIXED_SIZES = 64
 DOWNLOAD_RETRIES = 4
 
 
-def read_tfds(name: str, image_size: int | None, crop: bool = False) -> ImageDataset:
+def read_tfds(name: str, image_size: int | None, crop: bool = False) -> Dataset:
     """Read the set from `TFDS_DATA_DIR`, after downloading it there if need be."""
     if Path(name).is_file() or Path(name).is_absolute() or re.search("^[.~]|/$", name):
         raise InputError(
@@ -53,7 +53,7 @@ def read_tfds(name: str, image_size: int | None, crop: bool = False) -> ImageDat
     names = {"train": "train", **dict(zip(held_out[::-1], ("test", "validation"), strict=False))}
     unused = ", ".join(part for part in available if part not in names)
     by_role = {role: splits[part] for part, role in names.items()}
-    return ImageDataset(
+    return Dataset(
         builder.name,
         tuple(builder.info.features[label_key].names),
         splits["train"],

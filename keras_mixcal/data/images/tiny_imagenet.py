@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from keras_mixcal.data.dataset import ImageDataset, Split, require_fits_in_memory
+from keras_mixcal.data.dataset import Dataset, Split, require_fits_in_memory
 from keras_mixcal.errors import InputError
 
 NAME = "tiny-imagenet"
@@ -20,7 +20,7 @@ def is_tiny_imagenet(folder: Path) -> bool:
     return (folder / "wnids.txt").is_file() or (folder / _ANNOTATIONS).is_file()
 
 
-def read_tiny_imagenet(folder: Path) -> ImageDataset:
+def read_tiny_imagenet(folder: Path) -> Dataset:
     """Its `test` images have no labels, so `val` is the part to report on."""
     wnids = sorted({fields[0] for _, fields in _lines(folder / "wnids.txt")})
     if len(wnids) < 2:
@@ -44,7 +44,7 @@ def read_tiny_imagenet(folder: Path) -> ImageDataset:
     require_fits_in_memory((len(train) + len(test)) * int(np.prod(SHAPE)), str(folder), "")
     reading = ["train/ is training, and val/ is test. The images of test/ have no labels."]
     parts = _decoded(train), _decoded([]), _decoded(test)
-    return ImageDataset(NAME, _class_names(folder, wnids), *parts, reading=reading)
+    return Dataset(NAME, _class_names(folder, wnids), *parts, reading=reading)
 
 
 def _lines(path: Path) -> list[tuple[int, list[str]]]:

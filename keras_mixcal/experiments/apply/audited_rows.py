@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_mixcal.calibration.calibrators.fitting import Fitting
+from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.shift.clusters import (
     Cluster,
@@ -16,7 +16,7 @@ from keras_mixcal.calibration.shift.clusters import (
     suspect_clusters,
 )
 from keras_mixcal.calibration.shift.suspects import trusted_rows
-from keras_mixcal.data import ImageDataset, Split, load_dataset, load_predictions
+from keras_mixcal.data import Dataset, Split, load_dataset, load_predictions
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.grouping import grouped
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
@@ -191,10 +191,10 @@ def _of_predictions(content: PredictionFile) -> AuditedRows:
 def calibrated(labels: np.ndarray, logits: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
     """Return probabilities that can be compared between classes, as fitted on some `rows`."""
     with no_calibration_warnings():
-        return Fitting(None)(labels[rows], logits[rows])(logits)
+        return CalibratorFitter(None)(labels[rows], logits[rows])(logits)
 
 
-def _joined(dataset: ImageDataset) -> tuple[Split, list[str], list[str]]:
+def _joined(dataset: Dataset) -> tuple[Split, list[str], list[str]]:
     """Return the rows of all parts, what each is called, and its part."""
     found = {name: part for name, part in zip(PART_NAMES, dataset.parts, strict=True) if part}
     paths = [

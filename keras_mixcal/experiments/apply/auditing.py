@@ -68,7 +68,9 @@ def audit(
 
     doubtful = suspects.suspect_labels(rows.labels[rows.scored], rows.probs)
     beyond = suspects.beyond_expected(rows.labels[rows.scored], rows.probs, rows.clusters)
-    copies = [] if rows.images is None else suspects.groups_of(near_copies([rows.images]))
+    copies = (
+        [] if rows.images is None else suspects.rows_of_repeated_keys(near_copies([rows.images]))
+    )
     has_pictures = rows.images is not None and are_images(rows.images.images[:1])
     apart = (
         [] if rows.features is None else suspects.outliers(rows.features, rows.labels, has_pictures)

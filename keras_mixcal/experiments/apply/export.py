@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_mixcal.calibration.decisions.decision import NEEDS_EVERY_CLASS
 from keras_mixcal.calibration.decisions.rule import Rule
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.apply.prediction import range_of_run
@@ -130,5 +130,5 @@ def _export_calibration(folder: Path, out: Path, format: str | None, asked: _Ask
         "lambdas": [],
         **exporting.describe_rule(policy, rule),
     }
-    expected = rule(Scored.of(*saved.apply(sample, from_logits), saved.known_data))
+    expected = rule(ModelOutputs.of(*saved.apply(sample, from_logits), saved.known_data))
     exporting.write_checked(plain, out, destination, [sample], expected, description)

@@ -15,7 +15,7 @@ from keras_mixcal.calibration.class_order import stated_order
 from keras_mixcal.calibration.decisions.unknown import NO_DESCRIPTION
 from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.declared_groups import groups_of_inputs
 from keras_mixcal.data.images.file_tree import as_text
 from keras_mixcal.data.images.files import (
@@ -169,7 +169,7 @@ class FilePredictor(Predictor):
             shallow.append(path)
         return decode(path, self._shape, self._bit_depth, self._file.crop)
 
-    def _scored(self, rows: np.ndarray) -> Scored:
+    def _scored(self, rows: np.ndarray) -> ModelOutputs:
         x, features = self._file.as_inputs(rows), None
         if self._tapped is None:
             _, logits = self._reader.read(iter([(x, np.empty(len(x)))]))
@@ -177,7 +177,7 @@ class FilePredictor(Predictor):
             logits, features = self._tapped.predict_on_batch(x)
         raw = softmax(logits)
         calibrated = raw if self._calibrator is None else self._calibrator(logits)
-        return Scored.of(raw, calibrated, self.known, features)
+        return ModelOutputs.of(raw, calibrated, self.known, features)
 
 
 def _folders(paths: Sequence[str]) -> np.ndarray:

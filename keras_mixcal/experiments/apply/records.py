@@ -11,7 +11,7 @@ from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.decisions.unknown import too_few_for
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.errors import advice, no_calibration_warnings
 from keras_mixcal.experiments.decision_settings import DecisionSettings
@@ -47,7 +47,7 @@ class Batch:
     """
 
     ids: Sequence[str]
-    scored: Scored | None
+    scored: ModelOutputs | None
     errors: Mapping[int, str] = field(default_factory=dict)
     predicted: np.ndarray | None = None
     inputs: np.ndarray | None = None

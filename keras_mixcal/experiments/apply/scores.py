@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from keras_mixcal.calibration.calibrators.calibrator import KINDS
-from keras_mixcal.calibration.shift.scored import Scored
+from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.predictions.new_scores import read_new_scores
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import store
@@ -29,7 +29,10 @@ class ScorePredictor(Predictor):
             has_stated_order=" --class-order " in config.get("command", ""),
             has_negative_outputs=bool(self._saved.rows.outputs.min() < 0),
         )
-        names, words = self._saved.form.class_names, KINDS[self._saved.calibrator.method].words
+        names, words = (
+            self._saved.form.class_names,
+            CALIBRATOR_KINDS[self._saved.calibrator.method].words,
+        )
         reading = f"The classes are {some_of(names, 12)}, and the calibrator is {words}."
         policy = settings.policy(names)
         super().__init__(self._saved.held_out(policy), policy, settings.top_k, reading)
@@ -39,6 +42,8 @@ class ScorePredictor(Predictor):
         asked = self._settings.from_logits, self._settings.class_order, self._group_by
         for path in paths:
             for rows in read_new_scores(Path(path), self._form, *asked):
-                scored = Scored.of(*self._saved.apply(rows.outputs, rows.from_logits), self.known)
+                scored = ModelOutputs.of(
+                    *self._saved.apply(rows.outputs, rows.from_logits), self.known
+                )
                 ids = [f"{path}: {name}" for name in rows.ids] if paths[1:] else rows.ids
                 yield Batch(ids, scored, predicted=rows.predicted, groups=rows.groups)

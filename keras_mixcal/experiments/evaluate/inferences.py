@@ -16,7 +16,7 @@ from keras_mixcal.inference.lambdas import as_lambdas, responds_to_lambda
 from keras_mixcal.inference.pool_mixing import POOL_SIZE
 
 if TYPE_CHECKING:
-    from keras_mixcal.experiments.evaluate.subject import Subject
+    from keras_mixcal.experiments.evaluate.subject import ModelUnderTest
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Inference:
 
     name: str
     suits: Callable[[keras.Model], bool]
-    apply: Callable[["Subject", bool | None], keras.Model]
+    apply: Callable[["ModelUnderTest", bool | None], keras.Model]
 
 
 def parse_inference(text: str) -> Inference:
@@ -63,9 +63,9 @@ def parse_inference(text: str) -> Inference:
 
 
 def _by_mixing(
-    subject: "Subject", from_logits: bool | None, draws: int, one_pass: bool
+    subject: "ModelUnderTest", from_logits: bool | None, draws: int, one_pass: bool
 ) -> keras.Model:
-    if not len(images := subject.data.train.images):
+    if not len(images := subject.data.train.inputs):
         raise InputError(
             f"Mixup inference mixes with training rows, and {subject.source} has none. Add x_train."
         )

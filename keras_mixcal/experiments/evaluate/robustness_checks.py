@@ -11,7 +11,7 @@ from keras_mixcal import robustness
 from keras_mixcal.data import Split
 from keras_mixcal.errors import InputError, MaskedGradientWarning, ignoring
 from keras_mixcal.experiments.evaluate.settings import ATTACK_OPTIONS, GENERATED, EvaluationSettings
-from keras_mixcal.experiments.evaluate.subject import Subject
+from keras_mixcal.experiments.evaluate.subject import ModelUnderTest
 from keras_mixcal.inference.lambdas import responds_to_lambda
 from keras_mixcal.robustness import PGD, CorruptionSet, Findings
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range, require_inside
@@ -30,7 +30,9 @@ _UNBOUNDED = (-math.inf, math.inf)
 class RobustnessChecks:
     """Making one raises on every fault of the settings, before any slow work has begun."""
 
-    def __init__(self, subject: Subject, settings: EvaluationSettings, progress: Progress) -> None:
+    def __init__(
+        self, subject: ModelUnderTest, settings: EvaluationSettings, progress: Progress
+    ) -> None:
         self._subject, self._settings = subject, settings
         self._shared: dict[str, Any] = {"limit": settings.limit, "progress": progress}
         self._test, self._seed = subject.data.test, settings.seed or 0
@@ -49,7 +51,7 @@ class RobustnessChecks:
                 attacks = robustness.evaluate_attacks(
                     model, x, y, groups=groups, **self._attack, **shared
                 )
-            found.append(attacks.with_example_shape(self._test.images.shape[1:]))
+            found.append(attacks.with_example_shape(self._test.inputs.shape[1:]))
         if self._corruptions is not None:
             validation = self._subject.validation()
             is_in_order = self._corruptions.follows_order_of(self._test.labels)
@@ -97,7 +99,7 @@ class RobustnessChecks:
         return [sweep]
 
     def _data_range(self) -> ValueRange | None:
-        given, images = self._settings.value_range, self._test.images
+        given, images = self._settings.value_range, self._test.inputs
         if given == _UNBOUNDED:
             return None
         known = given or self._subject.data.value_range
@@ -128,7 +130,7 @@ class RobustnessChecks:
         elif "eps" not in options:
             raise InputError("The default ε is for L∞ within a value range. Pass `eps`.")
         options |= {"attack": settings.attack, "value_range": bounds, "seed": self._seed}
-        plan_attacks(**options)[-1].first.require_eps_in_range(self._test.images.shape[1:])
+        plan_attacks(**options)[-1].first.require_eps_in_range(self._test.inputs.shape[1:])
         return options
 
     def _open_corruptions(self) -> CorruptionSet:
@@ -138,20 +140,20 @@ class RobustnessChecks:
         if source == GENERATED:
             return self._generated(self._test, self._seed)
         stored = _renumbered(robustness.load_corruptions(source), self._subject.model_ids)
-        stored.require_match(self._test.images, self._test.labels)
+        stored.require_match(self._test.inputs, self._test.labels)
         return stored
 
     def _generated(self, rows: Split, seed: int) -> CorruptionSet:
         assert self._range is not None
         return robustness.GeneratedCorruptions(
-            rows.images, rows.labels, value_range=self._range, seed=seed
+            rows.inputs, rows.labels, value_range=self._range, seed=seed
         )
 
     def _from_corrupted(self, images: np.ndarray) -> np.ndarray:
         """A folder holds 8-bit pixels, also where the test set was saved in another scale."""
-        if images.dtype == np.uint8 != self._test.images.dtype and self._range is not None:
+        if images.dtype == np.uint8 != self._test.inputs.dtype and self._range is not None:
             images = mapped_pixels(images, self._range)
-        return self._subject.file.as_inputs(images.reshape(-1, *self._test.images.shape[1:]))
+        return self._subject.file.as_inputs(images.reshape(-1, *self._test.inputs.shape[1:]))
 
 
 def _step_size(papers: float, steps: int, eps: float) -> float:

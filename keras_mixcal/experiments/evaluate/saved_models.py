@@ -13,7 +13,7 @@ from keras_mixcal.experiments import next_steps, provenance, store
 from keras_mixcal.experiments.evaluate.inferences import parse_inference
 from keras_mixcal.experiments.evaluate.robustness_checks import RobustnessChecks
 from keras_mixcal.experiments.evaluate.settings import EvaluationSettings
-from keras_mixcal.experiments.evaluate.subject import Subject, SubjectLoader
+from keras_mixcal.experiments.evaluate.subject import ModelUnderTest, SubjectLoader
 from keras_mixcal.experiments.evaluate.unknown_inputs import score_unknown
 from keras_mixcal.files import sha256_of
 from keras_mixcal.reporting import Entry
@@ -35,7 +35,7 @@ class _Job:
     """One entry to make. With an `inference`, its `model` is made from the subject's."""
 
     name: str
-    subject: Subject
+    subject: ModelUnderTest
     checks: RobustnessChecks
     model: keras.Model
     inference: str | None = None
@@ -67,7 +67,7 @@ def evaluate_saved(
             for sentence in job.subject.data.reading:
                 tell(sentence)
             entry, model = _run(job, settings)
-            entry = _with_unknown(entry, job.subject.target, settings, job.subject.data.test.images)
+            entry = _with_unknown(entry, job.subject.target, settings, job.subject.data.test.inputs)
             entries.append(_with_provenance(entry, job.subject.target, settings.command()))
             models.append(model)
             targets.append(job.subject.target)
@@ -170,7 +170,7 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     }
     entry = Entry(
         job.name,
-        evaluation.with_images(subject.data.test.images),  # before any flattening
+        evaluation.with_images(subject.data.test.inputs),  # before any flattening
         facts=facts | ({"Inference": job.inference} if job.inference else {}),
         notes=list(_notes(job, settings)),
         findings=findings,

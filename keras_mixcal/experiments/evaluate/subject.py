@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_mixcal.calibration.class_order import require_plausible_order, stated_order
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.data import ImageDataset, Split, held_out, load_dataset
+from keras_mixcal.data import Dataset, Split, held_out, load_dataset
 from keras_mixcal.data.grouping import without_near_copies
 from keras_mixcal.data.images.listing import Layout
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE, ShapeRule
@@ -26,7 +26,7 @@ from keras_mixcal.serving.model_file import ModelFile
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelUnderTest:
     """The labels of `data` are numbered as the model's outputs are.
 
     Attributes:
@@ -42,7 +42,7 @@ class Subject:
     target: Path
     file: ModelFile
     source: str
-    data: ImageDataset
+    data: Dataset
     model_ids: np.ndarray
     unsplit: str | None
     trained_on: np.ndarray | None
@@ -59,12 +59,12 @@ class Subject:
 
     def test(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the model's inputs and the labels of the test rows."""
-        return self.file.as_inputs(self.data.test.images), self.data.test.labels
+        return self.file.as_inputs(self.data.test.inputs), self.data.test.labels
 
     def validation(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Return the rows that the model is known not to have been trained on, if any."""
         rows = self.data.validation
-        return (self.file.as_inputs(rows.images), rows.labels) if rows else None
+        return (self.file.as_inputs(rows.inputs), rows.labels) if rows else None
 
     def validation_units(self) -> np.ndarray | None:
         """Return the groups of the validation rows, if there are such rows."""
@@ -95,7 +95,7 @@ class SubjectLoader:
         self._held_out = functools.cache(held_out.load_held_out)
         self._dataset = functools.cache(load_dataset)
 
-    def load(self, target: Path) -> Subject:
+    def load(self, target: Path) -> ModelUnderTest:
         """Raise if the model and the data do not go together."""
         settings = self._settings
         file = ModelFile(store.model.path_of(target), settings.input_range)
@@ -128,7 +128,7 @@ class SubjectLoader:
             layout = Layout(settings.class_level, settings.label_column, group_by=group_by)
             request = Request(source, _rule_for(shape, depth, file.crop), layout, to_train_on=False)
             data, unsplit = self._held_out(request, bool(settings.inference))
-        sample = file.as_inputs(data.test.images[:1])
+        sample = file.as_inputs(data.test.inputs[:1])
         classes = LogitsReader(
             file.model, sample, settings.from_logits, own_weights=False
         ).num_classes
@@ -145,11 +145,13 @@ class SubjectLoader:
             data = without_near_copies(
                 data, store.run_data.training_rows(file.path.parent, trained_on)
             )
-        return Subject(target, file, source, data, model_ids, unsplit, trained_on, order, group_by)
+        return ModelUnderTest(
+            target, file, source, data, model_ids, unsplit, trained_on, order, group_by
+        )
 
     def _as_split_by_run(
         self, target: Path, source: str, fitted_on: Mapping[str, Any], trained_on: np.ndarray | None
-    ) -> ImageDataset | None:
+    ) -> Dataset | None:
         """If this is the very data of the run, its validation rows are known."""
         try:
             with _asking_for_data(source):

@@ -49,7 +49,7 @@ def score_unknown(
         else:
             request = Request(settings.unknown or "", to_train_on=False)
             data = checked_reader(request).read(request)
-            rows = (data.test or data.train).images
+            rows = (data.test or data.train).inputs
         batches = predictor.of_arrays(rows[some(len(rows))], str(source))
 
     held_out = predictor.known.strangeness, -predictor.held_out.needed("answers")[0]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_mixcal.calibration import Calibrator
-from keras_mixcal.calibration.calibrators.fitting import Fitting
-from keras_mixcal.calibration.groups import groups_of
+from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
+from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.measures import nll_by_row
 from keras_mixcal.errors import no_calibration_warnings
 
@@ -36,7 +36,7 @@ class OutOfFold:
         labels, weights, losses = self.labels[rows], self._weights(rows), {}
         with no_calibration_warnings():
             for name, logits in self.logits.items():
-                probs = Fitting()(labels, logits[rows], weights)(logits[rows])
+                probs = CalibratorFitter()(labels, logits[rows], weights)(logits[rows])
                 losses[name] = float(np.average(nll_by_row(labels, probs), weights=weights))
         return losses
 
@@ -52,7 +52,7 @@ class OutOfFold:
     def choice(self, rows: np.ndarray | slice = slice(None)) -> tuple[str, Calibrator]:
         """Return the best candidate on some rows, and its calibrator."""
         name = self.best(rows)
-        fitting, groups = Fitting(self._method), groups_of(self.groups, rows)
+        fitting, groups = CalibratorFitter(self._method), groups_among(self.groups, rows)
         return name, fitting(
             self.labels[rows], self.logits[name][rows], self._weights(rows), groups
         )

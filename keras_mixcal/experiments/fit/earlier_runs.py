@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.data.readers import reader_for
 from keras_mixcal.data.stored_split import DataChangedError, StoredSplit
 from keras_mixcal.errors import InputError
@@ -44,7 +44,7 @@ class EarlierRun:
     def plan(
         self,
         settings: RunSettings,
-        at_hand: ImageDataset | None = None,
+        at_hand: Dataset | None = None,
         paper_recipe: str | None = None,
     ) -> RunPlan | None:
         """Return a plan on the run's split, or None if the data is no longer the run's."""

@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 64
 def frozen_outputs(frozen: keras.Model, rows: Split, progress: Progress) -> Any:
     """Return the outputs as an array, or as a stand-in that reads the rows it is indexed with."""
     if not frozen.weights:
-        return np.asarray(rows.images, np.float32).reshape(len(rows), -1)
+        return np.asarray(rows.inputs, np.float32).reshape(len(rows), -1)
     outputs = CachedOutputs(frozen, rows)
     batches = outputs.missing_batches()
     title = f"Features of {sum(map(len, batches)):,} new images"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mixcal.data import ImageDataset, data_warnings, load_dataset
+from keras_mixcal.data import Dataset, data_warnings, load_dataset
 from keras_mixcal.data.dataset import PAPER_DATASETS
 from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
@@ -56,7 +56,7 @@ class RunPlan:
     """
 
     settings: RunSettings
-    dataset: ImageDataset
+    dataset: Dataset
     recipe_name: str
     recipe: Recipe
     method_options: Mapping[str, Any]
@@ -151,7 +151,7 @@ class RunPlan:
 
 def plan_run(
     settings: RunSettings,
-    dataset: ImageDataset | None = None,
+    dataset: Dataset | None = None,
     paper_recipe: str | None = None,
     *,
     stored: StoredSplit | None = None,
@@ -210,8 +210,8 @@ def plan_run(
 
 
 def _data_for(
-    backbone: Backbone, settings: RunSettings, given: ImageDataset | None, **options: Any
-) -> tuple[ImageDataset, np.ndarray | None]:
+    backbone: Backbone, settings: RunSettings, given: Dataset | None, **options: Any
+) -> tuple[Dataset, np.ndarray | None]:
     """Return data in the backbone's shape, and what it has learned from, which is not held out."""
     (size, channels), file = backbone.image_shape(settings.image_size), backbone.file
     trained_on = store.run_data.trained_on(file, settings.data) if file else None
@@ -250,8 +250,8 @@ def _data_for(
 
 
 def _with_scenes(
-    backbone: Backbone, settings: RunSettings, progress: Progress, data: ImageDataset
-) -> ImageDataset:
+    backbone: Backbone, settings: RunSettings, progress: Progress, data: Dataset
+) -> Dataset:
     """Find scenes with the network as it was published, before any image is held out."""
     if not (data.grouping and data.grouping.seeks_scenes):
         return data
@@ -266,7 +266,7 @@ def _with_scenes(
     return with_scenes(data, lambda rows: feature_vectors(frozen, rows, progress))
 
 
-def _default_recipe(backbone: Backbone, dataset: ImageDataset) -> tuple[str, str]:
+def _default_recipe(backbone: Backbone, dataset: Dataset) -> tuple[str, str]:
     if backbone.is_trained:
         return "finetune", "the model has weights. Pass `recipe='tuned'` if they are untrained."
     if dataset.name not in PAPER_DATASETS:

@@ -17,7 +17,7 @@ from keras_mixcal.models.backbones import backbone_named
 if TYPE_CHECKING:
     import keras
 
-    from keras_mixcal.data import ImageDataset
+    from keras_mixcal.data import Dataset
     from keras_mixcal.models.backbone import Backbone
 
 AUGMENTATIONS = ("none", "crop", "crop-flip", "strong")
@@ -136,14 +136,14 @@ class Recipe:
             warmup_steps=warmup_steps,
         )
 
-    def class_weights(self, dataset: ImageDataset) -> np.ndarray | None:
+    def class_weights(self, dataset: Dataset) -> np.ndarray | None:
         """Return the weights with which all classes count alike, and a row 1 on average."""
         if self.class_weight is None:
             return None
         counts = np.bincount(dataset.train.labels, minlength=len(dataset.class_names))
         return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
 
-    def make_network(self, dataset: ImageDataset) -> keras.Model:
+    def make_network(self, dataset: Dataset) -> keras.Model:
         """Return a network that takes the data's raw pixels, and augments and scales them."""
         first: list[keras.Layer] = []
         if self.augment != "none":

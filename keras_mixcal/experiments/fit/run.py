@@ -12,9 +12,9 @@ import numpy as np
 
 from keras_mixcal import devices
 from keras_mixcal.calibration import Evaluation, scoring
-from keras_mixcal.calibration.calibrators.fitting import Fitting
+from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.data import ImageDataset, Split
+from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.grouping import single_group_classes
 from keras_mixcal.errors import InputError, NonFiniteLossError
 from keras_mixcal.experiments import next_steps, store
@@ -28,11 +28,8 @@ from keras_mixcal.experiments.fit.transfer import Transfer, chained
 from keras_mixcal.reporting import Entry
 from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.serving import CalibratedClassifier
-from keras_mixcal.serving.calibrated_classifier import (
-    describe_known_data,
-    held_out_scores,
-    with_calibrator,
-)
+from keras_mixcal.serving.calibrated_classifier import held_out_scores
+from keras_mixcal.serving.finishing import describe_known_data, with_calibrator
 from keras_mixcal.serving.logits_reader import LogitsReader
 
 
@@ -71,18 +68,18 @@ def execute_run(
     with contextlib.ExitStack() as held:
         with devices.all_devices():
             model, replicas = training_loop.compiled_model(plan), devices.replicas()
-            config = {**plan.config(), **speed_choices.record_of(model)}
+            config = {**plan.config(), **speed_choices.speed_settings_of(model)}
             folder, done = held.enter_context(_started(plan, model, config, out, resume))
             training_loop.train(plan, model, done, folder, callbacks)
         if store.evidence.is_finished(folder):
             return _reopened(folder)
 
         model = training_loop.final_model(plan, model, replicas)
-        reader = LogitsReader(model, dataset.validation.images[:1], True, own_weights=True)
+        reader = LogitsReader(model, dataset.validation.inputs[:1], True, own_weights=True)
         _, logits, features = reader.read_with_features(dataset.validation.batches())
         validation = _unless_diverged(dataset.validation, logits)
         store.history.write(folder, done.history)
-        calibrator = Fitting(plan.calibrator, recipe.objective)(
+        calibrator = CalibratorFitter(plan.calibrator, recipe.objective)(
             validation.labels, validation.logits, groups=validation.groups
         )
         own = dataset.train.fingerprints()
@@ -107,7 +104,7 @@ def execute_run(
             held_out=held_out_scores(calibrated),
             class_names=dataset.class_names,
             groups=_about_groups(dataset),
-        ).with_images(dataset.test.images)
+        ).with_images(dataset.test.inputs)
 
         entry = _entry(plan, config, evaluation, done.history, folder)
         metrics = store.evidence.write(folder, entry, train_seconds=round(done.seconds, 1))
@@ -169,7 +166,7 @@ def _execute_transfer(
             held_out=held_out_scores(calibrated),
             class_names=dataset.class_names,
             groups=groups,
-        ).with_images(scored.images)
+        ).with_images(scored.inputs)
 
         chosen = {
             "head": head,
@@ -220,7 +217,7 @@ def _entry(
     return Entry(name, evaluation, history, [config["command"]], facts, notes)
 
 
-def _about_groups(dataset: ImageDataset) -> dict[str, Any]:
+def _about_groups(dataset: Dataset) -> dict[str, Any]:
     assert dataset.grouping is not None
     if dataset.grouping.by == "none":
         return {"by": "none"}
@@ -248,20 +245,20 @@ def assist_run(plan: RunPlan) -> None:
         first_epoch = training_loop.agree_on_start(plan, model, 0)
         if first_epoch == training_loop.REFUSED:
             raise InputError("The first process could not start the run, and says why.")
-        training_loop.train(plan, model, store.checkpoint.Progress(first_epoch), folder=None)
+        training_loop.train(plan, model, store.checkpoint.FinishedEpochs(first_epoch), folder=None)
     devices.from_first_process(np.zeros(()))
 
 
 @contextlib.contextmanager
 def _started(
     plan: RunPlan, model: keras.Model, config: dict[str, Any], out: Path | None, resume: bool
-) -> Iterator[tuple[Path, store.checkpoint.Progress]]:
+) -> Iterator[tuple[Path, store.checkpoint.FinishedEpochs]]:
     """Yield the run's folder and its finished epochs, whose state the model then has."""
     with contextlib.ExitStack() as held:
         try:
             folder = held.enter_context(working_folder(out, plan, config, resume))
             if store.evidence.is_finished(folder):
-                progress, state = store.checkpoint.Progress(plan.recipe.epochs), None
+                progress, state = store.checkpoint.FinishedEpochs(plan.recipe.epochs), None
             else:
                 progress, state = store.checkpoint.read(folder, model)
         except Exception:
@@ -277,7 +274,7 @@ def _started(
 
 @contextlib.contextmanager
 def _naming_the_way_on(
-    plan: RunPlan, folder: Path, progress: store.checkpoint.Progress
+    plan: RunPlan, folder: Path, progress: store.checkpoint.FinishedEpochs
 ) -> Iterator[None]:
     try:
         yield

@@ -47,7 +47,7 @@ def uses_onednn() -> bool | None:
     return told.lower() in ("1", "true")
 
 
-def record_of(model: keras.Model) -> dict[str, Any]:
+def speed_settings_of(model: keras.Model) -> dict[str, Any]:
     """Return what `config.json` says of a compiled model's speed settings."""
     return {
         "jit_compile": bool(model.jit_compile),

@@ -12,7 +12,7 @@ from keras_mixcal import calibration, devices
 from keras_mixcal.calibration.inputs import NUM_BINS
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.callbacks import CalibrationLogger
-from keras_mixcal.data import EpochBatches, ImageDataset, Split
+from keras_mixcal.data import Dataset, EpochBatches, Split
 from keras_mixcal.errors import InputError, ignoring, no_calibration_warnings
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit import speed_choices
@@ -62,7 +62,7 @@ def final_model(plan: RunPlan, model: keras.Model, replicas: int) -> keras.Model
     if replicas > 1 or recipe.precision != "float32":
         model = _portable_copy(plan, model)
     if recipe.refresh_batch_norm:
-        refresh_batch_norm(model, plan.dataset.train.images, batch_size=recipe.batch_size)
+        refresh_batch_norm(model, plan.dataset.train.inputs, batch_size=recipe.batch_size)
     return model
 
 
@@ -104,7 +104,7 @@ def adapt_mixer(model: keras.Model, batches: Iterable[Any], num_classes: int) ->
 def train(
     plan: RunPlan,
     model: keras.Model,
-    progress: store.checkpoint.Progress,
+    progress: store.checkpoint.FinishedEpochs,
     folder: Path | None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> None:
@@ -123,7 +123,7 @@ def train(
     )
     # It stands in for `validation_data`, which would pass the same rows through the network again.
     logger = _Validator(
-        dataset.validation.images,
+        dataset.validation.inputs,
         dataset.validation.labels,
         objective=recipe.objective,
         every=settings.validate_every or 1,
@@ -195,7 +195,7 @@ class _Checkpointer(keras.callbacks.Callback):
     async_safe = True
 
     def __init__(
-        self, folder: Path, progress: store.checkpoint.Progress, validator: _Validator
+        self, folder: Path, progress: store.checkpoint.FinishedEpochs, validator: _Validator
     ) -> None:
         super().__init__()
         self._folder, self._progress, self._validator = folder, progress, validator
@@ -209,7 +209,9 @@ class _Checkpointer(keras.callbacks.Callback):
             key: [*before.history.get(key, [np.nan] * epoch), float(logs.get(key, np.nan))]
             for key in sorted({*before.history, *logs})
         }
-        now = store.checkpoint.Progress(epoch + 1, time.perf_counter() - self._started, history)
+        now = store.checkpoint.FinishedEpochs(
+            epoch + 1, time.perf_counter() - self._started, history
+        )
         is_sound = self._is_sound(logs)
         if is_sound:
             store.checkpoint.write(self._folder, self.model, now)
@@ -228,12 +230,12 @@ class EpochScores(keras.callbacks.Callback):
 
     async_safe = True
 
-    def __init__(self, dataset: ImageDataset, objective: str) -> None:
+    def __init__(self, dataset: Dataset, objective: str) -> None:
         super().__init__()
         self._dataset, self._objective = dataset, objective
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        sample = self._dataset.test.images[:1]
+        sample = self._dataset.test.inputs[:1]
         self._reader = LogitsReader(self.model, sample, from_logits=None, own_weights=False)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
@@ -255,4 +257,4 @@ class EpochScores(keras.callbacks.Callback):
         logs.update({TEST_PREFIX + key: value for key, value in figures.items()})
 
     def _read(self, rows: Split) -> tuple[Any, Any]:
-        return self._reader.read(labelled_batches(rows.images, rows.labels, 128))
+        return self._reader.read(labelled_batches(rows.inputs, rows.labels, 128))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.data.readers import reader_for
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments.fit.recipes import RECIPES
@@ -23,7 +23,7 @@ _UNUSED = {
 }
 
 
-def with_transfer(settings: RunSettings, given: ImageDataset | None) -> tuple[RunSettings, str]:
+def with_transfer(settings: RunSettings, given: Dataset | None) -> tuple[RunSettings, str]:
     """Return the settings, with the recipe `transfer` where it is due, and the reason for that."""
     reader = reader_for(settings.data)
     are_vectors = (
@@ -73,7 +73,7 @@ def with_transfer(settings: RunSettings, given: ImageDataset | None) -> tuple[Ru
     return replace(settings, recipe="transfer", model=model), reason
 
 
-def cautions(dataset: ImageDataset) -> list[str]:
+def cautions(dataset: Dataset) -> list[str]:
     """Say which classes have so few rows that cross-fitting tells little of them."""
     counts = np.bincount(dataset.train.labels, minlength=len(dataset.class_names))
     few = [f"{dataset.class_names[k]!r} has {counts[k]}" for k in np.flatnonzero(counts < FEW_ROWS)]

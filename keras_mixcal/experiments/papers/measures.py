@@ -59,9 +59,9 @@ class RunMeasures:
         """Return the corrupted test set, or raise if it does not suit."""
         test, bounds = self.study.dataset.test, self.value_range
         if self.corruptions is None:
-            return robustness.GeneratedCorruptions(test.images, test.labels, value_range=bounds)
+            return robustness.GeneratedCorruptions(test.inputs, test.labels, value_range=bounds)
         stored = robustness.load_corruptions(self.corruptions)
-        stored.require_match(test.images, test.labels)
+        stored.require_match(test.inputs, test.labels)
         return stored
 
     def rows_to_predict(self, measure: str, job: Job, seeds: int) -> int:
@@ -90,7 +90,7 @@ class RunMeasures:
             with ignoring(MaskedGradientWarning):  # the result holds them
                 return robustness.evaluate_attacks(
                     run.model(),
-                    test.images,
+                    test.inputs,
                     test.labels,
                     eps=[levels * (high - low) / 255 for levels in PAPER_EPS],
                     step_size=PAPER_STEP * (high - low) / 255,
@@ -112,7 +112,7 @@ class RunMeasures:
             if responds_to_lambda(model):
                 options: dict[str, Any] = {"limit": self.limit, "progress": self.progress}
                 sweep = robustness.sweep_lambda(
-                    model, test.images, test.labels, corruptions=corrupted, **options
+                    model, test.inputs, test.labels, corruptions=corrupted, **options
                 ).metrics
                 ways = {k: v["corrupted_test"]["accuracy"] for k, v in sweep["candidates"].items()}
                 return {"rows": sweep["rows_by_part"]["corrupted_test"], "accuracy": ways}
@@ -155,18 +155,18 @@ class RunMeasures:
             data, config = self.study.dataset, runs[0].config
             model = inference.mixup_inference(
                 [run.model() for run in runs],
-                data.train.images,
+                data.train.inputs,
                 draws=draws,
                 alpha=config["method_options"]["alpha"],
                 one_pass=one_pass,
                 seed=config["seed"],
             )
-            reader = LogitsReader(model, data.test.images[:1], None, own_weights=False)
+            reader = LogitsReader(model, data.test.inputs[:1], None, own_weights=False)
             title = f"{'MI-O' if one_pass else 'MI'}, {draws} draws"
             self.progress(title, 0, 2)
             parts = []
             for done, rows in enumerate((data.test, data.validation), 1):
-                batches = labelled_batches(rows.images, rows.labels, _BATCH)
+                batches = labelled_batches(rows.inputs, rows.labels, _BATCH)
                 parts.append(Predictions.of(*reader.read(batches), groups=rows.units()))
                 self.progress(title, done, 2)
             return _scores(parts[0], parts[1], runs[0])
@@ -191,7 +191,7 @@ class RunMeasures:
 def mixture_divergence(log_probs: Any, rows: Split, lam: float) -> float:
     """Return the mean KL(λ·yᵢ + (1 − λ)·yⱼ ‖ F(λ·xᵢ + (1 − λ)·xⱼ, λ)), with one partner a row."""
     partners = rows.take(np.random.default_rng(0).permutation(len(rows)))
-    mixed = np.float32(lam) * rows.images + np.float32(1 - lam) * partners.images
+    mixed = np.float32(lam) * rows.inputs + np.float32(1 - lam) * partners.inputs
     predicted = log_probs(mixed, lam)
     classes = np.arange(predicted.shape[1])
     targets = lam * (rows.labels[:, None] == classes) + (1 - lam) * (

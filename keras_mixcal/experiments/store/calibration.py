@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.calibration.calibrators.calibrator import KINDS, Calibrator
+from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS, Calibrator
 from keras_mixcal.calibration.decisions.decision import NEEDS_EVERY_CLASS, HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.held_out import scores_of
 from keras_mixcal.calibration.measures import softmax
@@ -78,7 +78,7 @@ def read(folder: Path) -> SavedCalibration:
     """Read any finished folder that holds the evidence of one model."""
     record, saved = evidence.read_calibrator(folder), predictions.read(folder)
     rows = saved.test if saved.validation is None else saved.validation
-    if record["method"] not in KINDS:
+    if record["method"] not in CALIBRATOR_KINDS:
         raise InputError(f"{folder} has a calibrator of a later version. Upgrade keras-mixcal.")
     headings, is_top_only = (
         config.read(folder).get("headings", ()),

@@ -19,7 +19,7 @@ NAME = "checkpoint.npz"
 
 
 @dataclass
-class Progress:
+class FinishedEpochs:
     """The finished epochs, their time, and each of their logs."""
 
     epochs: int = 0
@@ -41,7 +41,7 @@ def state_of(model: "keras.Model") -> dict[str, "keras.Variable"]:
     return {f"{name}_{i}": v for name, group in groups.items() for i, v in enumerate(group)}
 
 
-def write(folder: Path, model: "keras.Model", progress: Progress) -> None:
+def write(folder: Path, model: "keras.Model", progress: FinishedEpochs) -> None:
     """Write or replace it."""
     arrays = {key: variable.numpy() for key, variable in state_of(model).items()}
     with written_whole(folder / NAME) as partial:
@@ -49,11 +49,11 @@ def write(folder: Path, model: "keras.Model", progress: Progress) -> None:
         np.savez(partial, progress=np.array(content), **arrays)
 
 
-def read(folder: Path, model: "keras.Model") -> tuple[Progress, list[np.ndarray] | None]:
+def read(folder: Path, model: "keras.Model") -> tuple[FinishedEpochs, list[np.ndarray] | None]:
     """Return the folder's progress and, if it has a checkpoint, the values for `state_of`."""
     path = folder / NAME
     if not path.exists():
-        return Progress(), None
+        return FinishedEpochs(), None
     variables = state_of(model)
     try:
         with np.load(path, allow_pickle=False) as stored:
@@ -63,7 +63,7 @@ def read(folder: Path, model: "keras.Model") -> tuple[Progress, list[np.ndarray]
             arrays = {key: stored[key] for key in stored if key != "progress"}
         if _shapes(arrays) != _shapes(variables):
             raise ValueError("it holds another model's variables")
-        return Progress(**content), [arrays[key] for key in variables]
+        return FinishedEpochs(**content), [arrays[key] for key in variables]
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:

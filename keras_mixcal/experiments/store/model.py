@@ -39,7 +39,8 @@ def read(target: Path) -> "keras.Model":
 
 def complete(target: Path, model: "keras.Model", asked: "DecisionSettings") -> None:
     """Give an earlier version's model what its folder knows of the held-out rows, if needed."""
-    from keras_mixcal.serving.calibrated_classifier import calibrator_of, keep_held_out
+    from keras_mixcal.serving.calibrated_classifier import calibrator_of
+    from keras_mixcal.serving.finishing import keep_held_out
 
     if not (calibrator_of(model) and (target / predictions.NAME).is_file()):
         return

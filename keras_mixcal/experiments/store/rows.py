@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mixcal.data.dataset import Grouping, ImageDataset
+from keras_mixcal.data.dataset import Dataset, Grouping
 from keras_mixcal.data.stored_split import StoredSplit
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.store import config
@@ -21,7 +21,7 @@ _PARTS = ("train", "validation", "test")
 _REMARKS = ("notes", "reading", "already_trained_on", "copies_left_out")
 
 
-def write(folder: Path, dataset: ImageDataset, folds: Sequence[np.ndarray] = ()) -> None:
+def write(folder: Path, dataset: Dataset, folds: Sequence[np.ndarray] = ()) -> None:
     """Write or replace it. `folds` are masks of the training rows."""
     assert dataset.grouping is not None
     rows, sizes = dataset.all_rows(), list(map(len, dataset.parts))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_mixcal.data import ImageDataset, Split, digests, load_dataset
+from keras_mixcal.data import Dataset, Split, digests, load_dataset
 from keras_mixcal.data.dataset import PAPER_DATASETS
 from keras_mixcal.data.readers import DATA_OPTIONS, reader_for
 from keras_mixcal.errors import InputError
@@ -17,7 +17,7 @@ from keras_mixcal.experiments.store import config, model, predictions, rows
 if TYPE_CHECKING:
     from keras_mixcal.serving.model_file import ModelFile
 
-Loader = Callable[..., ImageDataset]  # `load_dataset`, perhaps with a cache
+Loader = Callable[..., Dataset]  # `load_dataset`, perhaps with a cache
 
 
 def source_of(folder: Path, fitted_on: Mapping[str, Any]) -> str:
@@ -40,7 +40,7 @@ def as_split_by_run(
     trained_on: np.ndarray | None,
     load: Loader,
     folder: Path,
-) -> ImageDataset:
+) -> Dataset:
     """Read `source` as the run in `folder` did, whose model has `trained_on`.
 
     Raises unless it is the same data.

@@ -93,7 +93,7 @@ def _time_a_network(plan: RunPlan) -> _Costs:
     shapes = 1 + (0 < len(train) % size < len(train))  # a short last batch is compiled too
     if is_large and not machine.has_gpu():
         size = min(size, _ROWS_TIMED_OF_A_LARGE_ONE)
-    x, y = train.images[:size], train.labels[:size]
+    x, y = train.inputs[:size], train.labels[:size]
     to_train, training = _first_and_later(lambda: model.train_on_batch(x, y))
     to_predict, prediction = _first_and_later(lambda: model.predict_on_batch(x))
     start = _COPIES * building + shapes * to_train + 2 * to_predict
@@ -122,7 +122,7 @@ def _time_a_transfer(plan: RunPlan) -> tuple[float, float]:
     missing = sum(
         len(CachedOutputs(transfer.frozen, rows).missing_batches()) for rows in data.parts
     )
-    _, a_batch = _first_and_later(lambda: transfer.frozen.predict_on_batch(few.images[:8]))
+    _, a_batch = _first_and_later(lambda: transfer.frozen.predict_on_batch(few.inputs[:8]))
     return missing * a_batch, 2 * start + steps * a_step
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import keras
 
-from keras_mixcal.data import ImageDataset
+from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError, advice, first_line
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.earlier_runs import earlier_runs
@@ -108,11 +108,11 @@ class Study:
             store.folders.check_destination(folder)
         self.folder, self.settings = folder, settings
         self.failures: dict[str, str] = {}  # by identity
-        self._dataset: ImageDataset | None = None
+        self._dataset: Dataset | None = None
         self._readable_networks = set(NETWORKS)
 
     @property
-    def dataset(self) -> ImageDataset:
+    def dataset(self) -> Dataset:
         """The data, once a run has been planned."""
         assert self._dataset is not None
         return self._dataset

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal import calibration
 from keras_mixcal.calibration.design_effect import shared_luck
-from keras_mixcal.calibration.groups import group_ids, groups_of
+from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.inputs import NUM_BINS, as_class_ids, require_binning
 from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
 from keras_mixcal.errors import InputError
@@ -68,7 +68,7 @@ def evaluate_corruptions(
     require_corruptions(corruptions)
     require_binning(num_bins, "width")
     rows, cells = fixed_subset(corruptions.labels, limit), corruptions.cells()
-    ids = groups_of(group_ids(groups, len(corruptions.labels)), rows)
+    ids = groups_among(group_ids(groups, len(corruptions.labels)), rows)
     sample = preprocess(corruptions.images(*cells[0], rows[:1]))
     reader, calibrator = uncalibrated(model, sample, from_logits)
     labels = as_class_ids(corruptions.labels[rows], reader.num_classes, corruptions.name)

@@ -152,7 +152,7 @@ class _TfdsCorruptions(CorruptionSet):
         part = cifar_c.read_from_tfds(kind, severity)
         if not np.array_equal(part.labels, self._order):
             raise InputError(f"TFDS has {kind} in another order. Prepare {self.name} anew.")
-        return part.images[rows]
+        return part.inputs[rows]
 
 
 def load_corruptions(source: str | os.PathLike[str]) -> CorruptionSet:

@@ -45,7 +45,7 @@ def test_the_last_good_epoch_stays_on_disk(factor, monkeypatch):
         lambda _, x, callbacks, **k: fit(x, callbacks=[spoiler, *callbacks], **k),
     )
     with contextlib.suppress(NonFiniteLossError):
-        training_loop.train(plan, model, store.checkpoint.Progress(), Path())
+        training_loop.train(plan, model, store.checkpoint.FinishedEpochs(), Path())
 
     progress, state = store.checkpoint.read(Path(), model)
     assert (progress.epochs, store.history.read(Path())["epoch"]) == (2, [0, 1])

@@ -6,7 +6,7 @@ import pytest
 
 from keras_mixcal import InputError
 from keras_mixcal.calibration import evaluate_predictions
-from keras_mixcal.data import ImageDataset, Split
+from keras_mixcal.data import Dataset, Split
 from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run
 from keras_mixcal.experiments.fit import plan as run_plan
 from keras_mixcal.experiments.fit.recipes import Recipe, epochs_for
@@ -24,7 +24,7 @@ def plan(monkeypatch):
     def plan_for(data, method="erm", gpu=False, **settings):
         images = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), "uint8")
         split = Split(images, np.arange(10) % 2)
-        dataset = ImageDataset(data, ("a", "b"), split, split, split)
+        dataset = Dataset(data, ("a", "b"), split, split, split)
         monkeypatch.setattr(run_plan, "load_dataset", lambda *_, **__: dataset)
         monkeypatch.setattr(machine, "has_gpu", lambda: gpu)
         return plan_run(RunSettings(data, method, **settings))

@@ -10,7 +10,8 @@ from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.apply.prediction import PredictionSettings
-from keras_mixcal.serving.calibrated_classifier import held_out_scores, with_calibrator
+from keras_mixcal.serving.calibrated_classifier import held_out_scores
+from keras_mixcal.serving.finishing import with_calibrator
 from support import ROOT, drawn_logits, logits_passer
 
 POLICY = Policy(coverage=0.9, max_error=0.15)

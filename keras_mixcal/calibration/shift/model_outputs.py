@@ -9,7 +9,7 @@ from keras_mixcal.calibration.shift.known_data import KnownData
 
 
 @dataclass(frozen=True)
-class Scored:
+class ModelOutputs:
     """What a model makes of some rows, as arrays or as the tensors of a graph.
 
     Attributes:
