@@ -100,8 +100,6 @@ def reproduce(
     asked = experiments.ReproductionSettings(
         names, **{name: flags.pop(name) for name in _OWN_FLAGS}
     )
-    with stage_progress() as progress:
-        work = experiments.Reproduction(
-            experiments.RunSettings(method="erm", **flags), asked, out, progress
-        )
+    with stage_progress():
+        work = experiments.Reproduction(experiments.RunSettings(method="erm", **flags), asked, out)
         carry_out(work, dry_run, as_json)

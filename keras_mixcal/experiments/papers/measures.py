@@ -16,8 +16,8 @@ from keras_mixcal.experiments.evaluate.robustness_checks import PAPER_EPS, PAPER
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
 from keras_mixcal.experiments.studies.study import Job, Study
 from keras_mixcal.inference.lambdas import lambda_network, responds_to_lambda
+from keras_mixcal.progress import report_progress
 from keras_mixcal.robustness import lambda_sweep
-from keras_mixcal.robustness.results import Progress
 from keras_mixcal.robustness.rows import fixed_subset
 from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.training.batches import labelled_batches
@@ -43,7 +43,6 @@ class RunMeasures:
     attack: str
     corruptions: str | None
     limit: int | None
-    progress: Progress
 
     @property
     def value_range(self) -> tuple[float, float]:
@@ -97,7 +96,6 @@ class RunMeasures:
                     value_range=(low, high),
                     attack=self.attack,
                     limit=self.limit,
-                    progress=self.progress,
                     groups=test.units(),
                     queries=0 if self.attack == "pgd" else None,
                 ).metrics
@@ -110,9 +108,8 @@ class RunMeasures:
         def measure() -> Any:
             model, test, corrupted = run.model(), self.study.dataset.test, self.corruption_set()
             if responds_to_lambda(model):
-                options: dict[str, Any] = {"limit": self.limit, "progress": self.progress}
                 sweep = robustness.sweep_lambda(
-                    model, test.inputs, test.labels, corruptions=corrupted, **options
+                    model, test.inputs, test.labels, corruptions=corrupted, limit=self.limit
                 ).metrics
                 ways = {k: v["corrupted_test"]["accuracy"] for k, v in sweep["candidates"].items()}
                 return {"rows": sweep["rows_by_part"]["corrupted_test"], "accuracy": ways}
@@ -141,7 +138,7 @@ class RunMeasures:
                 rows = rows.take(fixed_subset(rows.labels, min(self.limit or _KL_ROWS, _KL_ROWS)))
                 for done, lam in enumerate(KL_LAMBDAS, 1):
                     found.setdefault(part, []).append(mixture_divergence(log_probs, rows, lam))
-                    self.progress(f"KL divergence, {part}", done, len(KL_LAMBDAS))
+                    report_progress(f"KL divergence, {part}", done, len(KL_LAMBDAS))
             return found
 
         return dict(self.study.measured([run], ["divergence", self.limit], measure))
@@ -163,12 +160,12 @@ class RunMeasures:
             )
             reader = LogitsReader(model, data.test.inputs[:1], None, own_weights=False)
             title = f"{'MI-O' if one_pass else 'MI'}, {draws} draws"
-            self.progress(title, 0, 2)
+            report_progress(title, 0, 2)
             parts = []
             for done, rows in enumerate((data.test, data.validation), 1):
                 batches = labelled_batches(rows.inputs, rows.labels, _BATCH)
                 parts.append(Predictions.of(*reader.read(batches), groups=rows.units()))
-                self.progress(title, done, 2)
+                report_progress(title, done, 2)
             return _scores(parts[0], parts[1], runs[0])
 
         return dict(self.study.measured(runs, ["mi", draws, one_pass], measure))

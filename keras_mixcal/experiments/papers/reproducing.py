@@ -17,7 +17,6 @@ from keras_mixcal.experiments.studies import notes as study_notes
 from keras_mixcal.experiments.studies.finished_run import HEADINGS, FinishedRun
 from keras_mixcal.experiments.studies.study import Job, Study, Variant, Watcher, unwatched
 from keras_mixcal.reporting.study_result import StudyResult
-from keras_mixcal.robustness.results import Progress, no_progress
 
 EXPERIMENTS = {each.name: each for each in (*LAMBDA_EXPERIMENTS, *MIT_EXPERIMENTS)}
 MAIN_VARIANTS = ("erm", "mixup", "lambda", "mit-a")
@@ -56,16 +55,9 @@ class Reproduction:
         settings: What all runs share. Its `model` may list several networks, with commas.
         asked: Which experiments, and how.
         out: A new or empty folder, or that of an earlier study.
-        progress: Is told of attacks and other slow measures.
     """
 
-    def __init__(
-        self,
-        settings: RunSettings,
-        asked: ReproductionSettings,
-        out: Path,
-        progress: Progress = no_progress,
-    ) -> None:
+    def __init__(self, settings: RunSettings, asked: ReproductionSettings, out: Path) -> None:
         experiments = _named(asked.experiments)
         for need in ("attack", "corruptions"):
             if getattr(asked, need) and not any(each.needs == need for each in experiments):
@@ -74,7 +66,7 @@ class Reproduction:
             raise InputError("The papers train whole networks. To use that recipe, run `compare`.")
         self._asked, self.study = asked, Study(out, settings)
         self._measures = RunMeasures(
-            self.study, asked.attack or "pgd", asked.corruptions, asked.limit, progress
+            self.study, asked.attack or "pgd", asked.corruptions, asked.limit
         )
         self._jobs = {each.name: self._plan(each) for each in experiments}
         self.jobs = [job for by_network in self._jobs.values() for job in _flat(by_network)]
