@@ -14,6 +14,7 @@ from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.inputs import NUM_BINS, as_class_ids, as_logits, require_binning
 from keras_mixcal.errors import no_calibration_warnings
 from keras_mixcal.inference.lambdas import as_lambdas, lambda_network
+from keras_mixcal.progress import report_progress
 from keras_mixcal.robustness.corruptions.evaluation import Preprocess, require_corruptions
 from keras_mixcal.robustness.corruptions.sets import OTHER_ORDER, CorruptionSet
 from keras_mixcal.robustness.results import (
@@ -82,7 +83,7 @@ def sweep_lambda(
         from_logits: As for `mixcal.calibrate`.
         num_bins: The equal-width bins of the ECE.
         batch_size: The rows in one pass.
-        progress: Is told what is running, how much of it is done and how much there is.
+        progress: Is ignored.
         groups: A value for each test row. Rows that share one stay in one fold. Their corrupted
             copies are drawn together, if `corruptions` has the labels in the same order.
         validation_groups: A value for each validation row, for their folds.
@@ -94,11 +95,12 @@ def sweep_lambda(
     network = lambda_network(model, from_logits)
 
     def predict(title: str, inputs: Nested, labels: np.ndarray, ids: np.ndarray | None) -> _Part:
+        stage = f"λ sweep, {title.replace('_', ' ')}"
         log_probs = {}
         for done, lam in enumerate(needed):
-            progress(f"λ sweep, {title.replace('_', ' ')}", done, len(needed))
+            report_progress(stage, done, len(needed))
             log_probs[lam] = _log_probs(network, inputs, lam, batch_size)
-        progress(f"λ sweep, {title.replace('_', ' ')}", len(needed), len(needed))
+        report_progress(stage, len(needed), len(needed))
         return _Part(as_class_ids(labels, log_probs[needed[0]].shape[1], "y"), log_probs, ids)
 
     data = {"test": gather_grouped(x, y, groups, limit)}

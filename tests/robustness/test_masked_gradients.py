@@ -9,6 +9,7 @@ from keras import ops
 from scipy import stats
 
 from keras_mixcal import MaskedGradientWarning, robustness
+from keras_mixcal.progress import progress_reported_to
 from keras_mixcal.robustness.attacks import masking
 from support import Batches, linear_model
 
@@ -62,14 +63,9 @@ def test_a_gradient_that_is_not_finite_is_named_and_spoils_no_input():
 
 def test_an_honest_model_gets_its_exact_figures_and_no_warning():
     told = []
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), progress_reported_to(lambda *stage: told.append(stage)):
         warnings.simplefilter("error", MaskedGradientWarning)
-        found = evaluate(
-            behind(lambda x: x),
-            eps=[0.155, 0.055],
-            attack="strong",
-            progress=lambda *a: told.append(a),
-        )
+        found = evaluate(behind(lambda x: x), eps=[0.155, 0.055], attack="strong")
     for figures, left in zip(found.metrics["by_eps"], (15, 5), strict=True):
         assert figures["pgd"] == figures["strong"]
         assert figures["strong"]["accuracy"] == left / 20

@@ -10,11 +10,11 @@ from scipy import special
 
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE, as_class_ids, require_count
 from keras_mixcal.errors import InputError
+from keras_mixcal.progress import report_progress
 from keras_mixcal.robustness.attacks import backends, loop
 from keras_mixcal.robustness.attacks.attack import Attack, Search, require_attack
 from keras_mixcal.robustness.attacks.ball import require_inside
 from keras_mixcal.robustness.attacks.target import Target, Weights
-from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.robustness.rows import count, gather, joined, take
 from keras_mixcal.tensor_types import Nested
 
@@ -83,9 +83,12 @@ class Attacker:
         return self._in_batches(self._predict, tree.map_structure(_single_precision, x), ())
 
     def run(
-        self, attack: Attack, x: Nested, y: Nested = None, progress: Progress = no_progress
+        self, attack: Attack, x: Nested, y: Nested = None, *, reports_progress: bool = False
     ) -> Outcome:
-        """Attack labelled rows: arrays, or batches of (x, y), which are read into memory."""
+        """Attack labelled rows: arrays, or batches of (x, y), which are read into memory.
+
+        With `reports_progress`, each search is a stage for `progress.report_progress`.
+        """
         require_attack(attack)
         inputs, y = gather(x, y)
         centre = _checked_centre(inputs, attack)
@@ -98,7 +101,7 @@ class Attacker:
         for number, (search, restart) in enumerate(attack.passes() if attack.eps else ()):
             changes_all = number == 0 and not search.stops_when_fooled
             rows = np.flatnonzero(changes_all | ~found["fooled"])
-            self._run_pass(search, restart, inputs, labels, found, rows, progress)
+            self._run_pass(search, restart, inputs, labels, found, rows, reports_progress)
         survived = ~found["fooled"]
         faulty = (found[key] & survived for key in faults)
         return Outcome(found["kept"], correct, survived, *faulty)
@@ -127,19 +130,21 @@ class Attacker:
         labels: np.ndarray,
         found: dict[str, np.ndarray],
         rows: np.ndarray,
-        progress: Progress,
+        reports_progress: bool,
     ) -> None:
         """Run one search on `rows`, and write what it finds into `found`."""
         plan = loop.make_plan(search, restart, found["kept"].shape[1:])
         plan = tree.map_structure(ops.convert_to_tensor, plan)
         start, advance, record = self._loop_of(search)
+        stage = f"{search.title} at ε = {search.eps:.4g}"
         together = _BATCHES_TOGETHER * self._batch_size
         for done in range(0, len(rows), together):
             left = group = rows[done : done + together]
             own = take((inputs, labels), left)
             state = self._in_batches(start, (own, found["fooled"][left]), plan)
             for first in range(0, search.moves, search.moves_per_call):
-                progress(search.title, done + len(group) * first / search.moves, len(rows))
+                if reports_progress:
+                    report_progress(stage, done + len(group) * first / search.moves, len(rows))
                 span = np.array([first, min(first + search.moves_per_call, search.moves)], np.int32)
                 state = self._in_batches(advance, (own, state), (plan, span))
                 if search.stops_when_fooled:
@@ -150,7 +155,8 @@ class Attacker:
             else:
                 last = loop.with_attacked_part(own[0], search, state["search"]["point"])
                 _write(found, left, self._in_batches(record, (own, state, self.logits(last)), plan))
-            progress(search.title, done + len(group), len(rows))
+            if reports_progress:
+                report_progress(stage, done + len(group), len(rows))
 
     def _loop_of(self, search: Search) -> list[Callable[..., Nested]]:
         """The loop's three parts. Each takes the rows' inputs and labels first."""

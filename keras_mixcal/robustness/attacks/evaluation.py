@@ -1,6 +1,5 @@
 """Accuracy against ε, with the checks that tell whether to believe it."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -72,7 +71,7 @@ def evaluate_attacks(
         limit: Attack only a fixed subset of so many rows.
         from_logits: As for `mixcal.calibrate`.
         batch_size: The rows in one pass.
-        progress: Is told what is running, how much of it is done and how much there is.
+        progress: Is ignored.
         groups: A value for each row. Intervals widen as far as rows that share one fare alike.
         options: Those of `PGD`, whose `step_size` may be a function of ε; and `queries`, the budget
             of Square. That is 5,000 in the strong attack, and otherwise 1,000, for the check at
@@ -93,7 +92,7 @@ def evaluate_attacks(
     last.require_eps_in_range(attacked_part(inputs, last).shape[1:])
     correct = attacker.run(replace(last, eps=0.0), inputs, y).correct
     labels = as_class_ids(y, attacker.logits(take(inputs, slice(1))).shape[1], "y")
-    rounds = _Rounds(attacker, inputs, labels, ids, correct, progress)
+    rounds = _Rounds(attacker, inputs, labels, ids, correct)
 
     by_eps = []
     warnings: dict[str, str] = {}  # each check is told once, at the largest ε where it fails
@@ -160,10 +159,9 @@ class _Rounds:
         labels: np.ndarray,
         groups: np.ndarray | None,
         correct: np.ndarray,
-        progress: Progress,
     ) -> None:
         self._attacker, self._inputs, self._labels = attacker, inputs, labels
-        self._groups, self._correct, self._progress = groups, correct, progress
+        self._groups, self._correct = groups, correct
         self._unbroken = correct  # by any attack so far
         self._checked = np.isin(np.arange(len(labels)), fixed_subset(labels, masking.CHECKED_ROWS))
 
@@ -215,14 +213,10 @@ class _Rounds:
         survived = np.zeros_like(chosen)
         if not chosen.any():
             return survived, None
-        progress = functools.partial(self._tell, attack.eps)
         inputs, labels = take((self._inputs, self._labels), chosen)
-        outcome = self._attacker.run(attack, inputs, labels, progress)
+        outcome = self._attacker.run(attack, inputs, labels, reports_progress=True)
         survived[chosen] = outcome.survived
         return survived, outcome
-
-    def _tell(self, eps: float, title: str, done: float, total: float) -> None:
-        self._progress(f"{title} at ε = {eps:.4g}", done, total)
 
     def _square_alone(
         self, square: Square, after_gradients: np.ndarray, after_square: np.ndarray

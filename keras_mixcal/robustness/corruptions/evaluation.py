@@ -13,6 +13,7 @@ from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.inputs import NUM_BINS, as_class_ids, require_binning
 from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
 from keras_mixcal.errors import InputError
+from keras_mixcal.progress import report_progress
 from keras_mixcal.robustness.corruptions.sets import CorruptionSet
 from keras_mixcal.robustness.results import (
     FIGURES,
@@ -62,7 +63,7 @@ def evaluate_corruptions(
         from_logits: As for `mixcal.calibrate`.
         num_bins: The equal-width bins of the ECE.
         batch_size: The rows in one pass.
-        progress: Is told what is running, how much of it is done and how much there is.
+        progress: Is ignored.
         groups: A value for each row of `corruptions`. Rows that share one are drawn together.
     """
     require_corruptions(corruptions)
@@ -80,7 +81,7 @@ def evaluate_corruptions(
     times_right, floors, examples = np.zeros(len(rows)), [], []
     shown_severity = corruptions.severities[len(corruptions.severities) // 2]
     for done, (kind, severity) in enumerate(cells):
-        progress(corruptions.name, done, len(cells))
+        report_progress(corruptions.name, done, len(cells))
         images = corruptions.images(kind, severity, rows)
         _, logits = reader.read(labelled_batches(preprocess(images), labels, batch_size))
         raw = calibration.softmax(logits)
@@ -101,7 +102,7 @@ def evaluate_corruptions(
             low, high = corruptions.value_range
             image, caption = (images[0] - low) / (high - low), f"{in_words(kind)} {severity}"
             examples.append(Example(image, caption, int(labels[0]), int(probs[0].argmax())))
-    progress(corruptions.name, len(cells), len(cells))
+    report_progress(corruptions.name, len(cells), len(cells))
 
     interval = interval_over_images(times_right, np.full(len(rows), len(cells)), ids)
     metrics = {
