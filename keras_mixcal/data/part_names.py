@@ -40,11 +40,6 @@ def parts_among(names: Iterable[str]) -> dict[str, str]:
     return {name: part for name, part in parts.items() if part}
 
 
-def plain_parts_among(names: Iterable[str]) -> dict[str, str]:
-    """Return `parts_among` as the first edition of the readers saw them."""
-    return {name: PLAIN_NAMES[name.casefold()] for name in names if name.casefold() in PLAIN_NAMES}
-
-
 def in_words(parts: dict[str, str]) -> str:
     """Say which part each name became."""
     roles = {"train": "training", "validation": "validation", "test": "test"}

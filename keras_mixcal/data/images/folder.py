@@ -48,8 +48,6 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
     inner = [route[depth:] for route in routes]
     if layout.class_level is not None:
         arrangement = _at_level(inner, layout.class_level - 1 - depth)
-    elif layout.edition == 1:
-        arrangement = _first_edition(inner)
     else:
         arrangement = _arranged(inner, depth, by_folder)
 
@@ -62,7 +60,7 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
             unplaced.append(within or route)
     if not placed:
         raise InputError(f"{folder} has no class folders at that level. Lower `class_level`.")
-    labels = _labels({route[level] for route, level, _ in placed}, layout.edition)
+    labels = _labels({route[level] for route, level, _ in placed})
     groups = _groups(folder, placed, arrangement) if by_folder else [""] * len(placed)
     files = [
         Labelled(
@@ -202,16 +200,6 @@ def _at_level(routes: list[Route], level: int) -> _Arrangement:
     return _Arrangement(place, parts)
 
 
-def _first_edition(routes: list[Route]) -> _Arrangement:
-    """It knew only the plain names of parts, and only above the classes."""
-    inside = _folders_inside(routes)
-    parts = part_names.plain_parts_among(inside)
-    is_class = len(parts) == 1 < len(inside) and any(len(r) == 2 and r[0] in parts for r in routes)
-    if is_class or not any(inside[name] for name in parts):
-        return _Arrangement(lambda route: (0, "train"))
-    return _Arrangement(lambda r: (1, parts[r[0]]) if r[0] in parts else None, parts)
-
-
 def _folders_inside(routes: Iterable[Route]) -> dict[str, set[str]]:
     """Return each first folder with the folders that it holds."""
     inside: dict[str, set[str]] = {}
@@ -235,14 +223,11 @@ def _unclear(upper: Iterable[str], lower: Iterable[str], depth: int) -> InputErr
     )
 
 
-def _labels(folders: set[str], edition: int) -> dict[str, str]:
+def _labels(folders: set[str]) -> dict[str, str]:
     """A byte that is not UTF-8 becomes a mark, unless it is all that tells two folders apart."""
     marked = {name: as_text(name, "replace") for name in folders}
     spellings = collections.Counter(mark for mark, _ in {(marked[n], as_text(n)) for n in folders})
-    return {
-        name: mark if spellings[mark] == 1 or edition == 1 else as_text(name)
-        for name, mark in marked.items()
-    }
+    return {name: mark if spellings[mark] == 1 else as_text(name) for name, mark in marked.items()}
 
 
 def _by_folder(routes: Sequence[Route]) -> list[str]:

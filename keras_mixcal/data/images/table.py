@@ -25,7 +25,6 @@ _LABEL = (
     *("label", "labels", "class", "class_name", "category", "target", "y"),
     *("true_label", "true_class", "ground_truth", "truth", "y_true", "actual"),
 )
-_FIRST_EDITION_LABEL = _LABEL[:7]
 Columns = dict[int, Sequence[str]]  # the cells under each heading, by its position
 
 
@@ -37,8 +36,7 @@ def list_table(path: Path, layout: Layout) -> Listing:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    words: Sequence[str] = _FIRST_EDITION_LABEL if layout.edition == 1 else _LABEL
-    words = words if layout.label_column is None else (heading_key(layout.label_column),)
+    words = _LABEL if layout.label_column is None else (heading_key(layout.label_column),)
     wanted = (
         f"header with the columns `path` and `{layout.label_column or 'label'}`. Add one, or name "
         "the labels' column by `label_column`."
@@ -64,16 +62,15 @@ def list_table(path: Path, layout: Layout) -> Listing:
         texts = one_hot.labels_of(header, {at: columns.pop(at) for at in marked}, lines, path)
         of_labels = f"the one of {some_of((repr(header[at]) for at in marked), 12)} that is true"
     elif labels:
-        if layout.edition > 1:
-            _require_agreement({header[at]: columns[at] for at in labels}, path)
+        _require_agreement({header[at]: columns[at] for at in labels}, path)
         texts, of_labels = list(columns.pop(labels[0])), repr(header[labels[0]])
     else:
         raise no_header
     names = columns.pop(paths[0])
-    doubts = [] if marked or layout.edition == 1 else _check_labels(names, texts, lines, path)
+    doubts = [] if marked else _check_labels(names, texts, lines, path)
     groups, of_groups = _take_groups(header, columns, names, texts, path, layout)
-    parts, of_parts = read_parts(header, columns, lines, path, layout.edition)
-    of_folders = None if of_parts or layout.edition == 1 else parts_by_folder(names, texts)
+    parts, of_parts = read_parts(header, columns, lines, path)
+    of_folders = None if of_parts else parts_by_folder(names, texts)
     parts = of_folders[0] if of_folders else parts
 
     files: dict[str, tuple[int, Labelled]] = {}
@@ -162,7 +159,7 @@ def _take_groups(
     layout: Layout,
 ) -> tuple[list[str], list[str]]:
     """Return each row's group and a sentence on them, and take their column from `columns`."""
-    group_by = "none" if (layout.edition, layout.group_by) == (1, "auto") else layout.group_by
+    group_by = layout.group_by
     found = [
         at for at in _named(header, declared_groups.group_words(group_by), path) if at in columns
     ]
@@ -218,16 +215,15 @@ def _found(folder: Path, name: str, where: str) -> str:
 
 
 def read_parts(
-    header: list[str], columns: Columns, lines: list[int], path: Path, edition: int
+    header: list[str], columns: Columns, lines: list[int], path: Path
 ) -> tuple[list[str], dict[int, str]]:
     """Return each row's part, and what was made of the columns that tell it."""
     named = [at for word in SPLIT_HEADINGS for at in columns if heading_key(header[at]) == word][:1]
-    if edition > 1:  # under any other heading, it is known by its cells
-        named += [at for at in columns if at not in named and _holds_parts(columns[at])]
+    # Under any other heading, a column of parts is known by its cells.
+    named += [at for at in columns if at not in named and _holds_parts(columns[at])]
     readings, meanings = [], {}
     for at in named:
-        among = parts_among if edition > 1 else part_names.plain_parts_among
-        parts = among(set(columns[at]))
+        parts = parts_among(set(columns[at]))
         for line, cell in zip(lines, columns[at], strict=True):
             if cell not in parts:
                 raise InputError(
@@ -236,7 +232,7 @@ def read_parts(
                 )
         readings.append([parts[cell] for cell in columns[at]])
         meanings[at] = part_names.in_words({repr(cell): part for cell, part in parts.items()})
-    if edition > 1 and not named:
+    if not named:
         return _marked_parts(header, columns, lines, path)
     if any(reading != readings[0] for reading in readings):
         raise InputError(
