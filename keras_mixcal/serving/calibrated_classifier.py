@@ -63,6 +63,7 @@ class CalibratedClassifier(keras.Model):
         likeliest: Their calibrated probabilities, for abstention under other class shares.
         fitted_shares: The class shares under the sample weights that the calibrator was given.
         calibrator_is_chosen: Whether the calibrator is the choice of `"auto"`.
+        input_kind: The name of the kind of input that it was fitted on, such as `"images"`.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class CalibratedClassifier(keras.Model):
         likeliest: Likeliest | None = None,
         fitted_shares: ArrayLike | None = None,
         calibrator_is_chosen: bool = False,
+        input_kind: str | None = None,
     ) -> None:
         if class_names is not None:
             class_names = class_names_or_numbers(class_names, max(logits_model.output_shape[-1], 2))
@@ -109,6 +111,7 @@ class CalibratedClassifier(keras.Model):
         self.known = known
         self.crop = crop
         self.column_names = None if column_names is None else tuple(column_names)
+        self.input_kind = input_kind
 
     @property
     def temperature(self) -> float | None:
@@ -227,6 +230,7 @@ class CalibratedClassifier(keras.Model):
             "known": self.known and self.known.as_text(),
             "crop": self.crop,
             "column_names": self.column_names and list(self.column_names),
+            "input_kind": self.input_kind,
             "name": self.name,
         }
 
