@@ -13,9 +13,8 @@ from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.data.groups.links import merged
 from keras_mixcal.data.groups.vectors import repeats_are_chance
-from keras_mixcal.errors import InputError
+from keras_mixcal.data.memory import require_fits_in_memory
 
-MAX_BYTES = 16 * 2**30
 PART_NAMES = ("training", "validation", "test")
 _CHUNK_VALUES = 2**22
 PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
@@ -248,15 +247,3 @@ class Dataset:
                 digest.update(chunk.data)
             digest.update(split.labels.astype("<i8").tobytes())
         return digest.hexdigest()
-
-
-def require_fits_in_memory(
-    num_bytes: int, name: str, way_out: str, limit: int | None = None
-) -> None:
-    """Refuse data past the limit, by default that for images, before any of it is read."""
-    limit = limit or MAX_BYTES
-    if num_bytes > limit:
-        raise InputError(
-            f"{name} takes {num_bytes / 2**30:.1f} GiB in memory, and the limit is "
-            f"{limit / 2**30:g} GiB. {way_out}"
-        )

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_mixcal import InputError
-from keras_mixcal.data import Split, dataset, load_dataset
+from keras_mixcal.data import Split, load_dataset, memory
 from keras_mixcal.data.splitting import stratified_split
 
 NAMES = np.array(["ant", "bee", "cat"])
@@ -149,6 +149,6 @@ def test_a_missing_or_cut_file_is_refused(load, tmp_path):
 
 
 def test_data_past_the_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr(dataset, "MAX_BYTES", 1000)
+    monkeypatch.setattr(memory, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="the limit is"):
         load({})
