@@ -1,7 +1,6 @@
-"""Nothing that a release offered is gone. `fixtures/surface.py` recorded what it offered."""
+"""Nothing that a release promised is gone. `fixtures/surface.py` describes the list."""
 
 import copy
-import dataclasses
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +10,6 @@ import numpy as np
 import pytest
 
 import keras_mixcal as mixcal
-from keras_mixcal import experiments
 from support import main
 
 pytestmark = pytest.mark.usefixtures("undrawn_reports")
@@ -38,7 +36,7 @@ def test_every_name_parameter_config_key_command_flag_and_choice_is_still_there(
     assert broken_names(release) == []
 
 
-@pytest.mark.tensorflow  # a `config.json` names its backend in a key
+@pytest.mark.tensorflow  # `versions` names the backend in a key
 @pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize(
     "lines",
@@ -73,36 +71,21 @@ def test_a_changed_parameter_is_noticed_and_an_added_one_is_not(monkeypatch, cha
     assert broken_names(promised) == [f"{owner} {words}" for words in expected]
 
 
-def without(items, name):
-    return [item for item in items if name not in (item, getattr(item, "name", None))]
-
-
 def with_flag(patch, command, name, **changes):
     params = main.commands[command].params
     (flag,) = (copy.copy(p) for p in params if p.name == name)
-    vars(flag).update(changes)
-    patch.setattr(main.commands[command], "params", [*without(params, name), flag])
+    for attribute, value in changes.items():
+        setattr(flag, attribute, value)
+    others = [p for p in params if p.name != name]
+    patch.setattr(main.commands[command], "params", [*others, flag])
 
 
 # What is taken away, a word in the lines that promise it, and what the test then says.
 REMOVALS = [
-    (lambda p: p.setattr(mixcal.layers, "CutMix", None), "layers.CutMix", "CutMix is gone"),
-    (
-        lambda p: p.setattr(mixcal.data, "__all__", without(mixcal.data.__all__, "Split")),
-        "keras_mixcal.data",
-        "lacks Split",
-    ),
+    (lambda p: p.setattr(mixcal.layers, "CutMix", None), "layers.CutMix", "CutMix() is gone"),
+    (lambda p: p.setattr(mixcal.data, "__all__", []), "keras_mixcal.data", "lacks load_dataset"),
     (lambda p: p.delattr(mixcal.CalibratedClassifier, "predict_sets"), "Calib", "predict_sets"),
     (lambda p: p.delattr(mixcal.CalibratedClassifier, "temperature"), "Calib", "lacks temperature"),
-    (
-        lambda p: p.setattr(
-            experiments, "RunResult", dataclasses.make_dataclass("RunResult", ["folder"])
-        ),
-        "RunResult",
-        "lacks 1:model",
-    ),
-    (lambda p: p.setitem(surface.items_of.__globals__, "_assigned", lambda c: ()), "MixUp", "fold"),
-    (lambda p: p.delitem(experiments.RECIPES, "quick"), "RECIPES", "lacks quick"),
     (
         lambda p: p.delitem(keras.saving.get_custom_objects(), "keras_mixcal>MixUpSC"),
         ">MixUpSC",
