@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.calibration.inputs import as_class_ids, class_names_or_numbers
-from keras_mixcal.data.dataset import require_fits_in_memory
+from keras_mixcal.data.memory import require_fits_in_memory
 from keras_mixcal.errors import InputError
 
 

@@ -17,7 +17,7 @@ from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.distance import HUGE
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
-from keras_mixcal.data.images.files import decoding_in_words
+from keras_mixcal.data.image_files import decoding_in_words
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 from keras_mixcal.inference.heads import declared_layers, head_of

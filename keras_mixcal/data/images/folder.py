@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from keras_mixcal.data import declared_groups, part_names
-from keras_mixcal.data.images.file_tree import Route, as_text, is_image, walk
+from keras_mixcal.data.file_tree import Route, as_text, is_image, walk
 from keras_mixcal.data.images.listing import Labelled, Layout, Listing
 from keras_mixcal.data.part_names import PLAIN_NAMES, part_named, parts_among
 from keras_mixcal.errors import InputError, advice, some_of

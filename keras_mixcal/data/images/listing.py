@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_mixcal.data.dataset import Dataset, Split
-from keras_mixcal.data.images.file_tree import as_text
+from keras_mixcal.data.file_tree import as_text
 from keras_mixcal.data.images.pixel_cache import ShapeRule, decoded
 from keras_mixcal.data.part_names import PARTS
 from keras_mixcal.errors import InputError, advice, some_of

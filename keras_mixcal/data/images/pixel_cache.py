@@ -19,7 +19,7 @@ import numpy as np
 
 from keras_mixcal.data.digests import file_digest
 from keras_mixcal.data.disk_images import DiskImages
-from keras_mixcal.data.images.files import ImageShape, Unreadable, decode, header_of, read_each
+from keras_mixcal.data.image_files import ImageShape, Unreadable, decode, header_of, read_each
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
 from keras_mixcal.data import declared_groups, one_hot, part_names
 from keras_mixcal.data.csv_table import TRUTH, first_gap, heading_key, read_table
-from keras_mixcal.data.images.file_tree import MAX_FILES, as_text, require_few_files
+from keras_mixcal.data.file_tree import MAX_FILES, as_text, require_few_files
 from keras_mixcal.data.images.listing import Labelled, Layout, Listing
 from keras_mixcal.data.part_names import SPLIT_HEADINGS, part_named, parts_among
 from keras_mixcal.errors import InputError, some_of

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_mixcal.data.dataset import Dataset, Split, require_fits_in_memory
+from keras_mixcal.data.dataset import Dataset, Split
+from keras_mixcal.data.memory import require_fits_in_memory
 from keras_mixcal.data.part_names import in_words
 from keras_mixcal.errors import InputError, first_line
 

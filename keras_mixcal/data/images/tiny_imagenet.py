@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from keras_mixcal.data.dataset import Dataset, Split, require_fits_in_memory
+from keras_mixcal.data.dataset import Dataset, Split
+from keras_mixcal.data.memory import require_fits_in_memory
 from keras_mixcal.errors import InputError
 
 NAME = "tiny-imagenet"

@@ -14,7 +14,7 @@ from keras_mixcal.data.csv_table import (
     heading_key,
     read_table,
 )
-from keras_mixcal.data.dataset import require_fits_in_memory
+from keras_mixcal.data.memory import require_fits_in_memory
 from keras_mixcal.data.part_names import parts_among
 from keras_mixcal.data.predictions import prediction_file as words
 from keras_mixcal.data.predictions.columns import Columns

@@ -12,7 +12,7 @@ from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import declared_groups
 from keras_mixcal.data.csv_table import heading_key
-from keras_mixcal.data.dataset import require_fits_in_memory
+from keras_mixcal.data.memory import require_fits_in_memory
 from keras_mixcal.data.npz_arrays import array_names, numbered, read_arrays, stated_class_names
 from keras_mixcal.data.predictions import prediction_file as words
 from keras_mixcal.data.predictions import text_labels

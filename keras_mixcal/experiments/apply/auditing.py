@@ -11,8 +11,8 @@ import numpy as np
 from keras_mixcal.calibration.evaluation import are_images
 from keras_mixcal.calibration.shift import suspects
 from keras_mixcal.data.csv_table import TABLE_ENDINGS, read_table
+from keras_mixcal.data.file_tree import is_image
 from keras_mixcal.data.grouping import near_copies
-from keras_mixcal.data.images.file_tree import is_image
 from keras_mixcal.data.npz_arrays import array_names
 from keras_mixcal.data.predictions.csv_file import content_of
 from keras_mixcal.data.predictions.outputs import parse_heading

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
-from keras_mixcal.data.images.file_tree import is_image, walk
+from keras_mixcal.data.file_tree import is_image, walk
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.apply.records import PredictionSettings, Predictor

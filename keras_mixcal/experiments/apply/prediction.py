@@ -17,8 +17,8 @@ from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.declared_groups import groups_of_inputs
-from keras_mixcal.data.images.file_tree import as_text
-from keras_mixcal.data.images.files import (
+from keras_mixcal.data.file_tree import as_text
+from keras_mixcal.data.image_files import (
     ImageShape,
     Unreadable,
     decode,

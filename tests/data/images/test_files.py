@@ -5,6 +5,7 @@ import struct
 import tracemalloc
 import unicodedata
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ from PIL import Image
 
 from keras_mixcal import InputError
 from keras_mixcal.data import EpochBatches, Split, data_warnings, load_dataset
+from keras_mixcal.data.image_files import decode, header_of
 from keras_mixcal.data.images import listing, pixel_cache
-from keras_mixcal.data.images.files import decode, header_of
 from support import write_images
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -111,7 +112,11 @@ def test_exif_rotation_and_the_crop_about_the_centre(name):
     exif = Image.Exif()
     exif[274] = 6  # "turn it clockwise"
     Image.fromarray(np.rot90(upright)).save(name, exif=exif)
-    assert header_of(name).shape == (32, 96, 1)
+    loaded = Image.open(name).copy()
+    for source in (name, Path(name).read_bytes(), loaded):
+        assert header_of(source).shape == (32, 96, 1)
+        np.testing.assert_array_equal(decode(source, (32, 96, 1)), decode(name, (32, 96, 1)))
+    assert loaded.size == (32, 96)
     centre = decode(name, (32, 32, 1), crop=True)[..., 0]
     np.testing.assert_allclose(centre, upright[:, 32:64], atol=4)
     whole = decode(name, (32, 32, 1))[..., 0]

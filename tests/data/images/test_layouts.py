@@ -11,7 +11,7 @@ from PIL import Image
 
 from keras_mixcal import InputError
 from keras_mixcal.data import data_warnings, load_dataset
-from keras_mixcal.data.images.files import decode, header_of
+from keras_mixcal.data.image_files import decode, header_of
 from support import write_images
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

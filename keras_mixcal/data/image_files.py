@@ -1,6 +1,7 @@
 """Turns image files of any size, format and colour mode into pixels of one shape."""
 
 import contextlib
+import io
 import itertools
 import re
 import sys
@@ -18,6 +19,7 @@ from keras_mixcal.errors import InputError, ignoring
 
 MAX_PIXELS = 150_000_000
 ImageShape = tuple[int, int, int]
+ImageSource = str | bytes | Image.Image  # a path, the bytes of a file, or a loaded image
 
 _ENDINGS = {
     "AVIF": "avif",
@@ -42,6 +44,7 @@ _THREADS = 8
 # Pillow opens a 16-bit TIFF in which white is zero only if it is little-endian. ImageJ's are not.
 TiffImagePlugin.OPEN_INFO.setdefault((b"MM", 0, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -65,9 +68,9 @@ class Header(NamedTuple):
     has_frames: bool
 
 
-def header_of(path: str) -> Header:
+def header_of(source: ImageSource) -> Header:
     """Look into a file. Only a 16-bit one is decoded for this."""
-    with _opened(path) as image:
+    with _opened(source) as image:
         # A PNG's own `getexif` decodes the pixels first. A TIFF states its upright size itself.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
         turned = orientation in _ON_ITS_SIDE and image.format != "TIFF"
@@ -75,21 +78,21 @@ def header_of(path: str) -> Header:
         shape = height, width, 1 if image.mode.split(";")[0] in _GREY_MODES else 3
         # A phone's JPEG may hold a preview as a second frame.
         has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
-        deep = _deep_values(image, path)
+        deep = _deep_values(image, source)
     bits = None if deep is None else int(deep[..., :3].max()).bit_length()
     return Header(shape, None if bits is None else max(bits + bits % 2, 8), has_frames)
 
 
 def decode(
-    path: str, shape: ImageShape, bit_depth: int | None = None, crop: bool = False
+    source: ImageSource, shape: ImageShape, bit_depth: int | None = None, crop: bool = False
 ) -> np.ndarray:
     """Return the upright image, resized as `in_shape` does. Transparency is white.
 
     A 16-bit file keeps the highest 8 of the `bit_depth` bits that it uses, by default all 16.
     """
-    with _opened(path) as stored:
+    with _opened(source) as stored:
         stored.draft(None, (2 * max(shape[:2]),) * 2)  # a JPEG is shrunk as it is decoded
-        deep = _deep_values(stored, path)
+        deep = _deep_values(stored, source)
         image = ImageOps.exif_transpose(stored) if deep is None else _shallow(deep, bit_depth or 16)
         if deep is not None and _white_is_zero(stored):  # Pillow sees to that only up to 8 bits
             image = ImageOps.invert(image)
@@ -128,13 +131,13 @@ def decoding_in_words(
 
 
 def read_each(
-    read: Callable[[str], Result], paths: Sequence[str], title: str
+    read: Callable[[Item], Result], files: Sequence[Item], title: str
 ) -> Iterator[Result | Unreadable]:
     """Yield the result for each file in order, from several threads, with a bar on a terminal."""
 
-    def attempt(path: str) -> Result | Unreadable:
+    def attempt(file: Item) -> Result | Unreadable:
         try:
-            return read(path)
+            return read(file)
         except (InputError, MemoryError):
             raise
         except UnidentifiedImageError:
@@ -150,24 +153,31 @@ def read_each(
         def read_some(start: int) -> list[Result | Unreadable]:
             # Pillow warns of odd metadata, and of sizes that are within our limit.
             with ignoring(Warning):
-                return list(pool.map(attempt, paths[start : start + _FILES_IN_FLIGHT]))
+                return list(pool.map(attempt, files[start : start + _FILES_IN_FLIGHT]))
 
-        starts = range(0, len(paths), _FILES_IN_FLIGHT)
+        starts = range(0, len(files), _FILES_IN_FLIGHT)
         shown = console.is_terminal and len(starts) > 1
         steps = track(starts, title, console=console, transient=True) if shown else starts
         yield from itertools.chain.from_iterable(map(read_some, steps))
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[ImageFile.ImageFile]:
+def _opened(source: ImageSource) -> Iterator[Image.Image]:
+    if isinstance(source, Image.Image):
+        yield source
+        return
+    name = source if isinstance(source, str) else "The image"
     too_large = InputError(
-        f"{path} has more than {MAX_PIXELS // 10**6} million pixels, which is the limit. "
+        f"{name} has more than {MAX_PIXELS // 10**6} million pixels, which is the limit. "
         "Shrink it, or move it away."
     )
     try:
         formats = [name for name in _ENDINGS if name in Image.OPEN]
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
-        with open(path, "rb") as file, Image.open(file, formats=formats) as image:
+        with (
+            io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
+            Image.open(file, formats=formats) as image,
+        ):
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -175,7 +185,7 @@ def _opened(path: str) -> Iterator[ImageFile.ImageFile]:
         raise too_large from error
 
 
-def _deep_values(image: ImageFile.ImageFile, path: str) -> np.ndarray | None:
+def _deep_values(image: Image.Image, source: ImageSource) -> np.ndarray | None:
     """Return the upright values of a 16-bit file, with an axis for the channels, or else None."""
     if image.mode == "F":
         raise ValueError("its pixels are floats, whose range is unknown")
@@ -184,22 +194,24 @@ def _deep_values(image: ImageFile.ImageFile, path: str) -> np.ndarray | None:
         if values.min() < 0 or values.max() >= 2**16:
             raise ValueError(f"its values run from {values.min()} to {values.max()}, past 16 bits")
         return values
-    if any(_ONLY_HIGH_BYTES.search(str(tile.args)) for tile in image.tile):
+    tiles = getattr(image, "tile", [])
+    if any(_ONLY_HIGH_BYTES.search(str(tile.args)) for tile in tiles):
         if np.asarray(image)[..., :3].max() <= 16:
             raise ValueError("its format gives only the high 8 of 16 bits. Save it as a plain PNG")
         return None
-    if not any(_DEEP_COLOUR.search(str(tile.args)) for tile in image.tile):
+    if not any(_DEEP_COLOUR.search(str(tile.args)) for tile in tiles):
         return None
     # Of 16-bit colour Pillow keeps the high bytes. Told the other byte order, it keeps the low.
-    with _opened(path) as again:
-        again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in again.tile]
+    with _opened(source) as again:
+        assert isinstance(again, ImageFile.ImageFile)
+        again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in tiles]
         high, low = (
             np.asarray(ImageOps.exif_transpose(each), np.uint16) for each in (image, again)
         )
     return high << 8 | low
 
 
-def _white_is_zero(image: ImageFile.ImageFile) -> bool:
+def _white_is_zero(image: Image.Image) -> bool:
     tags = getattr(image, "tag_v2", {})
     return tags.get(ExifTags.Base.PhotometricInterpretation) == 0
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_mixcal.data.images.files import IMAGE_ENDINGS
+from keras_mixcal.data.image_files import IMAGE_ENDINGS
 from keras_mixcal.errors import InputError
 
 MAX_FILES = 5_000_000
