@@ -212,8 +212,7 @@ def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:
             settings,
             out,
             lambda name: progress.say(f"Scoring {name}"),
-            progress,
-            lambda sentence: progress.say(f"  {sentence}"),
+            tell=lambda sentence: progress.say(f"  {sentence}"),
         )
     if as_json:
         for note in dict.fromkeys(note for entry in result.entries for note in entry.notes):

@@ -15,6 +15,8 @@ from .errors import ExportError as ExportError
 from .errors import InputError as InputError
 from .errors import MaskedGradientWarning as MaskedGradientWarning
 from .errors import NonFiniteLossError as NonFiniteLossError
+from .experiments.apply.run import Run as Run
+from .experiments.apply.run import load as load
 from .experiments.estimator import MixcalClassifier as MixcalClassifier
 from .serving import CalibratedClassifier as CalibratedClassifier
 from .serving import calibrate as calibrate

@@ -10,8 +10,18 @@ from keras_mixcal.experiments import store
 _DECIDE = "--coverage 0.9 --per-class"
 
 
+def after(command: str, folder: Path) -> Commands:
+    """Return the next steps for a folder that any `command` has written."""
+    _, name, source, *_ = shlex.split(command)
+    if name == "fit":
+        return after_fit(command, folder)
+    if name == "calibrate":
+        return after_calibrate(command, Path(source), folder)
+    return after_evaluate(command, folder, folder)
+
+
 def after_calibrate(command: str, file: Path, out: Path | None) -> Commands:
-    """Return those for a file of scores, which `command` has calibrated."""
+    """Return the next steps for a file of scores, which `command` has calibrated."""
     again = _without(command, "method|objective")
     folder = shlex.quote(str(out or "calibrated"))
     other = f" --out {shlex.quote(f'{out}-again')}" if out else ""
@@ -27,7 +37,7 @@ def after_calibrate(command: str, file: Path, out: Path | None) -> Commands:
 
 
 def after_fit(command: str, folder: Path) -> Commands:
-    """Return those for a run."""
+    """Return the next steps for a run."""
     run, alpha = shlex.quote(str(folder)), re.search(r" --method lambda .* --alpha (\S+)", command)
     mixes_much = alpha and float(alpha[1]) > PURE_ALPHA
     return Commands(
@@ -41,7 +51,7 @@ def after_fit(command: str, folder: Path) -> Commands:
 
 
 def after_evaluate(command: str, target: Path, scored: Path | None) -> Commands:
-    """Return those for a model or folder. `scored` is a folder with its predictions on new data."""
+    """Return the next steps for a model or folder. `scored` keeps its predictions on new data."""
     saved = shlex.quote(str((scored or target) / store.predictions.NAME))
     has_model = not store.calibration.is_one(target)
     more = (

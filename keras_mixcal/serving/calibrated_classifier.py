@@ -1,7 +1,10 @@
 """A classifier followed by its calibrator, with what it keeps of its held-out rows."""
 
+import functools
 import math
+import threading
 import weakref
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -19,24 +22,21 @@ from keras_mixcal.calibration.decisions.decision import (
     Policy,
 )
 from keras_mixcal.calibration.decisions.likeliest import Likeliest
-from keras_mixcal.calibration.decisions.rule import Decisions, Rule
+from keras_mixcal.calibration.decisions.rule import Decisions
 from keras_mixcal.calibration.inputs import COVERAGE, as_probabilities, class_names_or_numbers
-from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.known_data import KnownData
-from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data import digests
 from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.keras_internals import deserialize_built
-from keras_mixcal.serving.model_inputs import (
-    in_column_order,
-    require_finite_rows,
-    with_finite_check,
-)
+from keras_mixcal.serving.model_inputs import in_column_order
+from keras_mixcal.serving.model_scorer import ModelScorer
+from keras_mixcal.serving.model_scorer import tapped_for as tapped_for
 from keras_mixcal.surgery.copying import fresh_inputs
-from keras_mixcal.surgery.features import with_features
 from keras_mixcal.tensor_types import Nested
 
-_TAPPED: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
+# Each model's scorer, and the state that it was made for. In the model, Keras would save them.
+_SCORERS: "weakref.WeakKeyDictionary[Any, tuple[list, ModelScorer]]" = weakref.WeakKeyDictionary()
+_MAKING_A_SCORER = threading.Lock()
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -96,14 +96,12 @@ class CalibratedClassifier(keras.Model):
         self.logits_model = logits_model
         self.calibrator = calibrator
         self._class_names = class_names
-        self.label_probs, self.confidences, self.unseen_confidences, self.fitted_shares = (
-            None if values is None else np.asarray(values, float)
-            for values in (label_probs, confidences, unseen_confidences, fitted_shares)
-        )
-        self.label_classes, self.label_groups = (
-            None if values is None else np.asarray(values, int)
-            for values in (label_classes, label_groups)
-        )
+        self.label_probs = _array_or_none(label_probs, float)
+        self.confidences = _array_or_none(confidences, float)
+        self.unseen_confidences = _array_or_none(unseen_confidences, float)
+        self.fitted_shares = _array_or_none(fitted_shares, float)
+        self.label_classes = _array_or_none(label_classes, int)
+        self.label_groups = _array_or_none(label_groups, int)
         self.likeliest = likeliest
         self.calibrator_is_chosen = calibrator_is_chosen
         self.trained_on = trained_on
@@ -140,6 +138,8 @@ class CalibratedClassifier(keras.Model):
     ) -> Decisions:
         """Return probabilities and what to do with them, as `mixcal-cli predict` and exports do.
 
+        The thresholds for a set of settings are fitted once and kept. Threads may call it together.
+
         Args:
             x: As `predict` takes it. A value that is not finite is refused.
             coverage: Give sets of classes, which hold the label at least this often.
@@ -150,7 +150,7 @@ class CalibratedClassifier(keras.Model):
             assurance: Make `max_error` a guarantee, which holds for this share of held-out samples.
             min_confidence: Abstain below this confidence.
             costs: Decide by the least expected cost. A row is a true class, and a column a
-                decision. A DataFrame is matched by its names.
+                decision. A DataFrame, or a dict such as `costs[true][decided]`, goes by its names.
             unknown_rate: The share of ordinary inputs that are flagged as unknown. The default is
                 1%, for a model that has a description of its known data.
             class_shares: Adapt the probabilities to these shares, which are given in order or by
@@ -159,24 +159,23 @@ class CalibratedClassifier(keras.Model):
         """
         asked = coverage, per_class, non_empty, max_error, assurance, min_confidence, costs
         policy = Policy(*asked, unknown_rate, class_shares)
-        x = in_column_order(x, self.column_names)
-        are_finite, logits, *features = self._tapped().predict(x, **{"verbose": 0, **kwargs})
-        require_finite_rows(x, are_finite)
-        if (calibrator := calibrator_of(self)) is not None:
-            probs = calibrator(logits)
-        else:
-            probs = as_probabilities(self.calibrator(logits))
-        rule = Rule.fit(held_out_scores(self), policy, probs)
-        return rule.decide(
-            ModelOutputs.of(softmax(logits), probs, self.known, *features), self.known
+        scorer = self.scorer()
+        return scorer.decide(
+            scorer.outputs(in_column_order(x, self.column_names), **kwargs), policy
         )
 
-    def _tapped(self) -> keras.Model:
-        """Kept out of Keras's sight, which would save it with the model."""
-        if self not in _TAPPED:
-            tapped = tapped_for(self.logits_model, self.known)
-            _TAPPED[self] = with_finite_check(tapped or self.logits_model)
-        return _TAPPED[self]
+    def scorer(self, class_names: Sequence[str] | None = None) -> ModelScorer:
+        """Return the scorer behind `decide`, which is made anew once the model has changed."""
+        names = tuple(class_names or self.class_names or ())
+        arrays = [getattr(self, key) for key in KEPT_IN_A_MODEL]
+        state = [names, self.logits_model, self.calibrator, self.known, self.likeliest]
+        state += [zlib.crc32(np.ascontiguousarray(array)) for array in arrays if array is not None]
+        with _MAKING_A_SCORER:
+            if self not in _SCORERS or _SCORERS[self][0] != state:
+                calibrate = calibrator_of(self) or functools.partial(_through, self.calibrator)
+                held_out = held_out_scores(self, names or None)
+                _SCORERS[self] = state, ModelScorer(self.logits_model, calibrate, held_out)
+            return _SCORERS[self][1]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         inputs = [in_column_order(x, self.column_names) for x in args[:1]]
@@ -219,17 +218,14 @@ class CalibratedClassifier(keras.Model):
             "logits_model": keras.saving.serialize_keras_object(self.logits_model),
             "calibrator": keras.saving.serialize_keras_object(self.calibrator),
             "class_names": self.class_names,
-            **{
-                key: None if (kept := getattr(self, key)) is None else kept.tolist()
-                for key in KEPT_IN_A_MODEL
-            },
-            "likeliest": likeliest and likeliest.as_text(),
+            **{key: _list_or_none(getattr(self, key)) for key in KEPT_IN_A_MODEL},
+            "likeliest": None if likeliest is None else likeliest.as_text(),
             "calibrator_is_chosen": self.calibrator_is_chosen,
             "trained_on": None if self.trained_on is None else digests.as_text(self.trained_on),
             "bit_depth": self.bit_depth,
-            "known": self.known and self.known.as_text(),
+            "known": None if self.known is None else self.known.as_text(),
             "crop": self.crop,
-            "column_names": self.column_names and list(self.column_names),
+            "column_names": None if self.column_names is None else list(self.column_names),
             "input_kind": self.input_kind,
             "name": self.name,
         }
@@ -247,9 +243,16 @@ class CalibratedClassifier(keras.Model):
         return cls(**arguments)
 
 
-def tapped_for(logits_model: keras.Model, known: KnownData | None) -> keras.Model | None:
-    """Return the model that also gives the features of a description, if that has any."""
-    return with_features(logits_model, known.layer) if known and known.distance else None
+def _array_or_none(values: ArrayLike | None, dtype: type) -> np.ndarray | None:
+    return None if values is None else np.asarray(values, dtype)
+
+
+def _list_or_none(values: np.ndarray | None) -> list | None:
+    return None if values is None else values.tolist()
+
+
+def _through(layer: keras.Layer, logits: np.ndarray) -> np.ndarray:
+    return as_probabilities(layer(logits))
 
 
 def calibrator_of(model: keras.Model) -> Calibrator | None:
@@ -275,10 +278,12 @@ def held_out_scores(model: keras.Model, class_names: Sequence[str] | None = None
     """Return what a model keeps for its decisions."""
     is_ours = isinstance(model, CalibratedClassifier)
     if class_names is None:
-        names, declared = model.class_names if is_ours else None, declared_layers(model) or model
-        class_names = class_names_or_numbers(names, max(declared.outputs[0].shape[-1], 2))
+        outputs = (declared_layers(model) or model).outputs[0].shape[-1]
+        class_names = class_names_or_numbers(
+            model.class_names if is_ours else None, max(outputs, 2)
+        )
     if not is_ours:
         return HeldOutScores(class_names=class_names)
-    kept = {key: getattr(model, key) for key in (*KEPT_IN_A_MODEL, "likeliest")}
-    scores = HeldOutScores.of_model(kept, isinstance(model.calibrator, layers.TemperatureScaling))
+    arrays = {key: getattr(model, key) for key in (*KEPT_IN_A_MODEL, "likeliest")}
+    scores = HeldOutScores.of_model(arrays, isinstance(model.calibrator, layers.TemperatureScaling))
     return replace(scores, class_names=class_names, known=model.known)

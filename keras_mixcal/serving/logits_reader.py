@@ -9,6 +9,7 @@ from scipy import special
 
 from keras_mixcal import devices
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE
+from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.distance import MAX_ROWS
 from keras_mixcal.calibration.shift.known_data import MAX_WIDTH
 from keras_mixcal.calibration.shift.sample import Sample
@@ -51,7 +52,7 @@ class LogitsReader:
     Args:
         model: A wrapper, or any Keras classifier.
         sample: A batch of its inputs.
-        from_logits: Whether it returns logits. None reads its last layer, or else its loss.
+        from_logits: Whether the model returns logits. None reads its last layer, or else its loss.
         own_weights: Whether to copy the weights. Otherwise they follow those of `model`.
     """
 
@@ -61,25 +62,32 @@ class LogitsReader:
         classifier = as_functional(model, sample)
         self._head = head_of(model, trace(classifier), from_logits)
         self.model = copy_to_logits(classifier, self._head, own_weights)
-        if own_weights and (own := list(filter(is_users_own, sublayers(classifier)))):
-            _require_same(self.model, copy_to_logits(classifier, self._head, False), sample, own)
+        if own_weights and (custom := list(filter(is_users_own, sublayers(classifier)))):
+            _require_same(self.model, copy_to_logits(classifier, self._head, False), sample, custom)
 
     @property
     def num_classes(self) -> int:
-        """Two for a single unit."""
+        """The number of classes, which is two for a single unit."""
         return max(self.model.output_shape[-1], 2)
 
     def read(self, batches: Batches) -> tuple[np.ndarray, np.ndarray]:
         """Return all labels and logits."""
-        return self._checked(*predict_labelled(self.model, batches))
+        labels, logits = predict_labelled(self.model, batches)
+        return labels, self._checked(logits)
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Return the softmax of logits that `self.model` gave, once they are checked."""
+        return softmax(self._checked(logits))
 
     def read_with_features(
         self, batches: Batches, layer: str | None = None, rows: int = MAX_ROWS
     ) -> tuple[np.ndarray, np.ndarray, Sample | None]:
         """Also return the features of at most so many `rows`, from the same pass, if it has any."""
-        tapped, sample, parts = with_features(self.model, layer), Sample(rows), []
+        tapped = with_features(self.model, layer)
         if tapped is None or tapped.outputs[1].shape[1] > MAX_WIDTH:
             return *self.read(batches), None
+        sample = Sample(rows)
+        parts = []
         is_by_row = True
         with devices.unsharded():
             for x, y in batches:
@@ -88,9 +96,9 @@ class LogitsReader:
                 parts.append((y.copy(), logits[: len(y)]))
                 sample.add(features[: len(y)])
         labels, logits = map(np.concatenate, zip(*parts, strict=True))
-        return *self._checked(labels, logits), sample if is_by_row else None
+        return labels, self._checked(logits), sample if is_by_row else None
 
-    def _checked(self, labels: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _checked(self, logits: np.ndarray) -> np.ndarray:
         were_probabilities = self._head.still_applied and logits.shape[1] > 1
         if were_probabilities and np.abs(special.logsumexp(logits, 1)).max() > ROW_SUM_TOLERANCE:
             raise InputError(
@@ -103,7 +111,7 @@ class LogitsReader:
                 "The model's output was taken for a probability, but leaves the range 0 to 1. "
                 "If it is a logit, pass `from_logits=True`."
             )
-        return labels, logits
+        return logits
 
 
 def _require_same(

@@ -21,7 +21,7 @@ from keras_mixcal.robustness import (
     sweep_lambda,
 )
 from keras_mixcal.robustness.corruptions.sets import OTHER_ORDER
-from keras_mixcal.robustness.results import interval_of_gain, interval_over_images, no_progress
+from keras_mixcal.robustness.results import interval_of_gain, interval_over_images
 from keras_mixcal.robustness.rows import gather_grouped
 from support import (
     Batches,
@@ -131,7 +131,7 @@ def test_a_folder_gets_the_groups_only_in_the_order_of_the_test_rows(step, tmp_p
         validation=lambda: (images, labels),
     )
     settings = EvaluationSettings([tmp_path], corruptions=str(tmp_path / "c"))
-    checks = RobustnessChecks(subject, settings, no_progress)
+    checks = RobustnessChecks(subject, settings)
     with no_calibration_warnings():
         (found,) = checks.findings(pixel_classifier(), None, groups)
     assert (found.groups is None) == (OTHER_ORDER in found.warnings) == (step == -1)

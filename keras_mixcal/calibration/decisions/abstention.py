@@ -30,6 +30,7 @@ class Abstention(Decision):
 
     least_confidence: float | None
     output = "abstain"
+    field = "abstain"
 
     @classmethod
     def fit(cls, rows: HeldOutScores, policy: Policy) -> Self | None:

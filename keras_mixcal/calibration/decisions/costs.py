@@ -1,6 +1,6 @@
 """Decides for the class whose expected cost is least."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -23,29 +23,13 @@ class LeastCost(Decision):
 
     costs: list[list[float]]
     output = "decision"
+    field = "labels"
 
     @classmethod
     def fit(cls, rows: HeldOutScores, policy: Policy) -> Self | None:
-        table: Any = policy.costs
-        if table is None:
+        if policy.costs is None:
             return None
-        names = list(rows.class_names)
-        if hasattr(table, "columns") and [*table.columns] != [*range(len(names))]:  # a DataFrame
-            edges = [list(map(str, edge)) for edge in (table.index, table.columns)]
-            for edge, place in zip(edges, ("row", "column"), strict=True):
-                require_classes(edge, names, "`costs`", place)
-            table = table.iloc[tuple([edge.index(name) for name in names] for edge in edges)]
-        try:
-            costs = as_array(table).astype(float)
-        except (TypeError, ValueError) as error:
-            raise InputError("`costs` must be a square table of numbers.") from error
-        if costs.shape != (len(names), len(names)):
-            raise InputError(
-                f"`costs` must have a row and a column for each of the {len(names)} classes. "
-                f"Received: shape {costs.shape}"
-            )
-        require_finite(costs, "`costs`")
-        return cls(costs.tolist())
+        return cls(cost_table(policy.costs, rows.class_names).tolist())
 
     def __call__(self, rows: ModelOutputs, ops: Any = np) -> Any:
         regrets = np.array(self.costs) - np.min(self.costs, axis=1, keepdims=True)
@@ -70,12 +54,51 @@ class LeastCost(Decision):
         }
 
 
-def require_classes(found: Sequence[str], names: Sequence[str], table: str, place: str) -> None:
+def cost_table(table: Any, names: Sequence[str]) -> np.ndarray:
+    """Return costs as a checked array. A DataFrame, or a dict of dicts, is matched by its names."""
+    count = len(names)
+    if hasattr(table, "columns") and list(table.columns) != list(range(count)):
+        if table.shape == (count, count + 1):  # as `read_csv` gives it
+            table = table.set_index(table.columns[0])
+        table = table.iloc[
+            _places(table.index, names, "row"), _places(table.columns, names, "column")
+        ]
+    elif isinstance(table, Mapping):
+        table = [_in_order(row, names, "column") for row in _in_order(table, names, "row")]
+    try:
+        costs = as_array(table).astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError("`costs` must be a square table of numbers.") from error
+    if costs.shape != (count, count):
+        raise InputError(
+            f"`costs` must have a row and a column for each of the {count} classes. "
+            f"Received: shape {costs.shape}"
+        )
+    require_finite(costs, "`costs`")
+    return costs
+
+
+def _in_order(by_name: Any, names: Sequence[str], place: str) -> Any:
+    if not isinstance(by_name, Mapping):
+        return by_name
+    values = list(by_name.values())
+    return [values[at] for at in _places(by_name, names, place)]
+
+
+def _places(edge: Any, names: Sequence[str], place: str) -> list[int]:
+    """Return where each class stands along one edge of the costs."""
+    given = list(map(str, edge))
+    require_classes(given, names, "`costs`", place)
+    return [given.index(name) for name in names]
+
+
+def require_classes(given: Sequence[str], names: Sequence[str], table: str, place: str) -> None:
     """Raise, naming the classes, unless a table has one row or column for each and no other."""
-    faults = {
-        f"has no {place} for": [name for name in names if name not in found],
-        f"has a {place} for the unknown class": [name for name in found if name not in names],
-        f"has two {place}s for": [name for name in names if found.count(name) > 1],
+    at_fault = {
+        f"has no {place} for": [name for name in names if name not in given],
+        f"has a {place} for the unknown class": [name for name in given if name not in names],
+        f"has two {place}s for": [name for name in names if given.count(name) > 1],
     }
-    if said := [f"{fault} {some_of(map(repr, own), 5)}" for fault, own in faults.items() if own]:
-        raise InputError(f"{table} {', and '.join(said)}. The classes are {some_of(names, 12)}.")
+    faults = [f"{fault} {some_of(map(repr, some), 5)}" for fault, some in at_fault.items() if some]
+    if faults:
+        raise InputError(f"{table} {', and '.join(faults)}. The classes are {some_of(names, 12)}.")

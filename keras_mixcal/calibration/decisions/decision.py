@@ -64,8 +64,13 @@ class Policy:
         return replace(self, coverage=None) if is_top_only else self
 
     @property
+    def estimates_shares(self) -> bool:
+        """Whether the class shares are to come from the new rows."""
+        return isinstance(self.class_shares, str)
+
+    @property
     def asks_anything(self) -> bool:
-        """Whether it wants more than the probabilities."""
+        """Whether the policy wants more than the probabilities."""
         return bool(self.asked()) or self.costs is not None or self.class_shares is not None
 
     def asked(self) -> dict[str, Any]:
@@ -159,9 +164,11 @@ class Decision:
 
     Attributes:
         output: What a record of `predict`, and an export, call its answer.
+        field: The field of `Decisions` that holds its answer.
     """
 
     output: ClassVar[str]
+    field: ClassVar[str]
 
     @classmethod
     def fit(cls, rows: HeldOutScores, policy: Policy) -> Self | None:

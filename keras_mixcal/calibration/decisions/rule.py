@@ -1,7 +1,7 @@
 """The table of decisions, and the rule that applies those that a user asks for."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,13 +19,13 @@ from keras_mixcal.errors import InputError
 FEWEST_TO_ESTIMATE = 20
 # In the order of an export's outputs.
 DECISIONS: dict[str, type[Decision]] = {
-    each.output: each for each in (Sets, Abstention, LeastCost, Unknown)
+    kind.output: kind for kind in (Sets, Abstention, LeastCost, Unknown)
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """What `decide` returns. What was not asked for is None.
+    """What `decide` and `Run.predict` return. What was not asked for is None.
 
     Attributes:
         probabilities: The calibrated ones, `(rows, classes)`.
@@ -34,6 +34,11 @@ class Decisions:
         abstain: Whether each row should go unanswered.
         unknown: Whether it is unlike the known data, for a model that has a description of that.
         familiarity: The share of known inputs that are as strange as it, or more.
+        classes: The name of each of the `labels`.
+        ids: From `Run.predict`, each row's path, or its name in its file, or its number.
+        errors: Why an input cannot be read, by its row. Such a row has NaN for probabilities, None
+            for a class, the id after the last class, and the cautious answers.
+        top: With `top_k`, the names of each row's likeliest classes, `(rows, top_k)`.
     """
 
     probabilities: np.ndarray
@@ -42,6 +47,10 @@ class Decisions:
     abstain: np.ndarray | None = None
     unknown: np.ndarray | None = None
     familiarity: np.ndarray | None = None
+    classes: Any = None
+    ids: Any = None
+    errors: Mapping[int, str] = field(default_factory=dict)
+    top: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -54,14 +63,15 @@ class Rule:
     @classmethod
     def fit(cls, rows: HeldOutScores, policy: Policy, new: np.ndarray | None = None) -> Self:
         """Fit what the policy asks for. `new` probabilities serve to estimate class shares."""
-        weights = None if policy.class_shares is None else _weights(rows, policy.class_shares, new)
-        if weights is not None:
+        weights = None
+        if policy.class_shares is not None:
+            weights = _weights(rows, policy.class_shares, new)
             rows = _under_shares(rows, weights, with_answers=policy.max_error is not None)
         fitted = {output: kind.fit(rows, policy) for output, kind in DECISIONS.items()}
-        return cls({output: each for output, each in fitted.items() if each is not None}, weights)
+        return cls({output: decision for output, decision in fitted.items() if decision}, weights)
 
     def flagging(self, known: KnownData | None) -> Self:
-        """Return it with unknown inputs flagged at the usual rate, unless another was asked for."""
+        """Return a rule that flags unknown inputs, at the usual rate unless it has another."""
         if known is None or Unknown.output in self.decisions:
             return self
         return replace(
@@ -72,21 +82,27 @@ class Rule:
         """Return the `probabilities`, and then each decision's answers, by its `output`."""
         if self.class_weights is not None:
             rows = replace(rows, calibrated=adapted(rows.calibrated, self.class_weights, ops))
-        answers = {output: each(rows, ops) for output, each in self.decisions.items()}
+        answers = {output: decision(rows, ops) for output, decision in self.decisions.items()}
         return {"probabilities": rows.calibrated, **answers}
 
     def decide(self, rows: ModelOutputs, known: KnownData | None = None) -> Decisions:
-        """Return the answers as `CalibratedClassifier.decide` does."""
+        """Return the answers for rows in memory, and their familiarity if something is `known`."""
         answers = self.flagging(known)(rows)
-        labels = answers.get("decision", answers["probabilities"].argmax(axis=1))
-        sets, abstain, unknown = map(answers.get, ("set", "abstain", "unknown"))
-        familiarity = None if known is None else known.familiarity(rows.strangeness)
-        return Decisions(answers["probabilities"], labels, sets, abstain, unknown, familiarity)
+        probs = answers.pop("probabilities")
+        fields: dict[str, Any] = {
+            "labels": np.where(np.isnan(probs[:, 0]), probs.shape[1], probs.argmax(axis=1))
+        }
+        fields |= {DECISIONS[output].field: answer for output, answer in answers.items()}
+        if known is not None:
+            fields["familiarity"] = known.familiarity(rows.strangeness)
+        return Decisions(probs, **fields)
 
     def get_config(self) -> dict[str, Any]:
         """Return the fitted numbers, as JSON can hold them."""
-        weights = {"class_weights": self.class_weights} if self.class_weights else {}
-        return {output: asdict(each) for output, each in self.decisions.items()} | weights
+        config: dict[str, Any] = {key: asdict(decision) for key, decision in self.decisions.items()}
+        if self.class_weights:
+            config["class_weights"] = self.class_weights
+        return config
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
@@ -117,7 +133,7 @@ def _under_shares(rows: HeldOutScores, weights: list[float], with_answers: bool)
 
 
 def _weights(rows: HeldOutScores, shares: Any, new: np.ndarray | None) -> list[float]:
-    names, before = list(rows.class_names), _fitted_shares(rows)
+    before = _fitted_shares(rows)
     if isinstance(shares, str):
         if shares != "auto" or new is None:
             raise InputError(
@@ -132,4 +148,13 @@ def _weights(rows: HeldOutScores, shares: Any, new: np.ndarray | None) -> list[f
         # The description's mean is over rows that count alike.
         known = rows.known if rows.fitted_shares is None else None
         shares = estimated_shares(new, known.mean_probabilities if known else before, before)
-    return weights_for(shares, before, names).tolist()
+    return share_weights(shares, before, rows.class_names).tolist()
+
+
+def share_weights(shares: Any, before: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """Return each class's new share over its share `before`. The shares may be a DataFrame."""
+    if hasattr(shares, "columns"):
+        if shares.shape == (len(class_names), 2):  # the classes beside their shares
+            shares = shares.set_index(shares.columns[0])
+        shares = shares.squeeze()
+    return weights_for(shares, before, list(class_names))

@@ -33,6 +33,7 @@ class Sets(Decision):
     least_probability: float | list[float]  # for all classes, or for each
     non_empty: bool = False
     output = "set"
+    field = "sets"
 
     @classmethod
     def fit(cls, rows: HeldOutScores, policy: Policy) -> Self | None:

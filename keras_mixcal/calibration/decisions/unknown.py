@@ -21,6 +21,7 @@ class Unknown(Decision):
 
     highest_strangeness: float
     output = "unknown"
+    field = "unknown"
 
     @classmethod
     def fit(cls, rows: HeldOutScores, policy: Policy) -> Self | None:

@@ -1,5 +1,6 @@
 """What a model makes of some rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -26,5 +27,24 @@ class ModelOutputs:
     def of(
         cls, raw: Any, calibrated: Any, known: KnownData | None, features: Any = None, ops: Any = np
     ) -> Self:
-        """Return them with their strangeness, where something is `known`."""
-        return cls(raw, calibrated, known and known(raw, features, ops), features)
+        """Return the outputs with their strangeness, where something is `known`."""
+        strangeness = None if known is None else known(raw, features, ops)
+        return cls(raw, calibrated, strangeness, features)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], is_scored: np.ndarray) -> Self:
+        """Return the parts' rows without features, and a row of NaN wherever `is_scored` is not."""
+
+        def spread(arrays: list[Any]) -> np.ndarray | None:
+            if arrays[0] is None:
+                return None
+            values = np.concatenate(arrays)
+            rows = np.full((len(is_scored), *values.shape[1:]), np.nan, values.dtype)
+            rows[is_scored] = values
+            return rows
+
+        return cls(
+            spread([part.raw for part in parts]),
+            spread([part.calibrated for part in parts]),
+            spread([part.strangeness for part in parts]),
+        )

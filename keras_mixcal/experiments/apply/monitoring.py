@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.unknown import NO_DESCRIPTION
 from keras_mixcal.calibration.evaluation import are_images
 from keras_mixcal.calibration.shift.drift import Watch
@@ -39,7 +40,7 @@ def monitor(
     if out is not None:
         store.folders.check_destination(out)
     predictor, files = predictor_and_files(settings, paths, group_by or "auto")
-    if (known := predictor.known) is None:
+    if (known := predictor.scorer.known) is None:
         is_folder = store.calibration.is_one(settings.target)
         raise InputError(_NEEDS_SCORES if is_folder else NO_DESCRIPTION)
     tell(predictor.reading)
@@ -71,7 +72,7 @@ def monitor(
     result |= {
         "class_shares": dict(zip(names, result["class_shares"], strict=True)),
         "known_class_shares": dict(zip(names, known.class_shares.tolist(), strict=True)),
-        "known_accuracy": float(predictor.held_out.needed("answers")[1].mean()),
+        "known_accuracy": float(predictor.scorer.held_out(Policy()).needed("answers")[1].mean()),
         "has_features": known.distance is not None,
         "unreadable": unreadable,
         "least_familiar": [record for _, record, _ in strangest],

@@ -3,13 +3,29 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
 from keras_mixcal.data.file_tree import is_image, walk
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.apply.records import PredictionSettings, Predictor
+from keras_mixcal.experiments.apply.predictor import Predictor
+from keras_mixcal.experiments.apply.records import PredictionSettings
 from keras_mixcal.experiments.apply.scores import ScorePredictor
+
+if TYPE_CHECKING:
+    import keras
+
+
+def open_predictor(
+    settings: PredictionSettings, group_by: str = "none", model: "keras.Model | None" = None
+) -> Predictor:
+    """Return the predictor that suits the target, whose `model` may be loaded already."""
+    if store.calibration.is_one(settings.target):
+        return ScorePredictor(settings, group_by)
+    from keras_mixcal.experiments.apply.prediction import FilePredictor  # this loads Keras
+
+    return FilePredictor(settings, group_by, model)
 
 
 def predictor_and_files(
@@ -24,9 +40,7 @@ def predictor_and_files(
             "For a file of scores, name a folder from `calibrate`."
         )
     files = image_paths(places)
-    from keras_mixcal.experiments.apply.prediction import FilePredictor
-
-    return FilePredictor(settings, group_by), files
+    return open_predictor(settings, group_by), files
 
 
 def image_paths(places: Sequence[Path]) -> list[str]:

@@ -3,18 +3,21 @@
 import functools
 import itertools
 import os
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 from PIL import Image
 
 from keras_mixcal.calibration.class_order import stated_order
+from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
+from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.decisions.unknown import NO_DESCRIPTION
 from keras_mixcal.calibration.inputs import class_names_or_numbers
-from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.declared_groups import groups_of_inputs
 from keras_mixcal.data.file_tree import as_text
@@ -29,10 +32,12 @@ from keras_mixcal.data.image_files import (
 from keras_mixcal.data.npz_arrays import array_names, read_arrays
 from keras_mixcal.errors import InputError, advice, some_of
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.apply.records import Batch, PredictionSettings, Predictor
-from keras_mixcal.serving.calibrated_classifier import held_out_scores, tapped_for
+from keras_mixcal.experiments.apply.predictor import Predictor
+from keras_mixcal.experiments.apply.records import Batch, PredictionSettings
+from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
+from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.serving.model_file import ModelFile
-from keras_mixcal.serving.post_hoc import uncalibrated
+from keras_mixcal.serving.model_scorer import ModelScorer
 
 _BATCH = 64
 
@@ -40,10 +45,15 @@ _BATCH = 64
 class FilePredictor(Predictor):
     """Opens a model, and raises now if it cannot give what is asked for."""
 
-    def __init__(self, settings: PredictionSettings, group_by: str = "none") -> None:
+    def __init__(
+        self, settings: PredictionSettings, group_by: str = "none", model: keras.Model | None = None
+    ) -> None:
+        self._completing = threading.Lock()
         self._group_by = group_by
         path = store.model.path_of(settings.target)
         file = self._file = ModelFile(path, settings.input_range or range_of_run(settings.target))
+        if model is not None:
+            file.__dict__["model"] = model
         self._takes_vectors = len(file.row_shape or ()) == 1 and not settings.image_size
         if self._takes_vectors:
             self._shape: Any = file.row_shape or ()
@@ -55,9 +65,13 @@ class FilePredictor(Predictor):
             )
             size = "x".join(map(str, self._shape))
             prepared = f"Images become {size} values from {black:g} to {white:g}."
-        sample = file.as_inputs(np.zeros((1, *self._shape), np.uint8))
-        self._reader, self._calibrator = uncalibrated(file.model, sample, settings.from_logits)
-        described, classes = file.description, self._reader.num_classes
+        described = file.description
+        if isinstance(file.model, CalibratedClassifier):
+            classes = max(file.model.logits_model.output_shape[-1], 2)
+        else:
+            sample = file.as_inputs(np.zeros((1, *self._shape), np.uint8))
+            reader = LogitsReader(file.model, sample, settings.from_logits, own_weights=False)
+            classes = reader.num_classes
         self._bit_depth = settings.bit_depth or described.get("bit_depth")
         names = described.get("class_names")
         if settings.class_order is not None:
@@ -74,15 +88,28 @@ class FilePredictor(Predictor):
             )
         )
 
-        store.model.complete(settings.target, file.model, settings)
-        held_out = held_out_scores(file.model, class_names)
-        self._tapped = tapped_for(self._reader.model, held_out.known)
-        if self._calibrator is not None and held_out.known is None:
-            reading += f" It cannot flag unknown inputs. {NO_DESCRIPTION}"
-        super().__init__(held_out, settings.policy(class_names), settings.top_k, reading)
+        if isinstance(file.model, CalibratedClassifier):
+            scorer = file.model.scorer(class_names)
+            if scorer.known is None:
+                reading += f" It cannot flag unknown inputs. {NO_DESCRIPTION}"
+        else:
+            held_out = HeldOutScores(class_names=class_names)
+            scorer = ModelScorer(reader.model, reader.probabilities, held_out)
+        super().__init__(scorer, settings, reading)
 
-    def batches(self, paths: Sequence[str]) -> Iterator[Batch]:
+    def scorer_for(self, policy: Policy) -> Scorer:
+        if isinstance(model := self._file.model, CalibratedClassifier):
+            with self._completing:
+                store.model.complete(self.settings.target, model, policy)
+                self.scorer = model.scorer(self.class_names)
+        return self.scorer
+
+    def batches(self, inputs: Any) -> Iterator[Batch]:
         """A row of an `.npz` goes by the file's name, with its number in brackets."""
+        if isinstance(inputs, np.ndarray):
+            yield from self.of_arrays(inputs, "inputs")
+            return
+        paths = list(map(str, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
         for are_arrays, some in itertools.groupby(paths, lambda p: p.lower().endswith(".npz")):
             if are_arrays:
                 for path in some:
@@ -170,14 +197,7 @@ class FilePredictor(Predictor):
         return decode(path, self._shape, self._bit_depth, self._file.crop)
 
     def _scored(self, rows: np.ndarray) -> ModelOutputs:
-        x, features = self._file.as_inputs(rows), None
-        if self._tapped is None:
-            _, logits = self._reader.read(iter([(x, np.empty(len(x)))]))
-        else:
-            logits, features = self._tapped.predict_on_batch(x)
-        raw = softmax(logits)
-        calibrated = raw if self._calibrator is None else self._calibrator(logits)
-        return ModelOutputs.of(raw, calibrated, self.known, features)
+        return self.scorer.outputs(self._file.as_inputs(rows))
 
 
 def _folders(paths: Sequence[str]) -> np.ndarray:

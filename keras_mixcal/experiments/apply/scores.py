@@ -1,15 +1,21 @@
 """Applies a calibration's folder to files of new scores, without Keras."""
 
-from collections.abc import Iterator, Sequence
+import os
+import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
-from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
+from keras_mixcal.calibration.inputs import as_scores
 from keras_mixcal.data.predictions.new_scores import read_new_scores
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.apply.records import Batch, PredictionSettings, Predictor
+from keras_mixcal.experiments.apply.predictor import Predictor
+from keras_mixcal.experiments.apply.records import Batch, PredictionSettings
 
 
 class ScorePredictor(Predictor):
@@ -21,29 +27,44 @@ class ScorePredictor(Predictor):
                 raise InputError(
                     f"{settings.target} takes scores, and no images. Leave out `{name}`."
                 )
-        self._settings, self._saved = settings, store.calibration.read(settings.target)
-        config, self._group_by = store.config.read(settings.target), group_by
-        self._form = replace(
-            self._saved.form,
-            group_by=config.get("group_by", ""),
-            has_stated_order=" --class-order " in config.get("command", ""),
-            has_negative_outputs=bool(self._saved.rows.outputs.min() < 0),
+        self._group_by = group_by
+        self._saved = saved = store.calibration.read(settings.target)
+        words = CALIBRATOR_KINDS[saved.calibrator.method].words
+        reading = (
+            f"The classes are {some_of(saved.class_names, 12)}, and the calibrator is {words}."
         )
-        names, words = (
-            self._saved.form.class_names,
-            CALIBRATOR_KINDS[self._saved.calibrator.method].words,
-        )
-        reading = f"The classes are {some_of(names, 12)}, and the calibrator is {words}."
-        policy = settings.policy(names)
-        super().__init__(self._saved.held_out(policy), policy, settings.top_k, reading)
+        super().__init__(saved, settings, reading)
 
-    def batches(self, paths: Sequence[str]) -> Iterator[Batch]:
-        """A row goes by its id; of several files, after the file's name."""
-        asked = self._settings.from_logits, self._settings.class_order, self._group_by
+    def batches(self, inputs: Any) -> Iterator[Batch]:
+        """A row of a file goes by its id; of several files, after the file's name."""
+        paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        if not (
+            isinstance(paths, list | tuple)
+            and all(isinstance(path, str | os.PathLike) for path in paths)
+        ):
+            yield from self._of_table(inputs)
+            return
         for path in paths:
-            for rows in read_new_scores(Path(path), self._form, *asked):
-                scored = ModelOutputs.of(
-                    *self._saved.apply(rows.outputs, rows.from_logits), self.known
-                )
-                ids = [f"{path}: {name}" for name in rows.ids] if paths[1:] else rows.ids
-                yield Batch(ids, scored, predicted=rows.predicted, groups=rows.groups)
+            for batch in self._of_file(Path(path)):
+                ids = [f"{path}: {name}" for name in batch.ids] if len(paths) > 1 else batch.ids
+                yield replace(batch, ids=ids)
+
+    def _of_file(self, path: Path) -> Iterator[Batch]:
+        asked = self.settings.from_logits, self.settings.class_order, self._group_by
+        for rows in read_new_scores(path, self._saved.form, *asked):
+            scored = self._saved.outputs(rows)
+            yield Batch(rows.ids, scored, predicted=rows.predicted, groups=rows.groups)
+
+    def _of_table(self, table: Any) -> Iterator[Batch]:
+        """An array or a DataFrame is read as its file would be, with every check of that."""
+        with tempfile.TemporaryDirectory() as folder:
+            if any(isinstance(column, str) for column in getattr(table, "columns", ())):
+                path = Path(folder, "inputs.csv")
+                table.to_csv(path)
+            else:
+                path = Path(folder, "inputs.npz")
+                np.savez(path, scores=as_scores(table, "inputs"))
+            try:
+                yield from self._of_file(path)
+            except InputError as error:
+                raise InputError(str(error).replace(str(path), "`inputs`")) from None

@@ -17,7 +17,6 @@ from keras_mixcal.robustness import PGD, CorruptionSet, Findings
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range, require_inside
 from keras_mixcal.robustness.attacks.evaluation import plan_attacks
 from keras_mixcal.robustness.corruptions.sets import OTHER_ORDER
-from keras_mixcal.robustness.results import Progress
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.model_file import mapped_pixels
 
@@ -30,11 +29,9 @@ _UNBOUNDED = (-math.inf, math.inf)
 class RobustnessChecks:
     """Making one raises on every fault of the settings, before any slow work has begun."""
 
-    def __init__(
-        self, subject: ModelUnderTest, settings: EvaluationSettings, progress: Progress
-    ) -> None:
+    def __init__(self, subject: ModelUnderTest, settings: EvaluationSettings) -> None:
         self._subject, self._settings = subject, settings
-        self._shared: dict[str, Any] = {"limit": settings.limit, "progress": progress}
+        self._shared: dict[str, Any] = {"limit": settings.limit}
         self._test, self._seed = subject.data.test, settings.seed or 0
         self._range = self._data_range() if settings.attack or settings.corruptions else None
         self._attack = self._attack_options() if settings.attack else None

@@ -17,7 +17,6 @@ from keras_mixcal.experiments.evaluate.subject import ModelUnderTest, SubjectLoa
 from keras_mixcal.experiments.evaluate.unknown_inputs import score_unknown
 from keras_mixcal.files import sha256_of
 from keras_mixcal.reporting import Entry
-from keras_mixcal.robustness.results import Progress, no_progress
 from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate
 
 
@@ -46,7 +45,7 @@ def evaluate_saved(
     settings: EvaluationSettings,
     out: Path | None = None,
     announce: Callable[[str], Any] = str,
-    progress: Progress = no_progress,
+    *,
     tell: Callable[[str], Any] = str,
 ) -> EvaluationResult:
     """Score each target, and write one report. The targets are left as they are.
@@ -55,14 +54,13 @@ def evaluate_saved(
         settings: What to evaluate.
         out: A new or empty folder. The default is the first free `runs/evaluation`.
         announce: Is told each entry's name as its turn comes.
-        progress: Is told of each attack and the like: its name, how much is done, and of how much.
         tell: Is told, a sentence at a time, how each entry's data was read.
     """
     settings.check()
     store.folders.check_destination(out)
     entries, models, targets = [], [], []
     if settings.runs_models:
-        for job in _plan(settings, progress):
+        for job in _plan(settings):
             announce(job.name)
             for sentence in job.subject.data.reading:
                 tell(sentence)
@@ -103,7 +101,7 @@ def _names(targets: Sequence[Path]) -> list[str]:
     return short if len(set(short)) == len(short) else list(map(str, targets))
 
 
-def _plan(settings: EvaluationSettings, progress: Progress) -> list[_Job]:
+def _plan(settings: EvaluationSettings) -> list[_Job]:
     """Every target is opened first, so that a fault of the last does not waste an hour."""
     subjects = list(map(SubjectLoader(settings).load, settings.targets))
     inferences = list(map(parse_inference, settings.inference))
@@ -112,7 +110,7 @@ def _plan(settings: EvaluationSettings, progress: Progress) -> list[_Job]:
             inference.apply(subjects[0], settings.from_logits)  # raises, and says why
     jobs = []
     for name, subject in zip(_names(settings.targets), subjects, strict=True):
-        checks = RobustnessChecks(subject, settings, progress)
+        checks = RobustnessChecks(subject, settings)
         suited = [inference for inference in inferences if inference.suits(subject.file.model)]
         if not suited:
             jobs.append(_Job(name, subject, checks, subject.file.model))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.unknown import Unknown
 from keras_mixcal.calibration.ranking import roc_auc
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
@@ -34,7 +35,7 @@ def score_unknown(
     are_files = source.exists() and not is_table
     asked = PredictionSettings(target, input_range=settings.input_range, unknown_rate=rate)
     predictor, files = predictor_and_files(asked, [source] if are_files else [])
-    assert predictor.known is not None
+    assert predictor.scorer.known is not None
 
     def some(count: int) -> np.ndarray:
         return np.sort(np.random.default_rng(0).permutation(count)[:most])
@@ -52,13 +53,16 @@ def score_unknown(
             rows = (data.test or data.train).inputs
         batches = predictor.of_arrays(rows[some(len(rows))], str(source))
 
-    held_out = predictor.known.strangeness, -predictor.held_out.needed("answers")[0]
+    held_out = (
+        predictor.scorer.known.strangeness,
+        -predictor.scorer.held_out(Policy()).needed("answers")[0],
+    )
     own = held_out
     if known_rows is not None and isinstance(predictor, FilePredictor):
         own = _scores(predictor.of_arrays(known_rows[some(len(known_rows))], "the test rows"))
     unknown = _scores(batches)
     limits = (
-        Unknown.at(predictor.known, rate).highest_strangeness,
+        Unknown.at(predictor.scorer.known, rate).highest_strangeness,
         np.quantile(held_out[1], 1 - rate),
     )
     figures = {

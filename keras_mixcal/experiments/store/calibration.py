@@ -1,7 +1,7 @@
 """A folder from `calibrate`, read as what it can do to new scores. It has no file of its own."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,22 +9,29 @@ import numpy as np
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS, Calibrator
 from keras_mixcal.calibration.decisions.decision import NEEDS_EVERY_CLASS, HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.held_out import scores_of
+from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.shift.known_data import KnownData
-from keras_mixcal.data.predictions.new_scores import KnownScores
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
+from keras_mixcal.data.predictions.new_scores import KnownScores, NewScores
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.store import config, evidence, model, predictions
 
 
-@dataclass(frozen=True)
-class SavedCalibration:
-    """A calibrator, the `rows` that it was fitted on, and what its scores look like."""
+class SavedCalibration(Scorer):
+    """A calibrator, the `rows` that it was fitted on, and the `form` of its scores."""
 
-    calibrator: Calibrator
-    rows: Predictions
-    form: KnownScores
-    has_held_out: bool
+    def __init__(
+        self, calibrator: Calibrator, rows: Predictions, form: KnownScores, has_held_out: bool
+    ) -> None:
+        super().__init__()
+        self.calibrator = calibrator
+        self.rows = rows
+        self.form = form
+        self.has_held_out = has_held_out
+        self.class_names = form.class_names
+        self._scores: dict[bool, HeldOutScores] = {}  # by whether they have the unseen answers
 
     @property
     def floor(self) -> float:
@@ -32,11 +39,19 @@ class SavedCalibration:
         return 1e-30 if self.rows.from_logits else self.rows.to_calibrate.floor
 
     @functools.cached_property
-    def known_data(self) -> KnownData | None:
-        """Scores hold no features, so it knows only how sure the model was."""
+    def known(self) -> KnownData | None:  # type: ignore[override]
+        """Scores hold no features, so this describes only how sure the model was."""
         if self.form.is_top_only or not self.has_held_out:
             return None
         return KnownData.fit(self.rows.labels, self.rows.probs, self.calibrator(self.rows.logits))
+
+    @property
+    def known_data(self) -> KnownData | None:
+        """The description of the known data."""
+        return self.known
+
+    def outputs(self, inputs: NewScores) -> ModelOutputs:
+        return ModelOutputs.of(*self.apply(inputs.outputs, inputs.from_logits), self.known)
 
     def held_out(self, policy: Policy) -> HeldOutScores:
         """Return what a policy needs of the calibrator's rows."""
@@ -47,12 +62,14 @@ class SavedCalibration:
             or policy.class_shares is not None
         ):
             raise InputError(NEEDS_EVERY_CLASS)
-        names = self.form.class_names
         if not self.has_held_out:
-            return HeldOutScores(class_names=names)
-        with_unseen = policy.assurance or (policy.max_error and policy.class_shares is not None)
-        scores = scores_of(self.rows, self.calibrator, names, bool(with_unseen))
-        return replace(scores, known=self.known_data)
+            return HeldOutScores(class_names=self.class_names)
+        has_shares = policy.class_shares is not None
+        with_unseen = bool(policy.assurance or (policy.max_error and has_shares))
+        if with_unseen not in self._scores:
+            scores = scores_of(self.rows, self.calibrator, self.class_names, with_unseen)
+            self._scores[with_unseen] = replace(scores, known=self.known)
+        return self._scores[with_unseen]
 
     def apply(self, outputs: np.ndarray, from_logits: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the raw and the calibrated probabilities of checked outputs."""
@@ -76,14 +93,20 @@ def is_one(target: Path) -> bool:
 
 def read(folder: Path) -> SavedCalibration:
     """Read any finished folder that holds the evidence of one model."""
-    record, saved = evidence.read_calibrator(folder), predictions.read(folder)
-    rows = saved.test if saved.validation is None else saved.validation
+    record = evidence.read_calibrator(folder)
     if record["method"] not in CALIBRATOR_KINDS:
         raise InputError(f"{folder} has a calibrator of a later version. Upgrade keras-mixcal.")
-    headings, is_top_only = (
-        config.read(folder).get("headings", ()),
-        isinstance(rows, TopPredictions),
+    saved = predictions.read(folder)
+    rows = saved.test if saved.validation is None else saved.validation
+    asked = config.read(folder)
+    form = KnownScores(
+        saved.class_names,
+        rows.from_logits,
+        asked.get("headings", ()),
+        is_top_only=isinstance(rows, TopPredictions),
+        group_by=asked.get("group_by", ""),
+        has_stated_order=" --class-order " in asked.get("command", ""),
+        has_negative_outputs=bool(rows.outputs.min() < 0),
     )
-    known = KnownScores(saved.class_names, rows.from_logits, headings, is_top_only)
     calibrator = Calibrator(record["method"], record["parameters"])
-    return SavedCalibration(calibrator, rows, known, record["fitted_on"] != "model")
+    return SavedCalibration(calibrator, rows, form, record["fitted_on"] != "model")
