@@ -1,7 +1,9 @@
 """Labelled rows, in memory or streamed from disk, and the one data set that every reader gives."""
 
+import copy
 import functools
 import hashlib
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,21 +11,22 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration.groups import group_ids
-from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.data.groups.links import merged
-from keras_mixcal.data.groups.vectors import repeats_are_chance
+from keras_mixcal.data.kinds.base import InputKind
+from keras_mixcal.data.kinds.table import kind_of
 from keras_mixcal.data.memory import require_fits_in_memory
 
 PART_NAMES = ("training", "validation", "test")
 _CHUNK_VALUES = 2**22
 PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
 _STREAMED_ROWS_FOR_MOMENTS = 2000
+_COLUMNS = ("labels", "names", "digests", "groups", "look_alikes", "places")
 
 
 @dataclass(frozen=True)
 class Split:
-    """Images `(rows, height, width, channels)` or vectors, uint8 or float32, and their class ids.
+    """Rows of one kind of input, and their class ids. Images and vectors are uint8 or float32.
 
     Attributes:
         inputs: An array or, for many image files, a stand-in that reads the rows it is indexed
@@ -33,6 +36,7 @@ class Split:
         groups: The patient, site or the like of each row, or "". No split parts a group.
         look_alikes: A number that the near-copies, runs or scenes which were found share.
         places: The position of each row among all that were read.
+        input_kind: The name of their kind, where the shape of a row does not show it.
     """
 
     inputs: Any
@@ -42,6 +46,12 @@ class Split:
     groups: np.ndarray | None = None
     look_alikes: np.ndarray | None = None
     places: np.ndarray | None = None
+    input_kind: str | None = None
+
+    @property
+    def kind(self) -> InputKind:
+        """The row of `INPUT_KINDS` that these inputs belong to."""
+        return kind_of(self.inputs.shape[1:], self.input_kind)
 
     @property
     def images(self) -> Any:
@@ -58,23 +68,29 @@ class Split:
 
     def take(self, rows: np.ndarray) -> "Split":
         """Return the given rows."""
-        images = self.inputs.subset(rows) if self.is_streamed else self.inputs[rows]
-        more = (None if each is None else each[rows] for each in self._optional_columns())
-        return Split(images, self.labels[rows], *more)
+        inputs = self.inputs.subset(rows) if self.is_streamed else self.inputs[rows]
+        columns = {name: values[rows] for name, values in self._columns().items()}
+        return Split(inputs, input_kind=self.input_kind, **columns)
 
     def joined(self, other: "Split") -> "Split":
         """Return these rows, and then those of another part of the same data."""
-        images = (
-            self.inputs.joined(other.inputs)
-            if self.is_streamed
-            else np.concatenate([self.inputs, other.inputs])
-        )
-        pairs = zip(self._optional_columns(), other._optional_columns(), strict=True)
-        more = (None if a is None or b is None else np.append(a, b) for a, b in pairs)
-        return Split(images, np.append(self.labels, other.labels), *more)
+        if self.is_streamed:
+            inputs = self.inputs.joined(other.inputs)
+        else:
+            inputs = np.concatenate([self.inputs, other.inputs])
+        first, second = self._columns(), other._columns()
+        columns = {name: np.append(first[name], second[name]) for name in first if name in second}
+        return Split(inputs, input_kind=self.input_kind, **columns)
 
-    def _optional_columns(self) -> tuple[Any, ...]:
-        return self.names, self.digests, self.groups, self.look_alikes, self.places
+    def with_column(self, name: str, values: np.ndarray) -> "Split":
+        """Return the same inputs with other `places`, `look_alikes` or the like."""
+        changed = copy.copy(self)  # unlike `replace`, this keeps the digests that were computed
+        object.__setattr__(changed, name, values)
+        return changed
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        return {name: values for name, values in columns.items() if values is not None}
 
     def units(self) -> np.ndarray:
         """Number the rows so that look-alikes, and the rows of a group, share a number.
@@ -83,7 +99,7 @@ class Split:
         """
         equal = self.equal_rows()
         links = (self.look_alikes, group_ids(self.groups, len(self)))
-        ids = merged(equal, *(each for each in links if each is not None))
+        ids = merged(equal, *(link for link in links if link is not None))
         lowest = np.full(len(self), len(self))
         np.minimum.at(lowest, ids, equal)
         return np.unique(lowest[ids], return_inverse=True)[1]
@@ -97,14 +113,14 @@ class Split:
     @functools.cached_property
     def repeats_are_chance(self) -> bool:
         """In a table of a few categories, new rows equal old ones without being copies."""
-        return self.inputs.ndim == 2 and len(self) > 1 and repeats_are_chance(self.inputs)
+        return self.kind.repeats_are_chance(self.inputs)
 
     def emptied(self) -> "Split":
         """Return no rows, of the same shape and type."""
         return self.take(np.arange(0))
 
     def in_memory(self) -> "Split":
-        """Return the rows with their images as an array."""
+        """Return the rows with their inputs as an array."""
         if self.is_streamed:
             require_fits_in_memory(self.inputs.nbytes, "This part", "Name fewer images.")
         return replace(self, inputs=np.asarray(self.inputs))
@@ -115,29 +131,30 @@ class Split:
             yield self.inputs[start : start + size], self.labels[start : start + size]
 
     def chunks(self) -> Iterator[np.ndarray]:
-        """Yield the images in order, a few megabytes at a time."""
+        """Yield the inputs in order, a few megabytes at a time."""
         size = max(_CHUNK_VALUES // int(np.prod(self.inputs.shape[1:])), 1)
-        return (np.ascontiguousarray(images) for images, _ in self.batches(size))
+        return (np.ascontiguousarray(x) for x, _ in self.batches(size))
 
     def small_chunks(self) -> Iterator[np.ndarray]:
-        """Yield the images as `chunks` does, but one by one if they are streamed."""
+        """Yield the inputs as `chunks` does, but one by one if they are streamed."""
         return (x for x, _ in self.batches(1)) if self.is_streamed else self.chunks()
 
     @functools.cached_property
     def pixel_digests(self) -> np.ndarray:
-        """A 64-bit digest of each image's values."""
-        return np.concatenate([np.empty(0, np.uint64), *map(row_digests, self.small_chunks())])
+        """A 64-bit digest of each row's values."""
+        by_chunk = map(self.kind.digests, self.small_chunks())
+        return np.concatenate([np.empty(0, np.uint64), *by_chunk])
 
     def fingerprints(self) -> np.ndarray:
-        """Return what each image is known by later: its pixels, and its file if it has one."""
+        """Return what each row is known by later: its values, and its file if it has one."""
         if self.repeats_are_chance:
             return np.empty(0, np.uint64)
-        return np.union1d(
-            self.pixel_digests, self.pixel_digests if self.digests is None else self.digests
-        )
+        if self.digests is None:
+            return np.unique(self.pixel_digests)
+        return np.union1d(self.pixel_digests, self.digests)
 
     def is_among(self, known: np.ndarray | None) -> np.ndarray:
-        """Return for each image whether some `fingerprints` hold it."""
+        """Return for each row whether some `fingerprints` hold it."""
         if known is None or self.repeats_are_chance:
             return np.zeros(len(self), bool)
         by_file = False if self.digests is None else np.isin(self.digests, known)
@@ -172,13 +189,14 @@ class Dataset:
         unreadable: The files that were left out, each with its fault.
         notes: What else the source holds that is not used.
         reading: Sentences on how the source was understood, and where each part came from.
-        bit_depth: How many bits its 16-bit files use, if it has any.
-        already_trained_on: How many of its images the model has seen before.
+        bit_depth: How many bits the 16-bit files use, if there are any.
+        already_trained_on: How many of the rows the model has seen before.
         stated_range: The values of black and white, where the source has its own.
         crop: Whether image files kept only their centres.
         grouping: None until look-alikes have been looked for.
         rows_read: How many rows the source has, with those that are left out.
-        copies_left_out: The rows of its own held-out parts that were copies of earlier ones.
+        copies_left_out: How many of the source's held-out rows were copies of earlier ones.
+        column_names: Those of the table that the rows came from.
     """
 
     name: str
@@ -196,6 +214,12 @@ class Dataset:
     grouping: Grouping | None = None
     rows_read: int = 0
     copies_left_out: int = 0
+    column_names: tuple[str, ...] | None = None
+
+    @property
+    def kind(self) -> InputKind:
+        """The row of `INPUT_KINDS` that the inputs belong to."""
+        return self.train.kind
 
     @property
     def value_range(self) -> tuple[float, float] | None:
@@ -228,7 +252,8 @@ class Dataset:
         """
         rows = self.train
         if rows.is_streamed:
-            rows = rows.take(np.arange(0, len(rows), -(-len(rows) // _STREAMED_ROWS_FOR_MOMENTS)))
+            step = math.ceil(len(rows) / _STREAMED_ROWS_FOR_MOMENTS)
+            rows = rows.take(np.arange(0, len(rows), step))
         # In chunks, because a float64 copy of uint8 images is eight times their size.
         pixels = np.prod(rows.inputs.shape[:3])
         mean = sum(chunk.sum(axis=(0, 1, 2), dtype=np.float64) for chunk in rows.chunks()) / pixels

@@ -17,7 +17,8 @@ from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.distance import HUGE
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
-from keras_mixcal.data.image_files import decoding_in_words
+from keras_mixcal.data.kinds.base import InputForm
+from keras_mixcal.data.kinds.table import NO_KIND, kind_of_model
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 from keras_mixcal.inference.heads import declared_layers, head_of
@@ -267,27 +268,11 @@ def _description(
 
 
 def preprocessing(
-    plain: keras.Model, input_range: tuple[float, float] | None, bit_depth: int | None, crop: bool
+    model: keras.Model, input_range: tuple[float, float] | None, bit_depth: int | None, crop: bool
 ) -> dict[str, Any]:
     """Return what a description says of how to prepare an input."""
-    shape = tuple(plain.inputs[0].shape[1:])
-    height, width, channels = (*shape, 1, 1, 1)[:3]
-    if plain.inputs[1:] or len(shape) not in (2, 3) or channels not in (1, 3) or not input_range:
-        return {"kind": "arrays", "steps": ["Pass each input as the model got it in training."]}
-    low, high = np.asarray(input_range).tolist()
-    last = (
-        f"Pass float32 values of {low:g} + pixel · {high - low:g} / 255, in the shape "
-        f"(rows, {', '.join(map(str, shape))})."
-    )
-    return {
-        "kind": "image",
-        "height": height,
-        "width": width,
-        "color_mode": "L" if channels == 1 else "RGB",
-        "exif_transpose": True,
-        "background": "white",
-        "crop": "center" if crop else None,
-        "resample": "bilinear",
-        "value_range": [low, high],
-        "steps": [*decoding_in_words((height, width, channels), bit_depth, crop), last],
-    }
+    shape = tuple(model.inputs[0].shape[1:])
+    kind = kind_of_model(shape, getattr(model, "input_kind", None))
+    if len(model.inputs) > 1:
+        kind = NO_KIND
+    return kind.preprocessing(InputForm(kind, shape, input_range, bit_depth, crop))

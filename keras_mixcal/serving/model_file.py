@@ -12,6 +12,9 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mixcal.data.kinds.base import InputForm, InputKind
+from keras_mixcal.data.kinds.images import IMAGES
+from keras_mixcal.data.kinds.table import kind_of_model
 from keras_mixcal.errors import InputError
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.exporting import description_path
@@ -26,12 +29,14 @@ class ModelFile:
     """A saved classifier, with all that is known of how it takes its inputs.
 
     Attributes:
-        input_range: What the pixels 0 and 255 become before it sees them. The default is what
-            the description of an export states.
+        input_range: What the pixels 0 and 255 become for the model. The default is what the
+            description of an export states.
+        loaded: The file's model, if it is in memory already.
     """
 
     path: Path
     input_range: tuple[float, float] | None = None
+    loaded: keras.Model | None = None
 
     @functools.cached_property
     def stored(self) -> Mapping[str, Any]:
@@ -41,7 +46,9 @@ class ModelFile:
 
     @functools.cached_property
     def model(self) -> keras.Model:
-        """With its loss, if that is a stock one, which shows a regression or several labels."""
+        """The model with its loss, if that is stock: a loss shows a regression or many labels."""
+        if self.loaded is not None:
+            return self.loaded
         model = load_classifier(self.path)
         loss = (self.stored.get("compile_config") or {}).get("loss")
         is_stock = isinstance(loss, dict) and loss.get("module") == "keras.losses"
@@ -67,14 +74,14 @@ class ModelFile:
 
     @property
     def crop(self) -> bool:
-        """Whether it was trained on the centres of image files, and not on the whole of each."""
+        """Whether the model was trained on the centres of image files, and not on the whole."""
         if isinstance(self.model, CalibratedClassifier):
             return self.model.crop
-        return self.description.get("preprocessing", {}).get("crop") == "center"
+        return self._preprocessing.get("crop") == "center"
 
     @functools.cached_property
     def row_shape(self) -> tuple[int | None, ...] | None:
-        """That of one input row, or None if the model does not state it."""
+        """The shape of one input row, or None if the model does not state it."""
         if isinstance(self.model, MixingWrapper):
             inputs = [x for x in keras.tree.flatten(self.model.symbolic_inputs()) if x is not None]
         else:
@@ -84,14 +91,38 @@ class ModelFile:
         return tuple(inputs[0].shape[1:]) if inputs else None
 
     @property
+    def kind(self) -> InputKind:
+        """The kind of input that the model takes."""
+        return kind_of_model(self.row_shape or (), getattr(self.model, "input_kind", None))
+
+    def input_form(self, image_size: int | None = None, bit_depth: int | None = None) -> InputForm:
+        """Return what new inputs are brought to. With `image_size`, vectors are flat images."""
+        kind = IMAGES if image_size else self.kind
+        is_unscaled = self._preprocessing.get("kind") == "arrays" and self.input_range is None
+        has_pixel_range = not is_unscaled or len(self.row_shape or ()) < 2
+        form = InputForm(
+            kind,
+            self.row_shape or (),
+            value_range=self.range_for(_PIXELS) if has_pixel_range else None,
+            bit_depth=bit_depth or self.description.get("bit_depth"),
+            crop=self.crop,
+            column_names=getattr(self.model, "column_names", None),
+        )
+        return kind.completed(form, image_size)
+
+    @property
+    def _preprocessing(self) -> Mapping[str, Any]:
+        return self.description.get("preprocessing", {})
+
+    @property
     def _stated_range(self) -> tuple[float, float] | None:
         """Black and white by an export's description, where they are not 0 and 255."""
-        low, high = self.description.get("preprocessing", {}).get("value_range") or _PIXELS
+        low, high = self._preprocessing.get("value_range") or _PIXELS
         return None if (low, high) == _PIXELS else (low, high)
 
     def require_pixel_range(self) -> None:
         """Raise if an export of images does not know what black and white are."""
-        kind = self.description.get("preprocessing", {}).get("kind")
+        kind = self._preprocessing.get("kind")
         if kind == "arrays" and self.input_range is None and len(self.row_shape or ()) > 1:
             raise InputError(
                 f"{self.path} takes numbers that are not 8-bit pixels. Pass their values for black "

@@ -1,33 +1,15 @@
-"""Checks a calibrated model's inputs: a table's columns by name, and that values are finite."""
+"""Checks that a calibrated model's inputs are finite."""
 
 import functools
-from collections.abc import Sequence
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_mixcal.errors import InputError, some_of
+from keras_mixcal.data.kinds.vectors import in_column_order as in_column_order
+from keras_mixcal.errors import InputError
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.tensor_types import Nested
-
-
-def in_column_order(x: Nested, column_names: Sequence[str] | None) -> Nested:
-    """Return the named columns of a DataFrame as an array, and anything else as it is."""
-    columns = list(getattr(x, "columns", ()))
-    if not column_names or not any(isinstance(column, str) for column in columns):
-        return x
-    if missing := [repr(name) for name in column_names if name not in columns]:
-        raise InputError(
-            f"The table lacks the column {some_of(missing)}, which the model was fitted on. Its "
-            f"columns are {some_of(map(repr, columns), 12)}."
-        )
-    if twice := [repr(name) for name in column_names if columns.count(name) > 1]:
-        raise InputError(f"The table has two columns {some_of(twice)}. Keep one.")
-    try:
-        return np.asarray(x[list(column_names)], np.float32)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The table's columns must hold numbers, none missing: {error}") from error
 
 
 def with_finite_check(model: keras.Model) -> keras.Model:

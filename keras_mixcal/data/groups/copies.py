@@ -17,12 +17,20 @@ from keras_mixcal.data.groups.pictures import (
     blurred,
     compared,
 )
+from keras_mixcal.data.groups.search import LookAlikeSearch
 
 _SIDE, _COLOUR_SIDE = 32, 8
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _TRIED, _CROWD = 8, 24  # places in a row's list of the most alike
 _CHUNK = 64
 _MOST_MISFIT, _MOST_MISFIT_IF_PLAIN = 3, 1.4
+
+
+class ImageSearch(LookAlikeSearch):
+    """A search among `thumbnails`."""
+
+    def copies(self, labels: np.ndarray | None = None) -> np.ndarray:
+        return copies_among(self.sketches)
 
 
 def thumbnails(images: np.ndarray) -> np.ndarray:
@@ -49,17 +57,17 @@ def copies_among(thumbnails: np.ndarray) -> np.ndarray:
     _, distinct, equal = np.unique(row_digests(as_bytes), return_index=True, return_inverse=True)
     if len(distinct) < 2:
         return equal
-    search = _Search(thumbnails, distinct)
-    ids = search.linked(np.arange(len(distinct)), align=False)
+    candidates = _Candidates(thumbnails, distinct)
+    ids = candidates.linked(np.arange(len(distinct)), align=False)
     if min(thumbnails["grey"].shape[1:]) >= SMALLEST_ALIGNED:
-        ids = search.linked(ids, align=True)
+        ids = candidates.linked(ids, align=True)
     # What a tenth of all pictures show is a backdrop, or the work of a chain of small steps.
     is_giant = np.bincount(ids)[ids] > max(_CROWD, len(ids) / 10)
     ids = np.where(is_giant, len(ids) + np.arange(len(ids)), ids)
     return merged(ids[equal])
 
 
-class _Search:
+class _Candidates:
     """The distinct pictures, each with its crowd, and the pairs that are worth comparing."""
 
     def __init__(self, thumbnails: np.ndarray, distinct: np.ndarray) -> None:

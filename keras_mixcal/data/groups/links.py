@@ -17,3 +17,8 @@ def merged(*groupings: np.ndarray) -> np.ndarray:
         _, first_rows, ids = np.unique(keys, return_index=True, return_inverse=True)
         leaders.append(first_rows[ids])
     return components(rows, np.tile(np.arange(rows), len(leaders)), np.concatenate(leaders))
+
+
+def count_distinct(ids: np.ndarray) -> int:
+    """Return how many groups a numbering has."""
+    return len(np.unique(ids))

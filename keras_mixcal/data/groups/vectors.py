@@ -1,11 +1,14 @@
 """Finds near-equal rows and runs of alike rows in a table, whatever the units of its columns."""
 
+import functools
+
 import numpy as np
 import scipy
 
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.groups.links import components, merged
 from keras_mixcal.data.groups.neighbours import nearest_rows
+from keras_mixcal.data.groups.search import LookAlikeSearch
 from keras_mixcal.data.groups.segments import is_smooth, likeliest_runs
 
 _OFTEN = 0.01  # equal training rows for each fresh row
@@ -49,38 +52,59 @@ def repeats_are_chance(x: np.ndarray) -> bool:
     return True
 
 
-def near_equal_rows(x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
-    """Number the rows from 0, so that rows which are too near for chance share a number.
+class VectorSearch(LookAlikeSearch):
+    """A search among vectors in their file's order. Their neighbours are listed only once."""
 
-    A row's nearest rows are its copies if the next one is five times as far, and if points that
-    are scattered as densely would seldom leave such a gap. With `labels`, twice as far is enough,
-    because a tight class can then be told from a group, and any clear gap is enough if the bursts
-    are too many to be the clusters of their classes.
-    """
-    if repeats_are_chance(x):
-        return np.arange(len(x))
-    distinct, equal = _equal_rows(x)
-    if len(distinct) < _FEWEST_ROWS:
-        return equal
-    z = _scaled(x, distinct)
-    neighbours = nearest_rows(_narrow(z), min(_NEIGHBOURS, len(z) // 2), seeds=3)
-    near = merged(_isolated(z, *neighbours, 0.2 if labels is None else 0.5), _heaps(z, *neighbours))
-    if labels is not None:
-        bursts = _isolated(z, *neighbours, 0.9)
-        sizes = np.bincount(bursts)
-        large = sizes[sizes > 2]
-        if len(large) > _FEW_CLUSTERS * len(np.unique(labels)) and large.sum() > len(z) / 2:
-            near = merged(near, bursts)
-    near = near[equal]
-    if labels is None:
-        is_class = np.bincount(near)[near] > max(len(x) / 10, 4)
-    else:
-        classes = np.unique(labels, return_inverse=True)[1]
-        _, cells, sizes = np.unique(
-            near * len(x) + classes, return_inverse=True, return_counts=True
-        )
-        is_class = (sizes[cells] > 2) & (sizes[cells] > np.bincount(classes)[classes] / 2)
-    return merged(np.where(np.isin(near, near[is_class]), len(x) + equal, near))
+    uses_labels = True
+
+    def copies(self, labels: np.ndarray | None = None) -> np.ndarray:
+        """Find the rows that are too near for chance.
+
+        A row's nearest rows are its copies if the next one is five times as far, and if points that
+        are scattered as densely would seldom leave such a gap. With `labels`, twice as far is
+        enough, because a tight class can then be told from a group, and any clear gap is enough if
+        the bursts are too many to be the clusters of their classes.
+        """
+        rows = len(self.sketches)
+        equal, neighbours = self._neighbours
+        if neighbours is None:
+            return equal
+        near = merged(_isolated(*neighbours, 0.2 if labels is None else 0.5), _heaps(*neighbours))
+        if labels is None:
+            near = near[equal]
+            is_class = np.bincount(near)[near] > max(rows / 10, 4)
+        else:
+            classes = np.unique(labels, return_inverse=True)[1]
+            bursts = _isolated(*neighbours, 0.9)
+            sizes = np.bincount(bursts)
+            large = sizes[sizes > 2]
+            if len(large) > _FEW_CLUSTERS * (classes.max() + 1) and large.sum() > len(near) / 2:
+                near = merged(near, bursts)
+            near = near[equal]
+            _, cells, sizes = np.unique(
+                near * rows + classes, return_inverse=True, return_counts=True
+            )
+            is_class = (sizes[cells] > 2) & (sizes[cells] > np.bincount(classes)[classes] / 2)
+        return merged(np.where(np.isin(near, near[is_class]), rows + equal, near))
+
+    def runs(self, labels: np.ndarray) -> np.ndarray:
+        return runs_of_rows(self.sketches, labels)
+
+    @functools.cached_property
+    def _neighbours(self) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray] | None]:
+        """Each row's place among the distinct rows; and those, scaled, with `nearest_rows`."""
+        if repeats_are_chance(self.sketches):
+            return np.arange(len(self.sketches)), None
+        distinct, equal = _equal_rows(self.sketches)
+        if len(distinct) < _FEWEST_ROWS:
+            return equal, None
+        z = _scaled(self.sketches, distinct)
+        return equal, (z, *nearest_rows(_narrow(z), min(_NEIGHBOURS, len(z) // 2), seeds=3))
+
+
+def near_equal_rows(x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
+    """Number the rows from 0, so that rows which are too near for chance share a number."""
+    return VectorSearch(x).copies(labels)
 
 
 def runs_of_rows(x: np.ndarray, labels: np.ndarray) -> np.ndarray:

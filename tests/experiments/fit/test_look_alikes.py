@@ -177,7 +177,7 @@ def test_a_stored_split_is_followed_though_the_rules_would_now_give_another(monk
     plan = plan_run(settings)
     store.folders.claim(folder, "", plan.config())
     store.rows.write(folder, plan.dataset)
-    monkeypatch.setattr("keras_mixcal.data.grouping.copies_among", lambda x: np.arange(len(x)))
+    monkeypatch.setattr("keras_mixcal.data.groups.copies.copies_among", lambda x: np.arange(len(x)))
     assert list(plan_run(settings).dataset.test.names) != list(plan.dataset.test.names)
     again = plan_to_resume(settings, folder).dataset
     for found, stored in zip(again.parts, plan.dataset.parts, strict=True):
