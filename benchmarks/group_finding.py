@@ -18,8 +18,8 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from keras_mixcal.data.groups.copies import copies_among, thumbnails
-from keras_mixcal.data.groups.scenes import scenes_of
-from keras_mixcal.data.groups.vectors import near_equal_rows, runs_of_rows
+from keras_mixcal.data.groups.scenes import find_scenes
+from keras_mixcal.data.groups.vectors import VectorSearch, runs_of_rows
 
 COPIED = 100
 
@@ -105,9 +105,9 @@ def print_costs(rows: int) -> None:
     runs = np.arange(rows) // 10
     x = rng.standard_normal((rows, 768), np.float32)
     x += 3 * rng.standard_normal((rows // 10, 768), np.float32)[runs]
-    print_cost("near-equal rows", near_equal_rows, x, runs % 10)
+    print_cost("near-equal rows", lambda x, labels: VectorSearch(x).copies(labels), x, runs % 10)
     print_cost("runs", runs_of_rows, x, runs % 10)
-    print_cost("scenes", scenes_of, x, runs % 10)
+    print_cost("scenes", lambda x, labels: find_scenes(x, labels).ids, x, runs % 10)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The 64-bit digests by which an image is known again. Models store them, so they never change."""
+"""The 64-bit digests by which a row is known again. Models store them, so they never change."""
 
 import base64
 import hashlib
@@ -7,12 +7,12 @@ import numpy as np
 
 
 def row_digests(rows: np.ndarray) -> np.ndarray:
-    """Return one for each row's values. 8-bit pixels have the same in any type and shape."""
+    """Return a digest of each row's values. 8-bit pixels have the same in any type and shape."""
     return np.frombuffer(b"".join(map(_digest, rows)), "<u8")
 
 
 def file_digest(path: str) -> bytes:
-    """Return that of a file's bytes, which no new decoder or image size can change."""
+    """Return the digest of a file's bytes, which no new decoder or image size can change."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").digest()[:8]
 
@@ -23,7 +23,7 @@ def as_text(digests: np.ndarray) -> str:
 
 
 def from_text(text: str) -> np.ndarray:
-    """The inverse of `as_text`."""
+    """Return the digests that `as_text` wrote."""
     return np.frombuffer(base64.b64decode(text), "<u8")
 
 

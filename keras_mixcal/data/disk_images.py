@@ -23,9 +23,9 @@ class DiskImages:
         self._image_shape = image_shape
         self._rows = np.arange(path.stat().st_size // math.prod(image_shape))
         # Kept open, so that the pixels outlive a newer cache that replaces the file.
-        self._file, self._lock = path.open("rb", buffering=0), threading.Lock()
-        self._owner = _Owner()
-        weakref.finalize(self._owner, self._file.close)
+        self._file = path.open("rb", buffering=0)
+        self._lock = threading.Lock()
+        weakref.finalize(self._lock, self._file.close)  # all subsets share the lock
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,7 +62,3 @@ class DiskImages:
         both = copy.copy(self)
         both._rows = np.append(self._rows, other._rows)
         return both
-
-
-class _Owner:
-    """Is shared by all subsets, so the file closes with the last of them."""

@@ -1,6 +1,7 @@
 """Training batches whose order follows from the seed and the epoch alone."""
 
 import functools
+import math
 
 import keras
 import numpy as np
@@ -40,8 +41,12 @@ class EpochBatches(keras.utils.PyDataset):
         share: tuple[int, int] = (0, 1),
     ) -> None:
         super().__init__()
-        self._rows, self._batch_size, self._seed = rows, batch_size, seed
-        self._class_weights, self._replicas, self._share = class_weights, replicas, share
+        self._rows = rows
+        self._batch_size = batch_size
+        self._seed = seed
+        self._class_weights = class_weights
+        self._replicas = replicas
+        self._process, self._processes = share
         self.epoch = 0
         self.callback = keras.callbacks.LambdaCallback(
             on_epoch_begin=lambda epoch, logs: setattr(self, "epoch", epoch)
@@ -49,7 +54,7 @@ class EpochBatches(keras.utils.PyDataset):
         self.callback.async_safe = True
 
     def __len__(self) -> int:
-        return -(-len(self._rows) // self._batch_size)
+        return math.ceil(len(self._rows) / self._batch_size)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
         order = _order(self._seed, self.epoch, len(self._rows))
@@ -57,7 +62,7 @@ class EpochBatches(keras.utils.PyDataset):
         if not rows.size:
             raise IndexError(index)
         rows = np.append(rows, np.resize(order[: self._replicas], -len(rows) % self._replicas))
-        rows = np.split(rows, self._share[1])[self._share[0]]
+        rows = np.split(rows, self._processes)[self._process]
         batch = self._rows.inputs[rows], self._rows.labels[rows].astype(np.int32)
         if self._class_weights is None:
             return batch

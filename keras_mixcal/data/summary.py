@@ -12,7 +12,7 @@ _SHOWN_FILES = 20
 
 
 def class_counts(dataset: Dataset) -> np.ndarray:
-    """Return the images of each class in training, validation and test: `(classes, 3)`."""
+    """Return the rows of each class in training, validation and test: `(classes, 3)`."""
     classes = len(dataset.class_names)
     return np.stack([np.bincount(p.labels, minlength=classes) for p in dataset.parts], axis=1)
 
@@ -22,7 +22,8 @@ def parts_in_words(dataset: Dataset) -> str:
     train, validation, test = map(len, dataset.parts)
     if validation:
         return f"{train:,} to train on, {validation:,} to calibrate on, {test:,} to test on"
-    return f"{train:,} to train on and to cross-fit" + f", {test:,} to test on" * bool(test)
+    cross_fitted = f"{train:,} to train on and to cross-fit"
+    return f"{cross_fitted}, {test:,} to test on" if test else cross_fitted
 
 
 def data_warnings(dataset: Dataset) -> list[str]:
@@ -36,7 +37,7 @@ def data_warnings(dataset: Dataset) -> list[str]:
 
 
 def contradictions(parts: Mapping[str, Split], class_names: Sequence[str]) -> Iterator[str]:
-    """Name an image that stands under two classes, and count such images."""
+    """Name a row that stands under two classes, and count such rows."""
     if any(rows.repeats_are_chance for rows in parts.values()):
         return
     digests = np.concatenate([rows.pixel_digests for rows in parts.values()])
@@ -50,9 +51,11 @@ def contradictions(parts: Mapping[str, Split], class_names: Sequence[str]) -> It
             for at in order[differs.argmax() :][:2]
         )
         count = len(np.unique(digests[order][1:][differs]))
+        row = next(iter(parts.values())).kind.row_word
+        stand = f"1 {row} stands" if count == 1 else f"{count:,} {row}s stand"
         yield (
-            f"{count:,} image{' stands' if count == 1 else 's stand'} under two classes: {first}, "
-            f"and the identical {second}. One label is wrong: keep the right one."
+            f"{stand} under two classes: {first}, and the identical {second}. One label is wrong: "
+            "keep the right one."
         )
 
 
@@ -70,16 +73,16 @@ def _absent_classes(dataset: Dataset) -> Iterator[str]:
         (validation, "validation", "The calibrator will not see it"),
         (test, "test", "The figures will say nothing of it"),
     ):
-        if counts.any() and (
-            absent := [repr(dataset.class_names[k]) for k in np.flatnonzero(counts == 0)]
-        ):
+        absent = [repr(dataset.class_names[k]) for k in np.flatnonzero(counts == 0)]
+        if counts.any() and absent:
             yield (
-                f"No {part} image is of the class {some_of(absent, 5)}: it is too small to hold "
-                f"any out, or that part lacks it. {effect}."
+                f"No {part} {dataset.kind.row_word} is of the class {some_of(absent, 5)}: it is "
+                f"too small to hold any out, or that part lacks it. {effect}."
             )
 
 
 def _leaks(dataset: Dataset) -> Iterator[str]:
+    word = dataset.kind.row_word
     named = zip(PART_NAMES, dataset.parts, strict=True)
     for (earlier, known), (later, rows) in itertools.combinations(named, 2):
         groups = [set(() if part.groups is None else part.groups) for part in (known, rows)]
@@ -92,9 +95,9 @@ def _leaks(dataset: Dataset) -> Iterator[str]:
         if copies.size:
             twin = int(np.argmax(known.pixel_digests == rows.pixel_digests[copies[0]]))
             yield (
-                f"{copies.size:,} of the {later} images are identical to {earlier} images, such as "
-                f"{_name(rows, later, copies[0])} and {_name(known, earlier, twin)}. That flatters "
-                "the figures: remove the copies."
+                f"{copies.size:,} of the {later} {word}s are identical to {earlier} {word}s, such "
+                f"as {_name(rows, later, copies[0])} and {_name(known, earlier, twin)}. That "
+                "flatters the figures: remove the copies."
             )
 
 

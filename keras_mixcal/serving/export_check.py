@@ -91,21 +91,24 @@ def _vocabulary(model: keras.Model, index: int) -> list[object]:
     return []
 
 
-def require_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+def require_close(actual: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
     """Return the largest difference, and raise if it is past the tolerance."""
-    difference = float(np.abs(found - expected).max()) if found.shape == expected.shape else np.inf
+    difference = (
+        float(np.abs(actual - expected).max()) if actual.shape == expected.shape else np.inf
+    )
     if not difference <= tolerance:
         raise ExportError(f"the probabilities differ from the model's by {difference:.2g}.")
     return difference
 
 
 def require_same_answers(
-    found: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]
+    actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]
 ) -> None:
     """Raise unless the decisions agree. One row may lie within rounding of a threshold."""
     for name, answers in expected.items():
-        differ = (found[name] != answers).reshape(len(answers), -1).any(axis=1).sum()
-        if differ > (len(answers) >= CHECKED_ROWS):
+        differ = (actual[name] != answers).reshape(len(answers), -1).any(axis=1).sum()
+        allowed = 1 if len(answers) >= CHECKED_ROWS else 0
+        if differ > allowed:
             raise ExportError(f"its {name!r} differs from the model's in {differ} rows.")
 
 
@@ -152,11 +155,11 @@ def _culprit(model: keras.Model, inputs: Inputs, run: Run, tolerance: float, sai
             return f"{_named(step)} fails on the inputs of the check. Pass a `sample` of real ones."
 
     def first_mention(step: Step) -> int:
-        return place if (place := said.find(f"/{step.op.name}/")) >= 0 else len(said)
+        return len(said.partition(f"/{step.op.name}/")[0])
 
     suspects: dict[Any, Step] = {}
     for step in sorted(itertools.filterfalse(_is_exempt, graph.steps), key=first_mention):
-        suspects.setdefault(_kind(step), step)
+        suspects.setdefault(_conversion_key(step), step)
     for step in suspects.values():
         if not _works_alone(step, values, run, tolerance):
             return f"{_named(step)} {_way_out(step)}"
@@ -168,13 +171,13 @@ def _is_exempt(step: Step) -> bool:
     return step.enters_model or type(step.op).__module__.startswith("keras_mixcal.")
 
 
-def _kind(step: Step) -> Any:
+def _conversion_key(step: Step) -> Any:
     """Stock layers that differ only in their sizes convert alike, so one of them is tried."""
     op = step.op
     if not isinstance(op, keras.Layer):
         return type(op)
     is_stock = type(op).__module__.startswith("keras.") and not isinstance(op, keras.layers.Lambda)
-    if not is_stock or sublayers(op)[1:]:
+    if not is_stock or len(sublayers(op)) > 1:
         return id(op)
     options = {k: v for k, v in plain_attributes(op).items() if isinstance(v, bool | str)}
     others = (getattr(op, "activation", None), getattr(op, "groups", 1) > 1, op.dtype_policy.name)
@@ -191,13 +194,13 @@ def _works_alone(step: Step, values: Values, run: Run, tolerance: float) -> bool
         }
         given = list(symbols.values())
         step.run(symbols, step.op)
-        part = keras.Model(given if given[1:] else given[0], symbols[step.outputs[0]])
-        found, expected = run(part, arrays), as_array(values[step.outputs[0]])
+        part = keras.Model(given if len(given) > 1 else given[0], symbols[step.outputs[0]])
+        actual, expected = run(part, arrays), as_array(values[step.outputs[0]])
         if expected.dtype.kind != "f":
-            return np.array_equal(found, expected)
+            return np.array_equal(actual, expected)
         largest = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
-        return found.shape == expected.shape and np.allclose(
-            found, expected, rtol=0, atol=tolerance * largest
+        return actual.shape == expected.shape and np.allclose(
+            actual, expected, rtol=0, atol=tolerance * largest
         )
     except Exception:
         return False

@@ -25,11 +25,7 @@ from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.lambdas import constant_lambdas, lambda_network
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer, TemperatureScaling
-from keras_mixcal.serving.calibrated_classifier import (
-    CalibratedClassifier,
-    held_out_scores,
-    tapped_for,
-)
+from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, held_out_scores
 from keras_mixcal.serving.export_check import (
     inputs_to_check,
     naming_the_layer,
@@ -37,12 +33,12 @@ from keras_mixcal.serving.export_check import (
     require_same_answers,
 )
 from keras_mixcal.serving.formats import Format, format_for
+from keras_mixcal.serving.model_scorer import tapped_for
 from keras_mixcal.serving.plain_model import deciding_model, plain_model, require_declared
 from keras_mixcal.serving.runtimes import (
     Inputs,
     as_array,
     outputs_on_cpu,
-    predict_on_cpu,
     try_out,
     written_and_run,
 )
@@ -124,7 +120,7 @@ def export_described(
     format: str | None,
     sample: Nested,
     policy: Policy,
-    input_range: tuple[float, float] | None = (0, 255),
+    input_range: tuple[float, float] | None,
     stated: Mapping[str, Any] | None = None,
 ) -> keras.Model:
     """Do what `export` does. `stated` holds entries for the description that the model lacks."""
@@ -140,27 +136,26 @@ def export_described(
     tolerance = HALF_PRECISION_TOLERANCE if is_half else TOLERANCE
 
     def run_copy(part: keras.Model, given: Inputs) -> np.ndarray:
-        return predict_on_cpu(folded_copy(part, to_serve=True), given)
+        return outputs_on_cpu(folded_copy(part, to_serve=True), given)[0]
 
     with naming_the_layer("The model cannot be exported", classifier, inputs, run_copy, tolerance):
         plain = plain_model(model, classifier, lam)
         expected = {"probabilities": _probabilities_of_source(model, classifier, lam, inputs)}
-        probs = predict_on_cpu(plain, inputs)
+        (probs,) = outputs_on_cpu(plain, inputs)
         require_close(probs, expected["probabilities"], tolerance)
         if policy.asks_anything:
-            source = model if isinstance(model, CalibratedClassifier) else _unchanged(plain)
+            source = model
+            if not isinstance(model, CalibratedClassifier):
+                # A threshold on the confidence, and costs, need no calibrator and no held-out rows.
+                source = CalibratedClassifier(plain, TemperatureScaling(from_logits=False))
             network = folded_copy(source.logits_model, lam, to_serve=True)
-            logits, features, *_ = (
-                *outputs_on_cpu(tapped_for(network, source.known) or network, inputs),
-                None,
-            )
-            expected = rule(
-                ModelOutputs.of(softmax(logits), as_probabilities(probs), source.known, features)
-            )
+            logits, *features = outputs_on_cpu(tapped_for(network, source.known) or network, inputs)
+            raw, calibrated = softmax(logits), as_probabilities(probs)
+            expected = rule(ModelOutputs.of(raw, calibrated, source.known, *features))
             expected["probabilities"] = expected["probabilities"][:, -probs.shape[1] :]
             plain = deciding_model(source, lam, rule)
     if path is not None and destination is not None:
-        described = _description(model, plain, lam, input_range) | describe_rule(policy, rule)
+        described = _description(model, lam, input_range) | describe_rule(policy, rule)
         described |= stated or {}
         write_checked(plain, Path(path), destination, inputs, expected, described, tolerance)
     return plain
@@ -178,11 +173,6 @@ def _require_no_lone_row(known: KnownData) -> None:
         )
 
 
-def _unchanged(plain: keras.Model) -> CalibratedClassifier:
-    """A threshold on the confidence, and costs, need no calibrator and no held-out rows."""
-    return CalibratedClassifier(plain, TemperatureScaling(from_logits=False))
-
-
 def write_checked(
     plain: keras.Model,
     path: Path,
@@ -193,14 +183,14 @@ def write_checked(
     tolerance: float = TOLERANCE,
 ) -> None:
     """Write a model and its description, if the file gives the `expected` outputs, by name."""
-    run_file, failure = functools.partial(try_out, destination), f"{path} was not written"
+    run_file = functools.partial(try_out, destination)
     path.parent.mkdir(parents=True, exist_ok=True)
     with written_whole(description_path(path)) as described, written_whole(path) as partial:
-        with naming_the_layer(failure, plain, inputs, run_file, tolerance):
+        with naming_the_layer(f"{path} was not written", plain, inputs, run_file, tolerance):
             outputs = written_and_run(destination, plain, partial, inputs)
-            found, answers = dict(zip(expected, outputs, strict=True)), dict(expected)
+            answers = dict(expected)
             difference = require_close(outputs[0], answers.pop("probabilities"), tolerance)
-            require_same_answers(found, answers)
+            require_same_answers(dict(zip(expected, outputs, strict=True)), answers)
         rows = plain.inputs[0].shape[0]
         content = {
             "format": DESCRIPTION_FORMAT,
@@ -229,7 +219,8 @@ def description_path(path: Path) -> Path:
 def free_destination(path: Path, name: str | None) -> Format:
     """Return the format to write in, or raise if it cannot be written there."""
     destination = format_for(path, name, keras.backend.backend())
-    for taken in filter(Path.exists, (path, description_path(path))):
+    taken = next(filter(Path.exists, (path, description_path(path))), None)
+    if taken is not None:
         raise InputError(f"{taken} exists, and an export never overwrites. Choose another name.")
     return destination
 
@@ -238,32 +229,30 @@ def _probabilities_of_source(
     model: keras.Model, classifier: keras.Model, lam: float | None, inputs: Inputs
 ) -> np.ndarray:
     if lam is None or all(layer.lam == lam for layer in constant_lambdas(classifier)):
-        outputs = predict_on_cpu(classifier, inputs)
+        (outputs,) = outputs_on_cpu(classifier, inputs)
         from_logits = head_of(model, trace(classifier), None).from_logits
     else:
         lams = np.full((len(inputs[0]), 1), lam, np.float32)
-        outputs, from_logits = predict_on_cpu(lambda_network(model), [*inputs, lams]), True
+        (outputs,) = outputs_on_cpu(lambda_network(model), [*inputs, lams])
+        from_logits = True
         if isinstance(model, CalibratedClassifier):
             return keras.ops.convert_to_numpy(model.calibrator(outputs))
     return softmax(outputs)[:, -outputs.shape[1] :] if from_logits else outputs
 
 
 def _description(
-    model: keras.Model,
-    plain: keras.Model,
-    lam: float | None,
-    input_range: tuple[float, float] | None,
+    model: keras.Model, lam: float | None, input_range: tuple[float, float] | None
 ) -> dict[str, Any]:
-    calibrators = [layer for layer in sublayers(model) if isinstance(layer, CalibratorLayer)]
-    own = sorted({layer.lam for layer in constant_lambdas(declared_layers(model))})
+    calibrator = next((op for op in sublayers(model) if isinstance(op, CalibratorLayer)), None)
+    lambdas = sorted({layer.lam for layer in constant_lambdas(declared_layers(model))})
     bit_depth, crop = getattr(model, "bit_depth", None), getattr(model, "crop", False)
     return {
         "class_names": model.class_names if isinstance(model, CalibratedClassifier) else None,
-        "preprocessing": preprocessing(plain, input_range, bit_depth, crop),
-        "calibrator": calibrators[0].method if calibrators else None,
-        "temperature": getattr(calibrators[0], "temperature", None) if calibrators else None,
+        "preprocessing": preprocessing(declared_layers(model), input_range, bit_depth, crop),
+        "calibrator": getattr(calibrator, "method", None),
+        "temperature": getattr(calibrator, "temperature", None),
         "bit_depth": bit_depth,
-        "lambdas": [lam] if own and lam is not None else own,
+        "lambdas": [lam] if lambdas and lam is not None else lambdas,
     }
 
 

@@ -20,7 +20,8 @@ from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.layers.calibrators import constant
 from keras_mixcal.layers.predictions import activation_for, with_every_class
-from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, tapped_for
+from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
+from keras_mixcal.serving.model_scorer import tapped_for
 from keras_mixcal.surgery.folding import folded_copy, has_plain_kernel, scale_outputs
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.surgery.head import read_head
@@ -65,8 +66,7 @@ def deciding_model(model: CalibratedClassifier, lam: float | None, rule: Rule) -
     """Return stock layers that give the probabilities, then each answer of a rule, by name."""
     _check_lambda(require_declared(model), lam)
     network = folded_copy(model.logits_model, lam, to_serve=True)
-    is_asked = "unknown" in rule.decisions
-    known = model.known if is_asked else None
+    known = model.known if "unknown" in rule.decisions else None
     network = tapped_for(network, known) or network
     logits, features = network.outputs[0], network.outputs[-1]
     _free_names(network, ["probabilities", *rule.decisions])
@@ -112,12 +112,13 @@ def guarded_answers(
     """
     ops = keras.ops
     is_sound = functools.reduce(ops.logical_and, checks, are_usable_scores(calibrated, False))
-    in_column, even = ops.expand_dims(is_sound, 1), 1 / calibrated.shape[1]
+    in_column = ops.expand_dims(is_sound, 1)
+    even = 1 / calibrated.shape[1]
     raw, calibrated = (ops.where(in_column, probs, even) for probs in (raw, calibrated))
     outputs = rule(ModelOutputs.of(raw, calibrated, known, features, ops), ops)
     if rule.class_weights is not None:
         outputs["probabilities"] = ops.where(in_column, outputs["probabilities"], even)
-    for name in filter(outputs.__contains__, _ANSWERS_OF_CAUTION):
+    for name in [name for name in _ANSWERS_OF_CAUTION if name in outputs]:
         passed = in_column if len(outputs[name].shape) == 2 else is_sound
         outputs[name] = ops.logical_or(outputs[name], ops.logical_not(passed))
     return outputs
@@ -133,21 +134,21 @@ def _is_within(values: Tensor, limit: float) -> Tensor:
 def with_answers(inputs: Nested, named: dict[str, Tensor]) -> keras.Model:
     """Return the model of these outputs, each from a layer of its name."""
     outputs = [keras.layers.Identity(name=name)(tensor) for name, tensor in named.items()]
-    plain = keras.Model(inputs, outputs if outputs[1:] else outputs[0], name="classifier")
+    plain = keras.Model(inputs, outputs if len(outputs) > 1 else outputs[0], name="classifier")
     _require_stock(plain)
     return plain
 
 
 def _check_lambda(model: keras.Model, lam: float | None) -> None:
-    own = {layer.lam for layer in constant_lambdas(model)} or {1.0}
-    if lam is None or own == {lam}:
+    lambdas = {layer.lam for layer in constant_lambdas(model)} or {1.0}
+    if lam is None or lambdas == {lam}:
         return
     as_lambdas([lam])
-    if not responds_to_lambda(model) or len(own) > 1:
+    if not responds_to_lambda(model) or len(lambdas) > 1:
         raise InputError(f"Only one λ-mixup model can be exported at another λ. Received: {lam=}")
     if any(isinstance(layer, CalibratorLayer) for layer in sublayers(model)):
         warn(
-            f"The calibrator was fitted at λ = {own.pop():g}, and does not hold at {lam:g}. "
+            f"The calibrator was fitted at λ = {lambdas.pop():g}, and does not hold at {lam:g}. "
             "Calibrate `mixcal.inference.at_lambda(model, lam)`, or evaluate the run with "
             f"`inference=['lam={lam:g}']`, and export that."
         )
@@ -156,7 +157,7 @@ def _check_lambda(model: keras.Model, lam: float | None) -> None:
 def _scaled(logits_model: keras.Model, scale: ArrayLike, shift: ArrayLike) -> keras.Model:
     logits = logits_model.outputs[0]
     width = logits.shape[-1]
-    scale, shift = (np.broadcast_to(each, max(width, 2)) for each in (scale, shift))
+    scale, shift = (np.broadcast_to(values, max(width, 2)) for values in (scale, shift))
     if width == 1:  # its logits are [0, unit]
         scale, shift = scale[1:], shift[1:] - shift[0]
     last = _last_kernel_layer(logits_model)
@@ -206,7 +207,8 @@ def _require_stock(model: keras.Model) -> None:
         for layer in sublayers(model)
         if not type(layer).__module__.startswith("keras.")
     }
-    for ours in (kind for kind in foreign if kind.__module__.startswith("keras_mixcal.")):
+    ours = next((cls for cls in foreign if cls.__module__.startswith("keras_mixcal.")), None)
+    if ours is not None:
         raise InputError(
             f"The layer {foreign[ours]!r} ({ours.__name__}) has no stock equivalent, so this model "
             "cannot be exported. Save it with `save`, and import keras_mixcal where it runs."

@@ -29,7 +29,7 @@ def write(format: Format, model: keras.Model, path: Path) -> None:
         write_onnx(model, path)
     elif format.exporter == "litert":
         _by_name(model).export(str(path), "litert", False, [_input_specs(model)])
-    elif model.outputs[1:]:
+    elif len(model.outputs) > 1:
         _by_name(model).export(str(path), format.exporter, verbose=False)
     else:
         _write_with_bare_endpoint(model, path)
@@ -41,7 +41,7 @@ def _by_name(model: keras.Model) -> keras.Model:
 
 
 def _input_specs(model: keras.Model) -> Nested:
-    """Keras's own leave the number of rows open, even where the model fixes it."""
+    """Keras's own specs leave the number of rows open, even where the model fixes it."""
     specs = [keras.InputSpec(x.dtype, x.shape, name=x.name) for x in model.inputs]
     return keras.tree.pack_sequence_as(input_structure(model), specs)
 
@@ -52,7 +52,8 @@ def _write_with_bare_endpoint(model: keras.Model, path: Path) -> None:
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         model.export(folder, "tf_saved_model", verbose=False)
-        loaded, (name,) = tf.saved_model.load(folder), model.output_names
+        loaded = tf.saved_model.load(folder)
+        (name,) = model.output_names
         named = tf.function(lambda inputs: {name: loaded.serve(inputs)}, autograph=False)
         signature = named.get_concrete_function(*loaded.serve.input_signature)
         tf.saved_model.save(loaded, str(path), {"serve": signature, "serving_default": signature})
@@ -71,32 +72,24 @@ def try_out(format: Format, model: keras.Model, inputs: Inputs) -> np.ndarray:
         return written_and_run(format, model, Path(folder, f"model{format.ending}"), inputs)[0]
 
 
-def predict_on_cpu(model: keras.Model, inputs: Inputs) -> np.ndarray:
-    """Return a model's one output in inference."""
-    (outputs,) = outputs_on_cpu(model, inputs)
-    return outputs
-
-
 def outputs_on_cpu(model: keras.Model, inputs: Inputs) -> Outputs:
-    """Return all of a model's outputs in inference."""
+    """Return a model's outputs in inference."""
     with devices.on_cpu(model):
         tensors = list(map(keras.ops.convert_to_tensor, inputs))
-        return list(
-            map(as_array, keras.tree.flatten(model(_nested(model, tensors), training=False)))
-        )
+        outputs = model(_nested(model, tensors), training=False)
+        return [as_array(output) for output in keras.tree.flatten(outputs)]
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
     """Return a tensor's values, with floats as float32."""
-    is_float = keras.backend.is_float_dtype(tensor.dtype)
-    return np.asarray(
-        keras.ops.convert_to_numpy(keras.ops.cast(tensor, "float32") if is_float else tensor)
-    )
+    if keras.backend.is_float_dtype(tensor.dtype):
+        tensor = keras.ops.cast(tensor, "float32")
+    return np.asarray(keras.ops.convert_to_numpy(tensor))
 
 
 def run_keras(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
-    own = {type(layer).__name__: type(layer) for layer in sublayers(model) if is_users_own(layer)}
-    return outputs_on_cpu(keras.saving.load_model(path, own, compile=False), inputs)
+    custom = {type(op).__name__: type(op) for op in sublayers(model) if is_users_own(op)}
+    return outputs_on_cpu(keras.saving.load_model(path, custom, compile=False), inputs)
 
 
 def run_saved_model(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
@@ -110,7 +103,7 @@ def run_onnx(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    names = [each.name for each in session.get_inputs()]
+    names = [tensor.name for tensor in session.get_inputs()]
     return list(session.run(None, dict(zip(names, inputs, strict=True))))
 
 
@@ -126,8 +119,9 @@ def run_litert(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
 
 
 def _in_order(outputs: Nested, model: keras.Model) -> Outputs:
-    listed = [outputs[name] for name in model.output_names] if model.outputs[1:] else outputs
-    return list(map(np.asarray, keras.tree.flatten(listed)))
+    if len(model.outputs) > 1:
+        outputs = [outputs[name] for name in model.output_names]
+    return list(map(np.asarray, keras.tree.flatten(outputs)))
 
 
 def _nested(model: keras.Model, inputs: Inputs) -> object:
@@ -145,7 +139,8 @@ def write_onnx(model: keras.Model, path: Path) -> None:
     for layer in sublayers(model):
         if isinstance(layer, keras.layers.Normalization):  # tf2onnx makes inputs of its tensors
             layer.mean, layer.variance = np.asarray(layer.mean), np.asarray(layer.variance)
-    names, model = model.output_names, _WithArrays().copy(model)
+    names = model.output_names
+    model = _WithArrays().copy(model)
     model(fresh_inputs(model))  # Keras exports only a model that has been called
     before = tf.config.functions_run_eagerly()
     # This inlines the XLA function that Keras puts around a grouped convolution.

@@ -71,7 +71,9 @@ class _Candidates:
     """The distinct pictures, each with its crowd, and the pairs that are worth comparing."""
 
     def __init__(self, thumbnails: np.ndarray, distinct: np.ndarray) -> None:
-        self.thumbnails, self.distinct, rows = thumbnails, distinct, len(distinct)
+        self.thumbnails = thumbnails
+        self.distinct = distinct
+        rows = len(distinct)
         low, span = thumbnails["low"][distinct], thumbnails["span"][distinct]
         self.range = float(np.quantile(low + span, 0.99) - np.quantile(low, 0.01)) or 1.0
         chunks = np.array_split(distinct, 1 + rows // 1024)
@@ -90,20 +92,22 @@ class _Candidates:
     def linked(self, ids: np.ndarray, align: bool) -> np.ndarray:
         """Join the `ids` of copies, in rounds, until a round finds hardly any."""
         rows = len(ids)
-        crowd, step = np.full((2, rows), np.nan), max(400, rows // 50)
+        crowd = np.full((2, rows), np.nan)
+        step = max(400, rows // 50)
         for start in range(0, self.pairs.shape[1], step):
             pairs = self.pairs[:, start : start + step]
             pairs = pairs[:, ids[pairs[0]] != ids[pairs[1]]]
             if not pairs.size:
                 continue
-            found = self._compared(pairs[0], pairs[1], align)
-            may_be, is_sure = _may_be_copies(found, align), _are_surely_copies(found, align, rows)
+            match = self._compared(pairs[0], pairs[1], align)
+            may_be = _may_be_copies(match, align)
+            is_sure = _are_surely_copies(match, align, rows)
             new = np.unique(pairs[:, may_be & ~is_sure])
             new = new[np.isnan(crowd[0, new])]
             if len(new):
-                members = [self._compared(new, each, align) for each in self.crowds[new].T]
+                members = [self._compared(new, other, align) for other in self.crowds[new].T]
                 crowd[:, new] = np.median([(one.misfit, one.scatter) for one in members], axis=0)
-            passes = _pass_the_crowd(found, align, *crowd[:, pairs].min(axis=1))
+            passes = _pass_the_crowd(match, align, *crowd[:, pairs].min(axis=1))
             are_copies = may_be & (is_sure | passes)
             ids = components(rows, *ids[pairs[:, are_copies]])[ids]
             if are_copies.sum() < len(are_copies) / 100:
@@ -125,34 +129,34 @@ class _Candidates:
         return Pictures(grey, colour - colour.mean(axis=1, keepdims=True))
 
 
-def _may_be_copies(found: Comparison, align: bool) -> np.ndarray:
+def _may_be_copies(match: Comparison, align: bool) -> np.ndarray:
     """The more of the frame agrees, the more may differ. One odd spot is another object."""
-    is_rich, is_busy = found.detail > 0.4, found.busy > 0.6
+    is_rich, is_busy = match.detail > 0.4, match.busy > 0.6
     most = np.where(is_rich | is_busy, _MOST_MISFIT, _MOST_MISFIT_IF_PLAIN)
-    may_be = found.is_plausible & (found.misfit < most) & (found.peak < 15)
+    may_be = match.is_plausible & (match.misfit < most) & (match.peak < 15)
     if align:
         # An object that moves over a plain background makes another picture.
-        may_be &= is_rich | (is_busy & (found.detail > 0.1))
+        may_be &= is_rich | (is_busy & (match.detail > 0.1))
     return may_be
 
 
 def _pass_the_crowd(
-    found: Comparison, align: bool, crowd_misfit: np.ndarray, crowd_scatter: np.ndarray
+    match: Comparison, align: bool, crowd_misfit: np.ndarray, crowd_scatter: np.ndarray
 ) -> np.ndarray:
     """Return the pairs that agree far better than their crowds, or whose crowds are copies too."""
     # Resampling leaves differences of its own, most of all in fine detail.
-    share = np.interp(found.detail, [0.75, 0.9], [0.16, 0.2]) if align else 0.13
-    is_apart = crowd_misfit > np.maximum(2 * found.misfit, _MOST_MISFIT)
-    is_among_copies = (found.misfit < 1.4) & (crowd_misfit < 1.4)
-    is_among_copies &= (found.detail > 0.6) & (found.peak < 12)
-    return is_among_copies | (is_apart & (found.scatter < share * crowd_scatter))
+    share = np.interp(match.detail, [0.75, 0.9], [0.16, 0.2]) if align else 0.13
+    is_apart = crowd_misfit > np.maximum(2 * match.misfit, _MOST_MISFIT)
+    is_among_copies = (match.misfit < 1.4) & (crowd_misfit < 1.4)
+    is_among_copies &= (match.detail > 0.6) & (match.peak < 12)
+    return is_among_copies | (is_apart & (match.scatter < share * crowd_scatter))
 
 
-def _are_surely_copies(found: Comparison, align: bool, rows: int) -> np.ndarray:
+def _are_surely_copies(match: Comparison, align: bool, rows: int) -> np.ndarray:
     """Return the pairs that need no crowd, which may itself consist of their copies."""
     if rows <= _TRIED and not align:
-        return (found.busy > 0.3) & (found.peak < 8) & (found.misfit < 1)
-    return (found.detail > 0.96) & (found.peak < 9) & (found.misfit < (2 if align else 1))
+        return (match.busy > 0.3) & (match.peak < 8) & (match.misfit < 1)
+    return (match.detail > 0.96) & (match.peak < 9) & (match.misfit < (2 if align else 1))
 
 
 def _outlines(small: np.ndarray) -> np.ndarray:

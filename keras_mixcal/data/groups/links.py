@@ -12,7 +12,8 @@ def components(rows: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def merged(*groupings: np.ndarray) -> np.ndarray:
     """Number the rows from 0, so that rows which share a key in any grouping share a number."""
-    rows, leaders = len(groupings[0]), []
+    rows = len(groupings[0])
+    leaders = []
     for keys in groupings:
         _, first_rows, ids = np.unique(keys, return_index=True, return_inverse=True)
         leaders.append(first_rows[ids])

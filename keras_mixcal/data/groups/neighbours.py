@@ -14,7 +14,8 @@ def blocks_of_neighbours(x: np.ndarray, size: int, seed: int) -> Iterator[np.nda
     The rows are halved again and again across a direction in which they spread widely. Two near
     vectors seldom fall apart, and under several seeds hardly ever.
     """
-    rng, waiting = np.random.default_rng(seed), [np.arange(len(x))]
+    rng = np.random.default_rng(seed)
+    waiting = [np.arange(len(x))]
     while waiting:
         rows = waiting.pop()
         if len(rows) <= size:
@@ -36,7 +37,8 @@ def nearest_rows(x: np.ndarray, count: int, seeds: int) -> tuple[np.ndarray, np.
     for seed in range(seeds if len(x) > _BLOCK else 1):
         block_of[:] = -1
         for number, rows in enumerate(blocks_of_neighbours(x, _BLOCK, seed)):
-            block_of[rows], part = number, x[rows]
+            block_of[rows] = number
+            part = x[rows]
             squares = np.vecdot(part, part)
             inside = squares[:, None] + squares - 2 * (part @ part.T)
             np.fill_diagonal(inside, np.inf)

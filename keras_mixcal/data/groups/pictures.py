@@ -39,13 +39,14 @@ class Comparison(NamedTuple):
 
 def compared(a: Pictures, b: Pictures, align: bool) -> Comparison:
     """Compare each picture of `a` with its partner in `b`, which `align` first lays over it."""
-    first, second, seen = a.grey, b.grey, np.ones(a.grey.shape, bool)
+    first, second = a.grey, b.grey
+    seen = np.ones(a.grey.shape, bool)
     tint, tint_seen = b.tint, np.ones(b.tint.shape, bool)
     if align:
         moves = _best_moves(first, second)
         second, seen = _moved(second, moves)
         planes = [_moved(plane, moves) for plane in tint.swapaxes(0, 1)]
-        tint, tint_seen = (np.stack(each, axis=1) for each in zip(*planes, strict=True))
+        tint, tint_seen = (np.stack(by_plane, 1) for by_plane in zip(*planes, strict=True))
     if min(first.shape[1:]) >= SMALLEST_ALIGNED:
         first, second = blurred(first, 0.7), blurred(second, 0.7)
     left, gain, light, is_plausible = _less_tone(first, second, seen)
@@ -140,12 +141,14 @@ def _moved(x: np.ndarray, moves: np.ndarray, stride: int = 1) -> tuple[np.ndarra
 
 def _less_tone(first: np.ndarray, second: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return what tone and focus leave unexplained, the gain, the light, and if both are mild."""
-    both, seen = np.reshape([first, second], (2, len(first), -1)), seen.reshape(len(first), -1)
+    both = np.reshape([first, second], (2, len(first), -1))
+    seen = seen.reshape(len(first), -1)
     weights = seen / np.maximum(seen.sum(axis=1, keepdims=True, dtype=np.float32), 1)
     means = np.vecdot(both, weights)
     both -= means[..., None]
     spreads = np.sqrt(np.vecdot(both**2, weights))
-    light, gain = means[1] - means[0], (spreads[1] + _NOISE) / (spreads[0] + _NOISE)
+    light = means[1] - means[0]
+    gain = (spreads[1] + _NOISE) / (spreads[0] + _NOISE)
     # Highlights may be cut off in the brighter one, so the curve starts from the darker.
     darker = np.where(light[:, None] > 0, both[0], both[1])
     powers = [np.ones_like(darker), darker, 2 * darker**2, 4 * darker**2 * darker]
@@ -168,7 +171,8 @@ def _fitted(terms: np.ndarray, target: np.ndarray, seen: np.ndarray, ridge: floa
 
 def _contrast(x: np.ndarray) -> np.ndarray:
     """Return the range of values in the 3 by 3 cells around each."""
-    padded, ends = np.pad(x, [(0, 0)] * (x.ndim - 2) + [(1, 1)] * 2, "edge"), []
+    padded = np.pad(x, [(0, 0)] * (x.ndim - 2) + [(1, 1)] * 2, "edge")
+    ends = []
     for extreme in np.maximum, np.minimum:
         rows = extreme(extreme(padded[..., :-2, :], padded[..., 1:-1, :]), padded[..., 2:, :])
         ends.append(extreme(extreme(rows[..., :-2], rows[..., 1:-1]), rows[..., 2:]))

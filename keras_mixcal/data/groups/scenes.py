@@ -1,5 +1,6 @@
 """Finds photos of one scene, by the features that a pretrained network gives them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +24,6 @@ class Scenes(NamedTuple):
     single_scene_classes: list[int]
 
 
-def scenes_of(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return a number for each photo, which the photos of one scene share."""
-    return find_scenes(features, labels).ids
-
-
 def find_scenes(features: np.ndarray, labels: np.ndarray) -> Scenes:
     """Link photos by average linkage on the cosine of their standardised features.
 
@@ -45,7 +41,8 @@ def find_scenes(features: np.ndarray, labels: np.ndarray) -> Scenes:
         return Scenes(np.arange(len(x)), [])
     unlike = np.percentile(np.concatenate(list(within.values())), _OF_OWN_CLASS)
     reach = min(np.percentile(_to_other_classes(x, labels, sample), _OF_OTHER_CLASSES), unlike / 2)
-    ids, single = _linked(x, reach), _classes_at_one_spot(features[sample], labels[sample])
+    ids = _linked(x, reach)
+    single = _classes_at_one_spot(features[sample], labels[sample])
     classes, counts = np.unique(labels, return_counts=True)
     given_up = 0
     for label in classes[np.argsort(counts, kind="stable")].tolist():
@@ -74,14 +71,15 @@ def _to_other_classes(x: np.ndarray, labels: np.ndarray, sample: np.ndarray) -> 
     """Return the distance from each sampled photo to the nearest photo of another class."""
     nearest = [
         np.where(labels[rows, None] != labels, x[rows] @ x.T, -1).max(axis=1)
-        for rows in np.array_split(sample, -(-len(sample) // _CHUNK))
+        for rows in np.array_split(sample, math.ceil(len(sample) / _CHUNK))
     ]
     return 1 - np.concatenate(nearest)
 
 
 def _distances_by_class(x: np.ndarray, labels: np.ndarray) -> tuple[dict[int, np.ndarray], float]:
     """Return the distances within each class, and the median distance between classes."""
-    distances, within = 1 - x @ x.T, {}
+    distances = 1 - x @ x.T
+    within = {}
     for label in np.unique(labels).tolist():
         if len(rows := np.flatnonzero(labels == label)) > 1:
             within[label] = distances[np.ix_(rows, rows)][np.triu_indices(len(rows), 1)]
@@ -96,7 +94,7 @@ def _classes_at_one_spot(features: np.ndarray, labels: np.ndarray) -> set[int]:
     """
     within, between = _distances_by_class(_unit_length(features), labels)
     limit = min(_ONE_SPOT, 2 * _ONE_SPOT * between)
-    return {label for label, own in within.items() if np.percentile(own, _OF_OWN_CLASS) < limit}
+    return {k for k, apart in within.items() if np.percentile(apart, _OF_OWN_CLASS) < limit}
 
 
 def _linked(x: np.ndarray, reach: float) -> np.ndarray:
@@ -104,12 +102,14 @@ def _linked(x: np.ndarray, reach: float) -> np.ndarray:
 
     The mean cosine between two clusters is the product of their means.
     """
-    ids, means = np.arange(len(x)), x
+    ids = np.arange(len(x))
+    means = x
     for seed in range(_PASSES if len(x) > _BLOCK else 1):
         if seed:
             members = scipy.sparse.csr_array((1 / np.bincount(ids)[ids], (ids, np.arange(len(x)))))
             means = members.astype(np.float32) @ x
-        joined, count = np.empty(len(means), int), 0
+        joined = np.empty(len(means), int)
+        count = 0
         for rows in blocks_of_neighbours(means, _BLOCK, seed):
             joined[rows] = count + _clusters(means[rows], reach)
             count = joined[rows].max() + 1

@@ -43,7 +43,7 @@ def likeliest_runs(z: np.ndarray, shared: np.ndarray) -> np.ndarray:
     sample = z[start : start + _FITTED_ROWS]
     tight = 0.3 + 0.4 * shared / shared.max()
     # Loose runs throughout, or a few tight ones among single rows.
-    models = [_fitted(sample, _Model(*start)) for start in [(shared, 0.05, 10), (tight, 0.9, 10)]]
+    models = [_fitted(sample, _Model(shared, 0.05, 10)), _fitted(sample, _Model(tight, 0.9, 10))]
     evidence = [_evidence(sample, model) for model in models]
     model = models[int(np.argmax(evidence))]
     # Many real files keep a faint trace of the order of their making, which is no group.
@@ -61,7 +61,8 @@ def is_smooth(z: np.ndarray, runs: np.ndarray) -> bool:
 
     Each explains at most three quarters of the other.
     """
-    edges, ratios = np.flatnonzero(np.diff(runs, prepend=-1, append=-1)), []
+    edges = np.flatnonzero(np.diff(runs, prepend=-1, append=-1))
+    ratios = []
     for start, cut, end in zip(edges, edges[1:], edges[2:], strict=False):
         if end - start > 4:
             shapes = np.array([np.arange(start, end), np.arange(start, end) >= cut], float)
@@ -100,8 +101,8 @@ def _evidence(z: np.ndarray, model: _Model) -> float:
     total = np.zeros(len(z) + 1)
     for end, scores in enumerate(_run_scores(z, model), 1):
         total[end] = np.logaddexp.reduce(total[end - len(scores) : end] + scores)
-    own = 1 - model.shared
-    return float(total[-1] - np.sum(z**2 * (1 / own - 1) + np.log(own)) / 2)
+    unshared = 1 - model.shared
+    return float(total[-1] - np.sum(z**2 * (1 / unshared - 1) + np.log(unshared)) / 2)
 
 
 def _starts(z: np.ndarray, model: _Model) -> np.ndarray:
@@ -110,7 +111,8 @@ def _starts(z: np.ndarray, model: _Model) -> np.ndarray:
     for end, scores in enumerate(_run_scores(z, model), 1):
         totals = best[end - len(scores) : end] + scores
         place = totals.argmax()
-        start_of[end], best[end] = end - len(scores) + place, totals[place]
+        start_of[end] = end - len(scores) + place
+        best[end] = totals[place]
     starts = [start_of[-1]]
     while starts[-1]:
         starts.append(start_of[starts[-1]])
@@ -120,12 +122,13 @@ def _starts(z: np.ndarray, model: _Model) -> np.ndarray:
 def _joined(z: np.ndarray, starts: np.ndarray, model: _Model) -> np.ndarray:
     """Drop the cuts that were only made because a run was out of reach."""
     sums, lengths = np.add.reduceat(z, starts, dtype=float), np.diff(starts, append=len(z))
-    kept = np.ones(len(starts), bool)
+    is_cut = np.ones(len(starts), bool)
     for run in range(1, len(starts)):
         length, total = lengths[run - 1] + lengths[run], sums[run - 1] + sums[run]
         if length > _REACH:
             weights, costs = model.terms(np.array([length, lengths[run - 1], lengths[run]]))
             scores = np.vecdot(np.square([total, sums[run - 1], sums[run]]), weights) - costs
             if scores[0] > scores[1] + scores[2]:
-                kept[run], lengths[run], sums[run] = False, length, total
-    return starts[kept]
+                is_cut[run] = False
+                lengths[run], sums[run] = length, total
+    return starts[is_cut]

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import scipy
 
+from keras_mixcal.calibration.shift.blending import sums_by
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.groups.links import components, merged
 from keras_mixcal.data.groups.neighbours import nearest_rows
@@ -39,13 +40,16 @@ def repeats_are_chance(x: np.ndarray) -> bool:
         levels = np.array([len(np.unique(column)) for column in x[distinct].T])
         if np.sum(levels > max(_FEW_LEVELS, rows / 2)) < 2:
             return True
-    expected, alike, pairs = float(rows), np.zeros(rows, int), rows * (rows - 1) / 2
+    expected = float(rows)
+    alike = np.zeros(rows, int)
+    pairs = all_pairs = _pairs(alike)
     for column in x.T:
         values, ids = np.unique(column[distinct], return_inverse=True)
-        chance = max(_pairs(ids) / (rows * (rows - 1) / 2), _chance_on_grid(values))
+        chance = max(_pairs(ids) / all_pairs, _chance_on_grid(values))
         if pairs >= _ENOUGH_PAIRS:
             alike = np.unique(alike * len(values) + ids, return_inverse=True)[1]
-            chance, pairs = max(chance, _pairs(alike) / pairs), _pairs(alike)
+            chance = max(chance, _pairs(alike) / pairs)
+            pairs = _pairs(alike)
         expected *= chance
         if expected < _OFTEN:
             return False
@@ -66,16 +70,16 @@ class VectorSearch(LookAlikeSearch):
         the bursts are too many to be the clusters of their classes.
         """
         rows = len(self.sketches)
-        equal, neighbours = self._neighbours
+        equal, neighbours = self._distinct_rows
         if neighbours is None:
             return equal
-        near = merged(_isolated(*neighbours, 0.2 if labels is None else 0.5), _heaps(*neighbours))
+        near = merged(neighbours.isolated(0.2 if labels is None else 0.5), neighbours.heaps)
         if labels is None:
             near = near[equal]
             is_class = np.bincount(near)[near] > max(rows / 10, 4)
         else:
             classes = np.unique(labels, return_inverse=True)[1]
-            bursts = _isolated(*neighbours, 0.9)
+            bursts = neighbours.isolated(0.9)
             sizes = np.bincount(bursts)
             large = sizes[sizes > 2]
             if len(large) > _FEW_CLUSTERS * (classes.max() + 1) and large.sum() > len(near) / 2:
@@ -91,20 +95,57 @@ class VectorSearch(LookAlikeSearch):
         return runs_of_rows(self.sketches, labels)
 
     @functools.cached_property
-    def _neighbours(self) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray] | None]:
-        """Each row's place among the distinct rows; and those, scaled, with `nearest_rows`."""
+    def _distinct_rows(self) -> tuple[np.ndarray, "_Neighbours | None"]:
+        """Each row's place among the distinct rows, and their neighbours if they are enough."""
         if repeats_are_chance(self.sketches):
             return np.arange(len(self.sketches)), None
         distinct, equal = _equal_rows(self.sketches)
         if len(distinct) < _FEWEST_ROWS:
             return equal, None
-        z = _scaled(self.sketches, distinct)
-        return equal, (z, *nearest_rows(_narrow(z), min(_NEIGHBOURS, len(z) // 2), seeds=3))
+        return equal, _Neighbours(_scaled(self.sketches, distinct))
 
 
-def near_equal_rows(x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
-    """Number the rows from 0, so that rows which are too near for chance share a number."""
-    return VectorSearch(x).copies(labels)
+class _Neighbours:
+    """The `nearest` rows of each scaled row, and how far `apart` they are, squared."""
+
+    def __init__(self, z: np.ndarray) -> None:
+        narrow = _narrow(z)
+        self.nearest, self.apart = nearest_rows(narrow, min(_NEIGHBOURS, len(z) // 2), seeds=3)
+        self.heaps = _heaps(narrow, self.nearest, self.apart)
+        sample = np.sort(z[:: 1 + len(z) // 200], axis=0)
+        is_measured = np.mean(sample[1:] != sample[:-1], axis=0) > 0.25
+        self.most_dimensions = is_measured.sum() or z.shape[1]
+        has_categories_too = is_measured.any() and not is_measured.all()
+        self.measured = _narrow(z[:, is_measured]) if has_categories_too else None
+
+    def isolated(self, most_ratio: float) -> np.ndarray:
+        """Link each row to the rows before a gap in its list of neighbours.
+
+        Among scattered points in m dimensions, the distance to the j-th neighbour is less than r
+        times that to the next with probability r ** (m * j). The outer neighbours tell m.
+        """
+        rows, count = self.nearest.shape
+        gaps = np.diff(np.log(self.apart + 1e-12)) / 2
+        sizes = np.arange(1, count)
+        outer = np.mean((sizes * gaps)[:, count // 4 :], axis=1, keepdims=True)
+        dimensions = np.minimum(1 / (outer + 1e-9), self.most_dimensions)
+        if (x := self.measured) is not None:
+            # Rows of the same categories stand apart from all others, so the gap must also show in
+            # the measured columns.
+            wide = np.flatnonzero(gaps.max(axis=1) > -np.log(most_ratio))
+            squares = [np.sum((x[wide] - x[other]) ** 2, axis=1) for other in self.nearest[wide].T]
+            logs = np.log(np.transpose(squares) + 1e-12) / 2
+            inside = np.maximum.accumulate(logs, axis=1)[:, :-1]
+            outside = np.minimum.accumulate(logs[:, ::-1], axis=1)[:, -2::-1]
+            gaps[wide] = np.minimum(gaps[wide], outside - inside).clip(0)
+        chances = np.exp(-dimensions * sizes * gaps) * sizes * (sizes + 1)
+        # Out in a tail, a few rows can be far from the rest without being near each other.
+        is_wide = self.apart[:, :-1] > most_ratio**2 * np.median(self.apart[:, -1])
+        chances[is_wide | (gaps < -np.log(most_ratio))] = 1
+        has_gap = scipy.stats.false_discovery_control(chances.min(axis=1).clip(0, 1)) < _FALSE_SHARE
+        is_before_gap = np.arange(count) <= chances.argmin(axis=1)[:, None]
+        first, place = np.nonzero(has_gap[:, None] & is_before_gap)
+        return components(rows, first, self.nearest[first, place])
 
 
 def runs_of_rows(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -162,7 +203,8 @@ def _chance_on_grid(values: np.ndarray) -> float:
 
 def _scaled(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return the columns that vary, with a deviation of 1 and with wild cells pulled in."""
-    scaled, width = np.empty((len(rows), x.shape[1]), np.float32), 0
+    scaled = np.empty((len(rows), x.shape[1]), np.float32)
+    width = 0
     for start in range(0, x.shape[1], _WIDTH):
         part = x[rows, start : start + _WIDTH].T.astype(float, order="C")
         part[~np.isfinite(part)] = 0
@@ -176,51 +218,13 @@ def _scaled(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return scaled[:, :width]
 
 
-def _isolated(
-    z: np.ndarray, nearest: np.ndarray, apart: np.ndarray, most_ratio: float
-) -> np.ndarray:
-    """Link each row to the rows before a gap in its list of neighbours.
-
-    Among scattered points in m dimensions, the distance to the j-th neighbour is less than r times
-    that to the next with probability r ** (m * j). The outer neighbours tell m.
-    """
-    rows, count = nearest.shape
-    sample = np.sort(z[:: 1 + rows // 200], axis=0)
-    is_measured = np.mean(sample[1:] != sample[:-1], axis=0) > 0.25
-    gaps, sizes = np.diff(np.log(apart + 1e-12)) / 2, np.arange(1, count)
-    outer = np.mean((sizes * gaps)[:, count // 4 :], axis=1, keepdims=True)
-    dimensions = np.minimum(1 / (outer + 1e-9), is_measured.sum() or z.shape[1])
-    if is_measured.any() and not is_measured.all():
-        # Rows of the same categories stand apart from all others, so the gap must also show in
-        # the measured columns.
-        measured = _narrow(z[:, is_measured])
-        wide = np.flatnonzero(gaps.max(axis=1) > -np.log(most_ratio))
-        squares = [
-            np.sum((measured[wide] - measured[each]) ** 2, axis=1) for each in nearest[wide].T
-        ]
-        logs = np.log(np.transpose(squares) + 1e-12) / 2
-        inside = np.maximum.accumulate(logs, axis=1)[:, :-1]
-        outside = np.minimum.accumulate(logs[:, ::-1], axis=1)[:, -2::-1]
-        gaps[wide] = np.minimum(gaps[wide], outside - inside).clip(0)
-    chances = np.exp(-dimensions * sizes * gaps) * sizes * (sizes + 1)
-    # Out in a tail, a few rows can be far from the rest without being near each other.
-    is_wide = apart[:, :-1] > most_ratio**2 * np.median(apart[:, -1])
-    chances[is_wide | (gaps < -np.log(most_ratio))] = 1
-    found = scipy.stats.false_discovery_control(chances.min(axis=1).clip(0, 1)) < _FALSE_SHARE
-    first, place = np.nonzero(
-        found[:, None] & (np.arange(count) <= chances.argmin(axis=1)[:, None])
-    )
-    return components(rows, first, nearest[first, place])
-
-
 def _heaps(z: np.ndarray, nearest: np.ndarray, apart: np.ndarray) -> np.ndarray:
     """Link copies that are so many that the gap lies beyond their lists of neighbours."""
-    z = _narrow(z)
     dense = np.flatnonzero(apart[:, -1] < 0.1**2 * z.var(axis=0).sum())
     links = nearest[dense, ::-4]
     heaps = components(len(z), np.repeat(dense, links.shape[1]), links.ravel())
     _, first, sizes = np.unique(heaps, return_index=True, return_counts=True)
-    if not len(dense) or min(len(first), z.shape[1]) < 2:  # one column is cut by the search itself
+    if not len(dense) or min(len(first), z.shape[1]) < 2:  # the search itself cuts one column
         return np.arange(len(z))
     spreads = np.bincount(heaps, np.sum(_less_means(z, heaps) ** 2, axis=1)) / sizes
     is_apart = spreads < 0.02**2 * nearest_rows(z[first], 1, seeds=3)[1][:, 0]
@@ -294,7 +298,7 @@ def _less_trend(z: np.ndarray, key: np.ndarray, strata: np.ndarray) -> np.ndarra
     curves = _less_means(np.column_stack([key, rank, rank**2, rank**3]), strata)
     z = z - curves @ np.linalg.lstsq(curves, z, rcond=1e-6)[0]
     line = curves[:, :1]
-    squares, products = (each - _less_means(each, strata) for each in (line**2, line * z))
+    squares, products = (x - _less_means(x, strata) for x in (line**2, line * z))
     return z - line * products / (squares + 1e-9)
 
 
@@ -308,8 +312,8 @@ def _exceed_chance(products: np.ndarray) -> bool:
 
 
 def _less_means(z: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    members = scipy.sparse.csr_array((np.ones(len(z), z.dtype), (strata, np.arange(len(z)))))
-    return z - (members @ z / np.bincount(strata)[:, None]).astype(z.dtype)[strata]
+    means = (sums_by(strata, z) / np.bincount(strata)[:, None]).astype(z.dtype)[strata]
+    return np.subtract(z, means, out=means)
 
 
 def _whitened(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -75,11 +75,12 @@ def _export_model(
     input_range: tuple[float, float] | None,
     asked: _Asked,
 ) -> None:
-    images, sample = store.predictions.read_mistake_images(target), None
+    images = store.predictions.read_mistake_images(target)
     file = ModelFile(store.model.path_of(target))
     model = file.model
     require_declared(model)
     store.model.complete(target, model, asked)
+    sample = None
     if images is not None and len(images) and images.shape[1:] == model.input_shape[1:]:
         noise = np.random.default_rng(0).random((CHECKED_ROWS, *images.shape[1:]))
         low, high = float(images.min()), float(images.max())
@@ -99,22 +100,22 @@ def _export_model(
 
 def _export_calibration(folder: Path, out: Path, format: str | None, asked: _Asked) -> None:
     """The model takes the scores that the calibration was fitted on, and is checked on some."""
-    destination, saved = exporting.free_destination(out, format), store.calibration.read(folder)
+    destination = exporting.free_destination(out, format)
+    saved = store.calibration.read(folder)
     if saved.form.is_top_only:
         raise InputError(NEEDS_EVERY_CLASS)
-    names, from_logits = list(saved.form.class_names), saved.form.from_logits
+    names = list(saved.form.class_names)
+    from_logits = saved.form.from_logits
     policy = asked.policy(names)
-    rule, kind = (
-        Rule.fit(saved.held_out(policy), policy),
-        "logits" if from_logits else "probabilities",
-    )
+    rule = Rule.fit(saved.held_out(policy), policy)
+    kind = "logits" if from_logits else "probabilities"
 
     scores = keras.Input((len(names),), name="scores")
     floor = max(saved.floor, _SMALLEST_FLOAT32)
     raw = keras.ops.softmax(scores) if from_logits else keras.ops.clip(scores, floor, 1.0)
     probs = layer_of(saved.calibrator).call(scores if from_logits else keras.ops.log(raw))
     checks = [are_usable_scores(scores, from_logits)]
-    plain = with_answers(scores, guarded_answers(rule, raw, probs, saved.known_data, None, checks))
+    plain = with_answers(scores, guarded_answers(rule, raw, probs, saved.known, None, checks))
 
     sample = saved.rows.outputs[:CHECKED_ROWS].astype(np.float32)
     steps = [f"Pass the model's {kind} as float32, with a column for each of `class_names`."]
@@ -130,5 +131,5 @@ def _export_calibration(folder: Path, out: Path, format: str | None, asked: _Ask
         "lambdas": [],
         **exporting.describe_rule(policy, rule),
     }
-    expected = rule(ModelOutputs.of(*saved.apply(sample, from_logits), saved.known_data))
+    expected = rule(ModelOutputs.of(*saved.apply(sample, from_logits), saved.known))
     exporting.write_checked(plain, out, destination, [sample], expected, description)

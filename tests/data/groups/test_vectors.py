@@ -7,7 +7,7 @@ from sklearn import datasets
 from sklearn.metrics import adjusted_rand_score
 
 from keras_mixcal.data.groups.neighbours import nearest_rows
-from keras_mixcal.data.groups.vectors import near_equal_rows, repeats_are_chance, runs_of_rows
+from keras_mixcal.data.groups.vectors import VectorSearch, repeats_are_chance, runs_of_rows
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -21,6 +21,10 @@ def in_runs(lengths, columns, shared, one_class=True):
     x += np.sqrt(1 - shared) * rng.normal(size=x.shape)
     x[:, 0] += labels
     return x, labels, runs
+
+
+def near_equal_rows(x, labels=None):
+    return VectorSearch(x).copies(labels)
 
 
 def count(ids):
