@@ -72,6 +72,8 @@ def test_rows_in_memory_come_back_in_order_with_ids(kind, rows, form):
 def test_a_file_gives_its_rows_and_declared_groups(kind, rows, form, tmp_path):
     np.savez(path := tmp_path / "new.npz", x=rows, site=np.arange(ROWS) // 10)
     np.testing.assert_array_equal(read(path, form), rows)
+    for paths in (tmp_path.glob("*.npz"), pd.Series([str(path)]), np.array([str(path)])):
+        np.testing.assert_array_equal(read(paths, form), rows)
     last = list(kind.read([path], form, "site"))[-1]
     assert (last.ids[-1], last.groups.tolist()) == (f"{path}[69]", ["6"] * 6)
     assert set(next(kind.read(path, form, "folder")).groups) == {str(tmp_path)}
@@ -184,6 +186,7 @@ def test_a_data_frame_is_matched_by_the_models_columns():
     form = InputForm(VECTORS, (2,), column_names=("age", "smokes"))
     table = pd.DataFrame({"smokes": [True, False], "name": ["A", "B"], "age": [30, 41]})
     assert read(table, form).tolist() == [[30, 1], [41, 0]]
+    assert read(table.iloc[1], form).tolist() == [[41, 0]]
     with pytest.raises(InputError, match="lacks the column 'age'"):
         read(table[["smokes", "name"]], form)
     with pytest.raises(InputError, match="NaN or infinity in row 1"):

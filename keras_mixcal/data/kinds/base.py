@@ -120,9 +120,8 @@ class InputKind:
             form: What the model takes, `completed`.
             group_by: `"none"`, `"auto"`, `"folder"`, or the name of an array of the files.
         """
-        if is_path(inputs):
-            inputs = [inputs]
-        if not (isinstance(inputs, list | tuple) and all(map(is_path, inputs))):
+        inputs = listed(inputs)
+        if not (isinstance(inputs, list) and all(map(is_path, inputs))):
             require_no_declared_groups(group_by, "`inputs`")
             yield from self.read_rows(self.as_rows(inputs, form), form, "inputs")
             return
@@ -133,6 +132,7 @@ class InputKind:
                     "are flattened images, pass `image_size`."
                 )
             rows = rows_of_npz(path)
+            groups: np.ndarray | None
             if group_by == "folder":
                 groups = np.full(len(rows), folder_of(path), object)
             else:
@@ -191,6 +191,14 @@ class InputKind:
 def has_shape(row_shape: tuple[int, ...], form: InputForm) -> bool:
     """Say whether a row has the model's shape, but for axes of size 1."""
     return [n for n in row_shape if n != 1] == [n for n in form.shape if n != 1]
+
+
+def listed(inputs: Any) -> Any:
+    """Return a path, a tuple, an iterator or a column of paths as a list, and the rest as it is."""
+    if is_path(inputs):
+        return [inputs]
+    is_column_of_paths = getattr(inputs, "ndim", 0) == 1 and all(map(is_path, inputs))
+    return list(inputs) if is_column_of_paths or isinstance(inputs, tuple | Iterator) else inputs
 
 
 def is_path(value: object) -> bool:

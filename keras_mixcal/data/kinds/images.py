@@ -31,6 +31,7 @@ from keras_mixcal.data.kinds.base import (
     has_shape,
     is_npz,
     is_path,
+    listed,
 )
 from keras_mixcal.errors import InputError
 
@@ -119,9 +120,8 @@ class Images(InputKind):
 
     def read(self, inputs: Any, form: InputForm, group_by: str = "none") -> Iterator[InputBatch]:
         """A list may mix paths, PIL images and arrays of 8-bit pixels, in any sizes."""
-        if is_path(inputs) or isinstance(inputs, Image.Image):
-            inputs = [inputs]
-        if not (isinstance(inputs, list | tuple) and all(map(_is_source, inputs))):
+        inputs = [inputs] if isinstance(inputs, Image.Image) else listed(inputs)
+        if not (isinstance(inputs, list) and all(map(_is_source, inputs))):
             yield from super().read(inputs, form, group_by)
             return
         named: list[tuple[str, Any]] = []

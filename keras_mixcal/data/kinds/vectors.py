@@ -28,6 +28,8 @@ class Vectors(InputKind):
         return f"Each row of `x` is a vector of {form.shape[0]} values."
 
     def as_rows(self, inputs: Any, form: InputForm) -> np.ndarray:
+        if hasattr(inputs, "to_frame"):  # one row of a DataFrame, whose index has the columns
+            inputs = inputs.to_frame().T
         return super().as_rows(in_column_order(inputs, form.column_names), form)
 
 
