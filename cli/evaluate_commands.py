@@ -48,7 +48,7 @@ robustness_options = together(
         help="In the units of the model's input, such as `1,8` or `8/255`.  "
         "[default: 4, 6 and 8 of 255 across the value range]",
     ),
-    click.option("--norm", type=one_of(("linf", "l2")), help="That of ε.  [default: linf]"),
+    click.option("--norm", type=one_of(("linf", "l2")), help="The norm of ε.  [default: linf]"),
     click.option("--steps", type=click.IntRange(1), metavar="N", help="Of PGD.  [default: 10]"),
     click.option(
         "--step-size",
@@ -107,12 +107,12 @@ robustness_options = together(
     "--method",
     "--calibrator",
     "method",
-    type=options.one_of(options.CALIBRATORS),
+    type=one_of(options.CALIBRATORS),
     help=f"{options.CALIBRATOR_HELP}  [default: {options.CALIBRATOR_DEFAULT}]",
 )
 @click.option(
     "--objective",
-    type=options.one_of(("nll", "ece")),
+    type=one_of(("nll", "ece")),
     default="nll",
     show_default=True,
     help="What a plain temperature minimises.",
@@ -151,7 +151,7 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
     from . import summaries
 
     entry = experiments.calibrate_file(
-        file, out, announce=lambda line: click.echo(line, err=True), **flags
+        file, out, announce=functools.partial(click.echo, err=True), **flags
     )
     if as_json:
         summaries.print_json({"format": store.json_file.FORMAT, **entry.evaluation.metrics}, out)
@@ -208,18 +208,13 @@ def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:
     if settings.runs_models:
         print_device()
     with stage_progress() as progress:
-        result = experiments.evaluate_saved(
-            settings,
-            out,
-            lambda name: progress.say(f"Scoring {name}"),
-            tell=lambda sentence: progress.say(f"  {sentence}"),
-        )
+        result = experiments.evaluate_saved(settings, out, progress.say)
     if as_json:
         for note in dict.fromkeys(note for entry in result.entries for note in entry.notes):
             click.echo(f"Note: {note}", err=True)
         summaries.print_json(result.metrics, result.folder)
         return
-    if result.entries[1:]:
+    if len(result.entries) > 1:
         summaries.print_comparison(result.entries)
     else:
         summaries.print_evaluation(result.entries[0])

@@ -38,8 +38,9 @@ def after_calibrate(command: str, file: Path, out: Path | None) -> Commands:
 
 def after_fit(command: str, folder: Path) -> Commands:
     """Return the next steps for a run."""
-    run, alpha = shlex.quote(str(folder)), re.search(r" --method lambda .* --alpha (\S+)", command)
-    mixes_much = alpha and float(alpha[1]) > PURE_ALPHA
+    run = shlex.quote(str(folder))
+    alpha = re.search(r" --method lambda .* --alpha (\S+)", command)
+    mixes_much = alpha is not None and float(alpha[1]) > PURE_ALPHA
     return Commands(
         calibrate=f"{_without(command, 'calibrator|objective')} --calibrator {CALIBRATOR}",
         evaluate=f"mixcal-cli evaluate {run} --data NEW-DATA",
@@ -53,20 +54,17 @@ def after_fit(command: str, folder: Path) -> Commands:
 def after_evaluate(command: str, target: Path, scored: Path | None) -> Commands:
     """Return the next steps for a model or folder. `scored` keeps its predictions on new data."""
     saved = shlex.quote(str((scored or target) / store.predictions.NAME))
-    has_model = not store.calibration.is_one(target)
-    more = (
-        f"evaluate {shlex.quote(str(target))} --data NEW-DATA"
-        if has_model
-        else "calibrate NEW-SCORES"
-    )
+    more = f"evaluate {shlex.quote(str(target))} --data NEW-DATA"
+    if store.calibration.is_one(target):
+        more = "calibrate NEW-SCORES"
+    config = store.config.read(target) if (target / store.config.NAME).is_file() else {}
+    made_by = config.get("command", "")
     calibrate = f"mixcal-cli calibrate {saved} --method {CALIBRATOR}"
-    if scored is None and store.config.fitted_on(target) and "recipe" in store.config.read(target):
-        calibrate = after_fit(store.config.read(target)["command"], target).calibrate
+    if scored is None and "recipe" in config and store.config.fitted_on(target):
+        calibrate = after_fit(made_by, target).calibrate
     elif scored is None and target.is_file():  # one of several, whose predictions are not kept
         calibrate = IN_PYTHON.calibrate
     # Evaluating again fits nothing, and changes none of the predictions that a folder keeps.
-    has_config = (target / store.config.NAME).is_file()
-    made_by = store.config.read(target).get("command", "") if has_config else ""
     was_fitted = made_by.startswith(("mixcal-cli fit ", "mixcal-cli calibrate "))
     return Commands(
         calibrate=calibrate,

@@ -58,7 +58,7 @@ class CalibratedClassifier(keras.Model):
         unseen_confidences: As `confidences`, from calibrators that were fitted without the row.
         known: The description of its known data, from which `decide` finds unknown inputs.
         crop: Whether it was trained on the centres of image files, and not on the whole of each.
-        column_names: Those of the table that it was fitted on, in the order of its input.
+        column_names: The columns of the table that it was fitted on, in the order of its input.
         label_groups: The group of each held-out row. All arrays of those rows are in one order.
         likeliest: Their calibrated probabilities, for abstention under other class shares.
         fitted_shares: The class shares under the sample weights that the calibrator was given.

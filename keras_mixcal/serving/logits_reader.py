@@ -36,16 +36,6 @@ def peek(batches: Batches) -> tuple[Nested, Batches]:
     return first[0], itertools.chain([first], batches)
 
 
-def predict_labelled(model: keras.Model, batches: Batches) -> tuple[np.ndarray, np.ndarray]:
-    """Return all labels and outputs. No input is kept past its batch."""
-    # Copied, because a label that is a view of its batch would keep the whole batch alive.
-    # Cut, because each replica of a TensorFlow strategy answers the whole batch.
-    with devices.unsharded():
-        parts = [(y.copy(), model.predict_on_batch(x)[: len(y)]) for x, y in batches]
-    labels, outputs = map(np.concatenate, zip(*parts, strict=True))
-    return labels, outputs
-
-
 class LogitsReader:
     """Holds a version of a classifier that returns logits.
 
@@ -71,8 +61,12 @@ class LogitsReader:
         return max(self.model.output_shape[-1], 2)
 
     def read(self, batches: Batches) -> tuple[np.ndarray, np.ndarray]:
-        """Return all labels and logits."""
-        labels, logits = predict_labelled(self.model, batches)
+        """Return all labels and logits. No input is kept past its batch."""
+        # Copied, because a label that is a view of its batch would keep the whole batch alive.
+        # Cut, because each replica of a TensorFlow strategy answers the whole batch.
+        with devices.unsharded():
+            parts = [(y.copy(), self.model.predict_on_batch(x)[: len(y)]) for x, y in batches]
+        labels, logits = map(np.concatenate, zip(*parts, strict=True))
         return labels, self._checked(logits)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -82,7 +76,7 @@ class LogitsReader:
     def read_with_features(
         self, batches: Batches, layer: str | None = None, rows: int = MAX_ROWS
     ) -> tuple[np.ndarray, np.ndarray, Sample | None]:
-        """Also return the features of at most so many `rows`, from the same pass, if it has any."""
+        """Return all labels and logits, and any features of at most so many `rows`, in one pass."""
         tapped = with_features(self.model, layer)
         if tapped is None or tapped.outputs[1].shape[1] > MAX_WIDTH:
             return *self.read(batches), None

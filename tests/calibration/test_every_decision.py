@@ -62,7 +62,8 @@ def test_it_keeps_its_promise_on_new_rows(output):
 @each_decision
 def test_saved_as_json_it_answers_alike_and_each_row_for_itself(output):
     rule, (_, raw, calibrated) = fitted(output), rows(1)
-    reloaded = Rule.from_config(json.loads(json.dumps(rule.get_config(), allow_nan=False)))
+    numbers = json.loads(json.dumps(rule.get_config(), allow_nan=False))
+    reloaded = Rule({output: DECISIONS[output](**numbers[output])})
     expected = rule(ModelOutputs.of(raw, calibrated, known()))[output][:50]
     np.testing.assert_array_equal(
         reloaded(ModelOutputs.of(raw[:50], calibrated[:50], known()))[output], expected

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 from keras_mixcal import InputError, calibration
+from keras_mixcal.calibration.decisions.abstention import Abstention
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.held_out import scores_of
 from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.decisions.rule import Rule
+from keras_mixcal.calibration.decisions.sets import Sets
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.serving.calibrated_classifier import held_out_scores
@@ -101,9 +103,7 @@ def test_an_input_that_is_not_finite_is_refused_though_the_network_swallows_it()
 
 @pytest.mark.parametrize("ops", [np, keras.ops])
 def test_probabilities_that_are_not_numbers_abstain_with_every_class(ops):
-    rule = Rule.from_config(
-        {"set": {"least_probability": 0.5}, "abstain": {"least_confidence": 0.0}}
-    )
+    rule = Rule({"set": Sets(0.5), "abstain": Abstention(0.0)})
     probs = ops.array([[0.9, 0.1], [np.nan, np.nan], [0.9, np.nan]], dtype="float32")
     answers = rule(ModelOutputs(probs, probs), ops)
     assert to_numpy(answers["set"]).tolist() == [[True, False], [True, True], [True, True]]

@@ -34,19 +34,23 @@ class Abstention(Decision):
 
     @classmethod
     def fit(cls, rows: HeldOutScores, policy: Policy) -> Self | None:
-        floor, max_error = policy.min_confidence or 0.0, policy.max_error
+        floor = policy.min_confidence or 0.0
+        max_error = policy.max_error
         if max_error is None:
             return cls(floor) if floor else None
         confidence, correct = rows.needed("unseen_answers" if policy.assurance else "answers")
         weights = rows.weights
-        kept = confidence >= floor if weights is None else (confidence >= floor) & (weights > 0)
-        record, least = None, None
-        if kept.any():
-            answers, groups = (confidence[kept], correct[kept]), groups_among(rows.groups, kept)
-            record = ErrorRecord.of(answers, groups, None if weights is None else weights[kept])
+        counts = confidence >= floor
+        if weights is not None:
+            counts &= weights > 0
+            weights = weights[counts]
+        record = least = None
+        if counts.any():
+            answers = confidence[counts], correct[counts]
+            record = ErrorRecord.of(answers, groups_among(rows.groups, counts), weights)
             least = record.least_confidence(max_error, policy.assurance)
         if least is None:
-            warn(_what_it_takes(record, int(kept.sum()), max_error, policy.assurance))
+            warn(_what_it_takes(record, int(counts.sum()), max_error, policy.assurance))
             return cls(None)
         return cls(max(least, floor))
 
@@ -94,7 +98,7 @@ def _what_it_takes(
         takes = f"right answers at the top in {fewest:,} groups, or more"
         if needed:
             takes = f"about {needed:,} groups like these"
-    rate = _first(range(1, 1000), lambda each: record.least_confidence(each / 1000, assurance))
+    rate = _first(range(1, 1000), lambda mille: record.least_confidence(mille / 1000, assurance))
     way_out = f" The lowest rate that can be had is `max_error={rate / 1000:g}`." if rate else ""
     return f"{failure}: that takes {takes}. Every row abstains.{way_out}"
 

@@ -58,7 +58,7 @@ class Policy:
                 raise InputError(f"`{name}` does nothing by itself. Pass `{needed}` too.")
 
     def for_rows(self, is_top_only: bool) -> Self:
-        """Return it without its coverage, where only the predicted class's confidence is known."""
+        """Return the policy without its coverage, where only the top label is known."""
         if is_top_only and (self.per_class or self.non_empty or self.costs is not None):
             raise InputError(NEEDS_EVERY_CLASS)
         return replace(self, coverage=None) if is_top_only else self
@@ -75,21 +75,21 @@ class Policy:
 
     def asked(self) -> dict[str, Any]:
         """Return the shares and switches that are set."""
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        values = {setting.name: getattr(self, setting.name) for setting in fields(self)}
         del values["costs"], values["class_shares"]
         return {name: value for name, value in values.items() if value}
 
 
 @dataclass(frozen=True)
 class HeldOutScores:
-    """What is kept of the held-out rows. An older model may lack any of the arrays.
+    """What is kept of the held-out rows. A model may lack any of the arrays.
 
     Attributes:
         label_probs: The uncalibrated probability that each row gave its label.
-        answers: Those of the calibrated model.
+        answers: The confidence of the calibrated model in each row, and whether it was right.
         labels: The class of each of the `label_probs`.
-        unseen_answers: Those of calibrators that were fitted without the row.
-        groups: Those of the rows, which then are in one order in every array.
+        unseen_answers: The same, from calibrators that were fitted without the row.
+        groups: The group of each row. With these, every array has the rows in one order.
         likeliest: The probabilities behind the `unseen_answers`, in the order of the `labels`.
         fitted_shares: The class shares that the calibrator was fitted under, if weights made them
             differ from those of the `labels`.
@@ -108,10 +108,10 @@ class HeldOutScores:
     class_weights: np.ndarray | None = field(default=None, kw_only=True)
 
     @classmethod
-    def of_model(cls, kept: Mapping[str, Any], keeps_classes: bool) -> Self:
+    def of_model(cls, stored: Mapping[str, Any], keeps_classes: bool) -> Self:
         """Return what a `CalibratedClassifier` keeps, given its attributes or its config."""
         arrays = {
-            key: np.asarray(kept[key]) for key in KEPT_IN_A_MODEL if kept.get(key) is not None
+            key: np.asarray(stored[key]) for key in KEPT_IN_A_MODEL if stored.get(key) is not None
         }
         answers, unseen = (  # a file holds a mistake as a minus sign
             (abs(arrays[key]), arrays[key] > 0) if key in arrays else None
@@ -123,7 +123,7 @@ class HeldOutScores:
             arrays.get("label_classes"),
             answers if keeps_classes else unseen,
             groups=arrays.get("label_groups"),
-            likeliest=kept.get("likeliest"),
+            likeliest=stored.get("likeliest"),
             fitted_shares=arrays.get("fitted_shares"),
         )
 
@@ -134,8 +134,8 @@ class HeldOutScores:
 
     def needed(self, part: str) -> Any:
         """Return one of the arrays, or raise if it was not kept."""
-        if (kept := getattr(self, part)) is not None:
-            return kept
+        if (array := getattr(self, part)) is not None:
+            return array
         if self.label_probs is None or self.answers is None:
             raise InputError(
                 "Sets and abstention need held-out rows, and the model keeps none. Take a run's "
@@ -150,12 +150,12 @@ class HeldOutScores:
 
     def take(self, rows: np.ndarray) -> Self:
         """Return some of the rows, where every array has them in one order."""
-        kept: dict[str, Any] = {"groups": groups_among(self.groups, rows)}
+        taken: dict[str, Any] = {"groups": groups_among(self.groups, rows)}
         for name in ("label_probs", "answers", "labels", "unseen_answers", "likeliest"):
             if (part := getattr(self, name)) is None:
                 continue
-            kept[name] = (part[0][rows], part[1][rows]) if isinstance(part, tuple) else part[rows]
-        return replace(self, **kept)
+            taken[name] = (part[0][rows], part[1][rows]) if isinstance(part, tuple) else part[rows]
+        return replace(self, **taken)
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ class Decision:
 
     @classmethod
     def fit(cls, rows: HeldOutScores, policy: Policy) -> Self | None:
-        """Return the one that keeps to the policy on rows like these, if it is asked for."""
+        """Return the decision that keeps to the policy on such rows, if it is asked for."""
         raise NotImplementedError
 
     def __call__(self, rows: ModelOutputs, ops: Any = np) -> Any:
@@ -189,7 +189,7 @@ class Decision:
         predicted: np.ndarray,
         groups: np.ndarray | None = None,
     ) -> dict[str, Any]:
-        """Return figures on its `answers` for labelled rows, beside the likeliest classes."""
+        """Return figures on the `answers` for labelled rows, beside the likeliest classes."""
         raise NotImplementedError
 
 

@@ -9,7 +9,7 @@ import scipy
 from keras_mixcal.calibration.decisions.decision import Answers
 from keras_mixcal.calibration.design_effect import design_effect, earlier_in_group, typical_size
 
-DOUBT = 0.1  # that of the margin, where no assurance is asked for
+DOUBT = 0.1  # the chance that the margin fails, where no assurance is asked for
 STARTS = np.array([0.03, 0.1, 0.25, 0.5, 1.0])  # the shares of the rows at which a search starts
 
 
@@ -34,7 +34,8 @@ class ErrorRecord:
     @classmethod
     def of(cls, answers: Answers, groups: np.ndarray | None, weights: np.ndarray | None) -> Self:
         """Count the answers, of which there must be some."""
-        order, rows = np.argsort(-answers[0], kind="stable"), np.arange(1, len(answers[0]) + 1)
+        order = np.argsort(-answers[0], kind="stable")
+        rows = np.arange(1, len(order) + 1)
         confidence, correct = answers[0][order], answers[1][order]
         ids = rows if groups is None else groups[order]
         counted = np.ones(len(rows)) if weights is None else weights[order]
@@ -55,9 +56,9 @@ class ErrorRecord:
         return replace(self, answered=answered, mistakes=mistakes, groups=groups)
 
     def least_confidence(self, max_error: float, assurance: float | None) -> float | None:
-        """Return the lowest from which the error is shown to keep to the rate, if there is one."""
+        """Return the lowest confidence from which the error is shown to keep to a rate, if any."""
         right = self.answered - self.mistakes
-        # That of so few mistakes, were the rate too high: a binomial's tail, for any real counts.
+        # The chance of so few mistakes at too high a rate: a binomial's tail, for real counts.
         chance = np.where(
             right > 0, scipy.special.betainc(right, self.mistakes + 1, 1 - max_error), 1
         )
@@ -101,8 +102,10 @@ def _worth(
         """Σ over the groups of (Σ a)(Σ b), as the rows come in."""
         return np.cumsum(a * earlier_in_group(b, groups) + b * earlier_in_group(a, groups) + a * b)
 
-    wrong, residuals = np.where(correct, 0, weights), correct - confidence
-    answered, squares = np.cumsum(weights), products(weights, weights)
+    wrong = np.where(correct, 0, weights)
+    residuals = correct - confidence
+    answered = np.cumsum(weights)
+    squares = products(weights, weights)
     rate = np.cumsum(wrong) / answered
     spread = products(wrong, wrong) - 2 * rate * products(wrong, weights) + rate**2 * squares
     overall = design_effect(residuals - residuals.mean(), groups)
@@ -119,9 +122,11 @@ def _passed_in_turn(chance: np.ndarray, starts: np.ndarray, doubt: float) -> np.
     Each start has its share of the doubt, which a search that reaches the next one hands on. So the
     chance that any threshold passes wrongly is at most their sum, however the error runs.
     """
-    passed, level = np.zeros(len(chance), bool), 0.0
+    passed = np.zeros(len(chance), bool)
+    level = 0.0
     for start, stop in zip(starts, [*starts[1:], len(chance)], strict=True):
         level += doubt
         passed[start:stop] = np.logical_and.accumulate(chance[start:stop] <= level)
-        level *= passed[start:stop].all()
+        if not passed[start:stop].all():
+            level = 0.0
     return np.flatnonzero(passed)

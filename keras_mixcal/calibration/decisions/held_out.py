@@ -33,7 +33,8 @@ def scores_of(
     """
     fitted = rows.to_calibrate
     probs = calibrator(fitted.logits)
-    answers, shares = top_label(rows.labels, rows.scores_after(probs)), None
+    answers = top_label(rows.labels, rows.scores_after(probs))
+    shares = None
     if weights is not None and np.ptp(weights) > 0:
         shares = np.bincount(rows.labels, weights, rows.num_classes) / weights.sum()
     scores = HeldOutScores(
@@ -70,14 +71,18 @@ def try_policy(
     answers for each fold of them come from a rule of the other folds.
     """
     raw = test.outputs if isinstance(test, TopPredictions) else test.probs
-    rule, groups = Rule.fit(held_out, policy), groups_among(test.groups, slice(None))
+    rule = Rule.fit(held_out, policy)
+    groups = groups_among(test.groups, slice(None))
     if not is_cross_fitted:
         answers = rule(ModelOutputs(raw, calibrated))
     else:
-        own, parts = top_label(test.labels, top), folds(test.labels, groups)
-        label_probs = own[0] if isinstance(test, TopPredictions) else of_label(test.labels, raw)
+        parts = folds(test.labels, groups)
+        given = top_label(test.labels, top)
+        label_probs = given[0] if isinstance(test, TopPredictions) else of_label(test.labels, raw)
         names = held_out.class_names
-        rows = HeldOutScores(label_probs, own, test.labels, own, class_names=names, groups=groups)
+        rows = HeldOutScores(
+            label_probs, given, test.labels, given, class_names=names, groups=groups
+        )
         with no_calibration_warnings():
             by_fold = [
                 Rule.fit(rows.take(~p), policy)(ModelOutputs(raw[p], calibrated[p])) for p in parts

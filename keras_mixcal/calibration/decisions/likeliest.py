@@ -23,8 +23,8 @@ class Likeliest:
         """Keep the largest of `(rows, classes)` probabilities."""
         count = min(max(_VALUES // len(probs), _FEWEST_CLASSES), probs.shape[1])
         classes = np.argpartition(probs, -count, axis=1)[:, -count:]
-        kept = np.take_along_axis(probs, classes, axis=1).astype(np.float32)
-        return cls(classes.astype(np.min_scalar_type(probs.shape[1])), kept)
+        largest = np.take_along_axis(probs, classes, axis=1).astype(np.float32)
+        return cls(classes.astype(np.min_scalar_type(probs.shape[1])), largest)
 
     def __getitem__(self, rows: np.ndarray) -> "Likeliest":
         return Likeliest(self.classes[rows], self.probs[rows])
@@ -37,7 +37,7 @@ class Likeliest:
         return probs
 
     def as_text(self) -> str:
-        """Return it as a model's config holds it."""
+        """Return the arrays as a model's config holds it."""
         np.savez_compressed(content := io.BytesIO(), classes=self.classes, probs=self.probs)
         return base64.b64encode(content.getvalue()).decode()
 

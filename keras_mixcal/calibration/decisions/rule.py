@@ -104,12 +104,6 @@ class Rule:
             config["class_weights"] = self.class_weights
         return config
 
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
-        """The inverse of `get_config`."""
-        fitted = {key: kind(**config[key]) for key, kind in DECISIONS.items() if key in config}
-        return cls(fitted, config.get("class_weights"))
-
 
 def _counted_shares(rows: HeldOutScores) -> np.ndarray:
     labels = rows.needed("labels")

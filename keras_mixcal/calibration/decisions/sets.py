@@ -61,7 +61,8 @@ class Sets(Decision):
         predicted: np.ndarray,
         groups: np.ndarray | None = None,
     ) -> dict[str, Any]:
-        sizes, held = np.count_nonzero(answers, axis=1), of_label(labels, answers)
+        sizes = np.count_nonzero(answers, axis=1)
+        held = of_label(labels, answers)
         by_class = (np.bincount(labels, counted, answers.shape[1]) for counted in (held, None))
         return {
             "coverage": float(held.mean()),
@@ -93,32 +94,35 @@ def _missed_together(label_probs: np.ndarray, coverage: float, groups: np.ndarra
 
 def _least_of_all(rows: HeldOutScores, coverage: float) -> list[float]:
     """One threshold, or under other class shares one for each class, whose new row weighs so."""
-    label_probs, weights = rows.needed("label_probs"), rows.weights
+    label_probs = rows.needed("label_probs")
     together = _missed_together(label_probs, coverage, rows.groups)
     new_rows = [1] if rows.class_weights is None else rows.class_weights
-    least = [_least(label_probs, coverage, together * new, weights) for new in new_rows]
-    if all(each is None for each in least):
+    least = [_least(label_probs, coverage, together * new, rows.weights) for new in new_rows]
+    if all(threshold is None for threshold in least):
         count = count_groups(rows.groups, len(label_probs))
         warn(
             f"A coverage of {coverage:g} needs {_needed(rows, coverage)}, and there are "
             f"{count}. Every prediction set holds every class."
         )
-    return [each or 0.0 for each in least]
+    return [threshold or 0.0 for threshold in least]
 
 
 def _least_by_class(rows: HeldOutScores, coverage: float) -> list[float]:
-    label_probs, labels, least, few = rows.needed("label_probs"), rows.needed("labels"), [], []
+    label_probs, labels = rows.needed("label_probs"), rows.needed("labels")
+    least, few = [], []
     for k, name in enumerate(rows.class_names):
-        own, groups = label_probs[labels == k], groups_among(rows.groups, labels == k)
-        least.append(_least(own, coverage, _missed_together(own, coverage, groups)))
-        if least[-1] is None:
-            few.append(f"{name!r} has {count_groups(groups, len(own))}")
+        probs = label_probs[labels == k]
+        groups = groups_among(rows.groups, labels == k)
+        threshold = _least(probs, coverage, _missed_together(probs, coverage, groups))
+        least.append(threshold or 0.0)
+        if threshold is None:
+            few.append(f"{name!r} has {count_groups(groups, len(probs))}")
     if few:
         warn(
             f"A coverage of {coverage:g} for each class needs {_needed(rows, coverage)} of each, "
             f"and {some_of(few)}. Such a class is in every set."
         )
-    return [each or 0.0 for each in least]
+    return least
 
 
 def _needed(rows: HeldOutScores, coverage: float) -> str:

@@ -17,7 +17,7 @@ _NEVER = 1e30  # but for an input that is not finite, whose strangeness is `HUGE
 
 @dataclass(frozen=True)
 class Unknown(Decision):
-    """Rows of a higher strangeness are those whose familiarity is at most the rate."""
+    """Flags the rows of a higher strangeness, whose familiarity is at most the rate."""
 
     highest_strangeness: float
     output = "unknown"
@@ -35,7 +35,7 @@ class Unknown(Decision):
 
     @classmethod
     def at(cls, known: KnownData, rate: float) -> Self:
-        """Return the one that flags this share of ordinary inputs, at most."""
+        """Return the decision that flags this share of ordinary inputs, at most."""
         passed = int(rate * (len(known.strangeness) + 1) + 1e-9)
         highest = float(np.sort(known.strangeness)[-passed]) + ROUNDING if passed else _NEVER
         return cls(min(highest, _NEVER))

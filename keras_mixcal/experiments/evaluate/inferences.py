@@ -2,21 +2,18 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
+from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest
 from keras_mixcal.inference import lambda_ensemble, mixup_inference
 from keras_mixcal.inference.lambdas import as_lambdas, responds_to_lambda
 from keras_mixcal.inference.pool_mixing import POOL_SIZE
-
-if TYPE_CHECKING:
-    from keras_mixcal.experiments.evaluate.subject import ModelUnderTest
 
 
 @dataclass(frozen=True)
@@ -26,16 +23,24 @@ class Inference:
     Attributes:
         name: As `inference` takes it.
         suits: Whether a model can predict so.
-        apply: Takes a subject and its `from_logits`, and returns an uncalibrated model that does.
-            It raises on one that does not suit.
+        apply: Takes a model and its `from_logits`, and returns an uncalibrated model that predicts
+            so. It raises on one that does not suit.
     """
 
     name: str
     suits: Callable[[keras.Model], bool]
-    apply: Callable[["ModelUnderTest", bool | None], keras.Model]
+    apply: Callable[[ModelUnderTest, bool | None], keras.Model]
 
 
-def parse_inference(text: str) -> Inference:
+def parse_inferences(texts: Sequence[str]) -> list[Inference]:
+    """Read the ways to predict that a user has named."""
+    inferences = list(map(_parse_inference, texts))
+    if len({inference.name for inference in inferences}) < len(inferences):
+        raise InputError("An inference is named twice. Name each once.")
+    return inferences
+
+
+def _parse_inference(text: str) -> Inference:
     """Read `lam=0.8`, `lambda-ensemble:6`, or `mi` or `mi-o`, which may end in `:DRAWS`."""
     words = text.strip().lower()
     if match := re.fullmatch(r"(mi|mi-o)(?::([1-9]\d{0,3}))?", words):
@@ -56,25 +61,24 @@ def parse_inference(text: str) -> Inference:
     return Inference(
         name,
         responds_to_lambda,
-        lambda subject, from_logits: lambda_ensemble(
-            subject.file.model, lambdas, from_logits=from_logits
+        lambda tested, from_logits: lambda_ensemble(
+            tested.file.model, lambdas, from_logits=from_logits
         ),
     )
 
 
 def _by_mixing(
-    subject: "ModelUnderTest", from_logits: bool | None, draws: int, one_pass: bool
+    tested: ModelUnderTest, from_logits: bool | None, draws: int, one_pass: bool
 ) -> keras.Model:
-    if not len(images := subject.data.train.inputs):
+    if not len(images := tested.data.train.inputs):
         raise InputError(
-            f"Mixup inference mixes with training rows, and {subject.source} has none. Add x_train."
+            f"Mixup inference mixes with training rows, and {tested.source} has none. Add x_train."
         )
-    config = store.config.read(subject.target)
+    config = store.config.read(tested.target)
+    pool = images[np.random.default_rng(0).permutation(len(images))[:POOL_SIZE]]
     return mixup_inference(
-        subject.file.model,
-        subject.file.as_inputs(
-            images[np.random.default_rng(0).permutation(len(images))[:POOL_SIZE]]
-        ),
+        tested.file.model,
+        tested.file.as_inputs(pool),
         draws=draws,
         alpha=config.get("method_options", {}).get("alpha") or 1.0,
         one_pass=one_pass,

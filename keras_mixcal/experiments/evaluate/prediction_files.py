@@ -29,12 +29,12 @@ def calibrate_file(
     num_bins: int = NUM_BINS,
     coverage: float = COVERAGE,
     class_order: Sequence[str] | None = None,
-    announce: Callable[[str], Any] = str,
+    announce: Callable[[str], Any] | None = None,
     group_by: str | None = None,
 ) -> Entry:
     """Do what `mixcal-cli calibrate` does. Files go to `out`, a new or empty folder, if given.
 
-    `announce` is told how the file was read, line by line. Without a `class_order`, a file is
+    `announce` is given lines on how the file was read. Without a `class_order`, a file is
     refused if another order of its classes is right far more often. The other arguments are those
     of `data.load_predictions` and `calibration.evaluate_predictions`.
     """
@@ -48,28 +48,29 @@ def calibrate_file(
         class_order=class_order,
         group_by=group_by,
     )
-    announce(_summary(content))
-    for topic, text in content.reading.items():
-        announce(f"  {topic}: {text}")
+    if announce is not None:
+        announce(_how_it_was_read(content))
     if class_order is None and content.class_order:
         _require_plausible_order(content, path.name)
     is_graded = isinstance(content.test, TopPredictions) and tuple(content.class_names) == GRADES
     if is_graded and method in ("temperature", None) and objective == "nll":
         method = "temperature-bias"  # an answer is one of many, so a half is no fixed point
     settings: dict[str, Any] = {"method": method, "objective": objective, "coverage": coverage}
+    has_named_groups = content.test.groups is not None and group_by not in (None, "auto")
     evaluation = calibrate_and_score(
         content.test,
         content.validation,
         class_names=content.class_names,
         num_bins=num_bins,
-        groups=None
-        if content.test.groups is None or group_by in (None, "auto")
-        else {"by": group_by},
+        groups={"by": group_by} if has_named_groups else None,
         **settings,
     )
     flags = {**settings, "num_bins": num_bins, "from_logits": from_logits}
-    flags |= {"label_column": label_column, "class_order": class_order and list(class_order)}
-    flags["group_by"] = group_by
+    flags |= {
+        "label_column": label_column,
+        "class_order": list(class_order or ()),
+        "group_by": group_by,
+    }
     parts = {"validation": content.validation, "test": content.test}
     config: dict[str, Any] = {
         "command": provenance.command_line("calibrate", [path], flags),
@@ -97,26 +98,31 @@ def calibrate_file(
     return entry
 
 
-def _summary(content: PredictionFile) -> str:
+def _how_it_was_read(content: PredictionFile) -> str:
     test, validation, names = content.test, content.validation, content.class_names
     if validation is None:
         rows = f"{len(test):,} rows, which are cross-fitted"
     else:
         rows = f"{len(validation):,} validation and {len(test):,} test rows"
     kind = "logits" if test.from_logits else "probabilities"
-    kind = "top-label confidences" if isinstance(test, TopPredictions) else kind
-    return f"Read {kind} of {len(names)} classes ({listed(names)}): {rows}."
+    if isinstance(test, TopPredictions):
+        kind = "top-label confidences"
+    details = [f"{topic}: {text}" for topic, text in content.reading.items()]
+    return "\n  ".join(
+        [f"Read {kind} of {len(names)} classes ({listed(names)}): {rows}.", *details]
+    )
 
 
 def _require_plausible_order(content: PredictionFile, name: str) -> None:
     """Each part is checked alone too, because the two may have been saved in different orders."""
     parts = [rows for rows in (content.validation, content.test) if rows is not None]
-    labels, scores = [rows.labels for rows in parts], list(map(_class_scores, parts))
-    joined = np.concatenate(labels), np.concatenate(scores)
-    require_plausible_order(*joined, content.class_order, name)
-    if content.validation is not None:
-        for part, own, outputs in zip(("validation", "test"), labels, scores, strict=True):
-            require_plausible_order(own, outputs, content.class_order, f"{name}'s {part} rows")
+    labels = np.concatenate([rows.labels for rows in parts])
+    scores = np.concatenate([_class_scores(rows) for rows in parts])
+    require_plausible_order(labels, scores, content.class_order, name)
+    if len(parts) == 2:
+        for part, rows in zip(("validation", "test"), parts, strict=True):
+            where = f"{name}'s {part} rows"
+            require_plausible_order(rows.labels, _class_scores(rows), content.class_order, where)
 
 
 def _class_scores(rows: Predictions) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 from keras_mixcal import robustness
 from keras_mixcal.data import Split
 from keras_mixcal.errors import InputError, MaskedGradientWarning, ignoring
+from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest
 from keras_mixcal.experiments.evaluate.settings import ATTACK_OPTIONS, GENERATED, EvaluationSettings
-from keras_mixcal.experiments.evaluate.subject import ModelUnderTest
 from keras_mixcal.inference.lambdas import responds_to_lambda
 from keras_mixcal.robustness import PGD, CorruptionSet, Findings
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range, require_inside
@@ -27,12 +27,13 @@ _UNBOUNDED = (-math.inf, math.inf)
 
 
 class RobustnessChecks:
-    """Making one raises on every fault of the settings, before any slow work has begun."""
+    """The checks of one model. Faults of the settings raise now, before any slow work."""
 
-    def __init__(self, subject: ModelUnderTest, settings: EvaluationSettings) -> None:
-        self._subject, self._settings = subject, settings
-        self._shared: dict[str, Any] = {"limit": settings.limit}
-        self._test, self._seed = subject.data.test, settings.seed or 0
+    def __init__(self, tested: ModelUnderTest, settings: EvaluationSettings) -> None:
+        self._tested = tested
+        self._settings = settings
+        self._test = tested.data.test
+        self._seed = settings.seed or 0
         self._range = self._data_range() if settings.attack or settings.corruptions else None
         self._attack = self._attack_options() if settings.attack else None
         self._corruptions = self._open_corruptions() if settings.corruptions else None
@@ -40,23 +41,24 @@ class RobustnessChecks:
     def findings(
         self, model: keras.Model, from_logits: bool | None, groups: np.ndarray | None = None
     ) -> list[Findings]:
-        """Attack and corrupt the subject's model, or another way for it to predict."""
-        found, shared = [], {**self._shared, "from_logits": from_logits}
+        """Attack and corrupt the tested model, or another way for it to predict."""
+        findings = []
+        shared: dict[str, Any] = {"limit": self._settings.limit, "from_logits": from_logits}
         if self._attack is not None:
             with ignoring(MaskedGradientWarning):  # the findings hold them
-                x, y = self._subject.test()
+                x, y = self._tested.test()
                 attacks = robustness.evaluate_attacks(
                     model, x, y, groups=groups, **self._attack, **shared
                 )
-            found.append(attacks.with_example_shape(self._test.inputs.shape[1:]))
+            findings.append(attacks.with_example_shape(self._test.inputs.shape[1:]))
         if self._corruptions is not None:
-            validation = self._subject.validation()
+            validation = self._tested.validation()
             is_in_order = self._corruptions.follows_order_of(self._test.labels)
             corruptions = robustness.evaluate_corruptions(
                 model,
                 self._corruptions,
                 preprocess=self._from_corrupted,
-                validation_data=validation or self._subject.test(),
+                validation_data=validation or self._tested.test(),
                 num_bins=self._settings.num_bins,
                 groups=groups if is_in_order else None,
                 **shared,
@@ -68,30 +70,29 @@ class RobustnessChecks:
                     "For want of validation rows, the temperature used under corruptions was "
                     "fitted on the clean test rows."
                 )
-            found.append(corruptions)
-        return found
+            findings.append(corruptions)
+        return findings
 
-    def sweep(
-        self, groups: np.ndarray | None = None, validation_groups: np.ndarray | None = None
-    ) -> list[Findings]:
-        """A λ-mixup model gets one wherever corruptions or another λ are asked for."""
-        subject, settings = self._subject, self._settings
+    def sweep(self, groups: np.ndarray | None = None) -> list[Findings]:
+        """Sweep the λ of a λ-mixup model, wherever corruptions or another λ are asked for."""
+        tested, settings = self._tested, self._settings
         sets_lambda = any(text.strip().lower().startswith("lam") for text in settings.inference)
-        if not (responds_to_lambda(subject.file.model) and (self._corruptions or sets_lambda)):
+        if not (responds_to_lambda(tested.file.model) and (self._corruptions or sets_lambda)):
             return []
-        rows = subject.data.validation if self._corruptions else None
+        rows = tested.data.validation
+        corrupted = self._generated(rows, self._seed + 1) if rows and self._corruptions else None
         sweep = robustness.sweep_lambda(
-            subject.file.model,
-            *subject.test(),
-            validation_data=subject.validation(),
+            tested.file.model,
+            *tested.test(),
+            validation_data=tested.validation(),
             corruptions=self._corruptions,
-            validation_corruptions=self._generated(rows, self._seed + 1) if rows else None,
+            validation_corruptions=corrupted,
             preprocess=self._from_corrupted,
             from_logits=settings.from_logits,
             num_bins=settings.num_bins,
             groups=groups,
-            validation_groups=validation_groups,
-            **self._shared,
+            validation_groups=rows.units() if rows else None,
+            limit=settings.limit,
         )
         return [sweep]
 
@@ -99,10 +100,10 @@ class RobustnessChecks:
         given, images = self._settings.value_range, self._test.inputs
         if given == _UNBOUNDED:
             return None
-        known = given or self._subject.data.value_range
+        known = given or self._tested.data.value_range
         if known is None:
             raise InputError(
-                f"The values of {self._subject.source} are {images.dtype}, from {images.min():g} "
+                f"The values of {self._tested.source} are {images.dtype}, from {images.min():g} "
                 f"to {images.max():g}, so their range is unknown. Pass it, such as "
                 "`value_range=(0, 1)`, or `value_range=(-inf, inf)` if they have no bounds."
             )
@@ -111,19 +112,15 @@ class RobustnessChecks:
 
     def _attack_options(self) -> dict[str, Any]:
         settings = self._settings
-        options = {
-            n: getattr(settings, n) for n in ATTACK_OPTIONS if getattr(settings, n) is not None
-        }
-        bounds = self._range and self._subject.file.range_for(self._range)
+        given = {name: getattr(settings, name) for name in ATTACK_OPTIONS}
+        options = {name: value for name, value in given.items() if value is not None}
+        bounds = None if self._range is None else self._tested.file.range_for(self._range)
         if bounds is not None and settings.norm != "l2":
             level = (bounds[1] - bounds[0]) / 255
-            if "eps" not in options:
-                options["eps"] = [levels * level for levels in PAPER_EPS]
+            options.setdefault("eps", [levels * level for levels in PAPER_EPS])
             if settings.attack != "fgsm":
-                step = functools.partial(
-                    _step_size, PAPER_STEP * level, settings.steps or PGD.steps
-                )
-                options.setdefault("step_size", step)
+                steps = settings.steps or PGD.steps
+                options.setdefault("step_size", functools.partial(_step_size, level, steps))
         elif "eps" not in options:
             raise InputError("The default ε is for L∞ within a value range. Pass `eps`.")
         options |= {"attack": settings.attack, "value_range": bounds, "seed": self._seed}
@@ -136,7 +133,7 @@ class RobustnessChecks:
         source = str(self._settings.corruptions)
         if source == GENERATED:
             return self._generated(self._test, self._seed)
-        stored = _renumbered(robustness.load_corruptions(source), self._subject.model_ids)
+        stored = _renumbered(robustness.load_corruptions(source), self._tested.model_ids)
         stored.require_match(self._test.inputs, self._test.labels)
         return stored
 
@@ -150,12 +147,12 @@ class RobustnessChecks:
         """A folder holds 8-bit pixels, also where the test set was saved in another scale."""
         if images.dtype == np.uint8 != self._test.inputs.dtype and self._range is not None:
             images = mapped_pixels(images, self._range)
-        return self._subject.file.as_inputs(images.reshape(-1, *self._test.inputs.shape[1:]))
+        return self._tested.file.as_inputs(images.reshape(-1, *self._test.inputs.shape[1:]))
 
 
-def _step_size(papers: float, steps: int, eps: float) -> float:
+def _step_size(level: float, steps: int, eps: float) -> float:
     """The paper's step would overshoot a small ball, and fail to cross a large one."""
-    return max(min(papers, eps / 2), 2.5 * eps / steps)
+    return max(min(PAPER_STEP * level, eps / 2), 2.5 * eps / steps)
 
 
 def _renumbered(stored: CorruptionSet, model_ids: np.ndarray) -> CorruptionSet:

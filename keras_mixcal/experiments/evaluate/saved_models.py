@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_mixcal.errors import advice, no_calibration_warnings
 from keras_mixcal.experiments import next_steps, provenance, store
-from keras_mixcal.experiments.evaluate.inferences import parse_inference
+from keras_mixcal.experiments.evaluate.inferences import Inference, parse_inferences
+from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest, TargetLoader
 from keras_mixcal.experiments.evaluate.robustness_checks import RobustnessChecks
 from keras_mixcal.experiments.evaluate.settings import EvaluationSettings
-from keras_mixcal.experiments.evaluate.subject import ModelUnderTest, SubjectLoader
 from keras_mixcal.experiments.evaluate.unknown_inputs import score_unknown
 from keras_mixcal.files import sha256_of
 from keras_mixcal.reporting import Entry
@@ -31,10 +32,10 @@ class EvaluationResult:
 
 @dataclass(frozen=True)
 class _Job:
-    """One entry to make. With an `inference`, its `model` is made from the subject's."""
+    """One entry to make. With an `inference`, its `model` is made from the tested one."""
 
     name: str
-    subject: ModelUnderTest
+    tested: ModelUnderTest
     checks: RobustnessChecks
     model: keras.Model
     inference: str | None = None
@@ -42,44 +43,39 @@ class _Job:
 
 
 def evaluate_saved(
-    settings: EvaluationSettings,
-    out: Path | None = None,
-    announce: Callable[[str], Any] = str,
-    *,
-    tell: Callable[[str], Any] = str,
+    settings: EvaluationSettings, out: Path | None = None, tell: Callable[[str], Any] | None = None
 ) -> EvaluationResult:
     """Score each target, and write one report. The targets are left as they are.
 
     Args:
         settings: What to evaluate.
         out: A new or empty folder. The default is the first free `runs/evaluation`.
-        announce: Is told each entry's name as its turn comes.
-        tell: Is told, a sentence at a time, how each entry's data was read.
+        tell: Is given a line as each entry's turn comes, and lines on how its data was read.
     """
     settings.check()
+    inferences = parse_inferences(settings.inference)
     store.folders.check_destination(out)
-    entries, models, targets = [], [], []
+    scored: list[tuple[Path, Entry]] = []
+    new_model = None
     if settings.runs_models:
-        for job in _plan(settings):
-            announce(job.name)
-            for sentence in job.subject.data.reading:
-                tell(sentence)
+        jobs = _plan(settings, inferences)
+        for job in jobs:
+            target, data = job.tested.target, job.tested.data
+            if tell is not None:
+                tell("\n  ".join([f"Scoring {job.name}", *data.reading]))
             entry, model = _run(job, settings)
-            entry = _with_unknown(entry, job.subject.target, settings, job.subject.data.test.inputs)
-            entries.append(_with_provenance(entry, job.subject.target, settings.command()))
-            models.append(model)
-            targets.append(job.subject.target)
+            scored.append((target, _completed(entry, target, settings, data.test.inputs)))
+            if len(jobs) == 1:
+                new_model = model
     else:
         for name, target in zip(_names(settings.targets), settings.targets, strict=True):
-            announce(name)
-            scored = store.evidence.rescore(target, settings.policy, num_bins=settings.num_bins)
-            entry = Entry(name, scored, findings=store.evidence.read_findings(target))
-            entry = _with_unknown(entry, target, settings, None)
-            entries.append(_with_provenance(entry, target, settings.command()))
-            targets.append(target)
+            if tell is not None:
+                tell(f"Scoring {name}")
+            evaluation = store.evidence.rescore(target, settings.policy, num_bins=settings.num_bins)
+            entry = Entry(name, evaluation, findings=store.evidence.read_findings(target))
+            scored.append((target, _completed(entry, target, settings, None)))
 
     config: dict[str, Any] = {"command": settings.command(), "versions": provenance.versions()}
-    new_model = models[0] if len(models) == 1 else None
     if new_model is not None and (fitted_on := store.config.fitted_on(settings.targets[0])):
         config["data"] = fitted_on
     with store.folders.new(out, "evaluation", config) as folder:
@@ -87,11 +83,12 @@ def evaluate_saved(
             store.model.write(folder, new_model)
             if (rows := settings.targets[0] / store.rows.NAME).is_file():
                 shutil.copy(rows, folder)
-        kept_in = folder if len(models) == 1 else None
-        for at, (entry, target) in enumerate(zip(entries, targets, strict=True)):
+        kept_in = folder if settings.runs_models and len(scored) == 1 else None
+        entries = []
+        for target, entry in scored:
             commands = next_steps.after_evaluate(config["command"], target, kept_in)
-            entries[at] = replace(entry, evaluation=entry.evaluation.with_commands(commands))
-        write = store.evidence.write_comparison if entries[1:] else store.evidence.write
+            entries.append(replace(entry, evaluation=entry.evaluation.with_commands(commands)))
+        write = store.evidence.write_comparison if len(entries) > 1 else store.evidence.write
         return EvaluationResult(folder, entries, write(folder, *entries))
 
 
@@ -101,75 +98,76 @@ def _names(targets: Sequence[Path]) -> list[str]:
     return short if len(set(short)) == len(short) else list(map(str, targets))
 
 
-def _plan(settings: EvaluationSettings) -> list[_Job]:
+def _plan(settings: EvaluationSettings, inferences: Sequence[Inference]) -> list[_Job]:
     """Every target is opened first, so that a fault of the last does not waste an hour."""
-    subjects = list(map(SubjectLoader(settings).load, settings.targets))
-    inferences = list(map(parse_inference, settings.inference))
+    all_tested = list(map(TargetLoader(settings).load, settings.targets))
     for inference in inferences:
-        if not any(inference.suits(subject.file.model) for subject in subjects):
-            inference.apply(subjects[0], settings.from_logits)  # raises, and says why
+        if not any(inference.suits(tested.file.model) for tested in all_tested):
+            inference.apply(all_tested[0], settings.from_logits)  # raises, and says why
     jobs = []
-    for name, subject in zip(_names(settings.targets), subjects, strict=True):
-        checks = RobustnessChecks(subject, settings)
-        suited = [inference for inference in inferences if inference.suits(subject.file.model)]
+    for name, tested in zip(_names(settings.targets), all_tested, strict=True):
+        checks = RobustnessChecks(tested, settings)
+        suited = [inference for inference in inferences if inference.suits(tested.file.model)]
         if not suited:
-            jobs.append(_Job(name, subject, checks, subject.file.model))
+            jobs.append(_Job(name, tested, checks, tested.file.model))
         for way in suited:
-            model = way.apply(subject, settings.from_logits)
+            model = way.apply(tested, settings.from_logits)
             jobs.append(
-                _Job(f"{name}, {way.name}", subject, checks, model, way.name, way is suited[0])
+                _Job(f"{name}, {way.name}", tested, checks, model, way.name, way is suited[0])
             )
     return jobs
 
 
 def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClassifier | None]:
     """Return the entry, and the model if it is a new one with a temperature of its own."""
-    subject, class_names = job.subject, job.subject.data.class_names
+    tested, class_names = job.tested, job.tested.data.class_names
     from_logits = None if job.inference else settings.from_logits
     evaluation = evaluate(
         job.model,
-        *subject.test(),
-        validation_data=subject.validation(),
+        *tested.test(),
+        validation_data=tested.validation(),
         from_logits=from_logits,
         class_names=class_names,
         num_bins=settings.num_bins,
-        groups=subject.groups_of(subject.data.test),
-        validation_groups=subject.groups_of(subject.data.validation),
+        groups=tested.groups_of(tested.data.test),
+        validation_groups=tested.groups_of(tested.data.validation),
         **settings.decisions(class_names),
     )
-    subject.require_plausible_order(evaluation.test)
+    tested.require_plausible_order(evaluation.test)
     groups = evaluation.metrics["groups"]
     about_rows = {
-        "trained_rows_left_out": subject.data.already_trained_on,
-        "groups": groups | {"by": subject.what_groups_are(groups["by"])},
+        "trained_rows_left_out": tested.data.already_trained_on,
+        "groups": groups | {"by": tested.what_groups_are(groups["by"])},
     }
     evaluation = replace(evaluation, metrics={**evaluation.metrics, **about_rows})
     calibrated = None
-    if job.inference and (validation := subject.validation()):
+    if job.inference and (validation := tested.validation()):
         with no_calibration_warnings():  # `evaluate` has just given them
             calibrated = calibrate(
                 job.model,
                 *validation,
                 method="temperature",
                 class_names=class_names,
-                groups=subject.groups_of(subject.data.validation),
+                groups=tested.groups_of(tested.data.validation),
             )
-        calibrated.trained_on = subject.trained_on
-        calibrated.bit_depth = getattr(subject.file.model, "bit_depth", None)
-        calibrated.crop = subject.file.crop
+        calibrated.trained_on = tested.trained_on
+        calibrated.bit_depth = getattr(tested.file.model, "bit_depth", None)
+        calibrated.crop = tested.file.crop
     findings = job.checks.findings(
         job.model if calibrated is None else calibrated, from_logits, evaluation.test.groups
     )
     if job.sweeps:
-        findings += job.checks.sweep(evaluation.test.groups, subject.validation_units())
+        findings += job.checks.sweep(evaluation.test.groups)
     facts = {
-        "Tested on": f"{subject.source}: {len(evaluation.test):,} rows",
-        "Read as": " ".join(subject.data.reading),
+        "Tested on": f"{tested.source}: {len(evaluation.test):,} rows",
+        "Read as": " ".join(tested.data.reading),
     }
+    if job.inference:
+        facts["Inference"] = job.inference
     entry = Entry(
         job.name,
-        evaluation.with_images(subject.data.test.inputs),  # before any flattening
-        facts=facts | ({"Inference": job.inference} if job.inference else {}),
+        evaluation.with_images(tested.data.test.inputs),  # before any flattening
+        facts=facts,
         notes=list(_notes(job, settings)),
         findings=findings,
     )
@@ -177,7 +175,7 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
 
 
 def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
-    subject = job.subject
+    tested = job.tested
     if not (job.inference or isinstance(job.model, CalibratedClassifier)):
         yield (
             "The file holds no calibrator, so it behaves as before calibration. "
@@ -185,37 +183,33 @@ def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
         )
     if settings.inference and not job.inference:
         yield advice("`inference` does not apply to this model, so it predicts as it was saved.")
-    yield from subject.data.notes
-    if subject.data.already_trained_on and subject.unsplit:
+    yield from tested.data.notes
+    if tested.data.already_trained_on and tested.unsplit:
         yield (
             "The other images may include those that its calibrator was fitted on, which would "
             "flatter the calibrated figures a little. New images give the cleanest test."
         )
-    elif (taken := subject.unsplit) and subject.trained_on is None:
+    elif (taken := tested.unsplit) and tested.trained_on is None:
         yield (
-            f"{subject.source} has no test part, so {taken} of it was scored. If the model "
+            f"{tested.source} has no test part, so {taken} of it was scored. If the model "
             "was trained on those rows, the figures flatter it."
         )
 
 
-def _with_unknown(
-    entry: Entry, target: Path, settings: EvaluationSettings, known_rows: Any
+def _completed(
+    entry: Entry, target: Path, settings: EvaluationSettings, known_rows: np.ndarray | None
 ) -> Entry:
-    if settings.unknown is None:
-        return entry
-    metrics = {**entry.evaluation.metrics, "unknown": score_unknown(target, settings, known_rows)}
-    return replace(entry, evaluation=replace(entry.evaluation, metrics=metrics))
-
-
-def _with_provenance(entry: Entry, target: Path, command: str) -> Entry:
+    """Add the figures on unknown inputs, if they are asked for, and where the target came from."""
+    if settings.unknown is not None:
+        metrics = {
+            **entry.evaluation.metrics,
+            "unknown": score_unknown(target, settings, known_rows),
+        }
+        entry = replace(entry, evaluation=replace(entry.evaluation, metrics=metrics))
     if not target.is_dir():
         facts = {"Model": f"{target.name}, SHA-256 {sha256_of(target)}", **entry.facts}
-        return replace(entry, commands=[command], facts=facts)
+        return replace(entry, commands=[settings.command()], facts=facts)
     config = store.config.read(target)
     facts = {**store.config.facts_of(config), **entry.facts}
-    return replace(
-        entry,
-        history=store.history.read(target),
-        commands=[config["command"], command],
-        facts=facts,
-    )
+    commands = [config["command"], settings.command()]
+    return replace(entry, history=store.history.read(target), commands=commands, facts=facts)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.decision_settings import DecisionSettings
-from keras_mixcal.experiments.evaluate.inferences import parse_inference
 
 GENERATED = "generated"
 READING_OPTIONS = ("class_level", "label_column", "bit_depth", "group_by")
@@ -69,7 +68,7 @@ class EvaluationSettings(DecisionSettings):
 
     @property
     def runs_models(self) -> bool:
-        """Whether saved predictions will not do."""
+        """Whether the models must run, since saved predictions will not do."""
         return self.data is not None or self.tests_robustness
 
     def decisions(self, class_names: Sequence[str]) -> dict[str, Any]:
@@ -78,9 +77,8 @@ class EvaluationSettings(DecisionSettings):
 
     def command(self) -> str:
         """Return the command line that repeats the evaluation."""
-        flags = {
-            each.name: getattr(self, each.name) for each in fields(self) if each.name != "targets"
-        }
+        flags = asdict(self)
+        del flags["targets"]
         flags |= {name: list(flags[name] or ()) for name in ("class_order", "eps", "inference")}
         return provenance.command_line("evaluate", self.targets, flags)
 
@@ -104,8 +102,6 @@ class EvaluationSettings(DecisionSettings):
         low, high = self.input_range or (0, 1)
         if not -math.inf < low < high < math.inf:
             raise InputError(f"`input_range` needs a low and a higher end. Received: {low} {high}")
-        if len({parse_inference(text).name for text in self.inference}) < len(self.inference):
-            raise InputError("An inference is named twice. Name each once.")
 
     def _check_target(self, target: Path) -> None:
         if not target.exists():
@@ -126,6 +122,6 @@ class EvaluationSettings(DecisionSettings):
             raise InputError(f"{target} holds no test rows. Pass `data`, or name a run's folder.")
 
     def _require_use(self, names: Sequence[str], is_used: bool, needed: str) -> None:
-        for name in () if is_used else names:
-            if getattr(self, name) is not None:
-                raise InputError(f"`{name}` does nothing by itself. Pass {needed} too.")
+        given = [name for name in names if getattr(self, name) is not None]
+        if given and not is_used:
+            raise InputError(f"`{given[0]}` does nothing by itself. Pass {needed} too.")

@@ -27,7 +27,7 @@ from keras_mixcal.serving.model_file import ModelFile
 
 @dataclass(frozen=True)
 class ModelUnderTest:
-    """The labels of `data` are numbered as the model's outputs are.
+    """A saved model and its `data`, whose labels are numbered as the model's outputs are.
 
     Attributes:
         source: What the data is called, as `data` names it.
@@ -66,10 +66,6 @@ class ModelUnderTest:
         rows = self.data.validation
         return (self.file.as_inputs(rows.inputs), rows.labels) if rows else None
 
-    def validation_units(self) -> np.ndarray | None:
-        """Return the groups of the validation rows, if there are such rows."""
-        return self.data.validation.units() if self.data.validation else None
-
     def groups_of(self, rows: Split) -> Any:
         """Return the `groups` for `mixcal.evaluate`: a run's own, the declared ones, or a word."""
         if self.group_by == "none":
@@ -78,16 +74,16 @@ class ModelUnderTest:
             return rows.units()
         return "auto" if rows.groups is None else rows.groups
 
-    def what_groups_are(self, found: str) -> str:
-        """Return the `by` of `metrics.json`, where `mixcal.evaluate` has said `found`."""
-        if found != "group":
-            return found
+    def what_groups_are(self, by: str) -> str:
+        """Return the `by` of `metrics.json`, given the one that `mixcal.evaluate` has stated."""
+        if by != "group":
+            return by
         if self.data.grouping is not None:
             return self.data.grouping.by
-        return found if self.group_by == "auto" else self.group_by
+        return by if self.group_by == "auto" else self.group_by
 
 
-class SubjectLoader:
+class TargetLoader:
     """Opens targets, and reads each data set once."""
 
     def __init__(self, settings: EvaluationSettings) -> None:
@@ -96,16 +92,15 @@ class SubjectLoader:
         self._dataset = functools.cache(load_dataset)
 
     def load(self, target: Path) -> ModelUnderTest:
-        """Raise if the model and the data do not go together."""
+        """Return a target with its test rows, or raise if the two do not go together."""
         settings = self._settings
         file = ModelFile(store.model.path_of(target), settings.input_range)
         store.model.complete(target, file.model, settings)
-        shape, described = file.row_shape, file.description
         # Of the files or vectors that the run was fitted on, only its own test rows may be scored.
         needs_split = (
             settings.tests_robustness
             or reader_for(settings.data or "digits").reads_files
-            or (len(shape or ()) == 1 and Path(settings.data or "").is_file())
+            or (len(file.row_shape or ()) == 1 and Path(settings.data or "").is_file())
         )
         fitted_on = store.config.fitted_on(target) if needs_split else None
         source = settings.data
@@ -122,32 +117,39 @@ class SubjectLoader:
         group_by = settings.group_by or "auto"
         if fitted_on and all(value in (None, fitted_on.get(key)) for key, value in asked.items()):
             data = self._as_split_by_run(target, source, fitted_on, trained_on)
-        is_own = data is not None
+        is_the_runs_split = data is not None
         if data is None:
-            depth = settings.bit_depth or described.get("bit_depth")
+            depth = settings.bit_depth or file.description.get("bit_depth")
             layout = Layout(settings.class_level, settings.label_column, group_by=group_by)
-            request = Request(source, _rule_for(shape, depth, file.crop), layout, to_train_on=False)
+            request = Request(source, _rule_for(file, depth), layout, to_train_on=False)
             data, unsplit = self._held_out(request, bool(settings.inference))
-        sample = file.as_inputs(data.test.inputs[:1])
-        classes = LogitsReader(
-            file.model, sample, settings.from_logits, own_weights=False
-        ).num_classes
-        names = described.get("class_names")
-        order = "model" if names else "data"
-        # Among several models, those that know their own order keep it.
-        if settings.class_order is not None and not (names and settings.targets[1:]):
-            names, order = stated_order(settings.class_order, classes), "user"
-            if not data.class_names and set(names) == set(numbered(classes)):
-                data = replace(data, class_names=numbered(classes))  # the names are the labels
-        data, model_ids = held_out.for_classes(data, classes, names)
+        data, model_ids, order = self._numbered_as_outputs(data, file)
         data = without_trained(data, trained_on, to_train_on=False)
-        if not is_own and trained_on is not None and group_by != "none":
+        if not is_the_runs_split and trained_on is not None and group_by != "none":
             data = without_near_copies(
                 data, store.run_data.training_rows(file.path.parent, trained_on)
             )
         return ModelUnderTest(
             target, file, source, data, model_ids, unsplit, trained_on, order, group_by
         )
+
+    def _numbered_as_outputs(
+        self, data: Dataset, file: ModelFile
+    ) -> tuple[Dataset, np.ndarray, str]:
+        """Return the `data`, the `model_ids` and the `order` of a `ModelUnderTest`."""
+        settings = self._settings
+        sample = file.as_inputs(data.test.inputs[:1])
+        reader = LogitsReader(file.model, sample, settings.from_logits, own_weights=False)
+        classes = reader.num_classes
+        names = file.description.get("class_names")
+        order = "model" if names else "data"
+        # Among several models, those that know their own order keep it.
+        if settings.class_order is not None and not (names and len(settings.targets) > 1):
+            names = stated_order(settings.class_order, classes)
+            order = "user"
+            if not data.class_names and set(names) == set(numbered(classes)):
+                data = replace(data, class_names=numbered(classes))  # the names are the labels
+        return *held_out.for_classes(data, classes, names), order
 
     def _as_split_by_run(
         self, target: Path, source: str, fitted_on: Mapping[str, Any], trained_on: np.ndarray | None
@@ -169,11 +171,11 @@ class SubjectLoader:
                 "Pass `data` with other rows. Evaluated as it is, the run gives its out-of-fold "
                 "figures."
             )
-        own = (
+        reading = (
             f"This is the run's own data, so its {len(dataset.test):,} test images are scored, "
             f"and the {len(dataset.train):,} that it was trained on are left out."
         )
-        return replace(dataset, notes=(), reading=[own], already_trained_on=0)
+        return replace(dataset, notes=(), reading=[reading], already_trained_on=0)
 
 
 @contextlib.contextmanager
@@ -186,9 +188,10 @@ def _asking_for_data(source: str) -> Iterator[None]:
         ) from error
 
 
-def _rule_for(shape: tuple[int | None, ...] | None, bit_depth: int | None, crop: bool) -> ShapeRule:
+def _rule_for(file: ModelFile, bit_depth: int | None) -> ShapeRule:
+    shape = file.row_shape
     height, width, channels = shape if shape and len(shape) == 3 else (None, None, None)
     size = (height, width) if height and width else None
     return ShapeRule(
-        size, channels if channels in (1, 3) else None, LARGEST_KEPT_SIDE, bit_depth, crop
+        size, channels if channels in (1, 3) else None, LARGEST_KEPT_SIDE, bit_depth, file.crop
     )
