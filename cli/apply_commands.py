@@ -49,23 +49,25 @@ def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: A
     """
     if out is not None and (out.exists() or out.suffix.lower() != ".csv"):
         raise BadInput(f"--out must be a new file that ends in .csv. Received: {out}")
-    from keras_mixcal.experiments.apply.opening import predictor_and_files
+    from keras_mixcal.experiments.apply.run import open_predictor
 
-    predictor, files = predictor_and_files(experiments.PredictionSettings(**flags), paths)
+    predictor = open_predictor(experiments.PredictionSettings(**flags))
+    files = list(map(str, paths))
     unreadable: list[str] = []
     if is_for_a_model(flags):
+        files = predictor.kind.files_in(paths)
         from .progress import print_device
 
         print_device()
     click.echo(predictor.reading, err=True)
     records = _naming_errors(predictor.predict(files), unreadable)
-    kept = list(records) if as_json else None
+    listed = list(records) if as_json else None
     if out is not None:
-        predictor.write(out, records if kept is None else kept)
+        predictor.write(out, records if listed is None else listed)
         click.echo(f"Saved the answers as {out}", err=as_json)
-    if kept is not None:
-        click.echo(json.dumps({"predictions": kept}, indent=2))
-    for record in records:  # none is left where they were written or kept
+    if listed is not None:
+        click.echo(json.dumps({"predictions": listed}, indent=2))
+    for record in records:  # none is left where they were written or listed
         if "error" not in record:
             click.echo(_in_words(record))
         if nobody_reads():
@@ -84,13 +86,18 @@ def _naming_errors(records: Iterable[dict[str, Any]], named: list[str]) -> Itera
 
 def _in_words(record: dict[str, Any]) -> str:
     top = ", ".join(f"{entry['class']} {entry['confidence']:.1%}" for entry in record["top"])
-    answer = f"decides {record['decision']} ({top})" if "decision" in record else top
-    answer = f"abstains ({top})" if record.get("abstain") else answer
-    members = f"  set: {' | '.join(record['set']) or 'empty'}" if "set" in record else ""
-    unknown = (
-        f"  unknown (familiarity {record['familiarity']:.2g})" if record.get("unknown") else ""
-    )
-    return f"{record['path']}  {answer}{members}{unknown}"
+    line = f"{record['path']}  "
+    if record.get("abstain"):
+        line += f"abstains ({top})"
+    elif "decision" in record:
+        line += f"decides {record['decision']} ({top})"
+    else:
+        line += top
+    if "set" in record:
+        line += f"  set: {' | '.join(record['set']) or 'empty'}"
+    if record.get("unknown"):
+        line += f"  unknown (familiarity {record['familiarity']:.2g})"
+    return line
 
 
 @click.command()
@@ -129,7 +136,8 @@ def export(target: Path, out: Path, as_json: bool, **flags: Any) -> None:
         f"On {check['rows']} inputs its probabilities are within {check['difference']:.0e} of "
         "the source's."
     )
-    if described["outputs"][1:]:
-        click.echo(f"Its outputs are {', '.join(each['name'] for each in described['outputs'])}.")
+    outputs = [output["name"] for output in described["outputs"]]
+    if len(outputs) > 1:
+        click.echo(f"Its outputs are {', '.join(outputs)}.")
     if described["calibrator"] is None:
         click.echo(f"Warning: {target} holds no calibrator, so its confidence is raw.", err=True)

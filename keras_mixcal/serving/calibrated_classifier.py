@@ -26,9 +26,9 @@ from keras_mixcal.calibration.decisions.rule import Decisions
 from keras_mixcal.calibration.inputs import COVERAGE, as_probabilities, class_names_or_numbers
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.data import digests
+from keras_mixcal.data.kinds.vectors import in_column_order
 from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.keras_internals import deserialize_built
-from keras_mixcal.serving.model_inputs import in_column_order
 from keras_mixcal.serving.model_scorer import ModelScorer
 from keras_mixcal.serving.model_scorer import tapped_for as tapped_for
 from keras_mixcal.surgery.copying import fresh_inputs
@@ -166,14 +166,15 @@ class CalibratedClassifier(keras.Model):
 
     def scorer(self, class_names: Sequence[str] | None = None) -> ModelScorer:
         """Return the scorer behind `decide`, which is made anew once the model has changed."""
-        names = tuple(class_names or self.class_names or ())
+        classes = max(self.logits_model.output_shape[-1], 2)
+        names = tuple(class_names_or_numbers(class_names or self.class_names, classes))
         arrays = [getattr(self, key) for key in KEPT_IN_A_MODEL]
         state = [names, self.logits_model, self.calibrator, self.known, self.likeliest]
         state += [zlib.crc32(np.ascontiguousarray(array)) for array in arrays if array is not None]
         with _MAKING_A_SCORER:
             if self not in _SCORERS or _SCORERS[self][0] != state:
                 calibrate = calibrator_of(self) or functools.partial(_through, self.calibrator)
-                held_out = held_out_scores(self, names or None)
+                held_out = held_out_scores(self, names)
                 _SCORERS[self] = state, ModelScorer(self.logits_model, calibrate, held_out)
             return _SCORERS[self][1]
 

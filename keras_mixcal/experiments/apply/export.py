@@ -1,6 +1,5 @@
 """Exports a run's model, any saved one, or a calibration's folder."""
 
-import contextlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,8 +87,7 @@ def _export_model(
     inherited = {key: file.description[key] for key in _INHERITED if key in file.description}
     if isinstance(model, CalibratedClassifier) or not inherited:
         inherited = {}
-        with contextlib.suppress(InputError):  # it was fitted on other numbers than pixels
-            input_range = input_range or range_of_run(target) or (0, 255)
+        input_range = input_range or range_of_run(target)
     elif input_range:
         inherited["preprocessing"] = exporting.preprocessing(
             model, input_range, inherited["bit_depth"], file.crop

@@ -1,6 +1,8 @@
 """Says whether new inputs, without labels, are still like a model's known data."""
 
+import heapq
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +10,16 @@ import numpy as np
 
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.unknown import NO_DESCRIPTION
-from keras_mixcal.calibration.evaluation import are_images
 from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.apply.batch_groups import BatchGroups
-from keras_mixcal.experiments.apply.opening import predictor_and_files
 from keras_mixcal.experiments.apply.records import PredictionSettings
+from keras_mixcal.experiments.apply.run import open_predictor
 from keras_mixcal.reporting import shift_pages
 
+_StrangeRow = tuple[float, dict[str, Any], Any]  # its strangeness, its record and its picture
 _SHOWN = 24
 _NEEDS_SCORES = (
     "To monitor scores, calibrate on ten held-out rows or more, with a score for every class."
@@ -28,7 +30,7 @@ def monitor(
     settings: PredictionSettings,
     paths: Sequence[Path],
     out: Path | None = None,
-    tell: Callable[[str], Any] = str,
+    tell: Callable[[str], Any] | None = None,
     *,
     group_by: str | None = None,
 ) -> dict[str, Any]:
@@ -39,24 +41,29 @@ def monitor(
     """
     if out is not None:
         store.folders.check_destination(out)
-    predictor, files = predictor_and_files(settings, paths, group_by or "auto")
+    predictor = open_predictor(settings, group_by or "auto")
     if (known := predictor.scorer.known) is None:
         is_folder = store.calibration.is_one(settings.target)
         raise InputError(_NEEDS_SCORES if is_folder else NO_DESCRIPTION)
-    tell(predictor.reading)
-    watch, names = Watch(known, settings.unknown_rate or UNKNOWN_RATE), predictor.class_names
-    unreadable, strangest = 0, list[tuple[float, dict[str, Any], Any]]()
-    groups = BatchGroups(group_by, watch.sample_size)
-    for batch in predictor.batches(files):
-        for at, cause in batch.errors.items():
-            tell(f"{batch.ids[at]} cannot be read: {cause}.")
+    if tell is not None:
+        tell(predictor.reading)
+    names = predictor.class_names
+    watch = Watch(known, settings.unknown_rate or UNKNOWN_RATE)
+    groups = BatchGroups(group_by, watch.sample_size, predictor.kind.name)
+    unreadable = 0
+    strangest: list[_StrangeRow] = []
+    for batch in predictor.batches(list(paths)):
         unreadable += len(batch.errors)
+        if tell is not None:
+            for at, cause in batch.errors.items():
+                tell(f"{batch.ids[at]} cannot be read: {cause}.")
         if (rows := batch.scored) is None:
             continue
         watch.add(rows)
         groups.add(batch)
-        familiarity, paths_read = known.familiarity(rows.strangeness), batch.readable
-        pictures = batch.inputs if batch.inputs is not None and are_images(batch.inputs) else None
+        familiarity = known.familiarity(rows.strangeness)
+        paths_read = batch.readable
+        pictures = predictor.kind.previews(batch.inputs)
         for row in np.argsort(-rows.strangeness)[:_SHOWN]:
             record = {
                 "path": paths_read[row],
@@ -65,8 +72,8 @@ def monitor(
                 "familiarity": round(float(familiarity[row]), 6),
             }
             picture = None if pictures is None else pictures[row].copy()
-            strangest.append((-float(rows.strangeness[row]), record, picture))
-        strangest = sorted(strangest, key=lambda each: each[0])[:_SHOWN]
+            strangest.append((float(rows.strangeness[row]), record, picture))
+        strangest = heapq.nlargest(_SHOWN, strangest, key=lambda strange: strange[0])
 
     result = watch.result(*groups.result())
     result |= {
@@ -78,17 +85,14 @@ def monitor(
         "least_familiar": [record for _, record, _ in strangest],
     }
     if out is not None:
-        flags = {
-            key: value for key, value in vars(settings).items() if key not in ("target", "top_k")
+        flags = asdict(settings) | {
+            "class_order": list(settings.class_order or ()),
+            "group_by": group_by,
         }
-        command = provenance.command_line(
-            "monitor",
-            [settings.target, *paths],
-            flags | {"class_order": list(settings.class_order or ()), "group_by": group_by},
-        )
-        with store.folders.new(
-            out, "monitor", {"command": command, "versions": provenance.versions()}
-        ):
+        del flags["target"], flags["top_k"]
+        command = provenance.command_line("monitor", [settings.target, *paths], flags)
+        config = {"command": command, "versions": provenance.versions()}
+        with store.folders.new(out, "monitor", config):
             shown = [picture for *_, picture in strangest]
             shift_pages.write_monitor(out / store.evidence.REPORT, result, shown, command)
             store.json_file.write(out / store.findings.MONITOR, result)

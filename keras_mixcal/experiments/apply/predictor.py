@@ -1,6 +1,6 @@
 """Takes new inputs through a scorer, batch by batch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.decisions.unknown import too_few_for
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
+from keras_mixcal.data.kinds.base import InputKind
+from keras_mixcal.data.kinds.table import NO_KIND
 from keras_mixcal.errors import advice, no_calibration_warnings
 from keras_mixcal.experiments.apply.records import (
     Batch,
@@ -26,9 +28,12 @@ class Predictor:
     """Reads new inputs for a scorer. Making one raises if the settings cannot be met.
 
     Attributes:
+        kind: The kind of input that a model takes. Scores have none.
         least_confidence: The confidence below which the settings abstain, if that is known ahead.
         reading: Sentences on how the inputs and the outputs are understood.
     """
+
+    kind: InputKind = NO_KIND
 
     def __init__(self, scorer: Scorer, settings: PredictionSettings, reading: str) -> None:
         self.scorer = scorer
@@ -66,7 +71,7 @@ class Predictor:
             scorer.rule(policy)  # raises before the slow work
         return _decided(scorer, self.batches(inputs), policy)
 
-    def predict(self, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
+    def predict(self, paths: Any) -> Iterator[dict[str, Any]]:
         """Yield a record for each row, in order. An unreadable row's has only an `error`."""
         batches = self.batches(paths)
         # Shares are estimated from all the rows. Other policies answer each batch as it comes.

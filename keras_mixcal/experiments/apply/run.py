@@ -15,9 +15,9 @@ from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.verdict import Verdict
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import next_steps, store
-from keras_mixcal.experiments.apply.opening import open_predictor
 from keras_mixcal.experiments.apply.predictor import Predictor
 from keras_mixcal.experiments.apply.records import PredictionSettings
+from keras_mixcal.experiments.apply.scores import ScorePredictor
 
 if TYPE_CHECKING:
     import keras
@@ -34,6 +34,17 @@ def load(path: str | os.PathLike[str]) -> "Run":
     elif store.model.path_of(target).suffix != ".keras":
         raise InputError(f"{target} is neither a run's folder nor a .keras file. Name one.")
     return Run(target)
+
+
+def open_predictor(
+    settings: PredictionSettings, group_by: str = "none", model: "keras.Model | None" = None
+) -> Predictor:
+    """Return the predictor that suits the target, whose `model` may be loaded already."""
+    if store.calibration.is_one(settings.target):
+        return ScorePredictor(settings, group_by)
+    from keras_mixcal.experiments.apply.prediction import FilePredictor  # this loads Keras
+
+    return FilePredictor(settings, group_by, model)
 
 
 class Run:
@@ -70,16 +81,16 @@ class Run:
                 self._model = ModelFile(store.model.path_of(self._path)).model
             return self._model
 
-    @property
+    @functools.cached_property
     def class_names(self) -> list[str]:
         """The name of each class, in the order of the probabilities."""
-        if self._path.is_file():
-            return list(self._predictor(PredictionSettings(self._path)).class_names)
-        return list((self._evaluation or self._saved_predictions).class_names)
+        if self._path.is_dir():
+            return list((self._evaluation or store.predictions.read(self._path)).class_names)
+        from keras_mixcal.serving.calibrated_classifier import held_out_scores
+        from keras_mixcal.serving.model_file import ModelFile
 
-    @functools.cached_property
-    def _saved_predictions(self) -> Any:
-        return store.predictions.read(self._path)
+        stated = ModelFile(self._path, loaded=self.model).description.get("class_names")
+        return list(held_out_scores(self.model, stated).class_names)
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Applies a calibration's folder to files of new scores, without Keras."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +10,7 @@ import numpy as np
 
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
 from keras_mixcal.calibration.inputs import as_scores
+from keras_mixcal.data.kinds.base import is_path
 from keras_mixcal.data.predictions.new_scores import read_new_scores
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import store
@@ -37,11 +37,8 @@ class ScorePredictor(Predictor):
 
     def batches(self, inputs: Any) -> Iterator[Batch]:
         """A row of a file goes by its id; of several files, after the file's name."""
-        paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        if not (
-            isinstance(paths, list | tuple)
-            and all(isinstance(path, str | os.PathLike) for path in paths)
-        ):
+        paths = [inputs] if is_path(inputs) else inputs
+        if not (isinstance(paths, list | tuple) and all(map(is_path, paths))):
             yield from self._of_table(inputs)
             return
         for path in paths:
@@ -67,4 +64,7 @@ class ScorePredictor(Predictor):
             try:
                 yield from self._of_file(path)
             except InputError as error:
-                raise InputError(str(error).replace(str(path), "`inputs`")) from None
+                message = str(error).replace(str(path), "`inputs`")
+                if "line " in message.lower():
+                    message += " The first row of `inputs` counts as line 2."
+                raise InputError(message) from None

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_mixcal.errors import advice, no_calibration_warnings
 from keras_mixcal.experiments import next_steps, provenance, store
@@ -60,11 +59,11 @@ def evaluate_saved(
     if settings.runs_models:
         jobs = _plan(settings, inferences)
         for job in jobs:
-            target, data = job.tested.target, job.tested.data
+            target = job.tested.target
             if tell is not None:
-                tell("\n  ".join([f"Scoring {job.name}", *data.reading]))
+                tell("\n  ".join([f"Scoring {job.name}", *job.tested.data.reading]))
             entry, model = _run(job, settings)
-            scored.append((target, _completed(entry, target, settings, data.test.inputs)))
+            scored.append((target, _completed(entry, target, settings, job.tested)))
             if len(jobs) == 1:
                 new_model = model
     else:
@@ -197,13 +196,13 @@ def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
 
 
 def _completed(
-    entry: Entry, target: Path, settings: EvaluationSettings, known_rows: np.ndarray | None
+    entry: Entry, target: Path, settings: EvaluationSettings, tested: ModelUnderTest | None
 ) -> Entry:
     """Add the figures on unknown inputs, if they are asked for, and where the target came from."""
     if settings.unknown is not None:
         metrics = {
             **entry.evaluation.metrics,
-            "unknown": score_unknown(target, settings, known_rows),
+            "unknown": score_unknown(target, settings, tested),
         }
         entry = replace(entry, evaluation=replace(entry.evaluation, metrics=metrics))
     if not target.is_dir():
