@@ -34,13 +34,14 @@ from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data import Split, load_dataset
-from keras_mixcal.experiments import FilePredictor, PredictionSettings, RunSettings
+from keras_mixcal.experiments import RunSettings
 from keras_mixcal.experiments.apply import audited_rows
 from keras_mixcal.experiments.apply.batch_groups import BatchGroups
 from keras_mixcal.experiments.apply.records import Batch
 from keras_mixcal.experiments.fit.transfer import Transfer
 from keras_mixcal.models.features import CachedOutputs
-from keras_mixcal.serving.calibrated_classifier import calibrator_of, tapped_for
+from keras_mixcal.serving.calibrated_classifier import calibrator_of
+from keras_mixcal.serving.model_scorer import tapped_for
 
 BATCH = 200
 
@@ -252,14 +253,14 @@ def planted(photos):
 
 
 def added_time(run, data, count):
-    predictors = [FilePredictor(PredictionSettings(Path(run))) for _ in range(2)]
-    predictors[1].known = predictors[1]._tapped = None
-    rows = rows_of(data, predictors[0]._shape[0])
+    runs = [mixcal.load(run), mixcal.load(run)]
+    runs[1].model.known = None
+    rows = rows_of(data, runs[0].model.input_shape[1])
     images, seconds = rows.images[np.arange(count)], []
     while len(seconds) < 16 or sum(seconds) < 30:
-        for predictor in predictors:
+        for loaded in runs:
             started = time.perf_counter()
-            list(predictor.of_arrays(images, ""))
+            loaded.predict(images)
             seconds.append(time.perf_counter() - started)
     print(
         f"with familiarity over without: {np.median(np.divide(seconds[2::2], seconds[3::2])):.3f}"

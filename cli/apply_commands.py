@@ -52,10 +52,9 @@ def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: A
     from keras_mixcal.experiments.apply.run import open_predictor
 
     predictor = open_predictor(experiments.PredictionSettings(**flags))
-    files = list(map(str, paths))
+    files = predictor.files_in(paths)
     unreadable: list[str] = []
     if is_for_a_model(flags):
-        files = predictor.kind.files_in(paths)
         from .progress import print_device
 
         print_device()

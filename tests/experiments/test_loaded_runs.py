@@ -100,6 +100,7 @@ def test_a_run_of_floats_takes_floats_and_refuses_pixels(run):
             of_floats.predict(pixels)
 
 
+@pytest.mark.filterwarnings("ignore:The temperature stops")
 def test_a_runs_own_test_rows_are_known_in_their_own_scale():
     x = np.random.default_rng(0).integers(17, size=(200, 8, 8, 3), dtype=np.uint8)  # as `digits`
     y = np.arange(200) % 3

@@ -42,6 +42,7 @@ def monitor(
     if out is not None:
         store.folders.check_destination(out)
     predictor = open_predictor(settings, group_by or "auto")
+    files = predictor.files_in(paths)
     if (known := predictor.scorer.known) is None:
         is_folder = store.calibration.is_one(settings.target)
         raise InputError(_NEEDS_SCORES if is_folder else NO_DESCRIPTION)
@@ -52,7 +53,7 @@ def monitor(
     groups = BatchGroups(group_by, watch.sample_size, predictor.kind.name)
     unreadable = 0
     strangest: list[_StrangeRow] = []
-    for batch in predictor.batches(list(paths)):
+    for batch in predictor.batches(files):
         unreadable += len(batch.errors)
         if tell is not None:
             for at, cause in batch.errors.items():

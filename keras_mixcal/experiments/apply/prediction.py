@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -84,6 +84,9 @@ class FilePredictor(Predictor):
                 store.model.complete(self.settings.target, model, policy)
                 self.scorer = model.scorer(self.class_names)
         return self.scorer
+
+    def files_in(self, places: Sequence[Path]) -> list[str]:
+        return self.kind.files_in(places)
 
     def batches(self, inputs: Any) -> Iterator[Batch]:
         """A row of an `.npz` goes by the file's name, with its number in brackets."""

@@ -56,6 +56,10 @@ class Predictor:
             reading += f" {too_few_for(scorer.known, UNKNOWN_RATE)}"
         self.reading = advice(reading.strip())
 
+    def files_in(self, places: Sequence[Path]) -> list[str]:
+        """Return the files that some paths stand for, or raise if they cannot be inputs."""
+        return list(map(str, places))
+
     def batches(self, inputs: Any) -> Iterator[Batch]:
         """Yield the scored rows of files, or of inputs in memory, in order."""
         raise NotImplementedError
