@@ -22,6 +22,7 @@ from scipy.special import softmax
 import keras_mixcal as mixcal
 from keras_mixcal.data import EpochBatches
 from keras_mixcal.experiments import METHODS, RunSettings, plan_run
+from keras_mixcal.experiments.fit.training_loop import new_network
 from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.surgery.conditioning import condition_on_lambda
 from keras_mixcal.training.losses import MixedBatch
@@ -94,7 +95,7 @@ def trial(plan, name, seed):
     wrap, passes = VARIANTS[name]
     data, recipe = plan.dataset, replace(plan.recipe, epochs=plan.recipe.epochs // passes)
     keras.utils.set_random_seed(seed)
-    model = wrap(recipe.make_network(data))
+    model = wrap(new_network(replace(plan, recipe=recipe)))
     model.compile(recipe.make_optimizer(len(data.train)))
     batches, by_epoch = EpochBatches(data.train, recipe.batch_size, seed), []
     keep = keras.callbacks.LambdaCallback(

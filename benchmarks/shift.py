@@ -34,12 +34,13 @@ from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data import Split, load_dataset
+from keras_mixcal.data.grouping import with_scenes
 from keras_mixcal.experiments import RunSettings
-from keras_mixcal.experiments.apply import audited_rows
 from keras_mixcal.experiments.apply.batch_groups import BatchGroups
 from keras_mixcal.experiments.apply.records import Batch
-from keras_mixcal.experiments.fit.transfer import Transfer
-from keras_mixcal.models.features import CachedOutputs
+from keras_mixcal.experiments.audits import audited_rows
+from keras_mixcal.experiments.fit.transfer import heads_of_run
+from keras_mixcal.models.encoder import Encoder
 from keras_mixcal.serving.calibrated_classifier import calibrator_of
 from keras_mixcal.serving.model_scorer import tapped_for
 
@@ -63,10 +64,7 @@ def scorer(model):
         if model.known.layer is None or len(first.output_shape) > 2:
             logits, features = tapped.predict(images, batch_size=50, verbose=0)
         else:
-            cached = CachedOutputs(first, Split(images, np.zeros(len(images), int)))
-            for batch in cached.missing_batches():
-                cached.compute(batch)
-            logits = features = cached[np.arange(len(images))]
+            logits = features = Encoder(first).vectors(Split(images, np.zeros(len(images), int)))
             for layer in top:
                 logits = keras.ops.convert_to_numpy(layer(logits))
         return ModelOutputs.of(softmax(logits), calibrator_of(model)(logits), model.known, features)
@@ -171,10 +169,11 @@ def flips(photos):
 def audited(plan, labels):
     """Return the features, the first round of cross-fitting, the probabilities and the clusters."""
     noisy = replace(plan.dataset, train=replace(plan.dataset.train, labels=labels))
-    transfer = Transfer(replace(plan, dataset=noisy))
-    features, once, again = transfer.features(), transfer.out_of_fold(), transfer.out_of_fold
-    transfer.out_of_fold = lambda *trusted: again(*trusted) if trusted else once
-    return features, once, *audited_rows.cross_fitted_twice(transfer, features)
+    encoder = plan.backbone.encoder(noisy)
+    noisy, features = with_scenes(noisy, encoder.vectors), encoder.vectors(noisy.train)
+    groups = noisy.train.units()
+    once = heads_of_run(replace(plan, dataset=noisy), encoder, None, groups)[0].cross_fit(groups)
+    return features, once, *audited_rows.cross_fitted_twice(noisy, features, is_encoded=True)
 
 
 def systematic(photos):

@@ -66,19 +66,20 @@ def memory(photos):
 
 def unfreeze(photos, new, methods, seeds, blocks):
     """Each is trained once, on all the photos. Its temperature is cross-fitted on the new ones."""
-    import keras
 
     import keras_mixcal as mixcal
     from keras_mixcal.experiments import RunSettings, plan_run
-    from keras_mixcal.experiments.fit.heads import outputs_of
-    from keras_mixcal.experiments.fit.transfer import Transfer
+    from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, heads_of_run
 
     test = mixcal.data.load_dataset(new, image_size=224, channels=3, cross_fitted=True).train
     for seed in seeds:
         for method in methods:
-            transfer = Transfer(plan_run(RunSettings(photos, method, seed=seed, unfreeze=blocks)))
-            top = keras.Sequential(transfer.candidates.on_all_rows(*transfer.candidates.learners))
-            logits = outputs_of(top, transfer.outputs(test), np.arange(len(test)))
+            plan = plan_run(RunSettings(photos, method, seed=seed, unfreeze=blocks))
+            encoder, unfrozen = encoder_and_blocks(plan)
+            _, candidates = heads_of_run(plan, encoder, unfrozen, plan.dataset.train.units())
+            (head,) = candidates.heads.values()
+            head.fit(candidates.examples, np.arange(len(plan.dataset.train)), plan.recipe)
+            logits = head.logits(encoder.outputs(test), np.arange(len(test)))
             found = mixcal.calibration.evaluate_predictions(test.labels, logits, from_logits=True)
             keys = ("accuracy", "nll", "ece", "calibrated_nll")
             figures = {key: round(found.metrics["test"][key], 4) for key in keys}

@@ -55,7 +55,7 @@ def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: A
     files = predictor.files_in(paths)
     unreadable: list[str] = []
     if is_for_a_model(flags):
-        from .progress import print_device
+        from keras_mixcal.experiments.fit.console import print_device
 
         print_device()
     click.echo(predictor.reading, err=True)

@@ -56,10 +56,10 @@ def monitor(
 
 def _needs_a_network(flags: dict[str, Any]) -> bool:
     from keras_mixcal.errors import InputError
-    from keras_mixcal.experiments.apply.auditing import kind_of
+    from keras_mixcal.experiments.audits.auditing import what_is_at
 
     try:
-        kind = kind_of(path := Path(flags["data"]))
+        kind = what_is_at(path := Path(flags["data"]))
     except InputError:  # the command says it
         return False
     return kind == "data" or (kind == "run" and is_for_a_model({"target": path}))
@@ -84,10 +84,10 @@ def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     from keras_mixcal.reporting.shift_pages import audit_sentences
 
     if _needs_a_network({"data": data}):
-        from .progress import stage_progress
+        from keras_mixcal.experiments.fit.console import stage_progress
 
-        with stage_progress() as progress:
-            result = experiments.audit(data, out, progress, **flags)
+        with stage_progress():
+            result = experiments.audit(data, out, **flags)
     else:
         result = experiments.audit(data, out, **flags)
     lists = {
@@ -104,12 +104,14 @@ def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
         "Near-duplicates": ["  =  ".join(paths[:4]) for paths in result["duplicates"]],
         "Outliers": ["{path}  labelled {label}".format(**each) for each in result["outliers"]],
     }
-    firsts = [
-        "\n  ".join([f"{title}:", *lines[:_LISTED], *["…"] * bool(lines[_LISTED:])])
-        for title, lines in lists.items()
-        if lines
-    ]
+    firsts = [_first_lines(title, lines) for title, lines in lists.items() if lines]
     _print(result, [*audit_sentences(result), *firsts], out, as_json)
+
+
+def _first_lines(title: str, lines: list[str]) -> str:
+    if len(lines) > _LISTED:
+        lines = [*lines[:_LISTED], "…"]
+    return "\n  ".join([f"{title}:", *lines])
 
 
 def _print(

@@ -201,8 +201,9 @@ def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:
     With the flags of `predict` for sets, abstention and costs, it reports what they would do.
     """
 
+    from keras_mixcal.experiments.fit.console import print_device, stage_progress
+
     from . import summaries
-    from .progress import print_device, stage_progress
 
     settings = experiments.EvaluationSettings(**flags)
     if settings.runs_models:

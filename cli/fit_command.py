@@ -12,8 +12,6 @@ from . import options
 from .options import one_of, training_options
 from .startup import command
 
-_METHOD_OPTIONS = dict.fromkeys(name for method in METHODS.values() for name in method.options)
-
 
 @click.command()
 @click.argument("data")
@@ -46,7 +44,7 @@ _METHOD_OPTIONS = dict.fromkeys(name for method in METHODS.values() for name in 
     "--resume", is_flag=True, help="Go on from the folder's last whole epoch, if it has a run."
 )
 @command
-def fit(out: Path | None, resume: bool, as_json: bool, **flags: Any) -> None:
+def fit(data: str, out: Path | None, resume: bool, as_json: bool, **flags: Any) -> None:
     """Train on DATA, calibrate, and write the model and its evidence to a folder.
 
     DATA is a folder of class folders, with or without train, val and test above them; a CSV file
@@ -54,33 +52,19 @@ def fit(out: Path | None, resume: bool, as_json: bool, **flags: Any) -> None:
     features; a TFDS image set such as `cifar10`; Tiny-ImageNet's folder; or `digits`, which is
     built in. For image files, start with no flag at all.
     """
-    mixing = {name: flags.pop(name) for name in _METHOD_OPTIONS}
-    mixing = {name: value for name, value in mixing.items() if value is not None}
     from keras_mixcal import devices
-    from keras_mixcal.experiments import store
-    from keras_mixcal.experiments.fit.resuming import plan_of_first_process, plan_to_resume
+    from keras_mixcal.experiments.fit import console, front_door, processes
 
-    from .progress import print_plan, stage_progress, training_progress
     from .summaries import print_json, print_result
 
     devices.join_processes()
-    process, processes = devices.share()
-    if processes == 1 and not resume:  # before the data is read, which may take long
-        store.folders.check_destination(out)
-    settings = experiments.RunSettings(**flags, method_options=mixing)
-    with stage_progress() as stages:
-        if not resume:
-            plan = experiments.plan_run(settings, progress=stages)
-        elif processes == 1:
-            plan = plan_to_resume(settings, out, progress=stages)
-        else:
-            plan = plan_of_first_process(settings, out)
-    if process:
+    settings = experiments.RunSettings.from_flags(data, flags)
+    with console.stage_progress():
+        plan = front_door.planned(settings, out, resume)
+    if not processes.is_first():
         experiments.assist_run(plan)
         return
-    print_plan(plan)
-    with training_progress(plan) as epochs, stage_progress() as stages:
-        result = experiments.execute_run(plan, out, [epochs], resume, stages)
+    result = front_door.execute_aloud(plan, out, resume)
     if as_json:
         print_json(result.metrics, result.folder)
     else:

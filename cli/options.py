@@ -9,7 +9,8 @@ import click
 
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
-from keras_mixcal.experiments.fit.recipes import AUGMENTATIONS, PRECISIONS, RECIPES
+from keras_mixcal.experiments.fit.network_recipe import AUGMENTATIONS, PRECISIONS
+from keras_mixcal.experiments.fit.recipes import RECIPES
 from keras_mixcal.models.backbones import BACKBONES
 
 CALIBRATORS = (*CALIBRATOR_KINDS, "auto")
@@ -205,7 +206,7 @@ training_options = together(
     click.option(
         "--calibrator",
         type=one_of(CALIBRATORS),
-        help=f"{CALIBRATOR_HELP}  [default: {CALIBRATOR_DEFAULT}; transfer: auto]",
+        help=f"{CALIBRATOR_HELP}  [default: {CALIBRATOR_DEFAULT}]",
     ),
     click.option("--train-size", **COUNT, help="Train on a stratified subset of this many images."),
     click.option(

@@ -91,7 +91,8 @@ def reproduce(
     runs. --model takes several networks, with commas.
     """
 
-    from .progress import stage_progress
+    from keras_mixcal.experiments.fit.console import stage_progress
+
     from .study_summaries import carry_out, print_experiments
 
     if not names:

@@ -11,10 +11,10 @@ import keras
 
 from keras_mixcal.errors import advice, first_line
 from keras_mixcal.experiments import EXPERIMENTS, Comparison, Reproduction, RunPlan, store
+from keras_mixcal.experiments.fit.console import print_data_remarks, print_device, training_progress
 from keras_mixcal.experiments.studies.notes import setting
 from keras_mixcal.experiments.studies.run_time import estimate_seconds
 
-from .progress import print_data_remarks, print_device, training_progress
 from .summaries import print_paragraphs, print_table
 
 

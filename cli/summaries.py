@@ -18,7 +18,8 @@ from keras_mixcal.reporting import Entry, comparison, decision_text, group_text,
 from keras_mixcal.reporting.tables import MEASURES
 
 if TYPE_CHECKING:  # `calibrate` prints without Keras
-    from keras_mixcal.experiments import RunPlan, RunResult
+    from keras_mixcal.experiments import RunPlan
+    from keras_mixcal.experiments.apply.run import Run
 
 _SHOWN_MEASURES = (
     "accuracy",
@@ -32,7 +33,7 @@ _SHOWN_MEASURES = (
 )
 
 
-def print_result(plan: "RunPlan", result: "RunResult") -> None:
+def print_result(plan: "RunPlan", result: "Run") -> None:
     """Print a run's test figures, its verdict and where its files are."""
     verdict, test = result.evaluation.verdict, result.metrics["test"]
     _print_verdict(verdict)

@@ -37,7 +37,7 @@ def load_held_out(request: Request, with_train: bool = False) -> tuple[Dataset, 
         return arrays, None
     data, taken = reader.read(request), None
     if not (data.test or reader.reads_files):
-        split = complete_splits(grouped(data, group_by), None, None, edition=request.layout.edition)
+        split = complete_splits(grouped(data, group_by))
         taken = "a fixed fifth"
         data = replace(data, train=split.train, test=split.test)
     elif not data.test and data.validation:

@@ -4,23 +4,26 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
 from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.declared_groups import require_no_declared_groups
-from keras_mixcal.data.grouping import grouped, grouped_as_declared
+from keras_mixcal.data.grouping import grouped
 from keras_mixcal.data.images.folder import list_folder
-from keras_mixcal.data.images.listing import EDITION, Layout, Listing
+from keras_mixcal.data.images.listing import Layout, Listing
 from keras_mixcal.data.images.npz import read_npz
 from keras_mixcal.data.images.pixel_cache import ShapeRule
 from keras_mixcal.data.images.table import list_table
 from keras_mixcal.data.images.tfds import read_tfds
 from keras_mixcal.data.images.tiny_imagenet import is_tiny_imagenet, read_tiny_imagenet
+from keras_mixcal.data.kinds.base import InputKind
+from keras_mixcal.data.kinds.images import IMAGES
+from keras_mixcal.data.kinds.vectors import VECTORS
 from keras_mixcal.data.npz_arrays import holds_vectors
-from keras_mixcal.data.splitting import complete_splits
-from keras_mixcal.data.stored_split import DataChangedError, StoredSplit
+from keras_mixcal.data.splitting import complete_splits, for_cross_fitting
 from keras_mixcal.errors import InputError
 
 MAX_SIDE = 4096
@@ -40,18 +43,46 @@ class Request:
     layout: Layout = field(default_factory=Layout)
     to_train_on: bool = True
 
+    @classmethod
+    def of(
+        cls,
+        data: str | os.PathLike[str],
+        image_size: int | tuple[int, int] | None = None,
+        channels: int | None = None,
+        resized_side: int = 64,
+        class_level: int | None = None,
+        label_column: str | None = None,
+        bit_depth: int | None = None,
+        group_by: str | None = None,
+        crop: bool = False,
+    ) -> Self:
+        """Return the request for these arguments of `load_dataset`."""
+        size = (image_size, image_size) if isinstance(image_size, int) else image_size
+        if channels not in (None, 1, 3) or not all(0 < side <= MAX_SIDE for side in size or ()):
+            raise InputError(
+                f"Images have 1 or 3 channels, and 1 to {MAX_SIDE} pixels a side. "
+                f"Received: {image_size=}, {channels=}"
+            )
+        rule = ShapeRule(size, channels, resized_side, bit_depth, crop)
+        layout = Layout(class_level, label_column, group_by=group_by or "auto")
+        return cls(os.fspath(data), rule, layout)
+
+    def read(self) -> Dataset:
+        """Return the parts that the data brings, and the others empty."""
+        return replace(checked_reader(self).read(self), crop=self.rule.crop)
+
 
 @dataclass(frozen=True)
 class Reader:
-    """One kind of data.
+    """One way in which data is stored.
 
     Attributes:
-        claims: Whether a name is of this kind.
+        claims: Whether a name stands for such data.
         read: Returns the parts that the data brings, and the others empty.
-        resizes: Whether it brings the images to the size that is asked for.
+        resizes: Whether the reader brings the images to the size that is asked for.
         reads_files: Whether each row is a file, which can be decoded to any shape.
-        option: The field of `Layout` that only it has a use for.
-        holds_vectors: Whether the rows at a path are vectors, and not images.
+        option: The field of `Layout` that no other reader has a use for.
+        kind_at: Tells, before any row is read, the kind of the inputs under a name.
         is_published: Whether its parts are a benchmark's, which stay whole and declare no groups.
     """
 
@@ -60,7 +91,7 @@ class Reader:
     resizes: bool = False
     reads_files: bool = False
     option: str | None = None
-    holds_vectors: Callable[[Path], bool] = lambda path: False
+    kind_at: Callable[[str], InputKind] = lambda name: IMAGES
     is_published: bool = False
 
 
@@ -77,12 +108,8 @@ def _of_files(
     claims: Callable[[str], bool], list_files: Callable[[Path, Layout], Listing], option: str
 ) -> Reader:
     def read(request: Request) -> Dataset:
-        listing, rule = list_files(Path(request.name), request.layout), request.rule
-        if request.layout.edition > 1:
-            return listing.read(rule, request.to_train_on)
-        found = listing.read(replace(rule, bit_depth=rule.bit_depth or 16), request.to_train_on)
-        as_stored = "The files are read and split by the older rules of the stored runs."
-        return replace(found, reading=[*found.reading, as_stored])
+        listing = list_files(Path(request.name), request.layout)
+        return listing.read(request.rule, request.to_train_on)
 
     return Reader(claims, read, resizes=True, reads_files=True, option=option)
 
@@ -98,7 +125,7 @@ READERS = {
     "npz": Reader(
         lambda name: name.lower().endswith(".npz"),
         lambda asked: read_npz(Path(asked.name), asked.layout.group_by),
-        holds_vectors=holds_vectors,
+        kind_at=lambda name: VECTORS if holds_vectors(Path(name)) else IMAGES,
     ),
     "folder": _of_files(os.path.isdir, list_folder, "class_level"),
     "table": _of_files(
@@ -147,13 +174,10 @@ def load_dataset(
     label_column: str | None = None,
     bit_depth: int | None = None,
     trained_on: np.ndarray | None = None,
-    edition: int = EDITION,
     cross_fitted: bool = False,
     group_by: str | None = None,
     crop: bool = False,
     keeps_parts_whole: bool = False,
-    before_split: Callable[[Dataset], Dataset] | None = None,
-    stored: StoredSplit | None = None,
 ) -> Dataset:
     """Read labelled images or vectors, and hold out stratified parts.
 
@@ -173,53 +197,33 @@ def load_dataset(
             are: 1 for those directly in it.
         label_column: The heading of a table's labels, if it is not `label` or the like.
         bit_depth: How many bits of 16-bit files are in use. By default their largest value tells.
-        trained_on: That of a model which is to be trained further. The images that it has seen
-            are kept out of the validation and test parts.
-        edition: 1 reads and splits files as a run without `data.edition` in its `config.json` did.
+        trained_on: The fingerprints in a model which is to be trained further. Those images are
+            kept out of the validation and test parts.
         cross_fitted: Hold nothing out. A validation part joins the training part, and a test part
             stays apart. The parts that the data then lacks are empty.
         group_by: The column or array that declares groups, if it is not `group`; `"folder"` for
             the folders inside each class's; or `"none"`, to keep only exact copies together.
         crop: Keep only the centre of an image of other proportions, and do not squeeze it.
         keeps_parts_whole: Leave copies of training rows in the data's own held-out parts.
-        before_split: Is given the grouped data, to join more rows before any are held out.
-        stored: The split of a stored run, to follow. Raises unless this is still its data.
 
     Examples:
         >>> digits = mixcal.data.load_dataset("digits")
         >>> digits.image_shape, len(digits.train), len(digits.validation), len(digits.test)
         ((8, 8, 1), 1151, 287, 359)
     """
-    size = (image_size, image_size) if isinstance(image_size, int) else image_size
-    if channels not in (None, 1, 3) or not 0 < min(size or [1]) <= max(size or [1]) <= MAX_SIDE:
-        raise InputError(
-            f"Images have 1 or 3 channels, and 1 to {MAX_SIDE} pixels a side. "
-            f"Received: {image_size=}, {channels=}"
-        )
-    if stored is not None:
-        if stored.cross_fitted != cross_fitted:
-            raise DataChangedError
-        edition, crop = stored.edition, stored.crop
-    layout = Layout(class_level, label_column, edition, group_by or "auto")
-    request = Request(
-        os.fspath(data), ShapeRule(size, channels, resized_side, bit_depth, crop), layout
+    request = Request.of(
+        data,
+        image_size,
+        channels,
+        resized_side,
+        class_level,
+        label_column,
+        bit_depth,
+        group_by,
+        crop,
     )
-    reader = checked_reader(request)
-    brought = replace(reader.read(request), crop=crop)
-    if stored is None:
-        brought = grouped(brought, layout.group_by, keeps_parts_whole or reader.is_published)
-        if before_split is not None:
-            brought = before_split(brought)
-        return complete_splits(
-            brought, validation_size, train_size, trained_on, edition, cross_fitted
-        )
-    if stored.places is None:
-        brought = grouped_as_declared(brought, layout.group_by)
-        dataset = complete_splits(
-            brought, validation_size, train_size, trained_on, edition, cross_fitted
-        )
-    else:
-        dataset = stored.dealt(brought)
-    if dataset.fingerprint() != stored.sha256:
-        raise DataChangedError
-    return dataset
+    stays_whole = keeps_parts_whole or reader_for(request.name).is_published
+    source = grouped(request.read(), request.layout.group_by, stays_whole)
+    if cross_fitted:
+        return for_cross_fitting(source, train_size)
+    return complete_splits(source, validation_size, train_size, trained_on)

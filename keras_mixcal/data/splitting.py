@@ -1,34 +1,38 @@
 """Holds out parts of a data set, with each class in proportion."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from keras_mixcal.data.dataset import Dataset, Split
-from keras_mixcal.errors import InputError, ignoring
+from keras_mixcal.errors import InputError
 
 MAX_VALIDATION_ROWS = 5000
 # Fixed, so that runs with different seeds are calibrated and tested on the same rows.
 SPLIT_SEED = 0
+
+# Takes the first four arguments of `stratified_split`.
+Splitter = Callable[[Split, int, np.ndarray | None, np.ndarray | None], tuple[Split, Split]]
 
 
 def stratified_split(
     split: Split,
     size: int,
     trained_on: np.ndarray | None = None,
-    by_digest: bool = False,
     units: np.ndarray | None = None,
+    order: np.ndarray | None = None,
 ) -> tuple[Split, Split]:
     """Return `size` rows and the rest, in which each class keeps at least one row.
 
-    Where files take their turn `by_digest`, new ones move few of the others. Images whose
-    fingerprints are among `trained_on` are taken last. The rows of one of the `units` go together,
-    as the first of them would, so a few more may be taken.
+    Rows take their turn in the given `order`. Otherwise files do by their digests, so that new ones
+    move few of the others. Rows whose fingerprints are among `trained_on` are taken last. The rows
+    of one of the `units` go together, as the first of them would, so a few more may be taken.
     """
-    if split.digests is None or not by_digest:
-        order = np.random.default_rng(SPLIT_SEED).permutation(len(split))
-    else:
+    if order is None and split.digests is not None:
         order = np.argsort(split.digests, kind="stable")
+    elif order is None:
+        order = np.random.default_rng(SPLIT_SEED).permutation(len(split))
     units = np.arange(len(split)) if units is None else units
     order = order[np.sort(np.unique(units[order], return_index=True)[1])]
     is_known = np.bincount(units, split.is_among(trained_on))[units[order]] > 0
@@ -47,89 +51,77 @@ def stratified_split(
     return split.take(chosen), split.take(~chosen)
 
 
-def folds_of(rows: Split, count: int) -> list[np.ndarray]:
-    """Return a mask of each fold's rows. Classes are in proportion, and `Split.units` are whole."""
-    from sklearn.model_selection import StratifiedGroupKFold  # slow to import
-
-    units = rows.units()
-    if (count := min(count, len(np.unique(units)), np.bincount(rows.labels).max())) < 2:
-        raise InputError(
-            "Cross-fitting needs two groups, and two different rows of a class, at least. If the "
-            "rows are independent, pass `group_by='none'`."
-        )
-    # Numbered at random, because the splitter deals equal groups in their order.
-    units = np.random.default_rng(SPLIT_SEED).permutation(units.max() + 1)[units]
-    with ignoring(UserWarning):  # of classes with fewer rows than folds
-        dealt = list(StratifiedGroupKFold(count).split(units, rows.labels, units))
-    return [np.isin(np.arange(len(rows)), held_out) for _, held_out in dealt if len(held_out)]
-
-
 def complete_splits(
     source: Dataset,
-    validation_size: int | None,
-    train_size: int | None,
+    validation_size: int | None = None,
+    train_size: int | None = None,
     trained_on: np.ndarray | None = None,
-    edition: int = 1,
-    cross_fitted: bool = False,
+    split: Splitter = stratified_split,
 ) -> Dataset:
     """Hold out the parts that the source lacks, and cut the training part to `train_size`.
 
-    No image that a model was `trained_on` is in a held-out part. Data that is `cross_fitted`
-    needs none, so its validation part joins its training part.
+    No row that a model was `trained_on` is in a held-out part.
     """
-    (train, validation, test), by_digest = source.parts, edition > 1
-    lacking = [name for name, own in (("validation", validation), ("test", test)) if not own]
-
-    def hold_out(size: int, part: str) -> tuple[Split, Split]:
-        spare = len(train) - len(np.unique(train.labels))
-        if not 0 < size <= spare:
-            raise InputError(
-                f"Cannot hold out {size} {part} images: {len(train)} are there, and each class "
-                "must keep one for training. Hold out fewer, or bring more images."
-            )
-        ways: list[np.ndarray | None] = [None]
-        if edition > 1:
-            whole = train.units()
-            # Exact copies alone are split even so, and `data_warnings` says it.
-            ways = [whole, None] if np.array_equal(train.equal_rows(), whole) else [whole]
-        for units in ways:
-            held, rest = stratified_split(train, size, trained_on, by_digest, units)
-            if held and len(np.unique(rest.labels)) == len(np.unique(train.labels)):
-                return held, rest
-        raise InputError(
-            f"Cannot hold out {part} images: copies and groups stay together, and each class "
-            "must keep some for training. Bring more groups, or split the data yourself. If the "
-            "rows are independent, pass `group_by='none'`."
-        )
-
-    if cross_fitted:
-        train, validation, lacking = (
-            train.joined(validation) if validation else train,
-            train.emptied(),
-            [],
-        )
-    elif not test:
-        test, train = hold_out(max(len(train) // 5, 1), "test")
-    if "validation" in lacking:
-        default = min(max(len(train) // 5, 1), MAX_VALIDATION_ROWS)
-        size = default if validation_size is None else validation_size
-        validation, train = hold_out(size, "validation")
-    elif validation_size is not None:
+    train, validation, test = source.parts
+    lacking = [name for name, part in (("validation", validation), ("test", test)) if not part]
+    if validation and validation_size is not None:
         raise InputError(f"{source.name} has its own validation part. Leave out its size.")
-    held = f"The {' and '.join(lacking)} images are held out from the training images."
-    reading = [*source.reading, held] if lacking else source.reading
-    dataset = replace(source, train=train, validation=validation, test=test, reading=reading)
-    dataset = without_trained(dataset, trained_on)
-    if train_size is not None:
-        classes = len(np.unique(train.labels))
-        if not classes <= train_size <= len(train):
-            raise InputError(
-                f"The training size must be from {classes}, one image a class, to {len(train)}, "
-                f"all that are not held out. Received: {train_size}"
-            )
-        _, train = stratified_split(train, len(train) - train_size, None, by_digest)
-        dataset = replace(dataset, train=train)
-    return dataset
+    if not test:
+        test, train = _held_out(train, max(len(train) // 5, 1), "test", trained_on, split)
+    if not validation:
+        if validation_size is None:
+            validation_size = min(max(len(train) // 5, 1), MAX_VALIDATION_ROWS)
+        validation, train = _held_out(train, validation_size, "validation", trained_on, split)
+    dataset = source.with_parts([train, validation, test])
+    if lacking:
+        held = f"The {' and '.join(lacking)} images are held out from the training images."
+        dataset = replace(dataset, reading=[*source.reading, held])
+    return _with_train_size(without_trained(dataset, trained_on), train_size, split)
+
+
+def for_cross_fitting(source: Dataset, train_size: int | None = None) -> Dataset:
+    """Hold nothing out. A validation part joins the training part, and a test part stays apart."""
+    if source.validation:
+        train = source.train.joined(source.validation)
+        source = source.with_parts([train, train.emptied(), source.test])
+    return _with_train_size(source, train_size, stratified_split)
+
+
+def _held_out(
+    train: Split, size: int, part: str, trained_on: np.ndarray | None, split: Splitter
+) -> tuple[Split, Split]:
+    classes = len(np.unique(train.labels))
+    if not 0 < size <= len(train) - classes:
+        raise InputError(
+            f"Cannot hold out {size} {part} images: {len(train)} are there, and each class "
+            "must keep one for training. Hold out fewer, or bring more images."
+        )
+    groups = train.units()
+    # Exact copies alone are parted if nothing else works, and `data_warnings` says so.
+    are_copies = np.array_equal(train.equal_rows(), groups)
+    for units in [groups, None] if are_copies else [groups]:
+        held, rest = split(train, size, trained_on, units)
+        if held and len(np.unique(rest.labels)) == classes:
+            return held, rest
+    raise InputError(
+        f"Cannot hold out {part} images: copies and groups stay together, and each class "
+        "must keep some for training. Bring more groups, or split the data yourself. If the "
+        "rows are independent, pass `group_by='none'`."
+    )
+
+
+def _with_train_size(dataset: Dataset, size: int | None, split: Splitter) -> Dataset:
+    if size is None:
+        return dataset
+    train = dataset.train
+    classes = len(np.unique(train.labels))
+    if not classes <= size <= len(train):
+        raise InputError(
+            f"The training size must be from {classes}, one image a class, to {len(train)}, "
+            f"all that are not held out. Received: {size}"
+        )
+    _, train = split(train, len(train) - size, None, None)
+    return replace(dataset, train=train)
 
 
 def without_trained(
@@ -139,20 +131,21 @@ def without_trained(
 
     Data that is not `to_train_on` needs only a test part, and its training part is not counted.
     """
-    validation, test = (part.is_among(trained_on) for part in dataset.parts[1:])
-    dropped = int(validation.sum() + test.sum())
-    known = dropped + (int(dataset.train.is_among(trained_on).sum()) if to_train_on else 0)
+    validation = dataset.validation.is_among(trained_on)
+    test = dataset.test.is_among(trained_on)
+    known = dropped = int(validation.sum() + test.sum())
+    if to_train_on:
+        known += int(dataset.train.is_among(trained_on).sum())
     if not known:
         return dataset
+    seen = f"The model was trained on {known:,} of these images"
     if (~test).sum() < 2 or (to_train_on and (~validation).sum() < 2):
+        uses = "calibrate and test" if to_train_on else "test"
         raise InputError(
-            f"The model was trained on {known:,} of these images, which leaves too few to "
-            f"{'calibrate and ' * to_train_on}test it on. Add images that it has not seen."
+            f"{seen}, which leaves too few to {uses} it on. Add images that it has not seen."
         )
-    note = (
-        f"The model was trained on {known:,} of these images. They are left out of the validation "
-        "and test parts" + f", which lose {dropped:,} by that" * (0 < dropped < known) + "."
-    )
+    loss = f", which lose {dropped:,} by that" if 0 < dropped < known else ""
+    note = f"{seen}. They are left out of the validation and test parts{loss}."
     return replace(
         dataset,
         validation=dataset.validation.take(~validation),

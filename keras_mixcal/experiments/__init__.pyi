@@ -1,9 +1,9 @@
-from .apply.auditing import audit as audit
 from .apply.export import export_saved as export_saved
 from .apply.monitoring import monitor as monitor
 from .apply.prediction import FilePredictor as FilePredictor
 from .apply.records import PredictionSettings as PredictionSettings
 from .apply.scores import ScorePredictor as ScorePredictor
+from .audits.auditing import audit as audit
 from .evaluate.prediction_files import calibrate_file as calibrate_file
 from .evaluate.saved_models import EvaluationResult as EvaluationResult
 from .evaluate.saved_models import evaluate_saved as evaluate_saved
@@ -11,10 +11,8 @@ from .evaluate.settings import EvaluationSettings as EvaluationSettings
 from .fit.methods import METHODS as METHODS
 from .fit.methods import Method as Method
 from .fit.plan import RunPlan as RunPlan
-from .fit.plan import plan_run as plan_run
+from .fit.planning import plan_run as plan_run
 from .fit.recipes import RECIPES as RECIPES
-from .fit.recipes import Recipe as Recipe
-from .fit.run import RunResult as RunResult
 from .fit.run import assist_run as assist_run
 from .fit.run import execute_run as execute_run
 from .fit.settings import RunSettings as RunSettings

@@ -14,25 +14,30 @@ from sklearn.utils import check_random_state, validation
 from sklearn.utils.multiclass import check_classification_targets
 
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator
-from keras_mixcal.calibration.groups import group_ids
+from keras_mixcal.calibration.decisions.rule import Decisions
 from keras_mixcal.calibration.inputs import as_array, as_float32_columns, as_weights, require_count
 from keras_mixcal.calibration.label_text import require_one_class_each
-from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.declared_groups import names_of_array
 from keras_mixcal.data.grouping import grouped
-from keras_mixcal.data.splitting import folds_of
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among
-from keras_mixcal.experiments.fit import transfer
-from keras_mixcal.experiments.fit.heads import HEADS, Examples, Trainer, make_head
+from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
+from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates
+from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
+from keras_mixcal.experiments.fit.heads.network_head import NetworkHead
+from keras_mixcal.experiments.fit.heads.table import HEADS, candidates_for, new_head
+from keras_mixcal.experiments.fit.learned import predictions_for
 from keras_mixcal.experiments.fit.methods import METHODS
-from keras_mixcal.experiments.fit.recipes import RECIPES, epochs_for
+from keras_mixcal.experiments.fit.recipes import TRANSFER
 from keras_mixcal.inference.ensembles import members_of
 from keras_mixcal.layers.predictions import with_every_class
-from keras_mixcal.serving.finishing import describe_known_data, with_calibrator
+from keras_mixcal.models.no_network import NoNetwork
+from keras_mixcal.serving.finishing import HeldOut, finish
 
 _ROWS_AT_ONCE = 4096
-_ONE_FIT_AT_A_TIME = threading.Lock()  # for the trainers that are shared
+_ONE_FIT_AT_A_TIME = threading.Lock()  # for the heads that are kept
+# Compiling takes longer than training, and a search fits heads of one shape many times.
+_kept_head = functools.lru_cache(maxsize=8)(new_head)
 
 
 class MixcalClassifier(ClassifierMixin, BaseEstimator):
@@ -43,11 +48,11 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         method: How the head is trained: any of `experiments.METHODS` but `"cutmix"`.
-        head: `"linear"`, `"hidden"` for one hidden layer, or `"auto"` for whichever has the lower
-            out-of-fold NLL.
+        head: `"linear"`, `"hidden"` for one hidden layer, or `"auto"` for whichever of the two has
+            the lower out-of-fold NLL. `"whitened"` suits the embeddings of photos.
         network: Your own in place of the head: a Functional or Sequential classifier, which stays
             untouched, or a function that makes one from the numbers of columns and of classes.
-        calibrator: A `method` of `mixcal.calibrate`.
+        calibrator: A `method` of `mixcal.calibrate`, whose default it has.
         epochs: The default is 10, or enough for 200 steps.
         learning_rate: The highest rate of AdamW.
         folds: For cross-fitting.
@@ -55,10 +60,10 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The label of each column of `predict_proba`.
-        head_: The one that was chosen, or `"network"`.
-        out_of_fold_nll_: That of each candidate.
-        model_: A `CalibratedClassifier` from the raw columns to the probabilities. It can
-            `decide`, and can be saved and exported.
+        head_: The head that was chosen, or `"network"`.
+        out_of_fold_nll_: The NLL of each head that was tried.
+        model_: A `CalibratedClassifier` from the raw columns to the probabilities. It can be
+            saved and exported.
 
     Examples:
         >>> x, y = [[0.0], [0.1], [1.0], [0.9]] * 3, ["low", "low", "high", "high"] * 3
@@ -75,10 +80,10 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         *,
         head: str = "auto",
         network: keras.Model | Callable[[int, int], keras.Model] | None = None,
-        calibrator: str = "auto",
+        calibrator: str | None = None,
         epochs: int | None = None,
-        learning_rate: float = RECIPES["transfer"].learning_rate,
-        folds: int = 5,
+        learning_rate: float = TRANSFER.learning_rate,
+        folds: int = TRANSFER.folds,
         random_state: Any = 0,
     ) -> None:
         self.method = method
@@ -111,47 +116,46 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         if self.classes_.dtype.kind in "OU":
             names = map(str, self.classes_)
             require_one_class_each(names, lambda label: f"`y` has the label {label!r}")
-        rows, weights = _in_one_order(X, labels, sample_weight, groups)
+        dataset, weights = _in_one_order(X, labels, sample_weight, groups)
+        rows = dataset.train
         if len(np.unique(rows.labels)) < 2:
             raise InputError(
                 "A classifier needs two classes or more, and these rows have one class."
             )
 
-        epochs = self.epochs or epochs_for("transfer", len(rows))
-        recipe = replace(RECIPES["transfer"], epochs=epochs, learning_rate=self.learning_rate)
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        with _ONE_FIT_AT_A_TIME, no_calibration_warnings():
-            examples = Examples(rows.inputs, rows.labels, weights)
-            candidates = transfer.heads(
-                examples, self._trainers(seed, recipe.decay(len(rows))), recipe, seed
-            )
-            folds, units = folds_of(rows, self.folds), group_ids(rows.units(), len(rows))
-            out_of_fold = candidates.out_of_fold(folds, self.calibrator, groups=units)
-            out_of_fold = replace(out_of_fold, weights=weights)
-            self.head_, calibrator = out_of_fold.choice()
-            layers = candidates.on_all_rows(self.head_)
-        self.out_of_fold_nll_ = out_of_fold.losses()
-        x = columns = keras.Input(X.shape[1:], name="rows")
-        for layer in (keras.layers.Identity(name="columns"), *layers):
-            x = layer(x)
-        held_out = Predictions.of(rows.labels, out_of_fold.logits[self.head_], groups=units)
-        logits_model = keras.Model(columns, x, name="logits_model")
-        self.model_ = with_calibrator(
-            logits_model,
-            calibrator,
-            held_out,
-            list(map(str, self.classes_)),
-            weights.astype(float),
-            column_names=getattr(self, "feature_names_in_", None),
+        recipe = replace(
+            TRANSFER,
+            epochs=self.epochs or TRANSFER.epochs_for(len(rows)),
+            learning_rate=self.learning_rate,
+            calibrator=self.calibrator,
+            folds=self.folds,
         )
-        options = {"folds": out_of_fold.folds, "layer": "columns"}
-        describe_known_data(self.model_, held_out, rows.inputs, **options)
+        units, row_weights = rows.units(), weights.astype(float)
+        with _ONE_FIT_AT_A_TIME, no_calibration_warnings():
+            candidates = self._candidates(Examples(rows.inputs, rows.labels, weights), recipe)
+            head = candidates.learn(units, row_weights)
+            self.head_, self.out_of_fold_nll_ = head.name, head.out_of_fold.losses()
+            encoder = NoNetwork("none").encoder(dataset)
+            held_out = HeldOut(
+                predictions_for(rows, head.out_of_fold.logits[head.name]),
+                rows.inputs,
+                layer=encoder.model.name,
+                weights=row_weights,
+                folds=head.out_of_fold.folds,
+            )
+            self.model_, _ = finish(
+                head.after(encoder.model),
+                held_out,
+                list(map(str, self.classes_)),
+                head.out_of_fold.calibrator,
+                column_names=getattr(self, "feature_names_in_", None),
+                input_kind=dataset.kind.name,
+            )
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the calibrated probabilities, `(rows, classes)`."""
-        validation.check_is_fitted(self)
-        X = validation.validate_data(self, _unmasked(X), dtype=np.float32, reset=False)
+        X = self._new_rows(X)
         parts = (
             np.array(X[start : start + _ROWS_AT_ONCE]) for start in range(0, len(X), _ROWS_AT_ONCE)
         )
@@ -162,6 +166,19 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
+    def decide(self, X: Any, **settings: Any) -> Decisions:
+        """Return the probabilities and what to do with them, with `classes` as in `classes_`.
+
+        The `settings` are those of `CalibratedClassifier.decide`, such as `max_error=0.05`.
+        """
+        X = self._new_rows(X)
+        decisions = self.model_.decide(X, **settings)
+        return replace(decisions, classes=self.classes_[decisions.labels])
+
+    def _new_rows(self, X: Any) -> np.ndarray:
+        validation.check_is_fitted(self)
+        return validation.validate_data(self, _unmasked(X), dtype=np.float32, reset=False)
+
     def _check_parameters(self) -> None:
         require_among(self.method, [name for name in METHODS if name != "cutmix"], "method")
         require_among(self.head, [*HEADS, "auto"], "head")
@@ -171,11 +188,21 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         if not 0 < self.learning_rate < np.inf:
             raise InputError(f"`learning_rate` must be positive. Received: {self.learning_rate}")
 
-    def _trainers(self, seed: int, decay: float) -> dict[str, Trainer]:
+    def _candidates(self, features: Examples, recipe: HeadRecipe) -> Candidates:
         sizes = self.n_features_in_, len(self.classes_)
+        seed = int(check_random_state(self.random_state).randint(2**31))
         if self.network is None:
-            kinds = list(HEADS) if self.head == "auto" else [self.head]
-            return {kind: _compiled_head(kind, *sizes, self.method, seed, decay) for kind in kinds}
+            training = HeadTraining(self.method, {}, seed, recipe.decay_per_step(len(features.x)))
+            names = None if self.head == "auto" else [self.head]
+            return candidates_for(
+                features,
+                sizes[1],
+                recipe,
+                training,
+                is_encoded=False,
+                names=names,
+                make_head=_kept_head,
+            )
         given = self.network if isinstance(self.network, keras.Model) else self.network(*sizes)
         (copy,) = members_of(given, None, None)
         if (copy.input_shape[1:], max(copy.output_shape[-1], 2)) != (sizes[:1], sizes[1]):
@@ -184,15 +211,8 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
                 f"{sizes[0]} columns and {sizes[1]} classes."
             )
         network = keras.Model(copy.input, with_every_class(copy.output), name="network")
-        return {"network": Trainer(network, self.method)}
-
-
-@functools.lru_cache(maxsize=8)
-def _compiled_head(
-    kind: str, features: int, classes: int, method: str, seed: int, decay: float
-) -> Trainer:
-    """Compiling takes longer than training, and a search fits heads of one shape many times."""
-    return Trainer(make_head(kind, features, classes, seed), method, decay=decay)
+        head = NetworkHead(network, HeadTraining(self.method, {}, seed, decay=0.0))
+        return Candidates.on_features({"network": head}, features, recipe, scaled_width=sizes[0])
 
 
 def _unmasked(values: Any) -> Any:
@@ -202,7 +222,7 @@ def _unmasked(values: Any) -> Any:
 
 def _in_one_order(
     x: np.ndarray, labels: np.ndarray, sample_weight: Any, groups: Any
-) -> tuple[Split, np.ndarray]:
+) -> tuple[Dataset, np.ndarray]:
     """Find the groups, and sort the rows. Copies become one row, so a weight acts as they do."""
     weights = as_weights(sample_weight, len(x))
     names = np.full(len(x), "", object)
@@ -215,7 +235,7 @@ def _in_one_order(
     keys = np.stack([rows.equal_rows(), rows.labels, declared])
     _, first, twin = np.unique(keys, axis=1, return_index=True, return_inverse=True)
     rows, weights = rows.take(np.sort(first)), np.bincount(twin.ravel(), weights)[np.argsort(first)]
-    source = Dataset("", (), rows, rows.emptied(), rows.emptied())
-    rows = grouped(source, "auto").train
+    dataset = grouped(Dataset("", (), rows, rows.emptied(), rows.emptied()), "auto")
     order = np.lexsort([*rows.inputs.T, rows.labels])
-    return rows.take(order), (weights[order] / weights.mean()).astype(np.float32)
+    dataset = replace(dataset, train=dataset.train.take(order))
+    return dataset, (weights[order] / weights.mean()).astype(np.float32)

@@ -1,6 +1,6 @@
 from .backbones import NETWORKS as NETWORKS
-from .features import load_backbone as load_backbone
 from .pretrained import pretrained_resnet as pretrained_resnet
+from .published import load_backbone as load_backbone
 from .resnets import compact_resnet as compact_resnet
 from .resnets import preact_resnet18 as preact_resnet18
 from .resnets import resnet18 as resnet18

@@ -10,11 +10,11 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError, first_line
 from keras_mixcal.files import sha256_of
 from keras_mixcal.models import residual_blocks as blocks
-from keras_mixcal.models.backbone import Backbone, Size, as_body, in_shape, new_head
+from keras_mixcal.models.backbone import ImageForm, Size, as_body, as_rows_of_shape
+from keras_mixcal.models.published import PublishedBackbone
 from keras_mixcal.models.residual_blocks import SMALLEST_SIDE
 from keras_mixcal.tensor_types import Tensor
 
@@ -23,8 +23,8 @@ SMALLEST_SIDES = {"InceptionResNetV2": 75, "InceptionV3": 75, "Xception": 71}
 _SPELLINGS = {name.lower(): name for name in dir(keras.applications) if name[0].isupper()}
 
 
-class Application(Backbone):
-    """Its `weights` are `"imagenet"`, `"none"` or a file."""
+class Application(PublishedBackbone):
+    """A network of `keras.applications`. The `weights` are `"imagenet"`, `"none"` or a file."""
 
     takes = frozenset({"weights", "input_range"})
 
@@ -47,17 +47,19 @@ class Application(Backbone):
             raise InputError(f"`weights` is imagenet, none or a file. Received: {weights}")
         return replace(named, model_sha256=sha256_of(Path(weights)))
 
-    def fitted_to(self, dataset: Dataset, side: int | None) -> Self:
-        fitted, (height, width, _) = super().fitted_to(dataset, side), dataset.image_shape
+    def fitted_to(self, images: ImageForm, side: int | None) -> Self:
+        fitted = super().fitted_to(images, side)
+        height, width, _ = images.image_shape
         least, shorter = SMALLEST_SIDES.get(self.model, SMALLEST_SIDE), min(height, width)
         if side or shorter >= least:
             return fitted
         return replace(fitted, resize_to=(height * least // shorter, width * least // shorter))
 
-    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
-        name, weights = self.model, self.weights if self.is_trained else None
-        images, x = blocks.start(dataset.image_shape, first)
-        x = in_shape(x, (None, None, 3), name)
+    def features(self, images: ImageForm, first: Sequence[keras.Layer]) -> keras.Model:
+        name = self.model
+        weights = self.weights if self.is_trained else None
+        inputs, x = blocks.start(images.image_shape, first)
+        x = as_rows_of_shape(x, (None, None, 3), name)
         x = self.in_its_range(x) if self.input_range else _as_it_expects(x, name)
         try:
             build = getattr(keras.applications, name)
@@ -74,8 +76,7 @@ class Application(Backbone):
             raise InputError(
                 f"Cannot make {name} with the weights {self.weights}: {cause}. {way_out}"
             ) from error
-        logits = new_head(as_body(body)(x), len(dataset.class_names))
-        return keras.Model(images, logits, name="network")
+        return keras.Model(inputs, blocks.mean_of_maps(as_body(body)(x)))
 
 
 def _as_it_expects(x: Tensor, name: str) -> Tensor:

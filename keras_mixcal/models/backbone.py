@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Protocol, Self
 
 import keras
 import numpy as np
@@ -12,6 +12,7 @@ from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.models import residual_blocks as blocks
+from keras_mixcal.models.encoder import Encoder
 from keras_mixcal.serving.model_file import ModelFile, fitting_shape
 from keras_mixcal.tensor_types import Tensor
 
@@ -21,15 +22,33 @@ BATCH_NORM_MOMENTUM = 0.9
 Size = tuple[int, int]
 
 
+class ImageForm(Protocol):
+    """What a network must know of the images that it will get. A `Dataset` is one."""
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]: ...
+
+    @property
+    def value_range(self) -> tuple[float, float] | None: ...
+
+    def channel_moments(self) -> tuple[np.ndarray, np.ndarray]: ...
+
+
 @dataclass(frozen=True)
 class Backbone:
-    """One kind of network. A subclass gives `claims_its_name` and `network`.
-
-    A `Recipe` has the same fields, and explains them.
+    """The network that a run starts from. A subclass gives `claims_its_name` and `network`.
 
     Attributes:
+        model: A key of `NETWORKS`, a `.keras` file, or the name or folder of a published network.
+        weights: What a network of `keras.applications` starts from.
+        input_range: What the pixels 0 and 255 become before a file's or an application's network.
+        resize_to: The height and width that the model brings its images to, if they have others.
+        model_sha256: The digest of the model's or the weights' file.
+        pixel_mean: What a pretrained network subtracts from each channel, in the data's scale.
+            Without it, a ResNet's images are standardised by their own moments.
+        pixel_deviation: What the network then divides each channel by.
         takes: Which of `weights` and `input_range` a user may set.
-        prefers_frozen: Whether it is meant for the recipe `transfer`, whatever the method.
+        prefers_frozen: Whether the network is meant for the recipe `transfer`, whatever the method.
         takes_precision: Whether its layers follow the global dtype policy.
     """
 
@@ -40,49 +59,51 @@ class Backbone:
     model_sha256: str | None = None
     pixel_mean: tuple[float, ...] | None = None
     pixel_deviation: tuple[float, ...] | None = None
-    follow_file: bool | None = None
 
     takes = frozenset[str]()
     prefers_frozen = False
     takes_precision = True
 
     def claims_its_name(self) -> bool:
-        """Whether `model` is of this kind."""
+        """Whether `model` names a network of this kind."""
         raise NotImplementedError
 
     def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         """Return a network from the data's raw pixels, through the `first` layers, to logits."""
         raise NotImplementedError
 
-    def features(self, dataset: Dataset) -> keras.Model:
-        """Return the network without its head: from the data's raw pixels to vectors."""
-        network = self.network(dataset, self.resizing())
-        return keras.Model(network.input, network.get_layer("head").input, name="backbone")
+    def encoder(self, images: ImageForm) -> Encoder | None:
+        """Return the part of the network whose features were learned without these classes."""
+        return None
 
     def resizing(self) -> list[keras.Layer]:
         """Return the layer that brings images to `resize_to`, if they need one."""
-        return (
-            [layers.Resizing(*self.resize_to, dtype="float32", name="resize")]
-            if self.resize_to
-            else []
-        )
+        if self.resize_to is None:
+            return []
+        return [layers.Resizing(*self.resize_to, dtype="float32", name="resize")]
 
     @property
     def is_trained(self) -> bool:
-        """Whether it starts from weights that have learned something."""
+        """Whether the network starts from weights that have learned something."""
         return True
 
     @property
+    def can_be_frozen(self) -> bool:
+        """Whether the recipe `transfer` can learn from the network's `encoder`."""
+        return False
+
+    @property
     def file(self) -> ModelFile | None:
-        """The `.keras` file that it is read from, which may know its training images."""
+        """The `.keras` file that the network is read from, which may know its training images."""
         return None
 
     def image_shape(self, side: int | None) -> tuple[Size | None, int | None]:
-        """Return the size and the channels that it must get, if any, given the user's `side`."""
-        return (side, side) if side else None, None
+        """Return the size and the channels that images must have, given the user's `side`."""
+        size = (side, side) if side else None
+        return size, None
 
     def checked(self) -> Self:
-        """Return it with all that is known without data, or raise if a field does not suit."""
+        """Return the backbone with all that is known without data, or raise if a field is wrong."""
         if self.weights is not None and "weights" not in self.takes:
             raise InputError(
                 "`weights` is for a network of keras.applications, as Keras spells it: ResNet50, "
@@ -97,15 +118,26 @@ class Backbone:
                 )
         return self
 
-    def fitted_to(self, dataset: Dataset, side: int | None) -> Self:
-        """Return it with the fields that depend on the images."""
-        if (self.weights or self.input_range) and dataset.train.inputs.dtype != np.uint8:
+    def fitted_to(self, images: ImageForm, side: int | None) -> Self:
+        """Return the backbone with the fields that depend on the images."""
+        if (self.weights or self.input_range) and images.value_range is None:
             raise InputError(
                 "`input_range` and keras.applications map 8-bit pixels, and this data has none. "
                 "Save it as uint8."
             )
         size, _ = self.image_shape(side)
-        return replace(self, resize_to=None if size == dataset.image_shape[:2] else size)
+        return replace(self, resize_to=None if size == images.image_shape[:2] else size)
+
+    def with_moments(
+        self, mean: Iterable[float], deviation: Iterable[float], value_range: tuple[float, float]
+    ) -> Self:
+        """Return the backbone with moments of pixels from 0 to 1, in the scale of the data."""
+        black, white = value_range
+        return replace(
+            self,
+            pixel_mean=tuple(round(black + (white - black) * x, 6) for x in mean),
+            pixel_deviation=tuple(round((white - black) * x, 6) for x in deviation),
+        )
 
     def in_its_range(self, x: Tensor) -> Tensor:
         """Return 8-bit pixels as `input_range` maps them."""
@@ -113,20 +145,6 @@ class Backbone:
             return x
         low, high = self.input_range
         return layers.Rescaling((high - low) / 255, low, dtype="float32", name="to_range")(x)
-
-
-class Vectors(Backbone):
-    """No network: the rows are their own features."""
-
-    prefers_frozen = True
-
-    def claims_its_name(self) -> bool:
-        return self.model == "none"
-
-    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
-        rows = keras.Input(dataset.train.inputs.shape[1:], name="rows")
-        features = layers.Flatten(name="features")(rows)
-        return keras.Model(rows, new_head(features, len(dataset.class_names)), name="network")
 
 
 def standardiser(
@@ -137,7 +155,7 @@ def standardiser(
     return layers.Normalization(**moments, dtype="float32", name=name)
 
 
-def in_shape(x: Tensor, shape: tuple[int | None, ...], name: str) -> Tensor:
+def as_rows_of_shape(x: Tensor, shape: tuple[int | None, ...], name: str) -> Tensor:
     """Return images as rows of this shape. Grey is the same in all three channels."""
     given = tuple(x.shape[1:])
     if given[2] == 1 and shape[2:] == (3,):

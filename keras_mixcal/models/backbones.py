@@ -1,4 +1,4 @@
-"""The tables of networks and of backbones, which tell what the name of a model stands for."""
+"""The tables of networks, encoders and backbones, which tell what a model's name stands for."""
 
 import re
 from collections.abc import Callable
@@ -20,19 +20,22 @@ NETWORKS: dict[str, Callable[..., "keras.Model"]] = {
     "preact-resnet18": on_demand("models:preact_resnet18"),
 }
 # Each kind by the words for its names. The first that claims a name gets it.
-BACKBONES: dict[str, Callable[..., "Backbone"]] = {
-    ", ".join(NETWORKS): on_demand("models.resnets:OwnNetwork"),
+ENCODERS: dict[str, Callable[..., "Backbone"]] = {
     "a network of keras.applications, such as MobileNetV3Small": on_demand(
         "models.applications:Application"
     ),
-    "none, for rows that are vectors already": on_demand("models.backbone:Vectors"),
-    "a .keras file": on_demand("models.saved:SavedNetwork"),
+    "none, for rows that are vectors already": on_demand("models.no_network:NoNetwork"),
     "DINOv2 or ViT, such as facebook/dinov2-small, or its folder": on_demand(
         "models.vision_transformer:VisionTransformer"
     ),
     "a pretrained ResNet, such as timm/resnet18.a1_in1k, or its folder": on_demand(
         "models.pretrained:HubResNet"
     ),
+}
+BACKBONES: dict[str, Callable[..., "Backbone"]] = {
+    ", ".join(NETWORKS): on_demand("models.resnets:OwnNetwork"),
+    "a .keras file": on_demand("models.saved:SavedNetwork"),
+    **ENCODERS,
 }
 
 

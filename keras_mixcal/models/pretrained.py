@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -11,10 +10,9 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError
 from keras_mixcal.models import residual_blocks as blocks
-from keras_mixcal.models.backbone import Backbone, in_shape, standardiser
+from keras_mixcal.models.backbone import ImageForm, as_rows_of_shape, standardiser
 from keras_mixcal.models.hub import (
     CONFIG_FILE,
     WEIGHTS_FILE,
@@ -24,6 +22,7 @@ from keras_mixcal.models.hub import (
     read_weights,
 )
 from keras_mixcal.models.hub_config import HubConfig
+from keras_mixcal.models.published import PublishedBackbone
 from keras_mixcal.models.residual_blocks import SMALLEST_SIDE, ImageShape
 
 _EXAMPLE = "timm/resnet18.a1_in1k"
@@ -48,6 +47,16 @@ def pretrained_resnet(
         num_classes: The logits of a new head. None keeps the pretrained one.
         preprocessing: Layers to put before the stem.
     """
+    return _resnet(source, input_shape, preprocessing, has_head=True, num_classes=num_classes)
+
+
+def _resnet(
+    source: str | Path,
+    input_shape: ImageShape,
+    preprocessing: Sequence[keras.Layer],
+    has_head: bool,
+    num_classes: int | None = None,
+) -> keras.Model:
     if input_shape[2] not in (1, 3):
         raise InputError(f"A pretrained ResNet takes grey or RGB images. Received: {input_shape}")
     config, weights = read_config(source), read_weights(source)
@@ -58,7 +67,7 @@ def pretrained_resnet(
     if not all(depths):
         raise _unlike(source, "it lacks layer1 to layer4")
     block = blocks.bottleneck if "layer1.0.conv3.weight" in weights else blocks.basic
-    keeps_head = num_classes is None
+    keeps_head = has_head and num_classes is None
     if config and keeps_head and config.pooling != "avg":
         raise _unlike(source, f"its {CONFIG_FILE} sets global_pool to {config.pooling!r}")
 
@@ -70,9 +79,10 @@ def pretrained_resnet(
     # After a ReLU, zeros are as good a border as −∞.
     x = layers.ZeroPadding2D(1, data_format="channels_last", name="stem_pool_pad")(x)
     x = layers.MaxPooling2D(3, 2, data_format="channels_last", name="stem")(x)
-    x = blocks.stages(x, block, blocks.WIDTHS, depths)
-    logits = blocks.classify(x, num_classes or len(weights.get("fc.bias", [0])))
-    model = keras.Model(images, logits, name="pretrained_resnet")
+    x = blocks.mean_of_maps(blocks.stages(x, block, blocks.WIDTHS, depths))
+    if has_head:
+        x = blocks.linear_head(x, num_classes or len(weights.get("fc.bias", [0])))
+    model = keras.Model(images, x, name="pretrained_resnet")
     _load(model, dict(weights), keeps_head, source)
     _shrink_kernels(model)
     depth = 2 + sum(depths) * (3 if block is blocks.bottleneck else 2)
@@ -85,7 +95,7 @@ def pretrained_resnet(
     return model
 
 
-class HubResNet(Backbone):
+class HubResNet(PublishedBackbone):
     """A `pretrained_resnet`, whose images are standardised as those of its own training were."""
 
     def claims_its_name(self) -> bool:
@@ -96,37 +106,28 @@ class HubResNet(Backbone):
         read_config(self.model)
         return checked
 
-    def fitted_to(self, dataset: Dataset, side: int | None) -> Self:
-        fitted = super().fitted_to(dataset, side)
+    def fitted_to(self, images: ImageForm, side: int | None) -> Self:
+        fitted = super().fitted_to(images, side)
         if (config := read_config(self.model)) is None:
             return fitted
-        if dataset.value_range is None:
+        if images.value_range is None:
             warnings.warn(
                 "The pixels do not tell what black and white are, so they are standardised by "
                 "their own mean and deviation, and not by the model's. Save them as uint8.",
                 stacklevel=2,
             )
             return fitted
-        black, white = dataset.value_range
-        return replace(
-            fitted,
-            pixel_mean=tuple(round(black + (white - black) * x, 6) for x in config.mean),
-            pixel_deviation=tuple(round((white - black) * x, 6) for x in config.deviation),
-        )
+        return fitted.with_moments(config.mean, config.deviation, images.value_range)
 
-    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
-        if not (self.pixel_mean and self.pixel_deviation):
-            first = [*first, standardiser(*dataset.channel_moments())]
+    def features(self, images: ImageForm, first: Sequence[keras.Layer]) -> keras.Model:
+        first = list(first)
+        if self.pixel_mean and self.pixel_deviation:
+            if len(self.pixel_mean) == 3:
+                first.append(lambda x: as_rows_of_shape(x, (None, None, 3), "The model"))
+            first.append(standardiser(self.pixel_mean, np.square(self.pixel_deviation)))
         else:
-            in_colour = [lambda x: in_shape(x, (None, None, 3), "The model")] * (
-                len(self.pixel_mean) == 3
-            )
-            first = [
-                *first,
-                *in_colour,
-                standardiser(self.pixel_mean, np.square(self.pixel_deviation)),
-            ]
-        return pretrained_resnet(self.model, dataset.image_shape, len(dataset.class_names), first)
+            first.append(standardiser(*images.channel_moments()))
+        return _resnet(self.model, images.image_shape, first, has_head=False)
 
 
 def read_config(source: str | Path) -> HubConfig | None:

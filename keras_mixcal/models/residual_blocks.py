@@ -104,11 +104,17 @@ def norm_relu(x: Tensor, name: str) -> Tensor:
 
 
 def classify(x: Tensor, num_classes: int) -> Tensor:
-    x = layers.GlobalAveragePooling2D(data_format="channels_last", name="pool")(x)
-    head = layers.Dense(
+    return linear_head(mean_of_maps(x), num_classes)
+
+
+def mean_of_maps(x: Tensor) -> Tensor:
+    return layers.GlobalAveragePooling2D(data_format="channels_last", name="pool")(x)
+
+
+def linear_head(x: Tensor, num_classes: int) -> Tensor:
+    return layers.Dense(
         num_classes, kernel_initializer=_initializer(), dtype="float32", name="head"
-    )
-    return head(x)
+    )(x)
 
 
 def _initializer() -> keras.Initializer:

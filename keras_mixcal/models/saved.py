@@ -19,9 +19,18 @@ from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import RandomCropFlip, RandomDistortion, TrainingOnly
 from keras_mixcal.layers.predictions import with_every_class
 from keras_mixcal.models import residual_blocks as blocks
-from keras_mixcal.models.backbone import Backbone, Size, as_body, in_shape, new_head
+from keras_mixcal.models.backbone import (
+    Backbone,
+    ImageForm,
+    Size,
+    as_body,
+    as_rows_of_shape,
+    new_head,
+)
+from keras_mixcal.models.encoder import Encoder
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.model_file import ModelFile
+from keras_mixcal.serving.post_hoc import backbone_layer_of
 from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs
 from keras_mixcal.surgery.folding import folded_copy
 from keras_mixcal.surgery.graph import trace
@@ -45,9 +54,10 @@ _SETTINGS: dict[str, Callable[[keras.Layer], bool]] = {
 
 
 class SavedNetwork(Backbone):
-    """Its calibrator and λ gates go, and a warning names what else changes.
+    """The model of a `.keras` file. Its calibrator and λ gates go.
 
-    A head for the data's classes stays, any other is replaced, and features get one.
+    A head for the data's classes stays, any other is replaced, and features get one. A warning
+    names what else changes.
     """
 
     takes = frozenset({"input_range"})
@@ -69,21 +79,28 @@ class SavedNetwork(Backbone):
 
     def checked(self) -> Self:
         try:
-            return replace(
-                super().checked(), model_sha256=sha256_of(self.file.path), follow_file=True
-            )
+            return replace(super().checked(), model_sha256=sha256_of(self.file.path))
         except OSError as error:
             raise InputError(f"Cannot read {self.model}: {error.strerror}.") from error
 
+    def encoder(self, images: ImageForm) -> Encoder | None:
+        """Only a model of the recipe `transfer` has features that no class has shaped."""
+        file = self.file
+        if not file.stored["config"].get("known") or not (layer := backbone_layer_of(file.model)):
+            return None
+        frozen = file.model.logits_model.get_layer(layer)
+        return Encoder(frozen) if frozen.input_shape[1:] == images.image_shape else None
+
     def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
-        path, class_names, count = self.model, dataset.class_names, len(dataset.class_names)
-        saved = _declared(file := self.file)
+        path, file, class_names = self.model, self.file, dataset.class_names
+        count = len(class_names)
+        saved = _declared(file)
         images, x = blocks.start(dataset.image_shape, first)
-        x = in_shape(self.in_its_range(x), saved.inputs[0].shape[1:], path)
+        x = as_rows_of_shape(self.in_its_range(x), saved.inputs[0].shape[1:], path)
         _require_room(saved, x, path)
-        names = file.description.get("class_names") if self.follow_file else None
+        names = file.description.get("class_names")
         ours = some_of(class_names, _SHOWN)
-        body, classes = _up_to_logits(saved, count, self.follow_file)
+        body, classes = _up_to_logits(saved, count)
         if classes is None:
             logits = new_head(as_body(body)(x), count)
             note = f"Its last layer, {saved.layers[-1].name}, gives features, which get a new head."
@@ -130,9 +147,7 @@ def _require_room(model: keras.Model, x: Tensor, path: str) -> None:
         ) from error
 
 
-def _up_to_logits(
-    saved: keras.Model, num_classes: int, follow_file: bool | None
-) -> tuple[keras.Model, int | None]:
+def _up_to_logits(saved: keras.Model, num_classes: int) -> tuple[keras.Model, int | None]:
     """Return a copy without the last activation, and its classes: None if it gives features."""
     graph, width = trace(saved), saved.outputs[0].shape[-1]
     head = read_head(graph) if len(saved.outputs[0].shape) == 2 else None
@@ -141,22 +156,11 @@ def _up_to_logits(
     is_backbone = head is None or (ends_in_norm and max(width, 2) != num_classes)
     if is_backbone:
         source = saved
-    elif follow_file and isinstance(saved, CalibratedClassifier):  # it holds `training=False`
+    elif isinstance(saved, CalibratedClassifier):  # it holds `training=False`
         (source,) = members_of(saved.logits_model, None, from_logits=True)
     else:
         (source,) = members_of(saved, None, None)
-    body = folded_copy(source)
-    if not follow_file:
-        _drop_rules(body)
-    return body, None if is_backbone else max(width, 2)
-
-
-def _drop_rules(model: keras.Model) -> None:
-    for weight in model.weights:
-        weight.regularizer = weight.constraint = None
-    for layer in (layer for layer in sublayers(model) if layer.variables):
-        for name in [name for name in vars(layer) if name.endswith(_RULES)]:
-            setattr(layer, name, None)
+    return folded_copy(source), None if is_backbone else max(width, 2)
 
 
 def _dense_head(body: keras.Model) -> keras.Layer | None:
@@ -193,21 +197,24 @@ class _HeadRemover(ModelCopier):
 
 def _changes(saved: keras.Model, trained: keras.Model) -> Iterator[str]:
     """Yield a sentence for each kind of setting in which the copy to be `trained` differs."""
-    before, after = (
-        [layer for layer in sublayers(model) if not isinstance(layer, keras.Model)]
-        for model in (saved, trained)
-    )
+    before, after = _plain_layers(saved), _plain_layers(trained)
     for words, has_it in _SETTINGS.items():
         kept = {layer.name for layer in after if has_it(layer)}
         if lost := [layer.name for layer in before if has_it(layer) and layer.name not in kept]:
             yield f"{advice(words)} {some_of(lost, _SHOWN)}."
-    old, new = (
-        max((x.momentum for x in found if isinstance(x, layers.BatchNormalization)), default=0)
-        for found in ([x for x in side if x.trainable] for side in (before, after))
-    )
+    old, new = _highest_momentum(before), _highest_momentum(after)
     if 0 < new < old:
         yield f"Batch-norm momentum is lowered from {old:g} to {new:g}, for fresh statistics."
     if (policy := keras.config.dtype_policy().name) != "float32":
         yield advice(f"Its layers do not take `precision={policy!r}`.")
     if not trained.trainable_weights:
         yield "All its layers are frozen, so none of its weights will change."
+
+
+def _plain_layers(model: keras.Model) -> list[keras.Layer]:
+    return [layer for layer in sublayers(model) if not isinstance(layer, keras.Model)]
+
+
+def _highest_momentum(among: list[keras.Layer]) -> float:
+    norms = [layer for layer in among if isinstance(layer, layers.BatchNormalization)]
+    return max((norm.momentum for norm in norms if norm.trainable), default=0)

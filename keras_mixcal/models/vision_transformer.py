@@ -3,19 +3,18 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import keras
 import numpy as np
 from keras import layers
 
-from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError
 from keras_mixcal.models import hub
 from keras_mixcal.models import residual_blocks as blocks
-from keras_mixcal.models.backbone import Backbone, Size, in_shape, new_head, standardiser
+from keras_mixcal.models.backbone import ImageForm, Size, as_rows_of_shape, new_head, standardiser
 from keras_mixcal.models.hub_config import checked_moments
+from keras_mixcal.models.published import PublishedBackbone
 from keras_mixcal.tensor_types import Tensor
 
 SIDE = 224
@@ -37,8 +36,8 @@ _RENAMED = {
 }
 
 
-class VisionTransformer(Backbone):
-    """Its features are the class token beside the mean of the patches' tokens."""
+class VisionTransformer(PublishedBackbone):
+    """DINOv2 or ViT. The features are the class token beside the mean of the patches' tokens."""
 
     prefers_frozen = True
 
@@ -64,8 +63,9 @@ class VisionTransformer(Backbone):
 
     def checked(self) -> Self:
         config = self._json(hub.CONFIG_FILE)
-        for key in (key for key, plain in _PLAIN.items() if config.get(key, plain) != plain):
-            raise InputError(f"{self.model} sets {key} to {config[key]}, which is not supported.")
+        for key, plain in _PLAIN.items():
+            if (value := config.get(key, plain)) != plain:
+                raise InputError(f"{self.model} sets {key} to {value}, which is not supported.")
         self._moments()
         return super().checked()
 
@@ -78,25 +78,23 @@ class VisionTransformer(Backbone):
             )
         return (side, side), 3
 
-    def fitted_to(self, dataset: Dataset, side: int | None) -> Self:
-        if dataset.value_range is None:
+    def fitted_to(self, images: ImageForm, side: int | None) -> Self:
+        if images.value_range is None:
             raise InputError(
                 f"{self.model} must know what black and white are. Save the images as uint8."
             )
-        black, white = dataset.value_range
         mean, deviation = self._moments()
-        return replace(
-            super().fitted_to(dataset, side),
-            pixel_mean=tuple(round(black + (white - black) * x, 6) for x in mean),
-            pixel_deviation=tuple(round((white - black) * x, 6) for x in deviation),
-        )
+        return super().fitted_to(images, side).with_moments(mean, deviation, images.value_range)
 
-    def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
+    def head(self, features: Tensor, num_classes: int) -> Tensor:
+        return new_head(features, num_classes)
+
+    def features(self, images: ImageForm, first: Sequence[keras.Layer]) -> keras.Model:
         config, weights = self._json(hub.CONFIG_FILE), dict(hub.read_weights(self.model))
         for theirs, ours in _RENAMED.items():
             weights = {re.sub(theirs, ours, name): value for name, value in weights.items()}
-        images, x = blocks.start(dataset.image_shape, first)
-        x = in_shape(x, (None, None, 3), self.model)
+        inputs, x = blocks.start(images.image_shape, first)
+        x = as_rows_of_shape(x, (None, None, 3), self.model)
         mean, deviation = 255 * np.array(_MOMENTS[config["model_type"]])
         x = standardiser(self.pixel_mean or mean, np.square(self.pixel_deviation or deviation))(x)
         try:
@@ -106,7 +104,7 @@ class VisionTransformer(Backbone):
                 f"The weights of {self.model} are not those that its {hub.CONFIG_FILE} describes: "
                 f"{error}. Fetch both again."
             ) from error
-        return keras.Model(images, new_head(features, len(dataset.class_names)), name="network")
+        return keras.Model(inputs, features)
 
     def _moments(self) -> list[list[float]]:
         """Return the means and deviations that do to pixels of 0 to 1 what its processor does."""

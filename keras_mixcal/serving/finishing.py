@@ -1,56 +1,93 @@
 """Turns a network and its held-out logits into a calibrated classifier."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
-from keras_mixcal.calibration.decisions.decision import (
-    Answers,
-)
+from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
+from keras_mixcal.calibration.decisions.decision import Answers
 from keras_mixcal.calibration.decisions.held_out import scores_of
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.sample import Sample
+from keras_mixcal.data.kinds.table import kind_of
+from keras_mixcal.data.kinds.vectors import VECTORS
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, calibrator_of, layer_of
 
 # The rows kept for sets and abstention. A random subset is as valid, and keeps the file small.
 MAX_CONFORMAL_ROWS = 20_000
 
 
-def with_calibrator(
+@dataclass(frozen=True)
+class HeldOut:
+    """A network's logits on rows that it has not learned from, and what else is known of those.
+
+    Attributes:
+        features: The rows' features, or those of a sample, from which unknown inputs are told.
+        layer: The name of the layer that gives the features, unless it is the one before the head.
+        weights: How many rows each row counts as, for the calibrator.
+        folds: A mask of each fold's rows, if the logits were cross-fitted.
+        familiar: The rows that the `features` belong to, if those are not the `rows`.
+    """
+
+    rows: Predictions
+    features: Sample | np.ndarray | None = None
+    layer: str | None = None
+    weights: np.ndarray | None = None
+    folds: Sequence[np.ndarray] = ()
+    familiar: Predictions | None = None
+
+
+def finish(
     logits_model: keras.Model,
-    calibrator: Calibrator,
-    held_out: Predictions,
+    held_out: HeldOut,
     class_names: Sequence[str] | None,
-    weights: np.ndarray | None = None,
+    method: str | None = None,
+    objective: str = "nll",
     **record: Any,
-) -> CalibratedClassifier:
-    """Return `logits_model` followed by the layer of a calibrator fitted on `held_out`."""
-    model = CalibratedClassifier(logits_model, layer_of(calibrator), class_names, **record)
-    model.calibrator_is_chosen = calibrator.is_chosen
-    keep_held_out(model, held_out, weights)
-    return model
+) -> tuple[CalibratedClassifier, Calibrator]:
+    """Fit a calibrator, and return a model with it and all that decisions need, and the calibrator.
+
+    `method` and `objective` are as for `fit_calibrator`. The `record` is what else the
+    `CalibratedClassifier` is to keep.
+    """
+    rows, fitter = held_out.rows, CalibratorFitter(method, objective)
+    calibrator = fitter(rows.labels, rows.logits, held_out.weights, rows.groups)
+    model = CalibratedClassifier(
+        logits_model,
+        layer_of(calibrator),
+        class_names,
+        calibrator_is_chosen=calibrator.is_chosen,
+        **record,
+    )
+    keep_held_out(model, rows, held_out.weights)
+    model.known = _known_data(model, calibrator, held_out)
+    return model, calibrator
 
 
-def describe_known_data(
-    model: CalibratedClassifier,
-    held_out: Predictions,
-    features: Sample | np.ndarray | None,
-    **options: Any,
-) -> None:
-    """Give a model the description of its held-out rows. `options` are for `KnownData.fit`."""
-    rows, features = features.taken() if isinstance(features, Sample) else (slice(None), features)
-    calibrator = calibrator_of(model)
-    assert calibrator is not None
-    labels, raw, logits = held_out.labels[rows], held_out.probs[rows], held_out.logits[rows]
-    by_direction = len(model.inputs[0].shape) > 2  # a table's outliers differ in size too
-    groups = None if held_out.groups is None else held_out.groups[rows]
-    model.known = KnownData.fit(
-        labels, raw, calibrator(logits), features, by_direction, groups=groups, **options
+def _known_data(
+    model: CalibratedClassifier, calibrator: Calibrator, held_out: HeldOut
+) -> KnownData | None:
+    rows = held_out.rows if held_out.familiar is None else held_out.familiar
+    taken: np.ndarray | slice = slice(None)
+    features = held_out.features
+    if isinstance(features, Sample):
+        taken, features = features.taken()
+    return KnownData.fit(
+        rows.labels[taken],
+        rows.probs[taken],
+        calibrator(rows.logits[taken]),
+        features,
+        # A vector's outliers differ in size too.
+        by_direction=kind_of(model.inputs[0].shape[1:], model.input_kind) is not VECTORS,
+        groups=None if rows.groups is None else rows.groups[taken],
+        folds=held_out.folds,
+        layer=held_out.layer,
     )
 
 

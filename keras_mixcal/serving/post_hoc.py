@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import scoring
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
-from keras_mixcal.calibration.calibrators.fitting import fit_calibrator, require_calibrator
+from keras_mixcal.calibration.calibrators.fitting import require_calibrator
+from keras_mixcal.calibration.calibrators.poor_fit import warn_of_poor_fit
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.groups import groups_among
@@ -25,21 +26,23 @@ from keras_mixcal.calibration.inputs import (
 )
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.shift.distance import MAX_ROWS
-from keras_mixcal.data.digests import row_digests
+from keras_mixcal.calibration.shift.sample import Sample
+from keras_mixcal.data.kinds.table import kind_of
+from keras_mixcal.data.kinds.vectors import in_column_order
 from keras_mixcal.errors import CalibrationWarning, InputError
 from keras_mixcal.serving.calibrated_classifier import (
     CalibratedClassifier,
     calibrator_of,
     held_out_scores,
 )
-from keras_mixcal.serving.finishing import describe_known_data, with_calibrator
+from keras_mixcal.serving.finishing import HeldOut, finish
 from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
 from keras_mixcal.serving.look_alikes import LookAlikes
-from keras_mixcal.serving.model_inputs import in_column_order
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
 _ALL = 2**62
+_KNOWN_OF_TRAINING = ("trained_on", "bit_depth", "crop", "column_names", "input_kind")
 
 
 def calibrate(
@@ -88,45 +91,32 @@ def calibrate(
         9.1024
     """
     require_calibrator(method, objective)
-    kept: list[bool] = []
-    alike = LookAlikes(groups)
-    sample, batches = peek(_unseen_rows(model, _batches(model, x, y, batch_size), kept))
-    reader = LogitsReader(model, sample, from_logits, own_weights=True)
-    layer = backbone_layer_of(model)
-    rows = _ALL if layer else MAX_ROWS
-    labels, logits, features = reader.read_with_features(alike.watching(batches), layer, rows)
-    labels, class_names = named_labels(labels, reader.num_classes, class_names)
-    every_row = Predictions.of(labels, logits)
-    of_scenes = features.taken()[1] if features and layer and alike.seeks_scenes else None
-    every_row = replace(every_row, groups=alike.found(every_row.labels, kept, of_scenes)[0])
-    weights = as_weights(sample_weight, len(kept) or len(every_row))[kept or slice(None)]
+    rows = _read_rows(model, x, y, batch_size, groups, from_logits, class_names, to_ship=True)
+    every_row, weights = rows.predictions, as_weights(sample_weight, len(rows.is_new))[rows.is_new]
     counts = weights > 0
-    held_out = Predictions.of(
+    counted = Predictions.of(
         every_row.labels[counts],
         every_row.logits[counts],
         groups=groups_among(every_row.groups, counts),
     )
-    weights = weights[counts]
-    options: dict[str, Any] = {"sample_weight": weights, "class_names": class_names}
-    calibrator = fit_calibrator(
-        held_out.labels,
-        held_out.logits,
-        method,
-        objective=objective,
-        groups=held_out.groups,
-        **options,
+    layer = backbone_layer_of(model)
+    held_out = HeldOut(counted, rows.features, layer, weights[counts], familiar=every_row)
+    record = {}
+    if isinstance(model, CalibratedClassifier):
+        record = {name: getattr(model, name) for name in _KNOWN_OF_TRAINING}
+    calibrated, calibrator = finish(
+        rows.reader.model, held_out, rows.class_names, method, objective, **record
     )
-    record = training_record_of(model)
-    calibrated = with_calibrator(reader.model, calibrator, held_out, class_names, weights, **record)
-    describe_known_data(calibrated, every_row, features, layer=layer)
+    warn_of_poor_fit(
+        calibrator,
+        method,
+        counted.labels,
+        counted.logits,
+        weights[counts],
+        counted.groups,
+        rows.class_names,
+    )
     return calibrated
-
-
-def training_record_of(model: keras.Model) -> dict[str, Any]:
-    """Return what a model knows of its training images, which its recalibrated copy keeps."""
-    if not isinstance(model, CalibratedClassifier):
-        return {}
-    return {key: getattr(model, key) for key in ("trained_on", "bit_depth", "crop", "column_names")}
 
 
 def evaluate(
@@ -146,8 +136,8 @@ def evaluate(
 ) -> Evaluation:
     """Score a classifier on test rows, before and after calibration.
 
-    A model from `calibrate` is scored with its own calibrator. Any other is scored with a
-    temperature, to show how well it could be calibrated; the model itself is not changed. Of a
+    A model from `calibrate` is scored with its own calibrator. Any other is scored with the
+    default one, to show how well it could be calibrated; the model itself is not changed. Of a
     model from `mixcal-cli fit`, the images that it was trained on are left out, with a warning.
 
     Args:
@@ -155,12 +145,12 @@ def evaluate(
         x: Test inputs, or batches of (x, y). From an array of images, the result keeps the most
             confident mistakes.
         y: Class ids, one-hot rows or names, when `x` holds arrays.
-        validation_data: `(x, y)` or batches to fit that temperature on. Without them it is
+        validation_data: `(x, y)` or batches to fit that calibrator on. Without them it is
             cross-fitted on the test rows.
         from_logits: As for `calibrate`.
         class_names: For the report. The default is the model's own.
         num_bins: The bins of the calibration errors.
-        coverage: That of the conformal sets.
+        coverage: How often the conformal sets should hold the label.
         batch_size: The rows in one pass, when `x` holds arrays.
         groups: As for `calibrate`. The intervals and the verdict count groups.
         validation_groups: The same for the `validation_data`.
@@ -180,53 +170,89 @@ def evaluate(
         raise InputError(
             "`unknown_rate` and `class_shares` are for new inputs. Pass them to `decide`."
         )
-    kept: list[bool] = []
-    sample, batches = peek(_unseen_rows(model, _batches(model, x, y, batch_size), kept))
     if class_names is None and isinstance(model, CalibratedClassifier):
         class_names = model.class_names
-    reader, calibrator = uncalibrated(model, sample, from_logits)
-    alike, features = LookAlikes(groups), None
-    if alike.seeks_scenes and (layer := backbone_layer_of(model)):
-        labels, logits, every = reader.read_with_features(alike.watching(batches), layer, _ALL)
-        features = None if every is None else every.taken()[1]
-    else:
-        labels, logits = reader.read(alike.watching(batches))
-    labels, class_names = named_labels(labels, reader.num_classes, class_names)
+    rows = _read_rows(model, x, y, batch_size, groups, from_logits, class_names)
     test, names = (
-        Predictions.of(labels, logits),
-        class_names_or_numbers(class_names, reader.num_classes),
+        rows.predictions,
+        class_names_or_numbers(rows.class_names, rows.reader.num_classes),
     )
-    found, by = alike.found(test.labels, kept, features)
-    test = replace(test, groups=found)
     options: dict[str, Any] = {"class_names": names, "num_bins": num_bins, "policy": policy}
-    options["groups"] = {"by": by}
-    if calibrator is not None:
+    options["groups"] = {"by": rows.grouped_by}
+    if (calibrator := calibrator_of(model)) is not None:
         record = scoring.describe_calibrator(calibrator, "model")
-        own = None if model.label_probs is None else held_out_scores(model, names)
-        result = scoring.score(test, calibrator(test.logits), record, held_out=own, **options)
+        held_out = None if model.label_probs is None else held_out_scores(model, names)
+        result = scoring.score(test, calibrator(test.logits), record, held_out=held_out, **options)
     else:
         validation = None
         if validation_data is not None:
-            _, held_out = peek(_batches(model, *as_x_and_y(validation_data), batch_size))
-            alike = LookAlikes(validation_groups)
-            labels, logits = reader.read(alike.watching(held_out))
-            validation = Predictions.of(named_labels(labels, len(names), names)[0], logits)
-            validation = replace(validation, groups=alike.found(validation.labels, [])[0])
+            more = as_x_and_y(validation_data)
+            validation = _read_rows(
+                model, *more, batch_size, validation_groups, from_logits, names
+            ).predictions
         result = scoring.calibrate_and_score(test, validation, **options)
     if not isinstance(x, np.ndarray):
         return result
-    return result.with_images(x if all(kept) else x[kept])
+    return result.with_images(x if rows.is_new.all() else x[rows.is_new])
 
 
-def _batches(model: keras.Model, x: Nested, y: Nested, batch_size: int) -> Batches:
-    return labelled_batches(in_column_order(x, getattr(model, "column_names", None)), y, batch_size)
+@dataclass(frozen=True)
+class _ReadRows:
+    """What a model's network makes of labelled rows.
+
+    Attributes:
+        is_new: For each given row, whether it was used, since the model was not trained on it.
+        grouped_by: What the groups of the `predictions` are.
+    """
+
+    reader: LogitsReader
+    predictions: Predictions
+    class_names: Sequence[str] | None
+    features: Sample | None
+    is_new: np.ndarray
+    grouped_by: str
+
+
+def _read_rows(
+    model: keras.Model,
+    x: Nested,
+    y: Nested,
+    batch_size: int,
+    groups: ArrayLike,
+    from_logits: bool | None,
+    class_names: Sequence[str] | None,
+    to_ship: bool = False,
+) -> _ReadRows:
+    """A network that is `to_ship` is a copy with its own weights, and also gives its features."""
+    alike, layer = LookAlikes(groups, getattr(model, "input_kind", None)), backbone_layer_of(model)
+    is_new: list[bool] = []
+    x = in_column_order(x, getattr(model, "column_names", None))
+    sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), is_new))
+    if to_ship:
+        reader = LogitsReader(model, sample, from_logits, own_weights=True)
+    else:
+        reader, _ = uncalibrated(model, sample, from_logits)
+    batches, features = alike.watching(batches), None
+    shows_scenes = layer is not None and alike.seeks_scenes
+    if to_ship or shows_scenes:
+        limit = _ALL if layer else MAX_ROWS
+        labels, logits, features = reader.read_with_features(batches, layer, limit)
+    else:
+        labels, logits = reader.read(batches)
+    labels, class_names = named_labels(labels, reader.num_classes, class_names)
+    predictions = Predictions.of(labels, logits)
+    of_scenes = features.taken()[1] if features and shows_scenes else None
+    found, by = alike.found(predictions.labels, is_new, of_scenes)
+    predictions = replace(predictions, groups=found)
+    return _ReadRows(reader, predictions, class_names, features, np.array(is_new), by)
 
 
 def backbone_layer_of(model: keras.Model) -> str | None:
     """Return the layer that gives a pretrained network's features of images, if there is one."""
-    if isinstance(model, CalibratedClassifier) and model.known and len(model.inputs[0].shape) == 4:
-        return model.known.layer
-    return None
+    if not (isinstance(model, CalibratedClassifier) and model.known):
+        return None
+    kind = kind_of(model.inputs[0].shape[1:], model.input_kind)
+    return model.known.layer if kind.has_scenes else None
 
 
 def uncalibrated(
@@ -238,24 +264,25 @@ def uncalibrated(
     return LogitsReader(model, sample, from_logits, own_weights=False), None
 
 
-def _unseen_rows(model: keras.Model, batches: Batches, kept: list[bool] | None = None) -> Batches:
+def _unseen_rows(model: keras.Model, batches: Batches, is_new: list[bool]) -> Batches:
     """Yield the rows that are not among the model's `trained_on`, and warn of the others.
 
-    `kept` is told of each row whether it was yielded.
+    For each row, whether it was yielded is appended to `is_new`.
     """
-    known, seen, rows = getattr(model, "trained_on", None), 0, 0
-    if known is None or not len(known):
-        yield from batches
-        return
-    known = np.sort(known)
+    known = getattr(model, "trained_on", None)
+    known = np.empty(0, np.uint64) if known is None else np.sort(known)
     for x, y in batches:
-        own = row_digests(np.asarray(keras.tree.flatten(x)[0]))
-        is_new = known[np.minimum(np.searchsorted(known, own), len(known) - 1)] != own
-        seen, rows = seen + int(np.sum(~is_new)), rows + len(y)
-        if kept is not None:
-            kept += is_new.tolist()
-        if is_new.any():
-            yield keras.tree.map_structure(lambda a, new=is_new: np.asarray(a)[new], (x, y))
+        unseen = np.ones(len(y), bool)
+        if len(known):
+            inputs = np.asarray(keras.tree.flatten(x)[0])
+            digests = kind_of(inputs.shape[1:], model.input_kind).digests(inputs)
+            unseen = known[np.minimum(np.searchsorted(known, digests), len(known) - 1)] != digests
+        is_new += unseen.tolist()
+        if unseen.all():
+            yield x, y
+        elif unseen.any():
+            yield keras.tree.map_structure(lambda a, rows=unseen: np.asarray(a)[rows], (x, y))
+    seen, rows = is_new.count(False), len(is_new)
     if seen == rows > 0:
         raise InputError(f"The model was trained on all {rows:,} of these images. Pass others.")
     if seen:

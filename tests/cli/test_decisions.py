@@ -225,4 +225,4 @@ def test_baselines_keep_their_temperature_and_a_runs_command_keeps_the_choice_op
     settings, method
 ):
     plan = mixcal.experiments.plan_run(mixcal.experiments.RunSettings("digits", "erm", **settings))
-    assert (plan.calibrator, "--calibrator" in plan.command()) == (method, bool(method))
+    assert (plan.recipe.calibrator, "--calibrator" in plan.command()) == (method, bool(method))

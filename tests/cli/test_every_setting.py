@@ -20,7 +20,7 @@ COMMANDS = {
     "predict": (experiments.PredictionSettings, ["run", "photos"]),
     "reproduce": (experiments.ReproductionSettings, []),
 }
-NO_FLAGS = {"method_options", "edition", "experiments"}
+NO_FLAGS = {"method_options", "experiments"}
 FIELDS = [
     (name, field.name)
     for name, (settings, _) in COMMANDS.items()

@@ -73,7 +73,9 @@ def test_the_recorded_command_repeats_a_run_beside_the_first(tmp_path):
 @pytest.mark.slow
 def test_an_npz_with_class_names_and_a_terminal(tmp_path, monkeypatch):
     # Without the timer that redraws the bar, what is drawn does not hang on the machine's speed.
-    monkeypatch.setattr("mixcal_cli.progress.Progress", partial(Progress, auto_refresh=False))
+    monkeypatch.setattr(
+        "keras_mixcal.experiments.fit.console.Progress", partial(Progress, auto_refresh=False)
+    )
     x, y = np.random.default_rng(0).random((60, 12, 9, 3)), np.arange(60) % 2
     np.savez("my data.npz", x_train=x, y_train=y, class_names=["[b]Ä", "猫"])
     result = fit(

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_mixcal import InputError
+from keras_mixcal.calibration.folds import deal_folds
 from keras_mixcal.data import Split, data_warnings, load_dataset
-from keras_mixcal.data.splitting import folds_of
+from keras_mixcal.experiments.fit.heads.cross_fitting import folds_for_heads
 from support import write_images
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -34,7 +35,9 @@ def test_a_patient_with_photos_of_both_classes_is_in_one_part_and_one_fold():
     assert sum(map(len, groups)) == len(set.union(*groups)) == 10
     assert [len(part) for part in data.parts] == [36, 12, 12]
     rows = load_dataset("t.csv", cross_fitted=True).train
-    assert [len(set(rows.groups[fold])) for fold in folds_of(rows, 5)] == [2] * 5
+    assert [len(set(rows.groups[fold])) for fold in deal_folds(rows.labels, rows.units())] == [
+        2
+    ] * 5
 
 
 def test_copies_under_other_names_are_in_one_part():
@@ -60,8 +63,20 @@ def test_a_group_in_two_of_the_users_own_parts_is_named():
 
 @pytest.mark.parametrize("cross_fitted", [False, True])
 def test_one_group_cannot_be_split(cross_fitted):
+    def split():
+        rows = load_dataset(table(lambda number: "site"), cross_fitted=cross_fitted).train
+        folds_for_heads(rows.labels, rows.units(), 5)
+
     with pytest.raises(InputError, match="groups"):
-        folds_of(load_dataset(table(lambda number: "site"), cross_fitted=cross_fitted).train, 5)
+        split()
+
+
+@given(st.integers(0, 10**6))
+def test_a_class_that_is_a_minority_in_three_groups_reaches_three_folds(seed):
+    rng = np.random.default_rng(seed)
+    groups, labels = np.repeat(rng.permutation(20), 6), rng.integers(2, size=120)
+    labels[[0, 6, 12]] = 2
+    assert sum((labels[fold] == 2).any() for fold in deal_folds(labels, groups)) == 3
 
 
 @given(st.integers(0, 10**6))
@@ -69,7 +84,7 @@ def test_rows_that_a_chain_of_copies_and_groups_links_share_a_fold(seed):
     rng = np.random.default_rng(seed)
     pictures, groups = rng.integers(60, size=40), rng.choice(["", "", "", *"abcdefgh"], 40)
     rows = Split(pictures.reshape(-1, 1, 1, 1), pictures % 2, groups=groups.astype(object))
-    folds = np.array(folds_of(rows, 5))
+    folds = np.array(deal_folds(rows.labels, rows.units()))
     assert (folds.sum(axis=0) == 1).all()
     fold = folds.argmax(axis=0)
     linked = (pictures == pictures[:, None]) | ((groups == groups[:, None]) & (groups != ""))

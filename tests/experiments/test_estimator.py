@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from keras_mixcal import InputError, MixcalClassifier, calibration, evaluate
-from keras_mixcal.experiments.fit.columns import scaled_columns
+from keras_mixcal.experiments.fit.heads.columns import scaled_columns
 from support import blobs, mlp, reloaded
 
 QUICK = {"head": "linear", "folds": 2, "epochs": 8, "learning_rate": 0.1}

@@ -12,6 +12,7 @@ from keras import applications
 
 from keras_mixcal import InputError
 from keras_mixcal.experiments import METHODS, RunSettings, plan_run
+from keras_mixcal.experiments.fit.training_loop import new_network
 from keras_mixcal.models.backbones import backbone_named
 from support import run_cli, to_numpy
 
@@ -32,7 +33,7 @@ ONE_OF_EACH_FAMILY = [
 
 def network_for(name, **settings):
     plan = plan_run(RunSettings("digits", "erm", model=name, **settings))
-    return plan.recipe.make_network(plan.dataset)
+    return new_network(plan)
 
 
 def replace_application(monkeypatch, name, stand_in):
@@ -57,7 +58,7 @@ def test_each_gets_the_pixels_that_it_expects(name, monkeypatch):
 @pytest.mark.parametrize(("name", "side"), [("VGG16", 64), ("Xception", 71), ("inceptionv3", 75)])
 def test_small_images_are_enlarged_to_what_each_takes(name, side):
     plan = plan_run(RunSettings("digits", "erm", model=name, weights="none"))
-    assert plan.recipe.resize_to == (side, side)
+    assert plan.backbone.resize_to == (side, side)
 
 
 def test_a_failed_download_names_its_cause_and_the_offline_way(monkeypatch):

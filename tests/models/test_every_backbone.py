@@ -1,4 +1,4 @@
-"""What each row of `BACKBONES` must do. A new one needs only an entry in `NAMES`."""
+"""What each row of `BACKBONES` and `ENCODERS` must do. A new one needs an entry in `NAMES`."""
 
 import dataclasses
 from pathlib import Path
@@ -8,9 +8,18 @@ import numpy as np
 import pytest
 
 from keras_mixcal import InputError
+from keras_mixcal.data import load_dataset
 from keras_mixcal.experiments import RunSettings, plan_run
-from keras_mixcal.models.backbones import BACKBONES, backbone_named
-from support import pixel_classifier, to_numpy, write_images, write_timm_resnet, write_transformer
+from keras_mixcal.models.backbones import BACKBONES, ENCODERS, backbone_named
+from keras_mixcal.models.encoder import Encoder
+from support import (
+    pixel_classifier,
+    reloaded,
+    to_numpy,
+    write_images,
+    write_timm_resnet,
+    write_transformer,
+)
 
 pytestmark = [pytest.mark.usefixtures("in_empty_folder"), pytest.mark.filterwarnings("ignore")]
 
@@ -24,7 +33,7 @@ NAMES = {
     "OwnNetwork": lambda: {"model": "compact"},
     "Application": lambda: {"model": "vgg16", "weights": "none"},
     "SavedNetwork": saved,
-    "Vectors": lambda: {"model": "none"},
+    "NoNetwork": lambda: {"model": "none"},
     "VisionTransformer": lambda: {"model": write_transformer("dino", patch=56)},
     "HubResNet": lambda: {"model": str(write_timm_resnet(Path("resnet")))},
 }
@@ -45,7 +54,7 @@ def test_its_plan_gives_a_network_from_the_datas_pixels_to_logits(asked):
     recorded = dataclasses.asdict(backbone.fitted_to(plan.dataset, None))
     assert recorded.items() <= plan.config()["recipe"].items()
 
-    network = plan.recipe.make_network(plan.dataset)
+    network = plan.backbone.network(plan.dataset, plan.backbone.resizing())
     logits = to_numpy(network(plan.dataset.train.images.astype("float32"), training=False))
     assert logits.shape == (len(plan.dataset.train), 2)
     assert np.ptp(logits, axis=0).min() > 0
@@ -54,10 +63,28 @@ def test_its_plan_gives_a_network_from_the_datas_pixels_to_logits(asked):
 
 
 @pytest.mark.parametrize(("field", "value"), [("weights", "none"), ("input_range", (0, 1))])
-def test_a_setting_reaches_its_recipe_or_is_refused_by_name(asked, field, value):
+def test_a_setting_reaches_its_backbone_or_is_refused_by_name(asked, field, value):
     settings = RunSettings("photos", "erm", **asked | {field: value})
     if field in backbone_named(**asked).takes:
-        assert getattr(plan_run(settings).recipe, field) == value
+        assert getattr(plan_run(settings).backbone, field) == value
     else:
         with pytest.raises(InputError, match=f"`{field}`"):
             plan_run(settings)
+
+
+@pytest.mark.parametrize("kind", [type(make("")).__name__ for make in ENCODERS.values()])
+def test_an_encoder_gives_what_its_networks_head_gets_and_keeps_its_key_in_a_file(kind):
+    data = load_dataset(write_images("photos", {"ant": 10, "bee": 10}, side=12))
+    backbone = backbone_named(**NAMES[kind]()).checked().fitted_to(data, None)
+    models = []
+    for make in (backbone.encoder, lambda data: backbone.network(data, backbone.resizing())):
+        keras.utils.set_random_seed(0)
+        models.append(make(data))
+    encoder, network = models
+    below_head = keras.Model(network.input, network.get_layer("head").input)
+    expected = to_numpy(below_head(data.test.images.astype("float32"), training=False))
+    np.testing.assert_allclose(encoder.vectors(data.test), expected, rtol=1e-3, atol=1e-4)
+    assert not Encoder(encoder.model).missing_rows(data.test).size
+    if encoder.model.weights:
+        assert len(encoder.missing_rows(data.train)) == len(data.train)
+        assert Encoder(reloaded(encoder.model, Path())).cache_key == encoder.cache_key

@@ -10,7 +10,7 @@ from keras import layers
 
 from keras_mixcal.data import Split
 from keras_mixcal.models import load_backbone
-from keras_mixcal.models.features import CachedOutputs
+from keras_mixcal.models.encoder import Encoder
 from support import write_transformer
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -38,12 +38,10 @@ def network(
 
 def computed(model):
     """Fill the cache, and return how many rows that took."""
-    outputs = CachedOutputs(model, ROWS)
-    batches = outputs.missing_batches()
-    for batch in batches:
-        outputs.compute(batch)
+    missing = Encoder(model).missing_rows(ROWS)
+    outputs = Encoder(model).outputs(ROWS)
     np.testing.assert_allclose(outputs[np.arange(8)], model.predict_on_batch(ROWS.images), 1e-5)
-    return sum(map(len, batches))
+    return len(missing)
 
 
 def test_a_file_that_is_zeroed_emptied_or_another_images_is_computed_again():
@@ -72,7 +70,7 @@ def test_the_key_follows_every_setting_and_connection_but_no_name():
     computed(network())
     renamed = network()
     renamed.trainable = False
-    assert not CachedOutputs(renamed, ROWS).missing_batches()
+    assert not Encoder(renamed).missing_rows(ROWS).size
     for change in (
         {"pool": layers.GlobalMaxPooling2D},
         {"activation": "gelu"},
@@ -80,10 +78,10 @@ def test_the_key_follows_every_setting_and_connection_but_no_name():
         {"swap": True},
         {"dtype": "mixed_float16"},
     ):
-        assert CachedOutputs(network(**change), ROWS).missing_batches(), change
+        assert Encoder(network(**change)).missing_rows(ROWS).size, change
 
 
 def test_a_transformer_that_is_built_again_finds_its_features():
     write_transformer("dino")
     computed(load_backbone("dino", 8))
-    assert not CachedOutputs(load_backbone("dino", 8), ROWS).missing_batches()
+    assert not Encoder(load_backbone("dino", 8)).missing_rows(ROWS).size

@@ -15,6 +15,7 @@ from safetensors.numpy import save_file
 import keras_mixcal as mixcal
 from keras_mixcal import InputError
 from keras_mixcal.experiments import METHODS, RunSettings, plan_run
+from keras_mixcal.experiments.fit.training_loop import new_network
 from keras_mixcal.models import NETWORKS, pretrained_resnet
 from keras_mixcal.models.pretrained import read_config, read_weights
 from support import (
@@ -239,7 +240,7 @@ def test_images_are_standardised_as_the_config_says(weights_folder, data, channe
     x = np.random.default_rng(0).integers(0, white + 1, (30, 8, 8, channels), "uint8")
     np.savez(data, x_train=x, y_train=np.arange(30) % 2)
     plan = plan_with(weights_folder, data)
-    network = plan.recipe.make_network(plan.dataset)
+    network = new_network(plan)
     found = keras.Model(network.input, network.get_layer("standardise").output)(x)
     np.testing.assert_allclose(to_numpy(found), (x / white - mean) / std, atol=1e-4)
 
@@ -249,7 +250,7 @@ def test_pixels_of_unknown_range_keep_their_own_moments(weights_folder):
     np.savez("data.npz", x_train=np.random.rand(30, 8, 8), y_train=np.arange(30) % 2)
     with pytest.warns(UserWarning, match="their own mean and deviation"):
         plan = plan_with(describe_timm(weights_folder, architecture="resnet10"))
-    assert plan.recipe.pixel_mean is None
+    assert plan.backbone.pixel_mean is None
 
 
 @pytest.mark.parametrize("config", [None, {"epochs": 3}, {"architecture": "resnet50"}])
@@ -276,4 +277,4 @@ def test_the_hubs_config_is_read_before_its_weights_and_cached_weights_suffice(
     with pytest.raises(InputError, match="not a plain ResNet"):
         plan_with("timm/resnetaa50.a1h_in1k", "digits")
     (tmp_path / "config.json").rename(tmp_path / "model.safetensors")
-    assert plan_with("timm/resnet18.a1_in1k", "digits").recipe.pixel_mean is None
+    assert plan_with("timm/resnet18.a1_in1k", "digits").backbone.pixel_mean is None

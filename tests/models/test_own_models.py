@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -13,6 +12,7 @@ from keras import applications, layers
 import keras_mixcal as mixcal
 from keras_mixcal.experiments import RunSettings, plan_run
 from keras_mixcal.experiments.fit import training_loop
+from keras_mixcal.experiments.fit.training_loop import new_network
 from keras_mixcal.keras_internals import sublayers
 from support import (
     WRAPPERS,
@@ -103,7 +103,7 @@ def test_each_wrapper_trains_and_reloads(make, wrapper, tmp_path):
 
 def network_for(model, data="data", **settings):
     plan = plan_run(RunSettings(data, "erm", model=model, **settings))
-    return plan, plan.recipe.make_network(plan.dataset)
+    return plan, new_network(plan)
 
 
 @pytest.mark.filterwarnings("ignore::keras_mixcal.CalibrationWarning")
@@ -232,18 +232,14 @@ def test_a_setting_that_a_run_does_not_follow_is_named(make, message):
     assert message in changes if message else changes == ""
 
 
-def test_regularisers_and_constraints_are_kept_except_by_a_run_that_began_without_them():
+def test_regularisers_and_constraints_are_kept():
     own = {"kernel_regularizer": keras.regularizers.L2(0.5), "bias_constraint": "non_neg"}
     model = ending_in(layers.Flatten(), layers.Dense(10, **own, name="own"))
     model.save("mine.keras")
-    plan, network = network_for("mine.keras", "digits")
+    _, network = network_for("mine.keras", "digits")
     penalty = 0.5 * np.square(model.get_weights()[-2]).sum()
     assert [float(to_numpy(loss)) for loss in network.losses] == pytest.approx([penalty], rel=1e-5)
     assert isinstance(network.weights[-1].constraint, keras.constraints.NonNeg)
-    with pytest.warns(UserWarning, match="constraints are dropped from own"):
-        earlier = replace(plan.recipe, follow_file=None).make_network(plan.dataset)
-    for copy in (earlier, mixcal.LambdaMixupTraining(earlier).network):
-        assert (copy.losses, {weight.constraint for weight in copy.weights}) == ([], {None})
 
 
 def test_a_precision_that_the_files_layers_do_not_take_is_named():

@@ -15,8 +15,6 @@ from keras_mixcal.data.images.pixel_cache import ShapeRule, decoded
 from keras_mixcal.data.part_names import PARTS
 from keras_mixcal.errors import InputError, advice, some_of
 
-# Of the rules by which files are read and split. Stored runs name theirs, and go on under it.
-EDITION = 2
 STREAMED_FROM_BYTES = 256 * 2**20
 
 
@@ -26,7 +24,6 @@ class Layout:
 
     class_level: int | None = None
     label_column: str | None = None
-    edition: int = EDITION
     group_by: str = "auto"
 
 

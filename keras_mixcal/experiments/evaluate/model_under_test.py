@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_mixcal.calibration.class_order import require_plausible_order, stated_order
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.data import Dataset, Split, held_out, load_dataset
+from keras_mixcal.data import Dataset, Split, held_out
 from keras_mixcal.data.grouping import without_near_copies
 from keras_mixcal.data.images.listing import Layout
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE, ShapeRule
@@ -89,7 +89,7 @@ class TargetLoader:
     def __init__(self, settings: EvaluationSettings) -> None:
         self._settings = settings
         self._held_out = functools.cache(held_out.load_held_out)
-        self._dataset = functools.cache(load_dataset)
+        self._data_of_runs: dict[tuple[str, str], Dataset] = {}  # by the source and its SHA-256
 
     def load(self, target: Path) -> ModelUnderTest:
         """Return a target with its test rows, or raise if the two do not go together."""
@@ -109,7 +109,7 @@ class TargetLoader:
                 source = store.run_data.source_of(target, fitted_on)
         if source is None:
             raise InputError(f"{target} does not say what it was fitted on. Pass `data`.")
-        trained_on = store.run_data.trained_on(file, source, self._dataset)
+        trained_on = store.run_data.trained_on(file, source)
         asked = {name: getattr(settings, name) for name in READING_OPTIONS}
         if settings.group_by == "none":  # the rows are the same without their groups
             del asked["group_by"]
@@ -155,15 +155,17 @@ class TargetLoader:
         self, target: Path, source: str, fitted_on: Mapping[str, Any], trained_on: np.ndarray | None
     ) -> Dataset | None:
         """If this is the very data of the run, its validation rows are known."""
+        key = source, fitted_on["sha256"]
         try:
             with _asking_for_data(source):
-                dataset = store.run_data.as_split_by_run(
-                    source, fitted_on, trained_on, self._dataset, target
+                dataset = self._data_of_runs.get(key) or store.run_data.as_split_by_run(
+                    target, source, trained_on
                 )
         except InputError:
             if self._settings.data is not None:
                 return None
             raise
+        self._data_of_runs[key] = dataset
         if not dataset.test:
             share = "a sample" if fitted_on.get("train_size") else "all"
             raise InputError(

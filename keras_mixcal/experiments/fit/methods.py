@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,12 @@ class Method:
     takes_per_sample: bool = False
 
 
+def adapt_mixer(model: keras.Model, batches: Iterable[Any], num_classes: int) -> None:
+    """Give the batches to a mixer that needs their means. No other reads them."""
+    if isinstance(model, mixcal.MixupTraining) and getattr(model.mixer, "needs_adapt", False):
+        model.mixer.adapt_to_batches(batches, num_classes)
+
+
 def _mit_a(network: keras.Model, **options: Any) -> keras.Model:
     # In a pre-activation network, "auto" would cut one batch norm later than the paper does.
     return mixcal.MixupInferenceTraining(network, cuts=stage_ends(network) or "auto", **options)
@@ -51,11 +57,11 @@ def _lambda(network: keras.Model, alpha: float = 1.0, mixer: str = "mixup") -> k
     return mixcal.LambdaMixupTraining(network, mixer=mixcal.layers.CutMix(alpha, dtype="float32"))
 
 
-def _as(wrapper: str, **fixed: Any) -> Callable[..., keras.Model]:
+def _wrapper(wrapper: str, **fixed: Any) -> Callable[..., keras.Model]:
     return lambda network, **options: getattr(mixcal, wrapper)(network, **fixed | options)
 
 
-def _with(mixer: str) -> Callable[..., keras.Model]:
+def _mixup_with(mixer: str) -> Callable[..., keras.Model]:
     return lambda network, **options: mixcal.MixupTraining(
         network, mixer=getattr(mixcal.layers, mixer)(**options, dtype="float32")
     )
@@ -70,24 +76,31 @@ def _mixup(
     return model
 
 
+DEFAULT_METHOD = "mit-a"
 _MIXUP_OPTIONS = {"alpha": 1.0}
 _MIT_OPTIONS = {"alpha": 1.0, "margin": 0.5, "pairing": "halves"}
 
 METHODS: dict[str, Method] = {
-    "erm": Method(_as("PlainTraining")),
+    "erm": Method(_wrapper("PlainTraining")),
     "mixup": Method(_mixup, options=_MIXUP_OPTIONS, takes_per_sample=True),
     "lambda": Method(_lambda, "lambda-paper", {**_MIXUP_OPTIONS, "mixer": "mixup"}, passes=1.1),
     "one-mixup": Method(
-        _as("LambdaMixupTraining", feed_lambda=False), "lambda-paper", _MIXUP_OPTIONS, passes=1.1
+        _wrapper("LambdaMixupTraining", feed_lambda=False),
+        "lambda-paper",
+        _MIXUP_OPTIONS,
+        passes=1.1,
     ),
-    "mit-l": Method(_as("MixupInferenceTraining", cuts=None), options=_MIT_OPTIONS),
+    "mit-l": Method(_wrapper("MixupInferenceTraining", cuts=None), options=_MIT_OPTIONS),
     "mit-a": Method(_mit_a, options=_MIT_OPTIONS),
-    "mixup-dt": Method(_with("MixUpDT"), options=_MIXUP_OPTIONS),
-    "mixup-to": Method(_with("MixUpTO"), options=_MIXUP_OPTIONS, takes_per_sample=True),
-    "mixup-sc": Method(_with("MixUpSC"), options=_MIXUP_OPTIONS, takes_per_sample=True),
-    "mixup-io": Method(_with("MixUpIO"), options=_MIXUP_OPTIONS, takes_per_sample=True),
-    "cutmix": Method(_with("CutMix"), options=_MIXUP_OPTIONS),
+    "mixup-dt": Method(_mixup_with("MixUpDT"), options=_MIXUP_OPTIONS),
+    "mixup-to": Method(_mixup_with("MixUpTO"), options=_MIXUP_OPTIONS, takes_per_sample=True),
+    "mixup-sc": Method(_mixup_with("MixUpSC"), options=_MIXUP_OPTIONS, takes_per_sample=True),
+    "mixup-io": Method(_mixup_with("MixUpIO"), options=_MIXUP_OPTIONS, takes_per_sample=True),
+    "cutmix": Method(_mixup_with("CutMix"), options=_MIXUP_OPTIONS),
     "manifold": Method(_manifold, options=_MIXUP_OPTIONS),
-    "regmixup": Method(_as("RegMixupTraining"), options={"alpha": 10.0, "eta": 1.0}, passes=2.0),
-    "label-smoothing": Method(_with("LabelSmoothing"), options={"smoothing": 0.1}),
+    "regmixup": Method(
+        _wrapper("RegMixupTraining"), options={"alpha": 10.0, "eta": 1.0}, passes=2.0
+    ),
+    "label-smoothing": Method(_mixup_with("LabelSmoothing"), options={"smoothing": 0.1}),
 }
+METHOD_OPTIONS = tuple({name: None for method in METHODS.values() for name in method.options})

@@ -1,4 +1,4 @@
-"""Gives a run its folder: a new one, or that of the same run where it stopped."""
+"""Gives a run its folder and its plan: new ones, or those of the same run where it stopped."""
 
 import contextlib
 import itertools
@@ -7,28 +7,26 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from keras_mixcal import devices
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.fit.earlier_runs import EarlierRun, earlier_runs
-from keras_mixcal.experiments.fit.plan import RunPlan, plan_run
+from keras_mixcal.experiments.fit import processes
+from keras_mixcal.experiments.fit.earlier_runs import earlier_runs, plan_like
+from keras_mixcal.experiments.fit.plan import RunPlan
+from keras_mixcal.experiments.fit.planning import plan_run
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.robustness.results import Progress, no_progress
+from keras_mixcal.experiments.store.stored_run import StoredRun
 
 _SETTINGS = ("method", "seed", "track_test", "validate_every", "backend")
 _OF_THE_DATA = ("train_size", "validation_size", "image_size", "image_shape", "class_names", "rows")
 
 
 @contextlib.contextmanager
-def working_folder(
-    out: Path | None, plan: RunPlan, config: dict[str, Any], resume: bool
-) -> Iterator[Path]:
+def working_folder(out: Path | None, plan: RunPlan, resume: bool) -> Iterator[Path]:
     """Yield a folder with the run's settings and split, from which other processes are kept out.
 
     A run that stops before its first checkpoint gives the folder up again.
     """
+    config = plan.config()
     earlier = _earlier_folder(out, plan.label, config) if resume else None
     was_given = not earlier and out is not None and out.exists()
     folder = earlier or store.folders.claim(out, plan.label, config)
@@ -56,43 +54,39 @@ def working_folder(
         (folder / store.folders.LOCK).unlink()
 
 
-def plan_to_resume(
-    settings: RunSettings,
-    out: Path | None,
-    plan: RunPlan | None = None,
-    progress: Progress = no_progress,
-) -> RunPlan:
-    """Return the plan as its run began: with its split, and in its precision.
+def plan_to_resume(settings: RunSettings, out: Path | None, plan: RunPlan | None = None) -> RunPlan:
+    """Return the plan as its run began: with its split, its defaults and its precision.
 
-    `plan` is that of the settings, if it has been made already.
+    `plan` is the one for these settings, if that has been made already.
     """
     if plan is not None:
         plan = _in_its_precision(plan, out)
-        folder = _earlier_folder(out, plan.label, plan.config())
-        if folder and store.folders.has_config(folder) and not changes(folder, plan.config()):
+        if _has_its_folder(plan, out):
             return plan
+    at_hand = plan.dataset if plan else None
     for earlier in earlier_runs(_candidates(out), settings, any_data=out is not None):
-        if (older := earlier.plan(settings, plan.dataset if plan else None)) is not None:
-            older = _in_its_precision(older, out)
-            folder = _earlier_folder(out, older.label, older.config())
-            if out or (folder and not changes(folder, older.config())):
-                return older
-    return _in_its_precision(plan or plan_run(settings, progress=progress), out)
+        if (alike := plan_like(earlier, settings, at_hand)) is not None:
+            alike = _in_its_precision(alike, out)
+            if out or _has_its_folder(alike, out):
+                return alike
+    return _in_its_precision(plan or plan_run(settings), out)
 
 
 def plan_of_first_process(settings: RunSettings, out: Path | None) -> RunPlan:
     """Return a plan with the split of the run to resume, which only the first process can see."""
-    found = b""
-    if devices.share()[0] == 0:
+    message = b""
+    if processes.is_first():
         runs = earlier_runs(_candidates(out), settings, any_data=out is not None)
-        found = next((earlier.as_bytes() for earlier in runs), b"")
-    if not (size := int(devices.from_first_process(np.int32(len(found))))):
-        return plan_run(settings)
-    content = devices.from_first_process(
-        np.frombuffer(found.ljust(size), np.uint8).astype(np.int32)
-    )
-    earlier = EarlierRun.from_bytes(np.asarray(content).astype(np.uint8).tobytes())
-    return earlier.plan(settings) or plan_run(settings)
+        message = next((earlier.as_bytes() for earlier in runs), b"")
+    message = processes.bytes_of_first(message)
+    plan = plan_like(StoredRun.from_bytes(message), settings) if message else None
+    return plan or plan_run(settings)
+
+
+def _has_its_folder(plan: RunPlan, out: Path | None) -> bool:
+    config = plan.config()
+    folder = _earlier_folder(out, plan.label, config)
+    return folder is not None and store.folders.has_config(folder) and not changes(folder, config)
 
 
 def _candidates(out: Path | None) -> list[Path]:
@@ -114,24 +108,22 @@ def _in_its_precision(plan: RunPlan, out: Path | None) -> RunPlan:
 
 
 def in_earlier_precision(plan: RunPlan, folders: Iterable[Path]) -> RunPlan:
-    """Unless a precision was asked for, take that of the first run with this recipe and data."""
-    if not plan.settings.leaves_precision_open(plan.recipe_name):
+    """Unless a precision was asked for, take the one of the first run with this recipe and data."""
+    if not plan.picks_precision:
         return plan
     recipe = json.loads(json.dumps(plan.config()["recipe"]))
     for folder in folders:
         with contextlib.suppress(InputError, KeyError, OSError):  # not a run's folder
             stored = store.config.read(folder)
             precision = stored["recipe"]["precision"]
-            # A run of an older version lacks the newer settings, which are None for it.
-            unset = dict.fromkeys(recipe)
-            is_alike = {**unset, **stored["recipe"]} == {**recipe, "precision": precision}
+            is_alike = stored["recipe"] == {**recipe, "precision": precision}
             if is_alike and stored["data"]["sha256"] == plan.dataset.fingerprint():
                 return plan.in_precision(precision)
     return plan
 
 
 def changes(folder: Path, config: Mapping[str, Any]) -> list[str]:
-    """Name what differs from a folder's run, of all that its version recorded."""
+    """Name each setting of a config that differs from what a folder's run has recorded."""
     stored = store.config.read(folder)
     if "recipe" not in stored:
         raise InputError(f"{folder} was not written by `fit`. Choose another `out`.")

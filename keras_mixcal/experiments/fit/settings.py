@@ -1,27 +1,30 @@
 """What a user asks of a run, and the checks that need no data."""
 
 import math
+import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 import keras
+import numpy as np
 
 from keras_mixcal.calibration import CALIBRATORS
-from keras_mixcal.data.images.listing import EDITION
-from keras_mixcal.data.readers import DATA_OPTIONS, MAX_SIDE
+from keras_mixcal.data.readers import MAX_SIDE
 from keras_mixcal.errors import InputError, require_among
-from keras_mixcal.experiments.fit.methods import METHODS
-from keras_mixcal.experiments.fit.recipes import AUGMENTATIONS, FLOAT32_RECIPES, PRECISIONS, RECIPES
+from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD, METHOD_OPTIONS, METHODS
+from keras_mixcal.experiments.fit.network_recipe import AUGMENTATIONS, PRECISIONS
+from keras_mixcal.experiments.fit.recipes import RECIPES
+
+_POSITIVE = (
+    *("epochs", "batch_size", "learning_rate", "validate_every", "steps_per_execution", "unfreeze"),
+    *("train_size", "validation_size", "image_size", "class_level", "bit_depth"),
+)
 
 
 @dataclass(frozen=True)
 class RunSettings:
-    """What a user asks for. Each field is a flag of `mixcal-cli fit`; None leaves it open.
-
-    Attributes:
-        edition: Not a flag. A run that is resumed sets it to the one that it began under.
-    """
+    """What a user asks for. Each field is a flag of `mixcal-cli fit`; None leaves it open."""
 
     data: str
     method: str | None = None
@@ -49,22 +52,37 @@ class RunSettings:
     class_level: int | None = None
     label_column: str | None = None
     bit_depth: int | None = None
-    edition: int = EDITION
     unfreeze: int | None = None
     group_by: str | None = None
+
+    @classmethod
+    def from_flags(cls, data: str, flags: Mapping[str, Any]) -> Self:
+        """Return the settings for flags among which a method's options, such as `alpha`, stand."""
+        known = [each.name for each in fields(cls) if each.name not in ("data", "method_options")]
+        for name in flags:
+            require_among(name, [*known, *METHOD_OPTIONS], "setting")
+        given = {name: _as_typed(value) for name, value in flags.items() if value is not None}
+        options = {name: given.pop(name) for name in METHOD_OPTIONS if name in given}
+        return cls(data, method_options=options, **given)
 
     @property
     def method_name(self) -> str:
         """The method, which is MIT-A where it is left open."""
-        return self.method or "mit-a"
+        return self.method or DEFAULT_METHOD
 
-    def given(self, names: Collection[str]) -> dict[str, Any]:
-        """Return those of the named settings that are not left open."""
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+    def given(self, names: Collection[str] | None = None) -> dict[str, Any]:
+        """Return the settings that are not left open, of all or of the named ones."""
+        values = {name: getattr(self, name) for name in (vars(self) if names is None else names)}
+        return {name: value for name, value in values.items() if value is not None}
 
-    def leaves_precision_open(self, recipe_name: str) -> bool:
-        """Whether the device decides it."""
-        return self.precision == "auto" if self.precision else recipe_name not in FLOAT32_RECIPES
+
+def _as_typed(value: Any) -> Any:
+    """Python may give paths, lists and NumPy's numbers, where the command has plain values."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple | np.ndarray):
+        return tuple(map(float, value))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def check_settings(settings: RunSettings) -> None:
@@ -77,23 +95,16 @@ def check_settings(settings: RunSettings) -> None:
         "calibrator": [*CALIBRATORS, "auto"],
         "class_weight": ["balanced"],
     }
-    if (settings.image_size or 0) > MAX_SIDE:
-        raise InputError(f"The image size is at most {MAX_SIDE}. Received: {settings.image_size}")
     for name, value in settings.given(known).items():
         require_among(value, known[name], name)
-    positive = (
-        "epochs",
-        "batch_size",
-        "learning_rate",
-        "validate_every",
-        "steps_per_execution",
-        "unfreeze",
-    )
-    for name, value in settings.given(
-        {*positive, *DATA_OPTIONS} - {"label_column", "group_by"}
-    ).items():
-        if not (math.isfinite(value) and value > 0):
-            raise InputError(f"The {name.replace('_', ' ')} must be positive. Received: {value}")
+    for name, value in settings.given(_POSITIVE).items():
+        words = name.replace("_", " ")
+        if not (isinstance(value, int | float) and math.isfinite(value) and value > 0):
+            raise InputError(f"The {words} must be positive. Received: {value!r}")
+        if name != "learning_rate" and not isinstance(value, int):
+            raise InputError(f"The {words} must be a whole number. Received: {value}")
+    if (settings.image_size or 0) > MAX_SIDE:
+        raise InputError(f"The image size is at most {MAX_SIDE}. Received: {settings.image_size}")
     if keras.backend.backend() == "torch" and (
         settings.xla or settings.steps_per_execution not in (None, 1)
     ):
@@ -107,7 +118,5 @@ def check_settings(settings: RunSettings) -> None:
     for option in settings.method_options:
         if option not in METHODS[method].options:
             takers = [name for name, each in METHODS.items() if option in each.options]
-            raise InputError(
-                f"The method {method} has no {option}. Leave it out"
-                + (f", or choose from: {', '.join(takers)}." if takers else ".")
-            )
+            or_else = f", or choose from: {', '.join(takers)}" if takers else ""
+            raise InputError(f"The method {method} has no {option}. Leave it out{or_else}.")

@@ -12,7 +12,7 @@ _COMPILES_AT_THE_END = 1.5  # copying, predicting and reporting, in first steps
 
 
 class TimeLeft:
-    """Is told of each step and epoch. It leaves out the first of each, which also compile.
+    """A clock for steps and epochs. The first of each also compiles, and is left out.
 
     Args:
         plan: Gives the sizes of the parts.
@@ -50,14 +50,11 @@ class TimeLeft:
         else:
             self._later[is_validated].append(now - self._began)
         compiling, training, validating = self._first
-        plain, validated = (
-            statistics.fmean(self._later[kind][-10:] or [0]) for kind in (False, True)
-        )
-        plain = (
-            plain
-            or validated / (1 + self._validation_cost)
-            or training * (1 + self._tracks_test * self._scoring_cost)
-        )
+        plain = statistics.fmean(self._later[False][-10:] or [0])
+        validated = statistics.fmean(self._later[True][-10:] or [0])
+        if self._tracks_test:
+            training *= 1 + self._scoring_cost
+        plain = plain or validated / (1 + self._validation_cost) or training
         if not plain:
             return None
         validated = validated or plain + validating
@@ -67,7 +64,7 @@ class TimeLeft:
         return validations * validated + (len(left) - validations) * plain + end
 
     def _of_first_epoch(self, now: float) -> tuple[float, float, float]:
-        """Return the time to compile, and that of a later epoch's steps and its validation."""
+        """Return the time to compile, and the times of a later epoch's steps and validation."""
         ends = sorted(self._step_ends.items())
         # A short last batch may be compiled too.
         steady = ends[:-1] if len(ends) > 2 else ends

@@ -1,7 +1,7 @@
 """Trains a run's model from its first unfinished epoch, in one process or several."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +13,32 @@ from keras_mixcal.calibration.inputs import NUM_BINS
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.callbacks import CalibrationLogger
 from keras_mixcal.data import Dataset, EpochBatches, Split
-from keras_mixcal.errors import InputError, ignoring, no_calibration_warnings
+from keras_mixcal.errors import ignoring, no_calibration_warnings
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit import speed_choices
-from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.methods import METHODS, adapt_mixer
+from keras_mixcal.experiments.fit.network_recipe import NetworkRecipe
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.metrics import ExpectedCalibrationError
 from keras_mixcal.serving.logits_reader import LogitsReader
-from keras_mixcal.training import MixupTraining, NonFiniteLossGuard, refresh_batch_norm
-from keras_mixcal.training.batches import labelled_batches
+from keras_mixcal.training import NonFiniteLossGuard, refresh_batch_norm
 
-REFUSED = -1  # in place of the first epoch, where the first process cannot start
 TEST_PREFIX = "test_"
 DIVERGED_LOSS = 1e4  # in nats; guessing among a million classes has 14
 
 
-def wrapped_model(plan: RunPlan) -> keras.Model:
+def new_network(plan: RunPlan[NetworkRecipe]) -> keras.Model:
+    """Return a network that takes the data's raw pixels, and augments and scales them."""
+    first = [*plan.recipe.augmentation(plan.dataset), *plan.backbone.resizing()]
+    return plan.backbone.network(plan.dataset, first)
+
+
+def wrapped_model(plan: RunPlan[NetworkRecipe]) -> keras.Model:
     """Return the plan's network, wrapped for its method."""
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(plan.recipe.precision)
     try:
-        network = plan.recipe.make_network(plan.dataset)
+        network = new_network(plan)
         method, options = METHODS[plan.settings.method_name], dict(plan.method_options)
         if plan.recipe.lambda_per_batch and method.takes_per_sample:
             options["per_sample"] = False
@@ -42,7 +47,7 @@ def wrapped_model(plan: RunPlan) -> keras.Model:
         keras.config.set_dtype_policy(before)
 
 
-def compiled_model(plan: RunPlan) -> keras.Model:
+def compiled_model(plan: RunPlan[NetworkRecipe]) -> keras.Model:
     """Return the `wrapped_model`, seeded and ready for `fit`."""
     keras.utils.set_random_seed(plan.settings.seed)
     model = wrapped_model(plan)
@@ -55,7 +60,7 @@ def compiled_model(plan: RunPlan) -> keras.Model:
     return model
 
 
-def final_model(plan: RunPlan, model: keras.Model, replicas: int) -> keras.Model:
+def final_model(plan: RunPlan[NetworkRecipe], model: keras.Model, replicas: int) -> keras.Model:
     """Return the trained model as it is calibrated and saved."""
     recipe = plan.recipe
     keras.utils.set_random_seed(plan.settings.seed)  # so that a resumed run augments alike below
@@ -66,7 +71,7 @@ def final_model(plan: RunPlan, model: keras.Model, replicas: int) -> keras.Model
     return model
 
 
-def _portable_copy(plan: RunPlan, model: keras.Model) -> keras.Model:
+def _portable_copy(plan: RunPlan[NetworkRecipe], model: keras.Model) -> keras.Model:
     """On one device and in float32, which is fast on any machine."""
     with ignoring(UserWarning):  # they were given when the network was first built
         copy = wrapped_model(plan.in_precision("float32"))
@@ -75,42 +80,16 @@ def _portable_copy(plan: RunPlan, model: keras.Model) -> keras.Model:
     return copy
 
 
-def agree_on_start(
-    plan: RunPlan, model: keras.Model, first_epoch: int, state: list[np.ndarray] | None = None
-) -> int:
-    """Give every process the first one's epoch and `state`. Only that one reads the folder."""
-    variables = store.checkpoint.state_of(model).values()
-    if devices.share()[1] > 1:
-        own = np.frombuffer(bytes.fromhex(plan.dataset.fingerprint()), np.int32)
-        first_epoch, fingerprint = devices.from_first_process((np.int32(first_epoch), own))
-        if first_epoch == REFUSED:
-            return REFUSED
-        if not np.array_equal(fingerprint, own):
-            raise InputError("This process has other data than the first. Give all the same.")
-        state = devices.from_first_process(state or [variable.numpy() for variable in variables])
-    if state is not None:
-        # JAX waits here for all processes, so none may assign on its own.
-        for variable, value in zip(variables, state, strict=True):
-            variable.assign(value)
-    return int(first_epoch)
-
-
-def adapt_mixer(model: keras.Model, batches: Iterable[Any], num_classes: int) -> None:
-    """Give the batches to a mixer that needs their means. No other reads them."""
-    if isinstance(model, MixupTraining) and getattr(model.mixer, "needs_adapt", False):
-        model.mixer.adapt_to_batches(batches, num_classes)
-
-
 def train(
-    plan: RunPlan,
+    plan: RunPlan[NetworkRecipe],
     model: keras.Model,
-    progress: store.checkpoint.FinishedEpochs,
+    done: store.checkpoint.FinishedEpochs,
     folder: Path | None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> None:
-    """Train the epochs that `progress` lacks. Without a `folder`, nothing is written."""
+    """Train the epochs that `done` lacks. Without a `folder`, nothing is written."""
     dataset, recipe, settings = plan.dataset, plan.recipe, plan.settings
-    if progress.epochs >= recipe.epochs:
+    if done.epochs >= recipe.epochs:
         return
     adapt_mixer(model, dataset.train.batches(), len(dataset.class_names))
     batches = EpochBatches(
@@ -129,21 +108,20 @@ def train(
         every=settings.validate_every or 1,
         groups=dataset.validation.units(),
     )
-    logger.measures_first_epoch = not progress.epochs
-    own = [
-        batches.callback,
-        *([_GlobalSeeder(settings.seed)] if keras.backend.backend() == "torch" else []),
-        NonFiniteLossGuard(),
-        logger,
-        *([EpochScores(dataset, recipe.objective)] if settings.track_test else []),
-        *([_Checkpointer(folder, progress, logger)] if folder else []),
-    ]
+    logger.measures_first_epoch = not done.epochs
+    ours = [batches.callback, NonFiniteLossGuard(), logger]
+    if keras.backend.backend() == "torch":
+        ours.append(_GlobalSeeder(settings.seed))
+    if settings.track_test:
+        ours.append(EpochScores(dataset, recipe.objective))
+    if folder is not None:
+        ours.append(_Checkpointer(folder, done, logger))
     model.fit(
         batches,
         epochs=recipe.epochs,
-        initial_epoch=progress.epochs,
+        initial_epoch=done.epochs,
         shuffle=False,
-        callbacks=[*own, *callbacks],
+        callbacks=[*ours, *callbacks],
         verbose=0,
     )
 
@@ -186,7 +164,7 @@ class _GlobalSeeder(keras.callbacks.Callback):
 
 
 class _Checkpointer(keras.callbacks.Callback):
-    """Adds each epoch to `progress`, and writes the checkpoint and `history.csv`.
+    """Adds each epoch to `done`, and writes the checkpoint and `history.csv`.
 
     An epoch that has diverged leaves both files as they were. Training goes on, since it may
     recover. List it after the callbacks that log.
@@ -195,28 +173,24 @@ class _Checkpointer(keras.callbacks.Callback):
     async_safe = True
 
     def __init__(
-        self, folder: Path, progress: store.checkpoint.FinishedEpochs, validator: _Validator
+        self, folder: Path, done: store.checkpoint.FinishedEpochs, validator: _Validator
     ) -> None:
         super().__init__()
-        self._folder, self._progress, self._validator = folder, progress, validator
+        self._folder, self._done, self._validator = folder, done, validator
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        self._started = time.perf_counter() - self._progress.seconds
+        self._started = time.perf_counter() - self._done.seconds
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
-        before = self._progress
+        done = self._done
         history = {
-            key: [*before.history.get(key, [np.nan] * epoch), float(logs.get(key, np.nan))]
-            for key in sorted({*before.history, *logs})
+            key: [*done.history.get(key, [np.nan] * epoch), float(logs.get(key, np.nan))]
+            for key in sorted({*done.history, *logs})
         }
-        now = store.checkpoint.FinishedEpochs(
-            epoch + 1, time.perf_counter() - self._started, history
-        )
-        is_sound = self._is_sound(logs)
-        if is_sound:
-            store.checkpoint.write(self._folder, self.model, now)
-        vars(self._progress).update(vars(now))
-        if is_sound:
+        done.epochs, done.history = epoch + 1, history
+        done.seconds = time.perf_counter() - self._started
+        if self._is_sound(logs):
+            store.checkpoint.write(self._folder, self.model, done)
             store.history.write(self._folder, history)
 
     def _is_sound(self, logs: dict[str, Any]) -> bool:
@@ -239,9 +213,8 @@ class EpochScores(keras.callbacks.Callback):
         self._reader = LogitsReader(self.model, sample, from_logits=None, own_weights=False)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
-        validation, (labels, logits) = map(
-            self._read, (self._dataset.validation, self._dataset.test)
-        )
+        validation = self._read(self._dataset.validation)
+        labels, logits = self._read(self._dataset.test)
         with no_calibration_warnings():
             temperature = calibration.fit_temperature(*validation, self._objective)
             optimal = calibration.fit_temperature(labels, logits, "ece")
@@ -257,4 +230,4 @@ class EpochScores(keras.callbacks.Callback):
         logs.update({TEST_PREFIX + key: value for key, value in figures.items()})
 
     def _read(self, rows: Split) -> tuple[Any, Any]:
-        return self._reader.read(labelled_batches(rows.inputs, rows.labels, 128))
+        return self._reader.read(rows.batches())

@@ -1,263 +1,154 @@
-"""Trains on a frozen backbone's features, with every row both trained on and scored."""
+"""Learns by a `HeadRecipe`: encodes the rows, finds their scenes, and cross-fits the heads."""
 
 import functools
-import itertools
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import keras
 import numpy as np
 
-from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.data import Split
 from keras_mixcal.data.grouping import with_scenes
-from keras_mixcal.data.splitting import folds_of
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments.fit.columns import scaled_columns
-from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
-from keras_mixcal.experiments.fit.frozen_features import feature_vectors, frozen_outputs
-from keras_mixcal.experiments.fit.heads import (
-    HEADS,
-    MOST_WHITENED,
-    TUNED_WIDTH,
-    WHITENED,
-    Examples,
-    Trainer,
-    make_head,
-    outputs_of,
-    whitening,
-)
+from keras_mixcal.experiments import store
+from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
+from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates, LearnedHead
+from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
+from keras_mixcal.experiments.fit.heads.network_head import outputs_of
+from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
+from keras_mixcal.experiments.fit.heads.table import HEADS, candidates_for
+from keras_mixcal.experiments.fit.heads.unfrozen import UnfrozenBlocks
+from keras_mixcal.experiments.fit.learned import Learned, predictions_for
 from keras_mixcal.experiments.fit.plan import RunPlan
-from keras_mixcal.experiments.fit.recipes import RECIPES, Recipe, epochs_for
-from keras_mixcal.robustness.results import Progress, no_progress
-from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs
-
-_IN_WORDS = {
-    "linear": "linear head",
-    "hidden": "head with a hidden layer",
-    WHITENED: "head with a whitening layer and a hidden layer",
-}
-# Takes the rows to train on and what is told of its steps. Returns the trainer, which has done so.
-Learner = Callable[[np.ndarray, Callable[[float], object]], Trainer]
+from keras_mixcal.experiments.fit.recipes import TRANSFER
+from keras_mixcal.models.encoder import Encoder
+from keras_mixcal.serving.finishing import HeldOut
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """The ways to learn from some examples, and the layers that lead from features to their `x`."""
+def learn_head(
+    plan: RunPlan[HeadRecipe], folder: Path, callbacks: Sequence[keras.callbacks.Callback]
+) -> Learned:
+    """No `fit` is called, so nor are the callbacks. A resumed run starts again, from the cache."""
+    started = time.perf_counter()
+    keras.utils.set_random_seed(plan.settings.seed)
+    encoder, blocks = encoder_and_blocks(plan)
+    dataset = with_scenes(plan.dataset, functools.partial(_features, encoder, blocks))
+    rows, groups = dataset.train, dataset.train.units()
+    frozen, candidates = heads_of_run(plan, encoder, blocks, groups)
+    head = candidates.learn(groups)
+    store.rows.write(folder, dataset, head.out_of_fold.folds)
 
-    examples: Examples
-    learners: dict[str, Learner]
-    first: list[keras.Layer]
-
-    def out_of_fold(
-        self,
-        folds: list[np.ndarray],
-        calibrator: str,
-        progress: Progress = no_progress,
-        trusted: np.ndarray | bool = True,
-        groups: np.ndarray | None = None,
-    ) -> OutOfFold:
-        """Train each on the `trusted` rows outside a fold, and keep its logits for the fold."""
-        parts: dict[str, list[np.ndarray]] = {name: [] for name in self.learners}
-        turns = list(itertools.product(self.learners, folds))
-        for turn, (name, fold) in enumerate(turns):
-            on_step = functools.partial(_of_turn, progress, turn, len(turns))
-            learned = np.flatnonzero(~fold & trusted)
-            trainer = self.learners[name](learned, on_step)
-            found = outputs_of(trainer.model, self.examples.x, np.flatnonzero(fold))
-            parts[name].append(_without_unseen(found, self.examples.labels[learned]))
-        order = np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds]))
-        logits = {name: np.concatenate(own)[order] for name, own in parts.items()}
-        return OutOfFold(self.examples.labels, logits, folds, calibrator, groups=groups)
-
-    def only(self, name: str) -> "Candidates":
-        """Return one of the candidates alone."""
-        return replace(self, learners={name: self.learners[name]})
-
-    def on_all_rows(self, name: str, progress: Progress = no_progress) -> list[keras.Layer]:
-        """Train one on every row, and return the layers from the features to its logits."""
-        rows = np.arange(len(self.examples.labels))
-        trainer = self.learners[name](rows, lambda done: progress("Training on all rows", done, 1))
-        return [*self.first, trainer.trained()]
-
-
-def heads(
-    examples: Examples, trainers: dict[str, Trainer], recipe: Recipe, seed: int
-) -> Candidates:
-    """Return candidates that learn from standardised features."""
-    width = TUNED_WIDTH if "network" not in trainers else examples.x.shape[1]
-    x, scaling = scaled_columns(examples.x, width)
-    standardised = replace(examples, x=x)
-
-    def learn(name: str, rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
-        trainer = trainers[name]
-        trainer.reset(seed)
-        if name == WHITENED:  # it takes the labels, so each fold has its own
-            kernel = whitening(x[rows], examples.labels[rows])
-            trainer.model.get_layer(WHITENED).set_weights([kernel.astype(np.float32)])
-        trainer.fit(standardised, rows, recipe, seed, on_step)
-        return trainer
-
-    learners: dict[str, Learner] = {name: functools.partial(learn, name) for name in trainers}
-    return Candidates(standardised, learners, [scaling])
-
-
-class Transfer:
-    """A plan's backbone, split where training starts, and the ways to train what lies above.
-
-    Attributes:
-        dataset: The plan's, with the scenes that the backbone has found.
-        folds: A mask of each fold's training rows.
-    """
-
-    def __init__(self, plan: RunPlan, progress: Progress = no_progress) -> None:
-        self._plan, self._progress = plan, progress
-        keras.utils.set_random_seed(plan.settings.seed)
-        backbone = plan.recipe.backbone().features(plan.dataset)
-        self.frozen, blocks = _split(backbone, plan.recipe)
-        self.frozen.trainable = False
-
-        self.dataset = with_scenes(plan.dataset, functools.partial(self._scene_features, blocks))
-        self.folds = folds_of(self.dataset.train, plan.recipe.folds or 0)
-        self._groups = group_ids(self.dataset.train.units(), len(self.dataset.train))
-
-        rows, by_class = plan.dataset.train, plan.recipe.class_weights(plan.dataset)
-        weights = np.ones(len(rows)) if by_class is None else by_class[rows.labels]
-        examples = Examples(self.outputs(rows), rows.labels, weights.astype(np.float32))
-        if blocks is None:
-            features = replace(examples, x=examples.x[np.arange(len(rows))])
-            self._frozen_heads = self._heads(features, plan.recipe, plan.settings.method_name)
-            self.candidates = self._frozen_heads
-        else:
-            self._frozen_heads, self.candidates = self._unfrozen(examples, blocks)
-
-    def outputs(self, rows: Split) -> Any:
-        """Return what the frozen part makes of the rows. Only new images pass through it."""
-        return frozen_outputs(self.frozen, rows, self._progress)
-
-    def features(self) -> np.ndarray:
-        """Return the frozen part's vector for each training row: of tokens, their mean."""
-        return feature_vectors(self.frozen, self.dataset.train, self._progress)
-
-    def out_of_fold(self, trusted: np.ndarray | bool = True) -> OutOfFold:
-        """Cross-fit every candidate. Only the rows in the mask `trusted` are learned from."""
-        return self.candidates.out_of_fold(
-            self.folds, self._plan.recipe.calibrator, self._progress, trusted, self._groups
-        )
-
-    def among_look_alikes(self, head: str) -> OutOfFold | None:
-        """Cross-fit a frozen head in folds by row, which is as if new rows resembled these."""
-        if self._groups is None:
-            return None
-        rows = self.dataset.train
-        by_row = folds_of(replace(rows, groups=None, look_alikes=None), len(self.folds))
-
-        def progress(title: str, done: float, total: float) -> None:
-            self._progress(f"{title} among look-alikes", done, total)
-
-        return self._frozen_heads.only(head).out_of_fold(by_row, "temperature", progress)
-
-    def _scene_features(self, blocks: keras.Model | None, rows: Split) -> np.ndarray:
-        if blocks is None:
-            return feature_vectors(self.frozen, rows, self._progress)
-        return outputs_of(blocks, self.outputs(rows), np.arange(len(rows)))
-
-    def in_words(self, chosen: dict[str, Any]) -> str:
-        """Say what was trained, given the `transfer` entry of `metrics.json`."""
-        recipe = self._plan.recipe
-        source = "the vectors" if recipe.model == "none" else recipe.model
-        blocks = f", whose last {recipe.unfreeze} blocks were trained too" * bool(recipe.unfreeze)
-        losses = ", ".join(f"{name} {nll:.3f}" for name, nll in chosen["out_of_fold_nll"].items())
-        return (
-            f"A {_IN_WORDS[chosen['head']]} on {source}{blocks}. "
-            f"Out-of-fold NLL in {chosen['folds']} folds: {losses}."
-        )
-
-    def _heads(self, features: Examples, recipe: Recipe, method: str) -> Candidates:
-        plan, seed = self._plan, self._plan.settings.seed
-        options = plan.method_options if method == plan.settings.method_name else {}
-        decay = recipe.decay(len(features.labels))
-        sizes = features.x.shape[1], len(plan.dataset.class_names)
-        kinds = [*HEADS]
-        if self.frozen.weights and sizes[0] <= MOST_WHITENED:
-            kinds.append(WHITENED)
-        trainers = {k: Trainer(make_head(k, *sizes, seed), method, options, decay) for k in kinds}
-        return heads(features, trainers, recipe, seed)
-
-    def _unfrozen(self, tokens: Examples, blocks: keras.Model) -> tuple[Candidates, Candidates]:
-        """Return the heads on the frozen blocks, and the candidate that trains those blocks too.
-
-        The blocks start under the better head, fitted already, so that no noise reaches them.
-        """
-        plan, recipe, count = self._plan, self._plan.recipe, len(tokens.labels)
-        features = replace(tokens, x=outputs_of(blocks, tokens.x, np.arange(count)))
-        frozen = replace(RECIPES["transfer"], epochs=epochs_for("transfer", count))
-        start = self._heads(features, frozen, "erm")
-        tried = start.out_of_fold(self.folds, "temperature")
-
-        def learn(rows: np.ndarray, on_step: Callable[[float], object]) -> Trainer:
-            head = start.learners[tried.best(rows)](rows, float).network
-            network = ModelCopier().copy(chained(blocks, [*start.first, head], "top"))
-            trainer = Trainer(
-                network, plan.settings.method_name, plan.method_options, recipe.decay(count)
-            )
-            thinned = replace(
-                tokens, x=_SomeTokens(tokens.x, np.random.default_rng(plan.settings.seed))
-            )
-            trainer.fit(thinned, rows, recipe, plan.settings.seed, on_step)
-            return trainer
-
-        return start, Candidates(tokens, {tried.best(): learn}, [])
-
-
-@dataclass(frozen=True)
-class _SomeTokens:
-    """Gives each batch its class tokens and a random half of its patches, which halves the cost."""
-
-    tokens: Any
-    rng: np.random.Generator
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        tokens = self.tokens[rows]
-        patches = 1 + self.rng.permutation(tokens.shape[1] - 1)[: tokens.shape[1] // 2]
-        return tokens[:, np.append(0, patches)]
-
-
-def chained(model: keras.Model, more: list[keras.Layer], name: str) -> keras.Model:
-    """Return a model followed by more layers."""
-    x = inputs = fresh_inputs(model)
-    for layer in (model, *more):
-        x = layer(x)
-    return keras.Model(inputs, x, name=name)
-
-
-def _split(backbone: keras.Model, recipe: Recipe) -> tuple[keras.Model, keras.Model | None]:
-    if not recipe.unfreeze:
-        return backbone, None
-    ends = [layer for layer in backbone.layers if re.fullmatch(r"block\d+", layer.name)]
-    if recipe.unfreeze >= len(ends):
-        has = f"only {len(ends) - 1}" if ends else "none"
-        raise InputError(
-            f"`unfreeze={recipe.unfreeze}` needs as many blocks of a transformer, and "
-            f"{recipe.model} has {has}. To train a whole network, pass `recipe='finetune'`."
-        )
-    cut = ends[-1 - recipe.unfreeze].output
-    blocks, tokens = (
-        keras.Model(cut, backbone.output),
-        keras.Input((None, cut.shape[-1]), name="tokens"),
+    held_out = HeldOut(
+        predictions_for(rows, head.out_of_fold.logits[head.name]),
+        encoder.vectors(rows),
+        layer=encoder.model.name,
+        folds=head.out_of_fold.folds,
     )
-    of_any_number = keras.Model(tokens, ModelCopier().replay(blocks, tokens), name="blocks")
-    return keras.Model(backbone.input, cut, name="backbone"), of_any_number
+    figures = {}
+    if held_out.rows.groups is not None:
+        # Folds by row tell how the head would do if new rows resembled these.
+        stage = "Cross-fitting among look-alikes"
+        by_row = frozen.only(head.name).cross_fit(rows.equal_rows(), stage=stage)
+        held_out = _with_every_class_learned(held_out, head, by_row)
+        figures["accuracy_among_look_alikes"] = by_row.accuracy(head.name)
+        if dataset.test:
+            figures["accuracy_on_new_groups"] = head.out_of_fold.accuracy(head.name)
+
+    def logits_of(rows: Split) -> np.ndarray:
+        top = keras.Sequential(list(head.layers))
+        return outputs_of(top, encoder.outputs(rows), np.arange(len(rows)))
+
+    losses, folds = head.out_of_fold.losses(), len(head.out_of_fold.folds)
+    return Learned(
+        dataset,
+        head.after(encoder.model),
+        held_out,
+        head.out_of_fold.calibrator,
+        logits_of,
+        time.perf_counter() - started,
+        cross_fitted=head.out_of_fold.scored,
+        group_figures=figures,
+        metrics={"transfer": {"head": head.name, "out_of_fold_nll": losses, "folds": folds}},
+        facts={"Model": _in_words(plan.recipe, head.name, losses, folds)},
+    )
 
 
-def _without_unseen(logits: np.ndarray, learned: np.ndarray) -> np.ndarray:
-    """A head that names a class which it never saw has only noticed that the rows are others."""
-    is_seen = np.bincount(learned, minlength=logits.shape[1]) > 0
-    lowest = logits[:, is_seen].min(axis=1, keepdims=True) - 1e-3
-    return np.where(is_seen, logits, np.minimum(logits, lowest))
+def encoder_and_blocks(plan: RunPlan[HeadRecipe]) -> tuple[Encoder, keras.Model | None]:
+    """Return the part of the backbone that stays frozen, and the blocks to train, if any."""
+    encoder, blocks = plan.backbone.encoder(plan.dataset), None
+    assert encoder is not None
+    if count := plan.recipe.unfreeze:
+        if count > encoder.block_count:
+            has = f"only {encoder.block_count}" if encoder.block_count else "none"
+            raise InputError(
+                f"`unfreeze={count}` needs as many blocks of a transformer, and "
+                f"{plan.recipe.model} has {has}. "
+                "To train a whole network, pass `recipe='finetune'`."
+            )
+        encoder, blocks = encoder.without_last_blocks(count)
+    encoder.model.trainable = False
+    return encoder, blocks
 
 
-def _of_turn(progress: Progress, turn: int, turns: int, done: float) -> None:
-    progress("Cross-fitting", turn + done, turns)
+def heads_of_run(
+    plan: RunPlan[HeadRecipe],
+    encoder: Encoder,
+    blocks: keras.Model | None,
+    groups: np.ndarray,
+) -> tuple[Candidates, Candidates]:
+    """Return the heads on the frozen features, and the candidates for the run's model.
+
+    These are the same unless there are `blocks` to train, which start under the best frozen head.
+    """
+    recipe, rows = plan.recipe, plan.dataset.train
+    by_class = recipe.class_weights(plan.dataset)
+    weights = np.ones(len(rows)) if by_class is None else by_class[rows.labels]
+    examples = Examples(_features(encoder, blocks, rows), rows.labels, weights.astype(np.float32))
+    num_classes, is_encoded = len(plan.dataset.class_names), bool(encoder.model.weights)
+    method, seed = plan.settings.method_name, plan.settings.seed
+    training = HeadTraining(method, plan.method_options, seed, recipe.decay_per_step(len(rows)))
+    if blocks is None:
+        candidates = candidates_for(examples, num_classes, recipe, training, is_encoded)
+        return candidates, candidates
+
+    usual = TRANSFER.adapted(plan.dataset, {})
+    plain = HeadTraining("erm", {}, seed, usual.decay_per_step(len(rows)))
+    frozen = candidates_for(examples, num_classes, usual, plain, is_encoded)
+    tried = frozen.cross_fit(groups, stage="Cross-fitting the frozen heads")
+    heads = {tried.best(): UnfrozenBlocks(blocks, frozen, tried, training)}
+    return frozen, Candidates(heads, replace(examples, x=encoder.outputs(rows)), recipe)
+
+
+def _features(encoder: Encoder, blocks: keras.Model | None, rows: Split) -> np.ndarray:
+    """Return the features that the whole backbone gives, as it was published."""
+    if blocks is None:
+        return encoder.vectors(rows)
+    return outputs_of(blocks, encoder.outputs(rows), np.arange(len(rows)))
+
+
+def _with_every_class_learned(held_out: HeldOut, head: LearnedHead, by_row: OutOfFold) -> HeldOut:
+    """The shipped head knows a class of one group, so its rows must not pass for strangers.
+
+    In the description of the known data, such rows take their logits and folds from `by_row`.
+    """
+    rows, unlearned = held_out.rows, head.out_of_fold.unlearned
+    if rows.groups is None or not unlearned.any():
+        return held_out
+    familiar = replace(
+        rows,
+        outputs=np.where(unlearned[:, None], by_row.logits[head.name], rows.outputs),
+        groups=np.where(unlearned, len(rows) + np.arange(len(rows)), rows.groups),
+    )
+    pairs = zip(by_row.folds, head.out_of_fold.folds, strict=False)
+    folds = [np.where(unlearned, of_row, of_group) for of_row, of_group in pairs]
+    return replace(held_out, familiar=familiar, folds=folds)
+
+
+def _in_words(recipe: HeadRecipe, head: str, losses: dict[str, float], folds: int) -> str:
+    source = "the vectors" if recipe.model == "none" else recipe.model
+    if recipe.unfreeze:
+        source += f", whose last {recipe.unfreeze} blocks were trained too"
+    by_head = ", ".join(f"{name} {nll:.3f}" for name, nll in losses.items())
+    return f"A {HEADS[head].words} on {source}. Out-of-fold NLL in {folds} folds: {by_head}."

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from keras_mixcal.errors import InputError, require_among
 from keras_mixcal.experiments import provenance, store
-from keras_mixcal.experiments.fit.recipes import RECIPES, Recipe
+from keras_mixcal.experiments.fit.network_recipe import NetworkRecipe
+from keras_mixcal.experiments.fit.recipes import RECIPES
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.papers.experiment import Experiment, Material, Part
 from keras_mixcal.experiments.papers.lambda_paper import LAMBDA_EXPERIMENTS
@@ -197,9 +198,9 @@ def _named(names: Sequence[str]) -> list[Experiment]:
     ]
 
 
-def _papers_recipe(experiment: Experiment, network: str, published_network: str) -> Recipe:
+def _papers_recipe(experiment: Experiment, network: str, published_network: str) -> NetworkRecipe:
     """With its network nearest to ours, and MIT's options only where a row takes them."""
-    recipe = RECIPES[experiment.paper.recipe]
+    recipe = replace(RECIPES[experiment.paper.recipe], precision="float32")
     if network not in experiment.networks and not published_network.endswith("-pretrained"):
         network = published_network
     has_mit = any(name.startswith("mit-") for name in experiment.variants)

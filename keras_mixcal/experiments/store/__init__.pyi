@@ -6,6 +6,7 @@ from . import findings as findings
 from . import folders as folders
 from . import history as history
 from . import json_file as json_file
+from . import migration as migration
 from . import model as model
 from . import predictions as predictions
 from . import rows as rows

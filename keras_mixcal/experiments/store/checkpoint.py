@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import keras
 
 NAME = "checkpoint.npz"
+_DAMAGE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
 
 
 @dataclass
@@ -42,7 +43,7 @@ def state_of(model: "keras.Model") -> dict[str, "keras.Variable"]:
 
 
 def write(folder: Path, model: "keras.Model", progress: FinishedEpochs) -> None:
-    """Write or replace it."""
+    """Write or replace the checkpoint."""
     arrays = {key: variable.numpy() for key, variable in state_of(model).items()}
     with written_whole(folder / NAME) as partial:
         content = json.dumps({"format": json_file.FORMAT, **asdict(progress)})
@@ -66,10 +67,19 @@ def read(folder: Path, model: "keras.Model") -> tuple[FinishedEpochs, list[np.nd
         return FinishedEpochs(**content), [arrays[key] for key in variables]
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{path} is damaged, or is another run's. Restore it, or remove it to start again."
         ) from error
+
+
+def epochs_in(folder: Path) -> int:
+    """Return how many epochs a folder's checkpoint holds, which is 0 unless it can be read."""
+    try:
+        with np.load(folder / NAME, allow_pickle=False) as stored:
+            return int(json.loads(stored["progress"].item())["epochs"])
+    except (OSError, *_DAMAGE):
+        return 0
 
 
 def _shapes(tensors: dict[str, Any]) -> dict[str, tuple[int, ...]]:

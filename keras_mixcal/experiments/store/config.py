@@ -4,19 +4,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_mixcal.experiments.store import json_file
+from keras_mixcal.experiments.store import json_file, migration
 
 NAME = "config.json"
 
 
 def write(folder: Path, config: dict[str, Any]) -> None:
-    """Write or replace it."""
+    """Write or replace a folder's `config.json`."""
     json_file.write(folder / NAME, config)
 
 
 def read(target: Path) -> dict[str, Any]:
-    """Return that of a folder. A `.keras` file has none, and gives an empty one."""
-    return {} if target.is_file() else json_file.read(target / NAME)
+    """Return a folder's config in today's format. A `.keras` file has none, and gives `{}`."""
+    if target.is_file():
+        return {}
+    return migration.upgraded_config(json_file.read(target / NAME))
 
 
 def fitted_on(target: Path) -> Mapping[str, Any] | None:
@@ -25,13 +27,8 @@ def fitted_on(target: Path) -> Mapping[str, Any] | None:
     return data if "source" in data else None
 
 
-def edition_of(data: Mapping[str, Any]) -> int:
-    """Return that of the rules under which a run was read, split and trained."""
-    return int(data.get("edition", 1))
-
-
 def facts_of(config: Mapping[str, Any]) -> dict[str, str]:
-    """Return what a report shows of it."""
+    """Return what a report shows of a config."""
     facts, data = {}, config.get("data", {})
     if "rows" in data:
         parts = ", ".join(f"{rows:,} {part}" for part, rows in data["rows"].items() if rows)

@@ -52,7 +52,7 @@ def write_comparison(folder: Path, *entries: Entry) -> dict[str, Any]:
 
 
 def is_finished(folder: Path) -> bool:
-    """Whether its command has ended well."""
+    """Whether the command that wrote a folder has ended well."""
     return (folder / METRICS).exists()
 
 

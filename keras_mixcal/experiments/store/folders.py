@@ -87,7 +87,7 @@ def give_up(folder: Path, keep_empty: bool = False) -> None:
 
 
 def has_results(folder: Path) -> bool:
-    """Whether it holds anything that took time."""
+    """Whether a folder holds anything that took time."""
     return any((folder / name).exists() for name in _RESULTS)
 
 
@@ -123,11 +123,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _taken(folder: Path) -> InputError:
-    unfinished = (folder / config.NAME).exists() and not evidence.is_finished(folder)
-    return InputError(
-        f"{folder} is not empty, and a run never overwrites. Choose another `out`"
-        + (", or go on with its unfinished run by `fit` with `resume`." if unfinished else ".")
-    )
+    way_out = "Choose another `out`"
+    if (folder / config.NAME).exists() and not evidence.is_finished(folder):
+        way_out += ", or go on with its unfinished run by `fit` with `resume`"
+    return InputError(f"{folder} is not empty, and a run never overwrites. {way_out}.")
 
 
 def _unwritable(folder: Path, error: OSError) -> InputError:

@@ -12,7 +12,7 @@ NAME = "history.csv"
 
 
 def write(folder: Path, history: dict[str, list[float]]) -> None:
-    """Write or replace it."""
+    """Write or replace the file, with a row for each epoch."""
     rows: Sequence[Sequence[float]] = list(zip(*history.values(), strict=True))
     with (
         written_whole(folder / NAME) as partial,

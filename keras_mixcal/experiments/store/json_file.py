@@ -7,7 +7,7 @@ from typing import Any
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 
-FORMAT = 1
+FORMAT = 2
 
 
 def write(path: Path, content: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from keras_mixcal.calibration.decisions.decision import HeldOutScores
 from keras_mixcal.errors import InputError
@@ -13,7 +13,6 @@ from keras_mixcal.files import written_whole
 if TYPE_CHECKING:
     import keras
 
-    from keras_mixcal.experiments.decision_settings import DecisionSettings
 
 NAME = "model.keras"
 # Mixup inference cannot do without its pool, and a `NAME` must be safe to hand on.
@@ -21,7 +20,7 @@ NAME_WITH_ROWS = "model-with-training-rows.keras"
 
 
 def write(folder: Path, model: "keras.Model") -> None:
-    """Save it whole, or not at all."""
+    """Save the model whole, or not at all."""
     from keras_mixcal.inference.pool_mixing import MixupInference  # the other files need no Keras
     from keras_mixcal.keras_internals import sublayers
 
@@ -37,19 +36,17 @@ def read(target: Path) -> "keras.Model":
     return load_classifier(path_of(target))
 
 
-def complete(target: Path, model: "keras.Model", asked: "DecisionSettings") -> None:
-    """Give an earlier version's model what its folder knows of the held-out rows, if needed."""
+def complete(target: Path, model: "keras.Model", asked: Any) -> None:
+    """Give a model what a policy needs of the held-out rows, if only its folder has that."""
     from keras_mixcal.serving.calibrated_classifier import calibrator_of
     from keras_mixcal.serving.finishing import keep_held_out
 
     if not (calibrator_of(model) and (target / predictions.NAME).is_file()):
         return
     has_shares = getattr(asked, "class_shares", None) is not None
-    lacks_labels = model.label_classes is None and (
-        asked.per_class or asked.assurance or has_shares
-    )
-    lacks_probs = model.likeliest is None and has_shares and getattr(asked, "max_error", None)
-    if lacks_labels or lacks_probs:
+    needs_labels = asked.per_class or asked.assurance or has_shares
+    needs_probs = has_shares and asked.max_error
+    if (needs_labels and model.label_classes is None) or (needs_probs and model.likeliest is None):
         saved = predictions.read(target)
         keep_held_out(model, saved.validation or saved.test)
 

@@ -4,16 +4,15 @@ import io
 import json
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_mixcal.data.dataset import Dataset, Grouping
-from keras_mixcal.data.stored_split import StoredSplit
+from keras_mixcal.data.grouping import numbered
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments.store import config
 from keras_mixcal.files import written_whole
 
 NAME = "rows.npz"
@@ -22,7 +21,7 @@ _REMARKS = ("notes", "reading", "already_trained_on", "copies_left_out")
 
 
 def write(folder: Path, dataset: Dataset, folds: Sequence[np.ndarray] = ()) -> None:
-    """Write or replace it. `folds` are masks of the training rows."""
+    """Write or replace the file. `folds` are masks of the training rows."""
     assert dataset.grouping is not None
     rows, sizes = dataset.all_rows(), list(map(len, dataset.parts))
     about = {
@@ -47,30 +46,33 @@ def write(folder: Path, dataset: Dataset, folds: Sequence[np.ndarray] = ()) -> N
         np.savez_compressed(partial, **arrays)
 
 
-def read(folder: Path) -> StoredSplit:
-    """Return the split of a run's folder."""
+def read(folder: Path) -> bytes:
+    """Return the bytes of a folder's file, for `dealt`, or none if it has no such file."""
     path = folder / NAME
+    if not path.exists():
+        return b""
+    content = path.read_bytes()
     try:
-        return parsed(config.read(folder)["data"], path.read_bytes() if path.exists() else b"")
+        _parsed(content)
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"{path} is damaged, or is another run's. Restore it.") from error
+    return content
 
 
-def parsed(data: dict[str, Any], content: bytes) -> StoredSplit:
-    """Return the split that the `data` of a `config.json` and the file's bytes describe."""
-    rules = (
-        data["sha256"],
-        config.edition_of(data),
-        data.get("crop", True),
-        data.get("cross_fitted", False),
-    )
-    if not content:
-        return StoredSplit(*rules)
+def dealt(source: Dataset, content: bytes) -> Dataset | None:
+    """Return a reader's rows in their stored parts and groups, or None if they are not as many."""
+    about, places, part_of_row, look_alikes = _parsed(content)
+    source = numbered(source)
+    if source.rows_read != about["rows_read"]:
+        return None
+    rows, masks = source.all_rows(), [part_of_row == part for part in _PARTS]
+    parts = [replace(rows.take(places[mask]), look_alikes=look_alikes[mask]) for mask in masks]
+    single_scene_classes = tuple(about["grouping"].pop("single_scene_classes"))
+    grouping = Grouping(**about["grouping"], single_scene_classes=single_scene_classes)
+    return replace(source.with_parts(parts), grouping=grouping, **about["remarks"])
+
+
+def _parsed(content: bytes) -> tuple[dict[str, Any], np.ndarray, np.ndarray, np.ndarray]:
     with np.load(io.BytesIO(content), allow_pickle=False) as stored:
-        about, masks = json.loads(stored["about"].item()), [stored["part"] == p for p in _PARTS]
-        places, look_alikes = ([stored[key][m] for m in masks] for key in ("place", "look_alikes"))
-    single = tuple(about["grouping"].pop("single_scene_classes"))
-    grouping = Grouping(**about["grouping"], single_scene_classes=single)
-    return StoredSplit(*rules, grouping, about["rows_read"], places, look_alikes, about["remarks"])
+        about = json.loads(stored["about"].item())
+        return about, stored["place"], stored["part"], stored["look_alikes"]

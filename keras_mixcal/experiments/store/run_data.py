@@ -1,28 +1,30 @@
 """Finds the data that a stored model was fitted on, and the images that it has learned from."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_mixcal.data import Dataset, Split, digests, load_dataset
+from keras_mixcal.data import Dataset, Split, digests
 from keras_mixcal.data.dataset import PAPER_DATASETS
-from keras_mixcal.data.readers import DATA_OPTIONS, reader_for
+from keras_mixcal.data.readers import Request, reader_for
 from keras_mixcal.errors import InputError
-from keras_mixcal.experiments.store import config, model, predictions, rows
+from keras_mixcal.experiments.store import config, model, predictions
+from keras_mixcal.experiments.store.stored_run import StoredRun
 
 if TYPE_CHECKING:
     from keras_mixcal.serving.model_file import ModelFile
 
-Loader = Callable[..., Dataset]  # `load_dataset`, perhaps with a cache
+IN_MEMORY = "DATA"  # what a run calls data that has no file, as its command does
 
 
 def source_of(folder: Path, fitted_on: Mapping[str, Any]) -> str:
     """Return the name under which a run's data is found from here, or raise if it is gone."""
     source, path = fitted_on["source"], fitted_on.get("path")
+    if source == IN_MEMORY and not path:
+        raise InputError("That was data in memory, which no file holds.")
     # A run that has moved with its data was most likely fitted from a folder above it.
     places = [Path(source), *(parent / source for parent in folder.resolve().parents)]
     for place in [Path(path), *places] if path else places:
@@ -34,66 +36,54 @@ def source_of(folder: Path, fitted_on: Mapping[str, Any]) -> str:
     return source
 
 
-def as_split_by_run(
-    source: str,
-    fitted_on: Mapping[str, Any],
-    trained_on: np.ndarray | None,
-    load: Loader,
-    folder: Path,
-) -> Dataset:
-    """Read `source` as the run in `folder` did, whose model has `trained_on`.
+def as_split_by_run(folder: Path, source: str, trained_on: np.ndarray | None) -> Dataset:
+    """Read `source` as the run in `folder` did, or raise unless it is the same data.
 
-    Raises unless it is the same data.
+    `trained_on` has the fingerprints that the run's model keeps.
     """
-    stored = rows.read(folder)
-    reading = _reading(source, fitted_on) | {"cross_fitted": fitted_on.get("cross_fitted", False)}
-    if fitted_on.get("already_trained_on") and stored.places is None:
-        load = functools.partial(load_dataset, trained_on=trained_on)  # this split is its own
-    return load(source, **reading, stored=stored)
+    run = StoredRun.read(folder)
+    return run.dataset(_request(source, run.config["data"]), trained_on)
 
 
 def training_rows(folder: Path, trained_on: np.ndarray) -> Split | None:
     """Return what a run has learned from, as far as its data is still where it was."""
     with contextlib.suppress(InputError, OSError):  # it is no run's folder, or the data is gone
-        if (fitted_on := config.fitted_on(folder)) and fitted_on["name"] not in PAPER_DATASETS:
-            source = source_of(folder, fitted_on)
-            if reader_for(source).is_published:
-                return None
-            reading = _reading(source, fitted_on)
-            reading.update(train_size=None, validation_size=None)
-            reading.update(crop=fitted_on.get("crop", True), edition=config.edition_of(fitted_on))
-            if reading["group_by"] != "folder":  # which may be what tells the classes' folders
-                reading["group_by"] = "none"
-            every_row = load_dataset(source, **reading, cross_fitted=True).train
+        fitted_on = config.fitted_on(folder)
+        if fitted_on is None or fitted_on["name"] in PAPER_DATASETS:
+            return None
+        source = source_of(folder, fitted_on)
+        if not reader_for(source).is_published:
+            every_row = _request(source, fitted_on).read().all_rows()
             return every_row.take(every_row.is_among(trained_on))
     return None
 
 
-def _reading(source: str, fitted_on: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arguments of `load_dataset` that give the images which a run saw."""
-    reading: dict[str, Any] = {name: fitted_on.get(name) for name in DATA_OPTIONS}
-    if (reader := reader_for(source)).reads_files:
+def _request(source: str, fitted_on: Mapping[str, Any]) -> Request:
+    """Return the request that gives the inputs which a run saw."""
+    names = ("class_level", "label_column", "bit_depth", "group_by", "crop")
+    reading: dict[str, Any] = {name: fitted_on.get(name) for name in names}
+    reader = reader_for(source)
+    if reader.reads_files and len(fitted_on["image_shape"]) == 3:
         height, width, channels = fitted_on["image_shape"]
         reading |= {"image_size": (height, width), "channels": channels}
-    elif not reader.resizes:  # the model did
-        reading["image_size"] = None
-    return reading
+    elif reader.resizes:  # otherwise the model did
+        reading["image_size"] = fitted_on["image_size"]
+    return Request.of(source, **reading)
 
 
-def trained_on(file: "ModelFile", data: str, load: Loader = load_dataset) -> np.ndarray | None:
+def trained_on(file: "ModelFile", data: str) -> np.ndarray | None:
     """Return the fingerprints of what a `.keras` file was trained on, or None if that is unknown.
 
-    A run of the first edition keeps none. Its images are read again, from `data` or from where
-    they were, if they are unchanged.
+    Where a run's model keeps none, its images are read again, from `data` or from where they were.
     """
     if (stored := file.stored["config"].get("trained_on")) is not None:
         return digests.from_text(stored)
+    folder = file.path.parent
     with contextlib.suppress(InputError):  # it is not in a run's folder
-        is_of_run = file.path == model.file_in(file.path.parent)
-        if is_of_run and (fitted_on := config.fitted_on(file.path.parent)):
-            for source in dict.fromkeys([data, fitted_on["source"]]):
-                with contextlib.suppress(InputError):
-                    if source == data or Path(source).exists():  # nothing is downloaded for this
-                        found = as_split_by_run(source, fitted_on, None, load, file.path.parent)
-                        return found.train.fingerprints()
+        if file.path != model.file_in(folder) or not (fitted_on := config.fitted_on(folder)):
+            return None
+        for source in dict.fromkeys([data, fitted_on["source"]]):
+            with contextlib.suppress(InputError):
+                if source == data or Path(source).exists():  # nothing is downloaded for this
+                    return as_split_by_run(folder, source, None).train.fingerprints()
     return None

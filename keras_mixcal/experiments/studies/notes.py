@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from keras_mixcal.data.summary import parts_in_words
+from keras_mixcal.experiments.fit.network_recipe import NetworkRecipe
 from keras_mixcal.experiments.fit.plan import RunPlan
-from keras_mixcal.experiments.fit.recipes import Recipe
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
 
 RunsByRow = Iterable[Sequence[FinishedRun]]
@@ -33,11 +33,13 @@ def setting(plan: RunPlan) -> str:
     )
 
 
-def differences(plan: RunPlan, theirs: Recipe, their_seeds: int, our_seeds: Collection[int]) -> str:
+def differences(
+    plan: RunPlan, theirs: NetworkRecipe, their_seeds: int, our_seeds: Collection[int]
+) -> str:
     """Say how a run's recipe differs from a paper's."""
     ours, found = plan.recipe, []
     for name, words in _RECIPE_IN_WORDS.items():
-        if getattr(ours, name) != getattr(theirs, name):
+        if getattr(ours, name) not in (getattr(theirs, name), None):
             found.append(f"{words} {getattr(ours, name)} ({getattr(theirs, name)})")
     if ours.muon is not None:
         found.append("Muon for the kernels (SGD)")

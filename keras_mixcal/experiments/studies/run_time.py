@@ -12,12 +12,12 @@ import numpy as np
 from keras_mixcal import calibration
 from keras_mixcal.errors import no_calibration_warnings
 from keras_mixcal.experiments import machine, store
-from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.methods import METHODS, adapt_mixer
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.time_left import EPOCH_OVERHEAD
-from keras_mixcal.experiments.fit.training_loop import adapt_mixer, compiled_model
-from keras_mixcal.experiments.fit.transfer import Transfer
-from keras_mixcal.models.features import CachedOutputs
+from keras_mixcal.experiments.fit.training_loop import compiled_model
+from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, heads_of_run
+from keras_mixcal.models.encoder import BATCH_SIZE
 from keras_mixcal.reporting import Entry
 from keras_mixcal.robustness.rows import fixed_subset
 
@@ -46,10 +46,12 @@ def estimate_seconds(
     A small network is timed under each method. A large one, beside whose layers mixing costs
     little, is timed once, and scaled by each method's passes.
     """
-    if plans[0].recipe.folds:
+    if not plans[0].recipe.holds_out:
         features, a_run = _time_a_transfer(plans[0])
-        due = np.array(are_due, float)  # the first that is due fills the cache
-        return list(due * (a_run + features * (np.cumsum(due) == 1)))
+        estimates = [a_run if is_due else 0.0 for is_due in are_due]
+        if any(are_due):  # the first that is due fills the cache
+            estimates[are_due.index(True)] += features
+        return estimates
     costs: dict[tuple[str, str], _Costs] = {}
 
     def timed(plan: RunPlan) -> _Costs:
@@ -67,20 +69,20 @@ def estimate_seconds(
             continue
         plain = replace(plan, settings=replace(settings, method="erm"), method_options={})
         cost, passes = timed(plain), METHODS[settings.method_name].passes
-        passes *= 2 if plan.method_options.get("pairing") == "permutation" else 1
+        if plan.method_options.get("pairing") == "permutation":
+            passes *= 2
         if not cost.is_large:
             cost, passes = timed(plan), 1
         held_out = len(data.validation) + len(data.test)
         predicted = len(data.validation) / (settings.validate_every or 1)
-        predicted += settings.track_test * held_out
+        if settings.track_test:
+            predicted += held_out
         an_epoch = passes * len(data.train) * cost.training + predicted * cost.prediction
-        run = (
-            cost.start
-            + recipe.epochs * (an_epoch + EPOCH_OVERHEAD)
-            + held_out * cost.prediction
-            + report
-        )
-        estimates.append(is_due * run + rows * cost.prediction)
+        seconds = rows * cost.prediction
+        if is_due:
+            seconds += cost.start + recipe.epochs * (an_epoch + EPOCH_OVERHEAD)
+            seconds += held_out * cost.prediction + report
+        estimates.append(seconds)
     return estimates
 
 
@@ -90,7 +92,8 @@ def _time_a_network(plan: RunPlan) -> _Costs:
     building = time.perf_counter() - started
     adapt_mixer(model, itertools.islice(train.batches(), 1), len(plan.dataset.class_names))
     is_large = model.count_params() > _LARGE_NETWORK
-    shapes = 1 + (0 < len(train) % size < len(train))  # a short last batch is compiled too
+    has_short_batch = 0 < len(train) % size < len(train)
+    shapes = 2 if has_short_batch else 1  # each is compiled
     if is_large and not machine.has_gpu():
         size = min(size, _ROWS_TIMED_OF_A_LARGE_ONE)
     x, y = train.inputs[:size], train.labels[:size]
@@ -101,29 +104,26 @@ def _time_a_network(plan: RunPlan) -> _Costs:
 
 
 def _time_a_transfer(plan: RunPlan) -> tuple[float, float]:
-    """Return the time for the features that the cache lacks, and that of a run without them."""
+    """Return the time for the features that the cache lacks, and for a run without them."""
     data, recipe, started = plan.dataset, plan.recipe, time.perf_counter()
     few = data.train.take(fixed_subset(data.train.labels, 4 * len(data.class_names)))
     short = replace(
-        plan,
-        dataset=replace(data, train=replace(few, groups=None, look_alikes=None), grouping=None),
-        recipe=replace(recipe, epochs=_TIMED_EPOCHS),
+        plan, dataset=replace(data, train=few), recipe=replace(recipe, epochs=_TIMED_EPOCHS)
     )
-    transfer, ends = Transfer(short), list[float]()
-    for learn in transfer.candidates.learners.values():
-        learn(np.arange(len(few)), lambda done: ends.append(time.perf_counter()))
-    start, a_step = time.perf_counter() - started, float(np.median(np.diff(ends)))
-    steps = (
-        len(transfer.candidates.learners)
-        * (recipe.folds or 0)
-        * recipe.epochs
-        * recipe.steps_per_epoch(len(data.train))
-    )
-    missing = sum(
-        len(CachedOutputs(transfer.frozen, rows).missing_batches()) for rows in data.parts
-    )
-    _, a_batch = _first_and_later(lambda: transfer.frozen.predict_on_batch(few.inputs[:8]))
-    return missing * a_batch, 2 * start + steps * a_step
+    encoder, blocks = encoder_and_blocks(short)
+    _, candidates = heads_of_run(short, encoder, blocks, few.equal_rows())
+    step_ends: list[float] = []
+    for head in candidates.heads.values():
+        rows = np.arange(len(few))
+        head.fit(
+            candidates.examples, rows, short.recipe, lambda _: step_ends.append(time.perf_counter())
+        )
+    start, a_step = time.perf_counter() - started, float(np.median(np.diff(step_ends)))
+    fits = len(candidates.heads) * recipe.folds
+    steps = fits * recipe.epochs * recipe.steps_per_epoch(len(data.train))
+    missing = sum(len(encoder.missing_rows(part)) for part in data.parts)
+    _, a_batch = _first_and_later(lambda: encoder.model.predict_on_batch(few.inputs[:BATCH_SIZE]))
+    return missing / BATCH_SIZE * a_batch, 2 * start + steps * a_step
 
 
 def _first_and_later(call: Callable[[], object]) -> tuple[float, float]:

@@ -17,12 +17,14 @@ import keras
 from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError, advice, first_line
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.fit.earlier_runs import earlier_runs
+from keras_mixcal.experiments.fit.earlier_runs import earlier_runs, plan_like
 from keras_mixcal.experiments.fit.methods import METHODS
-from keras_mixcal.experiments.fit.plan import RunPlan, plan_run
+from keras_mixcal.experiments.fit.plan import RunPlan
+from keras_mixcal.experiments.fit.planning import plan_run
 from keras_mixcal.experiments.fit.resuming import changes, in_earlier_precision
 from keras_mixcal.experiments.fit.run import execute_run
 from keras_mixcal.experiments.fit.settings import RunSettings
+from keras_mixcal.experiments.store.stored_run import StoredRun
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
 from keras_mixcal.files import sha256_of
 from keras_mixcal.models import NETWORKS, small_resnet
@@ -37,17 +39,17 @@ Watcher = Callable[[str], contextlib.AbstractContextManager[Sequence[keras.callb
 
 @dataclass(frozen=True)
 class Variant:
-    """Such as `mixup:alpha=0.1`, or `mit-a:margin=0:pairing=permutation`."""
+    """A method with options, such as `mixup:alpha=0.1` or `mit-a:alpha=2:margin=0`."""
 
     method: str
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read one from its name."""
+        """Read a variant from its name."""
         method, *pairs = (part.strip() for part in text.lower().split(":"))
         if method not in METHODS:
-            hint = "Options follow a colon, as in mit-a:alpha=2:margin=0. " * ("=" in method)
+            hint = "Options follow a colon, as in mit-a:alpha=2:margin=0. " if "=" in method else ""
             raise InputError(f"Unknown method {method!r}. {hint}Choose from: {', '.join(METHODS)}.")
         defaults, options = METHODS[method].options, {}
         for pair in pairs:
@@ -86,12 +88,12 @@ class Job:
 
     @property
     def name(self) -> str:
-        """What messages call it."""
+        """What messages call the job."""
         return f"{self.variant}, {self.plan.recipe.model}, seed {self.plan.settings.seed}"
 
     @functools.cached_property
     def identity(self) -> str:
-        """The same for all runs that give the same result."""
+        """A digest that all runs with the same result share."""
         return _identity(self.plan.config())
 
 
@@ -109,6 +111,7 @@ class Study:
         self.folder, self.settings = folder, settings
         self.failures: dict[str, str] = {}  # by identity
         self._dataset: Dataset | None = None
+        self._earlier: StoredRun | None = None
         self._readable_networks = set(NETWORKS)
 
     @property
@@ -123,27 +126,30 @@ class Study:
         `paper_recipe` is what the recipe `paper` stands for, whatever the method.
         """
         changes |= {"method": variant.method, "method_options": variant.options}
-        if self._dataset is None:
-            self._follow_earlier_runs(changes, paper_recipe)
         settings = replace(self.settings, **changes)
+        if self._dataset is None:
+            self._follow_earlier_runs(settings, paper_recipe)
         METHODS[variant.method].wrap(small_resnet((4, 4, 1), 2), **variant.options)  # checks them
         plans = []
         for seed in range(seeds):
-            plan = plan_run(replace(settings, seed=seed), self._dataset, paper_recipe)
-            plans.append(in_earlier_precision(plan, sorted((self.folder / _RUNS).glob("*"))))
+            seeded = replace(settings, seed=seed)
+            plan = plan_run(seeded, self._dataset, paper_recipe, earlier=self._earlier)
+            plans.append(in_earlier_precision(plan, self._run_folders()))
             self._dataset = plan.dataset
-        if (network := plans[0].recipe.model) not in self._readable_networks:
-            plans[0].recipe.make_network(self.dataset)
-            self._readable_networks.add(network)
+        if (backbone := plans[0].backbone).model not in self._readable_networks:
+            backbone.network(self.dataset, backbone.resizing())
+            self._readable_networks.add(backbone.model)
         return [Job(variant, plan) for plan in plans]
 
-    def _follow_earlier_runs(self, changes: dict[str, Any], paper_recipe: str) -> None:
+    def _follow_earlier_runs(self, settings: RunSettings, paper_recipe: str) -> None:
         """All runs of a study share one split, so those that are there decide it."""
-        settings = replace(self.settings, **changes)
-        for earlier in earlier_runs(sorted((self.folder / _RUNS).glob("*")), settings):
-            if (plan := earlier.plan(settings, None, paper_recipe)) is not None:
-                self.settings, self._dataset = earlier.settings_like(self.settings), plan.dataset
+        for earlier in earlier_runs(self._run_folders(), settings):
+            if (plan := plan_like(earlier, settings, None, paper_recipe)) is not None:
+                self._earlier, self._dataset = earlier, plan.dataset
                 return
+
+    def _run_folders(self) -> list[Path]:
+        return sorted((self.folder / _RUNS).glob("*"))
 
     def finished(self, jobs: Sequence[Job]) -> list[FinishedRun]:
         """Return the run of each job that has one. It is known by its settings, not by its name."""
@@ -183,8 +189,6 @@ class Study:
         missing = sorted(self.missing(jobs), key=lambda job: job.plan.settings.seed)
         for number, job in enumerate(missing, 1):
             folder = self._folder_of(job)
-            if folder.exists() and not _can_go_on(folder, job.plan):
-                shutil.rmtree(folder)  # its name holds the settings, so it is a failed try of this
             try:
                 with watcher(f"Run {number} of {len(missing)}: {job.name}") as callbacks:
                     execute_run(job.plan, folder, callbacks, resume=True)
@@ -227,10 +231,17 @@ class Study:
         return False
 
     def _folder_of(self, job: Job) -> Path:
-        settings = job.plan.settings
+        """Return the folder in which the job has stopped, or else an empty one."""
         label = re.sub(r"[^\w.-]+", "_", str(job.variant))
-        tracked = "-tracked" if settings.track_test else ""
-        return self.folder / _RUNS / f"{label}-seed{settings.seed}-{job.identity[:8]}{tracked}"
+        start = f"{label}-seed{job.plan.settings.seed}-"
+        for folder in self._run_folders():
+            if folder.name.startswith(start) and _can_go_on(folder, job.plan):
+                return folder
+        tracked = "-tracked" if job.plan.settings.track_test else ""
+        folder = self.folder / _RUNS / f"{start}{job.identity[:8]}{tracked}"
+        if folder.exists():
+            shutil.rmtree(folder)  # its name holds the settings, so it is a failed try of this job
+        return folder
 
 
 def _can_go_on(folder: Path, plan: RunPlan) -> bool:
@@ -242,11 +253,9 @@ def _can_go_on(folder: Path, plan: RunPlan) -> bool:
 
 
 def _identity(config: dict[str, Any]) -> str:
-    """A setting that is None is left out, so that a new optional one leaves old runs valid."""
-    recipe = {k: v for k, v in config["recipe"].items() if k != "name" and v is not None}
+    recipe = {key: value for key, value in config["recipe"].items() if key != "name"}
     decisive = [config[key] for key in ("method", "method_options", "seed")]
-    if (group_by := config["data"].get("group_by")) not in (None, "auto"):
-        decisive.append(group_by)
+    decisive.append(config["data"].get("group_by") or "auto")
     return _digest([decisive, recipe, config["data"]["sha256"]])
 
 

@@ -86,11 +86,11 @@ def test_without_a_backbone_near_copies_share_a_part():
 def test_a_pretrained_network_that_is_trained_whole_keeps_scenes_together(monkeypatch):
     save_photos("photos", 60)
 
-    def by_number(frozen, rows, progress):
+    def by_number(encoder, rows):
         scenes = [int(photo_of(Path(name).name)) // 6 * 2 for name in rows.names] + rows.labels
         return np.random.default_rng(0).normal(size=(20, 50))[scenes]
 
-    monkeypatch.setattr("keras_mixcal.experiments.fit.plan.feature_vectors", by_number)
+    monkeypatch.setattr("keras_mixcal.models.encoder.Encoder.vectors", by_number)
     plan = plan_run(RunSettings("photos", "erm", model=str(write_timm_resnet(Path("timm")))))
     assert (plan.recipe_name, plan.dataset.grouping.by) == ("finetune", "scenes")
     parts = [

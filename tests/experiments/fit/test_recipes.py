@@ -7,10 +7,10 @@ import pytest
 from keras_mixcal import InputError
 from keras_mixcal.calibration import evaluate_predictions
 from keras_mixcal.data import Dataset, Split
+from keras_mixcal.data.dataset import Grouping
 from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run
-from keras_mixcal.experiments.fit import plan as run_plan
-from keras_mixcal.experiments.fit.recipes import Recipe, epochs_for
-from keras_mixcal.experiments.fit.training_loop import compiled_model, wrapped_model
+from keras_mixcal.experiments.fit import training_loop
+from keras_mixcal.experiments.fit.training_loop import compiled_model, new_network, wrapped_model
 from keras_mixcal.experiments.next_steps import after_fit
 from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.training import ConvMuon, CoupledSGD
@@ -24,10 +24,9 @@ def plan(monkeypatch):
     def plan_for(data, method="erm", gpu=False, **settings):
         images = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), "uint8")
         split = Split(images, np.arange(10) % 2)
-        dataset = Dataset(data, ("a", "b"), split, split, split)
-        monkeypatch.setattr(run_plan, "load_dataset", lambda *_, **__: dataset)
+        dataset = Dataset(data, ("a", "b"), split, split, split, grouping=Grouping())
         monkeypatch.setattr(machine, "has_gpu", lambda: gpu)
-        return plan_run(RunSettings(data, method, **settings))
+        return plan_run(RunSettings(data, method, **settings), dataset)
 
     return plan_for
 
@@ -67,7 +66,7 @@ def test_the_mit_recipe_takes_the_papers_pairing_unless_told_otherwise(plan):
 def test_the_mit_recipe_draws_one_lambda_a_batch_for_mixup_and_its_ablations(
     plan, monkeypatch, tmp_path, method, recipe, draws
 ):
-    monkeypatch.setattr(Recipe, "make_network", lambda *_: mlp())
+    monkeypatch.setattr(training_loop, "new_network", lambda *_: mlp())
     model = reloaded(wrapped_model(plan("cifar10", method, recipe=recipe)), tmp_path)
     batch = {"images": np.ones((10, 4)), "labels": np.eye(2)[np.arange(10) % 2]}
     first, second = (set(to_numpy(model.mixer(batch)["lam"])) for _ in range(2))
@@ -90,7 +89,7 @@ def test_characters_are_never_flipped(plan, data, augment):
 
 def test_the_network_pads_by_four_and_standardises_raw_pixels(plan):
     planned = plan("cifar10", recipe="quick")
-    network = planned.recipe.make_network(planned.dataset)
+    network = new_network(planned)
     standardised = to_numpy(network.get_layer("standardise")(planned.dataset.train.images))
     np.testing.assert_allclose(standardised.mean(axis=(0, 1, 2)), 0, atol=1e-3)
     np.testing.assert_allclose(standardised.std(axis=(0, 1, 2)), 1, atol=1e-3)
@@ -101,7 +100,7 @@ def test_the_network_pads_by_four_and_standardises_raw_pixels(plan):
 @pytest.mark.parametrize(("epochs", "padding"), [(1, 1), (10, 1), (30, 3), (100, 4)])
 def test_tuned_shifts_less_in_a_short_run_and_trains_with_muon(plan, epochs, padding):
     planned = plan("cifar10", epochs=epochs)
-    network = planned.recipe.make_network(planned.dataset)
+    network = new_network(planned)
     assert network.get_layer("augment").padding == padding
     sides = {name: network.get_layer(name).output.shape[1:] for name in stage_ends(network)}
     assert sides == {"stem": (16, 16, 32), "stage1": (8, 8, 48), "stage2": (4, 4, 96)}
@@ -112,7 +111,7 @@ def test_tuned_shifts_less_in_a_short_run_and_trains_with_muon(plan, epochs, pad
 @pytest.mark.parametrize(("data", "flips"), [("cifar10", True), ("mnist", False)])
 def test_strong_augmentation_comes_on_top_and_the_stem_is_whitened(plan, data, flips):
     planned = plan(data, recipe="thorough", augment="strong", epochs=12)
-    network = planned.recipe.make_network(planned.dataset)
+    network = new_network(planned)
     _, crop, distort, standardise, stem, *_ = network.layers
     assert (crop.padding, crop.flip, crop.reflect, distort.value_range) == (
         2,
@@ -177,7 +176,12 @@ def test_an_under_confident_lambda_run_is_told_its_remedy(plan, method, alpha, s
 
 
 def test_tuned_takes_more_epochs_on_few_rows(plan):
-    assert [epochs_for("tuned", rows) for rows in (10**6, 45_000, 22_500, 100)] == [10, 10, 20, 30]
+    assert [RECIPES["tuned"].epochs_for(rows) for rows in (10**6, 45_000, 22_500, 100)] == [
+        10,
+        10,
+        20,
+        30,
+    ]
     asked = [{}, {"epochs": 4}, {"recipe": "quick"}]
     assert [plan("beans", **settings).recipe.epochs for settings in asked] == [30, 4, 20]
 

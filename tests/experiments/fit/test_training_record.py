@@ -11,7 +11,8 @@ from PIL import Image
 
 import keras_mixcal as mixcal
 from keras_mixcal.data import load_dataset
-from keras_mixcal.experiments import RunSettings, plan_run
+from keras_mixcal.experiments import RunSettings, plan_run, store
+from keras_mixcal.experiments.store.stored_run import StoredRun
 from support import ROOT, pixel_classifier, read_json, run_cli, write_images
 
 pytestmark = pytest.mark.usefixtures("undrawn_reports")
@@ -105,7 +106,7 @@ def test_from_python_too_and_a_recalibrated_model_keeps_the_record(first):
 def test_a_run_that_keeps_no_record_is_known_by_its_unchanged_data(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "copy"))
     settings = RunSettings("photos", "erm", model="photos-run/model.keras")
-    trained = load_dataset("photos", edition=1).train.names
+    trained = store.run_data.as_split_by_run(Path("photos-run"), "photos", None).train.names
     assert held_out(load_dataset("photos")) & {*trained}
     assert not held_out(plan_run(settings).dataset) & {*trained}
     Path("photos", trained[0]).unlink()
@@ -134,9 +135,14 @@ def test_a_model_from_before_the_record_reads_16_bit_files_as_it_did():
     assert keras.saving.load_model(FIXTURES / "photos-run/model.keras").bit_depth == 16
 
 
-def test_a_study_of_the_first_edition_also_holds_out_only_what_is_new(first):
-    settings = RunSettings("photos", "erm", model="run/model.keras", edition=1)
-    assert not held_out(plan_run(settings).dataset) & {*first.train.names}
+def test_a_model_that_joins_a_study_is_tested_only_on_what_is_new_to_it(first):
+    other = plan_run(RunSettings("photos", "erm", "tuned"))
+    store.folders.claim(Path("other"), "", other.config())
+    store.rows.write(Path("other"), other.dataset)
+    assert held_out(other.dataset) & {*first.train.names}
+    settings = RunSettings("photos", "erm", model="run/model.keras")
+    joined = plan_run(settings, earlier=StoredRun.read(Path("other"))).dataset
+    assert held_out(joined) == held_out(other.dataset) - {*first.train.names}
 
 
 def test_flags_that_read_the_runs_own_data_otherwise_are_not_ignored(prepared, monkeypatch):

@@ -11,9 +11,10 @@ import pytest
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError
+from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.experiments import RECIPES, RunSettings, execute_run, plan_run
-from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
-from keras_mixcal.models.features import CachedOutputs
+from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
+from keras_mixcal.models import encoder
 from support import blobs, read_json, run_cli, write_images, write_transformer
 
 pytestmark = pytest.mark.usefixtures("undrawn_reports", "in_empty_folder")
@@ -58,7 +59,7 @@ def test_every_photo_is_trained_on_and_scored_and_every_command_takes_the_run(mo
     )
     assert served["confidence"] == pytest.approx(ours["confidence"], abs=1e-4)
 
-    monkeypatch.setattr(CachedOutputs, "compute", None)  # the cache has them all
+    monkeypatch.setattr(encoder, "_write", None)  # the cache has them all
     again = as_json(*shlex.split(config["command"])[1:])
     assert again["test"] == pytest.approx(metrics["test"], abs=1e-4)
 
@@ -66,13 +67,11 @@ def test_every_photo_is_trained_on_and_scored_and_every_command_takes_the_run(mo
 def test_only_new_photos_pass_through_the_backbone_and_a_damaged_entry_is_made_again():
     def passes(backbone):
         rows = mixcal.data.load_dataset("photos", image_size=8, cross_fitted=True).train
-        outputs = CachedOutputs(backbone, rows)
-        batches = outputs.missing_batches()
-        for batch in batches:
-            outputs.compute(batch)
+        missing = encoder.Encoder(backbone).missing_rows(rows)
+        outputs = encoder.Encoder(backbone).outputs(rows)
         expected = backbone.predict_on_batch(rows.images)
         np.testing.assert_allclose(outputs[np.arange(len(rows))], expected, atol=1e-5)
-        return sum(map(len, batches))
+        return len(missing)
 
     backbone = mixcal.models.load_backbone("dino", 8)
     assert passes(backbone) == 29
@@ -169,7 +168,7 @@ def test_a_study_compares_methods_on_the_same_folds():
     ],
 )
 def test_what_is_taken_where_it_is_left_open(settings, recipe, method, monkeypatch):
-    monkeypatch.setitem(RECIPES, "transfer", replace(RECIPES["transfer"], model="dino"))
+    monkeypatch.setattr(IMAGES, "default_encoder", "dino")
     plan = plan_run(settings)
     assert (plan.recipe_name, plan.config()["method"]) == (recipe, method)
     points_to_it = settings.data == "photos" and recipe != "transfer" and not settings.recipe

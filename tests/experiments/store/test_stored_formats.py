@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("undrawn_reports")
 MODELS = sorted(FIXTURES.glob("format-*/models/*.keras"))
 
 
-@pytest.fixture(params=range(1, store.json_file.FORMAT + 1))
+@pytest.fixture(params=range(1, store.json_file.FORMAT))
 def in_a_copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "copy"))
 

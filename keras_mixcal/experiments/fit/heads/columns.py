@@ -6,9 +6,12 @@ from keras import layers
 
 from keras_mixcal.models.backbone import standardiser
 
+# The heads' settings suit this many features. Others are scaled to give a row the same length.
+TUNED_WIDTH = 768
 _BULK = 0.95  # the share of a column's distinct values that say how far it spreads
 _REACH = 5  # how many times as far a value may lie, which for a normal column is ten deviations
-_CODES, _FAR = 5, 30  # so many values, so many times as far out as is typical, are codes for gaps
+_CODES = 5  # so few distinct values, if they lie far out, are codes for gaps
+_FAR = 30  # how many times as far out as is typical
 _LEAK = 1e-12
 
 
@@ -41,7 +44,8 @@ def _centre_and_reach(column: np.ndarray) -> tuple[float, float]:
         return values[0], 1.0
     weights = np.sqrt(counts)
     centre = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
-    deviations, weights = np.abs(values - centre)[values != centre], weights[values != centre]
+    deviations = np.abs(values - centre)[values != centre]
+    weights = weights[values != centre]
     typical = np.quantile(deviations, 0.25, weights=weights, method="inverted_cdf")
     if (is_far := deviations > _FAR * typical).sum() <= _CODES:
         deviations = deviations[~is_far]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +16,17 @@ from keras_mixcal.calibration.shift.clusters import (
     suspect_clusters,
 )
 from keras_mixcal.calibration.shift.suspects import trusted_rows
-from keras_mixcal.data import Dataset, Split, load_dataset, load_predictions
+from keras_mixcal.data import Dataset, Split, load_predictions
 from keras_mixcal.data.dataset import PART_NAMES
-from keras_mixcal.data.grouping import grouped
+from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
+from keras_mixcal.data.readers import reader_for
 from keras_mixcal.data.summary import unreadable_files
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import store
-from keras_mixcal.robustness.results import Progress
-
-if TYPE_CHECKING:
-    from keras_mixcal.experiments.fit.cross_fitting import OutOfFold
-    from keras_mixcal.experiments.fit.transfer import Transfer
+from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD, METHODS
+from keras_mixcal.experiments.fit.recipes import TRANSFER
+from keras_mixcal.progress import report_progress
 
 FEWEST_ROWS = 10
 
@@ -38,8 +37,8 @@ class AuditedRows:
 
     Attributes:
         probs: Calibrated, for the rows that are `scored`.
-        images: The rows themselves, unless there are only their scores.
-        clusters: Those that seem to be labelled wrongly as a whole. Their rows count among the
+        inputs: The rows themselves, unless there are only their scores.
+        clusters: Groups that seem to be labelled wrongly as a whole. Their rows count among the
             `scored` ones.
     """
 
@@ -49,10 +48,15 @@ class AuditedRows:
     labels: np.ndarray
     scored: np.ndarray
     probs: np.ndarray
-    images: Split | None = None
+    inputs: Split | None = None
     features: np.ndarray | None = None
     notes: Sequence[str] = ()
     clusters: Sequence[Cluster] = ()
+
+    def about(self, row: int) -> dict[str, str]:
+        """Return a row's path, part and label."""
+        label = self.class_names[self.labels[row]]
+        return {"path": self.paths[row], "part": self.parts[row], "label": label}
 
 
 def of_scores(path: Path, **reading: Any) -> AuditedRows:
@@ -61,7 +65,7 @@ def of_scores(path: Path, **reading: Any) -> AuditedRows:
     return replace(_of_predictions(load_predictions(path, **reading)), notes=[note])
 
 
-def of_run(folder: Path, progress: Progress, data: str | None = None) -> AuditedRows:
+def of_run(folder: Path, data: str | None = None) -> AuditedRows:
     """Take the predictions that a folder keeps, and a run's data, which may now be at `data`."""
     store.evidence.read_calibrator(folder)
     saved = _of_predictions(store.predictions.read(folder))
@@ -78,9 +82,7 @@ def of_run(folder: Path, progress: Progress, data: str | None = None) -> Audited
             raise InputError(f"There is no {data}.")
         source = data or store.run_data.source_of(folder, fitted_on)
         trained_on = store.run_data.trained_on(file, source)
-        dataset = store.run_data.as_split_by_run(
-            source, fitted_on, trained_on, load_dataset, folder
-        )
+        dataset = store.run_data.as_split_by_run(folder, source, trained_on)
     except InputError as error:
         if data is not None:
             raise InputError(f"{data} cannot be read as the run's data. {error}") from error
@@ -98,7 +100,7 @@ def of_run(folder: Path, progress: Progress, data: str | None = None) -> Audited
         )
     if dataset.copies_left_out:
         notes.append(f"The run left some copies out. To list them, audit {source}.")
-    features, probs = _features(file.model, rows, progress), saved.probs.copy()
+    features, probs = _features(file.model, rows), saved.probs.copy()
     clusters: list[Cluster] = []
     if features is not None:
         own = features[scored], saved.labels, trusted_rows(saved.labels, probs)
@@ -110,59 +112,76 @@ def of_run(folder: Path, progress: Progress, data: str | None = None) -> Audited
     )
 
 
-def _features(model: Any, rows: Split, progress: Progress) -> np.ndarray | None:
-    """Those of a frozen backbone are in the cache, from when the run was fitted."""
-    from keras_mixcal.experiments.fit.frozen_features import feature_vectors
+def _features(model: Any, rows: Split) -> np.ndarray | None:
+    """Return a model's features of the rows. An encoder's are in the cache since its run."""
+    from keras_mixcal.models.encoder import Encoder
     from keras_mixcal.surgery.features import with_features
 
     if model.known and model.known.layer:
-        return feature_vectors(model.logits_model.get_layer(model.known.layer), rows, progress)
+        return Encoder(model.logits_model.get_layer(model.known.layer)).vectors(rows)
     if (tapped := with_features(model.logits_model)) is None:
         return None
-    found = []
+    features = []
     for x, _ in rows.batches(64):
-        found.append(tapped.predict_on_batch(x)[1])
-        progress("Features", 64 * len(found), len(rows) + -len(rows) % 64)
-    return np.concatenate(found)
+        features.append(tapped.predict_on_batch(x)[1])
+        report_progress("Features", min(64 * len(features), len(rows)), len(rows))
+    return np.concatenate(features)
 
 
-def of_data(data: str, progress: Progress, **settings: Any) -> AuditedRows:
+def of_data(data: str, **flags: Any) -> AuditedRows:
     """Cross-fit heads on a frozen backbone, as the recipe `transfer` does, on all the parts."""
-    from keras_mixcal.experiments.fit.plan import plan_run
-    from keras_mixcal.experiments.fit.settings import RunSettings
-    from keras_mixcal.experiments.fit.transfer import Transfer
+    from keras_mixcal.experiments.fit import planning, recipe_choice, settings  # they load Keras
 
-    plan = plan_run(RunSettings(data, recipe="transfer", **settings), keeps_parts_whole=True)
-    dataset = plan.dataset
+    asked = settings.RunSettings(data, recipe="transfer", **flags)
+    settings.check_settings(asked)
+    _, backbone, _ = recipe_choice.choose_recipe(asked, reader_for(data).kind_at(data))
+    dataset = planning.request_for(asked, backbone).read()
     rows, paths, parts = _joined(dataset)
     _require_enough(len(rows))
-    whole = replace(dataset, train=rows, validation=rows.emptied(), test=rows.emptied())
-    transfer = Transfer(replace(plan, dataset=grouped(whole, "auto")), progress)
-    notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
-    names, everything, features = dataset.class_names, np.arange(len(rows)), transfer.features()
-    probs, clusters = cross_fitted_twice(transfer, features)
+    encoder = backbone.fitted_to(dataset, asked.image_size).encoder(dataset)
+    assert encoder is not None
+    features = encoder.vectors(rows)
+    whole = grouped(dataset.with_parts([rows, rows.emptied(), rows.emptied()]), "auto")
+    whole = with_scenes(whole, lambda _: features)
+    probs, clusters = cross_fitted_twice(whole, features, is_encoded=bool(encoder.model.weights))
     return AuditedRows(
-        names, paths, parts, rows.labels, everything, probs, rows, features, notes, clusters
+        dataset.class_names,
+        paths,
+        parts,
+        rows.labels,
+        np.arange(len(rows)),
+        probs,
+        rows,
+        features,
+        [*unreadable_files(dataset.unreadable), *dataset.notes],
+        clusters,
     )
 
 
 def cross_fitted_twice(
-    transfer: "Transfer", features: np.ndarray
+    dataset: Dataset, features: np.ndarray, is_encoded: bool
 ) -> tuple[np.ndarray, list[Cluster]]:
-    """Return the probabilities and the suspect clusters.
+    """Return the probabilities of the training rows, and the suspect clusters among them.
 
     Wrong labels mislead the heads, so they learn again without the likeliest of them.
     """
+    from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
+    from keras_mixcal.experiments.fit.heads.table import candidates_for
 
-    def probs_of(found: "OutOfFold", rows: Any) -> np.ndarray:
-        return calibrated(found.labels, found.logits[found.best(rows)], rows)
+    labels, groups = dataset.train.labels, dataset.train.units()
+    recipe = TRANSFER.adapted(dataset, {})
+    options = METHODS[DEFAULT_METHOD].options
+    training = HeadTraining(DEFAULT_METHOD, options, 0, recipe.decay_per_step(len(labels)))
+    examples = Examples(features, labels, np.ones(len(labels), np.float32))
+    candidates = candidates_for(examples, len(dataset.class_names), recipe, training, is_encoded)
 
-    first = transfer.out_of_fold()
-    trusted = trusted_rows(first.labels, probs_of(first, slice(None)))
-    clusters = suspect_clusters(features, first.labels, trusted)
+    first = candidates.cross_fit(groups)
+    trusted = trusted_rows(labels, calibrated(labels, first.logits[first.best()]))
+    clusters = suspect_clusters(features, labels, trusted)
     # A calibrator's bias could learn a cluster's label too.
     others = outside(clusters, len(trusted))
-    return probs_of(transfer.out_of_fold(trusted & others), others), clusters
+    second = candidates.cross_fit(groups, trusted & others)
+    return calibrated(labels, second.logits[second.best(others)], others), clusters
 
 
 def _of_predictions(content: PredictionFile) -> AuditedRows:

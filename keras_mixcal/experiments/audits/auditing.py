@@ -2,13 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_mixcal.calibration.evaluation import are_images
 from keras_mixcal.calibration.shift import suspects
 from keras_mixcal.data.csv_table import TABLE_ENDINGS, read_table
 from keras_mixcal.data.file_tree import is_image
@@ -18,15 +17,14 @@ from keras_mixcal.data.predictions.csv_file import content_of
 from keras_mixcal.data.predictions.outputs import parse_heading
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
-from keras_mixcal.experiments.apply import audited_rows
+from keras_mixcal.experiments.audits import audited_rows
+from keras_mixcal.experiments.audits.audited_rows import AuditedRows
 from keras_mixcal.reporting import shift_pages
-from keras_mixcal.robustness.results import Progress, no_progress
 
 
 def audit(
     data: str | Path,
     out: Path | None = None,
-    progress: Progress = no_progress,
     *,
     from_logits: bool | None = None,
     class_order: Sequence[str] | None = None,
@@ -43,44 +41,66 @@ def audit(
     if out is not None:
         store.folders.check_destination(out)
     reading = {"from_logits": from_logits, "class_order": class_order, "label_column": label_column}
-    kind, flags = (
-        kind_of(Path(data)),
-        {k: v for k, v in (reading | settings | {"run_data": run_data}).items() if v is not None},
-    )
-    usable = {"run": ("run_data",), "scores": reading, "data": ("label_column", *settings)}[kind]
-    for name in flags.keys() - set(usable):
-        raise InputError(f"`{name}` has no use for {data}, which is read as {kind}. Leave it out.")
-    if kind == "run":
-        rows = audited_rows.of_run(
-            Path(data), progress, None if run_data is None else str(run_data)
-        )
-    elif kind == "scores":
-        rows = audited_rows.of_scores(Path(data), **flags)
-    else:
-        rows = audited_rows.of_data(str(data), progress, **flags)
-
-    def about(row: int) -> dict[str, str]:
-        return {
-            "path": rows.paths[row],
-            "part": rows.parts[row],
-            "label": rows.class_names[rows.labels[row]],
-        }
-
-    doubtful = suspects.suspect_labels(rows.labels[rows.scored], rows.probs)
-    beyond = suspects.beyond_expected(rows.labels[rows.scored], rows.probs, rows.clusters)
+    asked = reading | settings | {"run_data": run_data}
+    flags = {name: value for name, value in asked.items() if value is not None}
+    rows = _audited_rows(data, flags, reading_flags=reading)
     copies = (
-        [] if rows.images is None else suspects.rows_of_repeated_keys(near_copies([rows.images]))
+        [] if rows.inputs is None else suspects.rows_of_repeated_keys(near_copies([rows.inputs]))
     )
-    has_pictures = rows.images is not None and are_images(rows.images.images[:1])
-    apart = (
-        [] if rows.features is None else suspects.outliers(rows.features, rows.labels, has_pictures)
-    )
-    result = {
+    pictures = None if rows.inputs is None else rows.inputs.kind.previews(rows.inputs.inputs)
+    result = _findings(rows, copies, are_pictures=pictures is not None)
+    if out is None:
+        return result
+
+    flags |= {"class_order": list(class_order or ()), "run_data": None, "data": run_data}
+    command = provenance.command_line("audit", [data], flags)
+    listed = [*copies, *(rows.scored[cluster.rows] for cluster in rows.clusters)]
+    described = {rows.paths[row]: rows.about(row) for group in listed for row in group}
+    row_of_path = {path: row for row, path in enumerate(rows.paths)}
+
+    def picture(path: str) -> np.ndarray | None:
+        return None if pictures is None else pictures[np.array([row_of_path[path]])][0]
+
+    with store.folders.new(out, "audit", {"command": command, "versions": provenance.versions()}):
+        shift_pages.write_audit(out / store.evidence.REPORT, result, described, picture, command)
+        store.findings.write_audit(out, result, described)
+    return result
+
+
+def _audited_rows(
+    data: str | Path, flags: dict[str, Any], reading_flags: Collection[str]
+) -> AuditedRows:
+    source = what_is_at(Path(data))
+    usable = {
+        "run": ["run_data"],
+        "scores": reading_flags,
+        "data": ["label_column", "model", "image_size", "class_level", "bit_depth"],
+    }
+    if unused := [name for name in flags if name not in usable[source]]:
+        raise InputError(
+            f"`{unused[0]}` has no use for {data}, which is read as {source}. Leave it out."
+        )
+    if source == "scores":
+        return audited_rows.of_scores(Path(data), **flags)
+    if source == "data":
+        return audited_rows.of_data(str(data), **flags)
+    moved_to = str(flags["run_data"]) if "run_data" in flags else None
+    return audited_rows.of_run(Path(data), moved_to)
+
+
+def _findings(rows: AuditedRows, copies: list[np.ndarray], are_pictures: bool) -> dict[str, Any]:
+    labels = rows.labels[rows.scored]
+    doubtful = suspects.suspect_labels(labels, rows.probs)
+    beyond = suspects.beyond_expected(labels, rows.probs, rows.clusters)
+    outliers: Iterable[tuple[int, float]] = ()
+    if rows.features is not None:
+        outliers = suspects.outliers(rows.features, rows.labels, are_pictures)
+    return {
         "rows": len(rows.labels),
         "checked_labels": len(rows.scored),
         "labels": [
-            about(row)
-            | {
+            {
+                **rows.about(row),
                 "suggested": rows.class_names[probs.argmax()],
                 "confidence": round(float(probs.max()), 6),
                 "label_probability": round(float(probs[rows.labels[row]]), 6),
@@ -91,7 +111,7 @@ def audit(
         "suspects_beyond_expected": beyond,
         "clusters": [
             {
-                "label": about(rows.scored[cluster.rows[0]])["label"],
+                "label": rows.class_names[labels[cluster.rows[0]]],
                 "suggested": rows.class_names[cluster.suggested],
                 "paths": [rows.paths[row] for row in rows.scored[cluster.rows]],
             }
@@ -102,38 +122,13 @@ def audit(
             len({rows.parts[row] for row in group}) > 1 for group in copies
         ),
         "duplicates_across_classes": sum(len(set(rows.labels[group])) > 1 for group in copies),
-        "outliers": [about(row) | {"distance": round(distance, 1)} for row, distance in apart],
-        "has_inputs": rows.images is not None,
+        "outliers": [rows.about(row) | {"distance": round(far, 1)} for row, far in outliers],
+        "has_inputs": rows.inputs is not None,
         "notes": list(rows.notes),
     }
-    if out is not None:
-        command = provenance.command_line(
-            "audit",
-            [data],
-            flags | {"class_order": list(class_order or ()), "run_data": None, "data": run_data},
-        )
-        places = {path: row for row, path in enumerate(rows.paths)}
-        listed = [*copies, *(rows.scored[cluster.rows] for cluster in rows.clusters)]
-        described = {rows.paths[row]: about(row) for group in listed for row in group}
-
-        def picture(path: str) -> np.ndarray | None:
-            return (
-                rows.images.images[np.array([places[path]])][0]
-                if rows.images and has_pictures
-                else None
-            )
-
-        with store.folders.new(
-            out, "audit", {"command": command, "versions": provenance.versions()}
-        ):
-            shift_pages.write_audit(
-                out / store.evidence.REPORT, result, described, picture, command
-            )
-            store.findings.write_audit(out, result, described)
-    return result
 
 
-def kind_of(path: Path) -> str:
+def what_is_at(path: Path) -> str:
     """Return `"run"` for a finished folder, `"scores"` for a file of them, and else `"data"`."""
     if path.is_dir():
         return "run" if store.evidence.is_finished(path) else "data"

@@ -2,19 +2,20 @@
 
 import contextlib
 import math
+import sys
 import time
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-import click
 import keras
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from keras_mixcal.data import Dataset
 from keras_mixcal.data.summary import class_counts, parts_in_words
-from keras_mixcal.experiments import RunPlan, machine
+from keras_mixcal.experiments import machine
+from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.time_left import TimeLeft
 from keras_mixcal.progress import progress_reported_to
 
@@ -25,35 +26,35 @@ def print_plan(plan: RunPlan) -> None:
     """Say on stderr what is about to be trained."""
     data, recipe = plan.dataset, plan.recipe
     options = "".join(f", {name} {value}" for name, value in plan.method_options.items())
+    shape = "x".join(map(str, data.image_shape))
     lines = [
-        f"Data:    {data.name}, {len(data.class_names)} classes of "
-        f"{'x'.join(map(str, data.image_shape))} {'images' if data.image_shape[1:] else 'features'}"
-        f": {parts_in_words(data)}",
+        f"Data:    {data.name}, {len(data.class_names)} classes of {shape} {data.kind.noun}: "
+        f"{parts_in_words(data)}",
         *(f"         {sentence}" for sentence in data.reading),
-        *(_counts_by_class(data) if data.train.names is not None or recipe.class_weight else ()),
-        f"Method:  {plan.settings.method_name}{options}",
-        f"Recipe:  {plan.recipe_name}: model {recipe.model}, epochs {recipe.epochs}, "
-        f"augment {recipe.augment}, {recipe.precision}",
     ]
+    if data.train.names is not None or recipe.class_weight:
+        lines += _counts_by_class(data)
+    lines.append(f"Method:  {plan.settings.method_name}{options}")
+    lines.append(f"Recipe:  {plan.recipe_name}: {recipe.in_words()}")
     if plan.recipe_note:
         lines.append(f"         Chosen because {plan.recipe_note}")
-    click.echo("\n".join(lines), err=True)
+    print("\n".join(lines), file=sys.stderr)
     print_device(indent=9)
     print_data_remarks(plan)
 
 
 def print_device(indent: int = 0) -> None:
     """Say on stderr what does the work, and warn of a GPU that does not."""
-    click.echo(" " * indent + f"Device: {machine.device_in_words()}", err=True)
+    print(" " * indent + f"Device: {machine.device_in_words()}", file=sys.stderr)
     if unused := machine.unused_gpu():
-        click.echo(f"Warning: {unused}", err=True)
+        print(f"Warning: {unused}", file=sys.stderr)
 
 
 def print_data_remarks(plan: RunPlan) -> None:
     """Say on stderr what was left out of the data, and what is wrong with the rest."""
     for heading, remarks in (("Note:   ", plan.dataset.notes), ("Warning:", plan.warnings)):
         for remark in remarks:
-            click.echo(f"{heading} {remark}", err=True)
+            print(f"{heading} {remark}", file=sys.stderr)
 
 
 def _counts_by_class(data: Dataset) -> list[str]:
@@ -62,8 +63,9 @@ def _counts_by_class(data: Dataset) -> list[str]:
     shown = sorted(counts.sum(axis=1).argsort(kind="stable")[:_SHOWN_CLASSES])
     rows = [("train", "val", "test", "class"), *((*counts[k], data.class_names[k]) for k in shown)]
     lines = ["      {:>8}{:>7}{:>7}  {}".format(*row) for row in rows]
-    more = len(counts) - len(shown)
-    return lines + [f"{'':30}and {more:,} classes that are as large or larger"] * bool(more)
+    if more := len(counts) - len(shown):
+        lines.append(f"{'':30}and {more:,} classes that are as large or larger")
+    return lines
 
 
 class _ProgressCallback(keras.callbacks.Callback):
@@ -155,7 +157,7 @@ def stage_progress() -> Iterator[StageProgress]:
 
 @contextlib.contextmanager
 def _bars() -> Iterator[Progress]:
-    """Gives the terminal back however the block ends."""
+    """Yield the bars, and give the terminal back however the block ends."""
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     progress = Progress(
         TextColumn("{task.description}", markup=False),

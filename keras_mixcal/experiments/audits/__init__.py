@@ -1,0 +1,1 @@
+"""Audits: the suspect labels, near-duplicates and outliers of some data."""

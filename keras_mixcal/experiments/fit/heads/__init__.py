@@ -1,0 +1,1 @@
+"""The small models that learn from features, and the cross-fitting that chooses among them."""

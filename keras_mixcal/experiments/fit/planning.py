@@ -1,0 +1,157 @@
+"""Turns what a user asked for into every setting of a run, or says why it cannot be done."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from keras_mixcal.data import Dataset
+from keras_mixcal.data.grouping import grouped, with_scenes
+from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
+from keras_mixcal.data.readers import Request, reader_for
+from keras_mixcal.data.splitting import complete_splits, for_cross_fitting, without_trained
+from keras_mixcal.errors import InputError, advice
+from keras_mixcal.experiments import store
+from keras_mixcal.experiments.fit import recipe_choice, speed_choices
+from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.plan import RunPlan
+from keras_mixcal.experiments.fit.recipes import RECIPES, RECIPES_OF_METHODS
+from keras_mixcal.experiments.fit.settings import RunSettings, check_settings
+from keras_mixcal.experiments.store.stored_run import DataChangedError, StoredRun
+from keras_mixcal.models.backbone import Backbone
+
+
+def plan_run(
+    settings: RunSettings,
+    dataset: Dataset | None = None,
+    paper_recipe: str | None = None,
+    *,
+    earlier: StoredRun | None = None,
+) -> RunPlan:
+    """Check the settings, read the data unless it is given, and choose what was left open.
+
+    Args:
+        settings: What the user asks for.
+        dataset: The data, as a reader gives it or as another plan has split it.
+        paper_recipe: What the recipe `paper` stands for, in place of the method's own.
+        earlier: A run to go on with, or whose study to join. The plan takes its split, or raises
+            a `DataChangedError`.
+    """
+    check_settings(settings)
+    inherited = earlier.inherited if earlier else {}
+    if settings.method and not (settings.recipe or settings.model):
+        settings = replace(settings, recipe=inherited.get("recipe_of_a_method"))
+    kind = dataset.kind if dataset else reader_for(settings.data).kind_at(settings.data)
+    name, backbone, reason = recipe_choice.choose_recipe(settings, kind)
+    provisional = RECIPES["tuned" if name == "paper" else name]
+    provisional.check(settings.given())
+
+    holds_out = provisional.holds_out
+    trained_on = store.run_data.trained_on(backbone.file, settings.data) if backbone.file else None
+    dataset = _split_data(settings, backbone, holds_out, trained_on, dataset, earlier)
+    if name == "tuned" and not settings.recipe:
+        name, reason = recipe_choice.on_this_data(dataset)
+    if holds_out:
+        reason = recipe_choice.with_better_way(reason, settings)
+    method = METHODS[settings.method_name]
+    if name == "paper":
+        name = paper_recipe or method.paper_recipe
+
+    recipe = RECIPES_OF_METHODS.get((name, settings.method_name), RECIPES[name])
+    if recipe.model and not settings.model:  # the papers' recipes each have their own
+        backbone = replace(backbone, model=recipe.model)
+    backbone = backbone.fitted_to(dataset, settings.image_size)
+    asked = dict(inherited.get("network" if holds_out else "head", {}))
+    if settings.class_weight:
+        asked["calibrator"] = "temperature-bias"
+    asked |= settings.given() | {"model": backbone.model}
+    options = {**method.options, **recipe.method_options, **asked.pop("method_options")}
+    backbone = replace(backbone, **_fields_of(backbone, asked))
+    recipe = recipe.adapted(dataset, _fields_of(recipe, asked))
+    plan = RunPlan(
+        settings,
+        dataset,
+        name,
+        recipe,
+        backbone,
+        method_options={key: options[key] for key in method.options},
+        recipe_note=advice(reason),
+        picks_precision=recipe.precision == "auto",
+        trained_on=trained_on,
+        inherited=inherited,
+    )
+    if not plan.picks_precision:
+        return plan
+    if not (holds_out and backbone.takes_precision):
+        return plan.in_precision("float32")
+    return plan.in_precision(speed_choices.choose_precision(recipe.epochs * len(dataset.train)))
+
+
+def request_for(settings: RunSettings, backbone: Backbone) -> Request:
+    """Return how to read the settings' data, so that the backbone can take it."""
+    file, reader = backbone.file, reader_for(settings.data)
+    reading = settings.given(("class_level", "label_column", "bit_depth", "group_by"))
+    if file:
+        reading["crop"] = file.crop
+        reading.setdefault("bit_depth", file.stored["config"].get("bit_depth"))
+    size, channels = backbone.image_shape(settings.image_size)
+    if reader.reads_files:
+        reading |= {"image_size": size, "channels": channels}
+        if backbone.is_trained:
+            reading["resized_side"] = LARGEST_KEPT_SIDE
+    elif reader.resizes:  # otherwise the model does
+        reading["image_size"] = settings.image_size
+    return Request.of(settings.data, **reading)
+
+
+def _fields_of(instance: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {each.name: values[each.name] for each in fields(instance) if each.name in values}
+
+
+def _split_data(
+    settings: RunSettings,
+    backbone: Backbone,
+    holds_out: bool,
+    trained_on: np.ndarray | None,
+    given: Dataset | None,
+    earlier: StoredRun | None,
+) -> Dataset:
+    """Return the data in its parts. No held-out row is one that the backbone was `trained_on`."""
+    if given is not None and given.grouping is not None:
+        dataset = given
+    elif earlier is None:
+        source = given or request_for(settings, backbone).read()
+        dataset = _newly_split(source, settings, backbone, holds_out, trained_on)
+    elif earlier.config["data"]["cross_fitted"] == holds_out:
+        raise DataChangedError
+    else:
+        dataset = earlier.dataset(request_for(settings, backbone), trained_on)
+    if not holds_out:
+        return for_cross_fitting(dataset)
+    is_split_for_it = earlier is not None and earlier.config["recipe"]["model"] == backbone.model
+    if not (is_split_for_it or dataset.already_trained_on):
+        dataset = without_trained(dataset, trained_on)
+    if min(len(dataset.validation), len(dataset.test)) < 2:
+        raise InputError("A run needs two validation and two test images at least. Hold out more.")
+    return dataset
+
+
+def _newly_split(
+    source: Dataset,
+    settings: RunSettings,
+    backbone: Backbone,
+    holds_out: bool,
+    trained_on: np.ndarray | None,
+) -> Dataset:
+    source = grouped(source, settings.group_by or "auto", reader_for(settings.data).is_published)
+    if not holds_out:  # its scenes are found once its features are needed anyway
+        return for_cross_fitting(source, settings.train_size)
+    if backbone.is_trained and source.grouping and source.grouping.seeks_scenes:
+        encoder = backbone.fitted_to(source, settings.image_size).encoder(source)
+        if encoder is not None:
+            source = with_scenes(source, encoder.vectors)
+    if backbone.file and trained_on is None:
+        lack = f"{backbone.model} has no record of its training images."
+        source = replace(source, notes=[*source.notes, f"{lack} Any of these would flatter it."])
+    return complete_splits(source, settings.validation_size, settings.train_size, trained_on)
