@@ -69,8 +69,13 @@ def capital(words: str) -> str:
 def some_of(names: Iterable[str], shown: int = 3) -> str:
     """Return the first few names, and how many more there are."""
     names = list(names)
-    more = f" and {len(names) - shown:,} more" if names[shown:] else ""
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more
+
+
+def listed(names: Iterable[str]) -> str:
+    """Return `some_of` the names, with as many shown as a message can bear."""
+    return some_of(names, 30)
 
 
 def first_line(error: BaseException) -> str:

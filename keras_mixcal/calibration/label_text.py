@@ -19,6 +19,11 @@ def is_missing(text: str) -> bool:
     return text.strip().casefold() in _MISSING
 
 
+def is_surely_missing(text: str) -> bool:
+    """Whether a text is a word for a missing value that is seldom a class, or Python's `None`."""
+    return text == "None" or (is_missing(text) and text not in _ALSO_CLASSES)
+
+
 def require_one_class_each(
     labels: Iterable[str], blame: Callable[[str], str], known: Collection[str] = ()
 ) -> None:

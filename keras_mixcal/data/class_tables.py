@@ -1,6 +1,5 @@
 """Reads the tables that say something of each class: what decisions cost, and its share."""
 
-import contextlib
 import math
 import os
 import re
@@ -10,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.calibration.decisions.costs import require_classes
-from keras_mixcal.data.csv_table import Row, as_number, is_number, read_rows
-from keras_mixcal.data.predictions.csv_file import content_of
-from keras_mixcal.data.predictions.text_labels import key_of
+from keras_mixcal.data.cells import as_number, is_number, key_of
+from keras_mixcal.data.csv_table import Row, read_rows
 from keras_mixcal.errors import InputError, some_of, warn
 
 Share = tuple[int, str, str]  # the line, the class and the number, as they are typed
@@ -22,10 +20,11 @@ class _Sheet:
     """A table's rows, any title among them, and the classes that its cells stand for."""
 
     def __init__(self, path: str | os.PathLike[str], class_names: Sequence[str]) -> None:
-        self.path, self.names = Path(path), list(class_names)
+        self.path = Path(path)
+        self.names = list(class_names)
         self._by_key = {key_of(name): name for name in self.names}
         wanted = f"table of the classes, which are {some_of(self.names, 12)}."
-        self.rows = read_rows(content_of(self.path), self.path, self.is_class, wanted)
+        self.rows = read_rows(self.path, self.is_class, wanted)
 
     def class_of(self, cell: str) -> str:
         """A cell stands for the class that it spells in any letter case, or else for itself."""
@@ -40,9 +39,9 @@ class _Sheet:
 
     def places(self, cells: Iterable[str], what: str) -> list[int]:
         """Return where each class stands among cells that name every class once, and no other."""
-        found = list(map(self.class_of, cells))
-        require_classes(found, self.names, str(self.path), what)
-        return [found.index(name) for name in self.names]
+        classes = list(map(self.class_of, cells))
+        require_classes(classes, self.names, str(self.path), what)
+        return [classes.index(name) for name in self.names]
 
     def tell_of_notes(self, header: Sequence[str], columns: Iterable[int]) -> None:
         if titles := [repr(header[at]) if header[at] else f"column {at + 1}" for at in columns]:
@@ -116,7 +115,8 @@ def _is_wide(sheet: _Sheet, rows: list[Row]) -> bool:
 
 
 def _side_by_side(sheet: _Sheet, above: Row, below: Row) -> list[Share]:
-    (_, header), (line, cells) = above, below
+    _, header = above
+    line, cells = below
     used = [at for at, cell in enumerate(cells) if cell or header[at]]
     notes = [at for at in used if not (sheet.is_class(header[at]) or is_number(cells[at]))]
     sheet.tell_of_notes(header, notes)
@@ -127,9 +127,9 @@ def _side_by_side(sheet: _Sheet, above: Row, below: Row) -> list[Share]:
 def _one_a_row(sheet: _Sheet, first: int) -> list[Share]:
     """A row above the `first` known class is a header, unless it may misspell a missing class."""
     edge = next((at for at, cell in enumerate(sheet.rows[first][1]) if sheet.is_class(cell)), 0)
-    lacking = len(sheet.names) - len(sheet.rows[first:])
-    while lacking > 0 and first and any(map(is_number, sheet.rows[first - 1][1])):
-        first, lacking = first - 1, lacking - 1
+    earliest = max(len(sheet.rows) - len(sheet.names), 0)
+    while first > earliest and any(map(is_number, sheet.rows[first - 1][1])):
+        first -= 1
     rows = sheet.rows[first:]
     cells = dict(enumerate(zip(*(row for _, row in rows), strict=True)))
     others = [at for at in cells if at != edge and any(cells[at])]
@@ -161,7 +161,7 @@ def _number(cell: str, line: int, heading: str, path: Path, has_points: bool) ->
         raise InputError(
             f"{place}, which may be thousands or decimals. Write it such as 1200 or 1.2."
         )
-    with contextlib.suppress(ValueError):
-        if math.isfinite(cost := as_number(cell)):
-            return cost
-    raise InputError(f"{place}. Write a number there, such as 0.")
+    number = as_number(cell)
+    if number is None or not math.isfinite(number):
+        raise InputError(f"{place}. Write a number there, such as 0.")
+    return number

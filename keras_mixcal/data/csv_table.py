@@ -6,26 +6,27 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from bs4 import UnicodeDammit
 
+from keras_mixcal.data.cells import as_number
+from keras_mixcal.data.memory import require_fits_in_memory
+from keras_mixcal.data.words import TRUTH
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt")
-TRUTH = {
-    **dict.fromkeys(("true", "1", "1.0", "1,0", "yes", "t", "y", "wahr", "vrai"), True),
-    **dict.fromkeys(("false", "0", "0.0", "0,0", "no", "f", "n", "falsch", "faux", ""), False),
-}
+# Scoring holds several float64 copies, and draws the rows some hundred times.
+MAX_FILE_BYTES = 2**30
+MAX_ROWS = 5_000_000
+TOO_LARGE = "A random sample of the rows does about as well."
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100
 _LONGEST_CELL = 2**31 - 1  # the most that `csv` takes on every platform
 _NUMBER_OR_FILE = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|[^\n]+\.[a-z]{3,4}", re.IGNORECASE)
-_SPELLINGS = str.maketrans({",": ".", "\N{MINUS SIGN}": "-"})
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Formulas; and what a spreadsheet would turn into a truth value, a date or another number.
 _REINTERPRETED = re.compile(
@@ -45,43 +46,64 @@ class Table:
         rows_above: How many rows, such as a title, stand above the header.
     """
 
+    path: Path
     header: list[str]
     rows: Iterator[Row]
-    rows_above: int = 0
+    rows_above: int
 
 
-def read_table(
-    content: bytes,
+def open_table(
     path: Path,
     is_key_heading: Callable[[str], bool],
     wanted: str,
     or_else: Callable[[str], bool] | None = None,
 ) -> Table:
-    """Find the header of a file's content, under any title, as the widest early row with a key.
+    """Find a file's header, under any title, as the widest early row with a key.
 
     `wanted` ends the message for a file that has no such row. Later rows that equal the header
     are dropped, as they stand where files were joined. The headings of `or_else` are keys too,
     unless some row surely has one of the others.
     """
-    content = _as_utf8(content)
-    separator, line, header, above = _header(content, path, is_key_heading, wanted, or_else)
-    body = (row for row in _rows(content, separator, path) if row[0] > line)
-    rows = (row for row in _aligned(body, header, path) if row[1] != header)
-    return Table(header, rows, above)
+    content = _content_of(path)
+    separator, header_line, header = _header(content, path, is_key_heading, wanted, or_else)
+    lines = (line for line, _ in _rows(content, separator))
+    rows_above = len(list(itertools.takewhile(lambda line: line < header_line, lines)))
+    body = (row for row in _rows(content, separator, path) if row[0] > header_line)
+    rows = (row for row in _aligned(body, len(header), path) if row[1] != header)
+    return Table(path, header, rows, rows_above)
 
 
-def read_rows(content: bytes, path: Path, is_key: Callable[[str], bool], wanted: str) -> list[Row]:
+def read_table(_: Path, path: Path, is_key: Callable[[str], bool], wanted: str) -> Table:
+    """Return `open_table` for a caller that has not moved to it."""
+    return open_table(path, is_key, wanted)
+
+
+def read_rows(path: Path, is_key: Callable[[str], bool], wanted: str) -> list[Row]:
     """Return every row of a small table in which a cell `is_key`, all filled up to one length."""
-    content = _as_utf8(content)
-    rows = list(_rows(content, _header(content, path, is_key, wanted)[0], path))
-    width = max(len(cells) for _, cells in rows)
-    return list(_aligned(iter(rows), [""] * width, path))
+    content = _content_of(path)
+    separator, _, _ = _header(content, path, is_key, wanted)
+    rows = list(_rows(content, separator, path))
+    return list(_aligned(rows, max(len(cells) for _, cells in rows), path))
 
 
-def _as_utf8(content: bytes) -> bytes:
-    """A stream over text would take four bytes a character."""
-    decoded = content and UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
-    return (decoded or "").encode()
+def require_few_rows(rows: int, path: Path) -> None:
+    """Raise if a file has more rows than the limit."""
+    if rows > MAX_ROWS:
+        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit. {TOO_LARGE}")
+
+
+def _content_of(path: Path) -> bytes:
+    """Return a table within the limits as UTF-8. A stream over text takes 4 bytes a character."""
+    try:
+        require_fits_in_memory(path.stat().st_size, str(path), TOO_LARGE, MAX_FILE_BYTES)
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if not content:
+        return content
+    require_few_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, path)
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    return (text or "").encode()
 
 
 def _header(
@@ -90,47 +112,38 @@ def _header(
     is_key_heading: Callable[[str], bool],
     wanted: str,
     or_else: Callable[[str], bool] | None = None,
-) -> tuple[str, int, list[str], int]:
-    """Return the separator, the header's line and cells, and how many rows stand above it."""
-    starts = {
-        s: list(itertools.islice(_rows(content, s, path, checked=False), _LINES_SEARCHED))
-        for s in _SEPARATORS
-    }
+) -> tuple[str, int, list[str]]:
+    """Return the separator, line and cells of the best header that any separator gives."""
+    early = [
+        (separator, line, cells)
+        for separator in _SEPARATORS
+        for line, cells in itertools.islice(_rows(content, separator), _LINES_SEARCHED)
+    ]
     # A row of data may hold a key too, such as the label `Y`, and a heading may be blank.
     is_sure = any(
-        is_key_heading(cell) and cell.casefold() not in TRUTH and not any(map(_is_fraction, cells))
-        for rows in starts.values()
-        for _, cells in rows
+        is_key_heading(cell) and cell.casefold() not in TRUTH and not _has_fractions(cells)
+        for _, _, cells in early
         for cell in cells
     )
     tests = [is_key_heading] if is_sure or or_else is None else [is_key_heading, or_else]
-    headers = [
-        (not any(map(_is_fraction, cells)), _reach(cells), -line, separator, cells)
-        for separator, rows in starts.items()
-        for line, cells in rows
-        if any(test(cell) for test in tests for cell in cells)
-    ]
+    headers = [row for row in early if any(test(cell) for test in tests for cell in row[2])]
     if not headers:
         widest = max(
-            (cells for rows in starts.values() for _, cells in rows[:3]), key=len, default=[]
+            (cells for _, line, cells in early if line < early[0][1] + 3), key=len, default=[]
         )
-        found = f"It starts with: {', '.join(widest)[:200]}." if widest else "It is empty."
-        raise InputError(f"{path} has no {wanted} {found}")
-    *_, minus_line, separator, header = max(headers)
-    return separator, -minus_line, header, sum(line < -minus_line for line, _ in starts[separator])
+        start = f"It starts with: {', '.join(widest)[:200]}." if widest else "It is empty."
+        raise InputError(f"{path} has no {wanted} {start}")
+
+    def merit(row: tuple[str, int, list[str]]) -> tuple[bool, int, int, str]:
+        separator, line, cells = row
+        width = max(at for at, cell in enumerate(cells) if cell)
+        return not _has_fractions(cells), width, -line, separator
+
+    return max(headers, key=merit)
 
 
-def heading_key(heading: str) -> str:
-    """Return a heading in lower case, with underscores between its words."""
-    return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
-
-
-def as_number(cell: str) -> float:
-    """Read a number that may have a decimal comma or a percent sign; raise ValueError otherwise."""
-    text = cell.translate(_SPELLINGS).removeprefix("'").replace("_", " ")  # float takes 1_2 for 12
-    if not text.endswith("%"):
-        return float(text)
-    return float(Decimal(repr(float(text[:-1]))) / 100)  # the very float that the fraction gives
+def _has_fractions(cells: list[str]) -> bool:
+    return any(number is not None and number % 1 > 0 for number in map(as_number, cells))
 
 
 def _needs_mark(text: str) -> bool:
@@ -138,33 +151,8 @@ def _needs_mark(text: str) -> bool:
     return not _PLAIN_INTEGER.fullmatch(text) and bool(_REINTERPRETED.fullmatch(text[:200]))
 
 
-def _reach(cells: list[str]) -> int:
-    return max(index for index, cell in enumerate(cells) if cell)
-
-
-def _is_fraction(cell: str) -> bool:
-    return is_number(cell) and as_number(cell) % 1 > 0
-
-
-def is_number(cell: str) -> bool:
-    """Whether `as_number` reads a cell."""
-    try:
-        as_number(cell)
-    except ValueError:
-        return False
-    return True
-
-
-def first_gap(cells: Sequence[str]) -> int | None:
-    """Return the first row without a truth value. A blank is false, unless others say false."""
-    values = {cell: TRUTH.get(cell.casefold()) for cell in set(cells)}
-    if False in (value for cell, value in values.items() if cell):
-        values[""] = None
-    return next((row for row, cell in enumerate(cells) if values[cell] is None), None)
-
-
-def _rows(content: bytes, separator: str, path: Path, checked: bool = True) -> Iterator[Row]:
-    """Quotes can be `checked` only under the right separator."""
+def _rows(content: bytes, separator: str, path: Path | None = None) -> Iterator[Row]:
+    """Given the `path`, refuse stray quotes. They show only under the right separator."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     lines: list[str] = []  # those of the current row, and then "" if it ran past the last
 
@@ -176,7 +164,7 @@ def _rows(content: bytes, separator: str, path: Path, checked: bool = True) -> I
 
     reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True)
     for row in reader:
-        if checked and lines[1:] and _swallows_rows(lines, row, separator):
+        if path is not None and len(lines) > 1 and _swallows_rows(lines, row, separator):
             first = reader.line_num + 1 - sum(map(bool, lines))
             raise InputError(
                 f"Line {first} of {path} opens a quote and does not close it, so the lines below "
@@ -206,14 +194,14 @@ def _shape(cells: list[str]) -> list[bool]:
     return [bool(_NUMBER_OR_FILE.fullmatch(cell.strip())) for cell in cells]
 
 
-def _aligned(rows: Iterator[Row], header: list[str], path: Path) -> Iterator[Row]:
+def _aligned(rows: Iterable[Row], width: int, path: Path) -> Iterator[Row]:
     for line, cells in rows:
-        if any(cells[len(header) :]):
+        if any(cells[width:]):
             raise InputError(
-                f"Line {line} of {path} has {len(cells)} cells, but the header has {len(header)}. "
+                f"Line {line} of {path} has {len(cells)} cells, but the header has {width}. "
                 "Put quotes around a cell that holds the separator."
             )
-        yield line, (cells + [""] * len(header))[: len(header)]
+        yield line, (cells + [""] * width)[:width]
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:

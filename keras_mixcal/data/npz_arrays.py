@@ -3,41 +3,102 @@
 import contextlib
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.calibration.inputs import as_class_ids, class_names_or_numbers
+from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.data.memory import require_fits_in_memory
 from keras_mixcal.errors import InputError
 
+# Splits an array's name into its part, which is "train", "val", "test" or "", and its word.
+Naming = Callable[[str], tuple[str, str]]
+_ENDINGS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
-def read_arrays(
-    path: Path, keys: Mapping[str, str], way_out: str, limit: int | None = None
-) -> tuple[dict[str, np.ndarray], str]:
-    """Return the arrays that `keys` maps from a lower-case name, and a list of all the names.
 
-    More than `limit` bytes are refused, with `way_out` as the advice, before any is read.
+def part_at_the_end(name: str) -> tuple[str, str]:
+    """The `Naming` of inputs, as in `x_train`."""
+    word, _, ending = name.lower().rpartition("_")
+    return (_ENDINGS[ending], word) if word and ending in _ENDINGS else ("", name.lower())
+
+
+class Archive:
+    """Finds a file's arrays by their part and word, and takes at most `limit` bytes of them.
+
+    Attributes:
+        names: The part and word of each array's name.
+        unused: The names that have not been taken.
     """
-    with _opened(path) as archive:
-        entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
-        members: dict[str, zipfile.ZipInfo] = {}
-        for name, entry in entries.items():
-            if (key := keys.get(name.lower())) in members:
-                raise InputError(f"{path} has two arrays that could be {key}. Keep one.")
-            if key is not None:
-                members[key] = entry
-        size = sum(member.file_size for member in members.values())
-        require_fits_in_memory(size, str(path), way_out, limit)
-        arrays = {key: _read_array(archive, member) for key, member in members.items()}
-    return arrays, ", ".join(entries) or "no arrays"
+
+    def __init__(
+        self, path: Path, naming: Naming = part_at_the_end, limit: int | None = None
+    ) -> None:
+        self.path, self.naming, self._limit = path, naming, limit
+        with _opened(path) as archive:
+            self._members = {m.filename.removesuffix(".npy"): m for m in archive.infolist()}
+        self.names = {name: naming(name) for name in self._members}
+        self.unused = list(self.names)
+        self._taken_bytes = 0
+
+    def listing(self) -> str:
+        """Return all the names, for a message."""
+        return ", ".join(self.names) or "no arrays"
+
+    def named(self, part: str, words: Iterable[str]) -> list[str]:
+        """Return the unused names of a part that have one of the words, in the words' order."""
+        return [name for word in words for name in self.unused if self.names[name] == (part, word)]
+
+    def read(self, name: str) -> np.ndarray:
+        """Return an array, which stays unused. One past the limit is refused before it is read."""
+        size = self._taken_bytes + self._members[name].file_size
+        way_out = "A random sample of the rows takes less, and so do pixels as uint8."
+        require_fits_in_memory(size, str(self.path), way_out, self._limit)
+        with _opened(self.path) as archive, archive.open(self._members[name]) as stream:
+            try:
+                array = np.lib.format.read_array(stream, allow_pickle=False)
+            except (ValueError, MemoryError) as error:
+                raise InputError(
+                    f"{name} is damaged or holds Python objects, which are never unpickled. Save "
+                    "plain numbers or text, in rows of one size."
+                ) from error
+        return np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+
+    def take(self, name: str) -> np.ndarray:
+        """Return an array, which then counts as used."""
+        array = self.read(name)
+        self.unused.remove(name)
+        self._taken_bytes += array.nbytes
+        return array
+
+    def take_like(self, name: str) -> np.ndarray | None:
+        """Take the one array that has this name in any spelling, if there is one."""
+        part, word = self.naming(name)
+        spellings = self.named(part, [word])
+        if len(spellings) > 1:
+            raise InputError(f"{self.path} has two arrays that could be {name}. Keep one.")
+        return self.take(spellings[0]) if spellings else None
+
+    def take_class_names(self, name: str = "class_names") -> tuple[str, ...] | None:
+        """Take the file's list of classes, if it has one."""
+        if (array := self.take_like(name)) is None:
+            return None
+        names = tuple(map(str, array.ravel()))
+        if len(set(names)) < len(names):
+            raise InputError(f"{name} has a name twice. Give each class its own.")
+        return names
+
+
+def read_arrays(path: Path, keys: dict[str, str], _: str) -> tuple[dict[str, np.ndarray], str]:
+    """Return the arrays that `keys` maps from their names, and a list of all the names."""
+    archive = Archive(path)
+    arrays = {key: archive.take_like(name) for name, key in keys.items()}
+    return {key: array for key, array in arrays.items() if array is not None}, archive.listing()
 
 
 def array_names(path: Path) -> list[str]:
     """Return the names of a file's arrays, without reading any."""
-    with _opened(path) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist()]
+    return list(Archive(path).names)
 
 
 def holds_vectors(path: Path) -> bool:
@@ -55,30 +116,6 @@ def numbered(num_classes: int) -> tuple[str, ...]:
     return class_names_or_numbers(None, num_classes)
 
 
-def stated_class_names(arrays: Mapping[str, np.ndarray]) -> tuple[str, ...] | None:
-    """Return the file's `class_names`, if it has them."""
-    if "class_names" not in arrays:
-        return None
-    names = tuple(map(str, arrays["class_names"].ravel()))
-    if len(set(names)) < len(names):
-        raise InputError("class_names has a name twice. Give each class its own.")
-    return names
-
-
-def class_ids(labels: np.ndarray, class_names: Sequence[str], key: str) -> np.ndarray:
-    """Return `(rows,)` ids for labels that are ids, one-hot rows or names."""
-    if labels.dtype.kind != "U":
-        return as_class_ids(labels, len(class_names), key)
-    ids, names = {name: index for index, name in enumerate(class_names)}, labels.ravel().tolist()
-    for row, label in enumerate(names):
-        if label not in ids:
-            raise InputError(
-                f"{key} has the label {label!r} in row {row}, which is not a known class. "
-                "Correct it, or list every class in class_names."
-            )
-    return np.array([ids[label] for label in names], np.int64)
-
-
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
@@ -90,15 +127,3 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         raise InputError(
             f"{path} is not an .npz file, or is cut short. Write it with `numpy.savez`."
         ) from error
-
-
-def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
-    try:
-        with archive.open(member) as stream:
-            array = np.lib.format.read_array(stream, allow_pickle=False)
-    except (ValueError, MemoryError) as error:
-        raise InputError(
-            f"{member.filename.removesuffix('.npy')} is damaged or holds Python objects, which "
-            "are never unpickled. Save plain numbers or text, in rows of one size."
-        ) from error
-    return np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array

@@ -3,39 +3,36 @@
 import re
 from collections.abc import Iterable
 
-PARTS = ("train", "validation", "test")
-PLAIN_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-SPLIT_HEADINGS = ("split", "set", "subset", "part", "partition")
-HELD_OUT = "held-out"  # the test part if there is no other, and else the validation part
+from keras_mixcal.data.words import PARTS_WITHIN, PLAIN_PARTS, heading_key
 
-_WORDS = {
-    **PLAIN_NAMES,
-    **dict.fromkeys(("validate", "validating", "calib", "calibration"), "validation"),
-    **dict.fromkeys(("eval", "evaluation", "holdout", "heldout"), HELD_OUT),
-}
-_WORD = re.compile(rf"(?<![a-z])({'|'.join(_WORDS)})(?:set|data|dataset|images|imgs)?(?![a-z])")
+PARTS = ("train", "validation", "test")
+_WORD = re.compile(
+    rf"(?<![a-z])({'|'.join(PARTS_WITHIN)})(?:set|data|dataset|images|imgs)?(?![a-z])"
+)
 
 
 def part_named(name: str) -> str | None:
     """Return the one part that a name speaks of, as `seg_train`, `TestSet` and `val2017` do."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    found = {_WORDS[word] for word in _WORD.findall(re.sub(r"(h[oe]ld)[\W_]out", r"\1out", words))}
-    return found.pop() if len(found) == 1 else None
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    words = _WORD.findall(re.sub(r"(h[oe]ld)[\W_]out", r"\1out", spaced))
+    parts = {PARTS_WITHIN[word] for word in words}
+    return parts.pop() if len(parts) == 1 else None
+
+
+def part_marked_by(heading: str) -> str | None:
+    """Return the part whose rows are true under a heading such as `is_valid`."""
+    return part_named(heading) if re.match(r"(is|in|for)_?[a-z]", heading_key(heading)) else None
 
 
 def parts_among(names: Iterable[str]) -> dict[str, str]:
     """Return the part of each name that has one. Beside `train`, `train_old` has none."""
     named = {name: part for name in names if (part := part_named(name))}
-    plain = {part for name, part in named.items() if name.casefold() in PLAIN_NAMES}
+    plain = {part for name, part in named.items() if name.casefold() in PLAIN_PARTS}
     free = next((part for part in ("test", "validation") if part not in named.values()), None)
     parts = {
-        name: free if part == HELD_OUT else part
+        name: free if part == "held-out" else part
         for name, part in named.items()
-        if name.casefold() in PLAIN_NAMES or part not in plain
+        if name.casefold() in PLAIN_PARTS or part not in plain
     }
     return {name: part for name, part in parts.items() if part}
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from keras_mixcal.data import declared_groups, part_names
 from keras_mixcal.data.file_tree import Route, as_text, is_image, walk
 from keras_mixcal.data.images.listing import Labelled, Layout, Listing
-from keras_mixcal.data.part_names import PLAIN_NAMES, part_named, parts_among
+from keras_mixcal.data.part_names import part_named, parts_among
+from keras_mixcal.data.words import PLAIN_PARTS
 from keras_mixcal.errors import InputError, advice, some_of
 
 
@@ -120,7 +121,7 @@ def _wrapping_folders(routes: list[Route]) -> int:
     while (
         all(len(route) > depth + 2 for route in routes)
         and len({route[depth] for route in routes}) == 1
-        and routes[0][depth].casefold() not in PLAIN_NAMES
+        and routes[0][depth].casefold() not in PLAIN_PARTS
     ):
         depth += 1
     return depth

@@ -6,129 +6,67 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.calibration.inputs import as_float32_columns, require_finite
+from keras_mixcal.calibration.inputs import as_class_ids, as_float32_columns, require_finite
 from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.data import declared_groups
 from keras_mixcal.data.dataset import Dataset, Split
-from keras_mixcal.data.npz_arrays import (
-    array_names,
-    class_ids,
-    numbered,
-    read_arrays,
-    stated_class_names,
-)
+from keras_mixcal.data.npz_arrays import Archive, numbered
 from keras_mixcal.errors import InputError, advice, some_of
 
 _PARTS = ("train", "val", "test")
-_KEYS = {
-    "class_names": "class_names",
-    **{f"{kind}_{part}": f"{kind}_{part}" for kind in "xy" for part in _PARTS},
-    **{f"{kind}_{word}": f"{kind}_val" for kind in "xy" for word in ("valid", "validation")},
-}
 
 
 def read_npz(path: Path, group_by: str = "auto") -> Dataset:
     """Read `x_train` and `y_train`, and any `x_test`, `x_val`, their labels and `class_names`."""
-    arrays, notes = _read_parts(path, _PARTS, "train", group_by)
-    if "group_train" not in arrays and {"group_val", "group_test"} & arrays.keys():
-        raise InputError(
-            f"{path} has groups, but none for x_train. Add them, or pass `group_by='none'`."
-        )
-    class_names = _class_names(arrays)
-    splits = {part: _split(arrays, part, class_names) for part in _PARTS if f"x_{part}" in arrays}
-    shape, dtype = splits["train"].inputs.shape[1:], splits["train"].inputs.dtype
+    archive = Archive(path)
+    arrays = _take_parts(archive, _PARTS, "train")
+    class_names = _class_names(archive.take_class_names(), arrays["train"][1])
+    splits = {
+        part: labelled_part(_images(x, f"x_{part}"), y, part, class_names)
+        for part, (x, y) in arrays.items()
+    }
+    train = splits["train"].inputs
     for part, split in splits.items():
-        if split.inputs.shape[1:] != shape:
+        if split.inputs.shape[1:] != train.shape[1:]:
             raise InputError(
                 f"The images of x_{part} are {split.inputs.shape[1:]}, and those of x_train "
-                f"{shape}. Save them in one size."
+                f"{train.shape[1:]}. Save them in one size."
             )
-        if split.inputs.dtype != dtype:
+        if split.inputs.dtype != train.dtype:
             raise InputError(
                 f"Only one of x_train and x_{part} holds 8-bit pixels, so their scales may "
                 "differ. Save both in one type."
             )
-    train, validation, test = (splits.get(part, splits["train"].emptied()) for part in _PARTS)
-    data = Dataset(path.stem, class_names, train, validation, test, notes=notes)
-    return _with_groups(data, arrays, group_by)
+    return _dataset(archive, splits, class_names, "train", group_by)
 
 
 def read_held_out_npz(path: Path, with_train: bool, group_by: str = "auto") -> Dataset | None:
     """Read `x_test` as numbers of any shape, with unchecked labels; None if it is not there."""
-    if not {"x_test", "y_test"} & {name.lower() for name in array_names(path)}:
+    archive = Archive(path)
+    if not archive.named("test", ["x", "y"]):
         return None
-    arrays, notes = _read_parts(path, _PARTS[not with_train :], "test", group_by)
-    for key in {"x_test", "x_val"} & arrays.keys():
-        if (x := arrays[key]).dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
-            raise InputError(f"{key} must hold rows of numbers. Received: {x.dtype}, {x.shape}")
-    nothing = Split(arrays["x_test"][:0], np.arange(0))
-    train, validation, test = (
-        Split(arrays[f"x_{p}"], np.atleast_1d(arrays[f"y_{p}"])) if f"x_{p}" in arrays else nothing
-        for p in _PARTS
-    )
-    names = stated_class_names(arrays) or ()
-    data = Dataset(path.stem, names, train, validation, test, notes=notes)
-    return _with_groups(data, arrays, group_by)
-
-
-def _with_groups(data: Dataset, arrays: dict[str, np.ndarray], group_by: str) -> Dataset:
-    """If one part has groups, the rows of the others are in none."""
-    if not any(f"group_{part}" in arrays for part in _PARTS):
-        return data
-    word, parts, names = "group" if group_by == "auto" else group_by, [], list[str]()
-    for part, rows in zip(_PARTS, data.parts, strict=True):
-        values = arrays.get(f"group_{part}", np.full(len(rows.inputs), ""))
-        groups = declared_groups.names_of_array(values, len(rows.inputs), f"{word}_{part}")
-        parts.append(replace(rows, groups=groups))
-        names += groups.tolist()
-    if not any(names):
-        return data
-    reading = [f"Rows that share their {word!r} stay together: {declared_groups.counted(names)}."]
-    return replace(data, train=parts[0], validation=parts[1], test=parts[2], reading=reading)
-
-
-def _read_parts(
-    path: Path, parts: Sequence[str], needed: str, group_by: str
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Return `class_names` and the `x_`, `y_` and `group_` of `parts`, and notes on the rest."""
-    known = {
-        name: f"group_{part}"
-        for part in _PARTS
-        for name in declared_groups.array_keys(group_by, part)
-    } | _KEYS
-    keys = {
-        name: key
-        for name, key in known.items()
-        if key == "class_names" or key.partition("_")[2] in parts
-    }
-    arrays, listing = read_arrays(path, keys, "Save fewer or smaller images, as uint8.")
-    present = {part for part in parts if part == needed or {f"x_{part}", f"y_{part}"} & set(arrays)}
-    missing = sorted({f"{kind}_{part}" for kind in "xy" for part in present} - set(arrays))
-    if missing:
-        raise InputError(
-            f"{path} lacks {' and '.join(missing)}; it has {listing}. Save "
-            "it with `numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…)`."
-        )
-    arrays = {
-        key: arrays[key] for key in arrays if key.removeprefix("group_") not in {*parts} - present
-    }
-    has_groups = any(key.startswith("group_") for key in arrays)
-    if not has_groups and group_by not in ("auto", "none"):
-        others = [name for name in declared_groups.other_arrays(path) if name != group_by]
-        raise declared_groups.absent(group_by, f"{path}, beside x_{needed},", "array", others)
-    if not (unknown := [name for name in array_names(path) if name.lower() not in known]):
-        return arrays, []
-    note = f"These arrays are not used: {some_of(unknown, 12)}."
-    note += " The parts are x_train, x_val and x_test."
-    stems = [name.rpartition("_")[0] for name in unknown if name.lower().endswith(f"_{needed}")]
-    if stems and group_by == "auto" and not has_groups:
-        note += advice(f" If one holds groups, such as patients, name it: `group_by={stems[0]!r}`.")
-    return arrays, [note]
+    splits = {}
+    parts = _PARTS if with_train else _PARTS[1:]
+    for part, (x, y) in _take_parts(archive, parts, "test").items():
+        if part != "train" and (x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0):
+            raise InputError(f"x_{part} must hold rows of numbers. Received: {x.dtype}, {x.shape}")
+        splits[part] = Split(x, np.atleast_1d(y))
+    return _dataset(archive, splits, archive.take_class_names() or (), "test", group_by)
 
 
 def labelled_part(x: np.ndarray, y: np.ndarray, part: str, class_names: Sequence[str]) -> Split:
-    """Return a part's inputs with checked class ids."""
-    labels = class_ids(y, class_names, f"y_{part}")
+    """Return a part's inputs with checked class ids. `y` holds ids, one-hot rows or names."""
+    if y.dtype.kind == "U":
+        ids = {name: index for index, name in enumerate(class_names)}
+        labels = np.array([ids.get(name, -1) for name in y.ravel().tolist()], np.int64)
+        if (labels < 0).any():
+            row = labels.argmin()
+            raise InputError(
+                f"y_{part} has the label {str(y.flat[row])!r} in row {row}, which is not a known "
+                "class. Correct it, or list every class in class_names."
+            )
+    else:
+        labels = as_class_ids(y, len(class_names), f"y_{part}")
     if len(x) != len(labels):
         raise InputError(
             f"x_{part} has {len(x)} images, but y_{part} has {len(labels)} labels. "
@@ -137,9 +75,83 @@ def labelled_part(x: np.ndarray, y: np.ndarray, part: str, class_names: Sequence
     return Split(x, labels)
 
 
-def _class_names(arrays: dict[str, np.ndarray]) -> tuple[str, ...]:
-    labels = arrays["y_train"]
-    if (stated := stated_class_names(arrays)) is not None:
+def _take_parts(
+    archive: Archive, parts: Sequence[str], needed: str
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Return `x` and `y` of each of the parts that the file has, and of the `needed` one."""
+    arrays = {}
+    for part in parts:
+        x, y = archive.take_like(f"x_{part}"), archive.take_like(f"y_{part}")
+        if x is not None and y is not None:
+            arrays[part] = x, y
+        elif x is not None or y is not None or part == needed:
+            raise InputError(
+                f"{archive.path} lacks {'x' if x is None else 'y'}_{part}; it has "
+                f"{archive.listing()}. Save it with "
+                "`numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…)`."
+            )
+    return arrays
+
+
+def _dataset(
+    archive: Archive,
+    splits: dict[str, Split],
+    class_names: tuple[str, ...],
+    needed: str,
+    group_by: str,
+) -> Dataset:
+    """Give the parts their groups. If one part has groups, the rows of the others are in none."""
+    groups: dict[str, np.ndarray] = {}
+    for part, split in splits.items():
+        # An array that the user names may lack the ending of the training part.
+        endings = [part, ""] if part == "train" and group_by != "auto" else [part]
+        required = part == needed and not groups
+        names, _ = declared_groups.take_array(
+            archive, endings, len(split.inputs), group_by, required
+        )
+        if names is not None:
+            groups[part] = names
+    if groups and needed == "train" and "train" not in groups:
+        raise InputError(
+            f"{archive.path} has groups, but none for x_train. Add them, or pass `group_by='none'`."
+        )
+    nothing = Split(splits[needed].inputs[:0], np.arange(0))
+    parts = {part: splits.get(part, nothing) for part in _PARTS}
+    reading = []
+    if any(map(any, groups.values())):
+        groups = {p: groups.get(p, np.full(len(parts[p].inputs), "", object)) for p in _PARTS}
+        parts = {part: replace(parts[part], groups=groups[part]) for part in _PARTS}
+        count = declared_groups.counted(np.concatenate(list(groups.values())))
+        word = "group" if group_by == "auto" else group_by
+        reading.append(f"Rows that share their {word!r} stay together: {count}.")
+    notes = _unused_arrays(
+        archive, needed, group_by, offers_groups=group_by == "auto" and not groups
+    )
+    train, validation, test = parts.values()
+    return Dataset(
+        archive.path.stem, class_names, train, validation, test, notes=notes, reading=reading
+    )
+
+
+def _unused_arrays(archive: Archive, needed: str, group_by: str, offers_groups: bool) -> list[str]:
+    """Return a note on the arrays that have no role in any part, if there are such."""
+    known = ("x", "y", *declared_groups.group_words(group_by))
+    unused = {name: archive.names[name] for name in archive.unused}
+    unused = {
+        name: (part, word) for name, (part, word) in unused.items() if not (part and word in known)
+    }
+    if not unused:
+        return []
+    note = f"These arrays are not used: {some_of(unused, 12)}."
+    note += " The parts are x_train, x_val and x_test."
+    stems = [word for part, word in unused.values() if part == needed]
+    if stems and offers_groups:
+        note += advice(f" If one holds groups, such as patients, name it: `group_by={stems[0]!r}`.")
+    return [note]
+
+
+def _class_names(stated: tuple[str, ...] | None, labels: np.ndarray) -> tuple[str, ...]:
+    if stated is not None:
         names = stated
     elif labels.dtype.kind == "U":
         names = tuple(map(str, np.unique(labels)))
@@ -154,11 +166,6 @@ def _class_names(arrays: dict[str, np.ndarray]) -> tuple[str, ...]:
     if len(names) < 2:
         raise InputError(f"A classifier needs two classes or more, and y_train has {len(names)}.")
     return names
-
-
-def _split(arrays: dict[str, np.ndarray], part: str, class_names: tuple[str, ...]) -> Split:
-    images = _images(arrays[f"x_{part}"], f"x_{part}")
-    return labelled_part(images, arrays[f"y_{part}"], part, class_names)
 
 
 def _images(array: np.ndarray, key: str) -> np.ndarray:

@@ -7,15 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from keras_mixcal.calibration.class_order import stated_order
+from keras_mixcal.calibration.label_text import is_surely_missing
 from keras_mixcal.calibration.predictions import TopPredictions
-from keras_mixcal.data.csv_table import TRUTH, heading_key
+from keras_mixcal.data.cells import key_of
 from keras_mixcal.data.predictions import text_labels
-from keras_mixcal.data.predictions.prediction_file import GRADES, PredictionFile, listed
+from keras_mixcal.data.predictions.prediction_file import GRADES, PredictionFile
 from keras_mixcal.data.predictions.rows import Rows, as_file, probabilities_of
 from keras_mixcal.data.predictions.text_labels import Classes
-from keras_mixcal.errors import InputError
+from keras_mixcal.data.words import TRUTH, heading_key
+from keras_mixcal.errors import InputError, listed
 
-_MISSING = {"", "NA", "N/A", "#N/A", "n/a", "nan", "NaN", "<NA>", "None", "null", "NULL", "?"}
 _OF_THE_TOP = re.compile(  # the other words that the heading of a confidence may have
     r"(_|pred(icted|iction)?(_label)?|top1?|max|highest|softmax|class|score|level|certainty|of)*"
 )
@@ -28,7 +29,9 @@ def as_graded(rows: Rows, is_stated: bool, order: Sequence[str] | None) -> Rows:
     """
     truths = {label: TRUTH.get(label.casefold()) for label in set(rows.labels)}
     is_confidence = rows.outputs.shape[1] == 1 and rows.kind != "logits"
-    said_truths = rows.predicted and all(c.casefold() in TRUTH for c in set(rows.predicted))
+    said_truths = rows.predicted is not None and all(
+        cell.casefold() in TRUTH for cell in set(rows.predicted)
+    )
     are_grades = is_confidence and None not in truths.values() and not said_truths and order is None
     if is_stated and not (are_grades and (rows.kind == "confidence" or rows.outputs.min() >= 0.5)):
         return rows
@@ -48,7 +51,7 @@ def as_graded(rows: Rows, is_stated: bool, order: Sequence[str] | None) -> Rows:
 
 
 def is_graded(rows: Rows) -> bool:
-    """Whether the rows are as `as_graded` gives them, which is also how they are stored."""
+    """Whether the rows are in the form that `as_graded` gives, in which they are also stored."""
     return set(rows.predicted or ()) == {GRADES[0]} and set(rows.labels) <= set(GRADES)
 
 
@@ -72,7 +75,8 @@ def class_of_lone_column(
     One class's probability lies above a threshold just where that class is predicted. The
     confidence in either of two classes is never below a half.
     """
-    classes, values = _shared_classes(rows, predicted, order), rows.outputs[:, 0]
+    classes = _shared_classes(rows, predicted, order)
+    values = rows.outputs[:, 0]
     if order is not None and len(order) == 1:
         return order[0]
     true_classes = len({classes.ids[label] for label in set(rows.labels)})
@@ -107,7 +111,7 @@ def top_label_file(rows: Rows, predicted: list[str], order: Sequence[str] | None
     if is_graded(rows):
         classes = text_labels.shared_classes(GRADES, GRADES)
     said = classes.ids
-    numbers = {label: text_labels.key_of(label) for label in set(predicted)}
+    numbers = {label: key_of(label) for label in set(predicted)}
     if order is not None:
         order = stated_order(order, len(order))
         classes = text_labels.match_columns(
@@ -121,7 +125,8 @@ def top_label_file(rows: Rows, predicted: list[str], order: Sequence[str] | None
         said = {label: int(number) for label, number in numbers.items()}
     ids = np.array([classes.ids[label] for label in rows.labels], np.int64)
     named = np.array([said[label] for label in predicted], np.int64)
-    confidence, count = probabilities_of(rows)[:, 1:], len(classes.names)
+    confidence = probabilities_of(rows)[:, 1:]
+    count = len(classes.names)
     reading = {
         "Outputs": f"{rows.headings[0]} is the confidence of the class in {rows.predicted_heading}",
         "Classes": f"{classes.basis}: {listed(classes.names)}",
@@ -156,7 +161,8 @@ def _shared_classes(rows: Rows, predicted: list[str], order: Sequence[str] | Non
     """A stated order says which label each predicted number stands for."""
     labels, said = list(dict.fromkeys(rows.labels)), list(dict.fromkeys(predicted))
     # Any text is a class here, so a word for a missing value is one only if both columns have it.
-    for blank in sorted(_MISSING & (set(labels) ^ set(said))):
+    if blanks := sorted(filter(is_surely_missing, set(labels) ^ set(said))):
+        blank = blanks[0]
         row = (rows.labels if blank in labels else predicted).index(blank)
         raise InputError(
             f"{rows.place(row)} has {blank!r} for a true or predicted class. Correct or remove it."
@@ -169,15 +175,12 @@ def _shared_classes(rows: Rows, predicted: list[str], order: Sequence[str] | Non
             "class in common. Spell them alike, or give the label of each predicted number, from "
             "0, by `class_order`."
         )
-    own, theirs = ({text_labels.key_of(cell) for cell in column} for column in (labels, said))
-    if (
-        order is None
-        and own == {str(n + 1) for n in range(len(own))}
-        and "0" in theirs
-        and str(len(own)) not in theirs
-    ):
+    true_keys, said_keys = set(map(key_of, labels)), set(map(key_of, said))
+    from_one = [str(number + 1) for number in range(len(true_keys))]
+    is_shifted = true_keys == set(from_one) and "0" in said_keys and from_one[-1] not in said_keys
+    if is_shifted and order is None:
         raise InputError(
             f"The labels seem to count from 1, and {rows.predicted_heading} from 0. If so, pass "
-            f"`class_order={sorted(own, key=int)}`. If not, list the classes from 0."
+            f"`class_order={from_one}`. If not, list the classes from 0."
         )
     return classes

@@ -1,235 +1,298 @@
 """Reads logits or probabilities, and their labels, from a CSV file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from keras_mixcal.data import declared_groups, one_hot
-from keras_mixcal.data.csv_table import (
-    TRUTH,
-    Table,
-    first_gap,
-    heading_key,
-    read_table,
-)
-from keras_mixcal.data.memory import require_fits_in_memory
-from keras_mixcal.data.part_names import parts_among
-from keras_mixcal.data.predictions import prediction_file as words
-from keras_mixcal.data.predictions.columns import Columns
+from keras_mixcal.calibration.label_text import is_missing
+from keras_mixcal.data import declared_groups, label_columns, part_columns, words
+from keras_mixcal.data.cells import as_number, key_of
+from keras_mixcal.data.columns import Columns
+from keras_mixcal.data.csv_table import open_table
+from keras_mixcal.data.part_names import part_named
 from keras_mixcal.data.predictions.confidence import as_graded
 from keras_mixcal.data.predictions.meaning import interpret
-from keras_mixcal.data.predictions.outputs import (
-    NAME_THE_OUTPUTS,
-    Outputs,
-    choose_outputs,
-    parse_heading,
-)
+from keras_mixcal.data.predictions.outputs import NAME_THE_OUTPUTS, choose_outputs, parse_heading
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
 from keras_mixcal.data.predictions.rows import Rows, require_single_labels
-from keras_mixcal.data.predictions.text_labels import key_of, require_one_truth
-from keras_mixcal.errors import InputError
+from keras_mixcal.data.words import heading_key
+from keras_mixcal.errors import InputError, listed
 
-_MOST_OFFERED = 30  # of the unused columns, so many are searched for groups
+content_of = Path  # goes with `csv_table.read_table`
+_EARLY_ROWS = 200
+_ONLY_HELD_OUT = "Leave out the rows that the model was trained on."
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which columns hold what, but for the labels.
+
+    Attributes:
+        outputs: The class that each output's heading names, by its column.
+        kind: As in `Rows`.
+        unused_groups: The other columns that are called `group` or the like.
+    """
+
+    outputs: dict[int, str]
+    kind: str
+    predicted: int | None
+    split: int | None
+    row_name: int | None
+    group: int | None
+    unused_groups: list[int]
 
 
 def read_prediction_csv(
     path: Path,
-    from_logits: bool | None = None,
-    label_column: str | None = None,
-    class_order: Sequence[str] | None = None,
-    group_by: str = "auto",
+    from_logits: bool | None,
+    label_column: str | None,
+    class_order: Sequence[str] | None,
+    group_by: str,
 ) -> PredictionFile:
     """Read a table with a label column, the model's outputs, and perhaps a `split` column."""
-    table = _table(path, label_column)
-    columns = Columns(table)
-    lines, label = columns.lines, columns.take_labels(label_column)
-    group = columns.take_stated_groups(group_by)
-    if label is None and label_column is None:
-        label = columns.take_grades()
-    if label is None:
-        labels, of_labels = _one_hot_labels(columns, label_column, path)
-    else:
-        labels, of_labels = columns.text(label), f"the column {columns.title(label)}"
-    if "" in labels:
-        raise InputError(f"Line {lines[labels.index('')]} has no label. Correct or remove the row.")
-    distinct = list(dict.fromkeys(labels))
-    classes = set(map(heading_key, distinct))
-    predicted, split = columns.take_predicted(label_column is not None), columns.take_split()
-    row_name, unused_groups = columns.take_row_names(classes), columns.take_groups(classes)
-    if group_by == "auto" and unused_groups:
-        group = unused_groups.pop(0)
-    headings = {at: columns.header[at] for at in columns.free}
-    outputs = choose_outputs(headings, columns.sample, distinct, from_logits, class_order)
-    others = [at for at in columns.free if at not in outputs.names]
-
-    require_classes_not_ranks(columns, outputs, others)
-    _require_no_training_rows(columns, others)
-
-    reading = {"Labels": of_labels}
-    for topic, at in (("Split", split), ("Row names", row_name)):
-        reading |= {} if at is None else {topic: f"the column {columns.title(at)}"}
-    groups = groups_of(columns, group, group_by, labels, path)
-    if groups is not None:
-        reading["Groups"] = "the folders" if group is None else f"the column {columns.title(group)}"
-    elif group_by == "auto":
-        unused = {columns.header[at]: columns.text(at) for at in others[:_MOST_OFFERED]}
-        if offer := declared_groups.offer(unused, labels):
-            reading["Groups"] = f"none. {offer}"
-    above = [f"the rows above the header ({table.rows_above})"] * bool(table.rows_above)
-    rows = Rows(
-        labels,
-        finite_numbers(columns, outputs),
-        headings=list(map(columns.title, outputs.names)),
-        names=list(outputs.names.values()),
-        kind=outputs.kind,
-        source="their headings",
-        is_validation=_is_validation(columns, split),
-        place=lambda row: f"Line {lines[row]}",
-        blame=lambda label: f"Line {lines[labels.index(label)]} has the label {label[:50]!r}",
-        reading=reading,
-        left_out=[*map(columns.title, [*others, *unused_groups]), *above],
-        predicted=None if predicted is None else columns.text(predicted),
-        predicted_heading="" if predicted is None else columns.title(predicted),
-        row_names=[f"line {n}" for n in lines] if row_name is None else columns.text(row_name),
-        groups=groups,
+    label_keys = words.TRUE_LABEL if label_column is None else [heading_key(label_column)]
+    wanted = f"column named {label_column or 'label'!r}"
+    name_it = "Name the one with the labels by `label_column`."
+    table = open_table(
+        path,
+        lambda heading: heading_key(heading) in label_keys,
+        f"{wanted}. {name_it}",
+        # The labels may be grades, or have a column for each class.
+        or_else=lambda heading: parse_heading(heading)[0] is not None,
     )
-    require_single_labels(rows, class_order)
-    if label is not None and columns.keys[label] in words.GRADE_WORDS:
+    columns = Columns(table)
+    label = label_columns.take_label_column(columns, without_outputs(columns, label_keys))
+    stated_group = declared_groups.take_stated_column(columns, group_by)
+    if label is None and label_column is None:
+        label = take_grades(columns)
+    if label is not None:
+        labels, of_labels = columns.text(label), f"the column {columns.title(label)}"
+    elif label_column is None and len(classes := _class_columns(columns)) > 1:
+        labels, of_labels = label_columns.take_one_hot_labels(columns, classes)
+    else:
+        raise InputError(
+            f"{path} has no {wanted} of names or whole numbers. {name_it} "
+            f"It has {listed(columns.header)}."
+        )
+    if "" in labels:
+        blank = columns.place(labels.index(""))
+        raise InputError(f"{blank} has no label. Correct or remove the row.")
+
+    distinct = list(dict.fromkeys(labels))
+    # Beside stated labels, a column such as `label` holds the predicted class.
+    predicted_keys = (
+        words.PREDICTED if label_column is None else (*words.PREDICTED, "label", "class")
+    )
+    roles = take_roles(
+        columns, distinct, (), predicted_keys, stated_group, group_by, from_logits, class_order
+    )
+    _require_no_training_rows(columns)
+    rows = rows_of(columns, roles, group_by, distinct)
+    reading = {"Labels": of_labels}
+    for topic, at in (
+        ("Split", roles.split),
+        ("Row names", roles.row_name),
+        ("Groups", roles.group),
+    ):
+        if at is not None:
+            reading[topic] = f"the column {columns.title(at)}"
+    if group_by == "folder":
+        reading["Groups"] = "the folders"
+    elif group_by == "auto" and rows.groups is None:
+        offer = declared_groups.offer(columns, columns.free, labels)
+        if offer:
+            reading["Groups"] = f"none. {offer}"
+    left_out = list(map(columns.title, [*columns.free, *roles.unused_groups]))
+    if table.rows_above:
+        left_out.append(f"the rows above the header ({table.rows_above})")
+    rows = replace(
+        rows,
+        labels=labels,
+        is_validation=_is_validation(columns, roles.split),
+        blame=lambda name: f"{columns.place(labels.index(name))} has the label {name[:50]!r}",
+        reading=reading,
+        left_out=left_out,
+    )
+    require_single_labels(rows, class_order or ())
+    if label is not None and columns.keys[label] in words.GRADE:
         rows = as_graded(rows, label_column is not None, class_order)
     content = interpret(rows, from_logits, class_order)
-    has_mistakes = any(part and part.mistakes for part in (content.test, content.validation))
+    has_mistakes = any(part.mistakes for part in content.parts)
     if label is not None and label_column is None and not has_mistakes:
-        _require_true_labels(columns, label, others)
+        _require_true_labels(columns, label)
     return content
 
 
-def groups_of(
-    columns: Columns, group: int | None, group_by: str, classes: Sequence[str], path: Path
-) -> np.ndarray | None:
-    """Return the name of each row's group, from the column `group` or from the files' folders."""
-    if group is not None:
-        return np.array(declared_groups.names_of_cells(columns.text(group)), object)
-    if group_by != "folder":
-        return None
-    places = (at for at, key in enumerate(columns.keys) if re.search("path|file|image|^id$", key))
-    paths = next(
-        (cells for cells in map(columns.text, places) if re.search(r"[\\/]", "".join(cells))), None
+def without_outputs(columns: Columns, keys: Iterable[str]) -> list[int]:
+    """Return the columns of these `keys`. Fractions are outputs, even of a class called `set`."""
+    named = columns.named(keys)
+    return [at for at in named if columns.keys[at] in ("label", "id") or _is_whole(columns, at)]
+
+
+def take_grades(columns: Columns) -> int | None:
+    """Take a column that says whether each answer was right."""
+    return columns.take_first(list(filter(columns.holds_truths, columns.named(words.GRADE))))
+
+
+def take_roles(
+    columns: Columns,
+    classes: Sequence[str],
+    spellings: Collection[str],
+    predicted_keys: Sequence[str],
+    group: int | None,
+    group_by: str,
+    from_logits: bool | None,
+    order: Sequence[str] | None,
+) -> Roles:
+    """Take the columns of every role but the labels. `group` is a column that the user named.
+
+    A heading that is one of the `classes`, or of their other `spellings`, names no rows or groups.
+    """
+    class_keys = set(map(heading_key, [*classes, *spellings]))
+    predicted = columns.take_first(without_outputs(columns, predicted_keys))
+    # Under any other heading, a split is known by its cells.
+    splits = without_outputs(columns, words.SPLIT) or [
+        at for at in columns.free if _holds_parts(columns, at)
+    ]
+    split = columns.take_first(splits)
+    name_keys = [key for key in words.ROW_NAME if key not in class_keys]
+    row_name = columns.take_first(without_outputs(columns, name_keys))
+    groups = columns.named(key for key in words.GROUP if key not in class_keys)
+    groups = [at for at in groups if not _may_be_outputs(columns, at)]
+    headings = {at: columns.header[at] for at in columns.free if at not in groups}
+    sample = np.array([list(map(as_number, row)) for row in columns.early_rows(_EARLY_ROWS)], float)
+    sample[np.isinf(sample)] = np.nan
+    outputs, kind = choose_outputs(headings, sample, classes, from_logits, order)
+    columns.free = [at for at in headings if at not in outputs]
+    _require_classes_not_ranks(columns, outputs, sample)
+    if group_by == "auto" and groups:
+        group = groups.pop(0)
+    return Roles(outputs, kind, predicted, split, row_name, group, groups)
+
+
+def rows_of(columns: Columns, roles: Roles, group_by: str, classes: Sequence[str]) -> Rows:
+    """Return what the columns of these roles hold."""
+    groups = None
+    if roles.group is not None:
+        groups = declared_groups.names_of_cells(columns.text(roles.group))
+    elif group_by == "folder":
+        groups = declared_groups.names_of_paths(_paths(columns), classes, columns.path)
+    if roles.row_name is None:
+        row_names = [f"line {line}" for line in columns.lines]
+    else:
+        row_names = columns.text(roles.row_name)
+    return Rows(
+        _finite_outputs(columns, roles),
+        headings=list(map(columns.title, roles.outputs)),
+        names=list(roles.outputs.values()),
+        kind=roles.kind,
+        source="their headings",
+        place=columns.place,
+        predicted=None if roles.predicted is None else columns.text(roles.predicted),
+        predicted_heading="" if roles.predicted is None else columns.title(roles.predicted),
+        row_names=row_names,
+        groups=None if groups is None else np.array(groups, object),
     )
-    if paths is None:
-        raise declared_groups.absent(group_by, path, "paths with a", columns.header)
-    return np.array(declared_groups.names_of_paths(paths, classes, path), object)
 
 
-def content_of(path: Path) -> bytes:
-    """Return the bytes of a table that is within the limits."""
-    try:
-        require_fits_in_memory(
-            path.stat().st_size, str(path), words.TOO_LARGE, words.MAX_FILE_BYTES
-        )
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    words.require_few_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, path)
-    return content
+def _class_columns(columns: Columns) -> list[int]:
+    marking = label_columns.class_columns(columns, (*words.GRADE, *words.PREDICTED, *words.GROUP))
+    return [at for at in marking if parse_heading(columns.header[at])[0] is None]
 
 
-def _table(path: Path, label_column: str | None) -> Table:
-    keys = words.LABEL_WORDS if label_column is None else (heading_key(label_column),)
-    wanted = (
-        f"column named {label_column or 'label'!r}. Name the one with the labels by `label_column`."
+def _is_whole(columns: Columns, at: int) -> bool:
+    values = columns.numbers(at)
+    return not (values[np.isfinite(values)] % 1).any()
+
+
+def _may_be_outputs(columns: Columns, at: int) -> bool:
+    """Groups such as 12.1 and 12.2 are no probabilities, and logits have both signs."""
+    values = columns.numbers(at)
+    return not _is_whole(columns, at) and (np.nanmin(values) < 0 or np.nanmax(values) <= 1)
+
+
+def _holds_parts(columns: Columns, at: int) -> bool:
+    def is_part(cell: str) -> bool:
+        return cell.casefold() in words.PARTS or part_named(cell) is not None
+
+    first = columns.early_rows(1)[0][at]
+    cells = set(columns.text(at)) if is_part(first) or is_missing(first) else set()
+    named = {cell for cell in cells if not is_missing(cell)}
+    # Among blanks, a lone `test` is a note. Beside `val`, the blanks are a split's gaps.
+    fewest = 1 if named == cells else 2
+    return fewest <= len(named) < 10 and all(map(is_part, named))
+
+
+def _paths(columns: Columns) -> list[str]:
+    for at, key in enumerate(columns.keys):
+        if re.search("path|file|image|^id$", key) and re.search(
+            r"[\\/]", "".join(columns.text(at))
+        ):
+            return columns.text(at)
+    raise InputError(
+        f"{columns.path} has no paths with folders to take the groups from. Set `group_by` to one "
+        f"of {listed(map(repr, columns.header))}, or leave it out."
     )
-    return read_table(
-        content_of(path),
-        path,
-        lambda cell: heading_key(cell) in keys,
-        wanted,
-        # The labels may be grades, or have a column for each class.
-        or_else=lambda cell: parse_heading(cell)[0] is not None,
-    )
 
 
-def _one_hot_labels(
-    columns: Columns, label_column: str | None, path: Path
-) -> tuple[list[str], str]:
-    """Return the labels, and where they stand."""
-    if label_column is not None or not (marked := columns.take_one_hot_labels()):
-        raise InputError(
-            f"{path} has no column named {label_column or 'label'!r} of names or whole numbers. "
-            f"Name the one with the labels by `label_column`. "
-            f"It has {words.listed(columns.header)}."
-        )
-    cells = {at: columns.text(at) for at in marked}
-    labels = one_hot.labels_of(columns.header, cells, columns.lines, path)
-    return labels, f"the one of {words.listed(map(columns.title, marked))} that is true"
-
-
-def finite_numbers(columns: Columns, outputs: Outputs) -> np.ndarray:
+def _finite_outputs(columns: Columns, roles: Roles) -> np.ndarray:
     """Return the outputs, or name the first cell that is no number."""
-    numbers = np.stack([columns.numbers(at) for at in outputs.names], axis=1)
+    numbers = np.stack([columns.numbers(at) for at in roles.outputs], axis=1)
     if not np.isfinite(numbers).all():
-        row, place = np.argwhere(~np.isfinite(numbers))[0]
-        at = list(outputs.names)[place]
+        row, output = np.argwhere(~np.isfinite(numbers))[0]
+        at = list(roles.outputs)[output]
         cell = columns.text(at)[row]
-        found = f"has {cell[:50]!r}, which is not a finite number," if cell else "has nothing"
+        fault = f"has {cell[:50]!r}, which is not a finite number," if cell else "has nothing"
         raise InputError(
-            f"Line {columns.lines[row]} {found} in the column {columns.title(at)}. Correct or "
-            f"remove the row. {'' if outputs.kind else NAME_THE_OUTPUTS}".rstrip()
+            f"{columns.place(row)} {fault} in the column {columns.title(at)}. Correct or "
+            f"remove the row. {'' if roles.kind else NAME_THE_OUTPUTS}".rstrip()
         )
     return numbers
 
 
-def _is_validation(columns: Columns, split: int | None) -> np.ndarray:
-    cells = ["test"] * len(columns.lines) if split is None else columns.text(split)
-    named = {
-        cell: "val" if part == "validation" else part
-        for cell, part in parts_among(set(cells)).items()
-    }
-    parts = {cell: words.PART_WORDS.get(cell.casefold()) or named.get(cell) for cell in set(cells)}
-    for line, cell in zip(columns.lines, cells, strict=True):
-        if parts[cell] not in ("val", "test"):
-            raise InputError(
-                f"Line {line} has the split {cell!r} in the column {columns.title(split or 0)}, "
-                "but a split is `val` or `test`. Leave out the rows that the model was trained on."
-            )
-    return np.array([parts[cell] == "val" for cell in cells])
+def _is_validation(columns: Columns, split: int | None) -> np.ndarray | None:
+    if split is None:
+        return None
+    way_out = f"A split is `val` or `test`. {_ONLY_HELD_OUT}"
+    parts = part_columns.parts_of_cells(columns, split, ("validation", "test"), way_out)
+    return np.array([parts[cell] == "validation" for cell in columns.text(split)])
 
 
-def _require_no_training_rows(columns: Columns, others: list[int]) -> None:
-    for at in others:
+def _require_no_training_rows(columns: Columns) -> None:
+    for at in columns.free:
         if re.fullmatch(r"(is|in|for)_?train(ing)?(_.*)?", columns.keys[at]):
-            cells = columns.text(at)
-            marks = [TRUTH.get(cell.casefold(), False) for cell in cells]
+            marks = part_columns.truths_of(columns, at)
             if any(marks):
-                raise InputError(
-                    f"Line {columns.lines[marks.index(True)]} is marked {columns.title(at)}. "
-                    "Leave out the rows that the model was trained on."
-                )
-            if TRUTH.keys() & map(str.casefold, cells) and (row := first_gap(cells)) is not None:
-                raise InputError(
-                    f"Line {columns.lines[row]} is neither true nor false under "
-                    f"{columns.title(at)}. Fill it in, or remove the row."
-                )
+                marked = columns.place(marks.index(True))
+                raise InputError(f"{marked} is marked {columns.title(at)}. {_ONLY_HELD_OUT}")
+            if any(cell.casefold() in words.TRUTH for cell in columns.text(at)):
+                part_columns.require_truths(columns, at)
 
 
-def require_classes_not_ranks(columns: Columns, outputs: Outputs, others: list[int]) -> None:
+def _require_classes_not_ranks(
+    columns: Columns, outputs: dict[int, str], sample: np.ndarray
+) -> None:
     """`prob_2` beside `class_2` is for the second likeliest class, if every row falls."""
-    ranks = {name for name in outputs.names.values() if name.isdecimal()}
-    keys = (columns.keys[at] for at in others)  # pandas calls its index `Unnamed: 0`
+    ranks = {name for name in outputs.values() if name.isdecimal()}
+    keys = (columns.keys[at] for at in columns.free)  # pandas calls its index `Unnamed: 0`
     beside = {re.sub(r"\D", "", key) for key in keys if not key.startswith("unnamed")}
-    are_falling = not (np.diff(columns.sample(list(outputs.names))) > 0).any()
-    if len(outputs.names) > 1 and len(ranks & beside) >= len(outputs.names) - 1 and are_falling:
+    are_falling = not (np.diff(sample[:, list(outputs)]) > 0).any()
+    if len(outputs) > 1 and len(ranks & beside) >= len(outputs) - 1 and are_falling:
         raise InputError(
-            f"{words.listed(map(columns.title, outputs.names))} seem to be for the likeliest "
-            "classes in turn. Keep only the first, as `confidence`, with its class as `predicted`."
+            f"{listed(map(columns.title, outputs))} seem to be for the likeliest classes in turn. "
+            "Keep only the first, as `confidence`, with its class as `predicted`."
         )
 
 
-def _require_true_labels(columns: Columns, label: int, others: list[int]) -> None:
+def _require_true_labels(columns: Columns, label: int) -> None:
     """Labels that are all right are likely the predictions, if another column mostly has them."""
     labels = np.array(list(map(key_of, columns.text(label))), object)
-    for other in others:
+    for other in columns.free:
         cells = np.array(list(map(key_of, columns.text(other))), object)
         if 0.5 < np.mean(cells == labels) < 1 and len(set(cells)) > 1:
-            require_one_truth({columns.title(at): columns.text(at) for at in (label, other)})
+            label_columns.require_one_truth(
+                {columns.title(at): columns.text(at) for at in (label, other)}
+            )

@@ -14,16 +14,17 @@ from keras_mixcal.data.predictions.confidence import (
     is_unrelated,
     top_label_file,
 )
-from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
+from keras_mixcal.data.predictions.prediction_file import PredictionFile
 from keras_mixcal.data.predictions.rows import Rows, as_file, probabilities_of
-from keras_mixcal.errors import InputError, advice
+from keras_mixcal.errors import InputError, advice, listed
 
 _VARIED = 10  # more different values than this show a pattern by more than chance
 
 
 def interpret(rows: Rows, from_logits: bool | None, order: Sequence[str] | None) -> PredictionFile:
     """Tie the outputs to classes, or refuse where that can be done in two ways."""
-    labels, lone = list(dict.fromkeys(rows.labels)), rows.outputs.shape[1] == 1
+    labels = list(dict.fromkeys(rows.labels))
+    lone = rows.outputs.shape[1] == 1
     are_logits, why = _are_logits(rows, from_logits)
     # A lone probability that names no class may be the confidence of the predicted one.
     is_open = lone and not (are_logits or text_labels.names_a_class(labels, rows.names[0]))
@@ -38,8 +39,8 @@ def interpret(rows: Rows, from_logits: bool | None, order: Sequence[str] | None)
             classes = replace(classes, basis=f"as {rows.predicted_heading} shows")
     if lone:
         classes = classes or text_labels.match_lone_column(labels, rows.names[0], order, rows.blame)
-        other, own = classes.names
-        tied = f"{rows.headings[0]} is for {own}, {classes.basis}; the other class is {other}"
+        other, favoured = classes.names
+        tied = f"{rows.headings[0]} is for {favoured}, {classes.basis}; the other class is {other}"
     else:
         classes = classes or text_labels.match_columns(labels, rows.names, order, rows.blame)
         pairs = map("{} is {}".format, rows.headings, classes.spellings)
@@ -73,29 +74,39 @@ def interpret(rows: Rows, from_logits: bool | None, order: Sequence[str] | None)
 
 
 def _are_logits(rows: Rows, stated: bool | None) -> tuple[bool, str]:
-    outputs, lone = rows.outputs, rows.outputs.shape[1] == 1
+    outputs = rows.outputs
     if stated is not None:
         return stated, advice("by `from_logits`")
     in_range = mostly_in_range(outputs)
-    if not in_range and rows.kind != "logits" and may_be_percentages(outputs):
-        sign = f"{rows.headings[0]} reaches {outputs.max():g}" if lone else "The rows sum to 100"
-        raise InputError(
-            f"{sign}. If these are percentages, divide them by 100, or give each a percent sign. "
-            "If they are logits, pass `from_logits=True`."
-        )
+    if not in_range and rows.kind != "logits":
+        require_no_percentages(outputs, f"The outputs ({listed(rows.headings)})")
     if rows.kind:
         return rows.kind == "logits", f"by {rows.source}"
     if in_range:
         return False, "because they lie in [0, 1]"
-    if (lone and not outputs.min() < 0 < outputs.max()) or (
-        outputs.min() >= 0 and len(np.unique(outputs[:1000])) > _VARIED
-    ):
-        raise InputError(
-            f"The outputs ({listed(rows.headings)}) run from {outputs.min():g} to "
-            f"{outputs.max():g}. They are no probabilities, and logits have both signs. Turn them "
-            "into probabilities, or pass `from_logits=True` if they are logits after all."
-        )
+    lacks_a_sign = outputs.shape[1] == 1 and not outputs.min() < 0 < outputs.max()
+    if lacks_a_sign or (outputs.min() >= 0 and len(np.unique(outputs[:1000])) > _VARIED):
+        raise neither_kind(outputs, f"The outputs ({listed(rows.headings)})")
     return True, "because they do not lie in [0, 1]"
+
+
+def require_no_percentages(outputs: np.ndarray, subject: str) -> None:
+    """Raise if outputs that are no probabilities may be percentages. `subject` names them."""
+    if _may_be_percentages(outputs):
+        sign = f"reach {outputs.max():g}" if outputs.shape[1] == 1 else "sum to 100"
+        raise InputError(
+            f"{subject} {sign}. If these are percentages, divide them by 100, or give each a "
+            "percent sign. If they are logits, pass `from_logits=True`."
+        )
+
+
+def neither_kind(outputs: np.ndarray, subject: str) -> InputError:
+    """Return the error for outputs of one sign that are no probabilities."""
+    return InputError(
+        f"{subject} run from {outputs.min():g} to {outputs.max():g}. They are no probabilities, "
+        "and logits have both signs. Turn them into probabilities, or pass `from_logits=True` if "
+        "they are logits after all."
+    )
 
 
 def mostly_in_range(outputs: np.ndarray) -> bool:
@@ -109,7 +120,7 @@ def doubts_of_logits(logits: np.ndarray, why: str) -> list[str]:
     if inputs.look_like_probabilities(logits):
         way_out = advice("If they are probabilities, pass `from_logits=False`.")
         return [f"{taken} all lie in [0, 1]. {way_out}"]
-    if may_be_percentages(logits) and np.allclose(logits.sum(axis=1), 100, atol=2):
+    if _may_be_percentages(logits) and np.allclose(logits.sum(axis=1), 100, atol=2):
         return [f"{taken} sum to 100. If they are percentages, divide them by 100."]
     return []
 
@@ -119,14 +130,13 @@ def _has_idle_column(rows: Rows, ids: np.ndarray) -> bool:
     if rows.outputs.shape[1] != 2 or len(ids) < 30:
         return False
     with np.errstate(invalid="ignore"):  # a constant column has no correlation
-        first, second, both = np.abs(np.corrcoef([ids, *rows.outputs.T, *np.diff(rows.outputs).T]))[
-            0, 1:
-        ]
+        correlations = np.corrcoef([ids, *rows.outputs.T, *np.diff(rows.outputs).T])
+    first, second, both = np.abs(correlations[0, 1:])
     return bool(max(first, second) > both + 0.1 and min(first, second) < max(first, second) / 2)
 
 
-def may_be_percentages(outputs: np.ndarray) -> bool:
-    """Whether the outputs lie in [0, 100] and, if there are several, sum to 100."""
+def _may_be_percentages(outputs: np.ndarray) -> bool:
+    """Whether the outputs lie in [0, 100] and, if a row has several, sum to 100."""
     if outputs.min() < 0 or outputs.max() > 100:
         return False
     misses = np.abs(outputs.sum(axis=1) / 100 - 1)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,26 +10,18 @@ import numpy as np
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.class_order import stated_order
-from keras_mixcal.data.csv_table import TABLE_ENDINGS, Table, heading_key, read_table
-from keras_mixcal.data.predictions import text_labels
-from keras_mixcal.data.predictions.columns import Columns
+from keras_mixcal.data import declared_groups, words
+from keras_mixcal.data.cells import key_of
+from keras_mixcal.data.columns import Columns
+from keras_mixcal.data.csv_table import TABLE_ENDINGS, open_table
+from keras_mixcal.data.predictions import csv_file, meaning, text_labels
 from keras_mixcal.data.predictions.confidence import is_of_the_top
-from keras_mixcal.data.predictions.csv_file import (
-    content_of,
-    finite_numbers,
-    groups_of,
-    require_classes_not_ranks,
-)
-from keras_mixcal.data.predictions.meaning import (
-    doubts_of_logits,
-    may_be_percentages,
-    mostly_in_range,
-)
-from keras_mixcal.data.predictions.npz_file import Unlabelled, has_array, read_unlabelled_npz
-from keras_mixcal.data.predictions.outputs import choose_outputs, parse_heading
-from keras_mixcal.data.predictions.prediction_file import GRADES, listed
-from keras_mixcal.data.predictions.text_labels import key_of
-from keras_mixcal.errors import InputError, warn
+from keras_mixcal.data.predictions.npz_file import read_unlabelled_npz
+from keras_mixcal.data.predictions.outputs import parse_heading
+from keras_mixcal.data.predictions.prediction_file import GRADES
+from keras_mixcal.data.predictions.rows import Rows, probabilities_of
+from keras_mixcal.data.words import heading_key
+from keras_mixcal.errors import InputError, listed, warn
 
 _CELLS_AT_ONCE = 500_000
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
@@ -42,9 +34,9 @@ class KnownScores:
 
     Attributes:
         headings: As in `PredictionFile`, where they were kept.
-        is_top_only: Whether it had only the predicted class and its confidence.
+        is_top_only: Whether the file had only the predicted class and its confidence.
         group_by: The column or array of its groups, if the user named one.
-        has_stated_order: Whether the user gave a `class_order` for it.
+        has_stated_order: Whether the user gave a `class_order` for the file.
         has_negative_outputs: Whether any of its outputs was below 0.
     """
 
@@ -85,105 +77,106 @@ def read_new_scores(
     By default, its groups stand where those of the earlier file did, or else under `group`.
     """
     preferred = known.from_logits if from_logits is None else from_logits
+    parts: Iterable[Rows]
+    if path.suffix.lower() == ".npz" and path.is_file():
+        parts = [read_unlabelled_npz(path, preferred, group_by or "auto", known.group_by)]
+    elif path.suffix.lower() in TABLE_ENDINGS:
+        parts = _parts_of_table(path, known, preferred, class_order, group_by or "auto")
+    else:
+        raise InputError(
+            f"{path} is no .csv or .npz file of scores. A calibration holds no network, so it "
+            "takes a model's outputs. For images, name a run."
+        )
     are_logits = from_logits
-    for ids, rows in _parts(path, known, preferred, class_order, group_by or "auto"):
+    for rows in parts:
         if are_logits is None:  # once, because a few last rows can look like either
             are_logits = _are_logits(rows, known, path)
         if known.is_top_only:
             confidences = _confidences(rows, are_logits, path)
             predicted = _predicted(rows, known, class_order, path)
-            yield NewScores(ids, confidences, False, predicted, rows.groups)
+            yield NewScores(rows.row_names, confidences, False, predicted, rows.groups)
         else:
-            outputs = _by_class(ids, rows, are_logits, known, class_order, path)
-            yield NewScores(ids, outputs, are_logits, groups=rows.groups)
+            outputs = _by_class(rows, are_logits, known, class_order, path)
+            yield NewScores(rows.row_names, outputs, are_logits, groups=rows.groups)
 
 
-def _parts(
+def _parts_of_table(
     path: Path, known: KnownScores, from_logits: bool, order: Sequence[str] | None, group_by: str
-) -> Iterator[tuple[list[str], Unlabelled]]:
-    if path.suffix.lower() == ".npz" and path.is_file():
-        if group_by == "auto" and known.group_by and has_array(path, known.group_by):
-            group_by = known.group_by
-        rows = read_unlabelled_npz(path, from_logits, group_by)
-        yield list(map(str, range(len(rows.outputs)))), rows
-        return
-    if path.suffix.lower() not in TABLE_ENDINGS:
-        raise InputError(
-            f"{path} is no .csv or .npz file of scores. A calibration holds no network, so it "
-            "takes a model's outputs. For images, name a run."
-        )
-    table = _table(path, known)
+) -> Iterator[Rows]:
+    spellings = [*known.class_names, *known.headings]
+    classes = set(map(key_of, spellings)) - {""}
+    table = open_table(
+        path,
+        lambda cell: (
+            parse_heading(cell)[0] is not None
+            or key_of(cell) in classes
+            or heading_key(cell) == "id"
+        ),
+        f"column of scores for the calibration's classes, {listed(known.class_names)}.",
+    )
     # A folder's name as a group depends on the other paths, so those are read at once.
-    part = None if group_by == "folder" else max(_CELLS_AT_ONCE // len(table.header), 1000)
-    columns = Columns(table, part)
-    classes = set(map(heading_key, [*known.class_names, *known.headings]))
-    group_at, earlier_at = columns.take_stated_groups(group_by), None
-    if known.group_by and heading_key(known.group_by) in (columns.keys[at] for at in columns.free):
-        earlier_at = columns.take_stated_groups(known.group_by)
-    columns.take_any_labels(classes)
+    most_rows = None if group_by == "folder" else max(_CELLS_AT_ONCE // len(table.header), 1000)
+    columns = Columns(table, most_rows)
+    group = declared_groups.take_stated_column(columns, group_by)
+    if known.group_by and columns.named([heading_key(known.group_by)]):
+        earlier = declared_groups.take_stated_column(columns, known.group_by)
+        if group_by == "auto" and earlier is not None:
+            group, group_by = earlier, known.group_by
+    # New scores need no labels, and a heading such as `target` may be one of the classes.
+    label_keys = set(words.TRUE_LABEL) - set(map(heading_key, spellings))
+    for at in csv_file.without_outputs(columns, label_keys):
+        columns.free.remove(at)
     if known.is_top_only:
-        columns.take_grades()
-    said_at = columns.take_predicted(False)
-    columns.take_split()
-    id_at, called_group = columns.take_row_names(classes), columns.take_groups(classes)
-    if group_by == "auto":
-        group_at = next(iter(called_group), None) if earlier_at is None else earlier_at
-    headings = {at: columns.header[at] for at in columns.free}
-    chosen = choose_outputs(headings, columns.sample, known.class_names, from_logits, order)
-    require_classes_not_ranks(columns, chosen, [at for at in headings if at not in chosen.names])
-    while True:
-        ids = [f"line {n}" for n in columns.lines] if id_at is None else columns.text(id_at)
-        said = None if said_at is None else columns.text(said_at)
-        groups = groups_of(columns, group_at, group_by, known.class_names, path)
-        outputs = finite_numbers(columns, chosen)
-        row = next(table.rows, None)
-        if row is None and _TOTAL.fullmatch(ids[-1]):
-            raise InputError(
-                f"The last row of {path} is {ids[-1]!r}, and no prediction. Remove it."
-            )
-        yield ids, Unlabelled(outputs, chosen.kind, [*chosen.names.values()], said, groups)
-        if row is None:
-            return
-        columns = Columns(replace(table, rows=itertools.chain([row], table.rows)), part)
+        csv_file.take_grades(columns)
+    roles = csv_file.take_roles(
+        columns,
+        known.class_names,
+        known.headings,
+        words.PREDICTED,
+        group,
+        group_by,
+        from_logits,
+        order,
+    )
+    while (next_row := next(table.rows, None)) is not None:
+        yield csv_file.rows_of(columns, roles, group_by, known.class_names)
+        columns = Columns(replace(table, rows=itertools.chain([next_row], table.rows)), most_rows)
+    rows = csv_file.rows_of(columns, roles, group_by, known.class_names)
+    if _TOTAL.fullmatch(last := rows.row_names[-1]):
+        raise InputError(f"The last row of {path} is {last!r}, and no prediction. Remove it.")
+    yield rows
 
 
 def _by_class(
-    ids: list[str],
-    rows: Unlabelled,
-    are_logits: bool,
-    known: KnownScores,
-    class_order: Sequence[str] | None,
-    path: Path,
+    rows: Rows, are_logits: bool, known: KnownScores, class_order: Sequence[str] | None, path: Path
 ) -> np.ndarray:
-    outputs = rows.outputs
-    order = _order_of(rows.names, outputs.shape[1], known, class_order, path)
-    if outputs.shape[1] == 1:
-        if not are_logits and class_order is None:
-            _require_class_probability(rows, known.class_names[order.index(1)], known, path)
-        outputs = np.hstack([np.zeros_like(outputs) if are_logits else 1 - outputs, outputs])
-    if not are_logits and (fault := inputs.find_non_distribution(outputs, outputs.min())):
-        raise InputError(
-            f"The row {ids[fault[0]]!r} of {path} {fault[1]}, but probabilities lie in [0, 1] "
-            "and sum to 1. If they are logits, pass `from_logits=True`."
-        )
-    return outputs[:, order] if are_logits else outputs[:, order].clip(0, 1)
+    count = rows.outputs.shape[1]
+    order = _order_of(rows.names, count, known, class_order, path)
+    if are_logits:
+        return inputs.as_logits(rows.outputs)[:, order]
+    if count == 1 and class_order is None:
+        _require_class_probability(rows, known.class_names[order.index(1)], known, path)
+    return probabilities_of(replace(rows, place=lambda row: f"{rows.place(row)} in {path}"))[
+        :, order
+    ]
 
 
-def _require_class_probability(rows: Unlabelled, own: str, known: KnownScores, path: Path) -> None:
-    """A lone probability of the class `own` is higher wherever that class is predicted."""
-    values, said = rows.outputs[:, 0], rows.predicted
+def _require_class_probability(rows: Rows, name: str, known: KnownScores, path: Path) -> None:
+    """A lone probability of the class `name` is higher wherever that class is predicted."""
+    values = rows.outputs[:, 0]
+    said = rows.predicted
     is_as_before = len(known.headings) == 1 and said is None
     if rows.kind == "confidence" and values.min() >= 0.5 and not is_as_before:
         raise InputError(f"{path} has only the predicted class's confidence. Give every class's.")
-    names_it = rows.names and text_labels.names_a_class(known.class_names, rows.names[0])
+    names_it = text_labels.names_a_class(known.class_names, rows.names[0])
     if said is None or names_it or known.has_stated_order:
         return
     ids = text_labels.columns_of(list(dict.fromkeys(said)), known.class_names)
     if ids.keys() == set(said):
-        is_own = np.array([known.class_names[ids[label]] == own for label in said])
-        if not _lies_above(values, is_own):
+        is_said = np.array([known.class_names[ids[label]] == name for label in said])
+        if not _lies_above(values, is_said):
             raise InputError(
-                f"The output of {path} should be the probability of {own}, but it is not higher "
+                f"The output of {path} should be the probability of {name}, but it is not higher "
                 "where that class is predicted. Give every class's probability, or name the "
                 "class of this one by `class_order`."
             )
@@ -193,52 +186,32 @@ def _lies_above(values: np.ndarray, rows: np.ndarray) -> bool:
     return bool(values.min(where=rows, initial=1) >= values.max(where=~rows, initial=0))
 
 
-def _table(path: Path, known: KnownScores) -> Table:
-    classes = set(map(key_of, [*known.class_names, *known.headings])) - {""}
-
-    def is_key(cell: str) -> bool:
-        return (
-            parse_heading(cell)[0] is not None
-            or key_of(cell) in classes
-            or heading_key(cell) == "id"
-        )
-
-    wanted = f"column of scores for the calibration's classes, {listed(known.class_names)}."
-    return read_table(content_of(path), path, is_key, wanted)
-
-
-def _are_logits(rows: Unlabelled, known: KnownScores, path: Path) -> bool:
+def _are_logits(rows: Rows, known: KnownScores, path: Path) -> bool:
     """Outputs are like the earlier ones, unless their headings or enough of their values differ."""
-    outputs, is_lone = rows.outputs, rows.outputs.shape[1] == 1
-    in_range, are_many = mostly_in_range(outputs), outputs.size >= _MANY_VALUES
+    outputs = rows.outputs
+    is_lone = outputs.shape[1] == 1
+    in_range = meaning.mostly_in_range(outputs)
+    are_many = outputs.size >= _MANY_VALUES
     if rows.kind == "logits":
-        for doubt in doubts_of_logits(outputs, f"by their name in {path}") if are_many else ():
-            warn(doubt)
+        if are_many:
+            for doubt in meaning.doubts_of_logits(outputs, f"by their name in {path}"):
+                warn(doubt)
         return True
     may_be_logits = known.from_logits and not rows.kind
-    if not in_range and may_be_percentages(outputs) and not (is_lone and may_be_logits):
-        raise InputError(
-            f"The outputs of {path} reach {outputs.max():g}. If these are percentages, divide them "
-            "by 100, or give each a percent sign. If they are logits, pass `from_logits=True`."
-        )
+    if not in_range and not (is_lone and may_be_logits):
+        meaning.require_no_percentages(outputs, f"The outputs of {path}")
     if not may_be_logits:
         return False
-    misses = np.abs(outputs.sum(axis=1) - 1)
-    if in_range and (
-        are_many or (not is_lone and np.median(misses) <= inputs.sum_allowance(outputs))
-    ):
+    miss = np.median(np.abs(outputs.sum(axis=1) - 1))
+    if in_range and (are_many or (not is_lone and miss <= inputs.sum_allowance(outputs))):
         return False
     if are_many and outputs.min() >= 0 and known.has_negative_outputs:
-        raise InputError(
-            f"The outputs of {path} run from {outputs.min():g} to {outputs.max():g}. They are no "
-            "probabilities, and the calibration's logits have both signs. Turn them into "
-            "probabilities, or pass `from_logits=True` if they are logits after all."
-        )
+        raise meaning.neither_kind(outputs, f"The outputs of {path}")
     return True
 
 
 def _order_of(
-    names: Sequence[str] | None,
+    names: Sequence[str],
     count: int,
     known: KnownScores,
     order: Sequence[str] | None,
@@ -246,7 +219,7 @@ def _order_of(
 ) -> list[int]:
     """Return the column of each known class. A lone one counts as the second of two."""
     classes = known.class_names
-    if count == 1 and len(classes) == 2 and names is not None:
+    if count == 1 and len(classes) == 2:
         if order is None and [*map(key_of, names)] == [*map(key_of, known.headings)]:
             return [0, 1]
         if order is None and names[0] and not text_labels.names_a_class(classes, names[0]):
@@ -254,35 +227,39 @@ def _order_of(
                 f"The one output of {path} is for {names[0]!r}, which is none of the calibration's "
                 f"classes, {listed(classes)}. Name its class by `class_order`."
             )
-        ids = text_labels.match_lone_column(classes, names[0], order, str).ids
+        ids = text_labels.match_lone_column(
+            classes, names[0], order, "The calibration has the class {!r}".format
+        ).ids
         return [ids[name] for name in classes]
-    if order is None and names is None:
+    if order is None and not names:
         if count == len(classes):
             return list(range(count))
         raise InputError(f"{path} has {count} outputs, for the classes {listed(classes)}.")
-    own = list(names or ()) if order is None else stated_order(order, count)
+    if order is not None:
+        names = stated_order(order, count)
     for earlier in (known.headings, classes):
-        found = text_labels.columns_of(earlier, own)
-        if len(found) == len(classes) == count:
-            return [found[name] for name in earlier]
-    missing = [repr(name) for name in classes if name not in found]
-    unknown = [repr(name) for at, name in enumerate(own) if name and at not in found.values()]
-    faults = [f"has scores for {listed(unknown)}, which the calibration does not know"] * bool(
-        unknown
-    )
-    faults += [f"has none for {listed(missing)}"] * bool(missing)
+        places = text_labels.columns_of(earlier, names)
+        if len(places) == len(classes) == count:
+            return [places[name] for name in earlier]
+    faults = []
+    if unknown := [
+        repr(name) for at, name in enumerate(names) if name and at not in places.values()
+    ]:
+        faults.append(f"has scores for {listed(unknown)}, which the calibration does not know")
+    if missing := [repr(name) for name in classes if name not in places]:
+        faults.append(f"has none for {listed(missing)}")
     raise InputError(
         f"{path} {', and '.join(faults)}. The calibration's classes are {listed(classes)}. If they "
         "only go by other names here, give each column's class by `class_order`."
     )
 
 
-def _confidences(rows: Unlabelled, are_logits: bool, path: Path) -> np.ndarray:
+def _confidences(rows: Rows, are_logits: bool, path: Path) -> np.ndarray:
     outputs = rows.outputs
     if (
         are_logits
         or outputs.shape[1] != 1
-        or not is_of_the_top(re.sub("(?i)correct", "", (rows.names or [""])[0]))
+        or not is_of_the_top(re.sub("(?i)correct", "", rows.names[0]))
         or outputs.min() < -inputs.OVERSHOOT
         or outputs.max() > 1 + inputs.OVERSHOOT
     ):
@@ -293,10 +270,11 @@ def _confidences(rows: Unlabelled, are_logits: bool, path: Path) -> np.ndarray:
 
 
 def _predicted(
-    rows: Unlabelled, known: KnownScores, order: Sequence[str] | None, path: Path
+    rows: Rows, known: KnownScores, order: Sequence[str] | None, path: Path
 ) -> np.ndarray:
     """A stated order, now or at the calibration, gives the class of each predicted number."""
-    classes, said = known.class_names, rows.predicted
+    classes = known.class_names
+    said = rows.predicted
     if tuple(classes) == GRADES and set(GRADES).isdisjoint(map(key_of, said or ())):
         return np.zeros(len(rows.outputs), np.int64)
     if said is None:
@@ -314,7 +292,8 @@ def _predicted(
             f"{path} predicts {listed(map(repr, unknown))}, which the calibration does not know. "
             f"Its classes are {listed(classes)}."
         )
-    predicted, values = np.array([ids[spelled[label]] for label in said]), rows.outputs[:, 0]
+    predicted = np.array([ids[spelled[label]] for label in said])
+    values = rows.outputs[:, 0]
     # The confidence in either of two classes is never below a half.
     is_low = len(classes) == 2 and values.min() < 0.5 and len(values) >= _MANY_VALUES
     if is_low and np.ptp(predicted) and any(_lies_above(values, predicted == k) for k in (0, 1)):

@@ -1,40 +1,12 @@
-"""What a file of anybody's logits or probabilities holds, and the words it may use."""
+"""What a file of anybody's logits or probabilities holds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import listed as listed
 
-# Scoring holds several float64 copies, and draws the rows some hundred times.
-MAX_FILE_BYTES = 2**30
-MAX_ROWS = 5_000_000
-TOO_LARGE = "A random sample of the rows calibrates as well."
-
-# In order of preference, where a file has several that agree.
-LABEL_WORDS = (
-    *("label", "labels", "y", "y_true", "true_label", "target", "targets", "true_class", "truth"),
-    *("ground_truth", "actual", "class", "true_labels", "label_id", "label_ids", "y_test", "true"),
-    *("actual_label", "actual_class", "groundtruth", "gt", "gold", "gold_label", "obs", "observed"),
-)
-# Whether the model's answer was right, where a file has no classes.
-GRADE_WORDS = ("correct", "is_correct", "was_correct", "correctness", "right", "is_right", "hit")
-GRADES = ("correct", "incorrect")  # the classes of such a file
-PREDICTED_WORDS = (
-    *("predicted", "predicted_label", "predicted_class", "pred_label", "pred_class", "predict"),
-    *("prediction_label", "predicted_labels", "pred_labels", "scored_labels", "label_pred"),
-    *("y_pred", "y_hat", "yhat", "prediction", "predictions", "pred", "preds", "response"),
-)
-LOGIT_WORDS = ("logits", "logit")
-PROBABILITY_WORDS = ("probabilities", "probability", "probas", "proba", "probs", "prob")
-CONFIDENCE_WORDS = ("confidences", "confidence", "conf")
-SCORE_WORDS = ("scores", "score", "outputs", "output", "risk")  # logits or probabilities
-PART_WORDS = {
-    **dict.fromkeys(("val", "valid", "validation", "dev", "cal", "calib", "calibration"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_SHOWN = 30
+GRADES = ("correct", "incorrect")  # the classes of a file that says only whether answers are right
 
 
 @dataclass(frozen=True)
@@ -58,15 +30,7 @@ class PredictionFile:
     by_position: bool = False
     headings: Sequence[str] = ()
 
-
-def listed(names: Iterable[str], separator: str = ", ") -> str:
-    """Join the first thirty names, and count the others."""
-    every = list(names)
-    more = [f"… and {len(every) - _SHOWN:,} more"] if every[_SHOWN:] else []
-    return separator.join([*every[:_SHOWN], *more])
-
-
-def require_few_rows(rows: int, path: Path) -> None:
-    """Raise if a file has more rows than the limit."""
-    if rows > MAX_ROWS:
-        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit. {TOO_LARGE}")
+    @property
+    def parts(self) -> list[Predictions]:
+        """The validation rows, if there are any, and the test rows."""
+        return [self.test] if self.validation is None else [self.validation, self.test]

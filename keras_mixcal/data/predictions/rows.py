@@ -1,7 +1,8 @@
 """What a reader found in a CSV or `.npz` file of predictions, before it is given a meaning."""
 
+import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,17 +11,17 @@ from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import declared_groups
-from keras_mixcal.data.predictions import text_labels
-from keras_mixcal.data.predictions.prediction_file import PredictionFile, listed
-from keras_mixcal.data.predictions.text_labels import Classes
-from keras_mixcal.errors import InputError, advice, some_of
+from keras_mixcal.data.cells import key_of
+from keras_mixcal.data.predictions.prediction_file import PredictionFile
+from keras_mixcal.data.predictions.text_labels import Blame, Classes
+from keras_mixcal.errors import InputError, advice, listed, some_of
 
 _FEW_GROUPS = 10  # so few may be sexes or age bands, and they determine little
 
 
 @dataclass(frozen=True)
 class Rows:
-    """What a reader found in a file.
+    """What a reader found in a file. New scores have nothing from `labels` on.
 
     Attributes:
         outputs: Finite numbers, `(rows, columns)`.
@@ -28,38 +29,38 @@ class Rows:
         names: The class that each heading names; "" for a lone `prob`.
         kind: What the headings call the outputs: "logits", "probs", "confidence", or "".
         source: The words for those headings, such as "the headings".
-        is_validation: For each row.
         place: Says where a row is.
-        blame: Says where the file first has a label.
         predicted: The class that the model named in each row, under `predicted_heading`.
-        classes: The classes, where the file itself ties them to the labels.
-        reading: What the reader has to say of the labels, the split and the rows' names.
         groups: The name of each row's group, or "". `reading` says where they stand.
+        is_validation: For each row, if the file has parts.
+        blame: Says where the file first has a label.
+        reading: What the reader has to say of the labels, the split and the rows' names.
+        classes: The classes, where the file itself ties them to the labels.
     """
 
-    labels: list[str]
     outputs: np.ndarray
     headings: Sequence[str]
     names: Sequence[str]
     kind: str
     source: str
-    is_validation: np.ndarray
     place: Callable[[int], str]
-    blame: text_labels.Blame
-    reading: dict[str, str]
-    left_out: Sequence[str]
-    predicted: list[str] | None = None
-    predicted_heading: str = ""
-    row_names: Sequence[str] | None = None
+    predicted: list[str] | None
+    predicted_heading: str
+    groups: np.ndarray | None
+    row_names: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    is_validation: np.ndarray | None = None
+    blame: Blame = "The file has the label {!r}".format
+    reading: dict[str, str] = field(default_factory=dict)
+    left_out: Sequence[str] = ()
     classes: Classes | None = None
-    groups: np.ndarray | None = None
 
 
-def require_single_labels(rows: Rows, order: Sequence[str] | None) -> None:
+def require_single_labels(rows: Rows, classes: Sequence[str]) -> None:
     """Refuse a label that is missing or a list. An output or a prediction shows a class."""
-    outputs = set(map(text_labels.key_of, [*rows.names, *(order or ())])) - {""}
+    outputs = set(map(key_of, [*rows.names, *classes])) - {""}
     labels, said = set(rows.labels), set(rows.predicted or ())
-    known = {label for label in labels | said if text_labels.key_of(label) in outputs}
+    known = {label for label in labels | said if key_of(label) in outputs}
     known |= {label for label in labels & said if is_missing(label)}
     # Beside every class's output, the predictions are not used.
     used = (rows.predicted or []) if rows.outputs.shape[1] == 1 else []
@@ -79,31 +80,30 @@ def as_file(
     part: Callable[[np.ndarray, list[str] | None], Predictions],
 ) -> PredictionFile:
     """Split the rows, making each `part` from its mask and its rows' names."""
-    names = None if rows.row_names is None else np.array(rows.row_names, object)
     groups = rows.groups
-    *validation, test = (
-        replace(
-            part(at, None if names is None else names[at].tolist()),
-            groups=None if groups is None else group_ids(groups[at], int(at.sum())),
-        )
-        for at in (rows.is_validation, ~rows.is_validation)
-        if at.any()
+    in_validation = (
+        np.zeros(len(rows.labels), bool) if rows.is_validation is None else rows.is_validation
     )
+    parts = []
+    for mask in filter(np.any, (in_validation, ~in_validation)):
+        names = list(itertools.compress(rows.row_names, mask)) or None
+        ids = None if groups is None else group_ids(groups[mask], int(mask.sum()))
+        parts.append(replace(part(mask, names), groups=ids))
     reading = {"Labels": "", **reading, **rows.reading}
     doubts = []
     if groups is not None:
         reading["Groups"] += f": {declared_groups.counted(groups)}"
         if len(set(groups)) < _FEW_GROUPS:
             reading["Groups"] += advice(". If new rows come from these too, pass `group_by='none'`")
-        if shared := {*groups[rows.is_validation]} & {*groups[~rows.is_validation]} - {""}:
+        if shared := {*groups[in_validation]} & {*groups[~in_validation]} - {""}:
             doubts.append(
                 f"The validation and test rows share the groups {some_of(sorted(shared))}. That "
                 "flatters the figures: give each group one part."
             )
     reading["Left out"] = ", ".join(rows.left_out) or "nothing"
     return PredictionFile(
-        test,
-        next(iter(validation), None),
+        parts[-1],
+        parts[0] if len(parts) > 1 else None,
         classes.names,
         reading,
         doubts,

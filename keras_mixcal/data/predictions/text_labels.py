@@ -1,21 +1,16 @@
 """Matches labels that were typed as text to the classes that a file's outputs name."""
 
-import contextlib
-import itertools
 import re
-import unicodedata
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from keras_mixcal.calibration.class_order import stated_order
-from keras_mixcal.data.csv_table import as_number
-from keras_mixcal.data.predictions.prediction_file import listed
-from keras_mixcal.errors import InputError
+from keras_mixcal.data.cells import key_of, plain, shared_start
+from keras_mixcal.data.words import TRUTH
+from keras_mixcal.errors import InputError, listed
 
-_POLES = {
-    **dict.fromkeys(("0", "-1", "false", "no", "negative", "neg", "f", "n", "falsch", "faux"), 0),
-    **dict.fromkeys(("1", "true", "yes", "positive", "pos", "t", "y", "wahr", "vrai"), 1),
-}
+_POLES = {word: int(truth) for word, truth in TRUTH.items() if word}
+_POLES |= {"-1": 0, "negative": 0, "neg": 0, "positive": 1, "pos": 1}
 _NEGATED = re.compile(r"(no|not|non)[ -].*")
 
 Blame = Callable[[str], str]  # says where the file first has a label
@@ -28,13 +23,16 @@ class Classes:
     Attributes:
         ids: The class of each label, as the file spells it.
         basis: What tied the labels to the outputs, in words.
-        by_position: Whether nothing but their order did.
     """
 
     names: Sequence[str]
     ids: dict[str, int]
     basis: str
-    by_position: bool = False
+
+    @property
+    def by_position(self) -> bool:
+        """Whether nothing but their order tied the labels to the outputs."""
+        return self.basis in ("by position", "as the positive class")
 
     @property
     def spellings(self) -> list[str]:
@@ -60,33 +58,33 @@ def match_columns(
         words_for_numbers = all(map(_is_whole, order)) and not heading_numbers(names)
         return Classes(names if words_for_numbers else order, ids, "by `class_order`")
 
-    named, best = _by_name(labels, names), dict[str, int]()
-    for basis, found in _ways(labels, names):
-        if len(ids := found | named) == len(labels):
-            return Classes(names, ids, basis, basis == "by position")
+    named = _by_name(labels, names)
+    best: dict[str, int] = {}
+    for basis, places in _ways(labels, names):
+        if len(ids := places | named) == len(labels):
+            return Classes(names, ids, basis)
         best = max(best, ids, key=len)
-    label, count = next(label for label in labels if label not in best), len(names)
+    label = next(label for label in labels if label not in best)
     way_out = (
         "Correct the label, add the missing column, or give each output's class as the labels "
         "spell it by `class_order`."
     )
-    if {key_of(label) for label in labels} <= {str(n + 1) for n in range(count)} and (
-        key_of(label) == str(count)
-    ):
+    from_one = [str(number + 1) for number in range(len(names))]
+    if set(map(key_of, labels)) <= set(from_one) and key_of(label) == from_one[-1]:
         way_out = (
-            f"The labels seem to count from 1 to {count}, and the outputs from 0. If so, subtract "
-            f"1 from the labels, or pass `class_order={list(map(str, range(1, count + 1)))}`"
+            f"The labels seem to count from 1 to {len(names)}, and the outputs from 0. If so, "
+            f"subtract 1 from the labels, or pass `class_order={from_one}`"
         )
     raise InputError(
-        f"{blame(label)}, which is no output's class. The {count} classes are {listed(names)}. "
-        f"{way_out}"
+        f"{blame(label)}, which is no output's class. The {len(names)} classes are "
+        f"{listed(names)}. {way_out}"
     )
 
 
 def columns_of(labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
     """Return the place of as many labels as can be found among the names, but never by position."""
-    found = (ids for basis, ids in _ways(labels, names) if basis != "by position")
-    best = max((ids | _by_name(labels, names) for ids in found), key=len)
+    ways = (ids for basis, ids in _ways(labels, names) if basis != "by position")
+    best = max((ids | _by_name(labels, names) for ids in ways), key=len)
     return best if len(set(best.values())) == len(best) else _by_name(labels, names)
 
 
@@ -105,10 +103,11 @@ def match_lone_column(
             "predicted class, add that class as `predicted`."
         )
     name, basis = (name, "by its heading") if order is None else (order[0], "by `class_order`")
-    word, poles = _without_class(name), _poles(list(spelled))
-    if own := _own_label(list(spelled.values()), name):
-        other = next((label for label in spelled.values() if label != own), f"not {own}")
-        names = [other, own]
+    word = _without_class(name)
+    poles = _poles(list(spelled))
+    if named := _label_named(list(spelled.values()), name):
+        other = next((label for label in spelled.values() if label != named), f"not {named}")
+        names = [other, named]
     elif poles is not None and (word in _POLES or (order is None and not _NEGATED.fullmatch(word))):
         sides = ["0", "1"]
         for key, pole in zip(spelled, poles, strict=True):
@@ -121,16 +120,16 @@ def match_lone_column(
             "stands for. Name that one by `class_order`. If it is the confidence of the predicted "
             "class, add that class as `predicted`."
         )
-    return Classes(names, _by_name(labels, names), basis, basis == "as the positive class")
+    return Classes(names, _by_name(labels, names), basis)
 
 
 def shared_classes(labels: Collection[str], predicted: Collection[str]) -> Classes:
     """Return the classes that true and predicted labels have between them, in order."""
     spelled = {key_of(label): plain(label) for label in (*predicted, *labels)}
-    own, said = (sorted({key_of(label) for label in column}) for column in (labels, predicted))
+    true, said = (sorted({key_of(label) for label in column}) for column in (labels, predicted))
     same = {key: key for key in spelled}
-    if (own_poles := _poles(own)) and (poles := _poles(said)):  # such as True and 1
-        sides = dict(zip(own_poles, own, strict=True))
+    if (true_poles := _poles(true)) and (poles := _poles(said)):  # such as True and 1
+        sides = dict(zip(true_poles, true, strict=True))
         same |= {key: sides.get(pole, key) for key, pole in zip(said, poles, strict=True)}
     keys = sorted(set(same.values()), key=lambda key: (int(key) if _is_whole(key) else 0, key))
     places = {key: index for index, key in enumerate(keys)}
@@ -138,25 +137,10 @@ def shared_classes(labels: Collection[str], predicted: Collection[str]) -> Class
     return Classes([spelled[key] for key in keys], ids, "by name")
 
 
-def require_one_truth(columns: Mapping[str, Sequence[str]]) -> None:
-    """Raise if two columns of labels differ in more than spelling, as a name and a number do."""
-    first, second = columns.values()
-    pairs = {(key_of(one), key_of(other)) for one, other in set(zip(first, second, strict=True))}
-    ones, others = map(set, zip(*pairs, strict=True))
-    in_step = len(pairs) == len(ones) == len(others)
-    agree = in_step and (ones != others or all(one == other for one, other in pairs))
-    holds_no_classes = others == {""} or len(others) > max(2 * len(ones), 10)  # such as row numbers
-    if not (agree or holds_no_classes):
-        raise InputError(
-            f"Both {' and '.join(columns)} could hold the true labels, and they differ. Name the "
-            "right one by `label_column`."
-        )
-
-
 def names_a_class(labels: Sequence[str], name: str) -> bool:
     """Whether the name in a lone output's heading says which class it stands for."""
     word = _without_class(name)
-    return word in _POLES or bool(_NEGATED.fullmatch(word)) or bool(_own_label(labels, name))
+    return word in _POLES or bool(_NEGATED.fullmatch(word)) or bool(_label_named(labels, name))
 
 
 def named_by(labels: Sequence[str], names: Sequence[str]) -> set[int]:
@@ -166,45 +150,34 @@ def named_by(labels: Sequence[str], names: Sequence[str]) -> set[int]:
 
 def heading_numbers(names: Sequence[str]) -> list[int]:
     """Return the number that tells each name from the others, as in `class_10`, or nothing."""
-    found = [[int(digits) for digits in re.findall(r"\d{1,18}", name)] for name in names]
-    places = zip(*found, strict=False)
+    by_name = [[int(digits) for digits in re.findall(r"\d{1,18}", name)] for name in names]
+    places = zip(*by_name, strict=False)
     return next((list(numbers) for numbers in places if len(set(numbers)) == len(names)), [])
-
-
-def key_of(text: str) -> str:
-    """Spell alike what differs only in case, spacing, or how a whole number is written."""
-    with contextlib.suppress(ValueError):
-        if (number := as_number(text)).is_integer():
-            return str(int(number))
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
-
-
-def plain(label: str) -> str:
-    """Return a label as it is, but 1.0 as 1."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
 
 
 def _without_class(name: str) -> str:
     return re.sub(r"^(class|label)[ =]?(?=.)|(?<=.) class$", "", key_of(name))
 
 
-def _own_label(labels: Sequence[str], name: str) -> str:
-    found = _by_words(labels, [name, ""]) | _by_name(labels, [name])
-    return next(iter(found or _by_name(labels, [_without_class(name)])), "")
+def _label_named(labels: Sequence[str], name: str) -> str:
+    matches = _by_words(labels, [name, ""]) | _by_name(labels, [name])
+    return next(iter(matches or _by_name(labels, [_without_class(name)])), "")
 
 
 def _ways(labels: Sequence[str], names: Sequence[str]) -> Iterator[tuple[str, dict[str, int]]]:
     """Yield each way to find a label's column, the surest first."""
     yield "by name", _by_words(labels, names)
-    keys, numbers = list(map(key_of, labels)), heading_numbers(names)
-    poles, sides = _poles(keys), _poles(list(map(key_of, names))) or _poles(_cores(names))
+    numbers = heading_numbers(names)
+    poles = _poles(list(map(key_of, labels)))
+    sides = _poles(list(map(key_of, names))) or _poles(_cores(names))
     if poles and sides:
         yield "by meaning", {k: sides.index(pole) for k, pole in zip(labels, poles, strict=True)}
     yield "by the number in its heading", _by_name(labels, list(map(str, numbers)))
     if numbers == sorted(numbers) and not any(_is_whole(key_of(name)) for name in names):
-        places = _by_name(labels, list(map(str, range(len(names)))))
-        is_truth = poles and len(names) == 2
-        yield "by position", dict(zip(labels, poles or (), strict=True)) if is_truth else places
+        if poles and len(names) == 2:
+            yield "by position", dict(zip(labels, poles, strict=True))
+        else:
+            yield "by position", _by_name(labels, list(map(str, range(len(names)))))
 
 
 def _by_name(labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
@@ -224,14 +197,10 @@ def _by_words(labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
 
 def _cores(names: Sequence[str]) -> list[str]:
     """The names without the words that all of them start or end with."""
-    words = list(map(_words, names))
-    start, end = _words_in_common(words), _words_in_common([each[::-1] for each in words])
-    return [" ".join(each[start : len(each) - end]) for each in words]
-
-
-def _words_in_common(words: list[list[str]]) -> int:
-    places = zip(*words, strict=False)
-    return len(list(itertools.takewhile(lambda place: len(set(place)) == 1, places)))
+    split = list(map(_words, names))
+    start = shared_start(split)
+    end = shared_start(words[::-1] for words in split)
+    return [" ".join(words[start : len(words) - end]) for words in split]
 
 
 def _words(text: str) -> list[str]:
@@ -246,7 +215,7 @@ def _places(keys: Sequence[str]) -> dict[str, int]:
 
 
 def _poles(keys: Sequence[str]) -> list[int] | None:
-    """0 or 1 for each key, if they are the two sides of a truth value."""
+    """0 or 1 for each key, if the keys are the two sides of a truth value."""
     poles = [_POLES[key] for key in keys if key in _POLES]
     return poles if len(poles) == len(keys) and len(set(poles)) == len(set(keys)) else None
 

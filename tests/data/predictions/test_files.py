@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_mixcal import CalibrationWarning, InputError
-from keras_mixcal.data import load_predictions
-from keras_mixcal.data.predictions import prediction_file
+from keras_mixcal.data import csv_table, load_predictions
 
 CLEAN = "id,label,prob_café,prob_tea\na,café,0.75,0.25\nb,tea,0.5,0.5\nc,tea,0.125,0.875\n"
 PROBS = [[0.75, 0.25], [0.5, 0.5], [0.125, 0.875]]
@@ -139,10 +138,10 @@ def test_a_faulty_npz_is_refused_with_its_row_and_cause(arrays, message, tmp_pat
 
 def test_input_past_the_limits_is_refused(tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(prediction_file.MAX_FILE_BYTES + 1)
+        file.truncate(csv_table.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="A random sample"):
         load_predictions(tmp_path / "huge.csv")
-    monkeypatch.setattr(prediction_file, "MAX_ROWS", 2)
+    monkeypatch.setattr(csv_table, "MAX_ROWS", 2)
     with pytest.raises(InputError, match="A random sample"):
         load_csv(tmp_path, CLEAN)
     with pytest.raises(InputError, match="more than 2 rows"):
