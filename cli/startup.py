@@ -38,7 +38,8 @@ def command(
     @click.option("--verbose", is_flag=True, help="Show the backend's logs, and tracebacks.")
     @functools.wraps(body)
     def run(verbose: bool, **flags: Any) -> None:
-        backend, onednn = flags.pop("backend", None), flags.pop("onednn", None)
+        backend = flags.pop("backend", None)
+        onednn = flags.pop("onednn", None)
         if needs_keras(flags) if callable(needs_keras) else needs_keras:
             _load_keras(backend, onednn, verbose)
         with _messages(verbose):
@@ -55,12 +56,11 @@ def command(
 
 @contextlib.contextmanager
 def _messages(verbose: bool) -> Iterator[None]:
-    """Report what the block raises in one message, and name flags in all that it says."""
+    """Report what the block raises in one message, and name flags in all that the block says."""
     before = errors.spelling.set(in_flags)
-    if not verbose:
-        logging.getLogger("bs4").setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
         if not verbose:
+            logging.getLogger("bs4").setLevel(logging.CRITICAL)
             warnings.showwarning = lambda text, *_: click.echo(
                 in_flags(f"Warning: {text}"), file=sys.stderr
             )
@@ -153,7 +153,10 @@ def in_flags(text: str) -> str:
     context = click.get_current_context()
     program = context.find_root().command
     assert isinstance(program, click.Group)
-    commands = [context.command, *(each for name, each in program.commands.items() if name in text)]
+    commands = [
+        context.command,
+        *(other for name, other in program.commands.items() if name in text),
+    ]
     options = (option for command in commands for option in command.params)
     flags = {option.name: option.opts[0] for option in options if isinstance(option, click.Option)}
 

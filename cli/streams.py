@@ -1,26 +1,22 @@
 """Keeps stdout and stderr from ending a command: by a narrow code page, or by a closed pipe."""
 
-import codecs
 import contextlib
 import errno
 import io
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any, TextIO
-
-_SPELLED = "mixcal-spelled"
-_SPELLINGS = {
-    **{"λ": "lambda", "α": "alpha", "ε": "eps", "Δ": "delta ", "₁": "1", "₂": "2"},
-    **{"−": "-", "–": "-", "×": "x", "±": "+/-", "…": "...", "≥": ">=", "≤": "<=", "∞": "inf"},
-}
+from typing import Any
 
 
 class _Steady:
-    """Drops what is written once the reader has gone, as `head` does after its lines."""
+    """A stream that outlives its reader. click and rich would exit before a run is saved."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream, self.is_unread = stream, False
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.is_unread = False
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
     def write(self, text: str) -> int:
         with self._outliving_the_reader():
@@ -49,13 +45,8 @@ class _Steady:
 @contextlib.contextmanager
 def steady_streams() -> Iterator[None]:
     """Within the block, printing does not fail."""
-    codecs.register_error(_SPELLED, _spelled)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors=_SPELLED)
-    out, err = (
-        stream and _Steady(stream) for stream in (sys.stdout, sys.stderr)
-    )  # pythonw has none
+    # A stream is None under pythonw, and where the shell has closed it.
+    out, err = (None if stream is None else _Steady(stream) for stream in (sys.stdout, sys.stderr))
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         yield
 
@@ -63,10 +54,3 @@ def steady_streams() -> Iterator[None]:
 def nobody_reads() -> bool:
     """Whether stdout is a pipe that has been closed."""
     return bool(getattr(sys.stdout, "is_unread", False))
-
-
-def _spelled(error: UnicodeError) -> tuple[str, int]:
-    """Our own signs become words. Any other, as in a class's name, keeps its number."""
-    assert isinstance(error, UnicodeEncodeError)
-    signs = error.object[error.start : error.end]
-    return "".join(_SPELLINGS.get(sign) or ascii(sign)[1:-1] for sign in signs), error.end

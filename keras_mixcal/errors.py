@@ -4,6 +4,7 @@ A message names an argument in backticks, as `class_order` or `from_logits=True`
 """
 
 import contextlib
+import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
@@ -38,15 +39,22 @@ def warn(message: str) -> None:
 
 
 @contextlib.contextmanager
-def ignoring(category: type[Warning]) -> Iterator[None]:
-    """Drop the warnings of one category within the block."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", category)
+def ignoring(category: type[Warning], module: str = "") -> Iterator[None]:
+    """Drop the warnings of one category within the block, from any module that starts so."""
+    # `catch_warnings` would leave the wrong filters in place where two threads overlap.
+    filters = warnings.filters
+    entry = ("ignore", None, category, re.compile(module), 0)
+    assert isinstance(filters, list)
+    filters.insert(0, entry)
+    try:
         yield
+    finally:
+        with contextlib.suppress(ValueError):  # the block may have reset the filters
+            filters.remove(entry)
 
 
 def no_calibration_warnings() -> contextlib.AbstractContextManager[None]:
-    """For fits that are only a step towards a figure, and whose calibrator no user gets."""
+    """Drop the warnings of fits that are only a step to a figure, and that no user gets."""
     return ignoring(CalibrationWarning)
 
 

@@ -14,7 +14,7 @@ _SHOWN_CLASSES = 30
 
 
 def better_order(labels: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
-    """Return the label that each column seems to stand for, if that is far from its own.
+    """Return the label that each column seems to stand for, if that order is far from the given one.
 
     The other order must be right far more often, and more often than the best of all orders would
     be by luck. So a weak model passes, and so does one that never predicts some class.
@@ -23,15 +23,16 @@ def better_order(labels: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
         labels: Class ids, `(rows,)`.
         scores: Logits or probabilities, `(rows, classes)`.
     """
-    classes, predicted = scores.shape[1], scores.argmax(axis=1)
-    own = np.arange(classes)
+    classes = scores.shape[1]
+    predicted = scores.argmax(axis=1)
+    given = np.arange(classes)
     if classes == 2:
-        return own[::-1] if _ranks_backwards(labels, scores, predicted) else None
+        return given[::-1] if _ranks_backwards(labels, scores, predicted) else None
     counts = np.bincount(predicted * classes + labels, minlength=classes**2).reshape(classes, -1)
     # Half a row keeps a class in its place wherever there is a tie.
     _, order = scipy.optimize.linear_sum_assignment(counts + np.eye(classes) / 2, maximize=True)
     # One pair may be swapped among much noise; or many cycles each prove little, and together much.
-    suspects = [*_cycles(order), own[order != own]]
+    suspects = [*_cycles(order), given[order != given]]
     is_off = any(moved.size and _is_beyond_luck(counts, moved, order[moved]) for moved in suspects)
     return order if is_off else None
 
@@ -51,16 +52,17 @@ def require_plausible_order(
     wins = rival is not None and np.sum(rival[predicted] == labels) > np.sum(predicted == labels)
     if (order := rival if wins else better_order(labels, scores)) is None:
         return
-    taken, better = (
-        ",".join([*names[:_SHOWN_CLASSES], *["…"] * (len(names) > _SHOWN_CLASSES)])
-        for names in (list(class_names), [class_names[k] for k in order])
-    )
+    taken, better = _spelled(class_names), _spelled([class_names[k] for k in order])
     raise InputError(
         f"The classes of {subject} seem to be in another order. Taken as {taken}, "
         f"{np.mean(predicted == labels):.1%} of the rows are right; taken as {better}, "
         f"{np.mean(order[predicted] == labels):.1%} are. Pass `class_order` with the true order, "
         "whichever it is."
     )
+
+
+def _spelled(names: Sequence[str]) -> str:
+    return ",".join(names if len(names) <= _SHOWN_CLASSES else [*names[:_SHOWN_CLASSES], "…"])
 
 
 def _ranks_backwards(labels: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> bool:
@@ -75,13 +77,12 @@ def _ranks_backwards(labels: np.ndarray, scores: np.ndarray, predicted: np.ndarr
 def _is_beyond_luck(counts: np.ndarray, columns: np.ndarray, labels: np.ndarray) -> bool:
     """`counts` has a row for each predicted column, and a column for each label."""
     table = counts[:, labels]
-    rows, hits = table.sum(), counts[columns, labels].sum()
+    rows = table.sum()
+    hits = counts[columns, labels].sum()
     if hits - counts[columns, columns].sum() < LEAST_GAIN * rows:
         return False
     by_luck = table[columns].sum(axis=1) @ table.sum(axis=0) / rows**2
-    log_orders = scipy.special.gammaln(len(counts) + 1) - scipy.special.gammaln(
-        len(counts) - len(columns) + 1
-    )
+    log_orders = math.log(math.perm(len(counts), len(columns)))
     # Chernoff's bound on the binomial tail, which does not underflow.
     share = hits / rows
     log_tail = -rows * (
@@ -91,15 +92,10 @@ def _is_beyond_luck(counts: np.ndarray, columns: np.ndarray, labels: np.ndarray)
 
 
 def _cycles(order: np.ndarray) -> list[np.ndarray]:
-    cycles, seen = [], order == np.arange(len(order))
-    for start in range(len(order)):
-        cycle = []
-        while not seen[start]:
-            seen[start] = True
-            cycle.append(start)
-            start = order[start]
-        cycles += [np.array(cycle)] * bool(cycle)
-    return cycles
+    cycles = scipy.cluster.hierarchy.DisjointSet(range(len(order)))
+    for column, label in enumerate(order.tolist()):
+        cycles.merge(column, label)
+    return [np.array(list(cycle)) for cycle in cycles.subsets() if len(cycle) > 1]
 
 
 def stated_order(stated: Sequence[str], num_classes: int) -> tuple[str, ...]:

@@ -140,7 +140,7 @@ def look_like_probabilities(logits: np.ndarray) -> bool:
 
 
 def warn_if_probabilities(logits: np.ndarray) -> None:
-    """Warn the caller of the calling function if its logits `look_like_probabilities`."""
+    """Warn the caller of the calling function if the logits `look_like_probabilities`."""
     if look_like_probabilities(logits):
         warnings.warn(
             "All of the logits lie in [0, 1]. If they are probabilities, pass their logarithms, "
@@ -176,19 +176,18 @@ def named_labels(
         require_one_class_each(
             cells, lambda label: f"Row {cells.index(label)} has the label {label!r}"
         )
-    found = sorted(set(cells))
-    if class_names is None and len(found) != num_classes:
+    distinct = sorted(set(cells))
+    if class_names is None and len(distinct) != num_classes:
         raise InputError(
-            f"There are {len(found)} different labels ({some_of(found)}) for "
+            f"There are {len(distinct)} different labels ({some_of(distinct)}) for "
             f"{num_classes} classes. Give the class of each output by `class_names`."
         )
-    class_names = found if class_names is None else class_names
+    class_names = distinct if class_names is None else class_names
     ids = {name: k for k, name in enumerate(class_names_or_numbers(class_names, num_classes))}
     if unknown := sorted(set(cells) - set(ids)):
-        for gap in filter(is_missing, unknown):
-            raise InputError(
-                f"Row {cells.index(gap)} has no label, but {gap!r}. Remove or fill it."
-            )
+        if gaps := list(filter(is_missing, unknown)):
+            row = cells.index(gaps[0])
+            raise InputError(f"Row {row} has no label, but {gaps[0]!r}. Remove or fill it.")
         raise InputError(
             f"The labels have {some_of(map(repr, unknown))}, which `class_names` lacks."
         )
@@ -243,7 +242,7 @@ def require_share(value: float, name: str) -> None:
 
 
 def as_scores(scores: ArrayLike, name: str) -> np.ndarray:
-    """Return floats, `(rows, columns)`, whatever they stand for."""
+    """Return floats, `(rows, columns)`, whether logits or probabilities."""
     values = as_array(scores)
     if values.dtype.kind in "SUc":
         raise InputError(f"{name} must hold real numbers. Received: {values.dtype}")

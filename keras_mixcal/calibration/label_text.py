@@ -27,7 +27,7 @@ def is_surely_missing(text: str) -> bool:
 def require_one_class_each(
     labels: Iterable[str], blame: Callable[[str], str], known: Collection[str] = ()
 ) -> None:
-    """Raise at the first label that is no class, or several, unless it is `known` to be one.
+    """Raise at the first label that is no class, or several, unless the label is `known` to be one.
 
     `blame` says where a label first stands.
     """
@@ -42,7 +42,7 @@ def require_one_class_each(
         if label in listing:
             raise InputError(
                 f"{blame(label)}, which lists several classes, but a row has one class. Keep one; "
-                "or, if together they are a class, give that a name of its own."
+                "or, if together they are a class, give that a name of its pieces."
             )
 
 
@@ -60,18 +60,18 @@ def _may_be_a_class(word: str, labels: list[str]) -> bool:
 
 def _listing_several(labels: list[str]) -> set[str]:
     """A list's items are labels too, or come in two orders. `blue green` needs both signs."""
-    found = set()
+    lists = set()
     for separators, needs_both in ((r"[;|]|,(?!\d+$)", False), (r"[\s,+&/]", True)):
         items = {label: _items(label, separators) for label in labels}
-        alone = {own[0] for own in items.values() if len(own) == 1}
+        alone = {pieces[0] for pieces in items.values() if len(pieces) == 1}
         orders: dict[frozenset[str], set[tuple[str, ...]]] = {}
-        for own in items.values():
-            orders.setdefault(frozenset(own), set()).add(own)
-        for label, own in items.items():
-            signs = set(own) <= alone, len(orders[frozenset(own)]) > 1
-            if len(set(own)) > 1 and (all(signs) if needs_both else any(signs)):
-                found.add(label)
-    return found
+        for pieces in items.values():
+            orders.setdefault(frozenset(pieces), set()).add(pieces)
+        for label, pieces in items.items():
+            signs = set(pieces) <= alone, len(orders[frozenset(pieces)]) > 1
+            if len(set(pieces)) > 1 and (all(signs) if needs_both else any(signs)):
+                lists.add(label)
+    return lists
 
 
 def _items(label: str, separators: str) -> tuple[str, ...]:

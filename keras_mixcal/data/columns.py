@@ -25,7 +25,8 @@ class Columns:
     """
 
     def __init__(self, table: Table, most_rows: int | None = None) -> None:
-        self.path, self.header = table.path, table.header
+        self.path = table.path
+        self.header = table.header
         self.keys = list(map(heading_key, table.header))
         self.lines: list[int] = []
         self._chunks = []  # NumPy's strings take a quarter of the memory of Python's

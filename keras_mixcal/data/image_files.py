@@ -74,7 +74,7 @@ def header_of(source: ImageSource) -> Header:
         # A PNG's own `getexif` decodes the pixels first. A TIFF states its upright size itself.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
         turned = orientation in _ON_ITS_SIDE and image.format != "TIFF"
-        width, height = image.size[:: -1 if turned else 1]
+        height, width = image.size if turned else image.size[::-1]
         shape = height, width, 1 if image.mode.split(";")[0] in _GREY_MODES else 3
         # A phone's JPEG may hold a preview as a second frame.
         has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
@@ -152,7 +152,7 @@ def read_each(
 
         def read_some(start: int) -> list[Result | Unreadable]:
             # Pillow warns of odd metadata, and of sizes that are within our limit.
-            with ignoring(Warning):
+            with ignoring(Warning, "PIL"):
                 return list(pool.map(attempt, files[start : start + _FILES_IN_FLIGHT]))
 
         starts = range(0, len(files), _FILES_IN_FLIGHT)

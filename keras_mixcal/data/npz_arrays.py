@@ -34,7 +34,9 @@ class Archive:
     def __init__(
         self, path: Path, naming: Naming = part_at_the_end, limit: int | None = None
     ) -> None:
-        self.path, self.naming, self._limit = path, naming, limit
+        self.path = path
+        self.naming = naming
+        self._limit = limit
         with _opened(path) as archive:
             self._members = {m.filename.removesuffix(".npy"): m for m in archive.infolist()}
         self.names = {name: naming(name) for name in self._members}

@@ -29,11 +29,11 @@ def in_code_page(*arguments, **options):
     return subprocess.run([sys.executable, *arguments], env=environment, input=b"", **options)
 
 
-def test_a_code_page_gets_what_it_can_hold_and_a_spelling_of_the_rest(tmp_path):
+def test_a_code_page_gets_what_it_can_hold_and_the_numbers_of_the_rest(tmp_path):
     done = in_code_page("-c", PRINTS, capture_output=True, cwd=tmp_path, check=True)
-    assert done.stdout.decode("cp1252").splitlines()[0] == r"lambda = 1, Bär, \u732b"
+    assert done.stdout.decode("cp1252").splitlines()[0] == r"\u03bb = 1, Bär, \u732b"
     shown = in_code_page("-m", "mixcal_cli", "fit", "--help", capture_output=True, check=True)
-    assert b"lambda-mixup" in shown.stdout
+    assert rb"\u03bb-mixup" in shown.stdout
 
 
 def test_the_work_goes_on_when_the_reader_has_gone(tmp_path):

@@ -29,7 +29,7 @@ class NpyFolder:
 
     Attributes:
         kinds: The standard kinds that have a file.
-        labels: Those of one severity.
+        labels: The labels of one severity.
     """
 
     def __init__(self, path: Path) -> None:

@@ -20,7 +20,7 @@ class _Arrangement:
 
     Attributes:
         place: Gives the position of a route's class folder and its part, or None to leave it out.
-        parts: The part that each folder of these names became.
+        parts: The part that each folder became, by the folder's name.
     """
 
     place: Callable[[Route], tuple[int, str] | None]
@@ -36,13 +36,13 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
             "labels and groups."
         )
     by_folder = layout.group_by == "folder"
-    routes, others = list[Route](), list[Route]()
-    for route in walk(folder):
-        (routes if is_image(route[-1]) else others).append(route)
+    every = list(walk(folder))
+    routes = [route for route in every if is_image(route[-1])]
+    others = [route for route in every if not is_image(route[-1])]
     if not any(route[1:] for route in routes):
-        found = "its images directly in it" if routes else "no images"
+        content = "its images directly in it" if routes else "no images"
         raise InputError(
-            f"{folder} has {found}. Give each class a folder, as in {folder / 'cat' / '1.jpg'}, "
+            f"{folder} has {content}. Give each class a folder, as in {folder / 'cat' / '1.jpg'}, "
             "or name a CSV file of paths and labels."
         )
     depth = _wrapping_folders(routes)
@@ -86,7 +86,7 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
             "Photos in folders of one name stay together, under any class: "
             f"{declared_groups.counted(groups)}."
         )
-    elif not arrangement.parts and all(len(own) > at + 2 for own, at, _ in placed):
+    elif not arrangement.parts and all(len(route) > at + 2 for route, at, _ in placed):
         reading.append(
             advice(
                 f"If the folders inside these are the classes, pass `class_level={level + 2}`. "
@@ -144,19 +144,20 @@ def _arranged(routes: list[Route], depth: int, holds_groups: bool) -> _Arrangeme
             "class. Sort the images into such folders, or name a CSV file of paths and labels. If "
             f"these are the classes, pass `class_level={depth + 1}`."
         )
-    found = _at_level(routes, 0)
+    classes_first = _at_level(routes, 0)
     # Parts under names that are not known here, or sites, would all hold the same folders.
-    holders = collections.Counter(name for names in inside.values() for name in _folded(names))
+    folded = [sorted({name.casefold() for name in names}) for names in inside.values()]
+    holders = collections.Counter(name for names in folded for name in names)
     shared = [name for name, count in holders.items() if count > 1]
-    if shared and max(map(len, inside.values())) > 1 and not (found.parts or holds_groups):
+    if shared and max(map(len, inside.values())) > 1 and not (classes_first.parts or holds_groups):
         raise _unclear(inside, holders, depth)
-    return found
+    return classes_first
 
 
 def _under_parts(routes: list[Route], parts: dict[str, str]) -> _Arrangement:
     """A part may hold its classes in one more folder, as `seg_train/seg_train/forest` does."""
     within = {name: [route[1:] for route in routes if route[0] == name] for name in parts}
-    inside = {name: set(_folders_inside(own)) for name, own in within.items()}
+    inside = {name: set(_folders_inside(below)) for name, below in within.items()}
     lone = {
         name: folders.pop()
         for name, folders in inside.items()
@@ -164,10 +165,8 @@ def _under_parts(routes: list[Route], parts: dict[str, str]) -> _Arrangement:
     }
     # A lone folder may also be the only class that a test part has.
     of_training = {folder for name, folder in lone.items() if parts[name] == "train"}
-    levels = {
-        name: 1 + (name in lone and (lone[name] in of_training or bool(part_named(lone[name]))))
-        for name in parts
-    }
+    wrapped = {name for name, folder in lone.items() if folder in of_training or part_named(folder)}
+    levels = {name: 2 if name in wrapped else 1 for name in parts}
     return _Arrangement(lambda r: (levels[r[0]], parts[r[0]]) if r[0] in parts else None, parts)
 
 
@@ -195,23 +194,19 @@ def _at_level(routes: list[Route], level: int) -> _Arrangement:
         folders = route[level + 1 : -1]
         if part := next(filter(None, map(parts.get, folders)), None):
             return level, part
-        is_stray = folders and ("train" in parts.values() or any(map(part_named, folders)))
+        is_stray = bool(folders) and ("train" in parts.values() or any(map(part_named, folders)))
         return None if is_stray else (level, "train")
 
     return _Arrangement(place, parts)
 
 
 def _folders_inside(routes: Iterable[Route]) -> dict[str, set[str]]:
-    """Return each first folder with the folders that it holds."""
+    """Return each first folder with the folders inside."""
     inside: dict[str, set[str]] = {}
     for route in routes:
         if route[1:]:
             inside.setdefault(route[0], set()).update(route[1:-1][:1])
     return inside
-
-
-def _folded(names: Iterable[str]) -> list[str]:
-    return sorted({name.casefold() for name in names})
 
 
 def _unclear(upper: Iterable[str], lower: Iterable[str], depth: int) -> InputError:
@@ -237,7 +232,7 @@ def _by_folder(routes: Sequence[Route]) -> list[str]:
     for route in routes:
         folders.setdefault(route[:-1][:2], []).append(route)
     return [
-        _named(first) + f" with {len(more):,} more" * bool(more)
+        f"{_named(first)} with {len(more):,} more" if more else _named(first)
         for first, *more in folders.values()
     ]
 

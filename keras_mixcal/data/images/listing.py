@@ -28,7 +28,7 @@ class Layout:
 
 
 class Labelled(NamedTuple):
-    """One file. Its `name` is what messages and reports call it."""
+    """One file, with the `name` that messages and reports give it."""
 
     path: str
     name: str
@@ -53,7 +53,7 @@ class Listing:
         if to_train_on:
             _require_trainable(self.source, files, ids, class_names)
         pixels = decoded(self.source, [file.path for file in files], rule)
-        images, faults = pixels.images, pixels.faults
+        faults = pixels.faults
         notes = [*self.notes, *_merged_spellings(files, ids, class_names)]
         if (pixels.bit_depth or 0) >= pixels.usual_depth + 4:
             notes.append(
@@ -72,34 +72,27 @@ class Listing:
             hint = f" {len(faults):,} files cannot be read, such as {name}: {cause}."
             _require_trainable(self.source, files, ids, class_names, hint)
 
+        is_streamed = pixels.images.nbytes > STREAMED_FROM_BYTES
+        groups = np.array([file.group for file in files], object)
         rows = Split(
-            images if images.nbytes > STREAMED_FROM_BYTES else images[:],
+            pixels.images if is_streamed else pixels.images[:],
             ids,
             np.array([file.name for file in files], object),
             pixels.digests,
-            np.array([file.group for file in files], object)
-            if any(f.group for f in files)
-            else None,
+            groups if any(groups) else None,
         )
         parts = np.array([file.part for file in files])
         train, validation, test = (rows.take(parts == part) for part in PARTS)
         name = self.source.resolve().name if self.source.is_dir() else self.source.stem
         depth = pixels.bit_depth
-        deep = (
-            [f"The 16-bit files are read as {depth} bits deep: {2**depth - 1:,} is white."]
-            if depth
-            else []
-        )
+        reading = list(self.reading)
+        if depth:
+            reading.append(
+                f"The 16-bit files are read as {depth} bits deep: {2**depth - 1:,} is white."
+            )
+        name = as_text(name, "replace")
         return Dataset(
-            as_text(name, "replace"),
-            class_names,
-            train,
-            validation,
-            test,
-            unreadable,
-            notes,
-            [*self.reading, *deep],
-            depth,
+            name, class_names, train, validation, test, unreadable, notes, reading, depth
         )
 
 
@@ -126,7 +119,7 @@ def _merged_spellings(
 
 
 def _natural_order(name: str) -> tuple[bool, int, str]:
-    """Classes that are numbers keep their numbers as ids: 10 comes after 9."""
+    """Classes that are numbers come first, by value: 10 comes after 9."""
     is_number = bool(re.fullmatch(r"[0-9]{1,18}", name))
     return not is_number, int(name) if is_number else 0, name
 

@@ -19,7 +19,14 @@ import numpy as np
 
 from keras_mixcal.data.digests import file_digest
 from keras_mixcal.data.disk_images import DiskImages
-from keras_mixcal.data.image_files import ImageShape, Unreadable, decode, header_of, read_each
+from keras_mixcal.data.image_files import (
+    Header,
+    ImageShape,
+    Unreadable,
+    decode,
+    header_of,
+    read_each,
+)
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 
@@ -45,7 +52,7 @@ class ShapeRule:
     crop: bool = False
 
     def choose(self, shapes: Sequence[ImageShape]) -> ImageShape:
-        """Return the one shape for files of these."""
+        """Return the one shape for files of the given shapes."""
         sizes = {shape[:2] for shape in shapes}
         if self.size:
             height, width = self.size
@@ -63,8 +70,8 @@ class Decoded(NamedTuple):
     Attributes:
         faults: What is wrong with each of the others, by position.
         with_frames: The positions of the files that hold several pictures.
-        bit_depth: That at which 16-bit files were read, if there are any.
-        usual_depth: That which their median file needs.
+        bit_depth: The depth at which 16-bit files were read, if there are any.
+        usual_depth: The depth that the median 16-bit file needs.
     """
 
     images: DiskImages
@@ -89,22 +96,24 @@ def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
     name = _digest([source.resolve()])
     version = f"{name}-{_digest(itertools.chain([_DECODING], map(_stamp, paths)))}"
     framed = f"{version}-{'centre' if rule.crop else 'whole'}"
-    own = folder / f"{framed}-{_digest(astuple(rule))}.json"
+    exact = folder / f"{framed}-{_digest(astuple(rule))}.json"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / f"{name}.lock"):
             for index in folder.glob(f"{framed}-*.json"):
                 with contextlib.suppress(OSError, ValueError, KeyError):  # damaged
-                    found = _opened(index, len(paths))
-                    has_shape = found.images.shape[1:] == (*(rule.size or ()), rule.channels)
-                    fits = index == own or (has_shape and found.bit_depth in (None, rule.bit_depth))
+                    cached = _opened(index, len(paths))
+                    has_shape = cached.images.shape[1:] == (*(rule.size or ()), rule.channels)
+                    fits = index == exact or (
+                        has_shape and cached.bit_depth in (None, rule.bit_depth)
+                    )
                     if fits and json.loads(index.read_bytes())["checksum"] == _checksum(index):
-                        return found
+                        return cached
             for stale in folder.glob(f"*{name}-*"):
                 if not stale.name.startswith(version):
                     stale.unlink()
-            _write(own, source, paths, rule)
-            return _opened(own, len(paths))
+            _write(exact, source, paths, rule)
+            return _opened(exact, len(paths))
     except OSError as error:
         raise OSError(
             f"Cannot keep the decoded images in {folder}: {error.strerror}. Free some space, or "
@@ -115,7 +124,8 @@ def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
 def _opened(index: Path, files: int) -> Decoded:
     content = json.loads(index.read_bytes())
     images = DiskImages(index.with_suffix(".pixels"), tuple(content["shape"]))
-    digests, faults = np.fromfile(index.with_suffix(".digests"), "<u8"), dict(content["faults"])
+    digests = np.fromfile(index.with_suffix(".digests"), "<u8")
+    faults = dict(content["faults"])
     if not len(images) == len(digests) == files - len(faults):
         raise ValueError("The cache is cut short.")
     return Decoded(images, digests, faults, *(content[key] for key in Decoded._fields[3:]))
@@ -123,11 +133,11 @@ def _opened(index: Path, files: int) -> Decoded:
 
 def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> None:
     # All headers first, so that an image past the limit is refused before any is decoded.
-    found = list(read_each(header_of, paths, "Checking images"))
-    headers = {at: each for at, each in enumerate(found) if not isinstance(each, Unreadable)}
+    results = list(read_each(header_of, paths, "Checking images"))
+    headers = {at: result for at, result in enumerate(results) if isinstance(result, Header)}
     if not headers:
-        assert isinstance(found[0], Unreadable)
-        raise InputError(f"No image of {source} can be read. {paths[0]}: {found[0].cause}.")
+        assert isinstance(results[0], Unreadable)
+        raise InputError(f"No image of {source} can be read. {paths[0]}: {results[0].cause}.")
     shape = rule.choose([header.shape for header in headers.values()])
     used = sorted(header.bit_depth for header in headers.values() if header.bit_depth)
     depth = (rule.bit_depth or used[-1]) if used else None
@@ -137,7 +147,8 @@ def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> 
     def read(path: str) -> tuple[np.ndarray, bytes]:
         return decode(path, shape, depth, rule.crop), file_digest(path)
 
-    faults, digests = [], bytearray()
+    faults = []
+    digests = bytearray()
     with written_whole(index.with_suffix(".pixels")) as partial, partial.open("wb") as file:
         for position, result in enumerate(read_each(read, paths, "Decoding images")):
             if isinstance(result, Unreadable):

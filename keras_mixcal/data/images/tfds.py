@@ -29,10 +29,8 @@ def read_tfds(name: str, image_size: int | None, crop: bool = False) -> Dataset:
             "TFDS name such as `cifar10`."
         )
     name = "svhn_cropped" if name.lower() == "svhn" else name
-    _require_tfds(f"{name!r} is neither `digits` nor an .npz file, and reading it", "an .npz")
-    builder = _builder(name)
-    image_key, label_key = _image_and_label_keys(builder.info, name)
-    _prepare(builder, name, "an .npz file")
+    reading = f"{name!r} is neither `digits` nor an .npz file, and reading it"
+    builder, image_key, label_key = _prepared(name, reading, "an .npz file")
 
     height, width, channels = builder.info.features[image_key].shape
     if image_size is not None or None in (height, width):
@@ -67,19 +65,21 @@ def read_tfds(name: str, image_size: int | None, crop: bool = False) -> Dataset:
 
 def read_tfds_part(name: str, part: str) -> Split:
     """Read one split of a set whose images have one size."""
-    _require_tfds(f"Reading {name}", "a folder of .npy files")
-    builder = _builder(name)
-    image_key, label_key = _image_and_label_keys(builder.info, name)
-    _prepare(builder, name, "a folder of .npy files")
+    builder, image_key, label_key = _prepared(name, f"Reading {name}", "a folder of .npy files")
     return _read_split(builder, part, image_key, label_key, builder.info.features[image_key].shape)
 
 
-def _require_tfds(reading: str, otherwise: str) -> None:
+def _prepared(name: str, reading: str, otherwise: str) -> tuple[Any, str, str]:
+    """Return the builder of a set that is ready to read, and the keys of its image and label."""
     if not all(map(importlib.util.find_spec, ("tensorflow", "tensorflow_datasets"))):
         raise InputError(
             f"{reading} from TFDS needs TensorFlow. Run "
             f"`pip install tensorflow tensorflow-datasets`, or use {otherwise}."
         )
+    builder = _builder(name)
+    image_key, label_key = _image_and_label_keys(builder.info, name)
+    _download(builder, name, otherwise)
+    return builder, image_key, label_key
 
 
 def _builder(name: str) -> Any:
@@ -115,10 +115,11 @@ def _image_and_label_keys(info: Any, name: str) -> tuple[str, str]:
     return images[0], labels[0]
 
 
-def _prepare(builder: Any, name: str, otherwise: str) -> None:
+def _download(builder: Any, name: str, otherwise: str) -> None:
     from tensorflow_datasets.core.download import downloader
 
-    retries, downloader.MAX_RETRIES = downloader.MAX_RETRIES, DOWNLOAD_RETRIES
+    retries = downloader.MAX_RETRIES
+    downloader.MAX_RETRIES = DOWNLOAD_RETRIES
     try:
         with contextlib.redirect_stdout(sys.stderr):  # TFDS prints its progress
             builder.download_and_prepare()

@@ -22,7 +22,7 @@ def is_tiny_imagenet(folder: Path) -> bool:
 
 
 def read_tiny_imagenet(folder: Path) -> Dataset:
-    """Its `test` images have no labels, so `val` is the part to report on."""
+    """Read the folder. The `test` images have no labels, so `val` is the part to report on."""
     wnids = sorted({fields[0] for _, fields in _lines(folder / "wnids.txt")})
     if len(wnids) < 2:
         raise InputError(f"{folder / 'wnids.txt'} names fewer than two classes. Restore it.")
@@ -37,11 +37,11 @@ def read_tiny_imagenet(folder: Path) -> Dataset:
                 "wnids.txt, after a tab. Restore the file."
             )
     # Many set-up scripts move these images into class folders, so they are searched for.
-    found = {path.name.lower(): path for path in _images_in(folder / "val")}
-    if odd := sorted(labels.keys() ^ found.keys()):
-        fault = "has no line in" if odd[0] in found else "is missing, but is listed in"
+    images = {path.name.lower(): path for path in _images_in(folder / "val")}
+    if odd := sorted(labels.keys() ^ images.keys()):
+        fault = "has no line in" if odd[0] in images else "is missing, but is listed in"
         raise InputError(f"The image {odd[0]} {fault} {folder / _ANNOTATIONS}. Unpack it again.")
-    test = [(found[name], ids[labels[name]]) for name in sorted(labels)]
+    test = [(images[name], ids[labels[name]]) for name in sorted(labels)]
     require_fits_in_memory((len(train) + len(test)) * int(np.prod(SHAPE)), str(folder), "")
     reading = ["train/ is training, and val/ is test. The images of test/ have no labels."]
     parts = _decoded(train), _decoded([]), _decoded(test)
