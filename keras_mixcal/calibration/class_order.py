@@ -14,7 +14,7 @@ _SHOWN_CLASSES = 30
 
 
 def better_order(labels: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
-    """Return the label that each column seems to stand for, if that order is far from the given one.
+    """Return the label that each column seems to stand for, if that is far from the given order.
 
     The other order must be right far more often, and more often than the best of all orders would
     be by luck. So a weak model passes, and so does one that never predicts some class.

@@ -4,14 +4,15 @@ import contextlib
 import io
 import itertools
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import track
 
@@ -36,8 +37,9 @@ _ENDINGS = {
 _UNSUPPORTED = "heic heif jxl dng cr2 nef arw dcm svg psd"
 IMAGE_ENDINGS = frozenset(f".{e}" for e in " ".join([*_ENDINGS.values(), _UNSUPPORTED]).split())
 _GREY_MODES = ("1", "L", "LA", "I")
+# Pillow has no mode for these. Only its description of the stored pixels tells of 16 bits.
 _DEEP_COLOUR = re.compile(r"\bRGB[AX]?;16[BLN]")
-_ONLY_HIGH_BYTES = re.compile(r"^LA;16B$|^\('RGB', 65535\)$")  # grey with alpha, and PPM
+_ONLY_HIGH_BYTES = re.compile(r"'LA;16B'|\('RGB', 65535\)")  # grey with alpha, and PPM
 _ON_ITS_SIDE = (5, 6, 7, 8)  # of the EXIF orientations
 _FILES_IN_FLIGHT = 64
 _THREADS = 8
@@ -78,7 +80,7 @@ def header_of(source: ImageSource) -> Header:
         shape = height, width, 1 if image.mode.split(";")[0] in _GREY_MODES else 3
         # A phone's JPEG may hold a preview as a second frame.
         has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
-        deep = _deep_values(image, source)
+        deep = _deep_values(image)
     bits = None if deep is None else int(deep[..., :3].max()).bit_length()
     return Header(shape, None if bits is None else max(bits + bits % 2, 8), has_frames)
 
@@ -92,9 +94,13 @@ def decode(
     """
     with _opened(source) as stored:
         stored.draft(None, (2 * max(shape[:2]),) * 2)  # a JPEG is shrunk as it is decoded
-        deep = _deep_values(stored, source)
-        image = ImageOps.exif_transpose(stored) if deep is None else _shallow(deep, bit_depth or 16)
-        if deep is not None and _white_is_zero(stored):  # Pillow sees to that only up to 8 bits
+        deep = _deep_values(stored)
+        if deep is None:
+            return in_shape(_opaque(ImageOps.exif_transpose(stored)), shape, crop)
+        if deep.shape[-1] > 1 and bit_depth not in (None, 16):
+            deep = _whole_colour(stored, source)
+        image = _shallow(deep, bit_depth or 16)
+        if _white_is_zero(stored):  # Pillow sees to that only up to 8 bits
             image = ImageOps.invert(image)
         return in_shape(_opaque(image), shape, crop)
 
@@ -185,8 +191,8 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
         raise too_large from error
 
 
-def _deep_values(image: Image.Image, source: ImageSource) -> np.ndarray | None:
-    """Return the upright values of a 16-bit file, with an axis for the channels, or else None."""
+def _deep_values(image: Image.Image) -> np.ndarray | None:
+    """Return a 16-bit file's upright values by channel, or None. Colour lacks its low bytes."""
     if image.mode == "F":
         raise ValueError("its pixels are floats, whose range is unknown")
     if image.mode.startswith("I"):
@@ -194,33 +200,36 @@ def _deep_values(image: Image.Image, source: ImageSource) -> np.ndarray | None:
         if values.min() < 0 or values.max() >= 2**16:
             raise ValueError(f"its values run from {values.min()} to {values.max()}, past 16 bits")
         return values
-    tiles = getattr(image, "tile", [])
-    if any(_ONLY_HIGH_BYTES.search(str(tile.args)) for tile in tiles):
+    stored_as = str(getattr(image, "tile", ""))
+    if _ONLY_HIGH_BYTES.search(stored_as):
         if np.asarray(image)[..., :3].max() <= 16:
             raise ValueError("its format gives only the high 8 of 16 bits. Save it as a plain PNG")
         return None
-    if not any(_DEEP_COLOUR.search(str(tile.args)) for tile in tiles):
-        return None
-    # Of 16-bit colour Pillow keeps the high bytes. Told the other byte order, it keeps the low.
-    with _opened(source) as again:
-        assert isinstance(again, ImageFile.ImageFile)
-        again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in tiles]
-        high, low = (
-            np.asarray(ImageOps.exif_transpose(each), np.uint16) for each in (image, again)
+    if _DEEP_COLOUR.search(stored_as):
+        return np.asarray(ImageOps.exif_transpose(image), np.uint16) << 8
+    return None
+
+
+def _whole_colour(image: Image.Image, source: ImageSource) -> np.ndarray:
+    """Return all 16 bits of the upright colours, which only TensorFlow's PNG decoder gives."""
+    if image.format != "PNG" or isinstance(source, Image.Image) or not find_spec("tensorflow"):
+        raise ValueError(
+            "its colour uses fewer than its 16 bits, which can be read only from a PNG file, with "
+            "TensorFlow installed. Save it so, or with 8 bits"
         )
-    return high << 8 | low
+    import tensorflow as tf
+
+    content = source if isinstance(source, bytes) else Path(source).read_bytes()
+    values = tf.io.decode_png(content, len(image.getbands()), tf.uint16).numpy()
+    channels = [Image.fromarray(values[..., k]) for k in range(values.shape[-1])]
+    for channel in channels:
+        channel.info = image.info  # with the orientation
+    return np.dstack([np.asarray(ImageOps.exif_transpose(channel)) for channel in channels])
 
 
 def _white_is_zero(image: Image.Image) -> bool:
     tags = getattr(image, "tag_v2", {})
     return tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-
-
-def _other_byte_order(arguments: Any) -> Any:
-    if not isinstance(arguments, str):
-        return _other_byte_order(arguments[0]), *arguments[1:]
-    order = sys.byteorder[0].upper() if arguments[-1] == "N" else arguments[-1]
-    return arguments[:-1] + ("L" if order == "B" else "B")
 
 
 def _shallow(values: np.ndarray, bit_depth: int) -> Image.Image:

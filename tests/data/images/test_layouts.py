@@ -208,7 +208,7 @@ def test_an_array_of_no_known_part_is_named():
     assert "x_holdout, y_holdout" in load_dataset("d.npz").notes[0]
 
 
-def save_16_bit_png(path, values):
+def save_16_bit_png(path, values, exif=b""):
     """By the specification, because Pillow writes no 16-bit colour."""
 
     def chunk(kind, content):
@@ -222,14 +222,16 @@ def save_16_bit_png(path, values):
     height, width, channels = values.shape
     header = struct.pack(">IIBBBBB", width, height, 16, {1: 0, 2: 4, 3: 2}[channels], 0, 0, 0)
     rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
-    Path(path).write_bytes(
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
-    )
+    chunks = {b"IHDR": header, b"eXIf": exif, b"IDAT": rows}
+    body = b"".join(chunk(kind, content) for kind, content in chunks.items() if content)
+    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + body + chunk(b"IEND", b""))
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("bits", [10, 12, 16])
 def test_16_bit_files_are_read_at_the_depth_of_the_whole_data_set(bits, channels):
+    if channels == 3 and bits < 16:
+        pytest.importorskip("tensorflow")
     rng, written = np.random.default_rng(0), {}
     for name, brightest in (("dark", 2 ** (bits - 3)), ("light", 2**bits)):
         Path("d", name).mkdir(parents=True)
@@ -242,6 +244,28 @@ def test_16_bit_files_are_read_at_the_depth_of_the_whole_data_set(bits, channels
         np.testing.assert_array_equal(pixels, written[name] // 2 ** (bits - 8))
     as_told = load_dataset("d", bit_depth=16, image_size=8, channels=channels).train
     np.testing.assert_array_equal(as_told.images[0], written[as_told.names[0]] // 256)
+
+
+def test_a_turned_png_of_12_bit_colour_is_upright():
+    pytest.importorskip("tensorflow")
+    upright, exif = np.random.default_rng(0).integers(4096, size=(4, 6, 3)), Image.Exif()
+    exif[274] = 6  # "turn it clockwise"
+    save_16_bit_png("a.png", np.rot90(upright), exif.tobytes().removeprefix(b"Exif\0\0"))
+    for source in ("a.png", Path("a.png").read_bytes()):
+        np.testing.assert_array_equal(decode(source, (4, 6, 3), 12), upright // 16)
+
+
+def test_a_tiff_of_16_bit_colour_is_read_at_full_depth_and_refused_below():
+    values = np.random.default_rng(0).integers(4096, size=(4, 6, 3))
+    pixels = values.astype("<u2").tobytes()
+    tags = {256: 6, 257: 4, 258: 16, 259: 1, 262: 2, 273: 8, 277: 3, 278: 4, 279: len(pixels)}
+    entries = b"".join(struct.pack("<HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    start, count = struct.pack("<2sHI", b"II", 42, 8 + len(pixels)), struct.pack("<H", len(tags))
+    tiff = start + pixels + count + entries + bytes(4)
+    assert header_of(tiff).bit_depth == 12
+    np.testing.assert_array_equal(decode(tiff, (4, 6, 3), 16), values // 256)
+    with pytest.raises(ValueError, match="only from a PNG"):
+        decode(tiff, (4, 6, 3), 12)
 
 
 def test_16_bits_that_would_leave_few_levels_are_named():
