@@ -83,7 +83,7 @@ robustness_options = together(
         callback=_words,
         metavar="HOW,...",
         help="Predict by mixup inference, `mi` or `mi-o`; or, for λ-mixup, as `lam=0.8` or "
-        "`lambda-ensemble:6`. Each gets its own temperature.",
+        "`lambda-ensemble:6`. Each gets its own calibrator.",
     ),
     click.option(
         "--limit",
@@ -194,8 +194,8 @@ def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:
     """Report on a run or any .keras classifier, or compare several.
 
     A RUN is a folder that `fit` or `calibrate` wrote. Without --data, the predictions that it keeps
-    are scored. A .keras file needs --data. One that holds no calibrator is scored with a
-    temperature, to show how well it could be calibrated.
+    are scored. A .keras file needs --data. One that holds no calibrator is scored with the
+    default one, to show how well it could be calibrated.
 
     --attack, --corruptions and --inference run the model. A run of `fit` then needs no --data.
     With the flags of `predict` for sets, abstention and costs, it reports what they would do.

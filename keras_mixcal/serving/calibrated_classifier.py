@@ -29,14 +29,15 @@ from keras_mixcal.data import digests
 from keras_mixcal.data.kinds.vectors import in_column_order
 from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.keras_internals import deserialize_built
+from keras_mixcal.lazy import on_demand
 from keras_mixcal.serving.model_scorer import ModelScorer
-from keras_mixcal.serving.model_scorer import tapped_for as tapped_for
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.tensor_types import Nested
 
 # Each model's scorer, and the state that it was made for. In the model, Keras would save them.
 _SCORERS: "weakref.WeakKeyDictionary[Any, tuple[list, ModelScorer]]" = weakref.WeakKeyDictionary()
 _MAKING_A_SCORER = threading.Lock()
+_upgraded = on_demand("experiments.store.migration:upgraded_model_config")
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -170,7 +171,7 @@ class CalibratedClassifier(keras.Model):
         names = tuple(class_names_or_numbers(class_names or self.class_names, classes))
         arrays = [getattr(self, key) for key in KEPT_IN_A_MODEL]
         state = [names, self.logits_model, self.calibrator, self.known, self.likeliest]
-        state += [zlib.crc32(np.ascontiguousarray(array)) for array in arrays if array is not None]
+        state += [zlib.crc32(array.tobytes()) for array in arrays if array is not None]
         with _MAKING_A_SCORER:
             if self not in _SCORERS or _SCORERS[self][0] != state:
                 calibrate = calibrator_of(self) or functools.partial(_through, self.calibrator)
@@ -233,8 +234,7 @@ class CalibratedClassifier(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        # A file that records neither was trained on the full depth, and on the centres.
-        arguments = {"bit_depth": 16, "crop": True, **deserialize_built(config, custom_objects)}
+        arguments = _upgraded(deserialize_built(config, custom_objects))
         if arguments.get("trained_on") is not None:
             arguments["trained_on"] = digests.from_text(arguments["trained_on"])
         if arguments.get("known") is not None:

@@ -1,7 +1,6 @@
 """Exports a run's model, any saved one, or a calibration's folder."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,14 +34,6 @@ _SMALLEST_FLOAT32 = 1e-37
 _INHERITED = ("class_names", "preprocessing", "calibrator", "temperature", "bit_depth", "lambdas")
 
 
-@dataclass(frozen=True)
-class _Asked(DecisionSettings):
-    coverage: float | None = None
-    max_error: float | None = None
-    unknown_rate: float | None = None
-    class_shares: str | Path | None = None
-
-
 def export_saved(
     target: Path,
     out: Path,
@@ -56,7 +47,7 @@ def export_saved(
     A run's export is checked on the test images that it keeps, filled up with random ones. The
     other arguments are as in `PredictionSettings`. `input_range` only goes into the description.
     """
-    asked = _Asked(**decisions)
+    asked = DecisionSettings(**decisions)
     if not store.calibration.is_one(target):
         _export_model(target, out, format, lam, input_range, asked)
     elif lam is not None or input_range is not None:
@@ -72,7 +63,7 @@ def _export_model(
     format: str | None,
     lam: float | None,
     input_range: tuple[float, float] | None,
-    asked: _Asked,
+    asked: DecisionSettings,
 ) -> None:
     images = store.predictions.read_mistake_images(target)
     file = ModelFile(store.model.path_of(target))
@@ -96,7 +87,9 @@ def _export_model(
     exporting.export_described(model, out, lam, format, sample, policy, input_range, inherited)
 
 
-def _export_calibration(folder: Path, out: Path, format: str | None, asked: _Asked) -> None:
+def _export_calibration(
+    folder: Path, out: Path, format: str | None, asked: DecisionSettings
+) -> None:
     """The model takes the scores that the calibration was fitted on, and is checked on some."""
     destination = exporting.free_destination(out, format)
     saved = store.calibration.read(folder)

@@ -29,7 +29,6 @@ class Predictor:
 
     Attributes:
         kind: The kind of input that a model takes. Scores have none.
-        least_confidence: The confidence below which the settings abstain, if that is known ahead.
         reading: Sentences on how the inputs and the outputs are understood.
     """
 
@@ -47,11 +46,9 @@ class Predictor:
         else:
             rule = scorer.rule(policy)
         self._outputs = list(rule.flagging(scorer.known).decisions)
-        self.least_confidence = getattr(rule.decisions.get("abstain"), "threshold", None)
-        if policy.estimates_shares and policy.max_error:
-            self.least_confidence = None
-        if self.least_confidence and self.least_confidence <= 1:
-            reading += f" It abstains below a confidence of {self.least_confidence:.2%}."
+        least = getattr(rule.decisions.get("abstain"), "least_confidence", None)
+        if least and not (policy.estimates_shares and policy.max_error):
+            reading += f" It abstains below a confidence of {least:.2%}."
         if scorer.known and not policy.unknown_rate:
             reading += f" {too_few_for(scorer.known, UNKNOWN_RATE)}"
         self.reading = advice(reading.strip())

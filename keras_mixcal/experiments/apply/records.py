@@ -1,13 +1,12 @@
 """What `predict` is asked, the batches that it reads, and the record that it gives for a row."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.rule import DECISIONS, Decisions
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.csv_table import write_csv
@@ -22,15 +21,11 @@ class PredictionSettings(DecisionSettings):
 
     target: Path
     top_k: int = 1
-    coverage: float | None = None
-    max_error: float | None = None
     image_size: int | None = None
     input_range: tuple[float, float] | None = None
     from_logits: bool | None = None
     class_order: Sequence[str] | None = None
     bit_depth: int | None = None
-    unknown_rate: float | None = None
-    class_shares: Any = None
 
     def __post_init__(self) -> None:
         if self.top_k < 1:
@@ -38,9 +33,8 @@ class PredictionSettings(DecisionSettings):
 
     def without_decisions(self) -> Self:
         """Return the settings that say how to read the inputs and the outputs."""
-        unset: dict[str, Any] = {setting.name: setting.default for setting in fields(Policy)}
         order = None if self.class_order is None else tuple(self.class_order)
-        return replace(self, top_k=1, class_order=order, **unset)
+        return replace(self, top_k=1, class_order=order, **asdict(DecisionSettings()))
 
 
 @dataclass(frozen=True)

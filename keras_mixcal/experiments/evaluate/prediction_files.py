@@ -12,7 +12,8 @@ from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.scoring import calibrate_and_score
 from keras_mixcal.data import load_predictions
-from keras_mixcal.data.predictions.prediction_file import GRADES, PredictionFile, listed
+from keras_mixcal.data.predictions.prediction_file import GRADES, PredictionFile
+from keras_mixcal.errors import listed
 from keras_mixcal.experiments import next_steps, provenance, store
 from keras_mixcal.files import sha256_of
 from keras_mixcal.reporting import Entry
@@ -115,7 +116,7 @@ def _how_it_was_read(content: PredictionFile) -> str:
 
 def _require_plausible_order(content: PredictionFile, name: str) -> None:
     """Each part is checked alone too, because the two may have been saved in different orders."""
-    parts = [rows for rows in (content.validation, content.test) if rows is not None]
+    parts = content.parts
     labels = np.concatenate([rows.labels for rows in parts])
     scores = np.concatenate([_class_scores(rows) for rows in parts])
     require_plausible_order(labels, scores, content.class_order, name)

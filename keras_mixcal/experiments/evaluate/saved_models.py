@@ -118,7 +118,7 @@ def _plan(settings: EvaluationSettings, inferences: Sequence[Inference]) -> list
 
 
 def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClassifier | None]:
-    """Return the entry, and the model if it is a new one with a temperature of its own."""
+    """Return the entry, and the model if it is a new one with a calibrator of its own."""
     tested, class_names = job.tested, job.tested.data.class_names
     from_logits = None if job.inference else settings.from_logits
     evaluation = evaluate(
@@ -145,13 +145,14 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
             calibrated = calibrate(
                 job.model,
                 *validation,
-                method="temperature",
+                method=evaluation.metrics["calibrator"]["method"],  # as it has just been scored
                 class_names=class_names,
                 groups=tested.groups_of(tested.data.validation),
             )
         calibrated.trained_on = tested.trained_on
         calibrated.bit_depth = getattr(tested.file.model, "bit_depth", None)
         calibrated.crop = tested.file.crop
+        calibrated.input_kind = getattr(tested.file.model, "input_kind", None)
     findings = job.checks.findings(
         job.model if calibrated is None else calibrated, from_logits, evaluation.test.groups
     )

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.errors import InputError
@@ -39,7 +39,7 @@ class EvaluationSettings(DecisionSettings):
     input_range: tuple[float, float] | None = None
     from_logits: bool | None = None
     num_bins: int = NUM_BINS
-    coverage: float = COVERAGE
+    coverage: float = field(default=COVERAGE, kw_only=True)
     value_range: tuple[float, float] | None = None
     attack: str | None = None
     eps: Sequence[float] | None = None
@@ -56,10 +56,9 @@ class EvaluationSettings(DecisionSettings):
     class_level: int | None = None
     label_column: str | None = None
     bit_depth: int | None = None
-    max_error: float | None = None
     unknown: str | None = None
-    unknown_rate: float | None = None
     group_by: str | None = None
+    class_shares: ClassVar[None] = None  # type: ignore[misc]  # test rows have their own shares
 
     @property
     def tests_robustness(self) -> bool:

@@ -45,11 +45,6 @@ class SavedCalibration(Scorer):
             return None
         return KnownData.fit(self.rows.labels, self.rows.probs, self.calibrator(self.rows.logits))
 
-    @property
-    def known_data(self) -> KnownData | None:
-        """The description of the known data."""
-        return self.known
-
     def outputs(self, inputs: NewScores) -> ModelOutputs:
         return ModelOutputs.of(*self.apply(inputs.outputs, inputs.from_logits), self.known)
 
