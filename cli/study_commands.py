@@ -51,11 +51,8 @@ def compare(
     from .study_summaries import carry_out
 
     named = [text for text in methods.split(",") if text.strip()]
-    carry_out(
-        experiments.Comparison(experiments.RunSettings(method="erm", **flags), named, seeds, out),
-        dry_run,
-        as_json,
-    )
+    settings = experiments.RunSettings(method="erm", **flags)
+    carry_out(experiments.Comparison(settings, named, seeds, out), dry_run, as_json)
 
 
 @click.command()

@@ -5,6 +5,7 @@ import functools
 import json
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import Any
 
 import click
 import keras
@@ -26,21 +27,21 @@ def print_experiments(as_json: bool) -> None:
         return
     width = max(map(len, EXPERIMENTS))
     for name, experiment in EXPERIMENTS.items():
-        click.echo(
-            f"{name:{width}}  {experiment.paper.title}, {experiment.place}: {experiment.title}"
-        )
+        click.echo(f"{name:{width}}  {experiment.full_title}")
     click.echo("\nRun one with `mixcal-cli reproduce NAME`, and see its cost first with --dry-run.")
 
 
 def carry_out(work: Comparison | Reproduction, dry_run: bool, as_json: bool) -> None:
     """Run a study or only list its runs, and print the result. A failed run is exit status 1."""
-    study, plan = work.study, work.jobs[0].plan
-    total, missing = len({job.identity for job in work.jobs}), study.missing(work.jobs)
+    study = work.study
+    plan = work.jobs[0].plan
+    total = len({job.identity for job in work.jobs})
+    finished = total - len(study.missing(work.jobs))
     chosen = f" Chosen because {plan.recipe_note}" if plan.recipe_note else ""
     click.echo("\n".join([f"{setting(plan)}{chosen}", *plan.dataset.reading]), err=True)
     print_device()
     print_data_remarks(plan)
-    click.echo(f"Runs: {total}, of which {total - len(missing)} are finished already.", err=True)
+    click.echo(f"Runs: {total}, of which {finished} are finished already.", err=True)
     if dry_run:
         _print_estimate(work, as_json)
         return
@@ -48,15 +49,14 @@ def carry_out(work: Comparison | Reproduction, dry_run: bool, as_json: bool) -> 
     if as_json:
         contents = [{"folder": str(folder), **result.content()} for folder, result in results]
         click.echo(json.dumps(contents[0] if isinstance(work, Comparison) else contents, indent=2))
-    for folder, result in () if as_json else results:
-        click.echo(f"\n{result.title}\n")
-        print_table([h.replace(" ", "\n", 1) for h in result.headings], result.texts(), whole=True)
-        print_paragraphs(
-            filter(None, map("\n".join, (result.findings, result.cautions, result.notes)))
-        )
-        click.echo(
-            f"\nSaved the table in three forms, and the page {folder / store.evidence.REPORT}"
-        )
+    else:
+        for folder, result in results:
+            click.echo(f"\n{result.title}\n")
+            headings = [heading.replace(" ", "\n", 1) for heading in result.headings]
+            print_table(headings, result.texts(), whole=True)
+            print_paragraphs(map("\n".join, (result.findings, result.cautions, result.notes)))
+            page = folder / store.evidence.REPORT
+            click.echo(f"\nSaved the table in three forms, and the page {page}")
     if study.failures:
         raise click.ClickException(
             f"{len(study.failures)} of {total} runs failed. The same command tries them again."
@@ -69,17 +69,14 @@ def _print_estimate(work: Comparison | Reproduction, as_json: bool) -> None:
     are_due = [job.identity in missing for job in jobs]
     more = [work.rows_to_predict(job) if isinstance(work, Reproduction) else 0 for job in jobs]
     estimates = estimate_seconds([job.plan for job in jobs], are_due, more)
-    runs = [
+    runs: list[dict[str, Any]] = [
         {"run": job.name, "finished": not is_due, "seconds": seconds or None}
         for job, is_due, seconds in zip(jobs, are_due, estimates, strict=True)
     ]
     if as_json:
         click.echo(json.dumps({"runs": runs, "seconds": sum(estimates)}, indent=2))
         return
-    rows = [
-        [job.name, _clock(seconds) if seconds else "finished"]
-        for job, seconds in zip(jobs, estimates, strict=True)
-    ]
+    rows = [[run["run"], _clock(run["seconds"]) if run["seconds"] else "finished"] for run in runs]
     print_table(["run", "estimated time"], rows)
     click.echo(
         f"\nAll of it takes about {_clock(sum(estimates))}, going by a few timed steps: compiling, "

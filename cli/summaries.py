@@ -14,7 +14,7 @@ from rich.table import Table
 
 from keras_mixcal.calibration.verdict import Verdict
 from keras_mixcal.experiments import store
-from keras_mixcal.reporting import Entry, comparison, decision_text, group_text, robustness_text
+from keras_mixcal.reporting import Entry, comparison, metrics_text, robustness_text
 from keras_mixcal.reporting.tables import MEASURES
 
 if TYPE_CHECKING:  # `calibrate` prints without Keras
@@ -35,20 +35,20 @@ _SHOWN_MEASURES = (
 
 def print_result(plan: "RunPlan", result: "Run") -> None:
     """Print a run's test figures, its verdict and where its files are."""
-    verdict, test = result.evaluation.verdict, result.metrics["test"]
+    verdict = result.evaluation.verdict
+    test = result.metrics["test"]
     _print_verdict(verdict)
     rows = "test rows" if plan.dataset.test else "rows, each scored by a model that had not seen it"
     click.echo(f"\nOn {len(result.evaluation.test):,} {rows}:\n")
     _print_side_by_side("method", {plan.settings.method_name: result.metrics})
-    balanced = (
-        f"Balanced accuracy is {test['balanced_accuracy']:.1%} before calibration, and "
-        f"{test['calibrated_balanced_accuracy']:.1%} after it, which gives rare classes their "
-        "true frequency again."
-    )
-    weighted = [balanced] if plan.recipe.class_weight else []
-    print_paragraphs(
-        filter(None, [*group_text.sentences(result.metrics), verdict.notice, *weighted])
-    )
+    print_paragraphs([*metrics_text.on_groups(result.metrics), verdict.notice])
+    if plan.recipe.class_weight:
+        balanced = (
+            f"Balanced accuracy is {test['balanced_accuracy']:.1%} before calibration, and "
+            f"{test['calibrated_balanced_accuracy']:.1%} after it, which gives rare classes their "
+            "true frequency again."
+        )
+        print_paragraphs([balanced])
     click.echo()
     print_paths(result.folder)
 
@@ -59,16 +59,17 @@ def print_evaluation(entry: Entry) -> None:
     _print_verdict(verdict)
     rows = []
     for key in (key for key in _SHOWN_MEASURES if metrics["test"][key] is not None):
-        measure, cells = MEASURES[key], []
+        measure = MEASURES[key]
+        cells = [measure.title]
         for name in (key, f"calibrated_{key}"):
             ends = map(measure.show, metrics["intervals"][name])
             cells += [measure.show(metrics["test"][name]), " to ".join(ends)]
-        rows.append([measure.title, *cells])
+        rows.append(cells)
     click.echo()
     print_table(["", "before", "95% interval", "after", "95% interval"], rows)
-    print_paragraphs(group_text.sentences(metrics))
+    print_paragraphs(metrics_text.on_groups(metrics))
     print_paragraphs([verdict.before, f"{verdict.after} {verdict.notice}".strip()])
-    print_paragraphs(decision_text.sentences(entry.evaluation))
+    print_paragraphs(metrics_text.on_decisions(entry.evaluation))
     for findings in entry.findings:
         _print_text_table(robustness_text.table(findings))
         print_paragraphs([robustness_text.headline(findings)])
@@ -90,8 +91,10 @@ def print_comparison(entries: Sequence[Entry]) -> None:
     click.echo()
     _print_side_by_side("run", {entry.name: entry.evaluation.metrics for entry in entries})
     print_paragraphs(["\n".join(comparison.findings(entries))])
-    for entry in filter(decision_text.were_asked_for, entries):
-        print_paragraphs([f"{entry.name}: {' '.join(decision_text.sentences(entry.evaluation))}"])
+    for entry in entries:
+        if metrics_text.has_decisions(entry.evaluation):
+            sentences = " ".join(metrics_text.on_decisions(entry.evaluation))
+            print_paragraphs([f"{entry.name}: {sentences}"])
     for table in robustness_text.side_by_side(entries):
         _print_text_table(table)
     for entry in entries:
@@ -109,36 +112,27 @@ def print_paths(folder: Path) -> None:
 
 def print_json(metrics: Mapping[str, Any], folder: Path | None) -> None:
     """Print the content of `metrics.json`, with its folder under `run`."""
-    click.echo(json.dumps({"run": folder and str(folder), **metrics}, indent=2))
+    click.echo(json.dumps({"run": None if folder is None else str(folder), **metrics}, indent=2))
 
 
 def _print_side_by_side(heading: str, runs: Mapping[str, Mapping[str, Any]]) -> None:
-    rows = [
-        [
-            name,
-            f"{metrics['test']['calibrated_accuracy']:.2%}",
-            f"{metrics['test']['ece']:.2%}",
-            metrics["calibrator"]["method"]
-            if metrics["temperature"] is None
-            else f"{metrics['temperature']:.3f}",
-            f"{metrics['test']['calibrated_ece']:.2%}",
-            f"{metrics['noise_floor']['calibrated_ece']['mean']:.2%}",
-            MEASURES["nll"].show(metrics["test"]["calibrated_nll"]),
-        ]
-        for name, metrics in runs.items()
-    ]
-    figures = [
-        "accuracy",
-        "raw\nECE",
-        "temperature",
-        "calibrated\nECE",
-        "noise\nfloor",
-        "calibrated\nNLL",
-    ]
-    print_table([heading, *figures], rows)
+    rows = []
+    for name, metrics in runs.items():
+        test, temperature = metrics["test"], metrics["temperature"]
+        cells = {
+            heading: name,
+            "accuracy": f"{test['calibrated_accuracy']:.2%}",
+            "raw\nECE": f"{test['ece']:.2%}",
+            "temperature": f"{temperature:.3f}" if temperature else metrics["calibrator"]["method"],
+            "calibrated\nECE": f"{test['calibrated_ece']:.2%}",
+            "noise\nfloor": f"{metrics['noise_floor']['calibrated_ece']['mean']:.2%}",
+            "calibrated\nNLL": MEASURES["nll"].show(test["calibrated_nll"]),
+        }
+        rows.append(list(cells.values()))
+    print_table(list(cells), rows)
 
 
-def _print_text_table(table: robustness_text.Table) -> None:
+def _print_text_table(table: robustness_text.TextTable) -> None:
     rows = [[re.sub(r"\n(.+)", r" (\1)", cell) for cell in row] for row in table.rows]
     click.echo()
     print_table(table.headings, rows, wraps=True)
@@ -147,7 +141,7 @@ def _print_text_table(table: robustness_text.Table) -> None:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[str]], wraps: bool = False, whole: bool = False
 ) -> None:
-    """A table that stays `whole` may be wider than the terminal, and never loses a digit."""
+    """Print a table. A `whole` one may be wider than the terminal, and never loses a digit."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(headings[0], overflow="fold")
     for heading in headings[1:]:
@@ -158,9 +152,9 @@ def print_table(
 
 
 def print_paragraphs(paragraphs: Iterable[str]) -> None:
-    """A terminal gets lines that are broken between words; a log file gets whole sentences."""
+    """Print each paragraph that has text. Only a terminal gets lines broken between words."""
     console = Console()
-    for paragraph in paragraphs:
+    for paragraph in filter(None, paragraphs):
         lines = paragraph.splitlines()
         if console.is_terminal:
             lines = [textwrap.fill(line, min(console.width, 100)) for line in lines]

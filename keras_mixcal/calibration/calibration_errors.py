@@ -10,6 +10,8 @@ from keras_mixcal.calibration.inputs import require_binning
 from keras_mixcal.calibration.measures import labels_and_probabilities
 from keras_mixcal.calibration.top_label import Bins, equal_width_edges, top_label
 
+_CELLS = 2**13  # of the smooth ECE
+
 
 class Reliability(NamedTuple):
     """For each bin: its rows, their mean confidence and their accuracy, NaN where it is empty."""
@@ -128,7 +130,8 @@ def classwise_ece(
 def _classwise_by_width(labels: np.ndarray, probs: np.ndarray, num_bins: int) -> float:
     """Few of a row's classes can lie above the first bin, whose sum is what the others leave."""
     require_binning(num_bins, "width")
-    edges, classes = equal_width_edges(num_bins).astype(probs.dtype), probs.shape[1]
+    edges = equal_width_edges(num_bins).astype(probs.dtype)
+    classes = probs.shape[1]
     rows, columns = np.divmod(np.flatnonzero(probs > np.append(edges, np.inf)[0]), classes)
     above = probs[rows, columns]
     cells = columns * num_bins + np.searchsorted(edges, above)
@@ -162,9 +165,6 @@ def reliability(
     )
 
 
-_CELLS = 2**13
-
-
 def smooth_ece(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
     """Return the smooth ECE of the top label, which has no bins and no setting.
 
@@ -183,7 +183,8 @@ def smooth_ece(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False
     cell = np.minimum(confidence * _CELLS, _CELLS - 1).astype(np.int64)
     gaps = np.bincount(cell, correct - confidence.astype(np.float64), _CELLS) / len(cell)
     # Smoothing with a reflected Gaussian damps each cosine of the series by a factor of its own.
-    cosines, frequencies = scipy.fft.dct(gaps), np.pi * np.arange(_CELLS)
+    cosines = scipy.fft.dct(gaps)
+    frequencies = np.pi * np.arange(_CELLS)
 
     def excess(width: float) -> float:
         smoothed = scipy.fft.idct(cosines * np.exp(-0.5 * (frequencies * width) ** 2))

@@ -34,31 +34,30 @@ class Tallies:
     rows: float | np.ndarray
     are_classes: bool = True
 
-    def discounted(self, effects: np.ndarray | float) -> Self:
-        """Return them on as many rows as they are worth, given the design effect of each."""
+    def discounted(self, effects: np.ndarray | Sequence[float] | float) -> Self:
+        """Return the tallies on as many rows as they are worth, given the design effect of each."""
         counts = ("observed", "expected", "variance", "rows")
-        return replace(self, **{name: getattr(self, name) / effects for name in counts})
+        return replace(self, **{name: np.divide(getattr(self, name), effects) for name in counts})
 
     @property
     def surprise(self) -> np.ndarray:
-        """How many standard deviations each lies from its promise."""
+        """How many standard deviations each count lies from its promise."""
         return np.abs(self.observed - self.expected) / np.sqrt(self.variance + 1)
 
     @property
     def is_off(self) -> np.ndarray:
-        """Whether each is shown to be further from its promise than the tolerance."""
-        (below, above), excess = (
-            self._band(TOLERANCE, CLASS_TOLERANCE),
-            self.observed - self.expected,
-        )
+        """Whether each count is shown to be further from its promise than the tolerance."""
+        below, above = self._band(TOLERANCE, CLASS_TOLERANCE)
+        excess = self.observed - self.expected
         edge = np.where(excess > 0, above, below)
         chance = _chance_of(np.abs(excess) - edge, self.variance + edge)
         return chance < _FALSE_ALARM / (2 * len(excess))
 
     @property
     def is_clear(self) -> np.ndarray:
-        """Whether each is shown to be nearer to its promise than the limit, on both sides."""
-        (below, above), excess = self._band(LIMIT, CLASS_LIMIT), self.observed - self.expected
+        """Whether each count is shown to be nearer to its promise than the limit, on both sides."""
+        below, above = self._band(LIMIT, CLASS_LIMIT)
+        excess = self.observed - self.expected
         too_few = _chance_of(below + excess, self._variance_if_fewer(below))
         too_many = _chance_of(above - excess, self.variance + above)
         # Twice its promise is no limit to a class that has none.
@@ -68,9 +67,7 @@ class Tallies:
         """By what factor the rows must grow, for true probabilities to clear most times."""
         scale = np.maximum(self.observed, 1) / np.maximum(self.expected, 1e-9)
         rough = np.where(self.expected < 1, scale, 1)  # so few rows say little of a class's size
-        sized = Tallies(
-            self.observed, self.expected * rough, self.variance * rough, self.rows, self.are_classes
-        )
+        sized = replace(self, expected=self.expected * rough, variance=self.variance * rough)
         below, _ = sized._band(LIMIT, CLASS_LIMIT)
         luck = -scipy.special.ndtri(0.05 / len(below)) * np.sqrt(sized.variance)
         reach = _Z * np.sqrt(sized._variance_if_fewer(below)) + luck
@@ -96,12 +93,13 @@ def _chance_of(excess: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return np.where(excess > 0, scipy.special.gammainc(variance + np.abs(excess), variance), 1)
 
 
-def class_shares(
+def class_tallies(
     labels: np.ndarray, probs: np.ndarray, weights: np.ndarray | None = None
 ) -> Tallies:
     """Return the rows of each class, beside the sum of its probabilities."""
     if weights is None or np.ptp(weights) == 0:
-        weights, expected = np.ones(len(labels)), probs.sum(axis=0, dtype=float)
+        weights = np.ones(len(labels))
+        expected = probs.sum(axis=0, dtype=float)
         variance = expected - np.einsum("rc,rc->c", probs, probs, dtype=float)
     else:
         weights = weights * weights.sum() / (weights @ weights)  # as many rows as they are worth
@@ -114,11 +112,12 @@ def classes_off(
     labels: np.ndarray, probs: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
 ) -> np.ndarray:
     """Return the classes whose share of the probability is shown to be off."""
-    shares = class_shares(labels, probs, weights)
+    shares = class_tallies(labels, probs, weights)
     off = np.flatnonzero(shares.is_off)
     if groups is None:
         return off
-    effects, weights = np.ones(probs.shape[1]), weights / weights.mean()
+    effects = np.ones(probs.shape[1])
+    weights = weights / weights.mean()
     reach = -scipy.special.ndtri(_FALSE_ALARM / (2 * probs.shape[1]))
     for k in off.tolist():
         residuals, counted = (weights * column for column in _share_of(k, labels, probs))
@@ -132,8 +131,9 @@ def classes_off(
 
 def _share_of(k: int, labels: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's residual in a class, and how much it has to do with the class."""
-    own, is_label = probs[:, k].astype(float), labels == k
-    return is_label - own, np.maximum(is_label, own)
+    is_label = labels == k
+    promised = probs[:, k].astype(float)
+    return is_label - promised, np.maximum(is_label, promised)
 
 
 def run_checks(
@@ -144,39 +144,31 @@ def run_checks(
     groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Return the `status`, and its evidence. Without `probs`, only the `top` label is tested."""
-    rows, confidence = len(labels), top.confidence.astype(float).clip(0, 1)
-    columns = top.predicted == labels, confidence, confidence * (1 - confidence)
-    correct, (hits, promised, variance) = (
-        columns[0],
-        (np.bincount(top.predicted, column, len(names)) for column in columns),
-    )
-    answers = Tallies(hits, promised, variance, rows)
-    totals = [x.sum(keepdims=True) for x in (hits, promised, variance)]
-    signed = Tallies(totals[0], totals[1], totals[2], rows, are_classes=False)
-    shares = answers if probs is None else class_shares(labels, probs)
-    sizes, said = (np.bincount(ids, minlength=len(names)) for ids in (labels, top.predicted))
-    expected, residuals, groups = (
-        shares.expected,
-        correct - confidence,
-        groups_among(groups, slice(None)),
-    )
+    rows, classes = len(labels), len(names)
+    groups = groups_among(groups, slice(None))
+    confidence = top.confidence.astype(float).clip(0, 1)
+    correct = top.predicted == labels
+    residuals = correct - confidence
     effect = design_effect(residuals, groups)
+    hits, promised, variance = (
+        np.bincount(top.predicted, column, classes)
+        for column in (correct, confidence, confidence * (1 - confidence))
+    )
+    totals = [sums.sum(keepdims=True) for sums in (hits, promised, variance)]
+    signed = Tallies(totals[0], totals[1], totals[2], rows, are_classes=False).discounted(effect)
+    answers = Tallies(hits, promised, variance, rows)
     if groups is not None:
-        signed = signed.discounted(effect)
-        said_each = (top.predicted == k for k in range(len(names)))
-        answers = answers.discounted(
-            np.array([design_effect(residuals[own], groups[own]) for own in said_each])
-        )
-        if probs is None:
-            shares = answers
-        else:
-            each = (_share_of(k, labels, probs) for k in range(len(names)))
-            shares = shares.discounted(
-                np.array([design_effect(own, groups, counted) for own, counted in each])
-            )
+        by_answer = (top.predicted == k for k in range(classes))
+        answers = answers.discounted([design_effect(residuals[r], groups[r]) for r in by_answer])
+    shares = answers if probs is None else class_tallies(labels, probs)
+    expected = shares.expected
+    if groups is not None and probs is not None:
+        by_class = (_share_of(k, labels, probs) for k in range(classes))
+        shares = shares.discounted([design_effect(r, groups, counted) for r, counted in by_class])
 
     bins = Bins(confidence, NUM_BINS)
-    error, floor = bins.expected_error(correct), _floor(bins, confidence, correct, groups)
+    error = bins.expected_error(correct)
+    floor = _floor(bins, confidence, correct, groups)
     # Noise lowers a binned error by no more than it moves one sum over the rows.
     margin = _Z * math.sqrt(effect * (variance.sum() / rows + LIMIT) / rows)
     is_error_off = error > TOLERANCE + np.quantile(floor, 1 - _FALSE_ALARM)
@@ -192,16 +184,16 @@ def run_checks(
     share_off = shares.is_off & (probs is not None)
     factor = np.abs(np.log((shares.observed + 0.5) / (shares.expected + 0.5)))
     is_off = is_error_off or signed.is_off.any() or answers.is_off.any() or share_off.any()
-    if len(names) == 2:  # one's excess is the other's lack
+    if classes == 2:  # one's excess is the other's lack
         share_off &= factor == factor[share_off].max(initial=0)
     is_top_clear = bool(error + margin < LIMIT and signed.is_clear.all())
     is_clear = is_top_clear and shares.is_clear.all()
-    growth = max(
-        ((np.quantile(floor, 0.9) + margin) / LIMIT) ** 2, signed.growth(), shares.growth()
-    )
+    noise = np.quantile(floor, 0.9) + margin
+    growth = max((noise / LIMIT) ** 2, signed.growth(), shares.growth(), 2)
+    sizes, said = (np.bincount(ids, minlength=classes) for ids in (labels, top.predicted))
     return {
         "status": "miscalibrated" if is_off else "calibrated" if is_clear else "inconclusive",
-        "rows_needed": None if is_off or is_clear else round_up(rows * max(growth, 2)),
+        "rows_needed": None if is_off or is_clear else round_up(rows * growth),
         "ece": error,
         "ece_bound": min(error + margin, 1.0),
         "is_ece_off": bool(is_error_off),

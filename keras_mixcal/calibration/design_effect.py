@@ -23,7 +23,8 @@ def design_effect(
     """
     if groups is None or not len(groups):
         return 1.0
-    sums, unseen = np.bincount(groups, residuals), typical_size(groups, counted)
+    sums = np.bincount(groups, residuals)
+    unseen = typical_size(groups, counted)
     return float(max((sums @ sums + unseen**2) / (residuals @ residuals + unseen), 1))
 
 
@@ -57,15 +58,14 @@ def share_effect(hits: np.ndarray, groups: np.ndarray | None) -> float:
 def share_effects(hits: np.ndarray, groups: np.ndarray | None, keys: np.ndarray) -> np.ndarray:
     """Return the `share_effect` among the rows of each key that occurs, such as a class or bin."""
     parts = np.split(np.argsort(keys, kind="stable"), np.cumsum(np.bincount(keys))[:-1])
-    return np.array(
-        [share_effect(hits[own], groups_among(groups, own)) for own in parts if own.size]
-    )
+    return np.array([share_effect(hits[p], groups_among(groups, p)) for p in parts if p.size])
 
 
 def earlier_in_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return for each row the sum of the values of its group's earlier rows."""
     order = np.argsort(groups, kind="stable")
-    before, sums = np.cumsum(values[order]) - values[order], np.empty(len(values))
+    before = np.cumsum(values[order]) - values[order]
+    sums = np.empty(len(values))
     sums[order] = before - before[np.searchsorted(groups[order], groups[order])]
     return sums
 
@@ -78,7 +78,8 @@ def shared_luck(confidence: np.ndarray, correct: np.ndarray, groups: np.ndarray 
     if groups is None:
         return 0.0
     order = np.argsort(confidence, kind="stable")
-    sure, residuals = confidence[order].astype(float), correct - confidence.astype(float)
+    sure = confidence[order].astype(float)
+    residuals = correct - confidence.astype(float)
     most = 2 * (1 - sure) @ earlier_in_group(sure, groups[order])
-    found = (design_effect(residuals - residuals.mean(), groups) - 1) * (sure @ (1 - sure))
-    return float(min(found / max(most, 1e-300), 1))
+    shown = (design_effect(residuals - residuals.mean(), groups) - 1) * (sure @ (1 - sure))
+    return float(min(shown / max(most, 1e-300), 1))

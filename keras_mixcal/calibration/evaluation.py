@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_mixcal.calibration.findings import Commands, findings_of
+from keras_mixcal.calibration.findings import Commands
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.top_label import Top, top_of
@@ -56,17 +56,16 @@ class Evaluation:
 
     def with_commands(self, commands: Commands) -> Self:
         """Return a copy whose findings name these as the next steps."""
-        verdict = verdict_as_json(self.metrics, findings_of(self.metrics, commands))
         others = {key: value for key, value in self.metrics.items() if key != "verdict"}
-        return replace(self, metrics={"verdict": verdict, **others})
+        return replace(self, metrics={"verdict": verdict_as_json(others, commands), **others})
 
     def confident_mistakes(self) -> np.ndarray:
         """Return the rows, at most 24, where the calibrated model is wrong and most sure."""
         return confident_mistakes(self.test.labels, self.tops[1], SHOWN_MISTAKES)
 
-    def with_images(self, inputs: np.ndarray) -> Self:
+    def with_images(self, inputs: np.ndarray | None) -> Self:
         """Return a copy that keeps the pictures of its mistakes, if the test inputs are images."""
-        if not are_images(inputs):
+        if inputs is None or not are_images(inputs):
             return self
         return replace(self, mistake_images=inputs[self.confident_mistakes()])
 
@@ -76,12 +75,14 @@ class Evaluation:
         `recall` is over the class's `rows`. `precision` and both confidences are over the rows
         that the calibrated model `predicted` as the class.
         """
-        labels, classes, raw = self.test.labels, len(self.class_names), self.test.scores
+        labels = self.test.labels
+        classes = len(self.class_names)
         predicted, confidence = self.tops[1]
+        raw = self.test.scores
         before = raw.confidence if isinstance(raw, Top) else of_label(predicted, raw)
 
-        def mean_by(groups: np.ndarray, values: np.ndarray) -> list[float | None]:
-            sums = np.bincount(groups, values, classes), np.bincount(groups, minlength=classes)
+        def mean_by(ids: np.ndarray, values: np.ndarray) -> list[float | None]:
+            sums = np.bincount(ids, values, classes), np.bincount(ids, minlength=classes)
             return [float(total / n) if n else None for total, n in zip(*sums, strict=True)]
 
         columns: dict[str, Sequence[Any]] = {

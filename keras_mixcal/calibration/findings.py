@@ -60,7 +60,7 @@ def findings_of(metrics: Mapping[str, Any], commands: Commands) -> list[Finding]
     return [finding for source in sources for finding in source(metrics, commands)]
 
 
-def fault_of(metrics: Mapping[str, Any], when: str) -> str | None:
+def fault_of(metrics: Mapping[str, Any], when: str) -> str:
     """Say how confidence as a whole is off `"before"` or `"after"` calibration, if it is."""
     checks = metrics["checks"][when]
     signed = metrics["test"]["signed_ece" if when == "before" else "calibrated_signed_ece"]
@@ -68,35 +68,33 @@ def fault_of(metrics: Mapping[str, Any], when: str) -> str | None:
         return f"off by {100 * checks['ece']:.1f} points in both directions"
     if checks["is_ece_off"] or checks["is_gap_off"]:
         return f"{'over' if signed > 0 else 'under'}-confident by {100 * abs(signed):.1f} points"
-    return None
+    return ""
 
 
 def is_grouped(metrics: Mapping[str, Any]) -> bool:
     """Whether some of the scored rows share a group."""
-    return "groups" in metrics and metrics["groups"]["count"] < metrics["test_rows"]
+    return metrics["groups"]["count"] < metrics["test_rows"]
 
 
-def rows_in_words(metrics: Mapping[str, Any], rows: int | None = None) -> str:
-    """Say how many rows were scored, or how many groups like theirs so many `rows` would fill."""
-    is_estimate, rows = bool(rows), rows or metrics["test_rows"]
+def rows_in_words(metrics: Mapping[str, Any], needed: int | None = None) -> str:
+    """Say how many rows were scored, or how many groups like theirs the `needed` rows fill."""
+    rows = needed or metrics["test_rows"]
     if not is_grouped(metrics):
         return f"{rows:,} rows"
-    groups = math.ceil(rows * metrics["groups"]["count"] / metrics["test_rows"])
-    if is_estimate:
-        groups = round_up(groups)
+    groups = metrics["groups"]["count"]
+    if needed:
+        groups = round_up(math.ceil(needed * groups / metrics["test_rows"]))
     return f"{rows:,} rows in {'one group' if groups == 1 else f'{groups:,} groups'}"
 
 
 def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
-    checks, rows, test = metrics["checks"]["after"], metrics["test_rows"], metrics["test"]
+    checks, test = metrics["checks"]["after"], metrics["test"]
     # A class of one scene is never predicted by a head that has not seen that scene.
-    explained, listed = (
-        metrics.get("groups", {}).get("single_scene_classes", ()),
-        checks["never_predicted"],
-    )
-    first = [each for each in listed["first"] if each["class"] not in explained]
-    others = {"first": first, "count": listed["count"] - len(listed["first"]) + len(first)}
-    if first and (never := _each(others, "{name}, with {rows:,} of the rows")):
+    explained = metrics["groups"].get("single_scene_classes", ())
+    listed = checks["never_predicted"]
+    if first := [figures for figures in listed["first"] if figures["class"] not in explained]:
+        count = listed["count"] - len(listed["first"]) + len(first)
+        never = _for_classes({"first": first, "count": count}, "{name}, with {rows:,} of the rows")
         step = f"Add examples, or stop deciding by the likeliest class alone: {commands.decide}"
         if "per_class" in metrics["decisions"]["asked"] or "decision" in metrics["decisions"]:
             step = f"Add examples, and start again: {commands.refit}"
@@ -109,7 +107,7 @@ def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Fi
             f"the labels match its classes. Then repeat: {commands.again}",
         )
     share = "{name} gets {promised:.1%} of the probability, and has {share:.1%} of the rows"
-    if off := _each(checks["class_share"], share, rows):
+    if off := _for_classes(checks["class_share"], share, metrics["test_rows"]):
         yield Finding("class_share", f"The class {off}.", _remedy(metrics, commands, True))
     if fault := fault_of(metrics, "after"):
         yield Finding(
@@ -119,18 +117,17 @@ def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Fi
             _remedy(metrics, commands, bool(off)),
         )
     answers = "{name}, it is {sure:.1%} sure and right {precision:.1%} of the time"
-    if not (off or fault) and (answered := _each(checks["class_confidence"], answers)):
+    if not (off or fault) and (answered := _for_classes(checks["class_confidence"], answers)):
         text = f"Where the model predicts {answered}."
         yield Finding("class_confidence", text, _remedy(metrics, commands, False))
 
 
 def _of_single_scenes(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
-    if names := metrics.get("groups", {}).get("single_scene_classes"):
+    if names := metrics["groups"].get("single_scene_classes"):
         listed = some_of(map(repr, names))
         subject = f"class {listed} shows" if len(names) == 1 else f"classes {listed} each show"
-        rows, unit = (
-            ("photos", "scene") if metrics["groups"]["by"] == "scenes" else ("rows", "group")
-        )
+        by_scene = metrics["groups"]["by"] == "scenes"
+        rows, unit = ("photos", "scene") if by_scene else ("rows", "group")
         yield Finding(
             "single_scene",
             f"The {subject} only one {unit}, so nothing says how the model does on a new one.",
@@ -166,9 +163,8 @@ def _of_too_few_rows(metrics: Mapping[str, Any], commands: Commands) -> Iterator
     if checks["status"] != "inconclusive":
         return
     if checks["is_top_clear"]:
-        unseen = (
-            f"an error in the class {_each(checks['unclear'], '{name}, with {rows:,} of them')}"
-        )
+        unclear = _for_classes(checks["unclear"], "{name}, with {rows:,} of them")
+        unseen = f"an error in the class {unclear}"
     else:
         unseen = f"an error of {100 * max(checks['ece_bound'], LIMIT):.0f} points"
     more = "groups" if is_grouped(metrics) else "rows"
@@ -181,7 +177,8 @@ def _of_too_few_rows(metrics: Mapping[str, Any], commands: Commands) -> Iterator
 
 
 def _of_the_mixing(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
-    if commands.mix_less and (fault := fault_of(metrics, "before") or "").startswith("under"):
+    fault = fault_of(metrics, "before")
+    if commands.mix_less and fault.startswith("under"):
         yield Finding(
             "lambda_under_confident",
             f"λ-mixup should need no calibrator, but without one this model is {fault}. Few rows "
@@ -202,26 +199,24 @@ def _of_the_calibrator(metrics: Mapping[str, Any], commands: Commands) -> Iterat
             "Its rows may be too few for this calibrator, or unlike the test rows.",
             f"Keep only one that helps: {auto}" if _is_any_untried(metrics) else more_rows,
         )
-    if calibrator["mistakes"] is not None and calibrator["mistakes"] < FEW_MISTAKES:
+    mistakes = calibrator["mistakes"]
+    if mistakes is not None and mistakes < FEW_MISTAKES:
         state = (
-            "The calibrator is rough: it"
-            if calibrator["mistakes"]
-            else "Nothing was calibrated: a calibrator"
+            "The calibrator is rough: it" if mistakes else "Nothing was calibrated: a calibrator"
         )
         yield Finding(
             "few_mistakes",
             f"{state} is learned from mistakes, and the model made "
-            f"{calibrator['mistakes'] or 'none'} on its {calibrator['rows']:,} rows.",
+            f"{mistakes or 'none'} on its {calibrator['rows']:,} rows.",
             more_rows,
         )
     if metrics["temperature"] in (MIN_TEMPERATURE, MAX_TEMPERATURE):
         text = "The temperature stops at its bound, so it may not be the best one."
-        yield Finding(
-            "temperature_at_bound", text, f"Check the outputs' scale, and repeat: {commands.again}"
-        )
+        step = f"Check the outputs' scale, and repeat: {commands.again}"
+        yield Finding("temperature_at_bound", text, step)
     unrounded = f"Check those labels, save the outputs unrounded, and repeat: {commands.again}"
     if zeros := metrics["labels_at_zero"]:
-        named = _some(metrics["first_at_zero"], zeros)
+        named = _in_brackets(metrics["first_at_zero"], zeros)
         yield Finding(
             "labels_at_zero",
             f"{zeros:,} of the rows give their label a probability of exactly 0{named}, so "
@@ -233,23 +228,25 @@ def _of_the_calibrator(metrics: Mapping[str, Any], commands: Commands) -> Iterat
         yield Finding(
             "rows_left_out",
             f"The calibrator was fitted without {left_out['rows']:,} of its rows"
-            f"{_some(left_out['first'], left_out['rows'])}: a label at a probability of exactly 0 "
-            "would outweigh the other rows.",
+            f"{_in_brackets(left_out['first'], left_out['rows'])}: a label at a probability of "
+            "exactly 0 would outweigh the other rows.",
             unrounded,
         )
 
 
-def _each(listed: Mapping[str, Any], words: str, total: int = 1) -> str:
+def _for_classes(listed: Mapping[str, Any], words: str, total: int = 1) -> str:
     """Fill in the words for the first few classes, and count the others."""
     parts = []
-    for own in listed["first"][:_NAMED]:
-        rows, expected = own["rows"], own.get("expected", 0)
+    for figures in listed["first"][:_NAMED]:
+        rows, expected, right = (figures.get(key, 0) for key in ("rows", "expected", "right"))
         ratios = {"share": rows / total, "promised": expected / total}
-        ratios |= {"sure": expected / max(rows, 1), "precision": own.get("right", 0) / max(rows, 1)}
-        parts.append(words.format(name=repr(own["class"]), rows=rows, **ratios))
-    more = listed["count"] - len(parts)
-    return "; ".join(parts) + f"; and likewise {more:,} more" * bool(more)
+        ratios |= {"sure": expected / max(rows, 1), "precision": right / max(rows, 1)}
+        parts.append(words.format(name=repr(figures["class"]), rows=rows, **ratios))
+    if more := listed["count"] - len(parts):
+        parts.append(f"and likewise {more:,} more")
+    return "; ".join(parts)
 
 
-def _some(names: Sequence[str], total: int) -> str:
-    return f" ({', '.join([*names, *['…'] * (total > len(names))])})" if names else ""
+def _in_brackets(first_rows: Sequence[str], total: int) -> str:
+    others = ", …" if total > len(first_rows) else ""
+    return f" ({', '.join(first_rows)}{others})" if first_rows else ""

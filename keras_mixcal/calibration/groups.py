@@ -29,9 +29,7 @@ def group_ids(groups: ArrayLike | None, rows: int) -> np.ndarray | None:
 
 def groups_among(groups: np.ndarray | None, rows: np.ndarray | slice) -> np.ndarray | None:
     """Return the groups of some rows, numbered anew."""
-    if groups is None:
-        return None
-    return group_ids(groups[rows], len(groups[rows]))
+    return None if groups is None else group_ids(groups[rows], len(groups[rows]))
 
 
 def count_groups(groups: np.ndarray | None, rows: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.top_label import top_confidence, top_label
+from keras_mixcal.calibration.top_label import top_label, top_of
 from keras_mixcal.errors import InputError
 
 
@@ -64,7 +64,7 @@ def mean_confidence(probs: ArrayLike, *, from_logits: bool = False) -> float:
         >>> mean_confidence([[0.8, 0.2], [0.4, 0.6]])
         0.7
     """
-    return float(top_confidence(probs, from_logits).mean(dtype=np.float64))
+    return float(top_of(probs, from_logits).confidence.mean(dtype=np.float64))
 
 
 def nll(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:

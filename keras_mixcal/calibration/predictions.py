@@ -45,12 +45,8 @@ class Predictions:
     ) -> Self:
         """Check labels and outputs, in any form that the measures take."""
         values = inputs.as_logits(outputs) if from_logits else inputs.as_probabilities(outputs)
-        return cls(
-            inputs.labels_for(y_true, values),
-            values,
-            from_logits,
-            groups=group_ids(groups, len(values)),
-        )
+        labels = inputs.labels_for(y_true, values)
+        return cls(labels, values, from_logits, groups=group_ids(groups, len(values)))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,7 +63,9 @@ class Predictions:
     @property
     def at_zero(self) -> np.ndarray:
         """Whether each row gives its label a probability of exactly 0."""
-        return (of_label(self.labels, self.outputs) == 0) & (not self.from_logits)
+        if self.from_logits:
+            return np.zeros(len(self), bool)
+        return of_label(self.labels, self.outputs) == 0
 
     @property
     def scores(self) -> np.ndarray | Top:
@@ -94,9 +92,7 @@ class Predictions:
     @functools.cached_property
     def probs(self) -> np.ndarray:
         """Probabilities, none of them below the `floor` if they were given."""
-        if self.from_logits:
-            return softmax(self.outputs)
-        return self.outputs.clip(self.floor, 1)
+        return softmax(self.outputs) if self.from_logits else self.outputs.clip(self.floor, 1)
 
     @property
     def floor(self) -> float:
@@ -148,5 +144,5 @@ class TopPredictions(Predictions):
 
     @functools.cached_property
     def to_calibrate(self) -> Predictions:
-        """Class 1 of two is that the prediction is right."""
+        """The rows as two classes, of which class 1 means that the prediction is right."""
         return Predictions.of(self.predicted == self.labels, self.outputs, False, self.groups)

@@ -8,40 +8,33 @@ from keras_mixcal.calibration.decisions.abstention import by_threshold
 
 
 class Ranking(NamedTuple):
-    """What flagging the rows at each `threshold` or above gives, from the highest down."""
+    """What flagging the rows at each threshold or above gives, from the highest down."""
 
-    threshold: np.ndarray
     recall: np.ndarray
     precision: np.ndarray
     false_alarms: np.ndarray
 
 
-def positive_class(labels: np.ndarray) -> int:
-    """Class 1, unless class 0 is the rare one, with under a third of the rows."""
-    return int(np.mean(labels == 0) >= 1 / 3)
-
-
-def ranking(labels: np.ndarray, probs: np.ndarray | None) -> Ranking | None:
-    """Return the curves of the `positive_class`, if there are two classes and both have rows."""
-    if probs is None or probs.shape[1] != 2 or not np.ptp(labels):
-        return None
-    positive = positive_class(labels)
-    threshold, flagged, false = by_threshold(probs[:, positive], labels == positive)
-    found = flagged - false
-    return Ranking(threshold, found / found[-1], found / flagged, false / false[-1])
+def ranking(labels: np.ndarray, probs: np.ndarray, positive: int) -> Ranking:
+    """Return the curves of the `positive` class. Both classes must have rows."""
+    _, flagged, false = by_threshold(probs[:, positive], labels == positive)
+    hits = flagged - false
+    return Ranking(hits / hits[-1], hits / flagged, false / false[-1])
 
 
 def areas(labels: np.ndarray, probs: np.ndarray | None) -> dict[str, Any] | None:
-    """Return the areas under the ROC curve and, in steps, under the precision–recall curve."""
-    if (curves := ranking(labels, probs)) is None:
+    """Return the areas under the ROC curve and, in steps, under the precision–recall curve.
+
+    The positive class is class 1, unless class 0 has under a third of the rows.
+    """
+    if probs is None or probs.shape[1] != 2 or not np.ptp(labels):
         return None
-    assert probs is not None
-    positive = positive_class(labels)
+    positive = int(np.mean(labels == 0) >= 1 / 3)
+    curves = ranking(labels, probs, positive)
+    scores = probs[:, positive]
     return {
         "positive": positive,
-        "roc_auc": roc_auc(
-            probs[labels != positive, positive], probs[labels == positive, positive]
-        ),
+        "roc_auc": roc_auc(scores[labels != positive], scores[labels == positive]),
         "average_precision": float(np.diff(curves.recall, prepend=0) @ curves.precision),
     }
 

@@ -13,9 +13,9 @@ from keras_mixcal.calibration.design_effect import (
     share_effects,
     widening,
 )
-from keras_mixcal.calibration.groups import group_ids
-from keras_mixcal.calibration.inputs import as_array, require_share
-from keras_mixcal.calibration.top_label import Bins, top_confidence
+from keras_mixcal.calibration.groups import count_groups, group_ids
+from keras_mixcal.calibration.inputs import as_array, require_count, require_share
+from keras_mixcal.calibration.top_label import Bins, top_of
 from keras_mixcal.errors import InputError
 
 DRAWS = 1000
@@ -49,7 +49,8 @@ def exact_interval(hits: ArrayLike, rows: ArrayLike, level: float = LEVEL) -> In
         [0.832, 1.0]
     """
     require_share(level, "level")
-    right, tail = as_array(hits), (1 - level) / 2
+    tail = (1 - level) / 2
+    right = as_array(hits)
     wrong = as_array(rows) - right
     if not (np.minimum(right, wrong) >= 0).all():
         raise InputError(f"`hits` must lie between 0 and `rows`. Received: {hits=}, {rows=}")
@@ -73,16 +74,17 @@ def mean_recall_interval(
     interval of one share on as many rows as the mean is worth suits many small classes. Each end is
     the further of the two.
     """
-    rows = np.bincount(labels)
-    hits, rows = np.bincount(labels, correct)[rows > 0], rows[rows > 0]
-    mean, worth = np.mean(hits / rows), len(rows) / np.mean(1 / rows)
+    ids = np.unique(labels, return_inverse=True)[1]
+    rows, hits = np.bincount(ids), np.bincount(ids, correct)
+    recalls = hits / rows
+    mean = recalls.mean()
+    worth = len(rows) / np.mean(1 / rows)
     if groups is not None:  # a group may span classes
-        own = np.unique(labels, return_inverse=True)[1]
-        weights = worth / len(rows) / rows[own]
-        worth /= design_effect(weights * (correct - (hits / rows)[own]), groups, weights)
+        weights = worth / len(rows) / rows[ids]
+        worth /= design_effect(weights * (correct - recalls[ids]), groups, weights)
     effects = share_effects(correct, groups, labels)
     ends = exact_interval(hits / effects, rows / effects)
-    below, above = np.linalg.norm(ends - hits / rows, axis=1) / len(rows)
+    below, above = np.linalg.norm(ends - recalls, axis=1) / len(rows)
     low, high = exact_interval(mean * worth, worth)
     return Interval(float(min(low, mean - below)), float(max(high, mean + above)))
 
@@ -103,7 +105,7 @@ def bootstrap_interval(
 
     Args:
         measure: Such as `ece`.
-        arrays: Its arguments, such as labels and probabilities. Their rows are drawn together.
+        arrays: What it takes, such as labels and probabilities. Their rows are drawn together.
         level: The share of the draws that the interval holds.
         draws: How many times the rows are drawn.
         seed: For the draws.
@@ -117,13 +119,17 @@ def bootstrap_interval(
         (0.7, 0.9)
     """
     require_share(level, "level")
+    require_count(draws, "draws")
     columns = [as_array(array) for array in arrays]
     lengths = {len(column) for column in columns}
     if len(lengths) != 1:
         raise InputError(f"The arrays must have one length. Received: {sorted(lengths)}")
-    measured, rows = np.asarray(measure(*columns)), lengths.pop()
-    rng, values, ids = _generator(draws, seed), [], group_ids(groups, rows)
-    count = rows if ids is None else ids.max() + 1
+    measured = np.asarray(measure(*columns))
+    rows = lengths.pop()
+    ids = group_ids(groups, rows)
+    count = count_groups(ids, rows)
+    rng = np.random.default_rng(seed)
+    values = []
     for _ in range(draws):
         times = np.bincount(rng.integers(count, size=count), None, count)
         # In their order, so that rows which came sorted need no sorting again.
@@ -133,10 +139,8 @@ def bootstrap_interval(
     # A measure that no draw made negative is taken to have no negative values.
     lowest = np.where(np.min(values, axis=0) >= 0, np.minimum(measured, 0), -np.inf)
     wider = 1 if ids is None else widening(np.bincount(ids), scipy.special.ndtri((1 + level) / 2))
-    low, high = (
-        np.maximum(measured + wider * (low - median), lowest),
-        measured + wider * (high - median),
-    )
+    low = np.maximum(measured + wider * (low - median), lowest)
+    high = measured + wider * (high - median)
     return Interval(low, high) if measured.ndim else Interval(float(low), float(high))
 
 
@@ -161,10 +165,12 @@ def noise_floor(
         >>> round(noise_floor([[0.8, 0.2]] * 100).mean, 2)
         0.03
     """
-    confidence = top_confidence(probs, from_logits)
+    confidence = top_of(probs, from_logits).confidence
     if not 0 <= correlation <= 1:
         raise InputError(f"`correlation` must lie from 0 to 1. Received: {correlation=}")
-    bins, ids = Bins(confidence, num_bins, binning), group_ids(groups, len(confidence))
+    require_count(draws, "draws")
+    bins = Bins(confidence, num_bins, binning)
+    ids = group_ids(groups, len(confidence))
     errors = errors_by_chance(bins, confidence, ids, correlation, draws, seed)
     return NoiseFloor(float(np.mean(errors)), float(np.quantile(errors, LEVEL)))
 
@@ -178,7 +184,8 @@ def errors_by_chance(
     seed: int = 0,
 ) -> np.ndarray:
     """Return draws of the ECE that true confidences would score."""
-    rng, errors = _generator(draws, seed), []
+    rng = np.random.default_rng(seed)
+    errors = []
     for _ in range(draws):
         luck = rng.random(len(confidence))
         if groups is not None:
@@ -192,9 +199,3 @@ def errors_by_chance(
 def draws_for(rows: int) -> int:
     """Return how many draws to make. Past 10,000 rows, fewer keep the time in bounds."""
     return int(np.clip(_ROWS_DRAWN // rows, _FEWEST_DRAWS, DRAWS))
-
-
-def _generator(draws: int, seed: int) -> np.random.Generator:
-    if draws < 1:
-        raise InputError(f"`draws` must be positive. Received: draws={draws}")
-    return np.random.default_rng(seed)

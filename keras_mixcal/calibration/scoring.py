@@ -53,7 +53,7 @@ def evaluate_predictions(
         objective: What a plain temperature minimises.
         class_names: The class of each output.
         num_bins: The bins of the calibration errors.
-        coverage: That of the conformal sets.
+        coverage: How often a conformal set should hold the label.
         groups: A value for each test row, which rows of one patient or scene share. Folds keep
             each group whole, and the intervals and the verdict count groups.
         validation_groups: The same for the validation rows.
@@ -86,7 +86,7 @@ def calibrate_and_score(
     test: Predictions,
     validation: Predictions | None,
     *,
-    method: str | None = "temperature",
+    method: str | None = None,
     objective: str = "nll",
     num_bins: int = NUM_BINS,
     **options: Any,
@@ -101,49 +101,46 @@ def calibrate_and_score(
     if isinstance(test, TopPredictions) and test.num_classes > 2 and objective == "nll":
         # A temperature alone would hold a confidence of one half in its place.
         method = "temperature-bias" if method in ("temperature", None) else method
-    fitting = CalibratorFitter(method, objective, num_bins)
-    calibrator, left_out = _fit(fitting, fitted_on, slice(None))
+    fitter = CalibratorFitter(method, objective, num_bins)
+    calibrator, left_out = _fit(fitter, fitted_on, slice(None))
     rows = test.to_calibrate
     if validation is not None or (method is None and calibrator.parameters == IDENTITY.parameters):
         calibrated = calibrator(rows.logits)
     else:
         # Whether a class needs a bias is one answer for all folds, or they would score a mixture.
-        again = replace(fitting, method=method or calibrator.method, near=calibrator.temperature)
+        again = replace(fitter, method=method or calibrator.method, near=calibrator.temperature)
         calibrated = out_of_fold(
-            rows.labels, rows.logits, lambda kept: _fit(again, test, kept)[0], rows.groups
+            rows.labels, rows.logits, lambda others: _fit(again, test, others)[0], rows.groups
         )
     source = "cross-fit" if validation is None else "validation"
     record = describe_calibrator(calibrator, source, fitted_on, objective)
     if left_out.size:
         names = [fitted_on.name_of(row) for row in left_out[:_NAMED_ROWS]]
         record["left_out"] = {"rows": len(left_out), "first": names}
-    return score(
-        test, test.kept_of(calibrated), record, validation=validation, num_bins=num_bins, **options
-    )
+    calibrated = test.kept_of(calibrated)
+    return score(test, calibrated, record, validation=validation, num_bins=num_bins, **options)
 
 
 def _fit(
-    fitting: CalibratorFitter, given: Predictions, kept: np.ndarray | slice
+    fitter: CalibratorFitter, given: Predictions, chosen: np.ndarray | slice
 ) -> tuple[Calibrator, np.ndarray]:
-    """Return a calibrator for the `kept` rows, and those of them that it was fitted without.
+    """Return a calibrator for the `chosen` rows, and those of them that it was fitted without.
 
     A label at probability 0 has no finite loss, so one such row can outweigh a hundred others. But
     where zeros come from rounding or votes, those rows are the very mistakes to learn from. The
     Brier score, which is bounded, tells the two cases apart.
     """
     rows = given.to_calibrate
-    labels, logits, possible = rows.labels[kept], rows.logits[kept], ~rows.at_zero[kept]
+    labels, logits, possible = rows.labels[chosen], rows.logits[chosen], ~rows.at_zero[chosen]
     if isinstance(given, TopPredictions) and labels.all():  # no mistake to learn from
         return IDENTITY, np.array([], int)
-    groups = groups_among(rows.groups, kept)
-    on_all = fitting(labels, logits, None, groups)
+    groups = groups_among(rows.groups, chosen)
+    on_all = fitter(labels, logits, None, groups)
     if possible.any() and not possible.all():
         with no_calibration_warnings():
-            without = fitting(
-                labels[possible], logits[possible], None, groups_among(groups, possible)
-            )
+            without = fitter(labels, logits, possible.astype(float), groups)
         if brier(labels, without(logits)) < brier(labels, on_all(logits)):
-            return without, np.arange(len(rows))[kept][~possible]
+            return without, np.arange(len(rows))[chosen][~possible]
     return on_all, np.array([], int)
 
 
@@ -188,30 +185,23 @@ def score(
     the `single_scene_classes`.
     """
     names = inputs.class_names_or_numbers(class_names, test.num_classes)
-    is_top_only, temperature = (
-        isinstance(test, TopPredictions),
-        calibrator["parameters"].get("temperature"),
-    )
-    stages = [_stage(test.scores), _stage(test.scores_after(calibrated))]
-    figures, (top, probs) = score_before_and_after(test, stages, num_bins, temperature), stages[1]
-    if (
-        calibrator["method"] == "temperature"
-        and calibrator["fitted_on"] != "cross-fit"
-        and not is_top_only
-    ):
+    is_top_only = isinstance(test, TopPredictions)
+    was_cross_fitted = calibrator["fitted_on"] == "cross-fit"
+    temperature = calibrator["parameters"].get("temperature")
+    before, after = _stage(test.scores), _stage(test.scores_after(calibrated))
+    figures = score_before_and_after(test, before, after, num_bins, temperature)
+    if calibrator["method"] == "temperature" and not was_cross_fitted and not is_top_only:
         # The search is a grid, and may miss a temperature that is known to do better.
         scores = figures["test"]
         scores["optimal_ece"] = min(scores["optimal_ece"], scores["calibrated_ece"])
 
     policy = (policy or Policy(coverage)).for_rows(is_top_only)
-    is_cross_fitted = validation is None and (
-        held_out is None or calibrator["fitted_on"] == "cross-fit"
-    )
+    is_cross_fitted = validation is None and (held_out is None or was_cross_fitted)
     if held_out is None:
         fitted = Calibrator(calibrator["method"], calibrator["parameters"])
         held_out = scores_of(validation or test, fitted, names, with_unseen=bool(policy.assurance))
     held_out = replace(held_out, class_names=names)
-    answers, decisions = try_policy(policy, test, calibrated, top, held_out, is_cross_fitted)
+    answers, decisions = try_policy(policy, test, calibrated, after.top, held_out, is_cross_fitted)
     conformal = decisions.pop("set", None)
     if conformal is not None:
         threshold = conformal.pop("least_probability")
@@ -232,10 +222,10 @@ def score(
         "labels_at_zero": len(at_zero),
         "first_at_zero": [test.name_of(row) for row in at_zero[:_NAMED_ROWS]],
         **figures,
-        "binary": ranking.areas(test.labels, probs),
+        "binary": ranking.areas(test.labels, after.probs),
         "checks": {
-            when: run_checks(test.labels, *stage, names, test.groups)
-            for when, stage in zip(("before", "after"), stages, strict=True)
+            "before": run_checks(test.labels, *before, names, test.groups),
+            "after": run_checks(test.labels, *after, names, test.groups),
         },
         "conformal": conformal,
         "decisions": {"asked": policy.asked(), **decisions},
@@ -246,4 +236,4 @@ def score(
 
 
 def _stage(scores: np.ndarray | Top) -> Stage:
-    return top_of(scores), None if isinstance(scores, Top) else scores
+    return Stage(top_of(scores), None if isinstance(scores, Top) else scores)

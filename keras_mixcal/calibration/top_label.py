@@ -21,9 +21,9 @@ class Top(NamedTuple):
     confidence: np.ndarray
 
 
-def top_of(scores: ArrayLike) -> Top:
-    """Return the most probable class of each row of probabilities, and its probability."""
-    return scores if isinstance(scores, Top) else Top(*_predict(scores, False)[1:])
+def top_of(scores: ArrayLike, from_logits: bool = False) -> Top:
+    """Return the most probable class of each row, and its probability."""
+    return scores if isinstance(scores, Top) else Top(*_predict(scores, from_logits)[1:])
 
 
 def top_label(
@@ -34,11 +34,6 @@ def top_label(
         return scores.confidence, scores.predicted == y_true
     values, predicted, confidence = _predict(scores, from_logits)
     return confidence, predicted == inputs.labels_for(y_true, values)
-
-
-def top_confidence(scores: ArrayLike, from_logits: bool = False) -> np.ndarray:
-    """Return the probability of each row's most probable class."""
-    return scores.confidence if isinstance(scores, Top) else _predict(scores, from_logits)[2]
 
 
 def softmax_peak(logits: np.ndarray, top: np.ndarray, temperature: float = 1.0) -> np.ndarray:

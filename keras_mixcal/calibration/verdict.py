@@ -1,14 +1,21 @@
 """Says in plain words what the figures of `metrics.json` show."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
-from keras_mixcal.calibration.calibrators.fitting import FOLDS
 from keras_mixcal.calibration.checks import CLASS_LIMIT, CLASS_TOLERANCE, LIMIT, TOLERANCE
 from keras_mixcal.calibration.figures import CALIBRATED
-from keras_mixcal.calibration.findings import Finding, fault_of, is_grouped, rows_in_words
+from keras_mixcal.calibration.findings import (
+    Commands,
+    Finding,
+    fault_of,
+    findings_of,
+    is_grouped,
+    rows_in_words,
+)
+from keras_mixcal.calibration.folds import FOLDS
 
 MEANING = (
     f"Miscalibrated means an error that is shown to be over {100 * TOLERANCE:g} points, or over a "
@@ -42,18 +49,17 @@ class Verdict:
     notice: str
 
     def __str__(self) -> str:
-        findings = (f"{each.text} {each.next_step}" for each in self.findings)
-        return "\n\n".join(
-            filter(None, [self.headline, *findings, self.before, self.after, self.notice])
-        )
+        findings = (f"{finding.text} {finding.next_step}" for finding in self.findings)
+        paragraphs = [self.headline, *findings, self.before, self.after, self.notice]
+        return "\n\n".join(filter(None, paragraphs))
 
 
-def verdict_as_json(metrics: Mapping[str, Any], findings: Sequence[Finding]) -> dict[str, Any]:
+def verdict_as_json(metrics: Mapping[str, Any], commands: Commands) -> dict[str, Any]:
     """Return the `verdict` of a `metrics.json` that has all its other keys."""
     return {
         "status": metrics["checks"]["after"]["status"],
         "headline": _headline(metrics),
-        "findings": list(map(asdict, findings)),
+        "findings": list(map(asdict, findings_of(metrics, commands))),
         "rows_needed": metrics["checks"]["after"]["rows_needed"],
         "tolerance": TOLERANCE,
     }
@@ -62,13 +68,13 @@ def verdict_as_json(metrics: Mapping[str, Any], findings: Sequence[Finding]) -> 
 def judge(metrics: Mapping[str, Any]) -> Verdict:
     """Return the verdict of a `metrics.json`."""
     record = metrics["verdict"]
-    findings = tuple(Finding(**each) for each in record["findings"])
+    findings = tuple(Finding(**fields) for fields in record["findings"])
     is_low = metrics["test"]["calibrated_ece"] <= metrics["noise_floor"]["calibrated_ece"]["high"]
     return Verdict(
         headline=record["headline"],
         before=f"Before calibration, {_evidence(metrics, '')}",
         after=f"After calibration, {_evidence(metrics, CALIBRATED)} {_how_calibrated(metrics)}",
-        cautions=tuple(each.text for each in findings if each.kind != "too_few_rows"),
+        cautions=tuple(finding.text for finding in findings if finding.kind != "too_few_rows"),
         within_noise=bool(is_low and record["status"] != "miscalibrated"),
         status=record["status"],
         findings=findings,
@@ -78,11 +84,8 @@ def judge(metrics: Mapping[str, Any]) -> Verdict:
 
 
 def _headline(metrics: Mapping[str, Any]) -> str:
-    checks, before, after = (
-        metrics["checks"]["after"],
-        _fault(metrics, "before"),
-        _fault(metrics, "after"),
-    )
+    checks = metrics["checks"]["after"]
+    before, after = _fault(metrics, "before"), _fault(metrics, "after")
     what = "the top label's confidence" if metrics["top_label_only"] else "confidence"
     bound = f"{what} is right to within {100 * checks['ece_bound']:.1f} points on average"
     if after:
@@ -102,15 +105,14 @@ def _headline(metrics: Mapping[str, Any]) -> str:
 
 
 def _fault(metrics: Mapping[str, Any], when: str) -> str:
-    checks, overall = metrics["checks"][when], fault_of(metrics, when)
+    checks = metrics["checks"][when]
+    overall = fault_of(metrics, when)
     off = checks["class_share" if overall or checks["class_share"]["count"] else "class_confidence"]
-    names = " and in ".join(repr(each["class"]) for each in off["first"])
-    classes = (
-        f"off in {off['count']:,} classes"
-        if off["count"] > 2
-        else names and f"off in the class {names}"
-    )
-    return ", and ".join(filter(None, [overall, classes]))
+    if not off["count"]:
+        return overall
+    names = " and in ".join(repr(figures["class"]) for figures in off["first"])
+    where = f"{off['count']:,} classes" if off["count"] > 2 else f"the class {names}"
+    return f"{overall}, and off in {where}" if overall else f"off in {where}"
 
 
 def _evidence(metrics: Mapping[str, Any], stage: str) -> str:
@@ -128,7 +130,7 @@ def _how_calibrated(metrics: Mapping[str, Any]) -> str:
     what = CALIBRATOR_KINDS[calibrator["method"]].words
     if temperature := calibrator["parameters"].get("temperature"):
         what = what.replace("a temperature", f"a temperature of {temperature:.3g}")
-    if metrics.get("top_label_only"):
+    if metrics["top_label_only"]:
         what = f"{what.removesuffix(' for each class')} on the log-odds of the confidence"
     if calibrator["cross_validated_nll"]:
         what += ", chosen by cross-validation"

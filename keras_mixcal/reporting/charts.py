@@ -3,9 +3,8 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -13,12 +12,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from keras_mixcal.calibration import Evaluation
-from keras_mixcal.calibration.checks import class_shares
-from keras_mixcal.calibration.evaluation import are_images
+from keras_mixcal.calibration.checks import class_tallies
 from keras_mixcal.calibration.ranking import ranking
+from keras_mixcal.data.kinds.table import kind_of
 from keras_mixcal.reporting import class_plots, plots, robustness_plots
 from keras_mixcal.reporting.entry import Entry
-from keras_mixcal.reporting.plots import as_pixels
+from keras_mixcal.reporting.plot_style import COLOURS, one_axes
 from keras_mixcal.robustness import Findings
 
 STAGES = ("Before calibration", "After calibration")
@@ -45,206 +44,153 @@ _COMPARED_CURVES = {
 }
 
 
-@dataclass(frozen=True)
-class Chart:
-    """A plot as the `src` and `alt` of an image."""
+class Chart(NamedTuple):
+    """A plot, with the `alt` of its image."""
 
-    url: str
     description: str
+    figure: Figure
+
+    @property
+    def url(self) -> str:
+        """The plot as SVG, for the `src` of its image."""
+        content = io.BytesIO()
+        # As text, the browser's fonts draw the characters that matplotlib's own lacks.
+        settings = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""})
+        with settings, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+            metadata = dict.fromkeys(("Date", "Creator", "Type", "Format"))
+            self.figure.savefig(content, format="svg", metadata=metadata)
+        return _data_url("image/svg+xml", content)
 
 
-def reliability_charts(evaluation: Evaluation) -> list[Chart]:
-    """Return the reliability diagrams before and after calibration."""
+def reliability_charts(evaluation: Evaluation) -> Iterator[Chart]:
+    """Yield the reliability diagrams before and after calibration."""
     test, metrics = evaluation.test, evaluation.metrics
-    errors = metrics["test"]["ece"], metrics["test"]["calibrated_ece"]
-    charts = []
-    for index, probs in enumerate(evaluation.stages):
-        title = f"{STAGES[index]}: ECE {errors[index]:.2%}"
+    for index, key in enumerate(("ece", "calibrated_ece")):
+        title = f"{STAGES[index]}: ECE {metrics['test'][key]:.2%}"
+        rows = test.labels, evaluation.stages[index], metrics["num_bins"]
         figure = plots.plot_reliability(
-            test.labels,
-            probs,
-            metrics["num_bins"],
-            title=title,
-            color=plots.COLOURS[index],
-            groups=test.groups,
+            *rows, title=title, color=COLOURS[index], groups=test.groups
         )
-        charts.append(as_chart(figure, f"Reliability diagram. {title}"))
-    return charts
+        yield Chart(f"Reliability diagram. {title}", figure)
 
 
-def class_charts(evaluation: Evaluation) -> list[Chart]:
-    """Return the reliability of each class or, of many, those whose share is furthest off."""
-    if evaluation.metrics["top_label_only"]:
-        return []
-    labels, names, stages = (
-        evaluation.test.labels,
-        evaluation.class_names,
-        (evaluation.test.probs, evaluation.calibrated),
-    )
+def class_charts(evaluation: Evaluation) -> Iterator[Chart]:
+    """Yield the reliability of each class or, of many, those whose share is furthest off."""
+    test, names = evaluation.test, evaluation.class_names
     shown = np.arange(len(names))
     if len(names) > SHOWN_CLASSES:
-        shown = np.argsort(-class_shares(labels, evaluation.calibrated).surprise)[:SHOWN_CLASSES]
-    return [
-        as_chart(
-            class_plots.plot_class(
-                labels == k, [probs[:, k] for probs in stages], names[k], evaluation.test.groups
-            ),
-            f"Reliability of the class {names[k]}",
-        )
-        for k in shown.tolist()
-    ]
+        shown = np.argsort(-class_tallies(test.labels, evaluation.calibrated).surprise)
+    for k in shown[:SHOWN_CLASSES]:
+        stages = test.probs[:, k], evaluation.calibrated[:, k]
+        figure = class_plots.plot_class(test.labels == k, stages, names[k], test.groups)
+        yield Chart(f"Reliability of the class {names[k]}", figure)
 
 
-def ranking_charts(evaluation: Evaluation) -> list[Chart]:
+def ranking_charts(evaluation: Evaluation) -> Iterator[Chart]:
     """Return the ROC and precision–recall curves of a model of two classes."""
-    areas, curves = (
-        evaluation.metrics["binary"],
-        ranking(evaluation.test.labels, evaluation.calibrated),
-    )
-    assert curves is not None
+    areas = evaluation.metrics["binary"]
+    curves = ranking(evaluation.test.labels, evaluation.calibrated, areas["positive"])
     figures = class_plots.plot_ranking(curves, areas["roc_auc"], areas["average_precision"])
-    return list(map(as_chart, figures, ("ROC curve", "Precision against recall")))
+    return map(Chart, ("ROC curve", "Precision against recall"), figures)
 
 
-def gap_charts(entries: Sequence[Entry]) -> list[Chart]:
+def gap_charts(entries: Sequence[Entry]) -> Iterator[Chart]:
     """Return one gap diagram for one entry; for several, one before and one after calibration."""
     return _line_charts(plots.plot_gap, entries, "Gap diagram")
 
 
-def risk_charts(entries: Sequence[Entry]) -> list[Chart]:
+def risk_charts(entries: Sequence[Entry]) -> Iterator[Chart]:
     """Return the risk-coverage curves, laid out as `gap_charts` are."""
     return _line_charts(plots.plot_risk_coverage, entries, "Risk against coverage")
 
 
-def history_charts(entries: Sequence[Entry]) -> list[Chart]:
-    """Return the training curves that the entries' histories allow."""
-    figures = {}
-    if len(entries) == 1:
-        for title, labels in _CURVES.items():
-            if labels.keys() & entries[0].history.keys():
-                figures[title] = plots.plot_history(entries[0].history, labels, title=title)
-    else:
-        for title, key in _COMPARED_CURVES.items():
-            if any(key in entry.history for entry in entries):
-                figures[title] = _compared_history(entries, key, title)
-    return [as_chart(figure, f"{title}, by epoch") for title, figure in figures.items()]
-
-
-def picture_urls(images: np.ndarray) -> list[str]:
-    """Return each image as a small PNG."""
-    return [png_url(pixels) for pixels in as_pixels(images)]
-
-
-def png_url(pixels: np.ndarray) -> str:
-    """Return one 8-bit image as a small PNG."""
-    picture, content = Image.fromarray(pixels), io.BytesIO()
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    picture.save(content, "png")
-    return _data_url("image/png", content)
-
-
-def _line_charts(plot: Callable[..., Figure], entries: Sequence[Entry], what: str) -> list[Chart]:
+def _line_charts(
+    plot: Callable[..., Figure], entries: Sequence[Entry], what: str
+) -> Iterator[Chart]:
     figures: dict[str | None, Figure] = {}
     for entry in entries:
         test = entry.evaluation.test
         options = {"groups": test.groups} if plot is plots.plot_gap else {}
-        for stage, probs in zip(STAGES, entry.evaluation.tops, strict=True):
-            title, label = (
-                (None, stage.split()[0].lower()) if len(entries) == 1 else (stage, entry.name)
-            )
+        for stage, when, top in zip(
+            STAGES, ("before", "after"), entry.evaluation.tops, strict=True
+        ):
+            title, label = (None, when) if len(entries) == 1 else (stage, entry.name)
             figures[title] = plot(
-                test.labels, probs, label=label, title=title, figure=figures.get(title), **options
+                test.labels, top, label=label, title=title, figure=figures.get(title), **options
             )
-    return [
-        as_chart(figure, f"{what}. {title or 'Before and after'}")
-        for title, figure in figures.items()
-    ]
+    for title, figure in figures.items():
+        yield Chart(f"{what}. {title or 'Before and after'}", figure)
 
 
-def _compared_history(entries: Sequence[Entry], key: str, title: str) -> Figure:
-    # An entry without a history still takes its turn, so that each keeps one colour on the page.
-    figure = None
+def history_charts(entries: Sequence[Entry]) -> Iterator[Chart]:
+    """Yield the training curves that the entries' histories allow."""
+    if len(entries) == 1:
+        history = entries[0].history
+        for title, labels in _CURVES.items():
+            if labels.keys() & history.keys():
+                yield Chart(f"{title}, by epoch", plots.plot_history(history, labels, title=title))
+        return
+    for title, key in _COMPARED_CURVES.items():
+        if any(key in entry.history for entry in entries):
+            figure, _ = one_axes()
+            for entry in entries:  # one without the curve takes its turn too, to keep the colours
+                label = entry.name if key in entry.history else None
+                curve = {key: entry.history.get(key, ())}
+                plots.plot_history(curve, {key: label}, title=title, figure=figure)
+            yield Chart(f"{title}, by epoch", figure)
+
+
+def attack_charts(entries: Sequence[Entry]) -> Iterator[Chart]:
+    """Yield, for each attack and scale of ε, a plot with a line for each entry."""
+    figures: dict[tuple[str, str], Figure] = {}
     for entry in entries:
-        label = entry.name if key in entry.history else None
-        figure = plots.plot_history(
-            {key: entry.history.get(key, ())}, {key: label}, title=title, figure=figure
-        )
-    assert figure is not None
-    return figure
-
-
-def as_chart(figure: Figure, description: str) -> Chart:
-    """Return a figure as SVG."""
-    content = io.BytesIO()
-    # As text, the browser's fonts draw the characters that matplotlib's own lacks.
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure.savefig(
-            content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
-        )
-    return Chart(_data_url("image/svg+xml", content), description)
-
-
-def _data_url(media_type: str, content: io.BytesIO) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
-def attack_charts(entries: Sequence[Entry]) -> list[Chart]:
-    """Return one plot for one entry; for several, one for each attack and scale of ε."""
-    found = {entry.name: entry.found("attacks") for entry in entries}
-    figures: dict[tuple[str, str], Any] = {}
-    for name, findings in found.items():
-        if findings is None:
+        if (findings := entry.found("attacks")) is None:
             continue
-        if len(entries) == 1:
-            return [as_chart(robustness_plots.plot_attacks(findings), "Accuracy against ε")]
         for attack in robustness_plots.attacks_in(findings.metrics):
             title = f"Under the {robustness_plots.ATTACK_NAMES[attack]} attack"
             key = title, str([findings.metrics[part] for part in ("norm", "value_range")])
             figures[key] = robustness_plots.plot_attacks(
-                findings, attack, label=name, title=title, figure=figures.get(key)
+                findings, attack, label=entry.name, title=title, figure=figures.get(key)
             )
-    return [as_chart(figure, f"Accuracy against ε. {key[0]}") for key, figure in figures.items()]
+    for (title, _), figure in figures.items():
+        yield Chart(f"Accuracy against ε. {title}", figure)
 
 
-def corruption_charts(findings: Findings) -> list[Chart]:
-    """Return a heat map of each figure that was measured."""
-    return [
-        as_chart(
-            robustness_plots.plot_corruptions(findings, key),
-            f"Heat map of {name} by kind and severity",
-        )
-        for key, name in robustness_plots.MEASURE_NAMES.items()
-        if findings.metrics["mean"][key] is not None
-    ]
+def robustness_charts(findings: Findings) -> Iterator[Chart]:
+    """Yield the plots of one model under attack, under corruptions, or over λ."""
+    if findings.kind == "attacks":
+        yield Chart("Accuracy against ε", robustness_plots.plot_attacks(findings))
+    elif findings.kind == "corruptions":
+        for key, name in robustness_plots.MEASURE_NAMES.items():
+            if findings.metrics["mean"][key] is not None:
+                figure = robustness_plots.plot_corruptions(findings, key)
+                yield Chart(f"Heat map of {name} by kind and severity", figure)
+    else:
+        has_corrupted = "corrupted_test" in findings.metrics["rows_by_part"]
+        for corrupted in [False, True] if has_corrupted else [False]:
+            for key, name in (("accuracy", "Accuracy"), ("ece", "ECE")):
+                figure = robustness_plots.plot_lambda_sweep(findings, key, corrupted=corrupted)
+                yield Chart(f"{name} against λ", figure)
 
 
-def sweep_charts(findings: Findings) -> list[Chart]:
-    """Return accuracy and ECE against λ, on clean rows and on any corrupted ones."""
-    return [
-        as_chart(
-            robustness_plots.plot_lambda_sweep(findings, key, corrupted=corrupted),
-            f"{name} against λ",
-        )
-        for corrupted in (False, True)[: 1 + ("corrupted_test" in findings.metrics["rows_by_part"])]
-        for key, name in (("accuracy", "Accuracy"), ("ece", "ECE"))
-    ]
-
-
-def example_pictures(findings: Findings, class_names: Sequence[str]) -> list[dict[str, Any]]:
-    """Return the examples that are images, unstretched: contrast and brightness are the point."""
+def example_urls(findings: Findings) -> list[str]:
+    """Return any examples that are images, unstretched: contrast and brightness are the point."""
     images = np.array([np.atleast_3d(example.image) for example in findings.examples])
-    if not are_images(images):
-        return []
-    return [
-        {
-            "picture": png_url(pixels),
-            "caption": example.caption,
-            "label": class_names[example.label],
-            "predicted": class_names[example.predicted],
-        }
-        for example, pixels in zip(findings.examples, as_pixels(images, white=1), strict=True)
-    ]
+    pictures = kind_of(images.shape[1:]).previews(images)
+    return [] if pictures is None else picture_urls(pictures, white=1)
+
+
+def picture_urls(images: np.ndarray, white: float | None = None) -> list[str]:
+    """Return each image as a small PNG."""
+    urls = []
+    for pixels in plots.as_pixels(images, white):
+        picture = Image.fromarray(pixels)
+        picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        picture.save(content := io.BytesIO(), "png")
+        urls.append(_data_url("image/png", content))
+    return urls
+
+
+def _data_url(media_type: str, content: io.BytesIO) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -1,10 +1,12 @@
 """Says in plain words how several entries compare."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from keras_mixcal.reporting.entry import Entry
+from keras_mixcal.reporting.tables import MEASURES
 
 _BEST = {
     "calibrated_ece": "the lowest calibrated ECE",
@@ -16,31 +18,28 @@ _BEST = {
 
 def findings(entries: Sequence[Entry]) -> list[str]:
     """Say which entries are best by each figure as shown, and which are too close to tell."""
-    sentences = []
-    for key, words in _BEST.items():
-        values = {entry.name: entry.evaluation.metrics["test"][key] for entry in entries}
-        if None in values.values():
-            continue
-        ends = {entry.name: entry.evaluation.metrics["intervals"][key] for entry in entries}
-        best, *others = sorted(values, key=values.__getitem__, reverse=key.endswith("accuracy"))
-        style = ".3f" if key.endswith("nll") else ".2%"
-        value = format(values[best], style)
-        close = [n for n in others if ends[n][0] <= ends[best][1] and ends[n][1] >= ends[best][0]]
-        *tied, last = (name for name in values if format(values[name], style) == value)
-        if tied:
-            sentence = f"{', '.join(tied)} and {last} tie for {words}, {value}"
-            if close := [name for name in close if name not in (*tied, last)]:
-                sentence += f", and their intervals overlap that of {' and '.join(close)}"
-            sentences.append(f"{sentence}.")
-            continue
-        if not close:
-            rest = "and no other interval overlaps its own"
-        elif len(close) == len(others) > 1:
-            rest = "but its interval overlaps all the others"
-        else:
-            rest = f"but its interval overlaps that of {' and '.join(close)}"
-        sentences.append(f"{best} has {words}, {value}, {rest}.")
-    return sentences
+    runs = {entry.name: entry.evaluation.metrics for entry in entries}
+    known = [key for key in _BEST if all(run["test"][key] is not None for run in runs.values())]
+    return [_best_by(key, runs) for key in known]
+
+
+def _best_by(key: str, runs: Mapping[str, Mapping[str, Any]]) -> str:
+    values = {name: run["test"][key] for name, run in runs.items()}
+    ends = {name: run["intervals"][key] for name, run in runs.items()}
+    best, *others = sorted(values, key=values.__getitem__, reverse=key.endswith("accuracy"))
+    show = MEASURES[key.removeprefix("calibrated_")].show
+    words = f"{_BEST[key]}, {show(values[best])}"
+    leaders = [name for name in values if show(values[name]) == show(values[best])]
+    low, high = ends[best]
+    close = [n for n in others if n not in leaders and ends[n][0] <= high and ends[n][1] >= low]
+    if len(leaders) > 1:
+        rest = f", and their intervals overlap that of {' and '.join(close)}" if close else ""
+        return f"{', '.join(leaders[:-1])} and {leaders[-1]} tie for {words}{rest}."
+    if not close:
+        return f"{best} has {words}, and no other interval overlaps its own."
+    if len(close) == len(others) > 1:
+        return f"{best} has {words}, but its interval overlaps all the others."
+    return f"{best} has {words}, but its interval overlaps that of {' and '.join(close)}."
 
 
 def cautions(entries: Sequence[Entry]) -> list[str]:

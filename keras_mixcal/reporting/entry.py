@@ -14,7 +14,7 @@ class Entry:
 
     Attributes:
         history: Each key's value in each epoch, as in `History.history`.
-        commands: The command lines that repeat it.
+        commands: The command lines that repeat the evaluation.
         facts: Data, versions and the like, by heading.
         notes: Shown beside the verdict's cautions.
         findings: What `evaluate_attacks`, `evaluate_corruptions` and `sweep_lambda` returned.
@@ -31,11 +31,11 @@ class Entry:
     @property
     def metrics(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
-        return {**self.evaluation.metrics, **{each.kind: each.metrics for each in self.findings}}
+        return {**self.evaluation.metrics, **{part.kind: part.metrics for part in self.findings}}
 
     def found(self, kind: str) -> Findings | None:
         """Return the findings of one kind."""
-        return next((each for each in self.findings if each.kind == kind), None)
+        return next((part for part in self.findings if part.kind == kind), None)
 
     @property
     def cautions(self) -> list[str]:
@@ -45,4 +45,4 @@ class Entry:
     @property
     def remarks(self) -> list[str]:
         """The cautions that do not come from the verdict."""
-        return [*self.notes, *(warning for each in self.findings for warning in each.warnings)]
+        return [*self.notes, *(warning for part in self.findings for warning in part.warnings)]

@@ -10,14 +10,7 @@ from keras_mixcal.calibration import Evaluation
 from keras_mixcal.calibration.verdict import MEANING
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
-from keras_mixcal.reporting import (
-    charts,
-    comparison,
-    decision_text,
-    group_text,
-    robustness_text,
-    tables,
-)
+from keras_mixcal.reporting import charts, comparison, metrics_text, robustness_text, tables
 from keras_mixcal.reporting.entry import Entry
 from keras_mixcal.version import __version__
 
@@ -32,15 +25,13 @@ def write_report(path: str | os.PathLike[str], *entries: Evaluation | Entry) -> 
     """
     if not entries or not all(isinstance(entry, Evaluation | Entry) for entry in entries):
         raise InputError("A report needs a path, then results of `mixcal.evaluate` or entries.")
-    named = [
-        entry
-        if isinstance(entry, Entry)
-        else Entry(f"Model {n}" if entries[1:] else "Model", entry)
-        for n, entry in enumerate(entries, 1)
-    ]
+    named = []
+    for number, entry in enumerate(entries, 1):
+        name = f"Model {number}" if len(entries) > 1 else "Model"
+        named.append(entry if isinstance(entry, Entry) else Entry(name, entry))
     if len({entry.name for entry in named}) < len(named):
         raise InputError("Two entries have one name. Give each its own.")
-    render("comparison.html" if named[1:] else "single.html", Path(path), entries=named)
+    render("comparison.html" if len(named) > 1 else "single.html", Path(path), entries=named)
 
 
 def render(template: str, path: Path, **content: Any) -> None:
@@ -52,19 +43,11 @@ def render(template: str, path: Path, **content: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for module in (charts, comparison, decision_text, group_text, robustness_text, tables):
+    for module in (charts, comparison, metrics_text, robustness_text, tables):
         environment.globals[module.__name__.rpartition(".")[2]] = module
-    environment.filters |= {"percent": _percent, "thousands": "{:,}".format, "unbroken": _unbroken}
-    page = environment.get_template(template).render(
-        **content, version=__version__, meaning=MEANING
-    )
+    environment.globals |= {"version": __version__, "meaning": MEANING}
+    environment.filters |= {"percent": tables.percent, "thousands": "{:,}".format}
+    environment.filters["unbroken"] = lambda sentence: sentence.replace(" = ", "\xa0=\xa0")
+    page = environment.get_template(template).render(content)
     with written_whole(path) as partial:
         partial.write_text(page, encoding="utf-8")
-
-
-def _unbroken(sentence: str) -> str:
-    return sentence.replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}")
-
-
-def _percent(value: float | None, digits: int = 1) -> str:
-    return "–" if value is None else f"{value:.{digits}%}"

@@ -1,5 +1,7 @@
 """The look that all plots share."""
 
+import math
+
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -12,8 +14,9 @@ GREY = "#666666"
 WIDTH = 4.4  # inches; the text is still legible when a phone shrinks it
 
 
-def one_axes(figure: Figure | None) -> tuple[Figure, Axes]:
-    figure = figure or Figure((WIDTH, 3.5), layout="constrained")
+def one_axes(figure: Figure | None = None, height: float = 3.5) -> tuple[Figure, Axes]:
+    """Return the figure, or a new one, with the axes to draw on."""
+    figure = figure or Figure((WIDTH, height), layout="constrained")
     if not figure.axes:
         figure.add_subplot().set_prop_cycle(_LINES)
     return figure, figure.axes[0]
@@ -25,6 +28,11 @@ def style_axes(axes: Axes, x_label: str | None, y_label: str | None, title: str 
         axes.set_title(title, loc="left", fontsize=11, fontweight="bold", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e6e6e6")
+
+
+def shortened(name: str, start: int, end: int) -> str:
+    """Return a long name as so many of its first and last characters."""
+    return name if len(name) <= start + end + 1 else f"{name[:start]}…{name[len(name) - end :]}"
 
 
 def label_corners(axes: Axes, upper_left: str, lower_right: str) -> None:
@@ -40,13 +48,12 @@ def as_percent(*axis_list: Axis) -> None:
 
 
 def name_last_line(axes: Axes, label: str | None) -> None:
-    """Names are users' text: `$` starts no formula, and a leading `_` hides nothing."""
+    """Put the last line in the legend. `$` starts no formula, and a leading `_` hides nothing."""
     if label is None:
         return
     axes.lines[-1].set(label=label, gid=f"named-{len(axes.lines)}")
     named = [line for line in axes.lines if line.get_gid()]
-    names = [str(line.get_label()) for line in named]
-    names = [name if len(name) <= 40 else f"{name[:15]}…{name[-24:]}" for name in names]
+    names = [shortened(str(line.get_label()), 15, 24) for line in named]
     columns = 2 if max(map(len, names)) <= 18 else 1
     legend = axes.legend(
         named,
@@ -60,4 +67,5 @@ def name_last_line(axes: Axes, label: str | None) -> None:
         text.set(text=name, parse_math=False)
     # The legend lies under the plot, so the figure grows and the plot keeps its size.
     if isinstance(figure := axes.get_figure(), Figure):
-        figure.set_figheight(max(figure.get_figheight(), 3.5 + 0.22 * -(-len(named) // columns)))
+        height = 3.5 + 0.22 * math.ceil(len(named) / columns)
+        figure.set_figheight(max(figure.get_figheight(), height))

@@ -4,6 +4,7 @@ Labels and probabilities are as `mixcal.calibration` takes them. Pass `figure=pl
 a plot through pyplot. A figure that a line plot returned may be passed again, to add a line.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -20,16 +21,7 @@ from keras_mixcal.calibration.inputs import as_array, class_names_or_numbers
 from keras_mixcal.calibration.measures import labels_and_probabilities
 from keras_mixcal.calibration.top_label import top_label
 from keras_mixcal.errors import InputError
-from keras_mixcal.reporting.plot_style import (
-    COLOURS,
-    GREY,
-    WIDTH,
-    as_percent,
-    label_corners,
-    name_last_line,
-    one_axes,
-    style_axes,
-)
+from keras_mixcal.reporting import plot_style as look
 
 _FEW_ROWS = 10
 _FRACTIONS = ("accuracy", "ece", "confidence")
@@ -42,7 +34,7 @@ def plot_reliability(
     num_bins: int = 15,
     *,
     title: str | None = None,
-    color: str = COLOURS[1],
+    color: str = look.COLOURS[1],
     figure: Figure | None = None,
     groups: ArrayLike | None = None,
 ) -> Figure:
@@ -58,11 +50,12 @@ def plot_reliability(
     bins = calibration.reliability(y_true, probs, num_bins)
     used = bins.rows > 0
     confidence, accuracy = bins.confidence[used], bins.accuracy[used]
-    figure = figure or Figure((WIDTH, 5.0), layout="constrained")
+    figure = figure or Figure((look.WIDTH, 5.0), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    top.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
+    top.plot([0, 1], [0, 1], "--", color=look.GREY, linewidth=1)
     # A line through bins of a row or two would be a zigzag that hides the rest.
-    firm, reach = bins.rows[used] >= _FEW_ROWS, _reach(bins, y_true, probs, groups)
+    firm = bins.rows[used] >= _FEW_ROWS
+    reach = _reach(bins, y_true, probs, groups)
     for shown, style, alpha in ((firm, "o-", 1.0), (~firm, "o", 0.25)):
         points = confidence[shown], accuracy[shown], reach[:, shown]
         top.errorbar(*points, fmt=style, color=color, alpha=alpha, ms=4, elinewidth=0.8)
@@ -73,8 +66,8 @@ def plot_reliability(
     start = 0.5 if two_classes and confidence.min() >= 0.5 else 0.0
     left = np.floor(start * num_bins) / num_bins
     top.set(xlim=(left - 0.02, 1.02), ylim=(min(left, accuracy.min()) - 0.03, 1.03))
-    label_corners(top, "under-confident", "over-confident")
-    style_axes(top, None, "accuracy", title)
+    look.label_corners(top, "under-confident", "over-confident")
+    look.style_axes(top, None, "accuracy", title)
 
     centres = (np.flatnonzero(used) + 0.5) / num_bins
     bars = bottom.bar(centres, bins.rows[used], 0.9 / num_bins, color=color, alpha=0.6)
@@ -82,9 +75,9 @@ def plot_reliability(
         counts = [f"{rows:,}" for rows in bins.rows[used]]
         bottom.bar_label(bars, counts, rotation=90, padding=2, fontsize=8)
     bottom.set(ylim=(0, 1.8 * bins.rows.max()), yticks=[])
-    style_axes(bottom, "confidence", "rows", None)
+    look.style_axes(bottom, "confidence", "rows", None)
     bottom.grid(False)
-    as_percent(top.yaxis, bottom.xaxis)
+    look.as_percent(top.yaxis, bottom.xaxis)
     return figure
 
 
@@ -109,11 +102,12 @@ def plot_gap(
     """
     bins = calibration.reliability(y_true, probs, num_bins, "mass")
     used = bins.rows > 0
-    figure, axes = one_axes(figure)
+    figure, axes = look.one_axes(figure)
     if not axes.lines:
-        axes.axhline(0, linestyle="--", color=GREY, linewidth=1)
-        label_corners(axes, "under-confident", "over-confident")
-    places, gaps = np.flatnonzero(used) + 1, (bins.accuracy - bins.confidence)[used]
+        axes.axhline(0, linestyle="--", color=look.GREY, linewidth=1)
+        look.label_corners(axes, "under-confident", "over-confident")
+    places = np.flatnonzero(used) + 1
+    gaps = (bins.accuracy - bins.confidence)[used]
     (line,) = axes.plot(places, gaps, marker="o", markersize=4)
     below, above = _reach(bins, y_true, probs, groups)
     colour = line.get_color()
@@ -121,9 +115,9 @@ def plot_gap(
     reach = 1.2 * max(np.abs(axes.dataLim.intervaly).max(), 0.01)
     axes.set(ylim=(-reach, reach))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(10, integer=True))
-    style_axes(axes, "equal bins, least to most confident", "accuracy − confidence", title)
-    as_percent(axes.yaxis)
-    name_last_line(axes, label)
+    look.style_axes(axes, "equal bins, least to most confident", "accuracy − confidence", title)
+    look.as_percent(axes.yaxis)
+    look.name_last_line(axes, label)
     return figure
 
 
@@ -144,12 +138,12 @@ def plot_risk_coverage(
     curve = calibration.risk_coverage(y_true, probs)
     # One mistake among the first few rows would otherwise set the scale.
     shown = curve.coverage >= 0.01
-    figure, axes = one_axes(figure)
+    figure, axes = look.one_axes(figure)
     axes.plot(curve.coverage[shown], curve.risk[shown], marker="o" if shown.sum() < 30 else None)
     axes.set(xlim=(0, 1.02), ylim=(0, 1.1 * max(axes.dataLim.ymax, 0.01)))
-    style_axes(axes, "rows answered (coverage)", "error rate among them (risk)", title)
-    as_percent(axes.xaxis, axes.yaxis)
-    name_last_line(axes, label)
+    look.style_axes(axes, "rows answered (coverage)", "error rate among them (risk)", title)
+    look.as_percent(axes.xaxis, axes.yaxis)
+    look.name_last_line(axes, label)
     return figure
 
 
@@ -160,7 +154,7 @@ def plot_history(
     title: str | None = None,
     figure: Figure | None = None,
 ) -> Figure:
-    """Plot those of `keys` that the history has, by epoch. A mapping gives each its label.
+    """Plot the `keys` that the history has, by epoch. A mapping gives each its label.
 
     Examples:
         >>> len(plot_history({"val_ece": [0.2, 0.1]}).axes[0].lines)
@@ -172,16 +166,16 @@ def plot_history(
     present = [key for key in labels if key in history]
     if not present:
         raise InputError(f"The history has none of {', '.join(keys)}, only {', '.join(history)}.")
-    figure, axes = one_axes(figure)
+    figure, axes = look.one_axes(figure)
     for key in present:
         values = np.asarray(history[key], float)
         measured = np.flatnonzero(~np.isnan(values))
         axes.plot(measured + 1, values[measured], marker="." if len(measured) <= 30 else None)
-        name_last_line(axes, labels[key])
+        look.name_last_line(axes, labels[key])
     axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
-    style_axes(axes, "epoch", None, title)
+    look.style_axes(axes, "epoch", None, title)
     if all(key.endswith(_FRACTIONS) for key in present):
-        as_percent(axes.yaxis)
+        look.as_percent(axes.yaxis)
     return figure
 
 
@@ -193,13 +187,9 @@ def _reach(
     if groups is not None:
         confidence, correct = top_label(y_true, probs)
         # Bins of either kind hold the rows in the order of their confidence.
-        order, keys = (
-            np.argsort(confidence, kind="stable"),
-            np.repeat(np.arange(len(rows)), rows.round().astype(int)),
-        )
-        rows = rows / share_effects(
-            correct[order], groups_among(group_ids(groups, len(order)), order), keys
-        )
+        order = np.argsort(confidence, kind="stable")
+        ids = groups_among(group_ids(groups, len(order)), order)
+        rows = rows / share_effects(correct[order], ids, np.repeat(np.arange(len(rows)), rows))
     low, high = calibration.exact_interval(rows * accuracy, rows)
     return np.maximum([accuracy - low, high - accuracy], 0)
 
@@ -231,12 +221,13 @@ def plot_mistakes(
         '70.0% cat\nis dog'
     """
     labels, values = labels_and_probabilities(y_true, probs)
-    names, pictures = class_names_or_numbers(class_names, values.shape[1]), as_array(images)
+    names = class_names_or_numbers(class_names, values.shape[1])
+    pictures = as_array(images)
     if pictures.ndim not in (3, 4) or len(pictures) != len(labels):
         raise InputError(f"`images` must hold one image a label. Received: shape {pictures.shape}")
     rows = confident_mistakes(labels, values, count)
     pixels = as_pixels(pictures[rows] if pictures.ndim == 4 else pictures[rows, ..., None])
-    lines = max(-(-len(rows) // _COLUMNS), 1)
+    lines = max(math.ceil(len(rows) / _COLUMNS), 1)
     figure = figure or Figure((1.5 * _COLUMNS, 1.8 * lines), layout="constrained")
     if not len(rows):
         figure.text(0.5, 0.5, "No mistakes", ha="center", va="center")
@@ -244,10 +235,6 @@ def plot_mistakes(
         axes = figure.add_subplot(lines, _COLUMNS, place)
         axes.imshow(picture, interpolation="nearest")
         axes.set_axis_off()
-        said, truth = (_shortened(names[k]) for k in (values[row].argmax(), labels[row]))
+        said, truth = (look.shortened(names[k], 13, 0) for k in (values[row].argmax(), labels[row]))
         axes.set_title(f"{values[row].max():.1%} {said}\nis {truth}", size=9, parse_math=False)
     return figure
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= 14 else f"{name[:13]}…"

@@ -7,15 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from keras_mixcal.errors import InputError, capital
-from keras_mixcal.reporting.plot_style import (
-    COLOURS,
-    GREY,
-    WIDTH,
-    as_percent,
-    name_last_line,
-    one_axes,
-    style_axes,
-)
+from keras_mixcal.reporting import plot_style as look
 from keras_mixcal.robustness import Findings
 from keras_mixcal.robustness.results import in_words
 
@@ -39,19 +31,19 @@ def plot_attacks(
     """Plot accuracy against ε with its 95% intervals: for each attack that ran, or for one."""
     metrics = _metrics_of(findings, "attacks")
     _require_among(attack, [None, *attacks_in(metrics)])
-    figure, axes = one_axes(figure)
+    figure, axes = look.one_axes(figure)
     eps = [0, *(row["eps"] for row in metrics["by_eps"])]
     for key in [attack] if attack else attacks_in(metrics):
         points = [metrics["clean"], *(row[key] for row in metrics["by_eps"])]
         (line,) = axes.plot(eps, [point["accuracy"] for point in points], marker="o", ms=4)
         low, high = np.transpose([point["interval"] for point in points])
         axes.vlines(eps, low, high, color=line.get_color(), linewidth=0.8)
-        names = (label, None if attack and label else ATTACK_NAMES[key])
-        name_last_line(axes, ", ".join(filter(None, names)))
+        name = f"{label}, {ATTACK_NAMES[key]}" if label else ATTACK_NAMES[key]
+        look.name_last_line(axes, label if attack and label else name)
     axes.set(ylim=(-0.03, 1.03))
     norm = "L∞" if metrics["norm"] == "linf" else "L2"
-    style_axes(axes, f"ε in {norm}, in the units of the input", "accuracy", title)
-    as_percent(axes.yaxis)
+    look.style_axes(axes, f"ε in {norm}, in the units of the input", "accuracy", title)
+    look.as_percent(axes.yaxis)
     return figure
 
 
@@ -76,7 +68,7 @@ def plot_corruptions(
     # Both ECEs share a scale, so that their maps can be compared.
     worst = 100 if measure == "accuracy" else max(1, *(table(key).max() for key in measured[1:]))
     badness = (100 - values if measure == "accuracy" else values) / worst
-    figure = figure or Figure((WIDTH, 1.2 + 0.24 * len(rows)), layout="constrained")
+    figure = figure or Figure((look.WIDTH, 1.2 + 0.24 * len(rows)), layout="constrained")
     axes = figure.add_subplot()
     colours = "Blues" if measure == "accuracy" else "Oranges"
     axes.pcolormesh(badness, cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
@@ -93,7 +85,7 @@ def plot_corruptions(
     axes.invert_yaxis()
     axes.tick_params(length=0)
     source = "generated corruptions" if metrics["generated"] else metrics["source"]
-    style_axes(axes, None, None, title or f"{capital(MEASURE_NAMES[measure])}, %")
+    look.style_axes(axes, None, None, title or f"{capital(MEASURE_NAMES[measure])}, %")
     axes.set_xlabel(f"severity; {source}", parse_math=False)
     axes.spines[:].set_visible(False)
     axes.grid(False)
@@ -111,7 +103,8 @@ def plot_lambda_sweep(
     """Plot `"accuracy"` on test and validation rows, or raw and calibrated `"ece"`, against λ."""
     metrics = _metrics_of(findings, "lambda_sweep")
     _require_among(measure, ["accuracy", "ece"])
-    test, validation = (("corrupted_" if corrupted else "") + p for p in ("test", "validation"))
+    prefix = "corrupted_" if corrupted else ""
+    test, validation = f"{prefix}test", f"{prefix}validation"
     if test not in metrics["rows_by_part"]:
         raise InputError("The sweep has no corrupted rows. Pass `corruptions` to `sweep_lambda`.")
     if measure == "accuracy":
@@ -120,18 +113,18 @@ def plot_lambda_sweep(
         lines = {"raw": (test, "ece"), "calibrated": (test, "calibrated_ece")}
     singles = [row for row in metrics["candidates"].values() if len(row["lambdas"]) == 1]
     lambdas = [row["lambdas"][0] for row in singles]
-    figure, axes = one_axes(figure)
+    figure, axes = look.one_axes(figure)
     for label, (part, key) in lines.items():
         if part in metrics["rows_by_part"]:
-            colour = GREY if label == "validation" else COLOURS[label != "raw"]
+            colour = {"validation": look.GREY, "raw": look.COLOURS[0]}.get(label, look.COLOURS[1])
             axes.plot(lambdas, [row[part][key] for row in singles], marker="o", ms=4, color=colour)
-            name_last_line(axes, label)
+            look.name_last_line(axes, label)
     if measure == "ece":
         axes.set_ylim(bottom=0)
     where = "corrupted" if corrupted else "clean"
     title = title or f"{'Accuracy' if measure == 'accuracy' else 'Test ECE'} on {where} rows"
-    style_axes(axes, "λ", None, title)
-    as_percent(axes.yaxis)
+    look.style_axes(axes, "λ", None, title)
+    look.as_percent(axes.yaxis)
     return figure
 
 

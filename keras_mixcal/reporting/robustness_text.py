@@ -8,14 +8,15 @@ import numpy as np
 
 from keras_mixcal.reporting.entry import Entry
 from keras_mixcal.reporting.robustness_plots import ATTACK_NAMES, attacks_in
+from keras_mixcal.reporting.tables import percent
 from keras_mixcal.robustness import Findings
-from keras_mixcal.robustness.results import FIGURES, in_words, interval_of_gain
+from keras_mixcal.robustness.results import in_words, interval_of_gain
 
 Metrics = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Text in rows. What follows a line break in a cell is a remark, such as an interval."""
 
     headings: Sequence[str]
@@ -28,7 +29,7 @@ def headline(findings: Findings) -> str:
     return say[findings.kind](findings.metrics)
 
 
-def table(findings: Findings) -> Table:
+def table(findings: Findings) -> TextTable:
     """Return the main figures."""
     make = {"attacks": _by_eps, "corruptions": _by_severity, "lambda_sweep": _by_lambda}
     return make[findings.kind](findings.metrics)
@@ -36,9 +37,10 @@ def table(findings: Findings) -> Table:
 
 def attack_method(metrics: Metrics) -> str:
     """Say how the attacks were run."""
-    steps = f"PGD takes {metrics['steps']} steps of "
-    sizes = sorted({row["step_size"] for row in metrics["by_eps"]})
-    steps += f"{sizes[0]:.4g}" + (f" to {sizes[-1]:.4g}" if sizes[1:] else "")
+    smallest, *larger = sorted({row["step_size"] for row in metrics["by_eps"]})
+    steps = f"PGD takes {metrics['steps']} steps of {smallest:.4g}"
+    if larger:
+        steps += f" to {larger[-1]:.4g}"
     if metrics["restarts"] > 1:
         steps += f", from {metrics['restarts']} random starts"
     sentences = ["FGSM takes one step of size ε." if metrics["attack"] == "fgsm" else f"{steps}."]
@@ -68,49 +70,47 @@ def compared_figures(entry: Entry) -> dict[str, Metrics]:
     return figures
 
 
-def side_by_side(entries: Sequence[Entry]) -> list[Table]:
+def side_by_side(entries: Sequence[Entry]) -> list[TextTable]:
     """Return a table of all entries under attack, and one of all under corruptions."""
     attacked = {entry.name: compared_figures(entry) for entry in entries if entry.found("attacks")}
-    under = dict.fromkeys(key for row in attacked.values() for key in row if "ε" in key)
-    attacks = Table(
-        ["accuracy under", *attacked],
-        [[key, *(_accuracy(row.get(key)) for row in attacked.values())] for key in under],
-    )
-    corrupted = {e.name: found for e in entries if (found := e.found("corruptions"))}
-    rows = []
-    for name, findings in corrupted.items():
-        mean, first = findings.metrics["mean"], next(iter(corrupted.values()))
-        named = f"{name}\n{findings.metrics['source']}"
-        rows.append([named, _accuracy(mean), _lead(findings, first), *_cells(mean)[1:]])
-    headings = ["mean under\ncorruptions", "accuracy", "minus the\nfirst", "raw\nECE", "cal.\nECE"]
-    corruptions = Table(headings, rows)
-    return [each for each in (attacks, corruptions) if each.rows]
+    corrupted = {entry.name: part for entry in entries if (part := entry.found("corruptions"))}
+    tables = []
+    if attacked:
+        attacks = dict.fromkeys(key for row in attacked.values() for key in row if "ε" in key)
+        rows = [[key, *(_accuracy(row.get(key)) for row in attacked.values())] for key in attacks]
+        tables.append(TextTable(["accuracy under", *attacked], rows))
+    if corrupted:
+        first = next(iter(corrupted.values()))
+        rows = []
+        for name, findings in corrupted.items():
+            source, mean = findings.metrics["source"], findings.metrics["mean"]
+            rows.append(
+                [f"{name}\n{source}", _accuracy(mean), _lead(findings, first), *_eces(mean)]
+            )
+        headings = ["accuracy", "minus the\nfirst", "raw\nECE", "cal.\nECE"]
+        tables.append(TextTable(["mean under\ncorruptions", *headings], rows))
+    return tables
 
 
 def _lead(findings: Findings, first: Findings) -> str:
     """The difference in points, where both were scored on the same rows."""
-    own, other = findings.by_row, first.by_row
-    if own is None or other is None or findings is first or len(own) != len(other):
+    ours, theirs = findings.by_row, first.by_row
+    if ours is None or theirs is None or findings is first or len(ours) != len(theirs):
         return "–"
     groups = first.groups if findings.groups is None else findings.groups
-    lead = f"{100 * np.mean(own - other):+.1f}"
-    interval = interval_of_gain(100 * (own - other), np.ones(len(own)), groups)
+    lead = f"{100 * np.mean(ours - theirs):+.1f}"
+    interval = interval_of_gain(100 * (ours - theirs), np.ones(len(ours)), groups)
     return lead if interval is None else f"{lead}\n{interval[0]:+.1f} to {interval[1]:+.1f}"
 
 
 def _of_attacks(metrics: Metrics) -> str:
     last = metrics["by_eps"][-1]
-    left = [
-        f"{last[key]['accuracy']:.1%} under {_attack_in_words(key)}" for key in attacks_in(metrics)
-    ]
+    names = ATTACK_NAMES | {"strong": "the strong attack"}
+    left = [f"{last[key]['accuracy']:.1%} under {names[key]}" for key in attacks_in(metrics)]
     return (
         f"On {metrics['rows']:,} test rows, an accuracy of {metrics['clean']['accuracy']:.1%} "
         f"becomes {' and '.join(left)} at ε = {last['eps']:.4g}."
     )
-
-
-def _attack_in_words(key: str) -> str:
-    return "the strong attack" if key == "strong" else ATTACK_NAMES[key]
 
 
 def _of_corruptions(metrics: Metrics) -> str:
@@ -125,7 +125,8 @@ def _of_corruptions(metrics: Metrics) -> str:
 
 
 def _of_sweep(metrics: Metrics) -> str:
-    sentences, candidates = [], metrics["candidates"]
+    sentences = []
+    candidates = metrics["candidates"]
     for where, part in (("clean", "test"), ("corrupted", "corrupted_test")):
         if (name := metrics["chosen"][where]) is None:
             continue
@@ -141,21 +142,24 @@ def _of_sweep(metrics: Metrics) -> str:
     return " ".join(sentences) or "No λ was chosen, for want of validation rows."
 
 
-def _by_eps(metrics: Metrics) -> Table:
+def _by_eps(metrics: Metrics) -> TextTable:
     keys = attacks_in(metrics)
     rows = [[f"{r['eps']:.4g}", *(_accuracy(r[key]) for key in keys)] for r in metrics["by_eps"]]
     clean = ["0", *[_accuracy(metrics["clean"])] * len(keys)]
     has_zero = metrics["by_eps"][0]["eps"] == 0
-    return Table(["ε", *(ATTACK_NAMES[key] for key in keys)], rows if has_zero else [clean, *rows])
+    return TextTable(
+        ["ε", *(ATTACK_NAMES[key] for key in keys)], rows if has_zero else [clean, *rows]
+    )
 
 
-def _by_severity(metrics: Metrics) -> Table:
-    rows = [[severity, *_cells(cell)] for severity, cell in metrics["by_severity"].items()]
-    mean = ["mean", _accuracy(metrics["mean"]), *_cells(metrics["mean"])[1:]]
-    return Table(["severity", "accuracy", "raw ECE", "calibrated ECE"], [*rows, mean])
+def _by_severity(metrics: Metrics) -> TextTable:
+    cells = metrics["by_severity"]
+    rows = [[key, percent(cell["accuracy"]), *_eces(cell)] for key, cell in cells.items()]
+    rows.append(["mean", _accuracy(metrics["mean"]), *_eces(metrics["mean"])])
+    return TextTable(["severity", "accuracy", "raw ECE", "calibrated ECE"], rows)
 
 
-def _by_lambda(metrics: Metrics) -> Table:
+def _by_lambda(metrics: Metrics) -> TextTable:
     parts = {"test": "clean", "corrupted_test": "corrupted"}
     parts = {part: words for part, words in parts.items() if part in metrics["rows_by_part"]}
     headings = [f"{where}\n{what}" for where in parts.values() for what in ("accuracy", "cal. ECE")]
@@ -164,15 +168,15 @@ def _by_lambda(metrics: Metrics) -> Table:
         + [f"{row[part][key]:.1%}" for part in parts for key in ("accuracy", "calibrated_ece")]
         for row in metrics["candidates"].values()
     ]
-    return Table(["λ", "T", *headings], rows)
+    return TextTable(["λ", "T", *headings], rows)
 
 
 def _lambdas_in_words(lambdas: Sequence[float]) -> str:
-    return f"mean of {len(lambdas)}" if lambdas[1:] else f"{lambdas[0]:g}"
+    return f"mean of {len(lambdas)}" if len(lambdas) > 1 else f"{lambdas[0]:g}"
 
 
-def _cells(cell: Metrics) -> list[str]:
-    return ["–" if cell[key] is None else f"{cell[key]:.1%}" for key in FIGURES]
+def _eces(cell: Metrics) -> list[str]:
+    return [percent(cell["ece"]), percent(cell["calibrated_ece"])]
 
 
 def _accuracy(figure: Metrics | None) -> str:

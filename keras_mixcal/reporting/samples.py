@@ -9,7 +9,7 @@ from scipy import stats
 
 
 @dataclass(frozen=True)
-class Sample:
+class OverSeeds:
     """One figure of one method, for each seed.
 
     Attributes:
@@ -35,7 +35,10 @@ class Sample:
         return mean if self.spread is None else f"{mean} ± {self.spread:{self.style}}".rstrip("%")
 
 
-def noise_between(first: Sample, second: Sample, everyone: Sequence[Sample]) -> float:
+Column = Mapping[str, OverSeeds | None]  # by the name of the method
+
+
+def noise_between(first: OverSeeds, second: OverSeeds, everyone: Sequence[OverSeeds]) -> float:
     """Return the largest difference of two means that is no evidence of a true one.
 
     It is the 95% margin of Welch's test over the seeds, or a run's margin over the test rows if
@@ -53,14 +56,15 @@ def noise_between(first: Sample, second: Sample, everyone: Sequence[Sample]) -> 
         else (s.spread**2 / len(s.values), len(s.values) - 1)
         for s in (first, second)
     ]
-    variance, over_seeds = sum(part for part, _ in parts), 0.0
+    variance = sum(part for part, _ in parts)
+    over_seeds = 0.0
     if variance > 0:
         freedom = variance**2 / sum(part**2 / freedom for part, freedom in parts)
         over_seeds = float(stats.t.ppf(0.975, freedom)) * math.sqrt(variance)
     return max(over_seeds, first.row_noise, second.row_noise)
 
 
-def against(reference: str, samples: Mapping[str, Sample | None], figure: str) -> list[str]:
+def against(reference: str, samples: Column, figure: str) -> list[str]:
     """Say of each other method whether its figure is above, below or within noise of one's."""
     known = {name: sample for name, sample in samples.items() if sample is not None}
     if reference not in known or len(known) < 2:
@@ -78,24 +82,21 @@ def against(reference: str, samples: Mapping[str, Sample | None], figure: str) -
     return [f"Against {reference} ({base.mean:{base.style}}), {figure} is {clauses}."]
 
 
-def of_the_best(samples: Mapping[str, Sample | None], figure: str, highest: bool) -> list[str]:
+def of_the_best(samples: Column, figure: str, highest: bool) -> list[str]:
     """Say which method leads, and which others cannot be told from it."""
     known = {name: sample for name, sample in samples.items() if sample is not None}
     if len(known) < 2:
         return []
     leader, *others = sorted(known, key=lambda name: known[name].mean, reverse=highest)
     best = known[leader]
-    close = [
-        name
-        for name in others
-        if abs(known[name].mean - best.mean) <= noise_between(best, known[name], [*known.values()])
-    ]
-    end, value = "highest" if highest else "lowest", format(best.mean, best.style)
-    *tied, last = (name for name in known if format(known[name].mean, best.style) == value)
+    margins = {name: noise_between(best, known[name], [*known.values()]) for name in others}
+    close = [name for name in others if abs(known[name].mean - best.mean) <= margins[name]]
+    shown = {name: format(sample.mean, best.style) for name, sample in known.items()}
+    words = f"the {'highest' if highest else 'lowest'} {figure}, {shown[leader]}"
+    *tied, last = (name for name in known if shown[name] == shown[leader])
+    near = ", ".join(name for name in close if name not in (*tied, last))
     if tied:
-        sentence = f"{', '.join(tied)} and {last} tie for the {end} {figure}, {value}"
-        if close := [name for name in close if name not in (*tied, last)]:
-            sentence += f", and are within noise of {', '.join(close)}"
-        return [f"{sentence}."]
-    lead = f"but is within noise of {', '.join(close)}" if close else "and its lead is beyond noise"
-    return [f"{leader} has the {end} {figure}, {value}, {lead}."]
+        rest = f", and are within noise of {near}" if near else ""
+        return [f"{', '.join(tied)} and {last} tie for {words}{rest}."]
+    rest = f"but is within noise of {near}" if near else "and its lead is beyond noise"
+    return [f"{leader} has {words}, {rest}."]

@@ -16,7 +16,6 @@ TESTS = {
     "predicted_classes": "the predicted classes have other shares",
     "features": "their mean features have moved",
 }
-SHOWN = 48
 _MOVED = 0.03
 _MANY_UNKNOWN = 0.1
 _ENOUGH_ROWS = 200
@@ -24,9 +23,10 @@ _ENOUGH_ROWS = 200
 
 def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
     """Yield the headline, and then a paragraph for each question."""
-    rows, tests = f"{result['rows']:,} rows", result["tests"]
+    rows = f"{result['rows']:,} rows"
     chance = f"p = {result['p_value']:.2g}" if result["p_value"] >= 1e-6 else "p < 1e-06"
     if result["drift"]:
+        tests = result["tests"]
         signs = [TESTS[name] for name, p in tests.items() if p * len(tests) < LEVEL]
         yield f"The data has drifted ({chance}, on {rows})."
         yield f"The signs are that {'; '.join(signs)}. Label some rows, and evaluate on them."
@@ -74,29 +74,26 @@ def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
 def audit_sentences(result: Mapping[str, Any]) -> Iterator[str]:
     """Yield the headline, and then what else to know."""
     labels, copies = result["labels"], result["duplicates"]
-    counts = [_count(len(labels), "suspect label")]
+    counts = _count(len(labels), "suspect label")
     if result["has_inputs"]:
-        counts += [
-            f"{_count(len(copies), 'group')} of near-duplicates and "
-            + _count(len(result["outliers"]), "outlier")
-        ]
-    yield f"Among {result['rows']:,} rows: {', '.join(counts)}."
+        outliers = _count(len(result["outliers"]), "outlier")
+        counts += f", {_count(len(copies), 'group')} of near-duplicates and {outliers}"
+    yield f"Among {result['rows']:,} rows: {counts}."
     if labels:
         expected, beyond = result["expected_suspects"], result["suspects_beyond_expected"]
+        rest = "none is beyond that. So there is no sign that labels are wrong one by one."
+        if beyond:
+            rest = (
+                f"about {beyond:,} are beyond that. Look at the first ones before you change any."
+            )
         yield (
             "A label is suspect where a model that has not seen the row prefers another class. "
             f"About {expected:,} of the suspects are expected from the model's own mistakes, and "
-            + (
-                f"about {beyond:,} are beyond that. Look at the first ones before you change any."
-                if beyond
-                else "none is beyond that. So there is no sign that labels are wrong one by one."
-            )
+            + rest
         )
     if clusters := result["clusters"]:
-        kinds = [
-            f"{len(each['paths']):,} labelled {each['label']!r} look like {each['suggested']!r}"
-            for each in clusters
-        ]
+        words = "{:,} labelled {label!r} look like {suggested!r}"
+        kinds = [words.format(len(cluster["paths"]), **cluster) for cluster in clusters]
         yield (
             f"Some rows that resemble each other may all have one wrong label: {some_of(kinds)}. "
             "An unusual kind of a class shows in the same way."
@@ -111,19 +108,11 @@ def audit_sentences(result: Mapping[str, Any]) -> Iterator[str]:
 def write_monitor(
     path: Path, result: Mapping[str, Any], pictures: Sequence[np.ndarray | None], command: str
 ) -> None:
-    """Write the page. `pictures` are those of the least familiar rows."""
+    """Write the page. `pictures` has one for each of the least familiar rows."""
     from keras_mixcal.reporting.page import render  # the words need no plotting library
 
-    rows = [
-        row | {"picture": _url(x)}
-        for row, x in zip(result["least_familiar"], pictures, strict=True)
-    ]
-    content = {
-        "sentences": list(monitor_sentences(result)),
-        "moves": _moves(result),
-        "tests": TESTS,
-    }
-    render("monitor.html", path, result=result, rows=rows, command=command, **content)
+    content = {"sentences": monitor_sentences(result), "moves": _moves(result), "tests": TESTS}
+    render("monitor.html", path, result=result, pictures=pictures, command=command, **content)
 
 
 def write_audit(
@@ -136,38 +125,19 @@ def write_audit(
     """Write the page, with the first findings of each kind."""
     from keras_mixcal.reporting.page import render
 
-    def pictured(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        return [row | {"picture": _url(picture(row["path"]))} for row in rows[:SHOWN]]
+    def about_each(paths: Sequence[str]) -> list[dict[str, str]]:
+        return [about[name] for name in paths]
 
-    content = {
-        "sentences": list(audit_sentences(result)),
-        "labels": pictured(result["labels"]),
-        "clusters": [
-            each | {"rows": pictured([about[name] for name in each["paths"][: SHOWN // 4]])}
-            for each in result["clusters"][: SHOWN // 4]
-        ],
-        "outliers": pictured(result["outliers"]),
-        "groups": [
-            pictured([about[name] for name in group[:8]])
-            for group in result["duplicates"][: SHOWN // 2]
-        ],
-    }
+    content = {"sentences": audit_sentences(result), "about_each": about_each, "picture": picture}
     render("audit.html", path, result=result, command=command, **content)
 
 
 def _moves(result: Mapping[str, Any]) -> list[tuple[str, float, float]]:
-    moves = [
-        (name, old, result["class_shares"][name])
-        for name, old in result["known_class_shares"].items()
-    ]
+    """Each class with its known and its estimated share, the furthest moved first."""
+    before, now = result["known_class_shares"], result["class_shares"]
+    moves = [(name, share, now[name]) for name, share in before.items()]
     return sorted(moves, key=lambda move: -abs(move[2] - move[1]))
 
 
-def _url(image: np.ndarray | None) -> str | None:
-    from keras_mixcal.reporting.charts import picture_urls
-
-    return None if image is None else picture_urls(image[None])[0]
-
-
 def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+    return f"1 {thing}" if number == 1 else f"{number:,} {thing}s"

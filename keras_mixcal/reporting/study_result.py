@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.files import written_whole
 from keras_mixcal.reporting.page import render
-from keras_mixcal.reporting.samples import Sample
+from keras_mixcal.reporting.samples import OverSeeds
 
-Cell = str | Sample | None
+Cell = str | OverSeeds | None
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -36,9 +36,9 @@ class StudyResult:
         runs: Each run's folder by its name.
     """
 
-    title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    title: str = ""
     findings: Sequence[str] = ()
     notes: Sequence[str] = ()
     cautions: Sequence[str] = ()
@@ -51,10 +51,10 @@ class StudyResult:
         return [["–" if cell is None else str(cell) for cell in row] for row in self.rows]
 
     def content(self) -> dict[str, Any]:
-        """Return what its JSON file holds. Rates are fractions."""
+        """Return what the JSON file holds. Rates are fractions."""
 
         def plain(cell: Cell) -> Any:
-            if not isinstance(cell, Sample):
+            if not isinstance(cell, OverSeeds):
                 return cell
             return {"mean": cell.mean, "sd": cell.spread, "values": list(cell.values)}
 
@@ -64,22 +64,17 @@ class StudyResult:
 
     def markdown(self) -> str:
         """Return the table, with its findings and notes under it."""
-        header, *rows = (
-            "| " + " | ".join(_as_markdown(text) for text in row) + " |"
-            for row in (self.headings, *self.texts())
-        )
+        cells = self.headings, *self.texts()
+        header, *rows = (f"| {' | '.join(map(_as_markdown, row))} |" for row in cells)
         rule = "".join("|---:" if numeric else "|---" for numeric in self.numeric_columns()) + "|"
+        table = "\n".join([header, rule, *rows])
         said = map(_as_markdown, (*self.findings, *self.cautions, *self.notes))
-        return (
-            "\n\n".join([f"# {_as_markdown(self.title)}", "\n".join([header, rule, *rows]), *said])
-            + "\n"
-        )
+        return "\n\n".join([f"# {_as_markdown(self.title)}", table, *said]) + "\n"
 
     def latex(self) -> str:
         """Return a `table` for a document that loads `booktabs`."""
-        header, *rows = (
-            " & ".join(map(_as_latex, row)) + r" \\" for row in (self.headings, *self.texts())
-        )
+        cells = self.headings, *self.texts()
+        header, *rows = (" & ".join(map(_as_latex, row)) + r" \\" for row in cells)
         columns = "".join("r" if numeric else "l" for numeric in self.numeric_columns())
         caption = _as_latex(" ".join([f"{self.title}.", *self.cautions, *self.notes]))
         lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
@@ -89,7 +84,7 @@ class StudyResult:
     def numeric_columns(self) -> list[bool]:
         """Whether each column holds figures."""
         return [
-            any(isinstance(row[column], Sample) for row in self.rows)
+            any(isinstance(row[column], OverSeeds) for row in self.rows)
             for column in range(len(self.headings))
         ]
 
@@ -98,8 +93,8 @@ class StudyResult:
         columns: dict[str, list[Any]] = {}
         for index, heading in enumerate(self.headings):
             cells = [row[index] for row in self.rows]
-            columns[heading] = [c.mean if isinstance(c, Sample) else c for c in cells]
-            spreads = [c.spread if isinstance(c, Sample) else None for c in cells]
+            columns[heading] = [c.mean if isinstance(c, OverSeeds) else c for c in cells]
+            spreads = [c.spread if isinstance(c, OverSeeds) else None for c in cells]
             if any(spread is not None for spread in spreads):
                 columns[f"{heading} sd"] = spreads
         write_csv(folder / f"{stem}.csv", list(columns), zip(*columns.values(), strict=True))

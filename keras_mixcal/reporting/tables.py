@@ -1,14 +1,14 @@
 """The rows of the report's tables."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from keras_mixcal.calibration import Evaluation
-from keras_mixcal.reporting.charts import SHOWN_CLASSES, picture_urls
+from keras_mixcal.reporting.charts import SHOWN_CLASSES
 
 _THRESHOLDS = (0.5, 0.8, 0.9, 0.95, 0.99)
 _FLAGGED_FROM = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
@@ -48,59 +48,51 @@ MEASURES = {
 }
 
 
-def by_threshold(evaluation: Evaluation) -> list[dict[str, Any]]:
-    """Return, for some round calibrated confidences, the rows that reach it and their errors."""
+def percent(value: float | None, digits: int = 1) -> str:
+    """Return a share as text, or a dash for one that the rows cannot give."""
+    return "–" if value is None else f"{value:.{digits}%}"
+
+
+def answering(evaluation: Evaluation) -> Iterator[tuple[float, float, float | None]]:
+    """Yield round calibrated confidences, the share of rows that reach each, and their errors."""
     predicted, confidence = evaluation.tops[1]
     wrong = predicted != evaluation.test.labels
-    return [
-        {
-            "threshold": threshold,
-            "answered": answered.mean(),
-            "risk": wrong[answered].mean() if answered.any() else None,
-        }
-        for threshold in _THRESHOLDS
-        for answered in [confidence >= threshold]
-    ]
+    for threshold in _THRESHOLDS:
+        answered = confidence >= threshold
+        yield threshold, answered.mean(), wrong[answered].mean() if answered.any() else None
 
 
-def flagging(evaluation: Evaluation) -> list[dict[str, Any]]:
-    """For two classes, return what flagging the positive one from some probabilities on gives."""
+def flagging(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
+    """For two classes, yield what flagging the positive one from some probabilities on gives."""
     positive = evaluation.metrics["binary"]["positive"]
-    is_positive, probs = evaluation.test.labels == positive, evaluation.calibrated[:, positive]
-    return [
-        {
+    is_positive = evaluation.test.labels == positive
+    for threshold in _FLAGGED_FROM:
+        flagged = evaluation.calibrated[:, positive] >= threshold
+        yield {
             "threshold": threshold,
             "flagged": flagged.mean(),
             "recall": flagged[is_positive].mean(),
             "precision": is_positive[flagged].mean() if flagged.any() else None,
             "false_alarms": flagged[~is_positive].mean(),
         }
-        for threshold in _FLAGGED_FROM
-        for flagged in [probs >= threshold]
-    ]
 
 
 def confusion(evaluation: Evaluation) -> dict[str, Any]:
     """Return the counts by true and predicted class. Of many, it has the most confused pairs."""
-    labels, predicted, names = (
-        evaluation.test.labels,
-        evaluation.tops[1].predicted,
-        evaluation.class_names,
-    )
+    labels, predicted = evaluation.test.labels, evaluation.tops[1].predicted
+    names = evaluation.class_names
     shown = list(range(len(names)))
-    if len(names) > SHOWN_CLASSES:
+    has_others = len(names) > SHOWN_CLASSES
+    if has_others:
         wrong = labels != predicted
-        pairs = collections.Counter(
-            zip(labels[wrong].tolist(), predicted[wrong].tolist(), strict=True)
-        )
+        pairs = collections.Counter(zip(labels[wrong], predicted[wrong], strict=True))
         worst = (k for pair, _ in pairs.most_common() for k in pair)
         shown = list(dict.fromkeys([*worst, *shown]))[:SHOWN_CLASSES]
     place = np.full(len(names), len(shown))  # the last stands for all the others
     place[shown] = range(len(shown))
     counts = np.zeros((len(shown) + 1,) * 2, int)
     np.add.at(counts, (place[labels], place[predicted]), 1)
-    has_others = len(shown) < len(names)
-    counts = counts[:-1, : len(shown) + has_others]
+    counts = counts[:-1] if has_others else counts[:-1, :-1]
     shades = np.ceil(4 * np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)))
     return {
         "names": [names[k] for k in shown],
@@ -109,21 +101,17 @@ def confusion(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def mistakes(evaluation: Evaluation) -> list[dict[str, Any]]:
-    """Return the most confident mistakes, each with a picture if there is one."""
-    rows, test, names = evaluation.confident_mistakes(), evaluation.test, evaluation.class_names
-    images, top = evaluation.mistake_images, evaluation.tops[1]
-    pictures: Sequence[str | None] = [None] * len(rows) if images is None else picture_urls(images)
-    return [
-        {
-            "row": test.name_of(row),
-            "label": names[test.labels[row]],
+def mistakes(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
+    """Yield the most confident mistakes."""
+    top = evaluation.tops[1]
+    names = evaluation.class_names
+    for row in evaluation.confident_mistakes():
+        yield {
+            "row": evaluation.test.name_of(row),
+            "label": names[evaluation.test.labels[row]],
             "predicted": names[top.predicted[row]],
             "confidence": top.confidence[row],
-            "picture": picture,
         }
-        for row, picture in zip(rows, pictures, strict=True)
-    ]
 
 
 def worst_first(classes: list[dict[str, Any]]) -> list[dict[str, Any]]:

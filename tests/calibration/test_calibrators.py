@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from keras_mixcal import CalibrationWarning, InputError, calibration
 from keras_mixcal.calibration import CALIBRATORS, cross_fit, fit_calibrator
 from keras_mixcal.calibration.calibrators import temperature
-from keras_mixcal.calibration.calibrators.fitting import folds
+from keras_mixcal.calibration.folds import deal_folds
 from support import drawn_logits, weighted_model
 
 each_method = pytest.mark.parametrize("method", CALIBRATORS)
@@ -190,7 +190,7 @@ def test_auto_takes_the_simplest_method_that_mends_the_fault(method, distort):
 def test_cross_fitting_scores_a_fold_by_the_other_folds_alone(method):
     rng = np.random.default_rng(0)
     y, logits = rng.integers(3, size=60), rng.normal(size=(60, 3))
-    masks = folds(y)
+    masks = deal_folds(y)
     assert (np.sum(masks, axis=0) == 1).all()
     held_out = masks[0]
     moved = np.where(held_out[:, None], -logits, logits)

@@ -7,12 +7,12 @@ import pytest
 from scipy import special, stats
 
 from keras_mixcal import CalibrationWarning, calibration
-from keras_mixcal.calibration.calibrators.fitting import folds
 from keras_mixcal.calibration.checks import run_checks
 from keras_mixcal.calibration.decisions.abstention import least_confidence
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.error_record import ErrorRecord
 from keras_mixcal.calibration.decisions.rule import Rule
+from keras_mixcal.calibration.folds import deal_folds
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.sampling_noise import share_interval
 from keras_mixcal.calibration.scoring import calibrate_and_score
@@ -151,7 +151,7 @@ def test_a_class_of_too_few_groups_is_in_every_set():
 @pytest.mark.parametrize(("count", "expected"), [(1, 5), (3, 3), (40, 5)])
 def test_folds_keep_groups_whole_unless_there_is_only_one(count, expected):
     groups = 1000 * (np.arange(400) % count) - 7
-    masks = folds(np.arange(400) % 2, groups)
+    masks = deal_folds(np.arange(400) % 2, groups)
     assert len(masks) == expected
     assert (np.sum(masks, axis=0) == 1).all()
     assert count == 1 or sum(len(set(groups[mask])) for mask in masks) == count

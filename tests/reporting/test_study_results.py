@@ -8,32 +8,34 @@ from keras_mixcal.data import Split
 from keras_mixcal.experiments import EXPERIMENTS
 from keras_mixcal.experiments.papers.experiment import LAMBDA_PAPER, MIT_PAPER, Material
 from keras_mixcal.experiments.papers.measures import mixture_divergence
-from keras_mixcal.reporting.samples import Sample, against, noise_between, of_the_best
+from keras_mixcal.reporting.samples import OverSeeds, against, noise_between, of_the_best
 from keras_mixcal.reporting.study_plots import plot_seeds
 from keras_mixcal.reporting.study_result import StudyResult
 from support import read_csv
 
 
 def test_the_plot_of_seeds_is_as_wide_as_the_noise_of_the_test_rows():
-    samples = {"a": Sample([0.776], row_noise=0.008), "b": Sample([0.778], row_noise=0.008)}
+    samples = {"a": OverSeeds([0.776], row_noise=0.008), "b": OverSeeds([0.778], row_noise=0.008)}
     low, high = plot_seeds(samples, "Accuracy").axes[0].get_xlim()
     assert low <= 0.768 < 0.786 <= high
 
 
 def test_noise_is_welchs_margin_or_the_test_rows_if_that_is_more():
-    first, second = Sample([0.80, 0.82, 0.81]), Sample([0.70, 0.76, 0.72, 0.79])
+    first, second = OverSeeds([0.80, 0.82, 0.81]), OverSeeds([0.70, 0.76, 0.72, 0.79])
     low, high = stats.ttest_ind(first.values, second.values, equal_var=False).confidence_interval()
     assert noise_between(first, second, [first, second]) == pytest.approx((high - low) / 2)
-    steady = Sample([0.8, 0.8], row_noise=0.01)
+    steady = OverSeeds([0.8, 0.8], row_noise=0.01)
     assert noise_between(steady, steady, [steady]) == 0.01
-    assert noise_between(Sample([1], row_noise=3), Sample([2], row_noise=4), []) == 5
-    single = noise_between(Sample([0.5]), Sample([0.6]), [first])  # both borrow a spread of 0.01
+    assert noise_between(OverSeeds([1], row_noise=3), OverSeeds([2], row_noise=4), []) == 5
+    single = noise_between(
+        OverSeeds([0.5]), OverSeeds([0.6]), [first]
+    )  # both borrow a spread of 0.01
     assert single == pytest.approx(stats.t.ppf(0.975, 4) * 0.01 * 2**0.5)
 
 
 def test_the_sentences_tell_a_lead_from_noise():
     means = {"a": 0.8, "b": 0.805, "c": 0.7}
-    samples = {name: Sample([m - 0.01, m, m + 0.01]) for name, m in means.items()} | {"d": None}
+    samples = {name: OverSeeds([m - 0.01, m, m + 0.01]) for name, m in means.items()} | {"d": None}
     assert of_the_best(samples, "accuracy", highest=True) == [
         "b has the highest accuracy, 80.50%, but is within noise of a."
     ]
@@ -48,8 +50,8 @@ def test_the_sentences_tell_a_lead_from_noise():
 
 def test_each_form_has_the_figures_and_text_stays_text(tmp_path):
     odd = "=<b>|x_1 & λ"
-    rows = [[odd, Sample([0.8, 0.9])], ["failed", None]]
-    StudyResult(odd, ["method", "accuracy"], rows, runs={"r": tmp_path / "runs/a b"}).write(
+    rows = [[odd, OverSeeds([0.8, 0.9])], ["failed", None]]
+    StudyResult(["method", "accuracy"], rows, odd, runs={"r": tmp_path / "runs/a b"}).write(
         tmp_path, "t"
     )
     first, second = read_csv(tmp_path / "t.csv")

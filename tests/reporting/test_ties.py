@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from keras_mixcal.reporting import comparison
-from keras_mixcal.reporting.samples import Sample, against, of_the_best
+from keras_mixcal.reporting.samples import OverSeeds, against, of_the_best
 
 
 def accuracy_sentence(**accuracies):
@@ -20,7 +20,7 @@ def accuracy_sentence(**accuracies):
 
 
 def test_methods_of_a_study_tie_likewise():
-    samples = {"a": Sample([0.95708]), "b": Sample([0.95712]), "c": Sample([0.5])}
+    samples = {"a": OverSeeds([0.95708]), "b": OverSeeds([0.95712]), "c": OverSeeds([0.5])}
     assert of_the_best(samples, "accuracy", highest=True) == [
         "a and b tie for the highest accuracy, 95.71%."
     ]

@@ -82,7 +82,7 @@ class Calibrator:
         method: One of `CALIBRATORS`.
         parameters: Plain numbers and lists, which are also the arguments of the method's layer.
         cross_validated_nll: Where `"auto"` chose the method, what each one scored.
-        notice: Why it is not what one would expect, if so: such as a temperature of 1.
+        notice: Why the calibrator is not the one to expect, if so: such as a temperature of 1.
         is_chosen: Whether `"auto"` was asked for, even if the rows left it no choice.
 
     Examples:
@@ -103,7 +103,7 @@ class Calibrator:
 
     @property
     def keeps_classes(self) -> bool:
-        """Whether it leaves every prediction as it is, and learns one number at most."""
+        """Whether the calibrator changes no prediction, and learns one number at most."""
         return self.method == "temperature"
 
     def __call__(self, logits: ArrayLike) -> np.ndarray:

@@ -10,18 +10,21 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS, Calibrator
+from keras_mixcal.calibration.calibrators.poor_fit import warn_of_poor_fit
 from keras_mixcal.calibration.calibrators.temperature import best_temperature, require_objective
 from keras_mixcal.calibration.checks import classes_off
 from keras_mixcal.calibration.design_effect import measured_effect
+from keras_mixcal.calibration.folds import FOLDS, deal_folds
 from keras_mixcal.calibration.groups import count_groups, group_ids, groups_among
 from keras_mixcal.calibration.measures import nll_by_row
-from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, some_of, warn
+from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, warn
 
-FOLDS = 5
+folds = deal_folds
 IDENTITY = Calibrator("temperature", {"temperature": 1.0})
 HARM = 1.02  # the rise of the NLL that counts as harm
 _HARMLESS_ROWS = 2000  # on more, one number cannot overfit by that much
 _STANDARD_ERRORS = 2.0
+_WITH_BIAS = "A temperature alone left a class miscalibrated, so each class also has a bias."
 
 
 def fit_calibrator(
@@ -46,8 +49,8 @@ def fit_calibrator(
         y_true: Class ids, one-hot rows or names, of rows that the model was not trained on.
         logits: `(rows, classes)`; a single column is the log-odds of class 1.
         method: One of `CALIBRATORS`; or `"auto"`, the simplest that no other beats in
-            cross-validation by more than noise, which may be none at all. None is the default of
-            `mixcal-cli`: a temperature, with a bias for each class if a class needs one.
+            cross-validation by more than noise, which may be none at all. None is what
+            `calibrate` and `fit` take: a temperature, with a bias for each class if one needs it.
         objective: What `"temperature"` minimises, `"nll"` or `"ece"`. The others take `"nll"`.
         num_bins: The bins of the `"ece"` objective.
         penalty: How strongly scales and biases are held to the plain temperature, as the precision
@@ -63,19 +66,12 @@ def fit_calibrator(
         >>> calibrator([[10.0, 0.0]]).round(2)
         array([[0.75, 0.25]])
     """
-    fitting = CalibratorFitter(method, objective, num_bins, penalty)
+    fitter = CalibratorFitter(method, objective, num_bins, penalty)
     labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
-    inputs.warn_if_probabilities(scores)
     ids = group_ids(groups, len(labels))
-    fitted = fitting(labels, scores, weights, ids)
-    is_plain = method == "temperature" and not inputs.look_like_probabilities(scores)
-    if is_plain and (off := classes_off(labels, fitted(scores), weights, ids)).size:
-        names = inputs.named_labels(y_true, scores.shape[1], class_names)[1]
-        names = inputs.class_names_or_numbers(names, scores.shape[1])
-        warn(
-            f"A temperature leaves classes miscalibrated: {some_of(repr(names[k]) for k in off)}. "
-            "Take the calibrator 'temperature-bias', which has a bias for each class."
-        )
+    fitted = fitter(labels, scores, weights, ids)
+    names = inputs.named_labels(y_true, scores.shape[1], class_names)[1]
+    warn_of_poor_fit(fitted, method, labels, scores, weights, ids, names)
     return fitted
 
 
@@ -87,7 +83,7 @@ class CalibratorFitter:
         near: The temperature of much the same rows, from which the search starts.
     """
 
-    method: str | None = "temperature"
+    method: str | None
     objective: str = "nll"
     num_bins: int = inputs.NUM_BINS
     penalty: float = 1.0
@@ -110,25 +106,22 @@ class CalibratorFitter:
         if not weights.any():
             return IDENTITY
         if not weights.all():
-            kept = weights > 0
-            return self(labels[kept], logits[kept], weights[kept], groups_among(groups, kept))
+            rows = weights > 0
+            return self(labels[rows], logits[rows], weights[rows], groups_among(groups, rows))
         groups = groups_among(groups, slice(None))
         too_few_to_choose = self.method in ("auto", None) and len(labels) < FOLDS
         if self.method == "temperature" or too_few_to_choose or (logits.argmax(1) == labels).all():
-            found = best_temperature(
+            best = best_temperature(
                 labels, logits, weights, self.objective, self.num_bins, self.near
             )
-            return Calibrator(
-                "temperature", {"temperature": found}, is_chosen=self.method == "auto"
-            )
+            return Calibrator("temperature", {"temperature": best}, is_chosen=self.method == "auto")
         if self.method is None:
             return self._as_needed(labels, logits, weights, groups)
         if self.method == "auto":
             return replace(self._chosen(labels, logits, weights, groups), is_chosen=True)
         _warn_of_absent_classes(labels, logits.shape[1], self.method)
-        return Calibrator(
-            self.method, CALIBRATOR_KINDS[self.method].fit(labels, logits, weights, self.penalty)
-        )
+        parameters = CALIBRATOR_KINDS[self.method].fit(labels, logits, weights, self.penalty)
+        return Calibrator(self.method, parameters)
 
     def cross_fit(
         self,
@@ -142,7 +135,7 @@ class CalibratorFitter:
         return out_of_fold(
             labels,
             logits,
-            lambda kept: self(labels[kept], logits[kept], counts[kept], groups_among(groups, kept)),
+            lambda rows: self(labels[rows], logits[rows], counts[rows], groups_among(groups, rows)),
             groups,
         )
 
@@ -154,11 +147,8 @@ class CalibratorFitter:
         if self.objective != "nll":
             return fitted
         if classes_off(labels, fitted(logits), weights, groups).size:
-            notice = (
-                "A temperature alone left a class miscalibrated, so each class also has a bias."
-            )
             biased = replace(self, method="temperature-bias")(labels, logits, weights)
-            return replace(biased, notice=notice)
+            return replace(biased, notice=_WITH_BIAS)
         if count_groups(groups, len(labels)) < _HARMLESS_ROWS:
             stages = IDENTITY(logits), plain.cross_fit(labels, logits, weights, groups)
             raw, scaled = (weights @ nll_by_row(labels, probs) for probs in stages)
@@ -171,11 +161,10 @@ class CalibratorFitter:
         self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
     ) -> Calibrator:
         losses = {"identity": nll_by_row(labels, IDENTITY(logits))}
-        for name in (
-            name for name, kind in CALIBRATOR_KINDS.items() if logits.shape[1] <= kind.tried_up_to
-        ):
-            probs = replace(self, method=name).cross_fit(labels, logits, weights, groups)
-            losses[name] = nll_by_row(labels, probs)
+        for name, kind in CALIBRATOR_KINDS.items():
+            if logits.shape[1] <= kind.tried_up_to:
+                probs = replace(self, method=name).cross_fit(labels, logits, weights, groups)
+                losses[name] = nll_by_row(labels, probs)
         shares = weights / weights.sum()
 
         def is_beaten(name: str) -> bool:
@@ -189,9 +178,7 @@ class CalibratorFitter:
             return bool((gains @ shares > margin * errors).any())
 
         chosen = next(name for name in losses if not is_beaten(name))
-        scores = {
-            name: float(shares @ loss) for name, loss in losses.items() if name in CALIBRATOR_KINDS
-        }
+        scores = {name: float(shares @ losses[name]) for name in losses if name != "identity"}
         if chosen == "identity":
             cause = "no calibrator lowered the NLL in cross-validation by more than noise"
             notice = f"The probabilities are left as they are: {cause}."
@@ -234,29 +221,9 @@ def out_of_fold(
     """Calibrate each fold by what `fit` makes of the mask of the other rows."""
     probs = np.empty(logits.shape)
     with no_calibration_warnings():
-        for held_out in folds(labels, groups):
+        for held_out in deal_folds(labels, groups):
             probs[held_out] = fit(~held_out)(logits[held_out])
     return probs
-
-
-def folds(labels: np.ndarray, groups: np.ndarray | None = None) -> list[np.ndarray]:
-    """Return a mask of the rows of each fold, with each class in proportion. Always the same.
-
-    Each group stays whole, unless there is only one.
-    """
-    if len(labels) < 2:
-        raise InputError("There is only one row, so none is left to fit a calibrator on.")
-    if groups is None or np.ptp(groups) == 0:
-        groups = np.arange(len(labels))
-    _, ids, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    # A group counts for the class of its middle row, which is that of a majority if there is one.
-    classes = labels[np.lexsort((labels, ids))[np.cumsum(sizes) - (sizes + 1) // 2]]
-    shuffled = np.random.default_rng(0).permutation(len(sizes))
-    fold = np.empty(len(sizes), np.int64)
-    fold[shuffled[np.lexsort((-sizes[shuffled], classes[shuffled]))]] = (
-        np.arange(len(sizes)) % FOLDS
-    )
-    return [fold[ids] == index for index in range(min(FOLDS, len(sizes)))]
 
 
 def require_calibrator(method: str | None, objective: str) -> None:

@@ -58,7 +58,8 @@ def _fit(
     reach = np.append(np.full(len(terms), scaling.MAX_LOG_SCALE), np.inf)
 
     def curve(k: int) -> np.ndarray:
-        x, is_label = start * np.stack([term[:, k] for term in terms], axis=1), labels == k
+        x = start * np.stack([term[:, k] for term in terms], axis=1)
+        is_label = labels == k
 
         def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             slopes = np.exp(parameters[:-1])

@@ -8,6 +8,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
+from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.top_label import Bins, softmax_blocks, softmax_peak
 from keras_mixcal.errors import InputError, warn
 
@@ -62,8 +63,9 @@ def best_temperature(
     near: float | None = None,
 ) -> float:
     """Return `fit_temperature` of checked rows. A T that is `near` the NLL's best saves passes."""
-    rows, predicted = np.arange(len(labels)), logits.argmax(axis=1)
-    top, correct = logits[rows, predicted], predicted == labels
+    predicted = logits.argmax(axis=1)
+    top = of_label(predicted, logits)
+    correct = predicted == labels
     if correct[weights > 0].all():
         warn(
             f"All {len(labels)} held-out rows are classified correctly, so they cannot show how "
@@ -72,9 +74,7 @@ def best_temperature(
         return 1.0
 
     shares = weights / weights.sum()
-    temperature = _minimise_nll(
-        logits, top, shares, np.sum(shares * (logits[rows, labels] - top)), near
-    )
+    temperature = _minimise_nll(labels, logits, top, shares, near)
     if temperature in (MIN_TEMPERATURE, MAX_TEMPERATURE):
         warn(
             f"The temperature stops at its bound, {temperature:g}, with {correct.mean():.0%} of "
@@ -92,13 +92,10 @@ def require_objective(objective: str) -> None:
 
 
 def _minimise_nll(
-    logits: np.ndarray,
-    top: np.ndarray,
-    shares: np.ndarray,
-    label_below_top: float,
-    near: float | None,
+    labels: np.ndarray, logits: np.ndarray, top: np.ndarray, shares: np.ndarray, near: float | None
 ) -> float:
     """The NLL is convex in 1/T, so its minimum is the one root of its derivative."""
+    label_below_top = np.sum(shares * (of_label(labels, logits) - top))
 
     @functools.cache
     def slope(log_temperature: float) -> float:
@@ -113,12 +110,12 @@ def _minimise_nll(
     # Each slope is a pass over all logits, so widen the bracket only as far as needed.
     start = inner = np.log(near or 1.0)
     bound = MAX_TEMPERATURE if slope(start) <= 0 else MIN_TEMPERATURE
-    for outer in start + (np.log(bound) - start) * np.array([0.002] * bool(near) + [0.1, 0.3, 1]):
+    reaches = [0.002, 0.1, 0.3, 1] if near else [0.1, 0.3, 1]
+    for outer in start + (np.log(bound) - start) * np.array(reaches):
         if slope(outer) * (outer - start) > 0:
             if near and inner == start:  # so short a stretch is straight, to 1e-5 of T
-                return float(
-                    np.exp(inner - slope(inner) * (outer - inner) / (slope(outer) - slope(inner)))
-                )
+                step = slope(inner) * (outer - inner) / (slope(outer) - slope(inner))
+                return float(np.exp(inner - step))
             return float(np.exp(scipy.optimize.brentq(slope, inner, outer, xtol=1e-7)))
         inner = outer
     return bound

@@ -24,9 +24,8 @@ def weights_for(shares: Any, before: np.ndarray, names: list[str]) -> np.ndarray
             )
         shares = [named[name] for name in names]
     wanted = np.asarray(shares, float)
-    if wanted.shape != before.shape or not (
-        np.isfinite(wanted).all() and wanted.min() >= 0 < wanted.sum()
-    ):
+    are_shares = np.isfinite(wanted).all() and (wanted >= 0).all() and wanted.any()
+    if wanted.shape != before.shape or not are_shares:
         raise InputError(
             f"`class_shares` needs a share from 0 up for each of the {len(names)} classes."
         )
@@ -44,7 +43,8 @@ def estimated_shares(probs: np.ndarray, mean_before: np.ndarray, before: np.ndar
     shares again even if the model has a bias. Two more rows, in those shares, steady it.
     """
     mean_before = np.maximum(mean_before, 1e-12)
-    ratios, shares = np.maximum(probs, 1e-30) / mean_before, mean_before
+    ratios = np.maximum(probs, 1e-30) / mean_before
+    shares = mean_before
     for _ in range(500):
         counts = shares * (ratios.T @ (1 / (ratios @ shares))) + 2 * mean_before
         shares, last = counts / counts.sum(), shares
@@ -59,12 +59,10 @@ def held_to_shares(probs: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
     Each may stay a row and half a standard error off, since so few rows differ by chance.
     """
-    probs, rows = np.maximum(probs, 1e-30, dtype=float), len(probs)
-    slack = (1 + np.sqrt(rows * shares) / 2) / rows
-    wanted, weights = (
-        np.clip(probs.mean(axis=0), shares - slack, shares + slack),
-        np.ones(len(shares)),
-    )
+    probs = np.maximum(probs, 1e-30, dtype=float)
+    slack = (1 + np.sqrt(len(probs) * shares) / 2) / len(probs)
+    wanted = np.clip(probs.mean(axis=0), shares - slack, shares + slack)
+    weights = np.ones(len(shares))
     for _ in range(200):
         weights = wanted / (probs.T @ (1 / (probs @ weights)))
         weights /= weights.max()

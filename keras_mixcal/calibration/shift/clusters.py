@@ -14,7 +14,8 @@ from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
 from keras_mixcal.calibration.shift.blending import without_wild_cells
 from keras_mixcal.errors import no_calibration_warnings
 
-_WIDTH, _MOST_COLUMNS = 256, 2048
+_WIDTH = 256
+_MOST_COLUMNS = 2048
 _PENALTY = 1.0  # for rows of length 1
 _LINKED = 500
 _FEWEST_ROWS, _LEAST_SHARE = 5, 0.02
@@ -41,26 +42,26 @@ def suspect_clusters(
     A wrong cluster casts doubt on its right neighbours too. So each round takes only the clearest
     cluster of any class, and the next learns without it.
     """
-    x, found, trusted = _reduced(features), list[Cluster](), trusted.copy()
+    x = _reduced(features)
     candidates = [rows for label in np.unique(labels) for rows in _clusters(x, labels == label)]
     is_taken = np.zeros(len(labels), bool)
+    clusters: list[Cluster] = []
     for _ in range(_ROUNDS):
-        ridge, touched = _Ridge(x, labels, trusted), set[int]()
+        ridge = _Ridge(x, labels, trusted & ~is_taken)
+        touched: set[int] = set()
         left = (rows[~is_taken[rows]] for rows in candidates)
         doubts = (ridge.doubt(rows) for rows in left if len(rows) >= _FEWEST_ROWS)
-        for cluster in sorted(filter(None, doubts), key=lambda each: -each.evidence):
+        for cluster in sorted(filter(None, doubts), key=lambda doubt: -doubt.evidence):
             label = labels[cluster.rows[0]]
-            taken = is_taken[labels == label].sum() + len(cluster.rows)
-            if touched & {label, cluster.suggested} or taken > _MOST_SHARE * np.sum(
-                labels == label
-            ):
-                continue
-            touched |= {label, cluster.suggested}
-            is_taken[cluster.rows], trusted[cluster.rows] = True, False
-            found.append(cluster)
+            of_class = is_taken[labels == label]
+            is_too_many = of_class.sum() + len(cluster.rows) > _MOST_SHARE * len(of_class)
+            if not is_too_many and touched.isdisjoint({label, cluster.suggested}):
+                touched |= {label, cluster.suggested}
+                is_taken[cluster.rows] = True
+                clusters.append(cluster)
         if not touched:
             break
-    return found
+    return clusters
 
 
 def outside(clusters: Sequence[Cluster], rows: int) -> np.ndarray:
@@ -78,12 +79,12 @@ def probabilities_of(
     trusted: np.ndarray,
     classes: int,
 ) -> np.ndarray:
-    """Return those of the rows in clusters, by a ridge regression that has seen none of them."""
+    """Return the probabilities of the rows in clusters, by a ridge that has seen none of them."""
     others = outside(clusters, len(labels))
     logits = _SHARPNESS * _Ridge(_reduced(features), labels, trusted & others).unseen
     logits = np.pad(logits, [(0, 0), (0, classes - logits.shape[1])])  # for classes without rows
     with no_calibration_warnings():
-        return CalibratorFitter()(labels[others], logits[others])(logits[~others])
+        return CalibratorFitter("temperature")(labels[others], logits[others])(logits[~others])
 
 
 class _Ridge:
@@ -100,18 +101,20 @@ class _Ridge:
 
     def doubt(self, rows: np.ndarray) -> Cluster | None:
         """Return the rows as a cluster if, left out, they score much as another class does."""
-        label, scores = self._labels[rows[0]], self._x[rows] @ self._weights_without(rows)
-        other, votes = int(scores.mean(axis=0).argmax()), scores.argmax(axis=1)
+        scores = self._x[rows] @ self._weights_without(rows)
+        label, other = self._labels[rows[0]], int(scores.mean(axis=0).argmax())
+        votes = scores.argmax(axis=1)
         if np.mean(votes == other) < _AGREEING or np.mean(votes == label) > _DISSENTING:
             return None
         # Rows far beyond the other class are no kind of it: their own class lies on both sides.
         if (lead := np.mean(scores[:, other] - scores[:, label])) > _MOST_LEAD:
             return None
-        is_rest, leads = self._trusted.copy(), self.unseen[:, other] - self.unseen[:, label]
+        leads = self.unseen[:, other] - self.unseen[:, label]
+        is_rest = self._trusted.copy()
         is_rest[rows] = False
-        theirs, own = (leads[is_rest & (self._labels == k)] for k in (other, label))
+        theirs, ours = (leads[is_rest & (self._labels == k)] for k in (other, label))
         # Where two classes overlap, the edge of one is always taken for the other.
-        if not (len(theirs) and len(own)) or np.mean(np.r_[theirs, -own] > 0) < _TOLD_APART:
+        if not (len(theirs) and len(ours)) or np.mean(np.r_[theirs, -ours] > 0) < _TOLD_APART:
             return None
         lead /= max(np.median(theirs), lead / 1.5, 1e-6)
         evidence = float(lead * np.sqrt(len(rows)))
@@ -148,5 +151,5 @@ def _clusters(x: np.ndarray, is_member: np.ndarray) -> Iterator[np.ndarray]:
     branches = [rows[nearest == leaf] for leaf in range(len(linked))]
     for first, second, *_ in scipy.cluster.hierarchy.ward(linked).astype(int):
         branches.append(np.concatenate([branches[first], branches[second]]))
-    fewest = max(_FEWEST_ROWS, _LEAST_SHARE * len(rows))
-    yield from (np.sort(own) for own in branches if fewest <= len(own) <= _MOST_SHARE * len(rows))
+    fewest, most = max(_FEWEST_ROWS, _LEAST_SHARE * len(rows)), _MOST_SHARE * len(rows)
+    yield from (np.sort(branch) for branch in branches if fewest <= len(branch) <= most)

@@ -22,7 +22,7 @@ class Distance:
         by_direction: Whether vectors are brought to length 1, as suits the features of images.
         centre: The mean of the vectors, after that.
         scale: What each feature is then multiplied by.
-        means: Those of the `prepared` vectors, for each class or blend of small classes.
+        means: The means of the `prepared` vectors, for each class or blend of small classes.
         basis: `(features, RANK)`. Squared, a vector's products with it are what the widest
             directions take off its squared length.
     """
@@ -42,14 +42,14 @@ class Distance:
         groups: np.ndarray | None = None,
     ) -> Self | None:
         """Describe `some_rows`, unless they are so few groups that it would give one away."""
-        kept = some_rows(len(labels))
-        x = features[kept].astype(np.float32)
-        groups = blending.with_equal_rows(x, None if groups is None else groups[kept])
+        chosen = some_rows(len(labels))
+        x = features[chosen].astype(np.float32)
+        groups = blending.with_equal_rows(x, None if groups is None else groups[chosen])
         x = _unit_length(x, np) if by_direction else blending.without_wild_cells(x, groups)
         centre = x.mean(axis=0, dtype=float).astype(np.float32)
         scale = np.ones_like(centre) if by_direction else 1 / _column_units(x, centre)
         x = (x - centre) * scale
-        if (ids := blending.blended_classes(x, labels[kept], groups)) is None:
+        if (ids := blending.blended_classes(x, labels[chosen], groups)) is None:
             return None
         means = blending.sums_by(ids, x) / np.bincount(ids)[:, None].astype(np.float32)
         residuals = x - means[ids]
@@ -62,12 +62,13 @@ class Distance:
         size = np.sum(variances**2) + (width - len(variances)) * rest**2
         share = (np.mean(squares**2) - size) / rows / max(size - width * typical**2, 1e-30)
         share = np.clip(share, 0.01, 1)
-        variances, rest = ((1 - share) * each + share * typical for each in (variances, rest))
+        variances, rest = ((1 - share) * raw + share * typical for raw in (variances, rest))
         least = min(rest, variances.min()) if width > len(variances) else variances.min()
-        basis, unit = np.zeros_like(directions), 1 / np.sqrt(least)
+        unit = 1 / np.sqrt(least)
+        basis = np.zeros_like(directions)
         basis[:, common] = (directions * np.sqrt(1 - least / variances))[:, common]
-        arrays = (each.astype(np.float32) for each in (centre, scale * unit, means * unit, basis))
-        return cls(by_direction, *arrays)
+        arrays = centre, scale * unit, means * unit, basis
+        return cls(by_direction, *(array.astype(np.float32) for array in arrays))
 
     def prepared(self, features: Any, ops: Any = np) -> Any:
         """Return the vectors about their centre, in units of the narrowest direction."""
@@ -76,14 +77,15 @@ class Distance:
 
     def __call__(self, features: Any, ops: Any = np) -> Any:
         """Return the logarithm of the squared distance, or `HUGE` where that is not finite."""
-        x, (pull, lengths) = self.prepared(features, ops), map(ops.array, self._class_terms)
+        x = self.prepared(features, ops)
+        pull, lengths = map(ops.array, self._class_terms)
         size = ops.sum(x * x, axis=1)
-        own = size - ops.sum(ops.square(ops.matmul(x, ops.array(self.basis))), axis=1)
+        from_centre = size - ops.sum(ops.square(ops.matmul(x, ops.array(self.basis))), axis=1)
         nearest = ops.min(ops.subtract(lengths, ops.matmul(x, pull)), axis=1)
-        found = ops.log(ops.maximum(own + nearest, 1e-3))
+        distances = ops.log(ops.maximum(from_centre + nearest, 1e-3))
         if self.by_direction:  # a vector whose length overflows comes out as zeros
             size = size + ops.sum(features * features, axis=1)
-        return huge_unless_finite(found, size, ops)
+        return huge_unless_finite(distances, size, ops)
 
     @functools.cached_property
     def _class_terms(self) -> tuple[np.ndarray, np.ndarray]:
@@ -116,15 +118,15 @@ def unseen_distances(
     groups: np.ndarray | None = None,
 ) -> np.ndarray | None:
     """Return each row's distance from the classes of the other folds, if those can be described."""
-    found = np.empty(len(labels))
+    distances = np.empty(len(labels))
     for fold in folds:
         if fold.all():
             return None
         others = None if groups is None else groups[~fold]
         if (distance := Distance.fit(features[~fold], labels[~fold], by_direction, others)) is None:
             return None
-        found[fold] = distance(features[fold])
-    return found
+        distances[fold] = distance(features[fold])
+    return distances
 
 
 def every_variance(x: np.ndarray) -> np.ndarray:
@@ -141,9 +143,9 @@ def spectrum(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         span = np.linalg.qr(x.T @ (x @ span))[0]
     along = (x @ span).astype(float)
     variances, turns = np.linalg.eigh(along.T @ along / rows)
-    variances, directions = np.maximum(variances[-RANK:], 0), span @ turns[:, -RANK:]
+    variances = np.maximum(variances[-RANK:], 0)
     left = np.sum(x**2, dtype=float) / rows - variances.sum()
-    return variances, directions, max(left, 0) / max(width - len(variances), 1)
+    return variances, span @ turns[:, -RANK:], max(left, 0) / max(width - len(variances), 1)
 
 
 def _column_units(x: np.ndarray, centre: np.ndarray) -> np.ndarray:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.shift import expectations, luck
+from keras_mixcal.calibration.shift import luck
 from keras_mixcal.calibration.shift.distance import MAX_ROWS
+from keras_mixcal.calibration.shift.expectations import estimates
 from keras_mixcal.calibration.shift.known_data import ROUNDING, KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.calibration.shift.sample import Sample
@@ -27,21 +28,25 @@ class Watch:
     its classes are counted by their probabilities.
 
     Attributes:
-        sample_size: That of the `Sample` of rows whose groups `result` takes.
+        sample_size: The size of the `Sample` of rows whose groups `result` takes.
     """
 
     def __init__(self, known: KnownData, unknown_rate: float) -> None:
-        self._known, self._rate, self._classes = known, unknown_rate, len(known.class_shares)
+        self._known = known
+        self._rate = unknown_rate
+        self._classes = len(known.class_shares)
         self._held_out = known.strangeness if known.distances is None else known.distances
         self._sorted = np.sort(self._held_out)
         width = 0 if known.variances is None else len(known.variances)
         self.sample_size = min(MAX_ROWS, _KEPT_VALUES // (self._classes + width))
-        self._answers, self._signs = Sample(_KEPT_VALUES // self._classes), Sample(self.sample_size)
+        self._answers = Sample(_KEPT_VALUES // self._classes)
+        self._signs = Sample(self.sample_size)
         self._sums: dict[str, Any] = {}
 
     def add(self, rows: ModelOutputs) -> None:
         """Count some more rows."""
-        known, ranked = self._known, rows.strangeness
+        known = self._known
+        ranked = rows.strangeness
         probs = np.where(np.isfinite(rows.calibrated), rows.calibrated, 1 / self._classes)
         predicted = probs.argmax(axis=1)
         features = np.empty((len(probs), 0), np.float32)
@@ -62,9 +67,8 @@ class Watch:
         }
         self._sums = {key: self._sums.get(key, 0) + value for key, value in sums.items()}
         self._answers.add(np.column_stack([rows.strangeness, probs]))
-        self._signs.add(
-            np.column_stack([ranks, in_tails[:, 0], predicted, features]).astype(np.float32)
-        )
+        signs = np.column_stack([ranks, in_tails[:, 0], predicted, features])
+        self._signs.add(signs.astype(np.float32))
 
     def result(self, groups: np.ndarray | None = None, declared: bool = False) -> dict[str, Any]:
         """Return the figures. `p_value` allows for the number of tests.
@@ -73,14 +77,14 @@ class Watch:
             groups: A number from 0 for each row of a `Sample` of `sample_size` of the same stream.
             declared: Whether the user gave them. Found ones may be too few, or drift itself.
         """
-        known, sums, rows = self._known, self._sums, self._answers.seen
+        rows = self._answers.seen
         if rows < FEWEST_ROWS:
             raise InputError(
                 f"Only {rows} rows can be read, and it takes {FEWEST_ROWS} to compare a batch with "
                 "the known data. Collect more. For single inputs, `predict` gives the familiarity."
             )
         signs = self._signs.taken()[1]
-        design = luck.Design.of(rows, groups, declared, len(self._held_out), known.groups)
+        design = luck.Design.of(rows, groups, declared, len(self._held_out), self._known.groups)
         held_ranks, held_in_tails = self._ranks(self._held_out)
         by_rank = design.effective_rows(signs[:, 0], held_ranks)
         # So few rows lie in the tail that their own correlation is often missed.
@@ -91,17 +95,18 @@ class Watch:
             **self._tail_test(rows, *by_tail),
             **self._feature_test(design, signs[:, 3:]),
         }
-        p_value, answers = min(len(tests) * min(tests.values()), 1.0), self._answers.taken()[1]
+        p_value = min(len(tests) * min(tests.values()), 1.0)
+        answers = self._answers.taken()[1]
         return {
             "rows": rows,
             "drift": bool(p_value < LEVEL),
             "p_value": p_value,
             "tests": tests,
-            "unknown_share": float(sums["unknown"] / rows),
+            "unknown_share": float(self._sums["unknown"] / rows),
             "unknown_rate": self._rate,
-            "mean_confidence": float(sums["confidence"] / rows),
+            "mean_confidence": float(self._sums["confidence"] / rows),
             "effective_rows": round(by_rank[0]),
-            **expectations.of(known, answers[:, 1:], answers[:, 0], np.sum(1 / by_rank)),
+            **estimates(self._known, answers[:, 1:], answers[:, 0], np.sum(1 / by_rank)),
         }
 
     def _ranks(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -120,7 +125,8 @@ class Watch:
         return tests
 
     def _tail_test(self, rows: int, new: float, old: float) -> dict[str, float]:
-        held, trials = len(self._held_out), round(new)
+        held = len(self._held_out)
+        trials = round(new)
         shares = np.floor(_TAILS * (held + 1) + 1e-9) / (held + 1)
         if not shares.any():
             return {}
@@ -131,12 +137,13 @@ class Watch:
 
     def _class_test(self, design: luck.Design, predicted: np.ndarray) -> float:
         """Pearson's test. Classes too small for it count as one, and are each tested for a rise."""
-        known, one_hot = self._known, np.eye(self._classes, dtype=np.float32)
+        known = self._known
+        one_hot = np.eye(self._classes, dtype=np.float32)
         counts = self._sums["predicted"], np.bincount(known.predicted, minlength=self._classes)
         if known.layer is not None or known.distances is not None:
             counts = self._sums["probabilities"], known.mean_probabilities
         effective = design.effective_rows(one_hot[predicted], one_hot[known.predicted])
-        table = np.array([own / own.sum() for own in counts]) * effective[:, None]
+        table = np.array([side / side.sum() for side in counts]) * effective[:, None]
         is_small = table.sum(axis=0) * effective.min() / table.sum() < 5
         pooled = np.column_stack([table[:, ~is_small], table[:, is_small].sum(axis=1)])
         p_value = float(scipy.stats.chi2_contingency(pooled[:, pooled.any(axis=0)]).pvalue)

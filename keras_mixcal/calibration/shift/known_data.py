@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_mixcal.calibration.groups import group_ids, groups_among
+from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.shift import luck
 from keras_mixcal.calibration.shift.distance import (
     HUGE,
@@ -38,15 +38,15 @@ class KnownData:
 
     Attributes:
         knots: The `_LEVELS` quantiles of each of those scores.
-        strangeness: That of each row.
-        predicted: The class that the calibrated model gave it.
-        class_shares: Those of the labels.
-        mean_probabilities: The calibrated ones.
+        strangeness: The strangeness of each row.
+        predicted: The class that the calibrated model gave each row.
+        class_shares: The share of each class among the labels.
+        mean_probabilities: The mean of the calibrated probabilities.
         overconfidence: The mean confidence less the accuracy.
-        variances: Those of the `Distance.prepared` features, along their principal directions.
+        variances: The variances of the `Distance.prepared` features, by principal direction.
         layer: The layer that gives the features, if they are not what the last kernel takes.
-        groups: That of each row, if some share one.
-        distances: That of each row, where the scores are those of other heads than the model's.
+        groups: The group of each row, if some share one.
+        distances: The distance of each row, where the scores are other heads' than the model's.
         shared_variances: The part of the `variances` that the rows of a group share.
         reach: The most that one row's prepared features count for, in a batch's mean. It is
             `HUGE` only in a description from an earlier version.
@@ -83,21 +83,21 @@ class KnownData:
         """Describe held-out rows, unless they are too few. `folds` are those of cross-fitting."""
         if len(labels) < FEWEST_ROWS:
             return None
-        kept = some_rows(len(labels))
-        groups = group_ids(groups_among(groups, kept), len(kept))
+        chosen = some_rows(len(labels))
+        groups = groups_among(groups, chosen)
         distance = distances = None
         if features is not None and features.shape[1] <= MAX_WIDTH and np.isfinite(features).all():
-            features = features[kept]
-            parts = [fold[kept] for fold in folds] or turns(len(kept), groups, 10)
-            distances = unseen_distances(features, labels[kept], parts, by_direction, groups)
+            features = features[chosen]
+            parts = [fold[chosen] for fold in folds] or turns(len(chosen), groups, 10)
+            distances = unseen_distances(features, labels[chosen], parts, by_direction, groups)
             if distances is not None:
-                distance = Distance.fit(features, labels[kept], by_direction, groups)
-        scores = _scores(raw[kept], None if distance is None else distances, np)
+                distance = Distance.fit(features, labels[chosen], by_direction, groups)
+        scores = _scores(raw[chosen], None if distance is None else distances, np)
         knots = np.quantile(scores, _LEVELS, axis=1).T
         known = cls(
             knots,
             np.minimum(_joined(scores, knots, np), HUGE).astype(np.float32),
-            calibrated[kept].argmax(axis=1).astype(np.int32),
+            calibrated[chosen].argmax(axis=1).astype(np.int32),
             np.bincount(labels, minlength=raw.shape[1]) / len(labels),
             calibrated.mean(axis=0),
             float(np.mean(calibrated.max(axis=1) - (calibrated.argmax(axis=1) == labels))),
@@ -113,8 +113,9 @@ class KnownData:
             return self
         lengths = np.linalg.norm(self.distance.prepared(features).astype(float), axis=1)
         known = replace(self, reach=2 * float(np.quantile(lengths, 0.95)) or HUGE)
-        x, shared = known.within_reach(features), None
+        x = known.within_reach(features)
         variances = every_variance(x - x.mean(axis=0))
+        shared = None
         if self.groups is not None:
             directions = luck.group_directions(x, self.groups, variances)
             shared = luck.correlation(x, self.groups) * variances.sum() * directions
@@ -127,12 +128,13 @@ class KnownData:
         It is `HUGE` for a row in which any of those is not finite.
         """
         with np.errstate(all="ignore"):
-            sizes, distances = ops.sum(ops.abs(raw), axis=1), None
+            sizes = ops.sum(ops.abs(raw), axis=1)
+            distances = None
             if self.distance is not None:
                 distances = self.distance(features, ops)
                 sizes = sizes + 2 * distances
-            found = _joined(_scores(raw, distances, ops), self.knots, ops)
-            return huge_unless_finite(found, sizes, ops)
+            strangeness = _joined(_scores(raw, distances, ops), self.knots, ops)
+            return huge_unless_finite(strangeness, sizes, ops)
 
     def within_reach(self, features: Any) -> np.ndarray:
         """Return the prepared features, shortened so that no wild row can move a batch's mean."""
@@ -148,20 +150,19 @@ class KnownData:
         return np.where(strangeness < HUGE / 2, 1 - below / (len(self.strangeness) + 1), 0)
 
     def as_text(self) -> str:
-        """Return it as a model's config holds it."""
-        parts = asdict(replace(self, distance=None)) | (
-            asdict(self.distance) if self.distance else {}
-        )
+        """Return the description as a model's config holds it."""
+        parts = asdict(self)
+        parts |= parts.pop("distance") or {}
         np.savez(content := io.BytesIO(), **{k: v for k, v in parts.items() if v is not None})
         return base64.b64encode(content.getvalue()).decode()
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        """The inverse of `as_text`."""
+        """Read a description that `as_text` wrote."""
         with np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False) as stored:
             parts = {key: array if array.ndim else array.item() for key, array in stored.items()}
-        own = {each.name: parts.pop(each.name) for each in fields(Distance) if each.name in parts}
-        return cls(**parts, distance=Distance(**own) if own else None)
+        distance = {f.name: parts.pop(f.name) for f in fields(Distance) if f.name in parts}
+        return cls(**parts, distance=Distance(**distance) if distance else None)
 
 
 def turns(rows: int, groups: np.ndarray | None, count: int) -> list[np.ndarray]:
@@ -179,14 +180,14 @@ def _scores(raw: Any, distances: Any, ops: Any) -> list[Any]:
 
 def _joined(scores: list[Any], knots: np.ndarray, ops: Any) -> Any:
     """Sum each score's −log p, which goes on rising past the held-out rows, as in a tail."""
-    heights, total = -np.log1p(-_LEVELS), 0
-    for score, own in zip(scores, knots, strict=True):
-        widths = np.maximum(np.diff(own), 0.01)
-        starts = ops.array(own[:-1], dtype=score.dtype)
+    heights = -np.log1p(-_LEVELS)
+    total = 0
+    for score, quantiles in zip(scores, knots, strict=True):
+        widths = np.maximum(np.diff(quantiles), 0.01)
+        starts = ops.array(quantiles[:-1], dtype=score.dtype)
+        rises = ops.array(np.diff(heights), dtype=score.dtype)
         steps = (ops.expand_dims(score, 1) - starts) / ops.array(widths, dtype=score.dtype)
-        climbed = ops.sum(
-            ops.clip(steps, 0, 1) * ops.array(np.diff(heights), dtype=score.dtype), axis=1
-        )
+        climbed = ops.sum(ops.clip(steps, 0, 1) * rises, axis=1)
         slope = float((heights[-1] - heights[-3]) / widths[-2:].sum())
-        total = total + climbed + slope * ops.maximum(score - float(own[-1]), 0)
+        total = total + climbed + slope * ops.maximum(score - float(quantiles[-1]), 0)
     return total

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from keras_mixcal.calibration.design_effect import typical_size
 from keras_mixcal.calibration.shift.blending import sums_by
 from keras_mixcal.calibration.shift.distance import every_variance
 
@@ -17,14 +18,14 @@ class Design:
     """How the rows of a batch, and the held-out rows that it is compared with, are grouped.
 
     Attributes:
-        groups: Those of a random sample of the batch's `rows`.
-        own: The `companions` that those groups give a row in the whole batch.
+        groups: The groups of a random sample of the batch's `rows`.
+        observed: The `companions` that those groups give a row in the whole batch.
         assumed: The companions that a row has at least, alike as the held-out rows' are.
     """
 
     rows: int
     groups: np.ndarray | None
-    own: float
+    observed: float
     assumed: float
     held_rows: int
     held_groups: np.ndarray | None
@@ -52,43 +53,37 @@ class Design:
             is_collapsed = sizes > max(2 * largest, rows / 5, min(_BURST, rows / 2))
             alone = groups.max() + 1 + np.arange(len(groups))
             groups = np.unique(np.where(is_collapsed, alone, groups), return_inverse=True)[1]
-        own = companions(groups) * (rows - 1) / (len(groups) - 1)
-        return cls(rows, groups, own, assumed, held_rows, held_groups)
+        observed = companions(groups) * (rows - 1) / (len(groups) - 1)
+        return cls(rows, groups, observed, assumed, held_rows, held_groups)
 
     def effective_rows(self, sampled: np.ndarray, held: np.ndarray) -> np.ndarray:
         """Return how many independent rows the batch and the held-out rows are each worth."""
         shared = correlation(held, self.held_groups)
-        own = self.own * correlation(sampled, self.groups, held.var(axis=0).sum())
-        return np.array(
-            [
-                self.rows / (1 + max(own, self.assumed * shared)),
-                self.held_rows / (1 + companions(self.held_groups) * shared),
-            ]
-        )
+        observed = self.observed * correlation(sampled, self.groups, held.var(axis=0).sum())
+        batch = self.rows / (1 + max(observed, self.assumed * shared))
+        return np.array([batch, self.held_rows / (1 + companions(self.held_groups) * shared)])
 
     def variances_of_gap(
         self, sampled: np.ndarray, variances: np.ndarray, shared: np.ndarray | None
     ) -> np.ndarray:
-        """Return those of the gap between the two mean vectors, given the held-out rows' own.
+        """Return the variances of the gap between the mean vectors, given the held-out rows'.
 
         The widest directions of each part are taken to coincide, which is the cautious case.
         """
         variances = np.sort(variances)[::-1]
         shared = np.zeros_like(variances) if shared is None else shared
         added = self.assumed * shared
-        own = self.own * correlation(sampled, self.groups, variances.sum())
-        if self.groups is not None and own * variances.sum() > added.sum():
-            added = own * variances.sum() * group_directions(sampled, self.groups, variances)
+        total = variances.sum()
+        observed = self.observed * correlation(sampled, self.groups, total) * total
+        if self.groups is not None and observed > added.sum():
+            added = observed * group_directions(sampled, self.groups, variances)
         of_held_out = (variances + companions(self.held_groups) * shared) / self.held_rows
         return (variances + added) / self.rows + of_held_out
 
 
 def companions(groups: np.ndarray | None) -> float:
     """Return how many other rows share a row's group, on average."""
-    if groups is None:
-        return 0.0
-    sizes = np.bincount(groups).astype(float)
-    return float(sizes @ (sizes - 1) / len(groups))
+    return 0.0 if groups is None else typical_size(groups) - 1
 
 
 def correlation(values: np.ndarray, groups: np.ndarray | None, known_variance: float = 0) -> float:
@@ -100,7 +95,8 @@ def correlation(values: np.ndarray, groups: np.ndarray | None, known_variance: f
     if groups is None or not companions(groups):
         return 0.0
     x = values.reshape(len(values), -1) - values.mean(axis=0)
-    sizes, squares = np.bincount(groups).astype(float), np.sum(x**2, axis=1, dtype=float)
+    sizes = np.bincount(groups).astype(float)
+    squares = np.sum(x**2, axis=1, dtype=float)
     within = sizes @ np.bincount(groups, squares) - np.sum(sums_by(groups, x) ** 2, dtype=float)
     across = (len(x) * squares.sum() - within) / max(len(x) ** 2 - sizes @ sizes, 1)
     variance = max(across, known_variance, 1e-12)
@@ -113,7 +109,8 @@ def group_directions(x: np.ndarray, groups: np.ndarray, of_rows: np.ndarray) -> 
     By chance alone, G groups add 1 / (G − 1) to the sum of the squared shares. That is taken off,
     by moving the shares towards those of the variances `of_rows`.
     """
-    sums, of_rows = sums_by(groups, x - x.mean(axis=0)), of_rows / max(of_rows.sum(), 1e-30)
+    sums = sums_by(groups, x - x.mean(axis=0))
+    of_rows = of_rows / max(of_rows.sum(), 1e-30)
     if len(sums) < 2 or not sums.any():
         return of_rows
     shares = every_variance(sums)
@@ -121,5 +118,5 @@ def group_directions(x: np.ndarray, groups: np.ndarray, of_rows: np.ndarray) -> 
     excess = shares @ shares - of_rows @ of_rows
     if len(sums) < _ENOUGH_GROUPS or excess <= 0:
         return shares
-    kept = np.sqrt(max(1 - 1 / (len(sums) - 1) / excess, 0))
-    return kept * shares + (1 - kept) * of_rows
+    weight = np.sqrt(max(1 - 1 / (len(sums) - 1) / excess, 0))
+    return weight * shares + (1 - weight) * of_rows

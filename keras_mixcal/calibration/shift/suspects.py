@@ -23,7 +23,8 @@ def suspect_labels(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
 
 def trusted_rows(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
     """Return a mask without the worse half of the suspects. Each class keeps two thirds."""
-    suspects, trusted = suspect_labels(labels, probs), np.ones(len(labels), bool)
+    suspects = suspect_labels(labels, probs)
+    trusted = np.ones(len(labels), bool)
     worse = suspects[: len(suspects) // 2]
     for label, count in enumerate(np.bincount(labels)):
         trusted[worse[labels[worse] == label][: count // 3]] = False
@@ -32,7 +33,8 @@ def trusted_rows(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
 
 def beyond_expected(labels: np.ndarray, probs: np.ndarray, clusters: Sequence[Cluster] = ()) -> int:
     """Return how many suspects the model's own mistakes do not explain, with those in clusters."""
-    chances, others = np.ones(len(labels)), outside(clusters, len(labels))
+    others = outside(clusters, len(labels))
+    chances = np.ones(len(labels))
     chances[others] = _wrong_label_chances(labels[others], probs[others])
     return round(chances[suspect_labels(labels, probs)].sum())
 
@@ -48,8 +50,8 @@ def _wrong_label_chances(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
 
     def as_right_and_wrong(rows: Any, log_scale: float, share: float) -> tuple[Any, Any]:
         logits = np.exp(log_scale) * np.log(np.maximum(probs[rows], 1e-30), dtype=float)
-        own = of_label(labels[rows], softmax(logits))
-        return (1 - share) * own, share * (1 - own) / (classes - 1)
+        given = of_label(labels[rows], softmax(logits))
+        return (1 - share) * given, share * (1 - given) / (classes - 1)
 
     most = max(_FITTED_VALUES // classes, _FITTED_ROWS)
     sample = np.random.default_rng(0).permutation(len(labels))[:most]

@@ -5,19 +5,17 @@ import functools
 import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib import resources
+from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from keras_mixcal.experiments.fit.training_loop import TEST_PREFIX
 from keras_mixcal.experiments.papers.measures import RunMeasures
 from keras_mixcal.experiments.studies.finished_run import HEADINGS, FinishedRun, sample_of
-from keras_mixcal.reporting.samples import Sample
-from keras_mixcal.reporting.study_result import Cell
-
-Column = Mapping[str, Sample | None]  # by the name of the row
+from keras_mixcal.reporting.samples import Column, OverSeeds
+from keras_mixcal.reporting.study_result import Cell, StudyResult
 
 
 @dataclass(frozen=True)
@@ -25,9 +23,9 @@ class Paper:
     """How a paper ran its experiments.
 
     Attributes:
-        key: Its name in the published figures.
-        protocol: Says how it reads one figure from a run's epochs.
-        of_epochs: Does so, given each epoch's figure and accuracy.
+        key: The name in the published figures.
+        protocol: Says how the paper reads one figure from a run's epochs.
+        of_epochs: Reads that figure, given each epoch's figure and accuracy.
     """
 
     key: str
@@ -57,17 +55,6 @@ MIT_PAPER = Paper(
 
 
 @dataclass(frozen=True)
-class Part:
-    """An experiment's result on one network. The rest is as in `StudyResult`."""
-
-    headings: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    findings: Sequence[str] = ()
-    figures: Mapping[str, Figure] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
 class Material:
     """The finished runs of an experiment on one network.
 
@@ -83,37 +70,37 @@ class Material:
     published_for: tuple[str, str]
     by_protocol: bool
 
-    def column(self, key: str) -> dict[str, Sample | None]:
+    def column(self, key: str) -> dict[str, OverSeeds | None]:
         """Return one test figure of each variant."""
         return {name: self._figure(runs, key) for name, runs in self.runs.items()}
 
-    def published(self, name: str, key: str) -> Sample | None:
+    def published(self, name: str, key: str) -> OverSeeds | None:
         """Return the paper's figure, with the digits that it gives."""
         text = _published().get((self.paper.key, *self.published_for, name), {}).get(key)
-        return Sample([float(text) / 100], f".{len(text.partition('.')[2])}%") if text else None
+        return OverSeeds([float(text) / 100], f".{len(text.partition('.')[2])}%") if text else None
 
-    def table(self, columns: Mapping[str, Column], headings: Mapping[str, str] = HEADINGS) -> Part:
+    def table(
+        self, columns: Mapping[str, Column], headings: Mapping[str, str] = HEADINGS, **rest: Any
+    ) -> StudyResult:
         """Return a row for each name, with the paper's figure after ours wherever it has any."""
-        names = list(next(iter(columns.values())))
-        first = [next(iter(columns.values()))[name] for name in names]
+        first = next(iter(columns.values()))
         table: dict[str, Sequence[Cell]] = {
-            "method": names,
-            "seeds": [str(len(sample.values) if sample else 0) for sample in first],
+            "method": list(first),
+            "seeds": [str(len(sample.values) if sample else 0) for sample in first.values()],
         }
         for key, column in columns.items():
-            table[headings[key]] = [column[name] for name in names]
-            if any(theirs := [self.published(name, key) for name in names]):
+            table[headings[key]] = [column[name] for name in first]
+            if any(theirs := [self.published(name, key) for name in first]):
                 table[f"paper's {headings[key]}"] = theirs
-        return Part(list(table), [list(row) for row in zip(*table.values(), strict=True)])
+        return StudyResult(list(table), list(zip(*table.values(), strict=True)), **rest)
 
-    def _figure(self, runs: Sequence[FinishedRun], key: str) -> Sample | None:
+    def _figure(self, runs: Sequence[FinishedRun], key: str) -> OverSeeds | None:
         final = sample_of([run.metrics for run in runs], key)
         if final is None or not self.by_protocol:
             return final
-        epochs = (
-            (run.history[TEST_PREFIX + key], run.history[f"{TEST_PREFIX}accuracy"]) for run in runs
-        )
-        return replace(final, values=[self.paper.of_epochs(*each) for each in epochs])
+        keys = TEST_PREFIX + key, TEST_PREFIX + "accuracy"
+        values = [self.paper.of_epochs(*(run.history[key] for key in keys)) for run in runs]
+        return replace(final, values=values)
 
 
 @dataclass(frozen=True)
@@ -123,33 +110,37 @@ class Experiment:
     Attributes:
         place: Such as "Table 4".
         variants: The methods to train, as a comparison writes them.
-        networks: The paper's.
-        has_protocol: Whether its figures can be read from a run's epochs.
-        needs: `"attack"` or `"corruptions"`, if it measures under either.
-        measure: What else runs its models, as `RunMeasures.rows_to_predict` names it.
+        build: Makes the table of one network.
+        networks: The paper's networks.
+        has_protocol: Whether the figures can be read from a run's epochs.
+        measure: What runs the trained models, as `RunMeasures.rows_to_predict` names it. The
+            measures `"attack"` and `"corruptions"` each have a setting of that name.
     """
 
     paper: Paper
     place: str
     title: str
     variants: Sequence[str]
+    build: Callable[[Material], StudyResult]
     networks: Sequence[str]
-    build: Callable[[Material], Part]
     has_protocol: bool = False
-    needs: str | None = None
     measure: str | None = None
 
     @property
     def name(self) -> str:
-        """As `reproduce` takes it."""
+        """The name that `reproduce` takes."""
         return f"{self.paper.key}-{self.place.lower().replace(' ', '')}"
+
+    @property
+    def full_title(self) -> str:
+        return f"{self.paper.title}, {self.place}: {self.title}"
 
     def nearest_published(self, data: str, network: str) -> tuple[str, str]:
         """Return our data set and network where the paper has them, and else its first."""
         if "/" in network and (depth := re.search(r"resnet\d+", network)):
             network = f"{depth[0]}-pretrained"
         known = {key[1:3] for key in _published() if key[0] == self.paper.key}
-        data = data if any(data == each for each, _ in known) else "cifar10"
+        data = data if data in {name for name, _ in known} else "cifar10"
         return data, network if (data, network) in known else self.networks[0]
 
 

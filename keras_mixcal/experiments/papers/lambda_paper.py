@@ -1,136 +1,117 @@
 """The tables and figures of the λ-mixup paper."""
 
+import functools
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from keras_mixcal import calibration
-from keras_mixcal.errors import advice
+from keras_mixcal.errors import advice, capital
 from keras_mixcal.experiments.evaluate.robustness_checks import PAPER_EPS
-from keras_mixcal.experiments.papers.experiment import LAMBDA_PAPER, Experiment, Material, Part
+from keras_mixcal.experiments.papers.experiment import LAMBDA_PAPER, Experiment, Material
 from keras_mixcal.experiments.papers.measures import KL_LAMBDAS
-from keras_mixcal.experiments.studies.finished_run import HEADINGS
-from keras_mixcal.reporting.samples import Sample, against
+from keras_mixcal.reporting.samples import Column, OverSeeds, against
 from keras_mixcal.reporting.study_plots import Curve, plot_curves, plot_seeds
-from keras_mixcal.reporting.study_result import Cell
+from keras_mixcal.reporting.study_result import Cell, StudyResult
 
 _GAP_BINS = 10
 
 
-def _accuracy(material: Material) -> Part:
-    return _one_figure(material, "accuracy")
+def _accuracy(material: Material) -> StudyResult:
+    column = material.column("accuracy")
+    return material.table({"accuracy": column}, **_against_mixup(column, "accuracy"))
 
 
-def _calibration(material: Material) -> Part:
-    note = "The ECE is before any temperature, over 15 bins of equally many rows."
-    return replace(_one_figure(material, "ece_mass"), notes=[note])
+def _calibration(material: Material) -> StudyResult:
+    column = material.column("ece_mass")
+    notes = ["The ECE is before any temperature, over 15 bins of equally many rows."]
+    return material.table({"ece_mass": column}, notes=notes, **_against_mixup(column, "raw ECE"))
 
 
-def _one_figure(material: Material, key: str) -> Part:
-    column = material.column(key)
-    return replace(
-        material.table({key: column}),
-        findings=against("mixup", column, HEADINGS[key].partition(",")[0]),
-        figures={"seeds": plot_seeds(column, "Accuracy" if key == "accuracy" else "Raw ECE")},
-    )
+def _against_mixup(column: Column, words: str) -> dict[str, Any]:
+    plot = plot_seeds(column, capital(words))
+    return {"findings": against("mixup", column, words), "figures": {"seeds": plot}}
 
 
-def _attacks(material: Material) -> Part:
+def _attacks(material: Material) -> StudyResult:
     measures = material.measures
-    found = {name: list(map(measures.under_attack, runs)) for name, runs in material.runs.items()}
+    results = {name: list(map(measures.under_attack, runs)) for name, runs in material.runs.items()}
     columns, headings, findings = {}, {}, []
     for attack in dict.fromkeys(("pgd", measures.attack)):
         for index, levels in enumerate(PAPER_EPS):
             key = f"{attack}{levels}"
             headings[key] = f"{'PGD' if attack == 'pgd' else attack}, ε = {levels}"
             columns[key] = {
-                name: _rate([each["by_eps"][index][attack]["accuracy"] for each in own], own)
-                for name, own in found.items()
+                name: _rate([seed["by_eps"][index][attack]["accuracy"] for seed in seeds], seeds)
+                for name, seeds in results.items()
             }
             findings += against("mixup", columns[key], f"accuracy under {headings[key]},")
-    rows = max((each["rows"] for own in found.values() for each in own), default=0)
+    by_run = [(name, seed) for name, seeds in results.items() for seed in seeds]
+    rows = max((seed["rows"] for _, seed in by_run), default=0)
     notes = [f"On {rows:,} test images. ε is of 255 levels, and PGD takes 10 steps of 2."]
     if measures.attack == "pgd":
         notes.append(advice("So few steps often overstate robustness. Pass `attack='strong'`."))
-    notes += dict.fromkeys(
-        f"{name}: {text}"
-        for name, own in found.items()
-        for each in own
-        for text in each["warnings"]
-    )
-    return replace(material.table(columns, headings), findings=findings, notes=notes)
+    notes += dict.fromkeys(f"{name}: {text}" for name, seed in by_run for text in seed["warnings"])
+    return material.table(columns, headings, findings=findings, notes=notes)
 
 
-def _corruptions(material: Material) -> Part:
+def _corruptions(material: Material) -> StudyResult:
     column = {name: _corrupted(material, name, "lam=1") for name in material.runs}
-    for size in (3, 6, 11):
-        column[f"lambda-ensemble:{size}"] = _corrupted(
-            material, "lambda", f"lambda-ensemble:{size}"
-        )
-    return replace(
-        material.table({"corrupted": column}, {"corrupted": "corrupted accuracy"}),
-        findings=against("mixup", column, "accuracy under corruptions"),
-        figures={"seeds": plot_seeds(column, "Accuracy under corruptions")},
+    for way in ("lambda-ensemble:3", "lambda-ensemble:6", "lambda-ensemble:11"):
+        column[way] = _corrupted(material, "lambda", way)
+    return material.table(
+        {"corrupted": column},
+        {"corrupted": "corrupted accuracy"},
         notes=[_corruptions_note(material)],
+        **_against_mixup(column, "accuracy under corruptions"),
     )
 
 
-def _sweep(material: Material) -> Part:
+def _sweep(material: Material) -> StudyResult:
     curves = {
-        name: {
-            lam: _corrupted(material, name, f"lam={lam if name == 'lambda' else 1:g}")
-            for lam in KL_LAMBDAS
-        }
-        for name in material.runs
+        "one-mixup": dict.fromkeys(KL_LAMBDAS, _corrupted(material, "one-mixup", "lam=1")),
+        "lambda": {lam: _corrupted(material, "lambda", f"lam={lam:g}") for lam in KL_LAMBDAS},
     }
-    return replace(
-        _by_place("λ", curves),
-        figures={"accuracy-by-lambda": plot_curves(curves, "λ", "Accuracy under corruptions")},
-        notes=[
-            _corruptions_note(material),
-            "The paper's peak is near λ = 0.75 on CIFAR-10-C, and 0.95 on CIFAR-100-C. These are "
-            "test rows: to choose a λ, evaluate the run under corruptions.",
-        ],
+    figures = {"accuracy-by-lambda": plot_curves(curves, "λ", "Accuracy under corruptions")}
+    note = (
+        "The paper's peak is near λ = 0.75 on CIFAR-10-C, and 0.95 on CIFAR-100-C. These are "
+        "test rows: to choose a λ, evaluate the run under corruptions."
     )
+    return _by_place("λ", curves, figures=figures, notes=[_corruptions_note(material), note])
 
 
-def _divergence(material: Material) -> Part:
-    found = {n: list(map(material.measures.divergences, runs)) for n, runs in material.runs.items()}
-    by_part = {
-        part: {
+def _divergence(material: Material) -> StudyResult:
+    results = {n: list(map(material.measures.divergences, rs)) for n, rs in material.runs.items()}
+    columns: dict[str, Curve] = {}
+    figures = {}
+    for part in ("train", "test"):
+        curves = {
             name: {
-                lam: Sample([each[part][index] for each in own], ".3f") if own else None
+                lam: OverSeeds([seed[part][index] for seed in seeds], ".3f") if seeds else None
                 for index, lam in enumerate(KL_LAMBDAS)
             }
-            for name, own in found.items()
+            for name, seeds in results.items()
         }
-        for part in ("train", "test")
-    }
-    curves = {f"{name}, {part}": c for part, own in by_part.items() for name, c in own.items()}
-    return replace(
-        _by_place("λ", curves),
-        figures={
-            f"divergence-{part}": plot_curves(own, "λ", f"KL divergence, {part} mixtures")
-            for part, own in by_part.items()
-        },
-        notes=[
-            "The KL divergence from the mixed label to the uncalibrated prediction, on up to 5,000 "
-            "pairs. In the paper it grows towards λ = 0.5, and λ-mixup's is the lower near λ = 1."
-        ],
+        columns |= {f"{name}, {part}": curve for name, curve in curves.items()}
+        figures[f"divergence-{part}"] = plot_curves(curves, "λ", f"KL divergence, {part} mixtures")
+    note = (
+        "The KL divergence from the mixed label to the uncalibrated prediction, on up to 5,000 "
+        "pairs. In the paper it grows towards λ = 0.5, and λ-mixup's is the lower near λ = 1."
     )
+    return _by_place("λ", columns, figures=figures, notes=[note])
 
 
-def _gaps(material: Material) -> Part:
+def _gaps(material: Material) -> StudyResult:
     curves: dict[str, Curve] = {}
     for name, runs in material.runs.items():
         tests = [run.predictions().test for run in runs]
         bins = [calibration.reliability(t.labels, t.probs, _GAP_BINS, "mass") for t in tests]
-        gaps = np.reshape([each.accuracy - each.confidence for each in bins], (-1, _GAP_BINS)).T
-        is_known = [bool(runs) and np.isfinite(row).all() for row in gaps]
+        by_bin = np.reshape([seed.accuracy - seed.confidence for seed in bins], (-1, _GAP_BINS)).T
         curves[name] = {
-            n + 1: Sample(g.tolist()) if is_known[n] else None for n, g in enumerate(gaps)
+            place: OverSeeds(gaps.tolist()) if runs and np.isfinite(gaps).all() else None
+            for place, gaps in enumerate(by_bin, 1)
         }
     plot = plot_curves(curves, "equal bins, least to most confident", "Accuracy − confidence")
     plot.axes[0].axhline(0, linestyle="--", color="grey", linewidth=1)
@@ -138,27 +119,27 @@ def _gaps(material: Material) -> Part:
         "Accuracy minus confidence, before any temperature: above zero is under-confident. In the "
         "paper 1-mixup is under-confident, and λ-mixup slightly over-confident."
     )
-    return replace(_by_place("bin", curves), figures={"gaps": plot}, notes=[note])
+    return _by_place("bin", curves, figures={"gaps": plot}, notes=[note])
 
 
-def _by_place(heading: str, curves: Mapping[str, Curve]) -> Part:
+def _by_place(heading: str, curves: Mapping[str, Curve], **rest: Any) -> StudyResult:
     places = next(iter(curves.values()))
     rows: list[list[Cell]] = [[f"{x:g}", *(c[x] for c in curves.values())] for x in places]
-    return Part([heading, *curves], rows)
+    return StudyResult([heading, *curves], rows, **rest)
 
 
-def _corrupted(material: Material, name: str, way: str) -> Sample | None:
-    found = list(map(material.measures.under_corruptions, material.runs[name]))
-    return _rate([each["accuracy"][way] for each in found], found)
+def _corrupted(material: Material, name: str, way: str) -> OverSeeds | None:
+    seeds = list(map(material.measures.under_corruptions, material.runs[name]))
+    return _rate([seed["accuracy"][way] for seed in seeds], seeds)
 
 
-def _rate(values: list[float], found: list[dict]) -> Sample | None:
+def _rate(values: list[float], seeds: list[dict]) -> OverSeeds | None:
     if not values:
         return None
     # Agresti and Coull's margin, which is not zero at 0%.
-    rows = found[0]["rows"]
+    rows = seeds[0]["rows"]
     share = (np.mean(values) * rows + 2) / (rows + 4)
-    return Sample(values, row_noise=1.96 * math.sqrt(share * (1 - share) / (rows + 4)))
+    return OverSeeds(values, row_noise=1.96 * math.sqrt(share * (1 - share) / (rows + 4)))
 
 
 def _corruptions_note(material: Material) -> str:
@@ -169,44 +150,16 @@ def _corruptions_note(material: Material) -> str:
     return f"{pool} of {source}."
 
 
-_ALL, _PAIR, _NETWORK = (
-    ("mixup", "one-mixup", "lambda"),
-    ("one-mixup", "lambda"),
-    ("preact-resnet18",),
-)
+_ALL = ("mixup", "one-mixup", "lambda")
+_PAIR = ("one-mixup", "lambda")
+_listed = functools.partial(Experiment, LAMBDA_PAPER, networks=["preact-resnet18"])
 
 LAMBDA_EXPERIMENTS = (
-    Experiment(LAMBDA_PAPER, "Table 1", "accuracy", _ALL, _NETWORK, _accuracy, has_protocol=True),
-    Experiment(LAMBDA_PAPER, "Table 2", "ECE", _ALL, _NETWORK, _calibration, has_protocol=True),
-    Experiment(
-        LAMBDA_PAPER, "Table 3", "accuracy under PGD", _ALL, _NETWORK, _attacks, needs="attack"
-    ),
-    Experiment(
-        LAMBDA_PAPER,
-        "Table 4",
-        "accuracy under corruptions",
-        _ALL,
-        _NETWORK,
-        _corruptions,
-        needs="corruptions",
-    ),
-    Experiment(
-        LAMBDA_PAPER,
-        "Figure 2",
-        "KL divergence over λ",
-        _PAIR,
-        _NETWORK,
-        _divergence,
-        measure="divergence",
-    ),
-    Experiment(LAMBDA_PAPER, "Figure 3", "reliability diagram", _PAIR, _NETWORK, _gaps),
-    Experiment(
-        LAMBDA_PAPER,
-        "Figure 4",
-        "accuracy under corruptions over λ",
-        _PAIR,
-        _NETWORK,
-        _sweep,
-        needs="corruptions",
-    ),
+    _listed("Table 1", "accuracy", _ALL, _accuracy, has_protocol=True),
+    _listed("Table 2", "ECE", _ALL, _calibration, has_protocol=True),
+    _listed("Table 3", "accuracy under PGD", _ALL, _attacks, measure="attack"),
+    _listed("Table 4", "accuracy under corruptions", _ALL, _corruptions, measure="corruptions"),
+    _listed("Figure 2", "KL divergence over λ", _PAIR, _divergence, measure="divergence"),
+    _listed("Figure 3", "reliability diagram", _PAIR, _gaps),
+    _listed("Figure 4", "accuracy under corruptions over λ", _PAIR, _sweep, measure="corruptions"),
 )

@@ -31,7 +31,7 @@ _BATCH = 128
 
 @dataclass(frozen=True)
 class RunMeasures:
-    """Each measure is kept in the study's folder, so an interrupted experiment loses none.
+    """The slow measures. Each is kept in the study's folder, so an interruption loses none.
 
     Attributes:
         attack: `"pgd"` or `"strong"`.
@@ -46,17 +46,18 @@ class RunMeasures:
 
     @property
     def value_range(self) -> tuple[float, float]:
-        """That of the pixels."""
+        """The lowest and highest value of a pixel."""
         data = self.study.dataset
-        if (known := data.value_range) is None:
+        if data.value_range is None:
             raise InputError(
                 f"Attacks and corruptions need 8-bit pixels, and {data.name} has none."
             )
-        return known
+        return data.value_range
 
     def corruption_set(self) -> robustness.CorruptionSet:
         """Return the corrupted test set, or raise if it does not suit."""
-        test, bounds = self.study.dataset.test, self.value_range
+        test = self.study.dataset.test
+        bounds = self.value_range
         if self.corruptions is None:
             return robustness.GeneratedCorruptions(test.inputs, test.labels, value_range=bounds)
         stored = robustness.load_corruptions(self.corruptions)
@@ -65,14 +66,15 @@ class RunMeasures:
 
     def rows_to_predict(self, measure: str, job: Job, seeds: int) -> int:
         """Return about how many rows a measure still has to pass through a job's network."""
-        data, method = self.study.dataset, job.variant.method
+        data = self.study.dataset
+        method = job.variant.method
         kept_as = {"corruptions": "corrupted", "ensembles": "ensemble"}.get(measure, measure)
         if self.study.has_measured(job, kept_as):
             return 0
         limited = min(self.limit or len(data.test), len(data.test))
         pool = min(lambda_sweep.POOLED_ROWS, 10 * limited if self.limit else 75 * limited)
         mixed = sum(min(len(part), self.limit or _KL_ROWS, _KL_ROWS) for part in data.parts[::2])
-        held_out = (len(data.validation) + len(data.test)) * (method == "mixup")
+        held_out = len(data.validation) + len(data.test) if method == "mixup" else 0
         return {
             "attack": limited * len(PAPER_EPS) * _PGD_PASSES,
             "corruptions": len(KL_LAMBDAS) * (pool + limited) if method == "lambda" else pool,
@@ -83,7 +85,8 @@ class RunMeasures:
 
     def under_attack(self, run: FinishedRun) -> dict[str, Any]:
         """Return the `attacks` of `metrics.json`, under the λ-mixup paper's PGD."""
-        test, (low, high) = self.study.dataset.test, self.value_range
+        test = self.study.dataset.test
+        low, high = self.value_range
 
         def measure() -> Any:
             with ignoring(MaskedGradientWarning):  # the result holds them
@@ -100,13 +103,15 @@ class RunMeasures:
                     queries=0 if self.attack == "pgd" else None,
                 ).metrics
 
-        return dict(self.study.measured([run], ["attack", self.attack, self.limit], measure))
+        return self.study.measured([run], ["attack", self.attack, self.limit], measure)
 
     def under_corruptions(self, run: FinishedRun) -> dict[str, Any]:
         """Return the pooled `rows`, and the `accuracy` of each way that the model can predict."""
 
         def measure() -> Any:
-            model, test, corrupted = run.model(), self.study.dataset.test, self.corruption_set()
+            model = run.model()
+            test = self.study.dataset.test
+            corrupted = self.corruption_set()
             if responds_to_lambda(model):
                 sweep = robustness.sweep_lambda(
                     model, test.inputs, test.labels, corruptions=corrupted, limit=self.limit
@@ -117,15 +122,14 @@ class RunMeasures:
             predicted = model.logits_model.predict(images, _BATCH, verbose=0).argmax(axis=1)
             return {"rows": len(labels), "accuracy": {"lam=1": float(np.mean(predicted == labels))}}
 
-        return dict(
-            self.study.measured([run], ["corrupted", self.corruptions, self.limit], measure)
-        )
+        return self.study.measured([run], ["corrupted", self.corruptions, self.limit], measure)
 
     def divergences(self, run: FinishedRun) -> dict[str, list[float]]:
         """Return the KL divergence at each of `KL_LAMBDAS`, on `train` and `test` mixtures."""
 
         def measure() -> Any:
-            model, data = run.model(), self.study.dataset
+            model = run.model()
+            data = self.study.dataset
             is_told = responds_to_lambda(model)
             network = lambda_network(model) if is_told else model.logits_model
 
@@ -133,15 +137,15 @@ class RunMeasures:
                 inputs = [x, np.full((len(x), 1), lam, np.float32)] if is_told else x
                 return special.log_softmax(network.predict(inputs, _BATCH, verbose=0), axis=1)
 
-            found: dict[str, list[float]] = {}
+            by_part: dict[str, list[float]] = {"train": [], "test": []}
             for part, rows in (("train", data.train), ("test", data.test)):
                 rows = rows.take(fixed_subset(rows.labels, min(self.limit or _KL_ROWS, _KL_ROWS)))
                 for done, lam in enumerate(KL_LAMBDAS, 1):
-                    found.setdefault(part, []).append(mixture_divergence(log_probs, rows, lam))
+                    by_part[part].append(mixture_divergence(log_probs, rows, lam))
                     report_progress(f"KL divergence, {part}", done, len(KL_LAMBDAS))
-            return found
+            return by_part
 
-        return dict(self.study.measured([run], ["divergence", self.limit], measure))
+        return self.study.measured([run], ["divergence", self.limit], measure)
 
     def by_mixup_inference(
         self, runs: Sequence[FinishedRun], draws: int, one_pass: bool
@@ -149,7 +153,8 @@ class RunMeasures:
         """Return the figures of MI or MI-O over the runs' models, with its own temperature."""
 
         def measure() -> Any:
-            data, config = self.study.dataset, runs[0].config
+            data = self.study.dataset
+            config = runs[0].config
             model = inference.mixup_inference(
                 [run.model() for run in runs],
                 data.train.inputs,
@@ -168,21 +173,17 @@ class RunMeasures:
                 report_progress(title, done, 2)
             return _scores(parts[0], parts[1], runs[0])
 
-        return dict(self.study.measured(runs, ["mi", draws, one_pass], measure))
+        return self.study.measured(runs, ["mi", draws, one_pass], measure)
 
     def as_ensemble(self, runs: Sequence[FinishedRun]) -> dict[str, Any]:
         """Return the figures of the runs' mean probabilities, with its own temperature."""
 
         def measure() -> Any:
-            saved, parts = [run.predictions() for run in runs], []
-            for part in ("test", "validation"):
-                members = [getattr(each, part) for each in saved]
-                log_probs = [special.log_softmax(member.logits, axis=1) for member in members]
-                logits = special.logsumexp(log_probs, 0)
-                parts.append(Predictions.of(members[0].labels, logits, groups=members[0].groups))
-            return _scores(parts[0], parts[1], runs[0])
+            files = [run.predictions() for run in runs]
+            test = _mean_of([file.test for file in files])
+            return _scores(test, _mean_of([file.validation for file in files]), runs[0])
 
-        return dict(self.study.measured(runs, ["ensemble"], measure))
+        return self.study.measured(runs, ["ensemble"], measure)
 
 
 def mixture_divergence(log_probs: Any, rows: Split, lam: float) -> float:
@@ -190,11 +191,14 @@ def mixture_divergence(log_probs: Any, rows: Split, lam: float) -> float:
     partners = rows.take(np.random.default_rng(0).permutation(len(rows)))
     mixed = np.float32(lam) * rows.inputs + np.float32(1 - lam) * partners.inputs
     predicted = log_probs(mixed, lam)
-    classes = np.arange(predicted.shape[1])
-    targets = lam * (rows.labels[:, None] == classes) + (1 - lam) * (
-        partners.labels[:, None] == classes
-    )
+    one_hot = np.eye(predicted.shape[1])
+    targets = lam * one_hot[rows.labels] + (1 - lam) * one_hot[partners.labels]
     return float(np.mean(np.sum(special.xlogy(targets, targets) - targets * predicted, axis=1)))
+
+
+def _mean_of(members: Sequence[Any]) -> Predictions:
+    logits = special.logsumexp([special.log_softmax(m.logits, axis=1) for m in members], 0)
+    return Predictions.of(members[0].labels, logits, groups=members[0].groups)
 
 
 def _scores(test: Predictions, validation: Predictions, like: FinishedRun) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.fit.network_recipe import NetworkRecipe
 from keras_mixcal.experiments.fit.recipes import RECIPES
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.experiments.papers.experiment import Experiment, Material, Part
+from keras_mixcal.experiments.papers.experiment import Experiment, Material
 from keras_mixcal.experiments.papers.lambda_paper import LAMBDA_EXPERIMENTS
 from keras_mixcal.experiments.papers.measures import RunMeasures
 from keras_mixcal.experiments.papers.mit_paper import MIT_EXPERIMENTS
@@ -19,8 +19,9 @@ from keras_mixcal.experiments.studies.finished_run import HEADINGS, FinishedRun
 from keras_mixcal.experiments.studies.study import Job, Study, Variant, Watcher, unwatched
 from keras_mixcal.reporting.study_result import StudyResult
 
-EXPERIMENTS = {each.name: each for each in (*LAMBDA_EXPERIMENTS, *MIT_EXPERIMENTS)}
+EXPERIMENTS = {row.name: row for row in (*LAMBDA_EXPERIMENTS, *MIT_EXPERIMENTS)}
 MAIN_VARIANTS = ("erm", "mixup", "lambda", "mit-a")
+_MEASURES_WITH_SETTING = ("attack", "corruptions")
 
 JobsByVariant = dict[str, list[Job]]
 
@@ -50,7 +51,7 @@ class ReproductionSettings:
 
 
 class Reproduction:
-    """Making one checks everything and reads the data. `run` trains what is missing.
+    """A study of experiments. Making one checks it and reads the data; `run` trains the rest.
 
     Args:
         settings: What all runs share. Its `model` may list several networks, with commas.
@@ -60,18 +61,19 @@ class Reproduction:
 
     def __init__(self, settings: RunSettings, asked: ReproductionSettings, out: Path) -> None:
         experiments = _named(asked.experiments)
-        for need in ("attack", "corruptions"):
-            if getattr(asked, need) and not any(each.needs == need for each in experiments):
-                raise InputError(f"None of these experiments has a use for `{need}`. Leave it out.")
+        measures = {experiment.measure for experiment in experiments}
+        for name in _MEASURES_WITH_SETTING:
+            if getattr(asked, name) and name not in measures:
+                raise InputError(f"None of these experiments has a use for `{name}`. Leave it out.")
         if settings.recipe == "transfer":
             raise InputError("The papers train whole networks. To use that recipe, run `compare`.")
-        self._asked, self.study = asked, Study(out, settings)
-        self._measures = RunMeasures(
-            self.study, asked.attack or "pgd", asked.corruptions, asked.limit
-        )
-        self._jobs = {each.name: self._plan(each) for each in experiments}
+        self._asked = asked
+        self.study = Study(out, settings)
+        attack = asked.attack or "pgd"
+        self._measures = RunMeasures(self.study, attack, asked.corruptions, asked.limit)
+        self._jobs = {experiment.name: self._plan(experiment) for experiment in experiments}
         self.jobs = [job for by_network in self._jobs.values() for job in _flat(by_network)]
-        if any(each.needs for each in experiments):
+        if measures.intersection(_MEASURES_WITH_SETTING):
             self._measures.corruption_set()  # raises now, and not after the training
 
     def run(self, watcher: Watcher = unwatched) -> list[tuple[Path, StudyResult]]:
@@ -80,10 +82,8 @@ class Reproduction:
         with self.study.opened():
             self.study.train(self.jobs, watcher)
             for name, by_network in self._jobs.items():
-                result, folder = (
-                    self._result(EXPERIMENTS[name], by_network),
-                    self.study.folder / name,
-                )
+                result = self._result(EXPERIMENTS[name], by_network)
+                folder = self.study.folder / name
                 folder.mkdir(exist_ok=True)
                 result.write(folder, "table")
                 store.json_file.write(folder / "table.json", result.content())
@@ -93,25 +93,27 @@ class Reproduction:
     def rows_to_predict(self, job: Job) -> int:
         """Return about how many rows the experiments pass through a job's trained network."""
         seeds = {
-            measure: len(own)
+            measure: len(jobs)
             for name, by_network in self._jobs.items()
-            if (measure := EXPERIMENTS[name].needs or EXPERIMENTS[name].measure)
-            for jobs in by_network.values()
-            for own in jobs.values()
-            if job.identity in {each.identity for each in own}
+            if (measure := EXPERIMENTS[name].measure)
+            for by_variant in by_network.values()
+            for jobs in by_variant.values()
+            if job.identity in {other.identity for other in jobs}
         }
         return sum(self._measures.rows_to_predict(kind, job, n) for kind, n in seeds.items())
 
     def _plan(self, experiment: Experiment) -> dict[str, JobsByVariant]:
-        asked, paper, given = self._asked, experiment.paper, self.study.settings.model
-        networks = [name.strip() for name in given.split(",")] if given else []
-        if not networks:
+        asked = self._asked
+        paper = experiment.paper
+        if given := self.study.settings.model:
+            networks = [name.strip() for name in given.split(",")]
+        else:
             # With a network named, image files do not get the recipe `transfer`.
             whole = None if self.study.settings.recipe else RECIPES["tuned"].model
             (probe,) = self.study.plan(Variant("erm"), 1, paper.recipe, model=whole)
             is_papers = probe.plan.recipe_name == paper.recipe
             networks = list(experiment.networks) if is_papers else [probe.plan.recipe.model]
-        seeds, tracks = asked.seeds or paper.seeds, self._by_protocol(experiment)
+        seeds = asked.seeds or paper.seeds
         return {
             network: {
                 name: self.study.plan(
@@ -119,7 +121,7 @@ class Reproduction:
                     seeds if name in MAIN_VARIANTS else asked.side_seeds or seeds,
                     paper.recipe,
                     model=network,
-                    track_test=tracks,
+                    track_test=self._by_protocol(experiment),
                 )
                 for name in experiment.variants
             }
@@ -130,45 +132,47 @@ class Reproduction:
         return self._asked.protocol == "paper" and experiment.has_protocol
 
     def _result(self, experiment: Experiment, by_network: dict[str, JobsByVariant]) -> StudyResult:
-        paper, data = experiment.paper, self.study.dataset.name
-        parts, notes = {}, []
+        paper = experiment.paper
+        data = self.study.dataset.name
+        by_protocol = self._by_protocol(experiment)
+        tables, notes = {}, []
         all_runs: list[list[FinishedRun]] = []
         for network, jobs in by_network.items():
-            runs = {name: self.study.finished(own) for name, own in jobs.items()}
+            runs = {name: self.study.finished(jobs[name]) for name in jobs}
+            all_runs += runs.values()
             theirs = experiment.nearest_published(data, network)
-            material = Material(paper, runs, self._measures, theirs, self._by_protocol(experiment))
-            parts[network] = part = experiment.build(material)
-            plan, seeds = next(iter(jobs.values()))[0].plan, [len(own) for own in jobs.values()]
-            notes += [*part.notes, study_notes.setting(plan)]
-            if any(heading.startswith("paper's") for heading in part.headings):
+            table = experiment.build(Material(paper, runs, self._measures, theirs, by_protocol))
+            tables[network] = table
+            plan = next(iter(jobs.values()))[0].plan
+            notes += [*table.notes, study_notes.setting(plan)]
+            if any(heading.startswith("paper's") for heading in table.headings):
                 notes.append(
-                    f"The paper's figures are quoted. They are for {theirs[1]} on {theirs[0]}."
+                    "The paper's figures are quoted. They are for {1} on {0}.".format(*theirs)
                 )
             recipe = _papers_recipe(experiment, network, theirs[1])
+            seeds = set(map(len, jobs.values()))
             notes.append(study_notes.differences(plan, recipe, paper.seeds, seeds))
-            all_runs += runs.values()
-        if self._by_protocol(experiment):
+        title = f"{experiment.full_title}, on {data}"
+        if by_protocol:
+            title += ", by the paper's protocol"
             notes.insert(0, f"By the paper's protocol, each of our figures is of {paper.protocol}.")
         else:
             theirs_is = f" The paper takes {paper.protocol}." if experiment.has_protocol else ""
             notes.append(f"Our figures are those of the last epoch.{theirs_is}")
-        whole = _joined(parts)
+        whole = _joined(tables)
         shown = [key for key, heading in HEADINGS.items() if heading in whole.headings]
-        by_protocol = ", by the paper's protocol" if self._by_protocol(experiment) else ""
-        return StudyResult(
-            f"{paper.title}, {experiment.place}: {experiment.title}, on {data}{by_protocol}",
-            whole.headings,
-            whole.rows,
-            whole.findings,
-            [*dict.fromkeys(notes), *study_notes.reading(all_runs, shown)],
-            [*self.study.cautions(_flat(by_network)), *study_notes.doubts(all_runs)],
-            whole.figures,
-            {run.folder.name: run.folder for runs in all_runs for run in runs},
-            self._command(experiment, by_network),
+        return replace(
+            whole,
+            title=title,
+            notes=[*dict.fromkeys(notes), *study_notes.reading(all_runs, shown)],
+            cautions=[*self.study.cautions(_flat(by_network)), *study_notes.doubts(all_runs)],
+            runs={run.folder.name: run.folder for runs in all_runs for run in runs},
+            command=self._command(experiment, by_network),
         )
 
     def _command(self, experiment: Experiment, by_network: dict[str, JobsByVariant]) -> str:
-        asked, plans = self._asked, [job.plan for job in _flat(by_network)]
+        asked = self._asked
+        plans = [job.plan for job in _flat(by_network)]
         shared = plans[0].shared_flags()
         if len({plan.recipe_name for plan in plans}) > 1:  # pretrained networks have their own
             shared = self.study.settings.given(shared)
@@ -179,7 +183,7 @@ class Reproduction:
             "seeds": asked.seeds or experiment.paper.seeds,
             "side_seeds": asked.side_seeds,
             "protocol": asked.protocol,
-            **({experiment.needs: getattr(asked, experiment.needs)} if experiment.needs else {}),
+            **{n: getattr(asked, n) for n in _MEASURES_WITH_SETTING if n == experiment.measure},
             "limit": asked.limit,
             "out": self.study.folder,
         }
@@ -193,13 +197,12 @@ def _named(names: Sequence[str]) -> list[Experiment]:
     ]
     for name in wanted:
         require_among(name, [*EXPERIMENTS, "all"], "experiment")
-    return [
-        EXPERIMENTS[name] for name in (EXPERIMENTS if "all" in wanted else dict.fromkeys(wanted))
-    ]
+    chosen = EXPERIMENTS if "all" in wanted else dict.fromkeys(wanted)
+    return [EXPERIMENTS[name] for name in chosen]
 
 
 def _papers_recipe(experiment: Experiment, network: str, published_network: str) -> NetworkRecipe:
-    """With its network nearest to ours, and MIT's options only where a row takes them."""
+    """The paper's recipe on its network nearest to ours, with MIT's options if a row takes them."""
     recipe = replace(RECIPES[experiment.paper.recipe], precision="float32")
     if network not in experiment.networks and not published_network.endswith("-pretrained"):
         network = published_network
@@ -208,10 +211,10 @@ def _papers_recipe(experiment: Experiment, network: str, published_network: str)
 
 
 def _flat(by_network: dict[str, JobsByVariant]) -> list[Job]:
-    return [job for jobs in by_network.values() for own in jobs.values() for job in own]
+    return [job for variants in by_network.values() for jobs in variants.values() for job in jobs]
 
 
-def _joined(parts: dict[str, Part]) -> Part:
+def _joined(parts: dict[str, StudyResult]) -> StudyResult:
     """Several networks share one table, in which a column says whose each row is."""
     if len(parts) == 1:
         return next(iter(parts.values()))
@@ -225,4 +228,5 @@ def _joined(parts: dict[str, Part]) -> Part:
         for name, figure in part.figures.items():
             figure.suptitle(network, size=9, parse_math=False)
             figures[re.sub(r"[^\w.-]+", "_", f"{name}-{network}")] = figure
-    return Part([headings[0], "network", *headings[1:]], rows, findings, figures)
+    headings.insert(1, "network")
+    return StudyResult(headings, rows, findings=findings, figures=figures)

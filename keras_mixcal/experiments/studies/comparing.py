@@ -11,7 +11,7 @@ from keras_mixcal.experiments.studies import notes as study_notes
 from keras_mixcal.experiments.studies.finished_run import HEADINGS, curve_of, sample_of
 from keras_mixcal.experiments.studies.study import Study, Variant, Watcher, unwatched
 from keras_mixcal.reporting import samples
-from keras_mixcal.reporting.samples import Sample
+from keras_mixcal.reporting.samples import OverSeeds
 from keras_mixcal.reporting.study_plots import plot_curves, plot_seeds
 from keras_mixcal.reporting.study_result import StudyResult
 
@@ -20,7 +20,7 @@ _CURVES = {"val_accuracy": "Validation accuracy", "val_ece": "Validation ECE, ra
 
 
 class Comparison:
-    """Making one checks everything and reads the data. `run` trains what is missing.
+    """A study of methods. Making one checks it and reads the data; `run` trains what is missing.
 
     Args:
         settings: What all runs share. Its method, options and seed are not used.
@@ -35,8 +35,8 @@ class Comparison:
         variants = [Variant.parse(text) for text in methods]
         if not variants or seeds < 1:
             raise InputError("A comparison needs a method and a seed at least.")
-        own = {METHODS[variant.method].paper_recipe for variant in variants}
-        paper_recipe = own.pop() if len(own) == 1 else "mit-paper"
+        recipes = {METHODS[variant.method].paper_recipe for variant in variants}
+        paper_recipe = recipes.pop() if len(recipes) == 1 else "mit-paper"
         self.study = Study(out, settings)
         self._jobs = {str(v): self.study.plan(v, seeds, paper_recipe) for v in variants}
         self.jobs = [job for jobs in self._jobs.values() for job in jobs]
@@ -59,14 +59,16 @@ class Comparison:
     def _result(self) -> StudyResult:
         runs = {name: self.study.finished(jobs) for name, jobs in self._jobs.items()}
         columns = {
-            key: {name: sample_of([r.metrics for r in own], key) for name, own in runs.items()}
+            key: {name: sample_of([r.metrics for r in seeds], key) for name, seeds in runs.items()}
             for key in _FIGURES
         }
         rows = []
-        for name, own in runs.items():
-            minutes = [run.metrics["train_seconds"] / 60 for run in own]
+        for name, seeds in runs.items():
+            minutes = [run.metrics["train_seconds"] / 60 for run in seeds]
             figures = [column[name] for column in columns.values()]
-            rows.append([name, str(len(own)), *figures, Sample(minutes, ".1f") if own else None])
+            rows.append(
+                [name, str(len(seeds)), *figures, OverSeeds(minutes, ".1f") if seeds else None]
+            )
         findings = [
             sentence
             for key in ("accuracy", "calibrated_ece", "calibrated_nll", "ece")
@@ -77,17 +79,17 @@ class Comparison:
             for key in ("accuracy", "calibrated_nll", "ece", "calibrated_ece")
         }
         for key, title in _CURVES.items():
-            curves = {name: curve_of(own, key) for name, own in runs.items()}
+            curves = {name: curve_of(seeds, key) for name, seeds in runs.items()}
             plots[key.replace("_", "-")] = plot_curves(curves, "epoch", title)
-        finished = [run for own in runs.values() for run in own]
+        methods = "1 method" if len(runs) == 1 else f"{len(runs)} methods"
         return StudyResult(
-            f"{len(runs)} method{'s' * (len(runs) > 1)} on {self.study.dataset.name}",
             ["method", "seeds", *(HEADINGS[key] for key in _FIGURES), "minutes"],
             rows,
+            f"{methods} on {self.study.dataset.name}",
             findings,
             [study_notes.setting(self.jobs[0].plan), *study_notes.reading(runs.values(), _FIGURES)],
             [*self.study.cautions(self.jobs), *study_notes.doubts(runs.values())],
             plots,
-            {run.folder.name: run.folder for run in finished},
+            {run.folder.name: run.folder for seeds in runs.values() for run in seeds},
             self._command,
         )

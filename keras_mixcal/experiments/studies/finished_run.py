@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
 from keras_mixcal.experiments import store
-from keras_mixcal.reporting.samples import Sample
+from keras_mixcal.reporting.samples import OverSeeds
 
 # What a table calls each figure of `metrics.json`.
 HEADINGS = {
@@ -27,7 +27,7 @@ HEADINGS = {
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """Reads each file once, when it is needed."""
+    """A run's folder, whose files are read when they are needed."""
 
     folder: Path
 
@@ -44,29 +44,29 @@ class FinishedRun:
         return store.history.read(self.folder)
 
     def predictions(self) -> PredictionFile:
-        """Return its raw logits on the validation and test rows."""
+        """Return the raw logits on the validation and test rows."""
         return store.predictions.read(self.folder)
 
     def model(self) -> keras.Model:
-        """Return its calibrated model."""
+        """Return the calibrated model."""
         return store.model.read(self.folder)
 
 
-def sample_of(scores: Sequence[Mapping[str, Any]], key: str) -> Sample | None:
+def sample_of(scores: Sequence[Mapping[str, Any]], key: str) -> OverSeeds | None:
     """Return one figure of results in the form of `metrics.json`, or None if there are none."""
     if not scores:
         return None
-    ends = [each["intervals"].get(key.replace("optimal", "calibrated")) for each in scores]
+    ends = [metrics["intervals"][key.replace("optimal", "calibrated")] for metrics in scores]
     noise = float(np.mean([high - low for low, high in ends])) / 2
     style = ".3f" if key.endswith("nll") else ".2%"
-    return Sample([each["test"][key] for each in scores], style, noise)
+    return OverSeeds([metrics["test"][key] for metrics in scores], style, noise)
 
 
-def curve_of(runs: Sequence[FinishedRun], key: str) -> dict[float, Sample | None]:
+def curve_of(runs: Sequence[FinishedRun], key: str) -> dict[float, OverSeeds | None]:
     """Return a column of the histories, at the epochs where every run measured it."""
     by_epoch = zip(*(run.history.get(key, ()) for run in runs), strict=False)
     return {
-        epoch: Sample(values)
+        epoch: OverSeeds(values)
         for epoch, values in enumerate(by_epoch, 1)
         if not any(map(math.isnan, values))
     }

@@ -33,32 +33,31 @@ def setting(plan: RunPlan) -> str:
     )
 
 
-def differences(
-    plan: RunPlan, theirs: NetworkRecipe, their_seeds: int, our_seeds: Collection[int]
-) -> str:
+def differences(plan: RunPlan, theirs: NetworkRecipe, their_seeds: int, our_seeds: set[int]) -> str:
     """Say how a run's recipe differs from a paper's."""
-    ours, found = plan.recipe, []
+    ours = plan.recipe
+    clauses = []
     for name, words in _RECIPE_IN_WORDS.items():
         if getattr(ours, name) not in (getattr(theirs, name), None):
-            found.append(f"{words} {getattr(ours, name)} ({getattr(theirs, name)})")
+            clauses.append(f"{words} {getattr(ours, name)} ({getattr(theirs, name)})")
     if ours.muon is not None:
-        found.append("Muon for the kernels (SGD)")
+        clauses.append("Muon for the kernels (SGD)")
     if ours.refresh_batch_norm:
-        found.append("batch norm refreshed on unmixed images (as trained)")
+        clauses.append("batch norm refreshed on unmixed images (as trained)")
     if ours.shift_share < 1 and ours.augment != "none":
-        found.append(f"{ours.shift_share:.0%} of the full shift (all)")
+        clauses.append(f"{ours.shift_share:.0%} of the full shift (all)")
     if ours.drops != theirs.drops:
         shape = "linear" if ours.triangle else "cosine"
-        found.append("other drops" if ours.drops else f"a {shape} schedule (tenfold drops)")
+        clauses.append("other drops" if ours.drops else f"a {shape} schedule (tenfold drops)")
     if "pairing" in theirs.method_options and ours.method_options != theirs.method_options:
-        found.append("MIT's pairing halves (permutation)")
+        clauses.append("MIT's pairing halves (permutation)")
     if plan.settings.train_size is not None:
-        found.append(f"{len(plan.dataset.train):,} training images (all)")
-    if set(our_seeds) != {their_seeds}:
-        found.append(f"seeds {' or '.join(map(str, sorted(set(our_seeds))))} ({their_seeds})")
-    if not found:
+        clauses.append(f"{len(plan.dataset.train):,} training images (all)")
+    if our_seeds != {their_seeds}:
+        clauses.append(f"seeds {' or '.join(map(str, sorted(our_seeds)))} ({their_seeds})")
+    if not clauses:
         return "The recipe is the paper's, as far as it is known."
-    return f"Ours differs from the paper's, which is in brackets: {'; '.join(found)}."
+    return f"Ours differs from the paper's, which is in brackets: {'; '.join(clauses)}."
 
 
 def reading(rows: RunsByRow, figures: Collection[str]) -> list[str]:
