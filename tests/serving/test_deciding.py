@@ -14,7 +14,7 @@ from keras_mixcal.calibration.decisions.sets import Sets
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.serving.calibrated_classifier import held_out_scores
-from keras_mixcal.serving.finishing import with_calibrator
+from keras_mixcal.serving.finishing import HeldOut, finish
 from support import drawn_logits, logits_passer, reloaded, to_numpy
 
 
@@ -27,11 +27,8 @@ def drawn(rows, share, seed):
 
 
 def passer(labels, logits, weights=None, groups=None, **record):
-    calibrator = calibration.fit_calibrator(labels, logits, None, sample_weight=weights)
-    held_out = Predictions.of(labels, logits, groups=groups)
-    return with_calibrator(
-        logits_passer(logits.shape[1]), calibrator, held_out, None, weights, **record
-    )
+    held_out = HeldOut(Predictions.of(labels, logits, groups=groups), weights=weights)
+    return finish(logits_passer(logits.shape[1]), held_out, None, **record)[0]
 
 
 def decided(model, logits, **asked):
@@ -91,9 +88,7 @@ def test_an_input_that_is_not_finite_is_refused_though_the_network_swallows_it()
     labels, logits = drawn_logits(100, 3)
     x = keras.Input((3,))
     base = keras.Model(x, keras.ops.where(x > 0, keras.ops.minimum(x, 9), 0.0))
-    model = with_calibrator(
-        base, calibration.fit_calibrator(labels, logits), Predictions.of(labels, logits), None
-    )
+    model, _ = finish(base, HeldOut(Predictions.of(labels, logits)), None)
     for value in (np.nan, np.inf, -np.inf):
         logits[7, 1] = value
         for given in (logits, keras.ops.convert_to_tensor(logits, "float32")):
