@@ -115,11 +115,11 @@ def all_devices() -> Iterator[None]:
 
 @functools.cache
 def _mirrored_strategy() -> Any:
-    """One for the process: a second would reuse the first one's keys for its reductions."""
+    """Return the process's one strategy: a second would reuse its keys for reductions."""
     import tensorflow as tf
 
-    found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-    return tf.distribute.MirroredStrategy(found) if len(found) > 1 else None
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else None
 
 
 def unsharded() -> contextlib.AbstractContextManager[None]:
@@ -129,7 +129,7 @@ def unsharded() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def on_cpu(*layers: keras.Layer) -> Iterator[None]:
-    """Within the block these layers compute on the CPU, and none of their variables changes.
+    """Within the block the given layers compute on the CPU, and none of their variables changes.
 
     A recent GPU rounds the operands of convolutions and products to 10 bits.
     """

@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.calibration.inputs import as_class_ids, require_binning
 from keras_mixcal.callbacks.periodic_logger import PeriodicLogger
 from keras_mixcal.errors import InputError, no_calibration_warnings
-from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
+from keras_mixcal.serving.logits_reader import LogitsReader, peek
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import labelled_batches
 
@@ -78,7 +79,8 @@ class CalibrationLogger(PeriodicLogger):
             raise InputError(
                 "A generator can be read only once. Pass arrays, `tf.data` or a PyDataset."
             )
-        self._data = x, y, batch_size
+        self._y = y
+        self._batches = functools.partial(labelled_batches, x, y, batch_size)
         self.from_logits = from_logits
         self.objective = objective
         self.num_bins = num_bins
@@ -90,16 +92,14 @@ class CalibrationLogger(PeriodicLogger):
 
     def prepare(self) -> None:
         self._reader = LogitsReader(self.model, self.sample(), self.from_logits, own_weights=False)
-        if (y := self._data[1]) is not None:
-            as_class_ids(y, self._reader.num_classes, "y")
+        if self._y is not None:
+            as_class_ids(self._y, self._reader.num_classes, "y")
 
     def measure(self) -> dict[str, float]:
         labels, logits = self._reader.read(self._batches())
-        figures = self._score(labels, logits) if np.isfinite(logits).all() else {}
-        return {self.prefix + key: value for key, value in figures.items()}
-
-    def _batches(self) -> Batches:
-        return labelled_batches(*self._data)
+        if not np.isfinite(logits).all():
+            return {}
+        return {self.prefix + key: value for key, value in self._score(labels, logits).items()}
 
     def _score(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
         fitting: dict[str, Any] = {"objective": self.objective, "num_bins": self.num_bins}

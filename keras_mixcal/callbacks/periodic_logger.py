@@ -1,3 +1,5 @@
+"""The base of the callbacks that measure every few epochs."""
+
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +28,8 @@ class PeriodicLogger(keras.callbacks.Callback):
     def __init__(self, directions: Mapping[str, str | None], every: int) -> None:
         super().__init__()
         require_count(every, "every")
-        self._directions, self.every = directions, every
+        self._directions = directions
+        self.every = every
 
     def sample(self) -> Nested:
         """Return a batch of model inputs, to build a model that is not yet built."""
@@ -45,8 +48,8 @@ class PeriodicLogger(keras.callbacks.Callback):
             self.model(self.sample())
         self.prepare()
         self._has_measured = not self.measures_first_epoch
-        known = {key.removeprefix("val_"): way for key, way in self._directions.items() if way}
-        declare_directions(self.model, known)
+        declared = {key.removeprefix("val_"): way for key, way in self._directions.items() if way}
+        declare_directions(self.model, declared)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         is_last = epoch + 1 == self.params.get("epochs")

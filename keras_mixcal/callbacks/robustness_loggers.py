@@ -9,14 +9,32 @@ from keras_mixcal.callbacks.periodic_logger import PeriodicLogger
 from keras_mixcal.robustness import Attack, Attacker, CorruptionSet
 from keras_mixcal.robustness.attacks import masking
 from keras_mixcal.robustness.attacks.attack import require_attack
-from keras_mixcal.robustness.attacks.loop import attacked_part
 from keras_mixcal.robustness.corruptions.evaluation import Preprocess, require_corruptions
 from keras_mixcal.robustness.rows import gather, joined, take
 from keras_mixcal.tensor_types import Nested
 
 
-class AttackLogger(PeriodicLogger):
-    """Logs the accuracy under an attack, on a fixed subset. It suits any Keras classifier.
+class _AccuracyLogger(PeriodicLogger):
+    """Logs one accuracy on fixed inputs, which a subclass puts in `_inputs`."""
+
+    _inputs: Nested
+
+    def __init__(self, key: str, every: int, from_logits: bool | None, batch_size: int) -> None:
+        super().__init__({key: "up"}, every)
+        self.key = key
+        self.from_logits = from_logits
+        self.batch_size = batch_size
+
+    def sample(self) -> Nested:
+        return take(self._inputs, slice(1))
+
+    def _new_attacker(self) -> Attacker:
+        """An attacker's pass is compiled once, and drops any update of a variable."""
+        return Attacker(self.model, from_logits=self.from_logits, batch_size=self.batch_size)
+
+
+class AttackLogger(_AccuracyLogger):
+    """Logs any Keras classifier's accuracy under an attack, on a fixed subset.
 
     It measures after the first epoch, every `every` epochs and the last, and logs NaN between. No
     variable of the model is changed. List it before the callbacks that read its key.
@@ -52,20 +70,14 @@ class AttackLogger(PeriodicLogger):
         from_logits: bool | None = None,
         batch_size: int = 128,
     ) -> None:
-        super().__init__({key: "up"}, every)
-        self.key, self.from_logits, self.batch_size = key, from_logits, batch_size
+        super().__init__(key, every, from_logits, batch_size)
         require_attack(attack)
         self.attack = attack
         self._inputs, self._labels = gather(x, y, limit)
-        attack.require_eps_in_range(attacked_part(self._inputs, attack).shape[1:])
-
-    def sample(self) -> Nested:
-        return take(self._inputs, slice(1))
+        attack.require_eps_in_range(attack.attacked_part(self._inputs).shape[1:])
 
     def prepare(self) -> None:
-        self._attacker = Attacker(
-            self.model, from_logits=self.from_logits, batch_size=self.batch_size
-        )
+        self._attacker = self._new_attacker()
         self._attacker.run(replace(self.attack, eps=0.0), self._inputs, self._labels)
         self._faults: set[str] = set()
 
@@ -77,8 +89,8 @@ class AttackLogger(PeriodicLogger):
         return {self.key: outcome.accuracy}
 
 
-class CorruptionLogger(PeriodicLogger):
-    """Logs the accuracy on a fixed set of corrupted images. It suits any Keras classifier.
+class CorruptionLogger(_AccuracyLogger):
+    """Logs any Keras classifier's accuracy on a fixed set of corrupted images.
 
     The set is made once, with equally many images of each kind and severity. Epochs and order are
     as for `AttackLogger`, and no variable of the model is changed.
@@ -105,20 +117,15 @@ class CorruptionLogger(PeriodicLogger):
         from_logits: bool | None = None,
         batch_size: int = 128,
     ) -> None:
-        super().__init__({key: "up"}, every)
-        self.key, self.from_logits, self.batch_size = key, from_logits, batch_size
+        super().__init__(key, every, from_logits, batch_size)
         require_corruptions(corruptions)
         require_count(limit, "limit")
         images, rows = joined(list(corruptions.pooled(np.arange(len(corruptions.labels)), limit)))
-        self._inputs, self._y = preprocess(images), corruptions.labels[rows]
-
-    def sample(self) -> Nested:
-        return take(self._inputs, slice(1))
+        self._inputs = preprocess(images)
+        self._y = corruptions.labels[rows]
 
     def prepare(self) -> None:
-        # Its pass is compiled once, and drops any update of a variable.
-        attacker = Attacker(self.model, from_logits=self.from_logits, batch_size=self.batch_size)
-        self._logits = attacker.logits
+        self._logits = self._new_attacker().logits
         self._labels = as_class_ids(self._y, self._logits(self.sample()).shape[1], "labels")
 
     def measure(self) -> dict[str, float]:

@@ -42,17 +42,17 @@ def logits_of_replayed(inputs: Nested, outputs: Nested, head: Head) -> keras.Mod
 def members_of(
     models: keras.Model | Sequence[keras.Model], sample: Nested, from_logits: bool | None
 ) -> list[keras.Model]:
-    """Return for each model a copy that gives its raw logits. They must be alike in shape."""
+    """Return for each model a copy that gives its raw logits. All must be alike in shape."""
     members = []
     for index, model in enumerate(models if isinstance(models, Sequence) else [models]):
         classifier = declared_layers(model) if sample is None else as_functional(model, sample)
         if classifier is None:
             raise InputError(f"{type(model).__name__} does not state its inputs. Pass a `sample`.")
-        inputs, head = fresh_inputs(classifier), head_of(model, trace(classifier), from_logits)
-        members.append(
-            logits_of_replayed(inputs, CalibratorRemover().replay(classifier, inputs), head)
-        )
-        members[-1].name = f"member_{index}"
+        inputs = fresh_inputs(classifier)
+        head = head_of(model, trace(classifier), from_logits)
+        member = logits_of_replayed(inputs, CalibratorRemover().replay(classifier, inputs), head)
+        member.name = f"member_{index}"
+        members.append(member)
     if not members:
         raise InputError("There are no models. Pass at least one.")
     shapes = {str(([x.shape for x in member.inputs], member.output_shape)) for member in members}
@@ -70,9 +70,9 @@ def members_of(
 
 def mean_of(inputs: Nested, logits: Sequence[Tensor], name: str) -> keras.Model:
     """Return a model that gives the mean of the probabilities of symbolic logits."""
-    if logits[1:]:
+    if len(logits) > 1:
         # In logarithms throughout, so that a temperature can still tell 1e-50 from 1e-60.
-        log_probs = ops.stack([ops.log_softmax(with_every_class(each)) for each in logits])
+        log_probs = ops.stack([ops.log_softmax(with_every_class(x)) for x in logits])
         logits = [like_outputs(ops.logsumexp(log_probs, axis=0), logits[0].shape[-1])]
     head = keras.layers.Activation(activation_for(logits[0].shape[-1]), dtype="float32")
     return keras.Model(inputs, head(logits[0]), name=name)

@@ -39,8 +39,10 @@ def as_functional(model: keras.Model, sample: Nested) -> keras.Model:
 
 def head_of(model: keras.Model, graph: Graph | None, from_logits: bool | None) -> Head:
     """Go by `from_logits`, or else the last steps of the model's graph, or else its loss."""
-    read, width = (None, None) if graph is None else (read_head(graph), count_outputs(graph))
-    trained, declared = model, from_logits
+    read = None if graph is None else read_head(graph)
+    width = None if graph is None else count_outputs(graph)
+    trained = model
+    declared = from_logits
     if isinstance(model, MixingWrapper):
         trained = model if model.compiled else model.network
         if from_logits is None:

@@ -46,7 +46,8 @@ def lambda_network(model: keras.Model, from_logits: bool | None = None) -> keras
         raise InputError(
             f"The model {cause}. Train it with `LambdaMixupTraining`, the method `lambda`."
         )
-    inputs, lam = fresh_inputs(classifier), keras.Input((1,), dtype="float32", name="lam")
+    inputs = fresh_inputs(classifier)
+    lam = keras.Input((1,), dtype="float32", name="lam")
     return logits_of_replayed([inputs, lam], _LambdaOpener(lam).replay(classifier, inputs), head)
 
 
@@ -110,19 +111,19 @@ def lambda_ensemble(
         network([inputs, ConstantLambda(lam, name=f"lambda_{index}")(rows)], training=False)
         for index, lam in enumerate(values)
     ]
-    return mean_of(inputs, members, "lambda_ensemble" if members[1:] else "at_lambda")
+    return mean_of(inputs, members, "lambda_ensemble" if len(members) > 1 else "at_lambda")
 
 
 def as_lambdas(lambdas: int | Sequence[float]) -> list[float]:
-    """Return the λs that a count stands for, or check those that are given."""
+    """Return the λs that a count stands for, or the given λs once they are checked."""
     is_count = isinstance(lambdas, int | np.integer)
-    count = int(lambdas) if isinstance(lambdas, int | np.integer) else np.size(lambdas)
+    count: Any = lambdas if is_count else np.size(lambdas)
     if not (2 if is_count else 1) <= count <= MAX_MEMBERS:
         raise InputError(f"An ensemble has 2 to {MAX_MEMBERS} λs. Received: {count}")
     values = np.linspace(0.5, 1, count).round(12) if is_count else np.ravel(lambdas).astype(float)
-    for lam in values:
-        if not 0.5 <= lam <= 1:
-            raise InputError(
-                f"λ must be from 0.5 to 1: training folds every λ into that range. Received: {lam}"
-            )
+    if outside := [lam for lam in values if not 0.5 <= lam <= 1]:
+        raise InputError(
+            "λ must be from 0.5 to 1: training folds every λ into that range. "
+            f"Received: {outside[0]}"
+        )
     return values.tolist()

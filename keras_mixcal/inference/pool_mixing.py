@@ -64,21 +64,18 @@ def mixup_inference(
     References:
         Wang et al., "On the Pitfall of Mixup for Uncertainty Calibration", CVPR 2023, section 5.1.
     """
-    if (
-        not isinstance(pool, np.ndarray | DiskImages)
-        or pool.dtype.kind not in "biuf"
-        or pool.ndim < 2
-        or not len(pool)
-    ):
+    is_array = isinstance(pool, np.ndarray | DiskImages)
+    if not is_array or pool.dtype.kind not in "biuf" or pool.ndim < 2 or not len(pool):
         raise InputError("The pool must be one NumPy array of training inputs, with some rows.")
     if pool_size < 1:
         raise InputError(f"`pool_size` must be positive. Received: {pool_size=}")
     rows = pool[np.random.default_rng(seed).permutation(len(pool))[:pool_size]].astype(np.float32)
     require_finite(rows, "pool")
     members = members_of(models, rows[:1], from_logits)
-    (stated, *others), shape = members[0].inputs, rows.shape[1:]
+    (stated, *others) = members[0].inputs
+    shape = rows.shape[1:]
     fits = len(stated.shape[1:]) == len(shape) and all(
-        size in (None, own) for size, own in zip(stated.shape[1:], shape, strict=True)
+        size in (None, given) for size, given in zip(stated.shape[1:], shape, strict=True)
     )
     if others or not fits or not keras.backend.is_float_dtype(stated.dtype):
         raise InputError(
@@ -87,8 +84,8 @@ def mixup_inference(
         )
     layer = MixupInference(members, rows.shape, draws, one_pass, name="mixup_inference")
     layer.pool.assign(rows)
-    lambdas = LambdaPairSampler(alpha, margin)(len(rows), keras.random.SeedGenerator(seed))
-    layer.lambdas.assign(ops.stack([lambdas[0], lambdas[1] * (not one_pass)], axis=1))
+    lam1, lam2 = LambdaPairSampler(alpha, margin)(len(rows), keras.random.SeedGenerator(seed))
+    layer.lambdas.assign(ops.stack([lam1, ops.zeros_like(lam2) if one_pass else lam2], axis=1))
     if one_pass:
         outputs = [member.predict(rows, batch_size=128, verbose=0) for member in members]
         layer.pool_logits.assign(np.stack(outputs))
@@ -98,7 +95,7 @@ def mixup_inference(
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class MixupInference(keras.Layer):
-    """The layer inside `mixup_inference`. It returns logits of the draws' mean probabilities."""
+    """The layer inside `mixup_inference`, which gives logits of the draws' mean probabilities."""
 
     def __init__(
         self,
@@ -111,8 +108,11 @@ class MixupInference(keras.Layer):
         if draws < len(members):
             raise InputError(f"Each of {len(members)} models needs a draw. Received: {draws=}")
         super().__init__(**{**kwargs, "dtype": "float32"})
-        self.members, self.draws, self.one_pass = list(members), draws, one_pass
-        rows, self._width = pool_shape[0], members[0].output_shape[-1]
+        self.members = list(members)
+        self.draws = draws
+        self.one_pass = one_pass
+        rows = pool_shape[0]
+        self._width = members[0].output_shape[-1]
         self.pool = self._table("pool", pool_shape)
         self.lambdas = self._table("lambdas", (rows, 2))
         if one_pass:
@@ -135,16 +135,18 @@ class MixupInference(keras.Layer):
         return like_outputs(total - math.log(self.draws), self._width)
 
     def _decoupled(self, index: int, inputs: Tensor, rows: Tensor) -> Tensor:
-        member, partners = self.members[index], ops.take(self.pool, rows, axis=0)
+        member = self.members[index]
+        partners = ops.take(self.pool, rows, axis=0)
         lam1, lam2 = ops.unstack(ops.take(self.lambdas, rows, axis=0), 2, axis=1)
 
         def logits_at(lam: Tensor) -> Tensor:
             mixed = tree.pack_sequence_as(member.input, [blend(inputs, partners, lam)])
             return member(mixed, training=False)
 
-        second = (
-            ops.take(self.pool_logits[index], rows, axis=0) if self.one_pass else logits_at(lam2)
-        )
+        if self.one_pass:
+            second = ops.take(self.pool_logits[index], rows, axis=0)
+        else:
+            second = logits_at(lam2)
         return blend(logits_at(lam1), second, remix_weight(lam1, lam2, 1.0))
 
     def _table(self, name: str, shape: Sequence[int]) -> keras.Variable:

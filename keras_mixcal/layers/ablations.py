@@ -55,7 +55,8 @@ class MixUpDT(MixingLayer):
         if (mean_image is None) != (mean_label is None):
             raise InputError("Pass both `mean_image` and `mean_label`, or neither.")
         super().__init__(num_classes if mean_label is None else np.size(mean_label), **kwargs)
-        self.alpha, self.mean_lambda = float(alpha), folded_mean(alpha)
+        self.alpha = float(alpha)
+        self.mean_lambda = folded_mean(alpha)
         self.mean_image = None if mean_image is None else np.asarray(mean_image, np.float32)
         self.mean_label = None if mean_label is None else np.asarray(mean_label, np.float32)
 
@@ -68,7 +69,8 @@ class MixUpDT(MixingLayer):
         self.adapt_to_batches([(x, y)], self.num_classes)
 
     def adapt_to_batches(self, batches: Iterable[tuple[Any, Any]], classes: int | None) -> None:
-        rows, image_sum, label_sum = 0, np.zeros(()), np.zeros(())
+        rows = 0
+        image_sum = label_sum = np.zeros(())
         for x, y in batches:
             if len(tree.flatten(x)) > 1:
                 raise InputError("MixUpDT has the mean of one input, and the data has several.")
@@ -161,9 +163,10 @@ class MixUpSC(MixUpIO):
 
     def draw(self, rows: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
         lam, _ = super().draw(rows, targets)
-        classes, own = ops.argmax(targets, axis=1), ops.arange(rows, dtype="int32")
-        may_pair = ops.equal(classes[:, None], classes) & ops.not_equal(own[:, None], own)
+        classes = ops.argmax(targets, axis=1)
+        row_ids = ops.arange(rows, dtype="int32")
+        may_pair = ops.equal(classes[:, None], classes) & ops.not_equal(row_ids[:, None], row_ids)
         luck = keras.random.uniform((rows, rows), dtype="float32", seed=self.seed_generator)
         partner = ops.cast(ops.argmax(ops.where(may_pair, luck, -1.0), axis=1), "int32")
         has_one = ops.any(may_pair, axis=1)
-        return ops.where(has_one, lam, 1.0), ops.where(has_one, partner, own)
+        return ops.where(has_one, lam, 1.0), ops.where(has_one, partner, row_ids)

@@ -6,14 +6,13 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_mixcal.devices import ReplicaSeeds
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.pipeline_layer import PipelineLayer
 from keras_mixcal.tensor_types import Nested, Tensor
 
 
 def is_from_keras_cv(layer: object) -> bool:
-    """Whether this is one of them. KerasCV itself is never imported here."""
+    """Whether a layer is one of KerasCV's preprocessing layers. KerasCV is never imported here."""
     modules = (kind.__module__ for kind in type(layer).__mro__)
     return any(module.startswith("keras_cv.src.layers.preprocessing") for module in modules)
 
@@ -105,14 +104,12 @@ class RandomCropFlip(PipelineLayer):
         reflect: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(seed, **kwargs)
         if not isinstance(padding, int) or padding < 0:
             raise InputError(f"`padding` must be a whole number, 0 or more. Received: {padding=}")
         self.padding = padding
         self.flip = flip
-        self.seed = seed
         self.reflect = reflect
-        self.seed_generator = ReplicaSeeds(seed)
         self.input_spec = keras.InputSpec(ndim=4)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
@@ -131,11 +128,8 @@ class RandomCropFlip(PipelineLayer):
         # One gather from the flattened batch crops and mirrors every image.
         image = ops.reshape(ops.arange(count, dtype="int32"), (-1, 1, 1))
         pixel = (image * (height + 2 * pad) + top + rows) * (width + 2 * pad) + left + columns
-        padded = ops.pad(
-            images,
-            ((0, 0), (pad, pad), (pad, pad), (0, 0)),
-            "reflect" if self.reflect else "constant",
-        )
+        mode = "reflect" if self.reflect else "constant"
+        padded = ops.pad(images, ((0, 0), (pad, pad), (pad, pad), (0, 0)), mode)
         return ops.take(ops.reshape(padded, (-1, channels)), pixel, axis=0)
 
     def compute_output_spec(self, inputs: Tensor, training: bool = False) -> keras.KerasTensor:
@@ -148,10 +142,5 @@ class RandomCropFlip(PipelineLayer):
         return keras.KerasTensor(inputs.shape, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        own = {
-            "padding": self.padding,
-            "flip": self.flip,
-            "seed": self.seed,
-            "reflect": self.reflect,
-        }
-        return {**super().get_config(), **own}
+        settings = {"padding": self.padding, "flip": self.flip, "reflect": self.reflect}
+        return {**super().get_config(), **settings}

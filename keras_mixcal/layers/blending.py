@@ -27,9 +27,8 @@ def per_row(values: Tensor, rank: int) -> Tensor:
 
 def random_partners(count: Tensor, seed: keras.random.SeedGenerator) -> Tensor:
     """Return a random permutation of `count` rows, as int32."""
-    return ops.cast(
-        ops.argsort(keras.random.uniform((count,), dtype="float32", seed=seed)), "int32"
-    )
+    luck = keras.random.uniform((count,), dtype="float32", seed=seed)
+    return ops.cast(ops.argsort(luck), "int32")
 
 
 def reorder_rows(tensor: Tensor, reorder: Callable[[Tensor], Tensor]) -> Tensor:

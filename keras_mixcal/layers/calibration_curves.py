@@ -35,6 +35,7 @@ class SigmoidCalibration(CalibratorLayer):
     """
 
     method = "sigmoid"
+    parameter_names = ("slope", "bias")
 
     def __init__(
         self, slope: ArrayLike, bias: ArrayLike, from_logits: bool = True, **kwargs: Any
@@ -45,9 +46,6 @@ class SigmoidCalibration(CalibratorLayer):
 
     def calibrated_logits(self, logits: Tensor) -> Tensor:
         return _log_sigmoid(_log_odds(logits) * constant(self.slope) + constant(self.bias))
-
-    def fitted_parameters(self) -> dict[str, Any]:
-        return {"slope": self.slope.tolist(), "bias": self.bias.tolist()}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -72,6 +70,7 @@ class BetaCalibration(CalibratorLayer):
     """
 
     method = "beta"
+    parameter_names = ("a", "b", "bias")
 
     def __init__(
         self, a: ArrayLike, b: ArrayLike, bias: ArrayLike, from_logits: bool = True, **kwargs: Any
@@ -84,9 +83,6 @@ class BetaCalibration(CalibratorLayer):
         odds = _log_odds(logits)
         bent = _log_sigmoid(odds) * constant(self.a) - _log_sigmoid(-odds) * constant(self.b)
         return _log_sigmoid(bent + constant(self.bias))
-
-    def fitted_parameters(self) -> dict[str, Any]:
-        return {"a": self.a.tolist(), "b": self.b.tolist(), "bias": self.bias.tolist()}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -120,7 +116,8 @@ class IsotonicCalibration(CalibratorLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(from_logits, **kwargs)
-        xs, ys = [as_vector(x, "knots") for x in knots], [as_vector(y, "values") for y in values]
+        xs = [as_vector(x, "knots") for x in knots]
+        ys = [as_vector(y, "values") for y in values]
         if not xs or list(map(len, xs)) != list(map(len, ys)):
             raise InputError("Each class needs knots, and one value for each knot.")
         if any((np.diff(x) <= 0).any() for x in xs) or any((y <= 0).any() for y in ys):

@@ -23,11 +23,13 @@ class CalibratorLayer(keras.Layer):
     weights, so no optimiser moves them.
 
     Attributes:
-        method: Its name in `mixcal.calibrate`.
-        num_classes: The classes that it was fitted for, or None if it suits any number.
+        method: The calibrator's name in `mixcal.calibrate`.
+        parameter_names: The attributes that hold the fitted numbers.
+        num_classes: How many classes the calibrator was fitted for, or None if any number suits.
     """
 
     method: str
+    parameter_names: tuple[str, ...]
     num_classes: int | None = None
 
     def __init__(self, from_logits: bool = True, **kwargs: Any) -> None:
@@ -40,7 +42,7 @@ class CalibratorLayer(keras.Layer):
         return ops.softmax(self.calibrated_logits(logits))
 
     def calibrated_logits(self, logits: Tensor) -> Tensor:
-        """Return logits of those probabilities. A subclass implements this or `calibrate`."""
+        """Return logits of the calibrated probabilities. A subclass gives this or `calibrate`."""
         return invert_activation(self.calibrate(logits), "softmax")
 
     def as_logits(self, inputs: Tensor) -> Tensor:
@@ -49,8 +51,8 @@ class CalibratorLayer(keras.Layer):
         return with_every_class(invert_activation(inputs, activation))
 
     def fitted_parameters(self) -> dict[str, Any]:
-        """Return the constructor's own arguments, as plain numbers and lists."""
-        raise NotImplementedError
+        """Return the fitted arguments of the constructor, as plain numbers and lists."""
+        return {name: np.asarray(getattr(self, name)).tolist() for name in self.parameter_names}
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         width = input_shape[-1]
@@ -87,13 +89,11 @@ def as_vector(values: ArrayLike, name: str) -> np.ndarray:
 
 def by_class(**lists: ArrayLike) -> list[np.ndarray]:
     """Return lists with one number for each class as arrays, or raise."""
-    vectors = [as_vector(values, name) for name, values in lists.items()]
-    if len(set(map(len, vectors))) > 1:
-        found = " and ".join(
-            f"{len(v)} of `{name}`" for name, v in zip(lists, vectors, strict=True)
-        )
-        raise InputError(f"Each class needs a {' and a '.join(lists)}. Received: {found}")
-    return vectors
+    vectors = {name: as_vector(values, name) for name, values in lists.items()}
+    if len(set(map(len, vectors.values()))) > 1:
+        lengths = " and ".join(f"{len(vector)} of `{name}`" for name, vector in vectors.items())
+        raise InputError(f"Each class needs a {' and a '.join(lists)}. Received: {lengths}")
+    return list(vectors.values())
 
 
 def constant(values: np.ndarray) -> Tensor:
@@ -122,6 +122,7 @@ class TemperatureScaling(CalibratorLayer):
     """
 
     method = "temperature"
+    parameter_names = ("temperature",)
 
     def __init__(self, temperature: float = 1.0, from_logits: bool = True, **kwargs: Any) -> None:
         super().__init__(from_logits, **kwargs)
@@ -129,9 +130,6 @@ class TemperatureScaling(CalibratorLayer):
 
     def calibrated_logits(self, logits: Tensor) -> Tensor:
         return logits / self.temperature
-
-    def fitted_parameters(self) -> dict[str, Any]:
-        return {"temperature": self.temperature}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -157,6 +155,7 @@ class BiasedTemperatureScaling(CalibratorLayer):
     """
 
     method = "temperature-bias"
+    parameter_names = ("temperature", "bias")
 
     def __init__(
         self, temperature: float, bias: ArrayLike, from_logits: bool = True, **kwargs: Any
@@ -168,9 +167,6 @@ class BiasedTemperatureScaling(CalibratorLayer):
 
     def calibrated_logits(self, logits: Tensor) -> Tensor:
         return logits / self.temperature + constant(self.bias)
-
-    def fitted_parameters(self) -> dict[str, Any]:
-        return {"temperature": self.temperature, "bias": self.bias.tolist()}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -195,6 +191,7 @@ class VectorScaling(CalibratorLayer):
     """
 
     method = "vector"
+    parameter_names = ("scale", "bias")
 
     def __init__(
         self, scale: ArrayLike, bias: ArrayLike, from_logits: bool = True, **kwargs: Any
@@ -205,9 +202,6 @@ class VectorScaling(CalibratorLayer):
 
     def calibrated_logits(self, logits: Tensor) -> Tensor:
         return logits * constant(self.scale) + constant(self.bias)
-
-    def fitted_parameters(self) -> dict[str, Any]:
-        return {"scale": self.scale.tolist(), "bias": self.bias.tolist()}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -235,6 +229,7 @@ class StructuredScaling(CalibratorLayer):
     """
 
     method = "structured"
+    parameter_names = ("temperature", "smoothing", "matrix", "bias")
 
     def __init__(
         self,
@@ -247,8 +242,10 @@ class StructuredScaling(CalibratorLayer):
     ) -> None:
         super().__init__(from_logits, **kwargs)
         require_share(smoothing, "smoothing")
-        self.temperature, self.smoothing = as_temperature(temperature), float(smoothing)
-        self.bias, rows = as_vector(bias, "bias"), [as_vector(row, "matrix") for row in matrix]
+        self.temperature = as_temperature(temperature)
+        self.smoothing = float(smoothing)
+        self.bias = as_vector(bias, "bias")
+        rows = [as_vector(row, "matrix") for row in matrix]
         self.num_classes = len(self.bias)
         if list(map(len, rows)) != [self.num_classes] * self.num_classes:
             raise InputError("`matrix` must have a row and a column for each value of `bias`.")
@@ -258,7 +255,3 @@ class StructuredScaling(CalibratorLayer):
         probs = ops.softmax(logits / self.temperature)
         x = ops.log(probs * (1 - self.smoothing) + self.smoothing / len(self.bias))
         return ops.matmul(x, constant(self.matrix.T)) + constant(self.bias)
-
-    def fitted_parameters(self) -> dict[str, Any]:
-        arrays = {"matrix": self.matrix.tolist(), "bias": self.bias.tolist()}
-        return {"temperature": self.temperature, "smoothing": self.smoothing, **arrays}

@@ -57,13 +57,9 @@ class LambdaGate(keras.Layer):
         lam = ops.reshape(ops.cast(lam, self.variable_dtype), (-1, 1))
         shape = [-1] + [1] * (len(features.shape) - 1)
         shape[self.axis] = self.gate_weight.shape[0]
-        gate, shift = (
-            ops.reshape(ops.cast(by_channel, self.compute_dtype), shape)
-            for by_channel in (
-                ops.sigmoid(lam * self.gate_weight + self.gate_bias),
-                lam * self.shift_weight,
-            )
-        )
+        gate = ops.sigmoid(lam * self.gate_weight + self.gate_bias)
+        shift = lam * self.shift_weight
+        gate, shift = (ops.reshape(ops.cast(x, self.compute_dtype), shape) for x in (gate, shift))
         return ops.cast(features, self.compute_dtype) * gate + shift
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
@@ -78,7 +74,7 @@ class LambdaGate(keras.Layer):
 
 
 def require_features_and_lambda(input_shape: Nested) -> None:
-    """Raise unless these are the shapes of `[x, lam]`."""
+    """Raise unless the shapes fit the input `[x, lam]`."""
     is_pair = len(input_shape) == 2 and all(isinstance(s, list | tuple) for s in input_shape)
     if not is_pair or tuple(input_shape[1][1:]) not in ((), (1,)):
         raise InputError(
@@ -176,14 +172,14 @@ class ConcatSquashOf(ConcatSquash):
     def __init__(
         self, layer_class: type[keras.Layer], activation: Any, gate_initializer: Any, **kwargs: Any
     ) -> None:
-        own = {key: kwargs.pop(key) for key in self._SHARED_ARGUMENTS if key in kwargs}
-        layer = layer_class(**kwargs, dtype=own.get("dtype"), name="layer")
-        super().__init__(layer, activation, gate_initializer, **own)
+        shared = {key: kwargs.pop(key) for key in self._SHARED_ARGUMENTS if key in kwargs}
+        layer = layer_class(**kwargs, dtype=shared.get("dtype"), name="layer")
+        super().__init__(layer, activation, gate_initializer, **shared)
 
     def get_config(self) -> dict[str, Any]:
-        own = super().get_config()
-        del own["layer"]
-        return {**self.layer.get_config(), **own}
+        config = {**self.layer.get_config(), **super().get_config()}
+        del config["layer"]
+        return config
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")

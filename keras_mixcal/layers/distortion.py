@@ -7,7 +7,6 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixcal.devices import ReplicaSeeds
 from keras_mixcal.errors import InputError, require_among
 from keras_mixcal.layers.pipeline_layer import PipelineLayer
 from keras_mixcal.tensor_types import Tensor
@@ -65,7 +64,7 @@ class RandomDistortion(PipelineLayer):
     Args:
         value_range: The values of black and white.
         count: How many operations are drawn for an image. One that is drawn twice acts once.
-        operations: Those to draw from. The default is all of `rotate`, `shear_x`, `shear_y`,
+        operations: The names to draw from. The default is all of `rotate`, `shear_x`, `shear_y`,
             `zoom`, `brightness`, `contrast`, `saturation`, `autocontrast`, `posterize`,
             `solarize`, `sharpness`, which also blurs, and `noise`.
         seed: Makes the draws repeatable.
@@ -87,7 +86,7 @@ class RandomDistortion(PipelineLayer):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(seed, **kwargs)
         if len(value_range) != 2 or not -math.inf < value_range[0] < value_range[1] < math.inf:
             raise InputError(f"`value_range` must be black, then white. Received: {value_range=}")
         if not (isinstance(count, int) and count > 0 and operations):
@@ -97,8 +96,6 @@ class RandomDistortion(PipelineLayer):
         self.value_range = tuple(map(float, value_range))
         self.count = count
         self.operations = tuple(dict.fromkeys(operations))
-        self.seed = seed
-        self.seed_generator = ReplicaSeeds(seed)
         self.input_spec = keras.InputSpec(ndim=4)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
@@ -118,7 +115,7 @@ class RandomDistortion(PipelineLayer):
         return ops.cast(black + x * (white - black), self.compute_dtype)
 
     def _strengths(self, images: Tensor) -> dict[str, Tensor]:
-        """Return each operation's, as `(batch, 1, 1, 1)`. It is 0 where it was not drawn."""
+        """Return each operation's strengths, `(batch, 1, 1, 1)`, with 0 where it was not drawn."""
         kinds = len(self.operations)
         draws = keras.random.uniform(
             (self.count + kinds, images, 1, 1, 1), dtype="float32", seed=self.seed_generator
@@ -133,8 +130,8 @@ class RandomDistortion(PipelineLayer):
         return keras.KerasTensor(inputs.shape, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("value_range", "count", "operations", "seed")}
-        return {**super().get_config(), **own}
+        names = ("value_range", "count", "operations")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
 def _warped(x: Tensor, rotate: Tensor, shear_x: Tensor, shear_y: Tensor, zoom: Tensor) -> Tensor:
@@ -143,7 +140,8 @@ def _warped(x: Tensor, rotate: Tensor, shear_x: Tensor, shear_y: Tensor, zoom: T
     last_row, last_column = (ops.cast(side - 1, "float32") for side in (height, width))
     down = ops.reshape(ops.arange(height, dtype="float32"), (1, -1, 1, 1)) - last_row / 2
     across = ops.reshape(ops.arange(width, dtype="float32"), (1, 1, -1, 1)) - last_column / 2
-    scale, angle = ops.exp(_MAX_ZOOM * zoom), _MAX_ANGLE * rotate
+    scale = ops.exp(_MAX_ZOOM * zoom)
+    angle = _MAX_ANGLE * rotate
     cos, sin = scale * ops.cos(angle), scale * ops.sin(angle)
     rows = ops.clip(cos * down + (_MAX_SHEAR * shear_y + sin) * across + last_row / 2, 0, last_row)
     columns = ops.clip(

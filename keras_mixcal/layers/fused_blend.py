@@ -18,12 +18,13 @@ _CHUNK_VALUES = 2**19
 
 
 def kernel_for(own: Tensor, other: Tensor, share: Tensor) -> Kernel | None:
-    """Return the backend's kernel, if it has one that is faster on these."""
+    """Return the backend's kernel, if there is one that is faster on these tensors."""
     if not all(map(ops.is_tensor, (own, other, share))) or own.dtype != other.dtype:
         return None
     if tuple(own.shape) != tuple(other.shape) or 0 in tuple(own.shape):
         return None
-    backend, dtype = keras.backend.backend(), keras.backend.standardize_dtype(own.dtype)
+    backend = keras.backend.backend()
+    dtype = keras.backend.standardize_dtype(own.dtype)
     if backend == "torch" and dtype in (*_HALF, "float32") and not share.requires_grad:
         return _on_torch()
     # XLA compiles anew for each length of a sequence.
@@ -49,7 +50,8 @@ def _on_torch() -> Kernel:
             if own.dtype == share.dtype:
                 return own.lerp(other, share)
             rows = max(_CHUNK_VALUES // own[0].numel(), 1) if own.is_cpu else len(own)
-            blended, shares = torch.empty_like(own), share.expand(len(own), *share.shape[1:])
+            blended = torch.empty_like(own)
+            shares = share.expand(len(own), *share.shape[1:])
             for start in range(0, len(own), rows):
                 chunk = slice(start, start + rows)
                 blended[chunk] = own[chunk].float().lerp_(other[chunk].float(), shares[chunk])

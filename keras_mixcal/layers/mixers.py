@@ -65,8 +65,8 @@ class MixUp(MixingLayer):
         return lam * ops.ones_like(partner, dtype="float32"), partner
 
     def get_config(self) -> dict[str, Any]:
-        own = {"alpha": self.alpha, "fold": self.fold, "per_sample": self.per_sample}
-        return {**super().get_config(), **own}
+        settings = {"alpha": self.alpha, "fold": self.fold, "per_sample": self.per_sample}
+        return {**super().get_config(), **settings}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -105,7 +105,7 @@ class CutMix(MixUp):
 def paste_boxes(
     images: Tensor, partner: Tensor, centres: Tensor, sides: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return the images with their partners' boxes, and the share of each that is its own.
+    """Return the images with their partners' boxes, and the share of each image that is left.
 
     Args:
         images: A batch.
@@ -113,7 +113,9 @@ def paste_boxes(
         centres: `(spatial axes, rows)`, as shares of each axis.
         sides: `(rows,)`, likewise.
     """
-    rank, inside, area = len(images.shape), True, 1.0
+    rank = len(images.shape)
+    inside = True
+    area = 1.0
     for number, axis in enumerate(_spatial_axes(images)):
         size = ops.cast(ops.shape(images)[axis], "float32")
         places = (ops.arange(ops.shape(images)[axis], dtype="float32") + 0.5) / size

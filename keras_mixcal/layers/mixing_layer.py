@@ -6,7 +6,6 @@ from typing import Any
 import keras
 from keras import ops, tree
 
-from keras_mixcal.devices import ReplicaSeeds
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.blending import blend, per_row, take_rows
 from keras_mixcal.layers.pipeline_layer import PipelineLayer
@@ -46,12 +45,10 @@ class MixingLayer(PipelineLayer):
     def __init__(
         self, num_classes: int | None = None, seed: int | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(seed, **kwargs)
         if num_classes is not None and num_classes < 2:
             raise InputError(f"`num_classes` must be 2 or more. Received: {num_classes=}")
         self.num_classes = num_classes
-        self.seed = seed
-        self.seed_generator = ReplicaSeeds(seed)
         self.supports_masking = True
 
     def mix(self, images: Nested, targets: Tensor | None) -> tuple[Nested, Tensor, Tensor]:
@@ -59,12 +56,12 @@ class MixingLayer(PipelineLayer):
         raise NotImplementedError
 
     def soften(self, targets: Tensor) -> Tensor:
-        """Return the targets to train on, for those that were mixed."""
+        """Return the targets to train on, given the mixed targets."""
         return targets
 
     @property
     def needs_adapt(self) -> bool:
-        """Whether it has yet to see the whole training set, through `adapt_to_batches`."""
+        """Whether the layer has yet to see the whole training set, through `adapt_to_batches`."""
         return False
 
     def adapt_to_batches(self, batches: Iterable[tuple[Any, Any]], classes: int | None) -> None:
@@ -83,12 +80,10 @@ class MixingLayer(PipelineLayer):
         label_share = lam if self.mixes_labels else ops.ones_like(lam)
         if "sample_weight" in inputs:
             weight = ops.cast(per_row(inputs["sample_weight"], 1), "float32")
-            total = outputs["sample_weight"] = blend(
-                weight, take_rows(weight, partner), label_share
-            )
-            label_share = ops.where(
-                total > 0, ops.divide_no_nan(label_share * weight, total), label_share
-            )
+            total = blend(weight, take_rows(weight, partner), label_share)
+            outputs["sample_weight"] = total
+            weighted_share = ops.divide_no_nan(label_share * weight, total)
+            label_share = ops.where(total > 0, weighted_share, label_share)
         if targets is not None:
             targets = blend(targets, take_rows(targets, partner), label_share)
             outputs["labels"] = self.soften(targets) if training else targets
@@ -116,13 +111,13 @@ class MixingLayer(PipelineLayer):
         """The mixed tensors already carry their joined masks."""
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_classes": self.num_classes, "seed": self.seed}
+        return {**super().get_config(), "num_classes": self.num_classes}
 
 
 def unmixed(images: Nested) -> tuple[Tensor, Tensor]:
     """Return the λ and the partners that leave every row as it is."""
-    own = ops.arange(ops.shape(tree.flatten(images)[0])[0], dtype="int32")
-    return ops.ones_like(own, dtype="float32"), own
+    rows = ops.arange(ops.shape(tree.flatten(images)[0])[0], dtype="int32")
+    return ops.ones_like(rows, dtype="float32"), rows
 
 
 def _require_images(inputs: Nested) -> None:

@@ -1,4 +1,4 @@
-"""Lets a preprocessing layer run inside `tf.data` whatever the Keras backend."""
+"""The base of the random preprocessing layers, which run inside `tf.data` on any backend."""
 
 import sys
 from typing import Any
@@ -6,21 +6,27 @@ from typing import Any
 import keras
 from keras import ops, tree
 
+from keras_mixcal.devices import ReplicaSeeds
 from keras_mixcal.tensor_types import Nested
 
 
 class PipelineLayer(keras.Layer):
-    """A weightless layer that works in a model and in `tf.data.Dataset.map`.
+    """A random, weightless layer that works in a model and in `tf.data.Dataset.map`.
 
     `tf.data` hands over symbolic TensorFlow tensors, which JAX and torch cannot take. There the
     layer runs eagerly on each batch.
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, seed: int | None, **kwargs: Any) -> None:
         # Labels and λ must not be rounded to a half-precision compute dtype.
         kwargs.setdefault("autocast", False)
         super().__init__(**kwargs)
+        self.seed = seed
+        self.seed_generator = ReplicaSeeds(seed)
         self.built = True
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "seed": self.seed}
 
     def __call__(self, inputs: Nested, *args: Any, **kwargs: Any) -> Nested:
         tf = sys.modules.get("tensorflow")

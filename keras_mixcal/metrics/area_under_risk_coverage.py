@@ -30,9 +30,9 @@ class AreaUnderRiskCoverage(LowerIsBetter, ProbabilityMetric):
         self, from_logits: bool = False, name: str | None = None, dtype: str | None = None
     ) -> None:
         super().__init__(from_logits, name, dtype)
-        self.mistakes = self.add_sum("mistakes", (FINE_CELLS,))
-        self.weight = self.add_sum("weight", (FINE_CELLS,))
-        self.rows = self.add_sum("rows")
+        self.mistakes = self.add_variable((FINE_CELLS,), "zeros", name="mistakes")
+        self.weight = self.add_variable((FINE_CELLS,), "zeros", name="weight")
+        self.rows = self.add_variable((), "zeros", name="rows")
 
     def accumulate(self, targets: Tensor, probs: Tensor, log_probs: Tensor, weight: Tensor) -> None:
         confidence, correct = top_label(targets, probs)

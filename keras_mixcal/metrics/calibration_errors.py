@@ -53,9 +53,9 @@ class BinnedMetric(LowerIsBetter, ProbabilityMetric):
         self.num_bins = int(num_bins)
         self.binning = binning
         self._cells = self.num_bins if binning == "width" else FINE_CELLS
-        self.gap = self.add_sum("gap", (self._cells,))
-        self.weight = self.add_sum("weight", (self._cells,))
-        self.rows = self.add_sum("rows")
+        self.gap = self.add_variable((self._cells,), "zeros", name="gap")
+        self.weight = self.add_variable((self._cells,), "zeros", name="weight")
+        self.rows = self.add_variable((), "zeros", name="rows")
 
     def accumulate(self, targets: Tensor, probs: Tensor, log_probs: Tensor, weight: Tensor) -> None:
         confidence, correct = top_label(targets, probs)
@@ -78,7 +78,7 @@ class BinnedMetric(LowerIsBetter, ProbabilityMetric):
         return {**super().get_config(), "num_bins": self.num_bins, "binning": self.binning}
 
     def _sums_by_mass(self) -> tuple[Tensor, Tensor]:
-        """A cell that a bin's edge cuts is shared in proportion."""
+        """Return the sums of equal-mass bins. A cell that an edge cuts is shared in proportion."""
         weight_so_far, gap_so_far = ops.cumsum(self.weight), ops.cumsum(self.gap)
         bins = ops.arange(self.num_bins + 1, dtype="float32")
         size = ops.floor(ops.divide(self.rows, self.num_bins))
@@ -189,9 +189,10 @@ class ClasswiseCalibrationError(LowerIsBetter, ProbabilityMetric):
         require_binning(num_bins, "width")
         if num_classes < 2:
             raise InputError(f"`num_classes` must be 2 or more. Received: {num_classes=}")
-        self.num_classes, self.num_bins = int(num_classes), int(num_bins)
-        self.gap = self.add_sum("gap", (self.num_classes * self.num_bins,))
-        self.weight = self.add_sum("weight")
+        self.num_classes = int(num_classes)
+        self.num_bins = int(num_bins)
+        self.gap = self.add_variable((self.num_classes * self.num_bins,), "zeros", name="gap")
+        self.weight = self.add_variable((), "zeros", name="weight")
 
     def accumulate(self, targets: Tensor, probs: Tensor, log_probs: Tensor, weight: Tensor) -> None:
         if probs.shape[1] != self.num_classes:
@@ -239,8 +240,8 @@ class SmoothCalibrationError(LowerIsBetter, ProbabilityMetric):
         self, from_logits: bool = False, name: str | None = None, dtype: str | None = None
     ) -> None:
         super().__init__(from_logits, name, dtype)
-        self.series = self.add_sum("series", (_COSINES,))
-        self.weight = self.add_sum("weight")
+        self.series = self.add_variable((_COSINES,), "zeros", name="series")
+        self.weight = self.add_variable((), "zeros", name="weight")
 
     def accumulate(self, targets: Tensor, probs: Tensor, log_probs: Tensor, weight: Tensor) -> None:
         confidence, correct = top_label(targets, probs)

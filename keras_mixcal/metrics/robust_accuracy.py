@@ -17,7 +17,7 @@ _handed: contextvars.ContextVar[tuple[Nested, Any]] = contextvars.ContextVar("ha
 
 @contextlib.contextmanager
 def inputs_for_metrics(inputs: Nested, weights: Any = ()) -> Iterator[None]:
-    """Hand `RobustAccuracy` a batch's inputs; or None, and it skips the batch."""
+    """Hand `RobustAccuracy` a batch's inputs, or None to skip the batch."""
     token = _handed.set((inputs, weights))
     try:
         yield
@@ -40,7 +40,7 @@ def without_unmeasured(logs: dict[str, Tensor], metrics: list[Any]) -> dict[str,
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
-class RobustAccuracy(keras.metrics.Metric):
+class RobustAccuracy(keras.metrics.Mean):
     """The share of rows that stay right under an attack, for the `compile` of a wrapper.
 
     The attack runs inside the compiled test step, in `evaluate` and on the validation data of
@@ -72,8 +72,6 @@ class RobustAccuracy(keras.metrics.Metric):
             )
         super().__init__(name=name or "robust_accuracy", dtype="float32")
         self.attack = attack
-        self.total = self.add_variable((), "zeros", name="total", aggregation="sum")
-        self.weight = self.add_variable((), "zeros", name="weight", aggregation="sum")
         self._survives: Callable[..., Tensor] | None = None
 
     def attach(self, wrapper: keras.Model) -> None:
@@ -92,14 +90,7 @@ class RobustAccuracy(keras.metrics.Metric):
         y_true = ops.convert_to_tensor(y_true)
         ids = ops.reshape(y_true, (-1,)) if holds_class_ids(y_true) else ops.argmax(y_true, axis=1)
         survived = self._survives(inputs, ops.cast(ids, "int32"), weights)
-        weight = ops.ones_like(survived)
-        if sample_weight is not None:
-            weight = weight * ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
-        self.total.assign_add(ops.sum(weight * survived))
-        self.weight.assign_add(ops.sum(weight))
-
-    def result(self) -> Tensor:
-        return ops.divide_no_nan(self.total, self.weight)
+        super().update_state(survived, sample_weight)
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "attack": keras.saving.serialize_keras_object(self.attack)}

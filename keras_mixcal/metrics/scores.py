@@ -35,10 +35,6 @@ class ProbabilityMetric(keras.metrics.Metric):
         super().__init__(name=name or self.default_name, dtype="float32")
         self.from_logits = from_logits
 
-    def add_sum(self, name: str, shape: tuple[int, ...] = ()) -> keras.Variable:
-        """Create a state variable that replicas add up."""
-        return self.add_variable(shape=shape, initializer="zeros", name=name, aggregation="sum")
-
     def accumulate(self, targets: Tensor, probs: Tensor, log_probs: Tensor, weight: Tensor) -> None:
         """Add a batch: three `(rows, classes)` tensors and `(rows,)` weights, all float32."""
         raise NotImplementedError
@@ -68,26 +64,15 @@ class ProbabilityMetric(keras.metrics.Metric):
         return {"name": self.name, "from_logits": self.from_logits}
 
 
-class MeanScore(ProbabilityMetric):
+class MeanScore(ProbabilityMetric, keras.metrics.Mean):
     """The weighted mean of a score that each row has by itself."""
-
-    def __init__(
-        self, from_logits: bool = False, name: str | None = None, dtype: str | None = None
-    ) -> None:
-        super().__init__(from_logits, name, dtype)
-        self.total = self.add_sum("total")
-        self.weight = self.add_sum("weight")
 
     def score(self, targets: Tensor, probs: Tensor, log_probs: Tensor) -> Tensor:
         """Return the `(rows,)` scores."""
         raise NotImplementedError
 
     def accumulate(self, targets: Tensor, probs: Tensor, log_probs: Tensor, weight: Tensor) -> None:
-        self.total.assign_add(ops.sum(weight * self.score(targets, probs, log_probs)))
-        self.weight.assign_add(ops.sum(weight))
-
-    def result(self) -> Tensor:
-        return ops.divide_no_nan(self.total, self.weight)
+        keras.metrics.Mean.update_state(self, self.score(targets, probs, log_probs), weight)
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")

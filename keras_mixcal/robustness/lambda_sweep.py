@@ -39,7 +39,7 @@ class _Part:
     groups: np.ndarray | None
 
     def logits(self, lambdas: Sequence[float]) -> np.ndarray:
-        """Those of the mean probabilities, as `lambda_ensemble` has them."""
+        """Return the logits of the mean probabilities, as `lambda_ensemble` does."""
         return np.asarray(special.logsumexp([self.log_probs[lam] for lam in lambdas], axis=0))
 
 
@@ -109,10 +109,10 @@ def sweep_lambda(
         data["validation"] = gather_grouped(*as_x_and_y(validation_data), validation_groups)
     if corruptions is not None:
         images, labels, sources = pool_of(corruptions, limit, limit, preprocess)
-        if groups is not None and not corruptions.follows_order_of(
-            data["test"][1] if y is None else y
-        ):
-            groups, warnings = None, [*warnings, OTHER_ORDER]
+        test_labels = data["test"][1] if y is None else y
+        if groups is not None and not corruptions.follows_order_of(test_labels):
+            groups = None
+            warnings.append(OTHER_ORDER)
         ids = group_ids(groups, len(corruptions.labels))
         data["corrupted_test"] = images, labels, None
     if validation_corruptions is not None:
@@ -129,7 +129,7 @@ def sweep_lambda(
     metrics = {
         "rows": len(parts["test"].labels),
         "rows_by_part": {name: len(part.labels) for name, part in parts.items()},
-        "corruptions": corruptions and corruptions.name,
+        "corruptions": None if corruptions is None else corruptions.name,
         "candidates": scores,
         "chosen": {
             "clean": _most_accurate(scores, "validation"),
@@ -172,7 +172,8 @@ def _score(parts: dict[str, _Part], members: Sequence[float], num_bins: int) -> 
         temperature = calibration.fit_temperature(fitted_on.labels, fitted_on.logits(members))
     scores: dict[str, Any] = {"lambdas": list(members), "temperature": temperature}
     for name, part in parts.items():
-        labels, logits = part.labels, part.logits(members)
+        labels = part.labels
+        logits = part.logits(members)
         raw = calibration.softmax(logits)
         if part is fitted_on:
             calibrated = calibration.cross_fit(labels, logits, groups=part.groups)
@@ -190,22 +191,23 @@ def _score(parts: dict[str, _Part], members: Sequence[float], num_bins: int) -> 
 def _intervals(
     part: _Part, members: Sequence[float], sources: np.ndarray, groups: np.ndarray | None
 ) -> dict[str, Any]:
-    """Those of the accuracy, and of its gain over λ = 1. An image's copies are drawn together."""
+    """Return the intervals of the accuracy and of its gain over λ = 1, by resampling images."""
     rows, image = np.unique(sources, return_inverse=True)
     ids = groups_among(groups, rows)
 
     def right(lambdas: Sequence[float]) -> np.ndarray:
         return np.bincount(image, part.logits(lambdas).argmax(axis=1) == part.labels)
 
-    own, copies = right(members), np.bincount(image)
+    hits = right(members)
+    copies = np.bincount(image)
     gain = None
     if 1.0 in part.log_probs:
-        gain = interval_of_gain(own - right([1.0]), copies, ids)
-    return {"interval": interval_over_images(own, copies, ids), "gain_interval": gain}
+        gain = interval_of_gain(hits - right([1.0]), copies, ids)
+    return {"interval": interval_over_images(hits, copies, ids), "gain_interval": gain}
 
 
 def _most_accurate(scores: dict[str, dict[str, Any]], part: str) -> str | None:
-    """A tie goes to the fewest passes, and then to the larger λ."""
+    """Name the most accurate candidate. A tie goes to the fewest passes, then the larger λ."""
 
     def merit(name: str) -> tuple[float, int, float]:
         members = scores[name]["lambdas"]

@@ -42,7 +42,7 @@ class Findings:
     """The result of `evaluate_attacks`, `evaluate_corruptions` or `sweep_lambda`.
 
     Attributes:
-        kind: Its key in `metrics.json`: `"attacks"`, `"corruptions"` or `"lambda_sweep"`.
+        kind: The key in `metrics.json`: `"attacks"`, `"corruptions"` or `"lambda_sweep"`.
         metrics: What stands under that key.
         examples: Some of the changed inputs.
         by_row: For corruptions, each row's accuracy over all its copies.
@@ -66,7 +66,7 @@ class Findings:
 
     def with_example_shape(self, shape: tuple[int, ...]) -> Self:
         """Return a copy whose examples are images again, for a model that takes them flattened."""
-        examples = [replace(each, image=each.image.reshape(shape)) for each in self.examples]
+        examples = [replace(shown, image=shown.image.reshape(shape)) for shown in self.examples]
         return replace(self, examples=examples)
 
     def __repr__(self) -> str:
@@ -77,7 +77,7 @@ KINDS_OF_FINDINGS = ("attacks", "corruptions", "lambda_sweep")
 
 
 def accuracy_with_interval(right: np.ndarray, groups: np.ndarray | None) -> dict[str, Any]:
-    """The interval is Clopper and Pearson's 95%. Unlike a bootstrap, it has a width at 0%."""
+    """Return the accuracy and Clopper and Pearson's 95% interval, which has a width even at 0%."""
     return {"accuracy": float(right.mean()), "interval": list(share_interval(right, groups))}
 
 
@@ -89,7 +89,7 @@ def share_of_copies(hits: np.ndarray, copies: np.ndarray) -> float:
 def interval_over_images(
     hits: np.ndarray, copies: np.ndarray, groups: np.ndarray | None = None
 ) -> list[float]:
-    """Return that of `share_of_copies`. An image's copies are not independent trials.
+    """Return the interval of `share_of_copies`. An image's copies are not independent trials.
 
     Where all images fare alike, resampling them shows no spread. Each image, or each group of
     them, then counts as one trial.

@@ -38,10 +38,11 @@ def gather(x: Nested, y: Nested, limit: int | None = None) -> tuple[Nested, np.n
 def gather_grouped(
     x: Nested, y: Nested, groups: ArrayLike | None, limit: int | None = None
 ) -> tuple[Nested, np.ndarray, np.ndarray | None]:
-    """Return what `gather` does, and the groups of those rows."""
+    """Return the inputs and labels that `gather` returns, and the groups of those rows."""
     if isinstance(x, list) and np.isscalar(next(iter(tree.flatten(x)), None)):
         x = np.asarray(x)  # rows written out as lists, and not a list of inputs
-    batches, rows = [], 0
+    batches = []
+    rows = 0
     for inputs, labels in labelled_batches(x, y, _ALL_AT_ONCE):
         batches.append((tree.map_structure(np.asarray, inputs), labels))
         rows += len(labels)
@@ -51,7 +52,7 @@ def gather_grouped(
             break
     if not rows:
         raise InputError("There are no rows. Pass held-out data.")
-    inputs, labels = joined(batches) if batches[1:] else batches[0]
+    inputs, labels = joined(batches) if len(batches) > 1 else batches[0]
     ids = group_ids(groups, rows)
     if limit is None:
         return inputs, labels, ids

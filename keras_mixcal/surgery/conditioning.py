@@ -89,7 +89,7 @@ def _require_untied(graph: Graph) -> None:
 
 
 def _is_stateless(op: Any) -> bool:
-    """Whether this is a stock layer that its config describes in full."""
+    """Whether an operation is a stock layer that its config describes in full."""
     return (
         isinstance(op, keras.Layer)
         and type(op).__module__.startswith("keras.")
@@ -132,10 +132,7 @@ def _gated(layer: keras.Layer, input_shape: tuple[int | None, ...]) -> ConcatSqu
     kernel_name, option_stem = LAST_KERNEL[type(layer)]
     config = {**config_of(layer), "activation": None, "activity_regularizer": None}
     for stem in (option_stem, "bias"):
-        for option, halved in (
-            ("regularizer", HalvedRegularizer),
-            ("constraint", HalvedConstraint),
-        ):
+        for option, halved in _HALVED.items():
             if (rule := getattr(layer, f"{stem}_{option}")) is not None:
                 config[f"{stem}_{option}"] = halved(rule)
     twin = type(layer).from_config(config)
@@ -147,8 +144,9 @@ def _gated(layer: keras.Layer, input_shape: tuple[int | None, ...]) -> ConcatSqu
     for weight in (getattr(twin, kernel_name), twin.bias):
         if weight is not None:
             weight.assign(2 * weight.value)
-            weight.regularizer = weight.regularizer and HalvedRegularizer(weight.regularizer)
-            weight.constraint = weight.constraint and HalvedConstraint(weight.constraint)
+            for option, halved in _HALVED.items():
+                if (rule := getattr(weight, option)) is not None:
+                    setattr(weight, option, halved(rule))
     return gated
 
 
@@ -178,3 +176,6 @@ class HalvedConstraint(keras.constraints.Constraint):
 
     def get_config(self) -> dict[str, Any]:
         return {"constraint": keras.constraints.serialize(self.constraint)}
+
+
+_HALVED = {"regularizer": HalvedRegularizer, "constraint": HalvedConstraint}

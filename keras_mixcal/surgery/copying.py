@@ -18,7 +18,7 @@ _PLAIN = (bool, int, float, str, np.number, np.ndarray)
 
 
 def fresh_inputs(model: keras.Model) -> Nested:
-    """Return new symbolic inputs like those of a model."""
+    """Return new symbolic inputs like a model's."""
     return tree.map_structure(
         lambda x: keras.Input(batch_shape=x.shape, dtype=x.dtype, sparse=x.sparse, name=x.name),
         input_structure(model),
@@ -60,10 +60,9 @@ class ModelCopier:
 
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
         """Call the copy of `op`, which is made on first use."""
-        if id(op) in self._copies:
-            return self._copies[id(op)](*args, **kwargs)
-        if has_graph(op):
+        if has_graph(op) and id(op) not in self._copies:
             self._copies[id(op)] = self.copy(op)
+        if id(op) in self._copies:
             return self._copies[id(op)](*args, **kwargs)
         # Nothing in these can change, and a config would lose their adapted vocabularies.
         if not getattr(op, "variables", None) or isinstance(op, keras.utils.FeatureSpace):
@@ -89,7 +88,9 @@ class ModelCopier:
 def config_of(layer: keras.Layer) -> dict[str, Any]:
     """Return a layer's config. A stock one holds the user's functions, registered or not."""
     config = dict(layer.get_config())
-    for key in config if type(layer).__module__.startswith("keras.") else ():
+    if not type(layer).__module__.startswith("keras."):
+        return config
+    for key in config:
         if key.endswith(_FUNCTIONS) and callable(getattr(layer, key, None)):
             config[key] = getattr(layer, key)
     return config

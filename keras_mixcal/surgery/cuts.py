@@ -170,8 +170,10 @@ def _candidates(mix_point: MixPoint) -> list[_Candidate]:
     kernels = strides = 0
     candidates = []
     for index, step in enumerate(steps[:-1]):
-        kernels += step.has_kernel
-        strides += bool(np.max(getattr(step.op, "strides", None) or 1) > 1)
+        if step.has_kernel:
+            kernels += 1
+        if np.max(getattr(step.op, "strides", None) or 1) > 1:
+            strides += 1
         live = {slot for slot in (*live, *step.outputs) if last_use.get(slot, -1) > index}
         if len(step.outputs) == 1 and live == set(step.outputs) and step.outputs[0].is_float:
             resolution = _spatial_shape(step)

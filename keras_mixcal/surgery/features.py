@@ -11,16 +11,18 @@ from keras_mixcal.tensor_types import Tensor
 
 
 def with_features(model: keras.Model, layer: str | None = None) -> keras.Model | None:
-    """Return a model that shares this one's layers, and gives its output and then its features.
+    """Return a model on the same layers, which gives the output and then the features.
 
-    They are what the last layer with a kernel takes, or what the named `layer` gives, averaged over
-    any pixels or tokens. A model without such a layer has none.
+    Features are what the last layer with a kernel takes, or what the named `layer` gives, averaged
+    over any pixels or tokens. A model without such a layer has none.
     """
-    graph, inputs = trace_level(model), fresh_inputs(model)
+    graph = trace_level(model)
+    inputs = fresh_inputs(model)
     chosen = [s for s in graph.steps if (s.op.name == layer if layer else _is_learned(s))]
     if not chosen or len(graph.outputs) > 1:
         return None
-    values, features = dict(zip(graph.inputs, tree.flatten(inputs), strict=True)), None
+    values = dict(zip(graph.inputs, tree.flatten(inputs), strict=True))
+    features = None
 
     def tapped(*args: Any, **kwargs: Any) -> Tensor:
         nonlocal features
@@ -49,4 +51,4 @@ def _as_vector(x: Any) -> Tensor | None:
     if not (keras.backend.is_float_dtype(x.dtype) and len(x.shape) > 1 and x.shape[-1]):
         return None
     x = ops.cast(x, "float32")
-    return ops.mean(x, axis=tuple(range(1, len(x.shape) - 1))) if x.shape[2:] else x
+    return ops.mean(x, axis=tuple(range(1, len(x.shape) - 1))) if len(x.shape) > 2 else x

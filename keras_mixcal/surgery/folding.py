@@ -12,31 +12,18 @@ import numpy as np
 from keras import ops, tree
 from scipy import special
 
+from keras_mixcal import layers
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.layers import (
-    CalibratorLayer,
-    ConcatSquash,
-    ConstantLambda,
-    LambdaGate,
-    RandomCropFlip,
-    RandomDistortion,
-    TrainingOnly,
-)
+from keras_mixcal.layers import ConcatSquash, LambdaGate
+from keras_mixcal.surgery import copying
 from keras_mixcal.surgery.conditioning import LAST_KERNEL
-from keras_mixcal.surgery.copying import (
-    ModelCopier,
-    config_of,
-    copy_state,
-    fresh_inputs,
-    freshly_named,
-)
 from keras_mixcal.surgery.graph import has_graph, in_structure, input_structure, is_held_in_training
 from keras_mixcal.tensor_types import Nested, Tensor
 
 # They may be classes that a server lacks, and inference uses none of them.
 _TRAINING_OPTIONS = ("_regularizer", "_constraint")
-_IDLE_IN_INFERENCE = (RandomCropFlip, RandomDistortion, TrainingOnly)
+_IDLE_IN_INFERENCE = (layers.RandomCropFlip, layers.RandomDistortion, layers.TrainingOnly)
 # Beside the classes whose names start with "Random". `RandomCrop` stays, for its shape.
 _KERAS_AUGMENTATION = ("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment")
 _HALF_PRECISION = ("float16", "bfloat16")
@@ -59,12 +46,13 @@ def folded_copy(
         lam: In place of the λ of those layers.
         to_serve: Also leave out Keras's augmentation, and the regularisers and constraints.
     """
-    inputs, folder = fresh_inputs(model), (_ServingFolder if to_serve else _Folder)(lam)
+    inputs = copying.fresh_inputs(model)
+    folder = _ServingFolder(lam) if to_serve else _Folder(lam)
     return keras.Model(inputs, folder.replay(model, inputs), name=model.name)
 
 
 def has_plain_kernel(layer: Any) -> bool:
-    """Whether `scale_outputs` can change this layer."""
+    """Whether `scale_outputs` can change a layer."""
     return type(layer) in LAST_KERNEL and not (
         layer.quantization_mode or getattr(layer, "lora_enabled", False)
     )
@@ -79,7 +67,7 @@ def scale_outputs(layer: keras.Layer, scale: np.ndarray, shift: np.ndarray) -> N
         layer.bias.assign(layer.bias.numpy() * scale + shift)
 
 
-class _Folder(ModelCopier):
+class _Folder(copying.ModelCopier):
     def __init__(self, lam: float | None) -> None:
         super().__init__()
         self._lam = lam
@@ -87,17 +75,17 @@ class _Folder(ModelCopier):
         self._versions: collections.Counter[int] = collections.Counter()
 
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
-        if isinstance(op, ConstantLambda):
+        if isinstance(op, layers.ConstantLambda):
             return _Fixed(op.lam if self._lam is None else self._lam)
         inputs: Nested = args[0] if args else next(iter(kwargs.values()), None)
         if isinstance(op, _IDLE_IN_INFERENCE):
             return _as_float32(inputs)
-        if isinstance(op, CalibratorLayer):
+        if isinstance(op, layers.CalibratorLayer):
             return op.call(inputs)  # as `keras.ops` steps
         if any(isinstance(leaf, _Fixed) for leaf in tree.flatten((args, kwargs))):
             return self._call_at_lambda(op, inputs, kwargs)
         if not isinstance(op, keras.Layer):
-            return freshly_named(op)(*args, **kwargs)
+            return copying.freshly_named(op)(*args, **kwargs)
         if op.compute_dtype in _HALF_PRECISION and not (has_graph(op) or op.variables):
             return self._once((id(op),), lambda: self.make_twin(op))(*args, **kwargs)
         return super().call(op, *args, **kwargs)
@@ -110,7 +98,7 @@ class _Folder(ModelCopier):
 
     def config(self, layer: keras.Layer) -> dict[str, Any]:
         """Return the config of a layer's copy."""
-        config = config_of(layer)
+        config = copying.config_of(layer)
         if layer.compute_dtype in _HALF_PRECISION:  # which most servers' processors would emulate
             config["dtype"] = re.sub(r"(mixed_)?b?float16$", "float32", layer.dtype_policy.name)
         return config
@@ -121,18 +109,18 @@ class _Folder(ModelCopier):
                 f"λ cannot be folded into {op.name!r}. Only `ConcatSquash` and `LambdaGate` layers "
                 "of a Functional model may take it."
             )
-        leaves = tree.flatten(
-            in_structure(input_structure(op), inputs) if has_graph(op) else inputs
-        )
+        if has_graph(op):
+            inputs = in_structure(input_structure(op), inputs)
+        leaves = tree.flatten(inputs)
         tensors = [leaf for leaf in leaves if not isinstance(leaf, _Fixed)]
         key = (id(op), *(leaf for leaf in leaves if isinstance(leaf, _Fixed)))
         build = self._nested_model if has_graph(op) else self._plain_layer
         plain = self._once(key, lambda: build(op, leaves))
         options = {"training": kwargs["training"]} if "training" in kwargs else {}
-        return plain(tensors if tensors[1:] else tensors[0], **options)
+        return plain(tensors if len(tensors) > 1 else tensors[0], **options)
 
     def _once(self, key: tuple[Any, ...], make: Callable[[], keras.Layer]) -> keras.Layer:
-        """A layer that is called at several λs has a version for each, with its own name."""
+        """Return the layer for a key. One that is called at several λs has a name for each."""
         if key not in self._folded:
             layer = self._folded[key] = make()
             if earlier := self._versions[key[0]]:
@@ -141,11 +129,11 @@ class _Folder(ModelCopier):
         return self._folded[key]
 
     def _nested_model(self, model: keras.Model, leaves: list[Any]) -> keras.Model:
-        fresh = zip(leaves, tree.flatten(fresh_inputs(model)), strict=True)
+        fresh = zip(leaves, tree.flatten(copying.fresh_inputs(model)), strict=True)
         given = [leaf if isinstance(leaf, _Fixed) else tensor for leaf, tensor in fresh]
         inputs = [leaf for leaf in given if not isinstance(leaf, _Fixed)]
         outputs = self.replay(model, given)
-        return keras.Model(inputs if inputs[1:] else inputs[0], outputs, name=model.name)
+        return keras.Model(inputs if len(inputs) > 1 else inputs[0], outputs, name=model.name)
 
     def _plain_layer(self, op: ConcatSquash | LambdaGate, leaves: list[Any]) -> keras.Layer:
         x, fixed = leaves
@@ -155,13 +143,13 @@ class _Folder(ModelCopier):
         if isinstance(op, LambdaGate):
             return _by_channel(scale, shift, gate.axis, x, op.name)
         if not has_plain_kernel(op.layer):
-            steps = [self.make_twin(op.layer)]
-            inner = steps[0](keras.Input(batch_shape=x.shape))
-            copy_state(op.layer, steps[0])
-            steps += [_by_channel(scale, shift, gate.axis, inner, "gate")]
+            twin = self.make_twin(op.layer)
+            inner = twin(keras.Input(batch_shape=x.shape))
+            copying.copy_state(op.layer, twin)
+            steps = [twin, _by_channel(scale, shift, gate.axis, inner, "gate")]
             return keras.Sequential([*steps, keras.layers.Activation(op.activation)], name=op.name)
-        own = {"name": op.name, "activation": op.activation, "use_bias": True}
-        layer = type(op.layer).from_config({**_without_rules(self.config(op.layer)), **own})
+        changes = {"name": op.name, "activation": op.activation, "use_bias": True}
+        layer = type(op.layer).from_config(_without_rules(self.config(op.layer)) | changes)
         layer.build(x.shape)
         new_bias = [] if op.layer.use_bias else [np.zeros_like(shift)]
         layer.set_weights([*op.layer.get_weights(), *new_bias])
@@ -170,7 +158,7 @@ class _Folder(ModelCopier):
 
 
 class _ServingFolder(_Folder):
-    """A converter calls a model without `training`, and Keras's augmentation then acts."""
+    """Also removes Keras's augmentation, which acts when a converter gives no `training`."""
 
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
         if not isinstance(op, keras.Layer) or is_held_in_training(kwargs):

@@ -38,11 +38,11 @@ class Follower:
             if id(pair.source) in to_set:
                 pair.carry_trainable()
         if lost := [pair.source.name for pair in self._pairs if not pair.carry_the_rest()]:
+            more = f" and {len(lost) - 3} more" if len(lost) > 3 else ""
             warnings.warn(
-                f"The weights or settings of {', '.join(map(repr, lost[:3]))}"
-                f"{f' and {len(lost) - 3} more' if lost[3:] else ''} changed after the model was "
-                "wrapped. λ-mixup trains a copy, which has not changed with them. Wrap the model "
-                "again, or change the wrapper's `network`.",
+                f"The weights or settings of {', '.join(map(repr, lost[:3]))}{more} changed after "
+                "the model was wrapped. λ-mixup trains a copy, which has not changed with them. "
+                "Wrap the model again, or change the wrapper's `network`.",
                 stacklevel=2,
             )
 
@@ -51,15 +51,19 @@ class _Pair:
     """A layer, its copy, and how the layer was when it was last looked at."""
 
     def __init__(self, source: keras.Layer, twin: keras.Layer) -> None:
-        self.source, self.size = source, len(sublayers(source))
+        self.source = source
+        self.size = len(sublayers(source))
         self._whole = twin
         is_gated = isinstance(twin, ConcatSquash) and not isinstance(source, ConcatSquash)
         self._twin = twin.layer if is_gated else twin
-        is_leaf = not has_graph(source)
-        self.weights = list(zip(source.weights, self._twin.weights, strict=True)) if is_leaf else []
-        self._layers = list(zip(sublayers(source), sublayers(self._twin), strict=False))
-        self._layers = self._layers if is_leaf else self._layers[:1]
-        self._flags, self._attributes, self._rest = self._trainable(), self._plain(), self._other()
+        self.weights = []
+        self._layers = [(source, self._twin)]
+        if not has_graph(source):  # a model's layers have pairs of their own
+            self.weights = list(zip(source.weights, self._twin.weights, strict=True))
+            self._layers = list(zip(sublayers(source), sublayers(self._twin), strict=False))
+        self._flags = self._trainable()
+        self._attributes = self._plain()
+        self._rest = self._other()
 
     def trainable_changed(self) -> bool:
         return self._flags != self._trainable()
@@ -107,11 +111,12 @@ class _Pair:
 
 
 def _pairs(source: keras.Layer, twin: keras.Layer) -> Iterator[_Pair]:
-    """A copy keeps the names. It shares some layers, and those need no following."""
+    """Yield layers with their copies, matched by name. A shared layer needs no following."""
     if source is twin:
         return
     yield _Pair(source, twin)
-    twins = {layer.name: layer for layer in twin.layers} if has_graph(source) else {}
-    for layer in source.layers if twins else ():
-        if layer.name in twins and not isinstance(layer, keras.layers.InputLayer):
-            yield from _pairs(layer, twins[layer.name])
+    if has_graph(source):
+        twins = {layer.name: layer for layer in twin.layers}
+        for layer in source.layers:
+            if layer.name in twins and not isinstance(layer, keras.layers.InputLayer):
+                yield from _pairs(layer, twins[layer.name])

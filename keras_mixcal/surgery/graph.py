@@ -108,7 +108,7 @@ def is_held_in_training(kwargs: Mapping[str, Any]) -> bool:
 
 
 def has_graph(model: Any) -> bool:
-    """Whether this is a built Functional or Sequential model that runs its layers as declared."""
+    """Whether a model is a built Functional or Sequential one that runs its layers as declared."""
     return (
         isinstance(model, keras.Model)
         and isinstance(model, keras.Function | keras.Sequential)

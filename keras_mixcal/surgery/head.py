@@ -53,7 +53,7 @@ def count_outputs(graph: Graph) -> int | None:
     if len(shapes) != 1 or len(shapes[0]) != 2:
         way_out = (
             "Pass `keras.Model(model.input, model.outputs[i])`, which shares its weights."
-            if shapes[1:]
+            if len(shapes) > 1
             else "Pool or flatten before the head. To calibrate a class for each pixel or step, "
             "give `mixcal.calibration.fit_calibrator` one row for each."
         )
@@ -88,14 +88,14 @@ def read_head(graph: Graph) -> Head | None:
 
 def final_activations(graph: Graph) -> list[tuple[str, str]]:
     """Return the layer and the name of each activation after the last kernel, the last first."""
-    found = []
+    activations = []
     for step in _last_steps(graph):
         kind, activation = type(step.op).__name__, _activation_of(step)
         if activation not in (None, "linear"):
-            found.append((step.path, str(activation)))
+            activations.append((step.path, str(activation)))
         if not (_passes_on(step) or kind in _ONLY_ACTIVATES or kind in _APPLIES):
             break
-    return found
+    return activations
 
 
 def choose_head(read: Head | None, from_logits: bool | None, activation: str) -> Head | None:
@@ -106,7 +106,7 @@ def choose_head(read: Head | None, from_logits: bool | None, activation: str) ->
 
 
 def only_activates(op: Any) -> bool:
-    """Whether leaving out the activation leaves nothing of this layer or op."""
+    """Whether a layer or op does nothing but apply an activation."""
     return type(op).__name__ in _ONLY_ACTIVATES
 
 

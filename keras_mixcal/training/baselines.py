@@ -8,14 +8,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixcal.devices import ReplicaSeeds
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.blending import blend, random_partners, take_rows
 from keras_mixcal.layers.lambda_sampling import LambdaSampler
 from keras_mixcal.surgery.head import Head
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training.losses import MixedBatch, of_pairs
-from keras_mixcal.training.mixing_wrapper import MixingWrapper
+from keras_mixcal.training.mixing_wrapper import DrawingWrapper, MixingWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -51,7 +50,7 @@ class PlainTraining(MixingWrapper):
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
-class ManifoldMixupTraining(MixingWrapper):
+class ManifoldMixupTraining(DrawingWrapper):
     """Trains a classifier with mixup at a depth that is drawn for each batch.
 
     The depth is the input or one of the cuts, with equal chances. The loss is `MixupTraining`'s.
@@ -84,25 +83,14 @@ class ManifoldMixupTraining(MixingWrapper):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(base, cuts=cuts, **kwargs)
+        super().__init__(base, alpha, seed, cuts=cuts, **kwargs)
         self._draw_lambda = LambdaSampler(alpha, fold=False)
-        self._asked_cuts = cuts
-        self._alpha, self.seed = float(alpha), seed
-        self.seed_generator = ReplicaSeeds(seed)
         if not self.cuts:
             warnings.warn("The model has no cut, so this is plain mixup.", stacklevel=2)
 
-    @property
-    def alpha(self) -> float:
-        return self._alpha
-
-    @property
-    def cuts(self) -> list[str]:
-        """The paths of the layers after which the rows may be mixed."""
-        return list(self._parts.cut_names)
-
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
-        tensors, stages = self._parts.run_to_mix(inputs), self._parts.stages(inputs, head)
+        tensors = self._parts.run_to_mix(inputs)
+        stages = self._parts.stages(inputs, head)
         rows = ops.shape(tensors[0])[0]
         lam = self._draw_lambda(rows, self.seed_generator)
         partner = random_partners(rows, self.seed_generator)
@@ -115,12 +103,11 @@ class ManifoldMixupTraining(MixingWrapper):
         return of_pairs(tensors[0], lam, partner)
 
     def get_config(self) -> dict[str, Any]:
-        own = {"alpha": self.alpha, "cuts": self._asked_cuts, "seed": self.seed}
-        return {**super().get_config(), **own}
+        return {**super().get_config(), "cuts": self._asked_cuts}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
-class RegMixupTraining(MixingWrapper):
+class RegMixupTraining(DrawingWrapper):
     """Trains a classifier on its plain loss plus η times the mixup loss.
 
     Plain and mixed rows go through the network as one batch, so a step costs two. Training metrics
@@ -151,33 +138,29 @@ class RegMixupTraining(MixingWrapper):
     ) -> None:
         if not 0 <= eta < math.inf:
             raise InputError(f"`eta` must be a finite number, 0 or more. Received: {eta=}")
-        super().__init__(base, **kwargs)
+        super().__init__(base, alpha, seed, **kwargs)
         self._draw_lambda = LambdaSampler(alpha, fold=False)
-        self._alpha, self.eta, self.seed = float(alpha), float(eta), seed
-        self.seed_generator = ReplicaSeeds(seed)
-
-    @property
-    def alpha(self) -> float:
-        return self._alpha
+        self.eta = float(eta)
 
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         tensors = self._parts.run_to_mix(inputs)
         rows = ops.shape(tensors[0])[0]
-        own, lam = ops.arange(rows, dtype="int32"), self._draw_lambda(rows, self.seed_generator)
-        partner, whole = random_partners(rows, self.seed_generator), ops.ones_like(lam)
-        firsts, seconds = ops.concatenate([own, own]), ops.concatenate([own, partner])
+        row_ids = ops.arange(rows, dtype="int32")
+        lam = self._draw_lambda(rows, self.seed_generator)
+        partner = random_partners(rows, self.seed_generator)
+        whole = ops.ones_like(lam)
+        firsts, seconds = ops.concatenate([row_ids, row_ids]), ops.concatenate([row_ids, partner])
         lams = ops.concatenate([whole, lam])
         (stage,) = self._parts.stages(inputs, head)
-        (logits,) = stage(
-            [blend(take_rows(x, firsts), take_rows(x, seconds), lams) for x in tensors]
-        )
+        both = [blend(take_rows(x, firsts), take_rows(x, seconds), lams) for x in tensors]
+        (logits,) = stage(both)
         mixed = of_pairs(logits[rows:], lam, partner)
         return MixedBatch(
             logits=ops.concatenate([logits[:rows], mixed["logits"]]),
-            rows=ops.concatenate([own, mixed["rows"]]),
+            rows=ops.concatenate([row_ids, mixed["rows"]]),
             shares=ops.concatenate([whole, self.eta * mixed["shares"]]),
-            metric_rows=own,
+            metric_rows=row_ids,
         )
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "alpha": self.alpha, "eta": self.eta, "seed": self.seed}
+        return {**super().get_config(), "eta": self.eta}

@@ -44,7 +44,8 @@ def refresh_batch_norm(
     if not norms:
         warnings.warn("The model has no trainable batch norm to refresh.", stacklevel=2)
         return
-    momenta, weights_before = [norm.momentum for norm in norms], model.get_weights()
+    momenta = [norm.momentum for norm in norms]
+    weights_before = model.get_weights()
     try:
         rows_seen = 0
         for inputs in itertools.islice(shuffled_inputs(x, batch_size), max_batches):

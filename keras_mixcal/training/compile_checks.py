@@ -21,6 +21,7 @@ _NORMALISING = ("softmax", "log_softmax")
 _TWICE = {("sigmoid", "sigmoid"), *(("softmax", last) for last in (*_NORMALISING, "sigmoid"))}
 _MAY_GIVE_PROBABILITIES = ("softmax", "sigmoid", "hard_sigmoid", "sparse_sigmoid", "sparsemax")
 _REGRESSION = re.compile(r"^(mse|mae|mape|msle)$|^mean.*error$|huber|logcosh|poisson|cosine")
+_CATEGORICAL = re.compile(r"categorical.*crossentropy|^s?cce$")
 _MULTI_LABEL = (
     "so each row has several labels. For one class a row, use a softmax or logits, with a "
     "categorical cross-entropy. A multi-label model trains if the wrapper's `compile` is given a "
@@ -47,7 +48,7 @@ def is_stock(scorer: Any) -> bool:
 
 
 def for_only_output(setting: Any) -> Any:
-    """Return what a dict gives a model's one output, under whichever name, and anything else."""
+    """Return the value of a dict that names a model's one output. Other settings pass through."""
     is_named = isinstance(setting, dict) and len(setting) == 1
     return next(iter(setting.values())) if is_named else setting
 
@@ -73,7 +74,8 @@ def require_agreement(scorers: Nested, from_logits: bool) -> None:
     """Raise if a loss or metric takes logits for probabilities, or the other way round."""
     for scorer in keras.tree.flatten(scorers):
         if expects_logits(scorer) == (not from_logits):
-            returned, expected = ("logits", "probabilities")[:: 1 if from_logits else -1]
+            returned = "logits" if from_logits else "probabilities"
+            expected = "probabilities" if from_logits else "logits"
             raise InputError(
                 f"The model returns {returned}, but {name_of(scorer)} expects {expected}. "
                 f"Construct it with `from_logits={from_logits}`."
@@ -163,11 +165,9 @@ def is_binary(loss: Any) -> bool:
 
 def needs_one_label(scorer: Any) -> bool:
     """Whether a loss or metric takes each row to have exactly one class."""
-    is_categorical = is_stock(scorer) and re.search(
-        r"categorical.*crossentropy|^s?cce$", name_of(scorer).lower()
-    )
-    ours = ClassCrossentropy | ProbabilityMetric | RobustAccuracy
-    return bool(is_categorical) or isinstance(scorer, ours)
+    if isinstance(scorer, ClassCrossentropy | ProbabilityMetric | RobustAccuracy):
+        return True
+    return is_stock(scorer) and bool(_CATEGORICAL.search(name_of(scorer).lower()))
 
 
 def _require_single_activation(endings: list[tuple[str, str]]) -> None:

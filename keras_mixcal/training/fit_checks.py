@@ -91,10 +91,12 @@ class NonFiniteLossGuard(keras.callbacks.Callback):
         # Any other weight may hold infinity on purpose, as a mask does.
         trained = [w for w in self.model.weights if w.trainable or w.name.startswith("moving_")]
         finite = [ops.all(ops.isfinite(weight)) for weight in trained]
-        # Stacked, so that the host waits for the device once.
-        if finite and not (found := ops.convert_to_numpy(ops.stack(finite))).all():
+        if not finite:
+            return
+        is_finite = ops.convert_to_numpy(ops.stack(finite))  # the host waits for the device once
+        if not is_finite.all():
             raise NonFiniteLossError(
-                f"The weight {trained[found.argmin()].path} became NaN or infinite in epoch "
+                f"The weight {trained[is_finite.argmin()].path} became NaN or infinite in epoch "
                 f"{epoch + 1}, and training stopped. Lower the learning rate, and check the scale "
                 "of the data."
             )

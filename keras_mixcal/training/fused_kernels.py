@@ -21,7 +21,7 @@ _Kernel = Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor, Tensor
 
 
 def fused_stand_ins(steps: Sequence[Step]) -> dict[Step, Callable[..., Nested]]:
-    """Return faster equals of some of these steps. Only the last one's output may be read later."""
+    """Return faster equals of some steps. Only the last step's output may be read later."""
     stand_ins: dict[Step, Callable[..., Nested]] = {}
     if kernel := _BATCH_NORM_KERNELS.get(keras.backend.backend()):
         for step in filter(_is_plain_image_norm, steps):
@@ -61,7 +61,8 @@ def _pooled_then_gated(
 
 
 def _is_plain_image_norm(step: Step) -> bool:
-    layer, shape = step.op, step.outputs[0].shape
+    layer = step.op
+    shape = step.outputs[0].shape
     # The exact class, because a subclass may compute anything.
     return (
         type(layer) is keras.layers.BatchNormalization

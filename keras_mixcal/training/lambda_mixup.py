@@ -72,7 +72,7 @@ class LambdaMixupTraining(MixupTraining):
     def input_shape(self) -> Nested:
         """The shape of what `predict` takes. `inputs` are the network's, and end in λ."""
         *shapes, _ = (tensor.shape for tensor in self.inputs)
-        return shapes if shapes[1:] else shapes[0]
+        return shapes if len(shapes) > 1 else shapes[0]
 
     @property
     def conditioned_layers(self) -> list[str]:

@@ -56,12 +56,12 @@ class MixedBatch(TypedDict):
 
 def of_pairs(logits: Tensor, lam: Tensor, partner: Tensor) -> MixedBatch:
     """Return the terms of the mixup loss. Metrics take the label with the larger share."""
-    own = ops.arange(ops.shape(partner)[0], dtype="int32")
+    row_ids = ops.arange(ops.shape(partner)[0], dtype="int32")
     return MixedBatch(
         logits=ops.concatenate([logits, logits]),
-        rows=ops.concatenate([own, partner]),
+        rows=ops.concatenate([row_ids, partner]),
         shares=ops.concatenate([lam, 1 - lam]),
-        metric_rows=ops.where(lam >= 0.5, own, partner),
+        metric_rows=ops.where(lam >= 0.5, row_ids, partner),
     )
 
 
@@ -83,7 +83,7 @@ def loss_terms(
 def spread_class_weights(
     y: Tensor, weight: Tensor, class_weight: Mapping[int, float]
 ) -> tuple[Tensor, Tensor]:
-    """Let each class of a soft label have its own weight; Keras gave all that of the largest."""
+    """Give each class of a soft label its own weight, where Keras used the largest class's."""
     if holds_class_ids(y):
         return y, weight
     y = ops.cast(y, "float32")

@@ -10,18 +10,12 @@ from keras import ops
 
 from keras_mixcal import devices
 from keras_mixcal.errors import InputError
-from keras_mixcal.layers.blending import (
-    blend,
-    random_partners,
-    remix_weight,
-    reorder_rows,
-    take_rows,
-)
+from keras_mixcal.layers import blending
 from keras_mixcal.layers.lambda_sampling import LambdaPairSampler
 from keras_mixcal.surgery.head import Head
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training.losses import MixedBatch
-from keras_mixcal.training.mixing_wrapper import MixingWrapper
+from keras_mixcal.training.mixing_wrapper import DrawingWrapper
 
 
 class Pairing(ABC):
@@ -52,7 +46,7 @@ class Pairing(ABC):
     def remix(self, streams: list[Tensor], old: list[Tensor], new: list[Tensor]) -> list[Tensor]:
         """Decouple streams that have the own weights `old`, and mix them with `new`."""
         return [
-            blend(stream, other, remix_weight(weight, 1 - other_weight, target))
+            blending.blend(stream, other, blending.remix_weight(weight, 1 - other_weight, target))
             for stream, other, weight, other_weight, target in zip(
                 streams, self.partners(streams), old, self.partners(old), new, strict=True
             )
@@ -70,7 +64,7 @@ class Halves(Pairing):
         return pair * count // ((ops.shape(self.rows)[0] + 1) // 2)
 
     def partners(self, streams: list[Tensor]) -> list[Tensor]:
-        return [reorder_rows(streams[0], lambda values: ops.flip(values, axis=0))]
+        return [blending.reorder_rows(streams[0], lambda values: ops.flip(values, axis=0))]
 
     def own_weights(self, lam1: Tensor, lam2: Tensor) -> list[Tensor]:
         partner = ops.flip(self.rows, axis=0)
@@ -82,10 +76,10 @@ class Permutation(Pairing):
 
     def __init__(self, count: Tensor, seed: keras.random.SeedGenerator) -> None:
         super().__init__(count, seed)
-        self._permutation = random_partners(count, seed)
+        self._permutation = blending.random_partners(count, seed)
 
     def spread(self, tensor: Tensor) -> list[Tensor]:
-        return [tensor, take_rows(tensor, self._permutation)]
+        return [tensor, blending.take_rows(tensor, self._permutation)]
 
     def partners(self, streams: list[Tensor]) -> list[Tensor]:
         return streams[::-1]
@@ -98,7 +92,7 @@ PAIRINGS: dict[str, type[Pairing]] = {"halves": Halves, "permutation": Permutati
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
-class MixupInferenceTraining(MixingWrapper):
+class MixupInferenceTraining(DrawingWrapper):
     """Trains a classifier on mixed inputs and unmixed labels: Mixup Inference in Training (MIT).
 
     Each pair of rows is mixed twice, with λ₁ in [0.5, 1] and λ₂ in [0, 0.5]. From the two outputs
@@ -148,13 +142,11 @@ class MixupInferenceTraining(MixingWrapper):
     ) -> None:
         if pairing not in PAIRINGS:
             raise InputError(f"`pairing` must be 'halves' or 'permutation'. Received: {pairing=}")
-        super().__init__(base, mix_at=mix_at, cuts=cuts, from_logits=from_logits, **kwargs)
+        kwargs.update(mix_at=mix_at, cuts=cuts, from_logits=from_logits)
+        super().__init__(base, alpha, seed, **kwargs)
         self._draw_pairs = LambdaPairSampler(alpha, margin)
-        self._asked_cuts = cuts
-        self._alpha, self._margin = float(alpha), float(margin)
+        self._margin = float(margin)
         self.pairing = pairing
-        self.seed = seed
-        self.seed_generator = devices.ReplicaSeeds(seed)
         if cuts == "auto" and not self.cuts:
             warnings.warn(
                 "The model has no cut between its layers, so this is MIT-L and not MIT-A. "
@@ -163,17 +155,8 @@ class MixupInferenceTraining(MixingWrapper):
             )
 
     @property
-    def alpha(self) -> float:
-        return self._alpha
-
-    @property
     def margin(self) -> float:
         return self._margin
-
-    @property
-    def cuts(self) -> list[str]:
-        """The paths of the layers after which the rows are decoupled and mixed again."""
-        return list(self._parts.cut_names)
 
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         tensors = self._parts.run_to_mix(inputs)
@@ -198,7 +181,7 @@ class MixupInferenceTraining(MixingWrapper):
         )
 
     def _lambdas(self, stages: int, pairing: Pairing) -> list[Tensor]:
-        """One pair a stage; on JAX, where a step spans all devices, one for each device."""
+        """Draw (λ₁, λ₂) for each stage and, where JAX's step spans devices, for each device."""
         shards = devices.shards()
         drawn = self._draw_pairs(stages * shards, self.seed_generator)
         if shards == 1:
@@ -224,11 +207,5 @@ class MixupInferenceTraining(MixingWrapper):
         return loss - twice / (2 * devices.separate_replicas())
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "alpha": self.alpha,
-            "margin": self.margin,
-            "cuts": self._asked_cuts,
-            "pairing": self.pairing,
-            "seed": self.seed,
-        }
+        settings = {"margin": self.margin, "cuts": self._asked_cuts, "pairing": self.pairing}
+        return {**super().get_config(), **settings}

@@ -10,11 +10,7 @@ from keras_mixcal import devices
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.blending import take_rows
 from keras_mixcal.layers.predictions import activate
-from keras_mixcal.metrics.robust_accuracy import (
-    has_inputs_for_metrics,
-    inputs_for_metrics,
-    without_unmeasured,
-)
+from keras_mixcal.metrics import robust_accuracy
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.surgery.graph import has_graph
 from keras_mixcal.surgery.head import Head
@@ -37,7 +33,7 @@ class MixingWrapper(WrappedNetwork):
 
     Attributes:
         network: The model that is trained.
-        from_logits: Whether it returns logits; None while that is unknown.
+        from_logits: Whether the network returns logits; None while that is unknown.
     """
 
     weighs_rows = False  # the terms of the loss have unequal shares
@@ -115,17 +111,18 @@ class MixingWrapper(WrappedNetwork):
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(args[-1])
         if y is None:
             raise InputError("Training needs labels. Pass `y`, or batches of (x, y).")
-        (y,), sample_weight = keras.tree.flatten(y), for_only_output(sample_weight)
-        return super().train_step(*args[:-1], ({_INPUTS: x, _LABELS: y}, y, sample_weight))
+        (y,) = keras.tree.flatten(y)
+        batch = {_INPUTS: x, _LABELS: y}, y, for_only_output(sample_weight)
+        return super().train_step(*args[:-1], batch)
 
     def test_step(self, *args: Any) -> Any:
         x, _, _ = keras.utils.unpack_x_y_sample_weight(args[-1])
         weights = []
-        if args[:-1]:  # JAX holds the weights in `state`, and not in the model
+        if len(args) > 1:  # JAX holds the weights in `state`, and not in the model
             trainable, others, _ = args[0]
             variables = [*self.trainable_variables, *self.non_trainable_variables]
             weights = list(zip(variables, [*trainable, *others], strict=True))
-        with inputs_for_metrics(x, weights):
+        with robust_accuracy.inputs_for_metrics(x, weights):
             return super().test_step(*args)
 
     def compute_loss(
@@ -155,15 +152,16 @@ class MixingWrapper(WrappedNetwork):
     ) -> dict[str, Tensor]:
         if _is_labelled_batch(x):
             rows = y_pred["metric_rows"]
-            x, y = x[_INPUTS], take_rows(y, rows)
+            x = x[_INPUTS]
+            y = take_rows(y, rows)
             y_pred = self._activate(y_pred["logits"][: ops.shape(rows)[0]])
             sample_weight = None if sample_weight is None else take_rows(sample_weight, rows)
         y, y_pred, sample_weight = map(for_only_output, (y, y_pred, sample_weight))
-        if has_inputs_for_metrics():
+        if robust_accuracy.has_inputs_for_metrics():
             return dict(super().compute_metrics(x, y, y_pred, sample_weight))
-        with inputs_for_metrics(None):
+        with robust_accuracy.inputs_for_metrics(None):
             logs = super().compute_metrics(x, y, y_pred, sample_weight)
-        return without_unmeasured(logs, self.metrics)
+        return robust_accuracy.without_unmeasured(logs, self.metrics)
 
     def _activate(self, logits: Tensor) -> Tensor:
         head = self._head or Head(None)
@@ -174,6 +172,23 @@ class MixingWrapper(WrappedNetwork):
 
     def _ignored_class(self) -> int | None:
         return compile_checks.option_of(self._user_loss(), "ignore_class")
+
+
+class DrawingWrapper(MixingWrapper):
+    """Base class of the wrappers that have no mixer, and draw each λ themselves."""
+
+    def __init__(self, base: keras.Model, alpha: float, seed: int | None, **kwargs: Any) -> None:
+        super().__init__(base, **kwargs)
+        self._alpha = float(alpha)
+        self.seed = seed
+        self.seed_generator = devices.ReplicaSeeds(seed)
+
+    @property
+    def alpha(self) -> float:
+        return self._alpha
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "alpha": self.alpha, "seed": self.seed}
 
 
 def _is_labelled_batch(inputs: Nested) -> bool:

@@ -124,10 +124,10 @@ class Mixture(NamedTuple):
 def mix_tensors(
     mixer: keras.Layer, tensors: list[Tensor], labels: Tensor, num_outputs: int | None
 ) -> Mixture:
-    """The mixer gets the first tensor. The others are blended with the same λ and partner."""
+    """Mix the first tensor by the mixer, and blend the others with the same λ and partner."""
     first, *others = tensors
-    ours = mixer if isinstance(mixer, MixingLayer) else MixingLayer
-    if others and not ours.mixes_every_input:
+    traits = mixer if isinstance(mixer, MixingLayer) else MixingLayer  # whose defaults are mixup's
+    if others and not traits.mixes_every_input:
         raise InputError(f"{type(mixer).__name__} takes one input, and the model mixes several.")
     if isinstance(mixer, MixingLayer):
         batch = {"images": first}
@@ -141,15 +141,15 @@ def mix_tensors(
     partner = ops.cast(mixed["partner"], "int32")
     whole = ops.ones_like(partner, dtype="float32")
     lam = lam * whole
-    input_share = lam if ours.mixes_inputs else whole
+    input_share = lam if traits.mixes_inputs else whole
     images = ops.cast(mixed["images"], dtype_of(first))
     carry_mask(images, first, partner, input_share)
     blended = (blend(x, take_rows(x, partner), input_share) for x in others)
-    return Mixture([images, *blended], lam, lam if ours.mixes_labels else whole, partner)
+    return Mixture([images, *blended], lam, lam if traits.mixes_labels else whole, partner)
 
 
 def num_classes(mixer: MixingLayer, num_outputs: int | None) -> int | None:
-    """Two for a single unit. For a subclassed model, only the mixer may know."""
+    """Return the classes: two for a single unit. Of a subclassed model only the mixer may know."""
     return mixer.num_classes if num_outputs is None else max(num_outputs, 2)
 
 

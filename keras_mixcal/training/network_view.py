@@ -49,8 +49,8 @@ class NetworkView(keras.Model):
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> keras.Layer:
         """Return a layer of the network or, by name, the network itself or the mixer."""
-        own = {layer.name for layer in self.layers} - {layer.name for layer in self.network.layers}
-        if name in own:
+        inner = {layer.name for layer in self.network.layers}
+        if name not in inner and any(layer.name == name for layer in self.layers):
             return super().get_layer(name, index)
         return self.network.get_layer(name, index)
 

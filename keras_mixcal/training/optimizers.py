@@ -70,8 +70,8 @@ class CoupledSGD(keras.Optimizer):
         return gradient + momentum * direction if self.nesterov else direction
 
     def get_config(self) -> dict[str, Any]:
-        own = {"momentum": self.momentum, "nesterov": self.nesterov, "l2": self.l2}
-        return {**super().get_config(), **own}
+        settings = {"momentum": self.momentum, "nesterov": self.nesterov, "l2": self.l2}
+        return {**super().get_config(), **settings}
 
 
 # Muon's odd quintic, which brings singular values near 1 in few steps.
@@ -176,13 +176,13 @@ class ConvMuon(CoupledSGD):
             super().build(variables)
 
     def get_config(self) -> dict[str, Any]:
-        own = ["kernel_rate", "kernel_decay", "kernel_momentum", "renormalise"]
-        own += ["offset_rate", "gate_rate"]
-        return {**super().get_config(), **{name: getattr(self, name) for name in own}}
+        names = ["kernel_rate", "kernel_decay", "kernel_momentum", "renormalise"]
+        names += ["offset_rate", "gate_rate"]
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
 def _is_kernel(shape: tuple[int, ...]) -> bool:
-    """A depthwise kernel ends in 1, and is no matrix."""
+    """Whether a shape is a convolution kernel's. A depthwise one ends in 1, and is no matrix."""
     return len(shape) >= 3 and min(math.prod(shape[:-1]), shape[-1]) > 1
 
 
@@ -196,9 +196,8 @@ def _orthogonalised(kernel: Tensor) -> Tensor:
     linear, cubic, quintic = _QUINTIC
     for _ in range(_ITERATIONS):
         gram = ops.matmul(ops.transpose(matrix), matrix)
-        matrix = linear * matrix + ops.matmul(
-            matrix, cubic * gram + quintic * ops.matmul(gram, gram)
-        )
+        higher_terms = cubic * gram + quintic * ops.matmul(gram, gram)
+        matrix = linear * matrix + ops.matmul(matrix, higher_terms)
     return ops.reshape(ops.transpose(matrix) if is_wide else matrix, shape)
 
 
@@ -207,7 +206,9 @@ class TriangleSchedule(keras.optimizers.schedules.LearningRateSchedule):
     """Rises in a line to `peak` at the last of `warmup_steps`, and falls in one to 0 at `steps`."""
 
     def __init__(self, peak: float, warmup_steps: int, steps: int) -> None:
-        self.peak, self.warmup_steps, self.steps = peak, warmup_steps, steps
+        self.peak = peak
+        self.warmup_steps = warmup_steps
+        self.steps = steps
 
     def __call__(self, step: Tensor) -> Tensor:
         step = ops.cast(step, "float32")

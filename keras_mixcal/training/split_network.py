@@ -26,8 +26,8 @@ class TracedNetwork:
     Args:
         network: The model.
         mix_at: Where mixing starts; see `find_mix_point`.
-        cuts: Where it is split again; see `choose_cuts`.
-        takes_lambda: Whether its last input is λ.
+        cuts: Where the network is split again; see `choose_cuts`.
+        takes_lambda: Whether the network's last input is λ.
     """
 
     def __init__(

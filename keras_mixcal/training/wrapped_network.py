@@ -9,24 +9,14 @@ from typing import Any, Self
 
 import keras
 
+from keras_mixcal import keras_internals
 from keras_mixcal.errors import InputError
-from keras_mixcal.keras_internals import (
-    compile_arguments,
-    deserialize_built,
-    extend_decay_exclusions,
-    sublayers,
-)
+from keras_mixcal.keras_internals import compile_arguments
 from keras_mixcal.layers.predictions import activation_for
 from keras_mixcal.metrics import ExpectedCalibrationError, RobustAccuracy
 from keras_mixcal.surgery.following import Follower
 from keras_mixcal.surgery.head import Head, choose_head
 from keras_mixcal.training import compile_checks, inherited_settings
-from keras_mixcal.training.compile_checks import (
-    for_only_output,
-    is_binary,
-    needs_one_label,
-    require_sound_head,
-)
 from keras_mixcal.training.losses import ClassCrossentropy
 from keras_mixcal.training.network_view import NetworkView
 from keras_mixcal.training.split_network import outline_of, require_model, split_network
@@ -58,8 +48,10 @@ class WrappedNetwork(NetworkView):
         super().__init__(**kwargs)
         self.network = network
         self._mix_at = mix_at
+        self._asked_cuts = cuts
         self._split = functools.partial(split_network, network, mix_at, cuts, self.takes_lambda)
-        self._parts, self._outline = self._split(), outline_of(network)
+        self._parts = self._split()
+        self._outline = outline_of(network)
         self._network_policy = dtype_policy_of(network)
         self._follower: Follower | None = None  # where the network is a copy of the base
         self._is_loading = False
@@ -71,6 +63,11 @@ class WrappedNetwork(NetworkView):
     @property
     def mix_at(self) -> str | Sequence[str] | None:
         return self._mix_at
+
+    @property
+    def cuts(self) -> list[str]:
+        """The paths of the layers after which the rows are mixed again, or may be."""
+        return list(self._parts.cut_names)
 
     @property
     def declared_from_logits(self) -> bool | None:
@@ -106,7 +103,8 @@ class WrappedNetwork(NetworkView):
             InputError: The head, the loss or a metric contradicts another.
         """
         self.follow_base()
-        base, adds_metrics = self._base(), _is_auto(loss) and metrics is None
+        base = self._base()
+        adds_metrics = _is_auto(loss) and metrics is None
         ordered = (optimizer, loss, loss_weights, metrics, weighted_metrics, *args)
         given = inspect.signature(super().compile).bind(*ordered, **kwargs).arguments
         if _is_auto(loss):
@@ -117,7 +115,7 @@ class WrappedNetwork(NetworkView):
             if base.compiled and base.dtype_policy.name == "mixed_float16":
                 given.setdefault("auto_scale_loss", False)  # the base's `compile` has decided
         for key in ("loss", "loss_weights", "metrics", "weighted_metrics"):
-            if (only := for_only_output(given[key])) is not given[key]:
+            if (only := compile_checks.for_only_output(given[key])) is not given[key]:
                 given[key] = keras.tree.flatten(only) if "metrics" in key else only
 
         self._settle_head(given, adds_metrics)
@@ -132,7 +130,7 @@ class WrappedNetwork(NetworkView):
         super().compile(**given)
         if self._follower is not None:
             inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
-            extend_decay_exclusions(inner, self._follower.variable_pairs())
+            keras_internals.extend_decay_exclusions(inner, self._follower.variable_pairs())
         self._compiled_for = SimpleNamespace(parts=self._parts, base=compile_arguments(base))
 
     def follow_base(self) -> None:
@@ -143,7 +141,8 @@ class WrappedNetwork(NetworkView):
         if self._follower is not None:
             self._follower.follow()
         if self._outline != (outline := outline_of(self.network)):
-            self._parts, self._outline = self._split(), outline
+            self._parts = self._split()
+            self._outline = outline
             self._head = self._choose_head(self._declared_from_logits, binary_loss=False)
         if self._network_policy != (policy := dtype_policy_of(self.network)):
             self.dtype_policy = self._network_policy = policy
@@ -173,7 +172,7 @@ class WrappedNetwork(NetworkView):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        return cls(**deserialize_built(config, custom_objects))
+        return cls(**keras_internals.deserialize_built(config, custom_objects))
 
     def get_compile_config(self) -> dict[str, Any]:
         config = dict(super().get_compile_config())
@@ -195,22 +194,24 @@ class WrappedNetwork(NetworkView):
             self.optimizer.build(self.trainable_variables)
 
     def _base(self) -> keras.Model:
-        """The model that the user gave. No property, because Keras would save what that returns."""
+        """Return the model that the user gave. Keras would save what a property returns."""
         return self.network if self._follower is None else self._follower.original
 
     def _settle_head(self, given: Mapping[str, Any], adds_metrics: bool) -> None:
         scorers = keras.tree.flatten([given["loss"], given["metrics"], given["weighted_metrics"]])
-        loss, from_logits = scorers[0], self._declared_from_logits
+        loss = scorers[0]
+        is_default = adds_metrics or _is_auto(loss)
+        from_logits = declared = self._declared_from_logits
         if from_logits is None and self._parts.head is None:
             claims = (compile_checks.expects_logits(scorer) for scorer in scorers)
             from_logits = next((claim for claim in claims if claim is not None), self.from_logits)
-        head = self._choose_head(from_logits, is_binary(loss))
+        head = self._choose_head(from_logits, compile_checks.is_binary(loss))
         if head is not None:
             compile_checks.require_agreement(scorers, head.from_logits)
         if not self._is_loading:
-            one_label = adds_metrics or _is_auto(loss) or any(map(needs_one_label, scorers))
-            require_sound_head(self._parts.graph, head, loss, self._declared_from_logits, one_label)
-        if head is None and (adds_metrics or _is_auto(loss) or self.needs_logits):
+            one_label = is_default or any(map(compile_checks.needs_one_label, scorers))
+            compile_checks.require_sound_head(self._parts.graph, head, loss, declared, one_label)
+        if head is None and (is_default or self.needs_logits):
             raise InputError(
                 "Cannot tell whether the model returns logits or probabilities. "
                 f"Pass `from_logits=True` or `False` to {type(self).__name__}."
@@ -248,7 +249,7 @@ class WrappedNetwork(NetworkView):
 
 def dtype_policy_of(network: keras.Model) -> str:
     """Return `mixed_float16` if any layer uses it, and otherwise the network's own policy."""
-    names = {layer.dtype_policy.name for layer in sublayers(network)}
+    names = {layer.dtype_policy.name for layer in keras_internals.sublayers(network)}
     return "mixed_float16" if "mixed_float16" in names else network.dtype_policy.name
 
 

@@ -9,7 +9,6 @@ from scipy import special
 import keras_mixcal as mixcal
 from keras_mixcal import InputError, robustness
 from keras_mixcal.robustness import APGD, FGSM, PGD, Attacker, Square, Strong
-from keras_mixcal.robustness.attacks.loop import make_plan
 from support import (
     blobs,
     lambda_model,
@@ -102,7 +101,7 @@ def test_a_rows_result_depends_on_the_seed_and_not_on_its_batch(attacker):
 
 
 def test_squares_start_as_stripes_and_shrink_by_the_papers_schedule():
-    plan = make_plan(Square(1, None, queries=10_000), 0, (32, 32, 3))
+    plan = Square(1, None, queries=10_000).plan((32, 32, 3), np.random.default_rng(0))
     sides = plan["ends"] - plan["corners"]
     assert plan["offset"].shape == (1, 32, 3)
     assert [sides[i].tolist() for i in (0, 11, 9000)] == [[29, 29, 3], [20, 20, 3], [1, 1, 3]]

@@ -1,4 +1,4 @@
-"""What every attack is told, and the hooks by which a search steers the one loop."""
+"""What every attack is told, and the searches that it is made of."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,19 +7,14 @@ from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
-from keras import ops
+from keras import ops, tree
 
 from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.ball import (
-    NORMS,
-    Ball,
-    ValueRange,
-    as_value_range,
-    draw_offset,
-)
-from keras_mixcal.robustness.attacks.loop import Plan, Seen, State, survival_function
-from keras_mixcal.tensor_types import Tensor
+from keras_mixcal.robustness.attacks import ball
+from keras_mixcal.robustness.attacks.loop import Loop, Plan, Walk, is_wrong
+from keras_mixcal.robustness.attacks.target import Target, Weights
+from keras_mixcal.tensor_types import Nested, Tensor
 
 
 @dataclass(frozen=True)
@@ -36,21 +31,21 @@ class Attack:
     """
 
     eps: float
-    value_range: ValueRange | None
+    value_range: ball.ValueRange | None
     _: KW_ONLY
     norm: str = "linf"
     seed: int = 0
     attacked_input: int | str | None = None
 
     def __post_init__(self) -> None:
-        if self.norm not in NORMS:
+        if self.norm not in ("linf", "l2"):
             raise InputError(f"`norm` must be 'linf' or 'l2'. Received: norm={self.norm!r}")
         if np.ndim(self.eps) or not (math.isfinite(self.eps) and self.eps >= 0):
             raise InputError(f"ε must be a number, and not negative. Received: eps={self.eps}")
         require_count(self.seed, "seed", lowest=0)
         object.__setattr__(self, "eps", float(self.eps))
         if self.value_range is not None:
-            object.__setattr__(self, "value_range", as_value_range(self.value_range))
+            object.__setattr__(self, "value_range", ball.as_value_range(self.value_range))
         if self.norm == "linf":
             self.require_eps_in_range(())
 
@@ -59,7 +54,7 @@ class Attack:
         raise NotImplementedError
 
     def require_eps_in_range(self, row_shape: Sequence[int]) -> None:
-        """Raise if ε is more than any two inputs differ by, which means it is in other units."""
+        """Raise if ε is more than any two inputs differ by, and so must be in other units."""
         if self.value_range is None:
             return
         low, high = self.value_range
@@ -71,12 +66,51 @@ class Attack:
                 f"{self.eps * (high - low) / 255:.4g} here."
             )
 
-    def in_step(self, model: keras.Model, from_logits: bool | None) -> Callable[..., Tensor]:
-        """Return a function for a compiled step, as `RobustAccuracy` needs it.
+    def attacked_part(self, inputs: Nested) -> Tensor:
+        """Return the input that the attack changes."""
+        return inputs[self._key_in(inputs)] if tree.is_nested(inputs) else inputs
 
-        It takes inputs, class ids and weights, and returns whether each row withstands the attack.
+    def with_attacked_part(self, inputs: Nested, point: Tensor) -> Nested:
+        """Return the inputs with `point` in place of the attacked one."""
+        if not tree.is_nested(inputs):
+            return point
+        changed: Nested = dict(inputs) if isinstance(inputs, dict) else list(inputs)
+        changed[self._key_in(inputs)] = point
+        return changed
+
+    def _key_in(self, inputs: Nested) -> int | str:
+        keys = list(inputs) if isinstance(inputs, dict) else list(range(len(inputs)))
+        key = keys[0] if self.attacked_input is None and len(keys) == 1 else self.attacked_input
+        if key is None or key not in keys:
+            raise InputError(
+                "The model has several inputs, and ε is in the units of one. Pass "
+                f"`attacked_input`, one of {keys}. Received: attacked_input={key!r}"
+            )
+        return key
+
+    def in_step(self, model: keras.Model, from_logits: bool | None) -> Callable[..., Tensor]:
+        """Return the whole attack as tensor operations, for `RobustAccuracy`'s compiled step.
+
+        The function takes inputs, class ids and weights, and gives 1 for each row that survives.
         """
-        return survival_function(self, model, from_logits)
+        target = Target(model, from_logits)
+
+        def survives(inputs: Nested, labels: Tensor, weights: Weights) -> Tensor:
+            def logits_at(point: Tensor) -> Tensor:
+                return target.logits(self.with_attacked_part(inputs, point), weights)
+
+            centre = ops.cast(self.attacked_part(inputs), "float32")
+            row_shape = tuple(centre.shape[1:])
+            self.require_eps_in_range(row_shape)
+            fooled = is_wrong(logits_at(centre), labels)
+            for search, restart in self.passes() if self.eps else ():
+                loop = search.loop(search.plan_of_run(restart, row_shape), inputs, labels)
+                first, end = (ops.convert_to_tensor(n, "int32") for n in (0, search.moves))
+                state = loop.advance(loop.start(fooled), logits_at, first, end)
+                fooled = loop.record(state, logits_at(state["walk"]["point"]))["fooled"]
+            return ops.cast(~fooled, "float32") + ball.nan_outside(centre, self.value_range)
+
+        return survives
 
     def get_config(self) -> dict[str, Any]:
         """Return the constructor's arguments."""
@@ -97,7 +131,7 @@ def require_attack(attack: Attack) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Search(Attack):
+class Search(Attack, Walk):
     """An attack that walks from a starting point. A subclass gives `moves` and `move`.
 
     Attributes:
@@ -106,8 +140,6 @@ class Search(Attack):
 
     restarts: int = 1
 
-    uses_gradient: ClassVar[bool] = True
-    stops_when_fooled: ClassVar[bool] = True  # or goes on, to make the mistake more confident
     moves_per_call: ClassVar[int] = 10  # between calls, rows that are done leave the batch
 
     def __post_init__(self) -> None:
@@ -116,7 +148,7 @@ class Search(Attack):
 
     @property
     def title(self) -> str:
-        """What a progress bar calls it."""
+        """The search's name in a progress bar."""
         return type(self).__name__
 
     @property
@@ -129,27 +161,15 @@ class Search(Attack):
 
     def plan(self, row_shape: tuple[int, ...], rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Return the random draws and schedules of one run."""
-        return {"offset": draw_offset(rng, row_shape, self.norm)}
+        return {"offset": ball.draw_offset(rng, row_shape, self.norm)}
 
-    def start(self, ball: Ball, plan: Plan) -> State:
-        """Return the first point, and whatever the search remembers of each row."""
-        return {"point": ball.project(ball.centre + ball.eps * plan["offset"])}
+    def plan_of_run(self, restart: int, row_shape: tuple[int, ...]) -> Plan:
+        """Return one run's plan as tensors. It holds ε, so one compiled loop serves every ε."""
+        rng = np.random.default_rng([self.seed, restart, *self.title.encode()])
+        plan = {"eps": np.asarray(self.eps, np.float32), **self.plan(row_shape, rng)}
+        return {key: ops.convert_to_tensor(values) for key, values in plan.items()}
 
-    def objective(self, logits: Tensor, is_label: Tensor) -> Tensor:
-        """Return the `(rows,)` loss to raise."""
-        return cross_entropy(logits, is_label)
-
-    def move(self, state: State, seen: Seen, index: Tensor, ball: Ball, plan: Plan) -> State:
-        """Return the state after move number `index`, counted from 0."""
-        raise NotImplementedError
-
-
-def cross_entropy(logits: Tensor, is_label: Tensor) -> Tensor:
-    """Return −log p(label). Its gradient rounds to zero where p(label) rounds to 1."""
-    return -ops.sum(ops.where(is_label, ops.log_softmax(logits), 0.0), axis=1)
-
-
-def margin(logits: Tensor, is_label: Tensor) -> Tensor:
-    """Return the best other logit minus the label's. No confidence takes its gradient away."""
-    best_other = ops.max(ops.where(is_label, float("-inf"), logits), axis=1)
-    return best_other - ops.sum(ops.where(is_label, logits, 0.0), axis=1)
+    def loop(self, plan: Plan, inputs: Nested, labels: Tensor) -> Loop:
+        """Return the loop of one run on a batch."""
+        centre = ops.cast(self.attacked_part(inputs), "float32")
+        return Loop(self, plan, ball.Ball(centre, plan["eps"], self.norm, self.value_range), labels)

@@ -11,7 +11,7 @@ from scipy import special
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE, as_class_ids, require_count
 from keras_mixcal.errors import InputError
 from keras_mixcal.progress import report_progress
-from keras_mixcal.robustness.attacks import backends, loop
+from keras_mixcal.robustness.attacks import backends
 from keras_mixcal.robustness.attacks.attack import Attack, Search, require_attack
 from keras_mixcal.robustness.attacks.ball import require_inside
 from keras_mixcal.robustness.attacks.target import Target, Weights
@@ -28,9 +28,9 @@ class Outcome:
     Attributes:
         adversarial: The changed input, as float32. It is misclassified wherever the attack won.
         correct: Whether the row was classified right before the attack.
-        survived: Whether it was classified right throughout.
-        flat_gradient: Whether it survived after a gradient that was zero everywhere.
-        non_finite_gradient: Whether it survived after a gradient with NaN or infinity.
+        survived: Whether the row was classified right throughout.
+        flat_gradient: Whether the row survived after a gradient that was zero everywhere.
+        non_finite_gradient: Whether the row survived after a gradient with NaN or infinity.
     """
 
     adversarial: np.ndarray
@@ -46,7 +46,7 @@ class Outcome:
 
 
 class Attacker:
-    """Attacks one model. It compiles each kind of attack once, for every ε and later weights.
+    """Attacks one model, and compiles each kind of attack once, for every ε and later weights.
 
     Args:
         model: Any Keras classifier, wrapper or calibrated model. No variable of it is changed.
@@ -74,7 +74,7 @@ class Attacker:
         require_count(batch_size, "batch_size")
         self._target = Target(model, from_logits)
         self._batch_size = batch_size
-        self._xla = backends.current().uses_xla(model, jit_compile)
+        self._xla = backends.uses_xla(model, jit_compile)
         self._predict = self._compile(lambda weights, rows, _: self._target.logits(rows, weights))
         self._loops: dict[Search, list[Callable[..., Nested]]] = {}
 
@@ -92,19 +92,17 @@ class Attacker:
         require_attack(attack)
         inputs, y = gather(x, y)
         centre = _checked_centre(inputs, attack)
-        inputs = tree.map_structure(
-            _single_precision, loop.with_attacked_part(inputs, attack, centre)
-        )
+        inputs = tree.map_structure(_single_precision, attack.with_attacked_part(inputs, centre))
         labels, correct = self._score(inputs, y)
         faults = {key: np.zeros_like(correct) for key in ("flat", "not_finite")}
-        found = {"kept": centre.copy(), "fooled": ~correct, **faults}
+        results = {"adversarial": centre.copy(), "fooled": ~correct, **faults}
         for number, (search, restart) in enumerate(attack.passes() if attack.eps else ()):
             changes_all = number == 0 and not search.stops_when_fooled
-            rows = np.flatnonzero(changes_all | ~found["fooled"])
-            self._run_pass(search, restart, inputs, labels, found, rows, reports_progress)
-        survived = ~found["fooled"]
-        faulty = (found[key] & survived for key in faults)
-        return Outcome(found["kept"], correct, survived, *faulty)
+            rows = np.flatnonzero(changes_all | ~results["fooled"])
+            self._run_pass(search, restart, (inputs, labels), results, rows, reports_progress)
+        survived = ~results["fooled"]
+        faulty = (results[key] & survived for key in faults)
+        return Outcome(results["adversarial"], correct, survived, *faulty)
 
     def _score(self, inputs: Nested, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logits = self.logits(inputs)
@@ -126,52 +124,56 @@ class Attacker:
         self,
         search: Search,
         restart: int,
-        inputs: Nested,
-        labels: np.ndarray,
-        found: dict[str, np.ndarray],
+        labelled: tuple[Nested, np.ndarray],
+        results: dict[str, np.ndarray],
         rows: np.ndarray,
         reports_progress: bool,
     ) -> None:
-        """Run one search on `rows`, and write what it finds into `found`."""
-        plan = loop.make_plan(search, restart, found["kept"].shape[1:])
-        plan = tree.map_structure(ops.convert_to_tensor, plan)
+        """Run one search on `rows` of the labelled inputs, and update `results` there."""
+        plan = search.plan_of_run(restart, results["adversarial"].shape[1:])
         start, advance, record = self._loop_of(search)
         stage = f"{search.title} at ε = {search.eps:.4g}"
         together = _BATCHES_TOGETHER * self._batch_size
         for done in range(0, len(rows), together):
             left = group = rows[done : done + together]
-            own = take((inputs, labels), left)
-            state = self._in_batches(start, (own, found["fooled"][left]), plan)
+            batch = take(labelled, left)
+            state = self._in_batches(start, (batch, results["fooled"][left]), plan)
             for first in range(0, search.moves, search.moves_per_call):
                 if reports_progress:
                     report_progress(stage, done + len(group) * first / search.moves, len(rows))
                 span = np.array([first, min(first + search.moves_per_call, search.moves)], np.int32)
-                state = self._in_batches(advance, (own, state), (plan, span))
+                state = self._in_batches(advance, (batch, state), (plan, span))
                 if search.stops_when_fooled:
-                    _write(found, left, state)
-                    left, own, state = take((left, own, state), ~state["fooled"])
+                    _write(results, left, state)
+                    left, batch, state = take((left, batch, state), ~state["fooled"])
                     if not len(left):
                         break
             else:
-                last = loop.with_attacked_part(own[0], search, state["search"]["point"])
-                _write(found, left, self._in_batches(record, (own, state, self.logits(last)), plan))
+                last = search.with_attacked_part(batch[0], state["walk"]["point"])
+                state = self._in_batches(record, (batch, state, self.logits(last)), plan)
+                _write(results, left, state)
             if reports_progress:
                 report_progress(stage, done + len(group), len(rows))
 
     def _loop_of(self, search: Search) -> list[Callable[..., Nested]]:
-        """The loop's three parts. Each takes the rows' inputs and labels first."""
+        """Return the loop's three parts, compiled once for every ε and seed."""
 
         def start(weights: Weights, rows: Nested, plan: Nested) -> Nested:
-            return loop.Loop(search, plan, *rows[0]).start(rows[1])
+            batch, fooled = rows
+            return search.loop(plan, *batch).start(fooled)
 
         def advance(weights: Weights, rows: Nested, shared: Nested) -> Nested:
+            (inputs, labels), state = rows
             plan, span = shared
-            return loop.Loop(search, plan, *rows[0]).advance(
-                rows[1], lambda x: self._target.logits(x, weights), span[0], span[1]
-            )
+
+            def logits_at(point: Nested) -> Nested:
+                return self._target.logits(search.with_attacked_part(inputs, point), weights)
+
+            return search.loop(plan, inputs, labels).advance(state, logits_at, span[0], span[1])
 
         def record(weights: Weights, rows: Nested, plan: Nested) -> Nested:
-            return loop.Loop(search, plan, *rows[0]).record(*rows[1:])
+            batch, state, logits = rows
+            return search.loop(plan, *batch).record(state, logits)
 
         kind = replace(search, eps=0.0, seed=0, restarts=1)
         if kind not in self._loops:
@@ -179,10 +181,11 @@ class Attacker:
         return self._loops[kind]
 
     def _compile(self, function: Callable[..., Nested]) -> Callable[..., Nested]:
-        return backends.current().compiled(function, self._target.model, self._xla)
+        return backends.compiled(function, self._target.model, self._xla)
 
     def _in_batches(self, function: Callable[..., Nested], rows: Nested, shared: Nested) -> Nested:
-        total, parts = count(rows), []
+        total = count(rows)
+        parts = []
         for start in range(0, total, self._batch_size):
             size = min(self._batch_size, total - start)
             batch = take(rows, start + np.minimum(np.arange(self._padded(size)), size - 1))
@@ -197,7 +200,7 @@ class Attacker:
 
 
 def _checked_centre(inputs: Nested, attack: Attack) -> np.ndarray:
-    x = loop.attacked_part(inputs, attack)
+    x = attack.attacked_part(inputs)
     if x.dtype.kind not in "biuf" or x.ndim < 2:
         raise InputError(
             "An attack needs numbers of shape (rows, …), with at least one axis after the rows. "
@@ -208,9 +211,10 @@ def _checked_centre(inputs: Nested, attack: Attack) -> np.ndarray:
     return x.astype(np.float32)
 
 
-def _write(found: dict[str, np.ndarray], rows: np.ndarray, state: Nested) -> None:
-    for key, values in found.items():
-        values[rows] = state[key] if key == "kept" else values[rows] | state[key]
+def _write(results: dict[str, np.ndarray], rows: np.ndarray, state: Nested) -> None:
+    results["adversarial"][rows] = state["adversarial"]
+    for key in ("fooled", "flat", "not_finite"):
+        results[key][rows] |= state[key]
 
 
 def _single_precision(array: np.ndarray) -> np.ndarray:

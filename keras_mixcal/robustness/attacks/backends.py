@@ -14,9 +14,9 @@ Function = Callable[..., Nested]
 Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-class _TensorFlow:
-    @staticmethod
-    def with_gradient(objective: Objective, point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def with_gradient(objective: Objective, point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the loss and the logits at a point, and the gradient of the loss there."""
+    if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -24,51 +24,44 @@ class _TensorFlow:
             loss, logits = objective(point)
         return loss, logits, tape.gradient(loss, point, unconnected_gradients="zero")
 
-    @staticmethod
-    def compiled(function: Function, model: keras.Model, xla: bool) -> Function:
-        import tensorflow as tf
-
-        traces: dict[str, Any] = {}
-
-        def spec(value: Any, any_rows: bool) -> Any:
-            shape = (None, *value.shape[1:]) if any_rows else value.shape
-            return tf.TensorSpec(shape, value.dtype)
-
-        def call(rows: Nested, shared: Nested) -> Nested:
-            rows, shared = tree.map_structure(tf.convert_to_tensor, (rows, shared))
-            specs = (
-                tree.map_structure(lambda value: spec(value, True), rows),
-                tree.map_structure(lambda value: spec(value, False), shared),
-            )
-            if (key := repr(specs)) not in traces:
-                traced = tf.function(
-                    lambda *args: function((), *args), jit_compile=xla, autograph=False
-                )
-                traces[key] = traced.get_concrete_function(*specs)
-            return traces[key](rows, shared)
-
-        return call
-
-    @staticmethod
-    def uses_xla(model: keras.Model, asked: bool | str) -> bool:
-        import tensorflow as tf
-
-        if asked != "auto":
-            return bool(asked)
-        has_gpu = bool(tf.config.list_physical_devices("GPU"))  # on a CPU, oneDNN is faster
-        return has_gpu and all(layer.supports_jit for layer in sublayers(model))
-
-
-class _Jax:
-    @staticmethod
-    def with_gradient(objective: Objective, point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    if keras.backend.backend() == "jax":
         import jax
 
         loss, pull_back, logits = jax.vjp(objective, point, has_aux=True)
         return loss, logits, pull_back(jax.numpy.ones_like(loss))[0]
 
-    @staticmethod
-    def compiled(function: Function, model: keras.Model, xla: bool) -> Function:
+    import torch
+
+    with torch.enable_grad():
+        point = point.detach().requires_grad_()
+        loss, logits = objective(point)
+        if not loss.requires_grad:
+            return loss, logits, torch.zeros_like(point)
+        (gradient,) = torch.autograd.grad(loss.sum(), point, materialize_grads=True)
+    return loss.detach(), logits.detach(), gradient
+
+
+def uses_xla(model: keras.Model, jit_compile: bool | str) -> bool:
+    """Whether XLA compiles the model. Only TensorFlow has the choice."""
+    if keras.backend.backend() != "tensorflow":
+        return keras.backend.backend() == "jax"
+    if jit_compile != "auto":
+        return bool(jit_compile)
+    import tensorflow as tf
+
+    has_gpu = bool(tf.config.list_physical_devices("GPU"))  # on a CPU, oneDNN is faster
+    return has_gpu and all(layer.supports_jit for layer in sublayers(model))
+
+
+def compiled(function: Function, model: keras.Model, xla: bool) -> Function:
+    """Turn a function of (weights, rows, shared) into a compiled one of (rows, shared).
+
+    Every array in `rows` has the batch as its first axis. Only JAX fills in any weights.
+    """
+    if keras.backend.backend() == "tensorflow":
+        return _traced_by_tensorflow(function, xla)
+
+    if keras.backend.backend() == "jax":
         import jax
 
         # As arguments, or the weights of the first call would be constants of every later one.
@@ -78,46 +71,32 @@ class _Jax:
 
         return lambda rows, shared: pure([v.value for v in model.variables], rows, shared)
 
-    @staticmethod
-    def uses_xla(model: keras.Model, asked: bool | str) -> bool:
-        return True
+    import torch
+
+    @torch.no_grad()
+    def eager(rows: Nested, shared: Nested) -> Nested:  # as Keras's own loops are on torch
+        return function((), *tree.map_structure(keras.ops.convert_to_tensor, (rows, shared)))
+
+    return eager
 
 
-class _Torch:
-    @staticmethod
-    def with_gradient(objective: Objective, point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        import torch
+def _traced_by_tensorflow(function: Function, xla: bool) -> Function:
+    """One trace serves batches of every size."""
+    import tensorflow as tf
 
-        with torch.enable_grad():
-            point = point.detach().requires_grad_()
-            loss, logits = objective(point)
-            if not loss.requires_grad:
-                return loss, logits, torch.zeros_like(point)
-            (gradient,) = torch.autograd.grad(loss.sum(), point, materialize_grads=True)
-        return loss.detach(), logits.detach(), gradient
+    traces: dict[str, Any] = {}
 
-    @staticmethod
-    def compiled(function: Function, model: keras.Model, xla: bool) -> Function:
-        """Eager, as Keras's own loops are on torch."""
-        import torch
+    def call(rows: Nested, shared: Nested) -> Nested:
+        rows, shared = tree.map_structure(tf.convert_to_tensor, (rows, shared))
+        specs = (
+            tree.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), rows),
+            tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), shared),
+        )
+        if (key := repr(specs)) not in traces:
+            traced = tf.function(
+                lambda *args: function((), *args), jit_compile=xla, autograph=False
+            )
+            traces[key] = traced.get_concrete_function(*specs)
+        return traces[key](rows, shared)
 
-        def call(rows: Nested, shared: Nested) -> Nested:
-            with torch.no_grad():
-                return function(
-                    (), *tree.map_structure(keras.ops.convert_to_tensor, (rows, shared))
-                )
-
-        return call
-
-    @staticmethod
-    def uses_xla(model: keras.Model, asked: bool | str) -> bool:
-        return False
-
-
-def current() -> Any:
-    """Return the adapter of Keras's backend.
-
-    Its `compiled` turns a function of (weights, rows, shared) into one of (rows, shared), where
-    every array in `rows` has the batch as its first axis. Only JAX fills in any weights.
-    """
-    return {"tensorflow": _TensorFlow, "jax": _Jax, "torch": _Torch}[keras.backend.backend()]
+    return call

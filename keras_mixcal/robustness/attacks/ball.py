@@ -9,8 +9,7 @@ from keras import ops
 from keras_mixcal.errors import InputError
 from keras_mixcal.tensor_types import Tensor
 
-NORMS = ("linf", "l2")
-RANGE_SLACK = 1e-6  # of the range; a rescaling in float32 may overshoot by this much
+_RANGE_SLACK = 1e-6  # of the range; a rescaling in float32 may overshoot by this much
 _TINY = 1e-30
 
 ValueRange = tuple[float, float]
@@ -88,12 +87,21 @@ def require_inside(x: np.ndarray, value_range: ValueRange | None) -> None:
     if value_range is None:
         return
     low, high = value_range
-    slack = RANGE_SLACK * (high - low)
+    slack = _RANGE_SLACK * (high - low)
     if not low - slack <= x.min() <= x.max() <= high + slack:
         raise InputError(
             f"The inputs run from {x.min():g} to {x.max():g}, outside the value range {low:g} to "
             f"{high:g}. Give the range in the units of the model's input."
         )
+
+
+def nan_outside(x: Tensor, value_range: ValueRange | None) -> Tensor:
+    """Return NaN for each row outside the range, and else 0. Compiled code cannot raise."""
+    if value_range is None:
+        return 0.0
+    low, high = value_range
+    outside = ops.abs(x - ops.clip(x, low, high)) > _RANGE_SLACK * (high - low)
+    return ops.where(any_in_row(outside), float("nan"), 0.0)
 
 
 def _row_axes(tensor: Tensor) -> tuple[int, ...]:

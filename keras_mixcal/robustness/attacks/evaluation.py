@@ -15,7 +15,6 @@ from keras_mixcal.robustness.attacks.attack import Attack
 from keras_mixcal.robustness.attacks.attacker import Attacker, Outcome
 from keras_mixcal.robustness.attacks.ball import ValueRange
 from keras_mixcal.robustness.attacks.gradient import FGSM, PGD
-from keras_mixcal.robustness.attacks.loop import attacked_part, with_attacked_part
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
 from keras_mixcal.robustness.results import (
@@ -73,9 +72,9 @@ def evaluate_attacks(
         batch_size: The rows in one pass.
         progress: Is ignored.
         groups: A value for each row. Intervals widen as far as rows that share one fare alike.
-        options: Those of `PGD`, whose `step_size` may be a function of ε; and `queries`, the budget
-            of Square. That is 5,000 in the strong attack, and otherwise 1,000, for the check at
-            the largest ε. 0 leaves that check out.
+        options: `PGD`'s, whose `step_size` may be a function of ε; and `queries`, the budget of
+            Square. That is 5,000 in the strong attack, and otherwise 1,000, for the check at the
+            largest ε. 0 leaves that check out.
 
     Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
@@ -89,7 +88,7 @@ def evaluate_attacks(
     inputs, y, ids = gather_grouped(x, y, groups, limit)
     attacker = Attacker(model, from_logits=from_logits, batch_size=batch_size)
     last = schedules[-1].first
-    last.require_eps_in_range(attacked_part(inputs, last).shape[1:])
+    last.require_eps_in_range(last.attacked_part(inputs).shape[1:])
     correct = attacker.run(replace(last, eps=0.0), inputs, y).correct
     labels = as_class_ids(y, attacker.logits(take(inputs, slice(1))).shape[1], "y")
     rounds = _Rounds(attacker, inputs, labels, ids, correct)
@@ -108,7 +107,7 @@ def evaluate_attacks(
     metrics = {
         "attack": attack,
         "norm": last.norm,
-        "value_range": last.value_range and list(last.value_range),
+        "value_range": None if last.value_range is None else list(last.value_range),
         "steps": last.moves,
         "restarts": last.restarts,
         "queries": square.queries if square else 0,
@@ -139,39 +138,39 @@ def plan_attacks(
         step = step_size(radius) if callable(step_size) else step_size
         first = (FGSM if attack == "fgsm" else PGD)(radius, value_range, step_size=step, **options)
         shared = {key: getattr(first, key) for key in Attack.__dataclass_fields__}
-        further, square = [], None
         if attack == "strong":
-            budget: dict[str, Any] = {} if queries is None else {"queries": queries}
-            *further, square = (search for search, _ in Strong(**shared, **budget).passes())
+            strong = Strong(**shared) if queries is None else Strong(**shared, queries=queries)
+            schedules.append(_Schedule(first, *strong.searches()))
         elif queries != 0 and first.norm == "linf":
             square = Square(**shared, queries=queries or _QUERIES_OF_THE_CHECK)
-        schedules.append(_Schedule(first, further, square))  # type: ignore[arg-type]
+            schedules.append(_Schedule(first, [], square))
+        else:
+            schedules.append(_Schedule(first, [], None))
     return schedules
 
 
+@dataclass
 class _Rounds:
     """Attacks the same rows at one ε after another."""
 
-    def __init__(
-        self,
-        attacker: Attacker,
-        inputs: Nested,
-        labels: np.ndarray,
-        groups: np.ndarray | None,
-        correct: np.ndarray,
-    ) -> None:
-        self._attacker, self._inputs, self._labels = attacker, inputs, labels
-        self._groups, self._correct = groups, correct
-        self._unbroken = correct  # by any attack so far
-        self._checked = np.isin(np.arange(len(labels)), fixed_subset(labels, masking.CHECKED_ROWS))
+    attacker: Attacker
+    inputs: Nested
+    labels: np.ndarray
+    groups: np.ndarray | None
+    correct: np.ndarray
+
+    def __post_init__(self) -> None:
+        self._unbroken = self.correct  # by any attack so far
+        self._checked = np.zeros_like(self.correct)  # the rows that Square attacks alone
+        self._checked[fixed_subset(self.labels, masking.CHECKED_ROWS)] = True
 
     def run(self, schedule: _Schedule, with_square: bool) -> tuple[dict[str, Any], dict[str, str]]:
         """Return the figures at one ε, and the sentence of each check that failed."""
-        first, total = schedule.first, len(self._labels)
-        left, outcome = self._attack(first, self._correct)
+        first = schedule.first
+        left, outcome = self._attack(first, self.correct)
         figures: dict[str, Any] = {"eps": first.eps, "step_size": float(first.step_at(first.eps))}
-        figures[first.title.lower()] = accuracy_with_interval(left, self._groups)
-        faults = masking.gradient_faults(outcome, first, total) if outcome else {}
+        figures[first.title.lower()] = accuracy_with_interval(left, self.groups)
+        faults = masking.gradient_faults(outcome, first, len(self.labels)) if outcome else {}
         if schedule.further:
             left = left & self._unbroken
         for attack in schedule.further:
@@ -185,19 +184,19 @@ class _Rounds:
         faults |= verdict
         if schedule.further:
             self._unbroken = after_square
-            figures["strong"] = accuracy_with_interval(after_square, self._groups)
+            figures["strong"] = accuracy_with_interval(after_square, self.groups)
             faults |= masking.strong_wins(after_square.mean(), figures["pgd"]["accuracy"])
         return figures, faults
 
     def examples(self, attack: Attack) -> list[Example]:
         """Return the first few rows that were right, each before and after the attack."""
-        rows = np.flatnonzero(self._correct)[:_SHOWN_ROWS]
+        rows = np.flatnonzero(self.correct)[:_SHOWN_ROWS]
         if not len(rows):
             return []
-        inputs, labels = take((self._inputs, self._labels), rows)
-        clean = attacked_part(inputs, attack)
-        changed = self._attacker.run(attack, inputs, labels).adversarial
-        said = self._attacker.logits(with_attacked_part(inputs, attack, changed)).argmax(axis=1)
+        inputs, labels = take((self.inputs, self.labels), rows)
+        clean = attack.attacked_part(inputs)
+        changed = self.attacker.run(attack, inputs, labels).adversarial
+        said = self.attacker.logits(attack.with_attacked_part(inputs, changed)).argmax(axis=1)
         low, high = attack.value_range or (changed.min(), changed.max())
         return [
             Example(np.clip((image - low) / (high - low or 1), 0, 1), caption, label, predicted)
@@ -213,21 +212,22 @@ class _Rounds:
         survived = np.zeros_like(chosen)
         if not chosen.any():
             return survived, None
-        inputs, labels = take((self._inputs, self._labels), chosen)
-        outcome = self._attacker.run(attack, inputs, labels, reports_progress=True)
+        inputs, labels = take((self.inputs, self.labels), chosen)
+        outcome = self.attacker.run(attack, inputs, labels, reports_progress=True)
         survived[chosen] = outcome.survived
         return survived, outcome
 
     def _square_alone(
         self, square: Square, after_gradients: np.ndarray, after_square: np.ndarray
     ) -> tuple[dict[str, Any], dict[str, str]]:
-        """Square's result on a row does not depend on the others, so no row is attacked twice."""
-        checked, rows = self._checked, int(self._checked.sum())
+        """Check whether Square alone beats the gradients. No row is attacked twice."""
+        checked = self._checked
+        rows = int(checked.sum())
         by_gradient, by_both = (int(a[checked].sum()) for a in (after_gradients, after_square))
         figures = {"rows": rows, "left_by_gradients": by_gradient, "left_by_both": by_both}
         if by_gradient - by_both < masking.lead_that_counts(rows):  # no other row can make it win
             return {**figures, "left_by_square": None}, {}
-        others, _ = self._attack(square, checked & self._correct & ~after_gradients)
+        others, _ = self._attack(square, checked & self.correct & ~after_gradients)
         by_square = by_both + int(others.sum())
         verdict = masking.square_wins(by_square, by_gradient, rows)
         return {**figures, "left_by_square": by_square}, verdict

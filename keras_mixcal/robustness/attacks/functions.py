@@ -10,7 +10,6 @@ from keras_mixcal.robustness.attacks.attack import Attack
 from keras_mixcal.robustness.attacks.attacker import Attacker
 from keras_mixcal.robustness.attacks.ball import ValueRange
 from keras_mixcal.robustness.attacks.gradient import APGD, FGSM, PGD
-from keras_mixcal.robustness.attacks.loop import with_attacked_part
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
 from keras_mixcal.robustness.rows import gather
@@ -42,7 +41,7 @@ def pgd(
         step_size: In the same units. The default is 2.5·ε / steps.
         steps: How many.
         value_range: The lowest and highest value of an input; None if it has no bounds.
-        options: Those of `PGD`, such as `norm="l2"` and `restarts`, and of `Attacker`.
+        options: Arguments of `PGD`, such as `norm="l2"` and `restarts`, and of `Attacker`.
 
     Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
@@ -113,4 +112,4 @@ def _run(
     inputs, labels = gather(x, y)
     outcome = Attacker(model, **running).run(attack, inputs, labels)
     masking.warn_of(masking.gradient_faults(outcome, attack).values(), stacklevel=3)
-    return with_attacked_part(inputs, attack, outcome.adversarial)
+    return attack.with_attacked_part(inputs, outcome.adversarial)

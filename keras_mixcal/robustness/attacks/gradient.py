@@ -10,9 +10,9 @@ from keras import ops
 
 from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import Search, cross_entropy, margin
+from keras_mixcal.robustness.attacks.attack import Search
 from keras_mixcal.robustness.attacks.ball import Ball, by_row, select_rows
-from keras_mixcal.robustness.attacks.loop import Plan, Seen, State
+from keras_mixcal.robustness.attacks.loop import Plan, Seen, State, cross_entropy, margin
 from keras_mixcal.tensor_types import Tensor
 
 _LOSSES = {"ce": cross_entropy, "margin": margin}
@@ -44,7 +44,7 @@ class PGD(Search):
         require_count(self.steps, "steps")
         if self.step_size is not None and not 0 <= self.step_size < math.inf:
             raise InputError(f"The step size must not be negative. Received: {self.step_size}")
-        if self.step_size == 0 < self.eps:
+        if self.step_size == 0 and self.eps > 0:
             raise InputError("Steps of size 0 attack nothing. Leave out the step size.")
         if self.restarts > 1 and not self.random_start:
             raise InputError("Without a random start, every restart is the same. Leave one out.")
@@ -146,7 +146,8 @@ class APGD(Search):
         gains = state["gains"] + ops.cast(seen.loss > state["last_loss"], "float32")
 
         window = ops.take(plan["since_last_check"], index)
-        is_check, is_first = window > 0, ops.equal(index, 0)
+        is_check = window > 0
+        is_first = ops.equal(index, 0)
         stalled = (best_loss <= state["best_at_check"]) & ~state["just_halved"]
         halves = is_check & ((gains < _SHARE_THAT_MUST_GAIN * window) | stalled)
         size = ops.where(halves, state["size"] / 2, state["size"])

@@ -1,23 +1,14 @@
-"""The one attack loop, on a batch of tensors."""
-
-from __future__ import annotations
+"""The one attack loop, on a batch of tensors, and the hooks by which a search steers it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import ClassVar
 
-import keras
-import numpy as np
-from keras import ops, tree
+from keras import ops
 
-from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attacks import backends
-from keras_mixcal.robustness.attacks.ball import RANGE_SLACK, Ball, any_in_row, select_rows
-from keras_mixcal.robustness.attacks.target import Target, Weights
+from keras_mixcal.robustness.attacks.ball import Ball, any_in_row, select_rows
 from keras_mixcal.tensor_types import Nested, Tensor
-
-if TYPE_CHECKING:
-    from keras_mixcal.robustness.attacks.attack import Attack, Search
 
 State = dict[str, Tensor]  # each tensor has a row for each input; "point" is the next to try
 Plan = dict[str, Tensor]  # shared by all rows
@@ -31,70 +22,78 @@ class Seen:
     gradient: Tensor
 
 
+class Walk:
+    """How a search moves through the ball. A subclass gives `move`."""
+
+    uses_gradient: ClassVar[bool] = True
+    stops_when_fooled: ClassVar[bool] = True  # or goes on, to make the mistake more confident
+
+    def start(self, ball: Ball, plan: Plan) -> State:
+        """Return the first point, and whatever the search remembers of each row."""
+        return {"point": ball.project(ball.centre + ball.eps * plan["offset"])}
+
+    def objective(self, logits: Tensor, is_label: Tensor) -> Tensor:
+        """Return the `(rows,)` loss to raise."""
+        return cross_entropy(logits, is_label)
+
+    def move(self, state: State, seen: Seen, index: Tensor, ball: Ball, plan: Plan) -> State:
+        """Return the state after move number `index`, counted from 0."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Loop:
-    """A search on labelled rows.
+    """A walk on labelled rows.
 
-    Its state has the search's own under `search`, and beside it for each row: whether it is
-    `fooled`, the point that is `kept`, and whether a gradient was `flat` or `not_finite`.
+    The loop's state holds the walk's under `walk`, and for each row: whether it is `fooled`, the
+    `adversarial` point so far, and whether a gradient was `flat` or `not_finite`.
     """
 
-    search: Search
+    walk: Walk
     plan: Plan
-    inputs: Nested
+    ball: Ball
     labels: Tensor
-
-    @property
-    def ball(self) -> Ball:
-        """The points that the search may try."""
-        centre = ops.cast(attacked_part(self.inputs, self.search), "float32")
-        return Ball(centre, self.plan["eps"], self.search.norm, self.search.value_range)
 
     def start(self, fooled: Tensor) -> Nested:
         """Return the first state, for rows of which some are classified wrongly already."""
-        ball, no = self.ball, ops.zeros_like(fooled)
-        own = self.search.start(ball, self.plan)
-        return {"search": own, "fooled": fooled, "kept": ball.centre, "flat": no, "not_finite": no}
+        faults = dict.fromkeys(("flat", "not_finite"), ops.zeros_like(fooled))
+        walk_state = self.walk.start(self.ball, self.plan)
+        return {"walk": walk_state, "fooled": fooled, "adversarial": self.ball.centre, **faults}
 
     def advance(
-        self, state: Nested, logits_of: Callable[[Nested], Tensor], first: Tensor, end: Tensor
+        self, state: Nested, logits_at: Callable[[Tensor], Tensor], first: Tensor, end: Tensor
     ) -> Nested:
         """Make the moves from `first` up to `end`, or until no row needs more."""
-        search, ball = self.search, self.ball
 
         def objective(point: Tensor) -> tuple[Tensor, Tensor]:
-            logits = logits_of(with_attacked_part(self.inputs, search, point))
+            logits = logits_at(point)
             is_label = ops.one_hot(self.labels, logits.shape[-1]) > 0
-            return search.objective(logits, is_label), logits
+            return self.walk.objective(logits, is_label), logits
 
         def goes_on(index: Tensor, state: Nested) -> Tensor:
-            done = ops.all(state["fooled"]) if search.stops_when_fooled else False
+            done = ops.all(state["fooled"]) if self.walk.stops_when_fooled else False
             return ops.logical_and(index < end, ops.logical_not(done))
 
         def step(index: Tensor, state: Nested) -> tuple[Tensor, Nested]:
-            point, gradient = state["search"]["point"], None
-            if search.uses_gradient:
-                loss, logits, gradient = backends.current().with_gradient(objective, point)
+            if self.walk.uses_gradient:
+                loss, logits, gradient = backends.with_gradient(objective, state["walk"]["point"])
                 state, gradient = _noting_faults(state, gradient)
             else:
-                loss, logits = objective(point)
-            own = search.move(state["search"], Seen(loss, gradient), index, ball, self.plan)
-            return index + 1, {**self.record(state, logits), "search": own}
+                loss, logits = objective(state["walk"]["point"])
+                gradient = None
+            moved = self.walk.move(state["walk"], Seen(loss, gradient), index, self.ball, self.plan)
+            return index + 1, {**self.record(state, logits), "walk": moved}
 
         return ops.while_loop(goes_on, step, (first, state))[1]
 
     def record(self, state: Nested, logits: Tensor) -> Nested:
         """Note the logits of the current point. A row that was fooled once stays fooled."""
-        wrong, open_rows = is_wrong(logits, self.labels), ops.logical_not(state["fooled"])
-        takes = open_rows if self.search.stops_when_fooled else ops.logical_or(open_rows, wrong)
-        kept = select_rows(takes, state["search"]["point"], state["kept"])
-        return {**state, "kept": kept, "fooled": ops.logical_or(state["fooled"], wrong)}
-
-
-def make_plan(search: Search, restart: int, row_shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """ε is part of the plan, so that one compiled loop serves every ε."""
-    rng = np.random.default_rng([search.seed, restart, *search.title.encode()])
-    return {"eps": np.asarray(search.eps, np.float32), **search.plan(row_shape, rng)}
+        wrong = is_wrong(logits, self.labels)
+        takes_point = ops.logical_not(state["fooled"])
+        if not self.walk.stops_when_fooled:
+            takes_point = ops.logical_or(takes_point, wrong)
+        point = select_rows(takes_point, state["walk"]["point"], state["adversarial"])
+        return {**state, "adversarial": point, "fooled": ops.logical_or(state["fooled"], wrong)}
 
 
 def is_wrong(logits: Tensor, labels: Tensor) -> Tensor:
@@ -103,73 +102,20 @@ def is_wrong(logits: Tensor, labels: Tensor) -> Tensor:
     return ops.logical_or(other_class, any_in_row(ops.isnan(logits)))
 
 
-def attacked_part(inputs: Nested, attack: Attack) -> Tensor:
-    """Return the input that the attack changes."""
-    if not tree.is_nested(inputs):
-        return inputs
-    return inputs[_key_of_attacked(inputs, attack)]
+def cross_entropy(logits: Tensor, is_label: Tensor) -> Tensor:
+    """Return −log p(label). Its gradient rounds to zero where p(label) rounds to 1."""
+    return -ops.sum(ops.where(is_label, ops.log_softmax(logits), 0.0), axis=1)
 
 
-def with_attacked_part(inputs: Nested, attack: Attack, point: Tensor) -> Nested:
-    """Return the inputs with `point` in place of the attacked one."""
-    if not tree.is_nested(inputs):
-        return point
-    changed = dict(inputs) if isinstance(inputs, dict) else list(inputs)
-    changed[_key_of_attacked(inputs, attack)] = point  # type: ignore[index]
-    return changed
-
-
-def survival_function(
-    attack: Attack, model: keras.Model, from_logits: bool | None
-) -> Callable[[Nested, Tensor, Weights], Tensor]:
-    """Return the whole attack as tensor operations, for use inside a compiled step."""
-    target = Target(model, from_logits)
-
-    def survives(inputs: Nested, labels: Tensor, weights: Weights) -> Tensor:
-        def logits_at(point: Tensor) -> Tensor:
-            return target.logits(with_attacked_part(inputs, attack, point), weights)
-
-        centre = ops.cast(attacked_part(inputs, attack), "float32")
-        row_shape = tuple(centre.shape[1:])
-        attack.require_eps_in_range(row_shape)
-        fooled = is_wrong(logits_at(centre), labels)
-        for search, restart in attack.passes() if attack.eps else ():
-            plan = tree.map_structure(ops.convert_to_tensor, make_plan(search, restart, row_shape))
-            loop = Loop(search, plan, inputs, labels)
-            bounds = (ops.convert_to_tensor(n, "int32") for n in (0, search.moves))
-            state = loop.advance(loop.start(fooled), lambda x: target.logits(x, weights), *bounds)
-            fooled = loop.record(state, logits_at(state["search"]["point"]))["fooled"]
-        survived = ops.cast(ops.logical_not(fooled), "float32")
-        return survived + _nan_outside_range(centre, attack)
-
-    return survives
-
-
-def _nan_outside_range(centre: Tensor, attack: Attack) -> Tensor:
-    """Compiled code cannot raise on a value."""
-    if attack.value_range is None:
-        return 0.0
-    low, high = attack.value_range
-    outside = ops.abs(centre - ops.clip(centre, low, high)) > RANGE_SLACK * (high - low)
-    return ops.where(any_in_row(outside), float("nan"), 0.0)
+def margin(logits: Tensor, is_label: Tensor) -> Tensor:
+    """Return the best other logit minus the label's. No confidence takes its gradient away."""
+    best_other = ops.max(ops.where(is_label, float("-inf"), logits), axis=1)
+    return best_other - ops.sum(ops.where(is_label, logits, 0.0), axis=1)
 
 
 def _noting_faults(state: State, gradient: Tensor) -> tuple[State, Tensor]:
+    """Return the state with this gradient's faults, and the gradient with 0 for NaN or infinity."""
     finite = ops.isfinite(gradient)
-    faults = {
-        "flat": ops.logical_not(any_in_row(ops.not_equal(gradient, 0))),
-        "not_finite": any_in_row(ops.logical_not(finite)),
-    }
-    noted = {key: ops.logical_or(state[key], fault) for key, fault in faults.items()}
-    return {**state, **noted}, ops.where(finite, gradient, 0.0)
-
-
-def _key_of_attacked(inputs: Nested, attack: Attack) -> int | str:
-    keys = list(inputs) if isinstance(inputs, dict) else list(range(len(inputs)))
-    key = keys[0] if attack.attacked_input is None and len(keys) == 1 else attack.attacked_input
-    if key is None or key not in keys:
-        raise InputError(
-            "The model has several inputs, and ε is in the units of one. Pass `attacked_input`, "
-            f"one of {keys}. Received: attacked_input={key!r}"
-        )
-    return key
+    flat = state["flat"] | ~any_in_row(ops.not_equal(gradient, 0))
+    not_finite = state["not_finite"] | any_in_row(~finite)
+    return {**state, "flat": flat, "not_finite": not_finite}, ops.where(finite, gradient, 0.0)

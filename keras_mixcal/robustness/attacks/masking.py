@@ -48,7 +48,7 @@ def square_wins(by_square: int, by_gradient: int, rows: int) -> dict[str, str]:
 
 
 def strong_wins(strong: float, pgd: float) -> dict[str, str]:
-    """Well below means by 5 points, or by 2 points if that is half of PGD's figure."""
+    """Name a strong figure that is 5 points below PGD's, or 2 points if that is half of PGD's."""
     gap = round(pgd - strong, 9)
     if gap < 0.05 and not (gap >= 0.02 and gap >= pgd / 2):
         return {}

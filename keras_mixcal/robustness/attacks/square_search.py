@@ -10,9 +10,9 @@ from keras import ops
 
 from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import Search, margin
+from keras_mixcal.robustness.attacks.attack import Search
 from keras_mixcal.robustness.attacks.ball import Ball, any_in_row, select_rows
-from keras_mixcal.robustness.attacks.loop import Plan, Seen, State
+from keras_mixcal.robustness.attacks.loop import Plan, Seen, State, margin
 from keras_mixcal.tensor_types import Tensor
 
 _FIRST_SHARE = 0.8  # of the image that a square covers
@@ -24,7 +24,7 @@ _HALVED_AFTER = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # shares of
 class Square(Search):
     """The Square attack, in L∞: paints ever smaller squares ±ε, and keeps those that help.
 
-    It starts from vertical stripes. In a table or a signal, a square is a run of values.
+    The search starts from vertical stripes. In a table or a signal, a square is a run of values.
 
     Attributes:
         queries: How often the model sees each row.
@@ -53,7 +53,8 @@ class Square(Search):
         return margin(logits, is_label)
 
     def plan(self, row_shape: tuple[int, ...], rng: np.random.Generator) -> dict[str, np.ndarray]:
-        shape, spatial = np.array(row_shape), _spatial_axes(len(row_shape))
+        shape = np.array(row_shape)
+        spatial = _spatial_axes(len(row_shape))
         halvings = np.searchsorted(_HALVED_AFTER, np.arange(self.moves) / self.queries)
         side = (_FIRST_SHARE / 2.0**halvings * shape[spatial].prod()) ** (1 / spatial.sum())
         # Never a whole axis, or a square could not move along it.

@@ -30,10 +30,15 @@ class Strong(Attack):
         super().__post_init__()
         if self.norm != "linf":
             raise InputError("The strong attack is for the norm 'linf'. In 'l2', use APGD or PGD.")
-        self.passes()  # checks the budgets
+        self.searches()  # checks the budgets
+
+    def searches(self) -> tuple[list[APGD], Square]:
+        """Return the searches that follow the gradient, and the one that needs none."""
+        shared = asdict(self)
+        del shared["steps"], shared["queries"]
+        by_gradient = [APGD(**shared, steps=self.steps, loss=loss) for loss in ("ce", "margin")]
+        return by_gradient, Square(**shared, queries=self.queries)
 
     def passes(self) -> Sequence[tuple[Search, int]]:
-        shared = asdict(self)
-        steps, queries = shared.pop("steps"), shared.pop("queries")
-        by_gradient = [APGD(**shared, steps=steps, loss=loss) for loss in ("ce", "margin")]
-        return [(search, 0) for search in (*by_gradient, Square(**shared, queries=queries))]
+        by_gradient, square = self.searches()
+        return [(search, 0) for search in (*by_gradient, square)]

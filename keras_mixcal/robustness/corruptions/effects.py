@@ -11,13 +11,6 @@ from PIL import Image
 from scipy import ndimage
 
 from keras_mixcal.robustness.corruptions import filters
-from keras_mixcal.robustness.corruptions.filters import (
-    blurred,
-    convolved,
-    resized,
-    streak_kernels,
-    zoomed,
-)
 
 
 def gaussian_noise(x: np.ndarray, rng: Generator, deviation: float) -> np.ndarray:
@@ -37,31 +30,29 @@ def defocus_blur(x: np.ndarray, rng: Generator, radius: float, softness: float) 
     reach = int(np.ceil(radius + 3 * softness))
     down, right = np.ogrid[-reach : reach + 1, -reach : reach + 1]
     disc = (down**2 + right**2 <= radius**2).astype(np.float32)
-    return convolved(x, ndimage.gaussian_filter(disc, softness)[None])
+    return filters.convolved(x, ndimage.gaussian_filter(disc, softness)[None])
 
 
 def glass_blur(
     x: np.ndarray, rng: Generator, softness: float, reach: float, rounds: float
 ) -> np.ndarray:
     rows, down, right = np.ix_(*map(np.arange, x.shape[:3]))
-    x = blurred(x, softness)
+    x = filters.blurred(x, softness)
     for _ in range(round(rounds)):
         steps = rng.uniform(-reach, reach, (2, *x.shape[:3])).round().astype(int)
-        x = x[
-            rows,
-            np.clip(down + steps[0], 0, x.shape[1] - 1),
-            np.clip(right + steps[1], 0, x.shape[2] - 1),
-        ]
-    return blurred(x, softness)
+        from_row = np.clip(down + steps[0], 0, x.shape[1] - 1)
+        from_column = np.clip(right + steps[1], 0, x.shape[2] - 1)
+        x = x[rows, from_row, from_column]
+    return filters.blurred(x, softness)
 
 
 def motion_blur(x: np.ndarray, rng: Generator, length: float) -> np.ndarray:
-    return convolved(x, streak_kernels(length, rng.uniform(-45, 45, len(x))))
+    return filters.convolved(x, filters.streak_kernels(length, rng.uniform(-45, 45, len(x))))
 
 
 def zoom_blur(x: np.ndarray, rng: Generator, most: float) -> np.ndarray:
     factors = np.linspace(1, most, 12)
-    return (x + sum(zoomed(x, factor) for factor in factors)) / (len(factors) + 1)
+    return (x + sum(filters.zoomed(x, factor) for factor in factors)) / (len(factors) + 1)
 
 
 def snow(
@@ -74,9 +65,12 @@ def snow(
     flake: float,
     length: float,
 ) -> np.ndarray:
-    flakes = zoomed(rng.normal(mean, deviation, (*x.shape[:3], 1)).astype(np.float32), flake)
+    flakes = rng.normal(mean, deviation, (*x.shape[:3], 1)).astype(np.float32)
+    flakes = filters.zoomed(flakes, flake)
     flakes = np.where(flakes < threshold, 0, flakes).clip(0, 1)
-    flakes = convolved(flakes, streak_kernels(length, rng.uniform(-135, -45, len(x))))
+    flakes = filters.convolved(
+        flakes, filters.streak_kernels(length, rng.uniform(-135, -45, len(x)))
+    )
     whitened = np.maximum(x, 1.5 * x.mean(axis=3, keepdims=True) + 0.5)
     return kept * x + (1 - kept) * whitened + flakes + flakes[:, ::-1, ::-1]
 
@@ -115,8 +109,8 @@ def elastic_transform(x: np.ndarray, rng: Generator, shift: float, smoothness: f
 
 
 def pixelate(x: np.ndarray, rng: Generator, scale: float) -> np.ndarray:
-    coarse = resized(x, [max(int(side * scale), 1) for side in x.shape[1:3]])
-    return resized(coarse, x.shape[1:3])
+    coarse = filters.resized(x, [max(int(side * scale), 1) for side in x.shape[1:3]])
+    return filters.resized(coarse, x.shape[1:3])
 
 
 def jpeg_compression(x: np.ndarray, rng: Generator, quality: float) -> np.ndarray:

@@ -68,7 +68,8 @@ def evaluate_corruptions(
     """
     require_corruptions(corruptions)
     require_binning(num_bins, "width")
-    rows, cells = fixed_subset(corruptions.labels, limit), corruptions.cells()
+    rows = fixed_subset(corruptions.labels, limit)
+    cells = corruptions.cells()
     ids = groups_among(group_ids(groups, len(corruptions.labels)), rows)
     sample = preprocess(corruptions.images(*cells[0], rows[:1]))
     reader, calibrator = uncalibrated(model, sample, from_logits)
@@ -78,7 +79,8 @@ def evaluate_corruptions(
         calibrator = calibration.fit_calibrator(*reader.read(held_out))
 
     table: dict[str, dict[str, Any]] = {kind: {} for kind in corruptions.kinds}
-    times_right, floors, examples = np.zeros(len(rows)), [], []
+    times_right = np.zeros(len(rows))
+    floors, examples = [], []
     shown_severity = corruptions.severities[len(corruptions.severities) // 2]
     for done, (kind, severity) in enumerate(cells):
         report_progress(corruptions.name, done, len(cells))
@@ -96,11 +98,12 @@ def evaluate_corruptions(
         table[kind][str(severity)] = {
             "accuracy": float(right.mean()),
             "ece": calibration.ece(labels, raw, num_bins),
-            "calibrated_ece": calibrator and calibration.ece(labels, probs, num_bins),
+            "calibrated_ece": calibration.ece(labels, probs, num_bins) if calibrator else None,
         }
         if severity == shown_severity:
             low, high = corruptions.value_range
-            image, caption = (images[0] - low) / (high - low), f"{in_words(kind)} {severity}"
+            image = (images[0] - low) / (high - low)
+            caption = f"{in_words(kind)} {severity}"
             examples.append(Example(image, caption, int(labels[0]), int(probs[0].argmax())))
     report_progress(corruptions.name, len(cells), len(cells))
 
@@ -109,10 +112,7 @@ def evaluate_corruptions(
         "source": corruptions.name,
         "generated": corruptions.generated,
         "rows": len(rows),
-        "mean": {
-            **_mean([table[kind][str(severity)] for kind, severity in cells]),
-            "interval": interval,
-        },
+        "mean": {**_mean([table[kind][str(level)] for kind, level in cells]), "interval": interval},
         "noise_floor": float(np.mean(floors)),
         "by_severity": {
             severity: _mean([row[severity] for row in table.values()])

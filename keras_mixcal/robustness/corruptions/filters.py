@@ -23,7 +23,8 @@ def convolved(x: np.ndarray, kernels: np.ndarray) -> np.ndarray:
 def streak_kernels(length: float, degrees: np.ndarray) -> np.ndarray:
     """Return for each angle a line from the centre, which fades as a Gaussian of `length`."""
     reach = int(np.ceil(3 * length))
-    along, angles = np.arange(reach + 1), np.radians(degrees)[:, None]
+    along = np.arange(reach + 1)
+    angles = np.radians(degrees)[:, None]
     down, right = (reach + (along * f(angles)).round().astype(int) for f in (np.sin, np.cos))
     kernels = np.zeros((len(degrees), 2 * reach + 1, 2 * reach + 1), np.float32)
     rows = np.arange(len(degrees))[:, None]

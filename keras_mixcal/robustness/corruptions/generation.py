@@ -37,10 +37,13 @@ def corrupt(
     """
     require_known(kind, severity)
     require_count(seed, "seed", lowest=0)
-    x, (low, high) = as_images(images, value_range), as_value_range(value_range)
+    x = as_images(images, value_range)
+    low, high = as_value_range(value_range)
     rng = np.random.default_rng([seed, KINDS.index(kind), severity])
-    effect, arguments = getattr(effects, kind), strengths(kind, severity, min(x.shape[1:3]))
-    result, step = np.empty_like(x), max(_PIXELS_AT_ONCE // (x.shape[1] * x.shape[2]), 1)
+    effect = getattr(effects, kind)
+    arguments = strengths(kind, severity, min(x.shape[1:3]))
+    result = np.empty_like(x)
+    step = max(_PIXELS_AT_ONCE // (x.shape[1] * x.shape[2]), 1)
     for start in range(0, len(x), step):
         part = x[start : start + step]
         unit = ((part.astype(np.float32) - low) / (high - low)).clip(0, 1)
@@ -51,7 +54,7 @@ def corrupt(
 
 
 def require_known(kind: str, severity: int) -> None:
-    """Raise unless this is a standard corruption."""
+    """Raise unless the kind and the severity are standard ones."""
     if kind not in KINDS:
         raise InputError(f"Unknown corruption {kind!r}. Choose from: {', '.join(KINDS)}.")
     if not isinstance(severity, int | np.integer) or severity not in SEVERITIES:
@@ -60,19 +63,16 @@ def require_known(kind: str, severity: int) -> None:
 
 def as_images(images: ArrayLike, value_range: ValueRange) -> np.ndarray:
     """Return an array that can be corrupted, or raise."""
-    x, bounds = np.asarray(images), as_value_range(value_range)
+    x = np.asarray(images)
+    bounds = low, high = as_value_range(value_range)
     is_shaped = x.ndim == 3 or (x.ndim == 4 and x.shape[3] <= _MOST_CHANNELS)
-    if x.dtype.kind not in "iuf" or not (
-        is_shaped and x.size and min(x.shape[1:3]) >= _SMALLEST_SIDE
-    ):
+    is_large_enough = is_shaped and x.size > 0 and min(x.shape[1:3]) >= _SMALLEST_SIDE
+    if x.dtype.kind not in "iuf" or not is_large_enough:
         raise InputError(
             "Corruptions need images, (rows, height, width) or with up to four channels last, and "
             f"at least {_SMALLEST_SIDE} pixels a side. Received: {x.dtype}, {x.shape}"
         )
-    if (
-        x.dtype.kind != "f"
-        and not np.iinfo(x.dtype).min <= bounds[0] < bounds[1] <= np.iinfo(x.dtype).max
-    ):
+    if x.dtype.kind != "f" and (low < np.iinfo(x.dtype).min or high > np.iinfo(x.dtype).max):
         raise InputError(f"{x.dtype} images cannot hold the value range {bounds}. Narrow it.")
     require_finite(x, "images")
     require_inside(x, bounds)

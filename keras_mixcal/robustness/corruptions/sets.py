@@ -27,7 +27,7 @@ class CorruptionSet:
     """Base class of corrupted copies of a test set.
 
     Attributes:
-        name: What a report calls it.
+        name: The set's name in a report.
         generated: Whether this package made the images.
         labels: One for each row. Every copy has the rows in this order.
         kinds: Some or all of `CORRUPTIONS`.
@@ -57,10 +57,10 @@ class CorruptionSet:
     def pooled(self, rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield images with their row numbers: about `size` in all, equally many from each cell."""
         cells = self.cells()
-        each = min(-(-size // len(cells)), len(rows))
-        dealt = np.resize(np.random.default_rng(0).permutation(rows), (len(cells), each))
-        for (kind, severity), own in zip(cells, dealt, strict=True):
-            yield self.images(kind, severity, own), own
+        per_cell = min(-(-size // len(cells)), len(rows))
+        dealt = np.resize(np.random.default_rng(0).permutation(rows), (len(cells), per_cell))
+        for (kind, severity), cell_rows in zip(cells, dealt, strict=True):
+            yield self.images(kind, severity, cell_rows), cell_rows
 
     def follows_order_of(self, labels: ArrayLike) -> bool:
         """Whether the labels of a test set, or of its first rows, come here in the same order."""
@@ -68,10 +68,10 @@ class CorruptionSet:
         return np.array_equal(classes_of(self.labels)[: len(classes)], classes)
 
     def require_match(self, images: np.ndarray, labels: np.ndarray) -> None:
-        """Raise unless this can be a copy of a test set, whose rows may be in another order."""
-        own = self.images(*self.cells()[0], [0])
-        if np.squeeze(own[0]).shape != np.squeeze(images[0]).shape:
-            fault = f"images of shape {own.shape[1:]}, and the test set {images.shape[1:]}"
+        """Raise unless this set can be a copy of a test set, whose rows may be in another order."""
+        sample = self.images(*self.cells()[0], [0])
+        if np.squeeze(sample[0]).shape != np.squeeze(images[0]).shape:
+            fault = f"images of shape {sample.shape[1:]}, and the test set {images.shape[1:]}"
         elif len(self.labels) != len(labels):
             fault = f"{len(self.labels):,} images a severity, and the test set {len(labels):,}"
         elif (classes := len(np.unique(self.labels))) != len(np.unique(labels)):
@@ -111,16 +111,17 @@ class GeneratedCorruptions(CorruptionSet):
         severities: Sequence[int] = cifar_c.SEVERITIES,
         seed: int = 0,
     ) -> None:
-        self._clean, self.labels = as_images(images, value_range), np.asarray(labels)
+        self._clean = as_images(images, value_range)
+        self.labels = np.asarray(labels)
         if self.labels.shape[:1] != (len(self._clean),):
             raise InputError(
                 f"There are {len(self._clean)} images, and labels of shape {self.labels.shape}. "
                 "Give one label for each image."
             )
-        self.value_range, self.seed = as_value_range(value_range), seed
-        self.kinds, self.severities = (
-            tuple(dict.fromkeys(np.ravel(chosen).tolist())) for chosen in (kinds, severities)
-        )
+        self.value_range = as_value_range(value_range)
+        self.seed = seed
+        self.kinds = tuple(dict.fromkeys(np.ravel(kinds).tolist()))
+        self.severities = tuple(dict.fromkeys(np.ravel(severities).tolist()))
         if not self.cells():
             raise InputError("There is no corruption to make. Give a kind and a severity.")
         for cell in self.cells():

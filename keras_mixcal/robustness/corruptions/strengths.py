@@ -15,11 +15,10 @@ SMALL, LARGE = 32, 224
 class _Strength(NamedTuple):
     small: tuple[float, ...]  # for each severity
     large: tuple[float, ...]
-    is_length: bool = False
 
 
-def _length(small: tuple[float, ...], large: tuple[float, ...]) -> _Strength:
-    return _Strength(small, large, is_length=True)
+class _Length(_Strength):
+    """A strength in pixels."""
 
 
 def _inverse(*values: float) -> tuple[float, ...]:
@@ -38,23 +37,23 @@ _STRENGTHS = {
         "share": _Strength((0.01, 0.02, 0.03, 0.05, 0.07), (0.03, 0.06, 0.09, 0.17, 0.27))
     },
     "defocus_blur": {
-        "radius": _length((0.3, 0.4, 0.5, 1, 1.5), (3, 4, 6, 8, 10)),
-        "softness": _length((0.4, 0.5, 0.6, 0.2, 0.1), (0.1, 0.5, 0.5, 0.5, 0.5)),
+        "radius": _Length((0.3, 0.4, 0.5, 1, 1.5), (3, 4, 6, 8, 10)),
+        "softness": _Length((0.4, 0.5, 0.6, 0.2, 0.1), (0.1, 0.5, 0.5, 0.5, 0.5)),
     },
     "glass_blur": {
-        "softness": _length((0.05, 0.25, 0.4, 0.25, 0.4), (0.7, 0.9, 1, 1.1, 1.5)),
-        "reach": _length((1, 1, 1, 1, 1), (1, 2, 2, 3, 4)),
+        "softness": _Length((0.05, 0.25, 0.4, 0.25, 0.4), (0.7, 0.9, 1, 1.1, 1.5)),
+        "reach": _Length((1, 1, 1, 1, 1), (1, 2, 2, 3, 4)),
         "rounds": _Strength((1, 1, 1, 2, 2), (2, 1, 3, 2, 2)),
     },
-    "motion_blur": {"length": _length((1, 1.5, 2, 2.25, 2.5), (3, 5, 8, 12, 15))},
+    "motion_blur": {"length": _Length((1, 1.5, 2, 2.25, 2.5), (3, 5, 8, 12, 15))},
     "zoom_blur": {"most": _Strength((1.05, 1.1, 1.15, 1.2, 1.25), (1.1, 1.15, 1.2, 1.25, 1.3))},
     "snow": {
         "mean": _Strength((0.1, 0.1, 0.15, 0.25, 0.3), (0.1, 0.2, 0.55, 0.55, 0.55)),
         "deviation": _Strength((0.2, 0.2, 0.3, 0.3, 0.3), (0.3, 0.3, 0.3, 0.3, 0.3)),
         "threshold": _Strength((0.6, 0.5, 0.55, 0.6, 0.65), (0.5, 0.5, 0.9, 0.85, 0.85)),
         "kept": _Strength((0.95, 0.9, 0.9, 0.85, 0.8), (0.8, 0.7, 0.7, 0.65, 0.55)),
-        "flake": _length((1, 1, 1.75, 2.25, 1.25), (3, 2, 4, 4.5, 2.5)),
-        "length": _length((3, 4, 4, 6, 12), (4, 4, 8, 8, 12)),
+        "flake": _Length((1, 1, 1.75, 2.25, 1.25), (3, 2, 4, 4.5, 2.5)),
+        "length": _Length((3, 4, 4, 6, 12), (4, 4, 8, 8, 12)),
     },
     "frost": {
         "kept": _Strength((1, 1, 0.9, 0.85, 0.75), (1, 0.8, 0.7, 0.65, 0.6)),
@@ -67,8 +66,8 @@ _STRENGTHS = {
     "brightness": {"added": _Strength((0.05, 0.1, 0.15, 0.2, 0.3), (0.1, 0.2, 0.3, 0.4, 0.5))},
     "contrast": {"kept": _Strength((0.75, 0.5, 0.4, 0.3, 0.15), (0.4, 0.3, 0.2, 0.1, 0.05))},
     "elastic_transform": {
-        "shift": _length((0.4, 0.55, 0.7, 0.85, 1), (1, 1.3, 1.7, 2, 2.4)),
-        "smoothness": _length((3, 2.5, 2, 1.6, 1.3), (2.2, 2.2, 2.2, 2.2, 2.2)),
+        "shift": _Length((0.4, 0.55, 0.7, 0.85, 1), (1, 1.3, 1.7, 2, 2.4)),
+        "smoothness": _Length((3, 2.5, 2, 1.6, 1.3), (2.2, 2.2, 2.2, 2.2, 2.2)),
     },
     "pixelate": {"scale": _Strength((0.95, 0.9, 0.85, 0.75, 0.65), (0.6, 0.5, 0.4, 0.3, 0.25))},
     "jpeg_compression": {"quality": _Strength((80, 65, 58, 50, 40), (25, 18, 15, 10, 7))},
@@ -86,6 +85,6 @@ def strengths(kind: str, severity: int, side: int) -> dict[str, float]:
     values = {}
     for name, strength in _STRENGTHS[kind].items():
         small, large = strength.small[severity - 1], strength.large[severity - 1]
-        growth = max(side / LARGE, 1) if strength.is_length else 1
+        growth = max(side / LARGE, 1) if isinstance(strength, _Length) else 1
         values[name] = small ** (1 - way) * large**way * growth
     return values
