@@ -17,13 +17,7 @@ from keras_mixcal.inference.lambdas import as_lambdas, lambda_network
 from keras_mixcal.progress import report_progress
 from keras_mixcal.robustness.corruptions.evaluation import Preprocess, require_corruptions
 from keras_mixcal.robustness.corruptions.sets import OTHER_ORDER, CorruptionSet
-from keras_mixcal.robustness.results import (
-    Findings,
-    Progress,
-    interval_of_gain,
-    interval_over_images,
-    no_progress,
-)
+from keras_mixcal.robustness.results import Findings, interval_of_gain, interval_over_images
 from keras_mixcal.robustness.rows import count, fixed_subset, gather_grouped, joined, take
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y
@@ -58,7 +52,6 @@ def sweep_lambda(
     from_logits: bool | None = None,
     num_bins: int = NUM_BINS,
     batch_size: int = 128,
-    progress: Progress = no_progress,
     groups: ArrayLike | None = None,
     validation_groups: ArrayLike | None = None,
 ) -> Findings:
@@ -83,7 +76,6 @@ def sweep_lambda(
         from_logits: As for `mixcal.calibrate`.
         num_bins: The equal-width bins of the ECE.
         batch_size: The rows in one pass.
-        progress: Is ignored.
         groups: A value for each test row. Rows that share one stay in one fold. Their corrupted
             copies are drawn together, if `corruptions` has the labels in the same order.
         validation_groups: A value for each validation row, for their folds.

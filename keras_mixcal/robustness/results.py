@@ -1,6 +1,6 @@
 """What the evaluations return, and a report shows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,14 +12,6 @@ from keras_mixcal.calibration.groups import count_groups
 from keras_mixcal.calibration.sampling_noise import share_interval
 
 FIGURES = ("accuracy", "ece", "calibrated_ece")  # of each corruption
-
-
-# Is told what is running, how much of it is done, and how much there is.
-Progress = Callable[[str, float, float], object]
-
-
-def no_progress(title: str, done: float, total: float) -> None:
-    """The default `Progress`."""
 
 
 def in_words(kind: str) -> str:

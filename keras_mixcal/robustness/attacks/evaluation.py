@@ -17,13 +17,7 @@ from keras_mixcal.robustness.attacks.ball import ValueRange
 from keras_mixcal.robustness.attacks.gradient import FGSM, PGD
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
-from keras_mixcal.robustness.results import (
-    Example,
-    Findings,
-    Progress,
-    accuracy_with_interval,
-    no_progress,
-)
+from keras_mixcal.robustness.results import Example, Findings, accuracy_with_interval
 from keras_mixcal.robustness.rows import fixed_subset, gather_grouped, take
 from keras_mixcal.tensor_types import Nested
 
@@ -51,7 +45,6 @@ def evaluate_attacks(
     limit: int | None = None,
     from_logits: bool | None = None,
     batch_size: int = 128,
-    progress: Progress = no_progress,
     groups: ArrayLike | None = None,
     **options: Any,
 ) -> Findings:
@@ -70,7 +63,6 @@ def evaluate_attacks(
         limit: Attack only a fixed subset of so many rows.
         from_logits: As for `mixcal.calibrate`.
         batch_size: The rows in one pass.
-        progress: Is ignored.
         groups: A value for each row. Intervals widen as far as rows that share one fare alike.
         options: `PGD`'s, whose `step_size` may be a function of ε; and `queries`, the budget of
             Square. That is 5,000 in the strong attack, and otherwise 1,000, for the check at the

@@ -19,10 +19,8 @@ from keras_mixcal.robustness.results import (
     FIGURES,
     Example,
     Findings,
-    Progress,
     in_words,
     interval_over_images,
-    no_progress,
 )
 from keras_mixcal.robustness.rows import fixed_subset
 from keras_mixcal.serving.logits_reader import peek
@@ -45,7 +43,6 @@ def evaluate_corruptions(
     from_logits: bool | None = None,
     num_bins: int = NUM_BINS,
     batch_size: int = 128,
-    progress: Progress = no_progress,
     groups: ArrayLike | None = None,
 ) -> Findings:
     """Measure accuracy, raw ECE and calibrated ECE for each kind and severity.
@@ -63,7 +60,6 @@ def evaluate_corruptions(
         from_logits: As for `mixcal.calibrate`.
         num_bins: The equal-width bins of the ECE.
         batch_size: The rows in one pass.
-        progress: Is ignored.
         groups: A value for each row of `corruptions`. Rows that share one are drawn together.
     """
     require_corruptions(corruptions)
