@@ -221,8 +221,7 @@ def weighted_rows(
 
 def require_binning(num_bins: int, binning: str) -> None:
     """Raise unless the two settings describe a binning."""
-    if not isinstance(num_bins, int | np.integer) or num_bins < 1:
-        raise InputError(f"`num_bins` must be a positive integer. Received: num_bins={num_bins}")
+    require_count(num_bins, "num_bins")
     if binning not in ("width", "mass"):
         raise InputError(f"`binning` must be 'width' or 'mass'. Received: binning={binning!r}")
 

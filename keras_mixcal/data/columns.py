@@ -16,7 +16,7 @@ _CHUNK = 1000
 
 
 class Columns:
-    """The next `most_rows` of a table. A column is known by its position, `at`.
+    """A table, or `most_rows` of it at a time. A column is known by its position, `at`.
 
     Attributes:
         keys: The `heading_key` of each column.
@@ -28,15 +28,21 @@ class Columns:
         self.path = table.path
         self.header = table.header
         self.keys = list(map(heading_key, table.header))
+        self._rows = table.rows
+        self._most_rows = most_rows
+        if not self.read_next_rows():
+            raise InputError(f"{self.path} has a header, but no rows.")
+        self.free = [at for at, heading in enumerate(self.header) if heading or any(self.text(at))]
+
+    def read_next_rows(self) -> bool:
+        """Hold the table's next rows in place of these, and return whether there were any."""
         self.lines: list[int] = []
         self._chunks = []  # NumPy's strings take a quarter of the memory of Python's
-        wanted = itertools.islice(table.rows, most_rows)
+        wanted = itertools.islice(self._rows, self._most_rows)
         while rows := list(itertools.islice(wanted, _CHUNK)):
             self.lines += [line for line, _ in rows]
             self._chunks.append(np.array([cells for _, cells in rows], np.dtypes.StringDType()))
-        if not self.lines:
-            raise InputError(f"{self.path} has a header, but no rows.")
-        self.free = [at for at, heading in enumerate(self.header) if heading or any(self.text(at))]
+        return bool(self.lines)
 
     def text(self, at: int) -> list[str]:
         """Return a column's cells."""
@@ -61,7 +67,7 @@ class Columns:
         return repr(self.header[at]) if self.header[at] else f"column {at + 1} (no heading)"
 
     def place(self, row: int) -> str:
-        """Return what messages call a row."""
+        """Return what messages call one of the rows that are held."""
         return f"Line {self.lines[row]}"
 
     def named(self, keys: Iterable[str]) -> list[int]:

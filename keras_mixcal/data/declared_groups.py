@@ -69,8 +69,7 @@ def take_array(
 def groups_of_inputs(path: Path, rows: int, group_by: str | None = None) -> np.ndarray | None:
     """Return the group of each of the `rows` in an `.npz` file's `x`, `x_test` or `x_train`."""
     archive = Archive(path)
-    part = next((part for part in ("", "test", "train") if archive.named(part, ["x"])), "")
-    return take_array(archive, [part, ""], rows, group_by or "auto")[0]
+    return take_array(archive, [archive.part_of_inputs(), ""], rows, group_by or "auto")[0]
 
 
 def names_of_cells(cells: Sequence[str]) -> list[str]:

@@ -51,6 +51,10 @@ class Archive:
         """Return the unused names of a part that have one of the words, in the words' order."""
         return [name for word in words for name in self.unused if self.names[name] == (part, word)]
 
+    def part_of_inputs(self) -> str:
+        """Return the part that holds new inputs: that of `x`, or else of `x_test` or `x_train`."""
+        return next((part for part in ("", "test", "train") if self.named(part, ["x"])), "")
+
     def read(self, name: str) -> np.ndarray:
         """Return an array, which stays unused. One past the limit is refused before it is read."""
         size = self._taken_bytes + self._members[name].file_size

@@ -8,8 +8,8 @@ import numpy as np
 
 from keras_mixcal.calibration.inputs import as_class_ids, as_float32_columns, require_finite
 from keras_mixcal.calibration.label_text import require_one_class_each
-from keras_mixcal.data import declared_groups
 from keras_mixcal.data.dataset import Dataset, Split
+from keras_mixcal.data.declared_groups import counted, take_array
 from keras_mixcal.data.npz_arrays import Archive, numbered
 from keras_mixcal.errors import InputError, advice, some_of
 
@@ -19,7 +19,7 @@ _PARTS = ("train", "val", "test")
 def read_npz(path: Path, group_by: str = "auto") -> Dataset:
     """Read `x_train` and `y_train`, and any `x_test`, `x_val`, their labels and `class_names`."""
     archive = Archive(path)
-    arrays = _take_parts(archive, _PARTS, "train")
+    arrays = _take_parts(archive, "train")
     class_names = _class_names(archive.take_class_names(), arrays["train"][1])
     splits = {
         part: labelled_part(_images(x, f"x_{part}"), y, part, class_names)
@@ -45,9 +45,10 @@ def read_held_out_npz(path: Path, with_train: bool, group_by: str = "auto") -> D
     archive = Archive(path)
     if not archive.named("test", ["x", "y"]):
         return None
+    if not with_train:
+        archive.unused = [name for name in archive.unused if archive.names[name][0] != "train"]
     splits = {}
-    parts = _PARTS if with_train else _PARTS[1:]
-    for part, (x, y) in _take_parts(archive, parts, "test").items():
+    for part, (x, y) in _take_parts(archive, "test").items():
         if part != "train" and (x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0):
             raise InputError(f"x_{part} must hold rows of numbers. Received: {x.dtype}, {x.shape}")
         splits[part] = Split(x, np.atleast_1d(y))
@@ -75,12 +76,10 @@ def labelled_part(x: np.ndarray, y: np.ndarray, part: str, class_names: Sequence
     return Split(x, labels)
 
 
-def _take_parts(
-    archive: Archive, parts: Sequence[str], needed: str
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Return `x` and `y` of each of the parts that the file has, and of the `needed` one."""
+def _take_parts(archive: Archive, needed: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Return `x` and `y` of each part that the file has, and of the `needed` one."""
     arrays = {}
-    for part in parts:
+    for part in _PARTS:
         x, y = archive.take_like(f"x_{part}"), archive.take_like(f"y_{part}")
         if x is not None and y is not None:
             arrays[part] = x, y
@@ -94,60 +93,43 @@ def _take_parts(
 
 
 def _dataset(
-    archive: Archive,
-    splits: dict[str, Split],
-    class_names: tuple[str, ...],
-    needed: str,
-    group_by: str,
+    archive: Archive, splits: dict[str, Split], classes: tuple[str, ...], main: str, group_by: str
 ) -> Dataset:
-    """Give the parts their groups. If one part has groups, the rows of the others are in none."""
-    groups: dict[str, np.ndarray] = {}
-    for part, split in splits.items():
+    """Give the parts their groups, which the `main` one must have if the user names them."""
+    nothing = Split(splits[main].inputs[:0], np.arange(0))
+    parts = {part: splits.get(part, nothing) for part in _PARTS}
+    groups = {part: np.full(len(split.inputs), "", object) for part, split in parts.items()}
+    declared: list[str] = []
+    for part in splits:
         # An array that the user names may lack the ending of the training part.
         endings = [part, ""] if part == "train" and group_by != "auto" else [part]
-        required = part == needed and not groups
-        names, _ = declared_groups.take_array(
-            archive, endings, len(split.inputs), group_by, required
-        )
+        required = part == main and not declared
+        names, _ = take_array(archive, endings, len(groups[part]), group_by, required)
         if names is not None:
             groups[part] = names
-    if groups and needed == "train" and "train" not in groups:
+            declared.append(part)
+    if declared and main == "train" and main not in declared:
         raise InputError(
             f"{archive.path} has groups, but none for x_train. Add them, or pass `group_by='none'`."
         )
-    nothing = Split(splits[needed].inputs[:0], np.arange(0))
-    parts = {part: splits.get(part, nothing) for part in _PARTS}
-    reading = []
-    if any(map(any, groups.values())):
-        groups = {p: groups.get(p, np.full(len(parts[p].inputs), "", object)) for p in _PARTS}
+    reading, notes = [], []
+    if any(every := np.concatenate(list(groups.values()))):
         parts = {part: replace(parts[part], groups=groups[part]) for part in _PARTS}
-        count = declared_groups.counted(np.concatenate(list(groups.values())))
         word = "group" if group_by == "auto" else group_by
-        reading.append(f"Rows that share their {word!r} stay together: {count}.")
-    notes = _unused_arrays(
-        archive, needed, group_by, offers_groups=group_by == "auto" and not groups
-    )
+        reading.append(f"Rows that share their {word!r} stay together: {counted(every)}.")
+    if archive.unused:
+        note = f"These arrays are not used: {some_of(archive.unused, 12)}."
+        note += " The parts are x_train, x_val and x_test."
+        stems = [
+            archive.names[name][1] for name in archive.unused if archive.names[name][0] == main
+        ]
+        if stems and group_by == "auto" and not declared:
+            note += advice(
+                f" If one holds groups, such as patients, name it: `group_by={stems[0]!r}`."
+            )
+        notes.append(note)
     train, validation, test = parts.values()
-    return Dataset(
-        archive.path.stem, class_names, train, validation, test, notes=notes, reading=reading
-    )
-
-
-def _unused_arrays(archive: Archive, needed: str, group_by: str, offers_groups: bool) -> list[str]:
-    """Return a note on the arrays that have no role in any part, if there are such."""
-    known = ("x", "y", *declared_groups.group_words(group_by))
-    unused = {name: archive.names[name] for name in archive.unused}
-    unused = {
-        name: (part, word) for name, (part, word) in unused.items() if not (part and word in known)
-    }
-    if not unused:
-        return []
-    note = f"These arrays are not used: {some_of(unused, 12)}."
-    note += " The parts are x_train, x_val and x_test."
-    stems = [word for part, word in unused.values() if part == needed]
-    if stems and offers_groups:
-        note += advice(f" If one holds groups, such as patients, name it: `group_by={stems[0]!r}`.")
-    return [note]
+    return Dataset(archive.path.stem, classes, train, validation, test, {}, notes, reading)
 
 
 def _class_names(stated: tuple[str, ...] | None, labels: np.ndarray) -> tuple[str, ...]:

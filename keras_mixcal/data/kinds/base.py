@@ -13,7 +13,7 @@ from keras_mixcal.data.declared_groups import groups_of_inputs, require_no_decla
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.file_tree import as_text
 from keras_mixcal.data.groups.search import LookAlikeSearch
-from keras_mixcal.data.npz_arrays import array_names, read_arrays
+from keras_mixcal.data.npz_arrays import Archive
 from keras_mixcal.errors import InputError
 
 BATCH_ROWS = 64
@@ -218,12 +218,11 @@ def folder_of(path: str) -> str:
 
 def rows_of_npz(path: str) -> np.ndarray:
     """Return the rows of an `.npz` file: its `x`, or else its `x_test` or `x_train`."""
-    present = {name.lower() for name in array_names(Path(path))}
-    key = next((key for key in ("x", "x_test", "x_train") if key in present), "x")
-    arrays, listing = read_arrays(Path(path), {key: "x"}, "Save fewer rows.")
-    rows = arrays.get("x", np.empty(0))
-    if not rows.size or rows.dtype.kind not in "biuf" or rows.ndim < 2:
-        raise InputError(f"{path} needs rows of numbers as `x`. It has {listing}.")
+    archive = Archive(Path(path))
+    part = archive.part_of_inputs()
+    rows = archive.take_like(f"x_{part}" if part else "x")
+    if rows is None or not rows.size or rows.dtype.kind not in "biuf" or rows.ndim < 2:
+        raise InputError(f"{path} needs rows of numbers as `x`. It has {archive.listing()}.")
     return rows
 
 

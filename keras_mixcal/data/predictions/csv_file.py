@@ -1,8 +1,8 @@
 """Reads logits or probabilities, and their labels, from a CSV file."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,27 +22,86 @@ from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, listed
 
 content_of = Path  # goes with `csv_table.read_table`
-_EARLY_ROWS = 200
+_SAMPLED = 200  # rows, by which the outputs are chosen
 _ONLY_HELD_OUT = "Leave out the rows that the model was trained on."
 
 
-@dataclass(frozen=True)
 class Roles:
-    """Which columns hold what, but for the labels.
+    """Takes the columns of every role but the labels, and reads them.
 
-    Attributes:
-        outputs: The class that each output's heading names, by its column.
-        kind: As in `Rows`.
-        unused_groups: The other columns that are called `group` or the like.
+    A heading that is one of the `classes`, or of their other `spellings`, names no rows or groups.
+    `stated_group` is a column that the user named, and that has been taken already.
     """
 
-    outputs: dict[int, str]
-    kind: str
-    predicted: int | None
-    split: int | None
-    row_name: int | None
-    group: int | None
-    unused_groups: list[int]
+    def __init__(
+        self,
+        columns: Columns,
+        classes: Sequence[str],
+        stated_group: int | None,
+        group_by: str,
+        from_logits: bool | None,
+        order: Sequence[str] | None,
+        spellings: Sequence[str] = (),
+        predicted_keys: Sequence[str] = words.PREDICTED,
+    ) -> None:
+        self._columns = columns
+        self._classes = classes
+        self._group_by = group_by
+        self.predicted = columns.take_first(without_outputs(columns, predicted_keys))
+        # Under any other heading, a split is known by its cells.
+        by_cells = [at for at in columns.free if _holds_parts(columns, at)]
+        self.split = columns.take_first(without_outputs(columns, words.SPLIT) + by_cells)
+        class_keys = set(map(heading_key, [*classes, *spellings]))
+        name_keys = [key for key in words.ROW_NAME if key not in class_keys]
+        self.row_name = columns.take_first(without_outputs(columns, name_keys))
+        groups = columns.named(key for key in words.GROUP if key not in class_keys)
+        groups = [at for at in groups if not _may_be_outputs(columns, at)]
+        self.group = columns.take_first(groups) if group_by == "auto" else stated_group
+
+        sample = np.array(
+            [list(map(as_number, row)) for row in columns.early_rows(_SAMPLED)], float
+        )
+        sample[np.isinf(sample)] = np.nan
+        headings = {at: columns.header[at] for at in columns.free if at not in groups}
+        self.outputs, self.kind = choose_outputs(headings, sample, classes, from_logits, order)
+        columns.free = [at for at in columns.free if at not in self.outputs]
+        _require_classes_not_ranks(columns, self.outputs, sample)
+
+    def rows(self) -> Rows:
+        """Return the rows that the columns now hold."""
+        columns = self._columns
+        groups = None
+        if self.group is not None:
+            groups = declared_groups.names_of_cells(columns.text(self.group))
+        elif self._group_by == "folder":
+            groups = declared_groups.names_of_paths(_paths(columns), self._classes, columns.path)
+        lines = [f"line {line}" for line in columns.lines] if self.row_name is None else []
+        return Rows(
+            self._finite_outputs(),
+            headings=list(map(columns.title, self.outputs)),
+            names=list(self.outputs.values()),
+            kind=self.kind,
+            source="their headings",
+            place=columns.place,
+            predicted=None if self.predicted is None else columns.text(self.predicted),
+            predicted_heading="" if self.predicted is None else columns.title(self.predicted),
+            row_names=lines if self.row_name is None else columns.text(self.row_name),
+            groups=None if groups is None else np.array(groups, object),
+        )
+
+    def _finite_outputs(self) -> np.ndarray:
+        columns = self._columns
+        numbers = np.stack([columns.numbers(at) for at in self.outputs], axis=1)
+        if not np.isfinite(numbers).all():
+            row, output = np.argwhere(~np.isfinite(numbers))[0]
+            at = list(self.outputs)[output]
+            cell = columns.text(at)[row]
+            fault = f"has {cell[:50]!r}, which is not a finite number," if cell else "has nothing"
+            raise InputError(
+                f"{columns.place(row)} {fault} in the column {columns.title(at)}. Correct or "
+                f"remove the row. {'' if self.kind else NAME_THE_OUTPUTS}".rstrip()
+            )
+        return numbers
 
 
 def read_prediction_csv(
@@ -83,29 +142,22 @@ def read_prediction_csv(
 
     distinct = list(dict.fromkeys(labels))
     # Beside stated labels, a column such as `label` holds the predicted class.
-    predicted_keys = (
-        words.PREDICTED if label_column is None else (*words.PREDICTED, "label", "class")
-    )
-    roles = take_roles(
-        columns, distinct, (), predicted_keys, stated_group, group_by, from_logits, class_order
-    )
+    said = words.PREDICTED if label_column is None else (*words.PREDICTED, "label", "class")
+    roles = Roles(columns, distinct, stated_group, group_by, from_logits, class_order, (), said)
     _require_no_training_rows(columns)
-    rows = rows_of(columns, roles, group_by, distinct)
-    reading = {"Labels": of_labels}
-    for topic, at in (
-        ("Split", roles.split),
-        ("Row names", roles.row_name),
-        ("Groups", roles.group),
-    ):
-        if at is not None:
-            reading[topic] = f"the column {columns.title(at)}"
+    rows = roles.rows()
+    topics = {"Split": roles.split, "Row names": roles.row_name, "Groups": roles.group}
+    reading = {
+        topic: f"the column {columns.title(at)}" for topic, at in topics.items() if at is not None
+    }
+    reading["Labels"] = of_labels
     if group_by == "folder":
         reading["Groups"] = "the folders"
     elif group_by == "auto" and rows.groups is None:
         offer = declared_groups.offer(columns, columns.free, labels)
         if offer:
             reading["Groups"] = f"none. {offer}"
-    left_out = list(map(columns.title, [*columns.free, *roles.unused_groups]))
+    left_out = list(map(columns.title, columns.free))
     if table.rows_above:
         left_out.append(f"the rows above the header ({table.rows_above})")
     rows = replace(
@@ -135,67 +187,6 @@ def without_outputs(columns: Columns, keys: Iterable[str]) -> list[int]:
 def take_grades(columns: Columns) -> int | None:
     """Take a column that says whether each answer was right."""
     return columns.take_first(list(filter(columns.holds_truths, columns.named(words.GRADE))))
-
-
-def take_roles(
-    columns: Columns,
-    classes: Sequence[str],
-    spellings: Collection[str],
-    predicted_keys: Sequence[str],
-    group: int | None,
-    group_by: str,
-    from_logits: bool | None,
-    order: Sequence[str] | None,
-) -> Roles:
-    """Take the columns of every role but the labels. `group` is a column that the user named.
-
-    A heading that is one of the `classes`, or of their other `spellings`, names no rows or groups.
-    """
-    class_keys = set(map(heading_key, [*classes, *spellings]))
-    predicted = columns.take_first(without_outputs(columns, predicted_keys))
-    # Under any other heading, a split is known by its cells.
-    splits = without_outputs(columns, words.SPLIT) or [
-        at for at in columns.free if _holds_parts(columns, at)
-    ]
-    split = columns.take_first(splits)
-    name_keys = [key for key in words.ROW_NAME if key not in class_keys]
-    row_name = columns.take_first(without_outputs(columns, name_keys))
-    groups = columns.named(key for key in words.GROUP if key not in class_keys)
-    groups = [at for at in groups if not _may_be_outputs(columns, at)]
-    headings = {at: columns.header[at] for at in columns.free if at not in groups}
-    sample = np.array([list(map(as_number, row)) for row in columns.early_rows(_EARLY_ROWS)], float)
-    sample[np.isinf(sample)] = np.nan
-    outputs, kind = choose_outputs(headings, sample, classes, from_logits, order)
-    columns.free = [at for at in headings if at not in outputs]
-    _require_classes_not_ranks(columns, outputs, sample)
-    if group_by == "auto" and groups:
-        group = groups.pop(0)
-    return Roles(outputs, kind, predicted, split, row_name, group, groups)
-
-
-def rows_of(columns: Columns, roles: Roles, group_by: str, classes: Sequence[str]) -> Rows:
-    """Return what the columns of these roles hold."""
-    groups = None
-    if roles.group is not None:
-        groups = declared_groups.names_of_cells(columns.text(roles.group))
-    elif group_by == "folder":
-        groups = declared_groups.names_of_paths(_paths(columns), classes, columns.path)
-    if roles.row_name is None:
-        row_names = [f"line {line}" for line in columns.lines]
-    else:
-        row_names = columns.text(roles.row_name)
-    return Rows(
-        _finite_outputs(columns, roles),
-        headings=list(map(columns.title, roles.outputs)),
-        names=list(roles.outputs.values()),
-        kind=roles.kind,
-        source="their headings",
-        place=columns.place,
-        predicted=None if roles.predicted is None else columns.text(roles.predicted),
-        predicted_heading="" if roles.predicted is None else columns.title(roles.predicted),
-        row_names=row_names,
-        groups=None if groups is None else np.array(groups, object),
-    )
 
 
 def _class_columns(columns: Columns) -> list[int]:
@@ -236,21 +227,6 @@ def _paths(columns: Columns) -> list[str]:
         f"{columns.path} has no paths with folders to take the groups from. Set `group_by` to one "
         f"of {listed(map(repr, columns.header))}, or leave it out."
     )
-
-
-def _finite_outputs(columns: Columns, roles: Roles) -> np.ndarray:
-    """Return the outputs, or name the first cell that is no number."""
-    numbers = np.stack([columns.numbers(at) for at in roles.outputs], axis=1)
-    if not np.isfinite(numbers).all():
-        row, output = np.argwhere(~np.isfinite(numbers))[0]
-        at = list(roles.outputs)[output]
-        cell = columns.text(at)[row]
-        fault = f"has {cell[:50]!r}, which is not a finite number," if cell else "has nothing"
-        raise InputError(
-            f"{columns.place(row)} {fault} in the column {columns.title(at)}. Correct or "
-            f"remove the row. {'' if roles.kind else NAME_THE_OUTPUTS}".rstrip()
-        )
-    return numbers
 
 
 def _is_validation(columns: Columns, split: int | None) -> np.ndarray | None:

@@ -1,6 +1,5 @@
 """Reads new scores, which need no labels, of classes that are known from earlier ones."""
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -105,15 +104,13 @@ def _parts_of_table(
 ) -> Iterator[Rows]:
     spellings = [*known.class_names, *known.headings]
     classes = set(map(key_of, spellings)) - {""}
-    table = open_table(
-        path,
-        lambda cell: (
-            parse_heading(cell)[0] is not None
-            or key_of(cell) in classes
-            or heading_key(cell) == "id"
-        ),
-        f"column of scores for the calibration's classes, {listed(known.class_names)}.",
-    )
+
+    def is_key(cell: str) -> bool:
+        is_output = parse_heading(cell)[0] is not None or key_of(cell) in classes
+        return is_output or heading_key(cell) == "id"
+
+    wanted = f"column of scores for the calibration's classes, {listed(known.class_names)}."
+    table = open_table(path, is_key, wanted)
     # A folder's name as a group depends on the other paths, so those are read at once.
     most_rows = None if group_by == "folder" else max(_CELLS_AT_ONCE // len(table.header), 1000)
     columns = Columns(table, most_rows)
@@ -128,20 +125,13 @@ def _parts_of_table(
         columns.free.remove(at)
     if known.is_top_only:
         csv_file.take_grades(columns)
-    roles = csv_file.take_roles(
-        columns,
-        known.class_names,
-        known.headings,
-        words.PREDICTED,
-        group,
-        group_by,
-        from_logits,
-        order,
+    roles = csv_file.Roles(
+        columns, known.class_names, group, group_by, from_logits, order, known.headings
     )
-    while (next_row := next(table.rows, None)) is not None:
-        yield csv_file.rows_of(columns, roles, group_by, known.class_names)
-        columns = Columns(replace(table, rows=itertools.chain([next_row], table.rows)), most_rows)
-    rows = csv_file.rows_of(columns, roles, group_by, known.class_names)
+    rows = roles.rows()
+    while columns.read_next_rows():
+        yield rows
+        rows = roles.rows()
     if _TOTAL.fullmatch(last := rows.row_names[-1]):
         raise InputError(f"The last row of {path} is {last!r}, and no prediction. Remove it.")
     yield rows
@@ -156,9 +146,8 @@ def _by_class(
         return inputs.as_logits(rows.outputs)[:, order]
     if count == 1 and class_order is None:
         _require_class_probability(rows, known.class_names[order.index(1)], known, path)
-    return probabilities_of(replace(rows, place=lambda row: f"{rows.place(row)} in {path}"))[
-        :, order
-    ]
+    by_name = replace(rows, place=lambda row: f"The row {rows.row_names[row]!r} of {path}")
+    return probabilities_of(by_name)[:, order]
 
 
 def _require_class_probability(rows: Rows, name: str, known: KnownScores, path: Path) -> None:
