@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.errors import listed as listed
 
 GRADES = ("correct", "incorrect")  # the classes of a file that says only whether answers are right
 
