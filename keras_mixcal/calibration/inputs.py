@@ -139,14 +139,14 @@ def look_like_probabilities(logits: np.ndarray) -> bool:
     return bool(logits.min() >= 0 and logits.max() <= 1 + OVERSHOOT and (logits % 1).any())
 
 
-def warn_if_probabilities(logits: np.ndarray) -> None:
+def warn_if_probabilities(logits: np.ndarray, stacklevel: int = 3) -> None:
     """Warn the caller of the calling function if the logits `look_like_probabilities`."""
     if look_like_probabilities(logits):
         warnings.warn(
             "All of the logits lie in [0, 1]. If they are probabilities, pass their logarithms, "
             "or from_logits=False where there is such an argument.",
             ProbabilitiesAsLogitsWarning,
-            stacklevel=3,
+            stacklevel=stacklevel,
         )
 
 
