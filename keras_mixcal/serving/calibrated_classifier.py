@@ -61,7 +61,7 @@ class CalibratedClassifier(keras.Model):
         crop: Whether it was trained on the centres of image files, and not on the whole of each.
         column_names: The columns of the table that it was fitted on, in the order of its input.
         label_groups: The group of each held-out row. All arrays of those rows are in one order.
-        likeliest: Their calibrated probabilities, for abstention under other class shares.
+        likeliest: The held-out rows' calibrated probabilities, for abstention under other shares.
         fitted_shares: The class shares under the sample weights that the calibrator was given.
         calibrator_is_chosen: Whether the calibrator is the choice of `"auto"`.
         input_kind: The name of the kind of input that it was fitted on, such as `"images"`.

@@ -128,6 +128,11 @@ def test_a_calibration_takes_scores_as_files_frames_and_arrays():
     for scores in (frame[frame.columns[::-1]], logits, logits.tolist(), pandas.DataFrame(logits)):
         np.testing.assert_allclose(calibration.predict(scores).probabilities, answers.probabilities)
     assert list(calibration.predict(frame.set_index("id")).ids) == list(frame["id"])
+    assert list(calibration.predict(frame.drop(columns="id")[4:6]).ids) == ["4", "5"]
+    assert list(calibration.predict(logits[0]).classes) == [answers.classes[0]]
+    assert list(calibration.predict(SAMPLES.glob("scores.csv")).ids) == list(answers.ids)
+    with pytest.raises(mixcal.InputError, match="an array or a DataFrame"):
+        calibration.predict({"a": 1})
     frame.loc[3] = None
     with pytest.raises(mixcal.InputError, match=r"Line 5 has nothing.*`inputs` counts as line 2"):
         calibration.predict(frame)

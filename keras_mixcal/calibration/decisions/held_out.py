@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
-from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter, folds
+from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.decisions.rule import Rule
+from keras_mixcal.calibration.folds import deal_folds
 from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
@@ -76,7 +77,7 @@ def try_policy(
     if not is_cross_fitted:
         answers = rule(ModelOutputs(raw, calibrated))
     else:
-        parts = folds(test.labels, groups)
+        parts = deal_folds(test.labels, groups)
         given = top_label(test.labels, top)
         label_probs = given[0] if isinstance(test, TopPredictions) else of_label(test.labels, raw)
         names = held_out.class_names

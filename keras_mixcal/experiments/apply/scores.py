@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
 from keras_mixcal.calibration.inputs import as_scores
-from keras_mixcal.data.kinds.base import is_path
+from keras_mixcal.data.kinds.base import is_path, listed
 from keras_mixcal.data.predictions.new_scores import read_new_scores
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import store
@@ -37,13 +37,13 @@ class ScorePredictor(Predictor):
 
     def batches(self, inputs: Any) -> Iterator[Batch]:
         """A row of a file goes by its id; of several files, after the file's name."""
-        paths = [inputs] if is_path(inputs) else inputs
-        if not (isinstance(paths, list | tuple) and all(map(is_path, paths))):
+        inputs = listed(inputs)
+        if not (isinstance(inputs, list) and all(map(is_path, inputs))):
             yield from self._of_table(inputs)
             return
-        for path in paths:
+        for path in inputs:
             for batch in self._of_file(Path(path)):
-                ids = [f"{path}: {name}" for name in batch.ids] if len(paths) > 1 else batch.ids
+                ids = [f"{path}: {name}" for name in batch.ids] if len(inputs) > 1 else batch.ids
                 yield replace(batch, ids=ids)
 
     def _of_file(self, path: Path) -> Iterator[Batch]:
@@ -57,10 +57,10 @@ class ScorePredictor(Predictor):
         with tempfile.TemporaryDirectory() as folder:
             if any(isinstance(column, str) for column in getattr(table, "columns", ())):
                 path = Path(folder, "inputs.csv")
-                table.to_csv(path)
+                table.to_csv(path, index_label=None if "id" in table or table.index.name else "id")
             else:
                 path = Path(folder, "inputs.npz")
-                np.savez(path, scores=as_scores(table, "inputs"))
+                np.savez(path, scores=self._as_rows(table))
             try:
                 yield from self._of_file(path)
             except InputError as error:
@@ -68,3 +68,11 @@ class ScorePredictor(Predictor):
                 if "line " in message.lower():
                     message += " The first row of `inputs` counts as line 2."
                 raise InputError(message) from None
+
+    def _as_rows(self, values: Any) -> np.ndarray:
+        try:
+            scores = as_scores(values, "`inputs`")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Pass files, an array or a DataFrame of scores. {error}") from error
+        is_one_row = np.ndim(values) == 1 and len(self.class_names) > 2  # of two, it is a column
+        return scores.T if is_one_row else scores

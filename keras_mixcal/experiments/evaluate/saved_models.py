@@ -145,7 +145,6 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
             calibrated = calibrate(
                 job.model,
                 *validation,
-                method=evaluation.metrics["calibrator"]["method"],  # as it has just been scored
                 class_names=class_names,
                 groups=tested.groups_of(tested.data.validation),
             )
@@ -164,9 +163,10 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     }
     if job.inference:
         facts["Inference"] = job.inference
+    rows = tested.data.test
     entry = Entry(
         job.name,
-        evaluation.with_images(tested.data.test.inputs),  # before any flattening
+        evaluation.with_images(rows.kind.previews(rows.inputs)),  # before any flattening
         facts=facts,
         notes=list(_notes(job, settings)),
         findings=findings,
