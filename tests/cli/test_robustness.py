@@ -84,12 +84,9 @@ def test_a_run_is_tested_on_its_own_data_and_each_inference_gets_its_own_tempera
         metrics["lambda_sweep"]["candidates"],
         keras.saving.load_model("three/model.keras"),
     )
-    temperatures = [
-        metrics["temperature"],
-        saved.temperature,
-        swept["lambda-ensemble:3"]["temperature"],
-    ]
-    assert temperatures == pytest.approx([own] * 3, rel=1e-3)
+    by_default = mixcal.calibrate(ensemble, *held_out).temperature
+    assert [metrics["temperature"], saved.temperature] == pytest.approx([by_default] * 2, rel=1e-3)
+    assert swept["lambda-ensemble:3"]["temperature"] == pytest.approx(own, rel=1e-3)
     assert swept["lam=1"]["temperature"] == pytest.approx(
         read_json("run/metrics.json")["temperature"], rel=1e-3
     )
