@@ -34,15 +34,12 @@ class Verdict:
         notice: Why the calibrator is not the one to expect, if it is not.
         rows_needed: About how many test rows would tell, where these do not.
         cautions: The texts of the findings, but for that on too few rows.
-        within_noise: Whether no fault is shown, and a perfect model could score the calibrated
-            ECE. On few rows any model could, so go by `status`.
     """
 
     headline: str
     before: str
     after: str
     cautions: tuple[str, ...]
-    within_noise: bool
     status: str
     findings: tuple[Finding, ...]
     rows_needed: int | None
@@ -69,13 +66,11 @@ def judge(metrics: Mapping[str, Any]) -> Verdict:
     """Return the verdict of a `metrics.json`."""
     record = metrics["verdict"]
     findings = tuple(Finding(**fields) for fields in record["findings"])
-    is_low = metrics["test"]["calibrated_ece"] <= metrics["noise_floor"]["calibrated_ece"]["high"]
     return Verdict(
         headline=record["headline"],
         before=f"Before calibration, {_evidence(metrics, '')}",
         after=f"After calibration, {_evidence(metrics, CALIBRATED)} {_how_calibrated(metrics)}",
         cautions=tuple(finding.text for finding in findings if finding.kind != "too_few_rows"),
-        within_noise=bool(is_low and record["status"] != "miscalibrated"),
         status=record["status"],
         findings=findings,
         rows_needed=record["rows_needed"],

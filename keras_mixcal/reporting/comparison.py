@@ -46,7 +46,7 @@ def cautions(entries: Sequence[Entry]) -> list[str]:
     """Return each caution once, with whom it is about, after one on test rows that differ."""
     about: dict[str, list[str]] = {}
     for entry in entries:
-        for caution in entry.cautions:
+        for caution in (*entry.evaluation.verdict.cautions, *entry.remarks):
             about.setdefault(caution, []).append(entry.name)
     sentences = [f"{', '.join(names)}: {caution}" for caution, names in about.items()]
     first, *others = (entry.evaluation.test.labels for entry in entries)

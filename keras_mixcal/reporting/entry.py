@@ -38,11 +38,6 @@ class Entry:
         return next((part for part in self.findings if part.kind == kind), None)
 
     @property
-    def cautions(self) -> list[str]:
-        """The verdict's cautions, the notes, and the warnings of the findings."""
-        return [*self.evaluation.verdict.cautions, *self.remarks]
-
-    @property
     def remarks(self) -> list[str]:
-        """The cautions that do not come from the verdict."""
+        """The notes, and the warnings of the findings."""
         return [*self.notes, *(warning for part in self.findings for warning in part.warnings)]

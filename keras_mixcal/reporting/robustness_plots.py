@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_mixcal.errors import InputError, capital
+from keras_mixcal.errors import InputError, capital, require_among
 from keras_mixcal.reporting import plot_style as look
 from keras_mixcal.robustness import Findings
 from keras_mixcal.robustness.results import in_words
@@ -30,7 +30,8 @@ def plot_attacks(
 ) -> Figure:
     """Plot accuracy against ε with its 95% intervals: for each attack that ran, or for one."""
     metrics = _metrics_of(findings, "attacks")
-    _require_among(attack, [None, *attacks_in(metrics)])
+    if attack is not None:
+        require_among(attack, attacks_in(metrics), "attack")
     figure, axes = look.one_axes(figure)
     eps = [0, *(row["eps"] for row in metrics["by_eps"])]
     for key in [attack] if attack else attacks_in(metrics):
@@ -57,7 +58,7 @@ def plot_corruptions(
     """Plot `"accuracy"`, `"ece"` or `"calibrated_ece"` by kind and severity. Darker is worse."""
     metrics = _metrics_of(findings, "corruptions")
     measured = [key for key in MEASURE_NAMES if metrics["mean"][key] is not None]
-    _require_among(measure, measured)
+    require_among(measure, measured, "measure")
     rows = {in_words(kind): row for kind, row in metrics["by_kind"].items()}
     rows["mean"] = {**metrics["by_severity"], "mean": metrics["mean"]}
 
@@ -102,7 +103,7 @@ def plot_lambda_sweep(
 ) -> Figure:
     """Plot `"accuracy"` on test and validation rows, or raw and calibrated `"ece"`, against λ."""
     metrics = _metrics_of(findings, "lambda_sweep")
-    _require_among(measure, ["accuracy", "ece"])
+    require_among(measure, ["accuracy", "ece"], "measure")
     prefix = "corrupted_" if corrupted else ""
     test, validation = f"{prefix}test", f"{prefix}validation"
     if test not in metrics["rows_by_part"]:
@@ -132,9 +133,3 @@ def _metrics_of(findings: Findings, kind: str) -> Mapping[str, Any]:
     if getattr(findings, "kind", None) != kind:
         raise InputError(f"This plot takes findings on {kind}. Received: {findings!r}")
     return findings.metrics
-
-
-def _require_among(value: str | None, known: list[Any]) -> None:
-    if value not in known:
-        names = ", ".join(filter(None, known))
-        raise InputError(f"The findings have no {value!r}. Choose from: {names}.")

@@ -33,7 +33,6 @@ def groups(*specs):
 def test_the_verdict_names_the_direction_and_the_size(specs, headline):
     verdict = evaluate_predictions(*groups(*specs), from_logits=False, method="temperature").verdict
     assert re.match(headline, verdict.headline)
-    assert verdict.within_noise == (len(specs) == 1)
     assert "cross-fitted" in verdict.after
 
 

@@ -61,7 +61,7 @@ def test_a_rare_class_at_many_times_its_share_is_named_with_its_remedy():
             y, odds, from_logits=True, class_names=["ok", "fraud"], method="temperature"
         )
     verdict = result.metrics["verdict"]
-    assert (verdict["status"], result.verdict.within_noise) == ("miscalibrated", False)
+    assert verdict["status"] == "miscalibrated"
     assert verdict["findings"][0]["kind"] == "class_share"
     assert f"has {y.mean():.1%} of the rows" in verdict["findings"][0]["text"]
     mended = evaluate_predictions(y, odds, from_logits=True).verdict

@@ -1,5 +1,6 @@
 """Warns where a calibrator that a caller has asked for cannot do its job."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.checks import classes_off
-from keras_mixcal.errors import some_of, warn
+from keras_mixcal.errors import CalibrationWarning, some_of
 
 
 def warn_of_poor_fit(
@@ -26,7 +27,9 @@ def warn_of_poor_fit(
     off = classes_off(labels, fitted(logits), weights, groups)
     if off.size:
         names = inputs.class_names_or_numbers(class_names, logits.shape[1])
-        warn(
+        warnings.warn(
             f"A temperature leaves classes miscalibrated: {some_of(repr(names[k]) for k in off)}. "
-            "Take the calibrator 'temperature-bias', which has a bias for each class."
+            "Take the calibrator 'temperature-bias', which has a bias for each class.",
+            CalibrationWarning,
+            stacklevel=3,  # the user's call
         )

@@ -48,8 +48,7 @@ class KnownData:
         groups: The group of each row, if some share one.
         distances: The distance of each row, where the scores are other heads' than the model's.
         shared_variances: The part of the `variances` that the rows of a group share.
-        reach: The most that one row's prepared features count for, in a batch's mean. It is
-            `HUGE` only in a description from an earlier version.
+        reach: The most that one row's prepared features count for, in a batch's mean.
         offset: The length of the held-out rows' own mean, when they are counted so.
     """
 
