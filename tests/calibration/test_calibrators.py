@@ -103,8 +103,9 @@ def test_auto_seldom_takes_more_than_the_truth_needs(overconfidence, true):
 
 def test_a_temperature_warns_of_a_class_that_it_cannot_mend_and_none_adds_its_bias():
     y, odds = weighted_model(2000)
-    with pytest.warns(CalibrationWarning, match="'temperature-bias'"):
+    with pytest.warns(CalibrationWarning, match="'temperature-bias'") as given:
         assert fit_calibrator(y, odds).method == "temperature"
+    assert given[0].filename == __file__
     assert fit_calibrator(y, odds, None)(odds)[:, 1].mean() == pytest.approx(y.mean(), abs=0.002)
     assert fit_calibrator(*drawn_logits(2000, 3), None) == fit_calibrator(*drawn_logits(2000, 3))
 
