@@ -225,6 +225,7 @@ def test_probabilities_in_place_of_logits_give_one_warning(fit, method, columns)
     y, logits = drawn_logits(100, 2)
     with pytest.warns(CalibrationWarning, match="If they are probabilities") as given:
         fit(y, special.softmax(logits, axis=1)[:, columns], method)
+    assert given[0].filename == __file__
     assert len(given) == 1
 
 

@@ -19,7 +19,6 @@ from keras_mixcal.calibration.groups import count_groups, group_ids, groups_amon
 from keras_mixcal.calibration.measures import nll_by_row
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, warn
 
-folds = deal_folds
 IDENTITY = Calibrator("temperature", {"temperature": 1.0})
 HARM = 1.02  # the rise of the NLL that counts as harm
 _HARMLESS_ROWS = 2000  # on more, one number cannot overfit by that much

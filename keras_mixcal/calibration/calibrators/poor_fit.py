@@ -21,7 +21,7 @@ def warn_of_poor_fit(
     class_names: Sequence[str] | None,
 ) -> None:
     """Warn of logits that look like probabilities, or of classes that a temperature leaves off."""
-    inputs.warn_if_probabilities(logits)
+    inputs.warn_if_probabilities(logits, stacklevel=4)
     if method != "temperature" or inputs.look_like_probabilities(logits):
         return
     off = classes_off(labels, fitted(logits), weights, groups)
