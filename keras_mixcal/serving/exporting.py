@@ -162,14 +162,14 @@ def export_described(
 
 
 def _require_no_lone_row(known: KnownData) -> None:
-    """A stored description may hold the mean of a class of one row. A new one blends it."""
+    """The mean of a class of one row is that row, unless the description has blended it."""
     if known.distance is None:
         return
     rows = known.class_shares[known.class_shares > 0] * len(known.strangeness)
     if known.reach == HUGE and len(known.distance.means) == len(rows) and rows.min() < 1.5:
         raise InputError(
-            "An earlier version described this model's known data, and kept the only row of a "
-            "class, which the export would give away. Fit it again, or leave out `unknown_rate`."
+            "The description of this model's known data holds the only row of a class, which the "
+            "export would give away. Fit the model again, or leave out `unknown_rate`."
         )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_mixcal.data.kinds.base import InputForm, InputKind
+from keras_mixcal.data.kinds.base import InputForm
 from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.data.kinds.table import kind_of_model
 from keras_mixcal.errors import InputError
@@ -68,7 +68,7 @@ class ModelFile:
         if not (described := description_path(self.path)).exists():
             return {}
         try:
-            return {"bit_depth": 16, **json.loads(described.read_bytes())}  # as for a model
+            return {"bit_depth": 16, **json.loads(described.read_bytes())}
         except (ValueError, TypeError) as error:
             raise InputError(f"{described} is damaged. Export the model again.") from error
 
@@ -90,19 +90,16 @@ class ModelFile:
             raise InputError("The model has several inputs. Call `mixcal.evaluate` from Python.")
         return tuple(inputs[0].shape[1:]) if inputs else None
 
-    @property
-    def kind(self) -> InputKind:
-        """The kind of input that the model takes."""
-        return kind_of_model(self.row_shape or (), getattr(self.model, "input_kind", None))
-
     def input_form(self, image_size: int | None = None, bit_depth: int | None = None) -> InputForm:
         """Return what new inputs are brought to. With `image_size`, vectors are flat images."""
-        kind = IMAGES if image_size else self.kind
+        shape = self.row_shape or ()
+        stated = getattr(self.model, "input_kind", None)
+        kind = IMAGES if image_size else kind_of_model(shape, stated)
         is_unscaled = self._preprocessing.get("kind") == "arrays" and self.input_range is None
-        has_pixel_range = not is_unscaled or len(self.row_shape or ()) < 2
+        has_pixel_range = not is_unscaled or len(shape) < 2
         form = InputForm(
             kind,
-            self.row_shape or (),
+            shape,
             value_range=self.range_for(_PIXELS) if has_pixel_range else None,
             bit_depth=bit_depth or self.description.get("bit_depth"),
             crop=self.crop,
@@ -119,15 +116,6 @@ class ModelFile:
         """Black and white by an export's description, where they are not 0 and 255."""
         low, high = self._preprocessing.get("value_range") or _PIXELS
         return None if (low, high) == _PIXELS else (low, high)
-
-    def require_pixel_range(self) -> None:
-        """Raise if an export of images does not know what black and white are."""
-        kind = self._preprocessing.get("kind")
-        if kind == "arrays" and self.input_range is None and len(self.row_shape or ()) > 1:
-            raise InputError(
-                f"{self.path} takes numbers that are not 8-bit pixels. Pass their values for black "
-                "and white, such as `input_range=(0, 1)`."
-            )
 
     def range_for(self, ends: tuple[float, float]) -> tuple[float, float]:
         """Return what the data's lowest and highest value become."""

@@ -6,7 +6,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_mixcal.data.kinds.vectors import in_column_order as in_column_order
 from keras_mixcal.errors import InputError
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.tensor_types import Nested

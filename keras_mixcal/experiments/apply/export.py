@@ -69,7 +69,8 @@ def _export_model(
     file = ModelFile(store.model.path_of(target))
     model = file.model
     require_declared(model)
-    store.model.complete(target, model, asked)
+    policy = asked.policy(held_out_scores(model).class_names)
+    store.model.complete(target, model, policy)
     sample = None
     if images is not None and len(images) and images.shape[1:] == model.input_shape[1:]:
         noise = np.random.default_rng(0).random((CHECKED_ROWS, *images.shape[1:]))
@@ -83,7 +84,6 @@ def _export_model(
         inherited["preprocessing"] = exporting.preprocessing(
             model, input_range, inherited["bit_depth"], file.crop
         )
-    policy = asked.policy(held_out_scores(model).class_names)
     exporting.export_described(model, out, lam, format, sample, policy, input_range, inherited)
 
 
