@@ -73,11 +73,6 @@ def open_table(
     return Table(path, header, rows, rows_above)
 
 
-def read_table(_: Path, path: Path, is_key: Callable[[str], bool], wanted: str) -> Table:
-    """Return `open_table` for a caller that has not moved to it."""
-    return open_table(path, is_key, wanted)
-
-
 def read_rows(path: Path, is_key: Callable[[str], bool], wanted: str) -> list[Row]:
     """Return every row of a small table in which a cell `is_key`, all filled up to one length."""
     content = _content_of(path)

@@ -21,7 +21,6 @@ from keras_mixcal.data.predictions.rows import Rows, require_single_labels
 from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, listed
 
-content_of = Path  # goes with `csv_table.read_table`
 _SAMPLED = 200  # rows, by which the outputs are chosen
 _ONLY_HELD_OUT = "Leave out the rows that the model was trained on."
 

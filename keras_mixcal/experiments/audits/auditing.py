@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration.shift import suspects
-from keras_mixcal.data.csv_table import TABLE_ENDINGS, read_table
+from keras_mixcal.data.csv_table import TABLE_ENDINGS, open_table
 from keras_mixcal.data.file_tree import is_image
 from keras_mixcal.data.grouping import near_copies
 from keras_mixcal.data.npz_arrays import array_names
-from keras_mixcal.data.predictions.csv_file import content_of
 from keras_mixcal.data.predictions.outputs import parse_heading
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
@@ -136,7 +135,7 @@ def what_is_at(path: Path) -> str:
         return "data" if "x_train" in map(str.lower, array_names(path)) else "scores"
     if path.suffix.lower() not in TABLE_ENDINGS:
         return "data"
-    table = read_table(content_of(path), path, bool, "table.")
+    table = open_table(path, bool, "table.")
     rows = [cells for _, cells in itertools.islice(table.rows, 50)]
     has_fractions = any(
         re.fullmatch(r"-?\d*[.,]\d+(e.?\d+)?%?", cell) for row in rows for cell in row
