@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_mixcal.data import Dataset
-from keras_mixcal.data.readers import reader_for
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.plan import RunPlan
@@ -36,18 +34,9 @@ def earlier_runs(
 def plan_like(
     earlier: StoredRun,
     settings: RunSettings,
-    at_hand: Dataset | None = None,
     paper_recipe: str | None = None,
 ) -> RunPlan | None:
     """Return a plan on a stored run's split, or None if the data is no longer that run's."""
-    if at_hand is not None:
-        if at_hand.fingerprint() == earlier.config["data"]["sha256"]:
-            return plan_run(settings, at_hand, paper_recipe, earlier=earlier)
-        is_in_memory = settings.data == store.run_data.IN_MEMORY
-        if is_in_memory or not (
-            reader_for(settings.data).is_published or Path(settings.data).exists()
-        ):
-            return None
     try:
         return plan_run(settings, None, paper_recipe, earlier=earlier)
     except DataChangedError:

@@ -10,7 +10,7 @@ from keras_mixcal.experiments.apply.run import Run
 from keras_mixcal.experiments.fit import console, processes
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.planning import plan_run
-from keras_mixcal.experiments.fit.resuming import plan_of_first_process, plan_to_resume
+from keras_mixcal.experiments.fit.resuming import plan_to_resume
 from keras_mixcal.experiments.fit.run import execute_run
 from keras_mixcal.experiments.fit.settings import RunSettings
 
@@ -49,8 +49,6 @@ def planned(
     settings: RunSettings, out: Path | None, resume: bool, dataset: Dataset | None = None
 ) -> RunPlan:
     """Return the plan of a new run, or of the one to go on with."""
-    if resume and processes.count() > 1:
-        return plan_of_first_process(settings, out)
     if resume and dataset is None:
         return plan_to_resume(settings, out)
     if not resume and processes.count() == 1:  # before the data is read, which may take long

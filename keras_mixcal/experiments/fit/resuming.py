@@ -54,39 +54,21 @@ def working_folder(out: Path | None, plan: RunPlan, resume: bool) -> Iterator[Pa
         (folder / store.folders.LOCK).unlink()
 
 
-def plan_to_resume(settings: RunSettings, out: Path | None, plan: RunPlan | None = None) -> RunPlan:
-    """Return the plan as its run began: with its split, its defaults and its precision.
-
-    `plan` is the one for these settings, if that has been made already.
-    """
-    if plan is not None:
-        plan = _in_its_precision(plan, out)
-        if _has_its_folder(plan, out):
-            return plan
-    at_hand = plan.dataset if plan else None
-    for earlier in earlier_runs(_candidates(out), settings, any_data=out is not None):
-        if (alike := plan_like(earlier, settings, at_hand)) is not None:
-            alike = _in_its_precision(alike, out)
-            if out or _has_its_folder(alike, out):
-                return alike
-    return _in_its_precision(plan or plan_run(settings), out)
-
-
-def plan_of_first_process(settings: RunSettings, out: Path | None) -> RunPlan:
-    """Return a plan with the split of the run to resume, which only the first process can see."""
-    message = b""
-    if processes.is_first():
-        runs = earlier_runs(_candidates(out), settings, any_data=out is not None)
-        message = next((earlier.as_bytes() for earlier in runs), b"")
-    message = processes.bytes_of_first(message)
-    plan = plan_like(StoredRun.from_bytes(message), settings) if message else None
-    return plan or plan_run(settings)
-
-
-def _has_its_folder(plan: RunPlan, out: Path | None) -> bool:
-    config = plan.config()
-    folder = _earlier_folder(out, plan.label, config)
-    return folder is not None and store.folders.has_config(folder) and not changes(folder, config)
+def plan_to_resume(settings: RunSettings, out: Path | None) -> RunPlan:
+    """Return the plan as its run began: with its split, its defaults and its precision."""
+    runs = earlier_runs(_candidates(out), settings, any_data=out is not None)
+    if processes.count() > 1:  # only the first sees the folder
+        first = next(runs, None) if processes.is_first() else None
+        shared = processes.bytes_of_first(first.as_bytes() if first else b"")
+        plan = plan_like(StoredRun.from_bytes(shared), settings) if shared else None
+        return plan or plan_run(settings)
+    for earlier in runs:
+        if (plan := plan_like(earlier, settings)) is not None:
+            plan = _in_its_precision(plan, out)
+            folder = _earlier_folder(out, plan.label, plan.config())
+            if out or (folder and not changes(folder, plan.config())):
+                return plan
+    return _in_its_precision(plan_run(settings), out)
 
 
 def _candidates(out: Path | None) -> list[Path]:

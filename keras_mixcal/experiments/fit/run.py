@@ -18,7 +18,7 @@ from keras_mixcal.experiments.apply.run import Run
 from keras_mixcal.experiments.fit import processes
 from keras_mixcal.experiments.fit.learned import Learned, predictions_for
 from keras_mixcal.experiments.fit.plan import RunPlan
-from keras_mixcal.experiments.fit.resuming import plan_to_resume, working_folder
+from keras_mixcal.experiments.fit.resuming import working_folder
 from keras_mixcal.experiments.fit.whole_network import train_beside_first
 from keras_mixcal.reporting import Entry
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, held_out_scores
@@ -34,14 +34,12 @@ def execute_run(
     """Carry out a plan. This seeds the global random generators.
 
     Args:
-        plan: From `plan_run`.
+        plan: From `plan_run` or, to go on with a run, from `plan_to_resume`.
         out: A new or empty folder. The default is the first free `runs/<data>-<method>`.
         callbacks: Given to Keras's `fit`, where the recipe trains a whole network.
         resume: Go on with the run in the folder, if there is one. A finished one is only read.
     """
     _require_fit_for_processes(plan)
-    if resume and processes.count() == 1:  # other processes cannot see the folder
-        plan = plan_to_resume(plan.settings, out, plan)
     with contextlib.ExitStack() as held:
         with processes.telling_of_failure():
             folder = held.enter_context(working_folder(out, plan, resume))

@@ -144,7 +144,7 @@ class Study:
     def _follow_earlier_runs(self, settings: RunSettings, paper_recipe: str) -> None:
         """All runs of a study share one split, so those that are there decide it."""
         for earlier in earlier_runs(self._run_folders(), settings):
-            if (plan := plan_like(earlier, settings, None, paper_recipe)) is not None:
+            if (plan := plan_like(earlier, settings, paper_recipe)) is not None:
                 self._earlier, self._dataset = earlier, plan.dataset
                 return
 
