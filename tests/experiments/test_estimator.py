@@ -152,3 +152,14 @@ def test_scikit_learns_checks():
     results = check_estimator(MixcalClassifier(**QUICK, calibrator="temperature"), on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(result["status"] == "passed" for result in results) > 50
+
+
+def test_it_decides_in_its_own_labels_as_its_model_does():
+    x, y = np.random.default_rng(0).normal(size=(120, 2)), np.arange(120) % 2
+    x[:, 0] += 3 * y
+    fitted = mixcal.MixcalClassifier("erm", head="linear", folds=2).fit(x, 10 * y + 10)
+    decisions = fitted.decide(x, max_error=0.02)
+    assert decisions.classes.tolist() == fitted.predict(x).tolist()
+    threshold = fitted.model_.abstention_threshold(0.02)
+    assert decisions.abstain.tolist() == (fitted.predict_proba(x).max(axis=1) < threshold).tolist()
+    assert 0 < decisions.abstain.sum() < 120

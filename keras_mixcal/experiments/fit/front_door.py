@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from keras_mixcal.data import Dataset
+from keras_mixcal.data.data_frames import as_table_of_files, as_vectors
+from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.apply.run import Run
 from keras_mixcal.experiments.fit import console, processes
@@ -35,7 +37,19 @@ def fit(
         verbose: Whether to say on stderr what is trained, and how far it is.
         settings: The command's flags, such as `method="lambda"`, `alpha=0.4` or `epochs=20`.
     """
-    source, dataset = os.fspath(data), None
+    dataset = None
+    if not hasattr(data, "columns"):
+        if not isinstance(data, str | os.PathLike):
+            raise InputError(
+                f"`data` is a name, a path or a DataFrame. Received: {type(data).__name__}. For "
+                "arrays, use `MixcalClassifier`, or save them as an .npz file."
+            )
+        source = os.path.expanduser(data)
+    elif table := as_table_of_files(data):
+        source = str(table)
+    else:
+        source = store.run_data.IN_MEMORY
+        dataset = as_vectors(data, settings.get("label_column"), settings.get("group_by"))
     folder = None if out is None else Path(out).expanduser()
     asked = RunSettings.from_flags(source, settings)
     if not verbose:
