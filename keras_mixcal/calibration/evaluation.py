@@ -63,11 +63,11 @@ class Evaluation:
         """Return the rows, at most 24, where the calibrated model is wrong and most sure."""
         return confident_mistakes(self.test.labels, self.tops[1], SHOWN_MISTAKES)
 
-    def with_images(self, inputs: np.ndarray | None) -> Self:
-        """Return a copy that keeps the pictures of its mistakes, if the test inputs are images."""
-        if inputs is None or not are_images(inputs):
+    def with_images(self, pictures: np.ndarray | None) -> Self:
+        """Return a copy that keeps its mistakes' pictures, given one for each test row or None."""
+        if pictures is None:
             return self
-        return replace(self, mistake_images=inputs[self.confident_mistakes()])
+        return replace(self, mistake_images=pictures[self.confident_mistakes()])
 
     def by_class(self) -> list[dict[str, Any]]:
         """Return a row for each class. A figure is None where no row counts towards it.
@@ -98,11 +98,6 @@ class Evaluation:
 
     def __repr__(self) -> str:
         return f"<Evaluation of {len(self.test):,} rows: {self.verdict.headline}>"
-
-
-def are_images(inputs: np.ndarray) -> bool:
-    """Whether rows can be shown as pictures."""
-    return inputs.ndim == 4 and inputs.shape[3] in (1, 3, 4) and min(inputs.shape[1:3]) > 1
 
 
 def confident_mistakes(labels: np.ndarray, probs: np.ndarray | Top, count: int) -> np.ndarray:

@@ -42,7 +42,7 @@ def as_table_of_files(frame: Any) -> Path | None:
 
 
 def as_vectors(frame: Any, label_column: str | None, group_by: str | None) -> Dataset:
-    """Return the rows of a frame, whose other columns than the labels and the groups are numbers."""
+    """Return a frame's rows, whose columns are numbers but for the labels and the groups."""
     group_by = group_by or "auto"
     if frame.columns.has_duplicates:
         raise InputError("Two columns of the DataFrame have one name. Rename one.")

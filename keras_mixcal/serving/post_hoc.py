@@ -193,7 +193,8 @@ def evaluate(
         result = scoring.calibrate_and_score(test, validation, **options)
     if not isinstance(x, np.ndarray):
         return result
-    return result.with_images(x if rows.is_new.all() else x[rows.is_new])
+    kind = kind_of(x.shape[1:], getattr(model, "input_kind", None))
+    return result.with_images(kind.previews(x if rows.is_new.all() else x[rows.is_new]))
 
 
 @dataclass(frozen=True)

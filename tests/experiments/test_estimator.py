@@ -156,10 +156,10 @@ def test_scikit_learns_checks():
 
 def test_it_decides_in_its_own_labels_as_its_model_does():
     x, y = np.random.default_rng(0).normal(size=(120, 2)), np.arange(120) % 2
-    x[:, 0] += 3 * y
-    fitted = mixcal.MixcalClassifier("erm", head="linear", folds=2).fit(x, 10 * y + 10)
-    decisions = fitted.decide(x, max_error=0.02)
+    x[:, 0] += 2 * y
+    fitted = MixcalClassifier("erm", head="linear", folds=2).fit(x, 10 * y + 10)
+    decisions = fitted.decide(x, max_error=0.1)
     assert decisions.classes.tolist() == fitted.predict(x).tolist()
-    threshold = fitted.model_.abstention_threshold(0.02)
+    threshold = fitted.model_.abstention_threshold(0.1)
     assert decisions.abstain.tolist() == (fitted.predict_proba(x).max(axis=1) < threshold).tolist()
     assert 0 < decisions.abstain.sum() < 120

@@ -73,7 +73,10 @@ def test_a_setting_reaches_its_backbone_or_is_refused_by_name(asked, field, valu
 
 
 @pytest.mark.parametrize("kind", [type(make("")).__name__ for make in ENCODERS.values()])
-def test_an_encoder_gives_what_its_networks_head_gets_and_keeps_its_key_in_a_file(kind):
+def test_an_encoder_gives_what_its_networks_head_gets_and_keeps_its_key_in_a_file(
+    kind, monkeypatch
+):
+    monkeypatch.setenv("MIXCAL_CACHE", "cache")
     data = load_dataset(write_images("photos", {"ant": 10, "bee": 10}, side=12))
     backbone = backbone_named(**NAMES[kind]()).checked().fitted_to(data, None)
     models = []

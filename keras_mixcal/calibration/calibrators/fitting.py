@@ -21,7 +21,7 @@ from keras_mixcal.errors import InputError, no_calibration_warnings, require_amo
 
 IDENTITY = Calibrator("temperature", {"temperature": 1.0})
 HARM = 1.02  # the rise of the NLL that counts as harm
-_HARMLESS_ROWS = 2000  # on more, one number cannot overfit by that much
+_FEW_GROUPS = 2000  # on more, one number cannot overfit by that much
 _STANDARD_ERRORS = 2.0
 _WITH_BIAS = "A temperature alone left a class miscalibrated, so each class also has a bias."
 
@@ -145,15 +145,20 @@ class CalibratorFitter:
         fitted = plain(labels, logits, weights)
         if self.objective != "nll":
             return fitted
-        if classes_off(labels, fitted(logits), weights, groups).size:
-            biased = replace(self, method="temperature-bias")(labels, logits, weights)
-            return replace(biased, notice=_WITH_BIAS)
-        if count_groups(groups, len(labels)) < _HARMLESS_ROWS:
-            stages = IDENTITY(logits), plain.cross_fit(labels, logits, weights, groups)
-            raw, scaled = (weights @ nll_by_row(labels, probs) for probs in stages)
-            if scaled > HARM * raw:
-                cause = "a temperature raised the NLL in cross-validation"
-                return replace(IDENTITY, notice=f"The probabilities are left as they are: {cause}.")
+        with_bias = replace(self, method="temperature-bias")
+        needs_bias = classes_off(labels, fitted(logits), weights, groups).size > 0
+        # On few rows that test sees only gross faults, and even one number can overfit.
+        if not needs_bias and count_groups(groups, len(labels)) < _FEW_GROUPS:
+            scaled, biased = (
+                nll_by_row(labels, fitter.cross_fit(labels, logits, weights, groups))
+                for fitter in (plain, with_bias)
+            )
+            needs_bias = _is_clear_gain(scaled - biased, weights, groups)
+            raw = nll_by_row(labels, IDENTITY(logits))
+            if not needs_bias and weights @ scaled > HARM * (weights @ raw):
+                return _left_as_they_are("a temperature raised the NLL in cross-validation")
+        if needs_bias:
+            return replace(with_bias(labels, logits, weights), notice=_WITH_BIAS)
         return fitted
 
     def _chosen(
@@ -164,26 +169,44 @@ class CalibratorFitter:
             if logits.shape[1] <= kind.tried_up_to:
                 probs = replace(self, method=name).cross_fit(labels, logits, weights, groups)
                 losses[name] = nll_by_row(labels, probs)
-        shares = weights / weights.sum()
 
         def is_beaten(name: str) -> bool:
             # One number overfits so little that the identity yields to a smaller gain.
             margin = 1 if name == "identity" else _STANDARD_ERRORS
-            gains = np.array([losses[name] - loss for loss in losses.values()])
-            errors = np.linalg.norm((gains - (gains @ shares)[:, None]) * shares, axis=1)
-            for at, other in enumerate(losses):
-                if other != "temperature":  # whose one number folds by group have already tested
-                    errors[at] *= measured_effect(gains[at] * shares, groups, shares, margin) ** 0.5
-            return bool((gains @ shares > margin * errors).any())
+            for other, loss in losses.items():
+                # Folds by group have already tested the temperature's one number.
+                counted = None if other == "temperature" else groups
+                if _is_clear_gain(losses[name] - loss, weights, counted, margin):
+                    return True
+            return False
 
         chosen = next(name for name in losses if not is_beaten(name))
-        scores = {name: float(shares @ losses[name]) for name in losses if name != "identity"}
         if chosen == "identity":
             cause = "no calibrator lowered the NLL in cross-validation by more than noise"
-            notice = f"The probabilities are left as they are: {cause}."
-            return replace(IDENTITY, cross_validated_nll=scores, notice=notice)
-        fitted = replace(self, method=chosen)(labels, logits, weights)
-        return replace(fitted, cross_validated_nll=scores)
+            fitted = _left_as_they_are(cause)
+        else:
+            fitted = replace(self, method=chosen)(labels, logits, weights)
+        del losses["identity"]
+        means = {name: float(np.average(loss, weights=weights)) for name, loss in losses.items()}
+        return replace(fitted, cross_validated_nll=means)
+
+
+def _is_clear_gain(
+    gains: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray | None,
+    margin: float = _STANDARD_ERRORS,
+) -> bool:
+    """Whether the mean of the rows' gains exceeds so many of its standard errors."""
+    shares = weights / weights.sum()
+    mean = gains @ shares
+    error = np.linalg.norm((gains - mean) * shares)
+    effect = measured_effect(gains * shares, groups, shares, margin)
+    return bool(mean > margin * error * effect**0.5)
+
+
+def _left_as_they_are(cause: str) -> Calibrator:
+    return replace(IDENTITY, notice=f"The probabilities are left as they are: {cause}.")
 
 
 def cross_fit(

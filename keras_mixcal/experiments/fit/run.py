@@ -125,7 +125,7 @@ def _scored(
         held_out=held_out_scores(model),
         class_names=dataset.class_names,
         groups={**_about_groups(dataset), **learned.group_figures},
-    ).with_images(rows.inputs)
+    ).with_images(rows.kind.previews(rows.inputs))
     if not dataset.copies_left_out:
         return evaluation
     metrics = {**evaluation.metrics, "trained_rows_left_out": dataset.copies_left_out}
