@@ -60,7 +60,8 @@ def _messages(verbose: bool) -> Iterator[None]:
     before = errors.spelling.set(in_flags)
     with warnings.catch_warnings():
         if not verbose:
-            logging.getLogger("bs4").setLevel(logging.CRITICAL)
+            for library in ("bs4", "imagecodecs"):
+                logging.getLogger(library).setLevel(logging.CRITICAL)
             warnings.showwarning = lambda text, *_: click.echo(
                 in_flags(f"Warning: {text}"), file=sys.stderr
             )

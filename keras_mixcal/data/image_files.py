@@ -7,12 +7,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import track
 
@@ -37,8 +36,6 @@ _ENDINGS = {
 _UNSUPPORTED = "heic heif jxl dng cr2 nef arw dcm svg psd"
 IMAGE_ENDINGS = frozenset(f".{e}" for e in " ".join([*_ENDINGS.values(), _UNSUPPORTED]).split())
 _GREY_MODES = ("1", "L", "LA", "I")
-# Pillow has no mode for these. Only its description of the stored pixels tells of 16 bits.
-_DEEP_COLOUR = re.compile(r"\bRGB[AX]?;16[BLN]")
 _ONLY_HIGH_BYTES = re.compile(r"'LA;16B'|\('RGB', 65535\)")  # grey with alpha, and PPM
 _ON_ITS_SIDE = (5, 6, 7, 8)  # of the EXIF orientations
 _FILES_IN_FLIGHT = 64
@@ -88,25 +85,17 @@ def header_of(source: ImageSource) -> Header:
 def decode(
     source: ImageSource, shape: ImageShape, bit_depth: int | None = None, crop: bool = False
 ) -> np.ndarray:
-    """Return the upright image, resized as `in_shape` does. Transparency is white.
+    """Return the upright image, squeezed, or with `crop` only its centre. Transparency is white.
 
     A 16-bit file keeps the highest 8 of the `bit_depth` bits that it uses, by default all 16.
     """
-    with _opened(source) as stored:
-        stored.draft(None, (2 * max(shape[:2]),) * 2)  # a JPEG is shrunk as it is decoded
-        deep = _deep_values(stored)
-        if deep is None:
-            return in_shape(_opaque(ImageOps.exif_transpose(stored)), shape, crop)
-        if deep.shape[-1] > 1 and bit_depth not in (None, 16):
-            deep = _whole_colour(stored, source)
-        image = _shallow(deep, bit_depth or 16)
-        if _white_is_zero(stored):  # Pillow sees to that only up to 8 bits
-            image = ImageOps.invert(image)
-        return in_shape(_opaque(image), shape, crop)
-
-
-def in_shape(image: Image.Image, shape: ImageShape, crop: bool = False) -> np.ndarray:
-    """Return the pixels of an opaque image: all of it squeezed, or with `crop` only its centre."""
+    with _opened(source) as image:
+        image.draft(None, (2 * max(shape[:2]),) * 2)  # a JPEG is shrunk as it is decoded
+        if (deep := _deep_values(image)) is not None:
+            image = _shallow(image, deep, bit_depth or 16)
+        image = ImageOps.exif_transpose(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     height, width, channels = shape
     image = image.convert("L" if channels == 1 else "RGB")
     resize = ImageOps.fit if crop else Image.Image.resize
@@ -192,55 +181,41 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
 
 
 def _deep_values(image: Image.Image) -> np.ndarray | None:
-    """Return a 16-bit file's upright values by channel, or None. Colour lacks its low bytes."""
+    """Return the height × width × channels values of a 16-bit file, and None for any other."""
     if image.mode == "F":
         raise ValueError("its pixels are floats, whose range is unknown")
     if image.mode.startswith("I"):
-        values = np.asarray(ImageOps.exif_transpose(image))[..., None]
+        values = np.asarray(image)[..., None]
         if values.min() < 0 or values.max() >= 2**16:
             raise ValueError(f"its values run from {values.min()} to {values.max()}, past 16 bits")
         return values
-    stored_as = str(getattr(image, "tile", ""))
+    if not isinstance(image, ImageFile.ImageFile) or not image.tile or image.fp is None:
+        return None
+    # Pillow has no mode for 16-bit colour. Only its description of the stored pixels tells of it.
+    stored_as, tags = str(image.tile), getattr(image, "tag_v2", {})
     if _ONLY_HIGH_BYTES.search(stored_as):
         if np.asarray(image)[..., :3].max() <= 16:
             raise ValueError("its format gives only the high 8 of 16 bits. Save it as a plain PNG")
         return None
-    if _DEEP_COLOUR.search(stored_as):
-        return np.asarray(ImageOps.exif_transpose(image), np.uint16) << 8
-    return None
+    is_deep = ";16B" in stored_as or 16 in tags.get(ExifTags.Base.BitsPerSample, ())
+    is_premultiplied = tags.get(ExifTags.Base.ExtraSamples) == (1,)  # only Pillow undoes that
+    if not is_deep or is_premultiplied or image.mode not in ("RGB", "RGBA"):
+        return None
+    image.fp.seek(0)
+    values = imagecodecs.imread(image.fp.read(), image.format)
+    if tags.get(ExifTags.Base.PlanarConfiguration) == 2:
+        values = np.moveaxis(values, 0, -1)
+    return values[..., : len(image.mode)]
 
 
-def _whole_colour(image: Image.Image, source: ImageSource) -> np.ndarray:
-    """Return all 16 bits of the upright colours, which only TensorFlow's PNG decoder gives."""
-    if image.format != "PNG" or isinstance(source, Image.Image) or not find_spec("tensorflow"):
-        raise ValueError(
-            "its colour uses fewer than its 16 bits, which can be read only from a PNG file, with "
-            "TensorFlow installed. Save it so, or with 8 bits"
-        )
-    import tensorflow as tf
-
-    content = source if isinstance(source, bytes) else Path(source).read_bytes()
-    values = tf.io.decode_png(content, len(image.getbands()), tf.uint16).numpy()
-    channels = [Image.fromarray(values[..., k]) for k in range(values.shape[-1])]
-    for channel in channels:
-        channel.info = image.info  # with the orientation
-    return np.dstack([np.asarray(ImageOps.exif_transpose(channel)) for channel in channels])
-
-
-def _white_is_zero(image: Image.Image) -> bool:
-    tags = getattr(image, "tag_v2", {})
-    return tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-
-
-def _shallow(values: np.ndarray, bit_depth: int) -> Image.Image:
+def _shallow(deep: Image.Image, values: np.ndarray, bit_depth: int) -> Image.Image:
+    """Return the 8-bit twin of a 16-bit image that has these values."""
     if (largest := int(values[..., :3].max())) >> bit_depth:
         raise ValueError(f"its values reach {largest:,}, past the bit depth of {bit_depth}")
     colour, alpha = values[..., :3] >> (bit_depth - 8), values[..., 3:] >> 8
+    if getattr(deep, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+        colour = 255 - colour  # white is zero, which Pillow sees to only up to 8 bits
     pixels = np.concatenate([colour, alpha], axis=-1).astype(np.uint8)
-    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    image.getexif()[ExifTags.Base.Orientation] = deep.getexif().get(ExifTags.Base.Orientation, 1)
     return image

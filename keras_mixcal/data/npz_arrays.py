@@ -95,18 +95,6 @@ class Archive:
         return names
 
 
-def read_arrays(path: Path, keys: dict[str, str], _: str) -> tuple[dict[str, np.ndarray], str]:
-    """Return the arrays that `keys` maps from their names, and a list of all the names."""
-    archive = Archive(path)
-    arrays = {key: archive.take_like(name) for name, key in keys.items()}
-    return {key: array for key, array in arrays.items() if array is not None}, archive.listing()
-
-
-def array_names(path: Path) -> list[str]:
-    """Return the names of a file's arrays, without reading any."""
-    return list(Archive(path).names)
-
-
 def holds_vectors(path: Path) -> bool:
     """Whether `x_train` is rows × features. Only its header is read."""
     with _opened(path) as archive, contextlib.suppress(ValueError):  # the reader names the fault

@@ -32,7 +32,7 @@ from keras_mixcal.files import written_whole
 
 CACHE_VARIABLE = "MIXCAL_CACHE"
 LARGEST_KEPT_SIDE = 224
-_DECODING = 3  # raise it when `decode` gives other pixels
+_DECODING = 4  # raise it when `decode` gives other pixels
 
 
 @dataclass(frozen=True)

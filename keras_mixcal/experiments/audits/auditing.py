@@ -12,7 +12,7 @@ from keras_mixcal.calibration.shift import suspects
 from keras_mixcal.data.csv_table import TABLE_ENDINGS, open_table
 from keras_mixcal.data.file_tree import is_image
 from keras_mixcal.data.grouping import near_copies
-from keras_mixcal.data.npz_arrays import array_names
+from keras_mixcal.data.npz_arrays import Archive
 from keras_mixcal.data.predictions.outputs import parse_heading
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
@@ -132,7 +132,7 @@ def what_is_at(path: Path) -> str:
     if path.is_dir():
         return "run" if store.evidence.is_finished(path) else "data"
     if path.suffix.lower() == ".npz" and path.is_file():
-        return "data" if "x_train" in map(str.lower, array_names(path)) else "scores"
+        return "data" if "x_train" in map(str.lower, Archive(path).names) else "scores"
     if path.suffix.lower() not in TABLE_ENDINGS:
         return "data"
     table = open_table(path, bool, "table.")

@@ -10,7 +10,7 @@ from keras_mixcal.calibration import Evaluation
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.top_label import top_of
 from keras_mixcal.data.csv_table import write_csv
-from keras_mixcal.data.npz_arrays import read_arrays
+from keras_mixcal.data.npz_arrays import Archive
 from keras_mixcal.data.predictions.npz_file import read_prediction_npz
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
 from keras_mixcal.errors import InputError
@@ -87,4 +87,4 @@ def read_mistake_images(target: Path) -> np.ndarray | None:
 
 
 def _array(folder: Path, key: str) -> np.ndarray | None:
-    return read_arrays(folder / NAME, {key: key}, "Evaluate fewer rows.")[0].get(key)
+    return Archive(folder / NAME).take_like(key)

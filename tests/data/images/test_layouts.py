@@ -230,8 +230,6 @@ def save_16_bit_png(path, values, exif=b""):
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("bits", [10, 12, 16])
 def test_16_bit_files_are_read_at_the_depth_of_the_whole_data_set(bits, channels):
-    if channels == 3 and bits < 16:
-        pytest.importorskip("tensorflow")
     rng, written = np.random.default_rng(0), {}
     for name, brightest in (("dark", 2 ** (bits - 3)), ("light", 2**bits)):
         Path("d", name).mkdir(parents=True)
@@ -247,7 +245,6 @@ def test_16_bit_files_are_read_at_the_depth_of_the_whole_data_set(bits, channels
 
 
 def test_a_turned_png_of_12_bit_colour_is_upright():
-    pytest.importorskip("tensorflow")
     upright, exif = np.random.default_rng(0).integers(4096, size=(4, 6, 3)), Image.Exif()
     exif[274] = 6  # "turn it clockwise"
     save_16_bit_png("a.png", np.rot90(upright), exif.tobytes().removeprefix(b"Exif\0\0"))
@@ -255,17 +252,27 @@ def test_a_turned_png_of_12_bit_colour_is_upright():
         np.testing.assert_array_equal(decode(source, (4, 6, 3), 12), upright // 16)
 
 
-def test_a_tiff_of_16_bit_colour_is_read_at_full_depth_and_refused_below():
-    values = np.random.default_rng(0).integers(4096, size=(4, 6, 3))
-    pixels = values.astype("<u2").tobytes()
-    tags = {256: 6, 257: 4, 258: 16, 259: 1, 262: 2, 273: 8, 277: 3, 278: 4, 279: len(pixels)}
-    entries = b"".join(struct.pack("<HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
-    start, count = struct.pack("<2sHI", b"II", 42, 8 + len(pixels)), struct.pack("<H", len(tags))
-    tiff = start + pixels + count + entries + bytes(4)
-    assert header_of(tiff).bit_depth == 12
-    np.testing.assert_array_equal(decode(tiff, (4, 6, 3), 16), values // 256)
-    with pytest.raises(ValueError, match="only from a PNG"):
-        decode(tiff, (4, 6, 3), 12)
+@pytest.mark.parametrize("planar", [False, True])
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_turned_tiff_of_12_bit_colour_is_read_in_every_storage(planar, compressed):
+    upright = np.random.default_rng(0).integers(4096, size=(4, 6, 3))
+    stored = np.rot90(upright).astype("<u2")
+    strips = [plane.tobytes() for plane in (np.moveaxis(stored, 2, 0) if planar else [stored])]
+    strips = [zlib.compress(strip) for strip in strips] if compressed else strips
+    sizes = [len(strip) for strip in strips]
+    tags = {256: [4], 257: [6], 258: [16] * 3, 259: [8 if compressed else 1], 262: [2]}
+    tags |= {273: np.cumsum([8, *sizes[:-1]]), 274: [6], 277: [3], 278: [6], 279: sizes}
+    tags[284] = [2 if planar else 1]
+    body, entries = b"".join(strips), b""
+    for tag, values in tags.items():
+        value_or_place = values[0] if len(values) == 1 else 8 + len(body)
+        entries += struct.pack("<HHII", tag, 3, len(values), value_or_place)
+        body += np.array(values, "<u2").tobytes()
+    start, count = struct.pack("<2sHI", b"II", 42, 8 + len(body)), struct.pack("<H", len(tags))
+    tiff = start + body + count + entries + bytes(4)
+    assert header_of(tiff) == ((4, 6, 3), 12, False)
+    for depth in (12, 16):
+        np.testing.assert_array_equal(decode(tiff, (4, 6, 3), depth), upright >> (depth - 8))
 
 
 def test_16_bits_that_would_leave_few_levels_are_named():
