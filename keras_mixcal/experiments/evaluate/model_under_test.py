@@ -95,7 +95,6 @@ class TargetLoader:
         """Return a target with its test rows, or raise if the two do not go together."""
         settings = self._settings
         file = ModelFile(store.model.path_of(target), settings.input_range)
-        store.model.complete(target, file.model, settings)
         # Of the files or vectors that the run was fitted on, only its own test rows may be scored.
         needs_split = (
             settings.tests_robustness
@@ -124,6 +123,7 @@ class TargetLoader:
             request = Request(source, _rule_for(file, depth), layout, to_train_on=False)
             data, unsplit = self._held_out(request, bool(settings.inference))
         data, model_ids, order = self._numbered_as_outputs(data, file)
+        store.model.complete(target, file.model, settings.policy(data.class_names))
         data = without_trained(data, trained_on, to_train_on=False)
         if not is_the_runs_split and trained_on is not None and group_by != "none":
             data = without_near_copies(

@@ -1,16 +1,14 @@
 """Finds the stored runs whose split a new plan must take, to go on with one or join its study."""
 
-import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.planning import plan_run
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.experiments.store.stored_run import DataChangedError, StoredRun
+from keras_mixcal.experiments.store.run_data import DataChangedError, StoredRun
 
 _OF_THE_SPLIT = ("train_size", "validation_size", "class_level", "label_column", "group_by")
 
@@ -21,8 +19,14 @@ def earlier_runs(
     """Yield a run for each split that was asked for as `settings` ask, of data of the same name."""
     seen = set()
     for folder in folders:
-        config = _config_of_run(folder)
-        if config is None or not (any_data or _has_name(config["data"], settings.data)):
+        try:
+            config = store.config.read(folder)
+        except (InputError, OSError):
+            continue
+        if "recipe" not in config:  # another command wrote it
+            continue
+        source = Path(config["data"].get("path") or config["data"]["source"])
+        if not (any_data or source.resolve().name == Path(settings.data).resolve().name):
             continue
         if any(config["data"].get(key) != getattr(settings, key) for key in _OF_THE_SPLIT):
             continue
@@ -41,14 +45,3 @@ def plan_like(
         return plan_run(settings, None, paper_recipe, earlier=earlier)
     except DataChangedError:
         return None
-
-
-def _config_of_run(folder: Path) -> dict[str, Any] | None:
-    with contextlib.suppress(InputError, OSError):
-        if "recipe" in (config := store.config.read(folder)):
-            return config
-    return None
-
-
-def _has_name(data: dict[str, Any], source: str) -> bool:
-    return Path(data.get("path") or data["source"]).resolve().name == Path(source).resolve().name

@@ -1,8 +1,8 @@
 """The kind of recipe that freezes an encoder, and cross-fits heads on its features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -61,10 +61,10 @@ class HeadRecipe(Recipe):
                 "mixup-dt needs the mean of whole inputs, and `unfreeze` samples patches."
             )
 
-    def defaults_for(self, dataset: Dataset, asked: Mapping[str, Any]) -> dict[str, Any]:
+    def adapted(self, dataset: Dataset, asked: Mapping[str, Any]) -> Self:
         if "unfreeze" in asked:
-            return _FOR_UNFROZEN_BLOCKS
-        return {"epochs": self.epochs_for(len(dataset.train))}
+            return replace(self, **{**_FOR_UNFROZEN_BLOCKS, **asked})
+        return replace(self, **{"epochs": self.epochs_for(len(dataset.train)), **asked})
 
     def cautions(self, dataset: Dataset) -> list[str]:
         counts = np.bincount(dataset.train.labels, minlength=len(dataset.class_names))

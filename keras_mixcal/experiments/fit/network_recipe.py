@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import keras_mixcal as mixcal  # whose names load Keras only when a recipe is used
 from keras_mixcal.data import Dataset
@@ -58,11 +58,12 @@ class NetworkRecipe(Recipe):
         if "unfreeze" in asked:
             raise InputError("`unfreeze` is for `recipe='transfer'`. Leave out one of the two.")
 
-    def defaults_for(self, dataset: Dataset, asked: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            "epochs": self.epochs_for(len(dataset.train)),
-            "augment": augmentation_for(dataset.name),
-        }
+    def adapted(self, dataset: Dataset, asked: Mapping[str, Any]) -> Self:
+        epochs, augment = self.epochs_for(len(dataset.train)), augmentation_for(dataset.name)
+        recipe = replace(self, **{"epochs": epochs, "augment": augment, **asked})
+        if recipe.calibrator in (None, "temperature"):
+            return recipe
+        return replace(recipe, objective="nll")  # which is all that the others can minimise
 
     def epochs_for(self, rows: int) -> int:
         """Return the recipe's epochs. On few rows, where they are cheap, Muon takes more."""

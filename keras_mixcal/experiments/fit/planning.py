@@ -18,7 +18,7 @@ from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipes import RECIPES, RECIPES_OF_METHODS
 from keras_mixcal.experiments.fit.settings import RunSettings, check_settings
-from keras_mixcal.experiments.store.stored_run import DataChangedError, StoredRun
+from keras_mixcal.experiments.store.run_data import DataChangedError, StoredRun
 from keras_mixcal.models.backbone import Backbone
 
 
@@ -44,32 +44,38 @@ def plan_run(
         settings = replace(settings, recipe=inherited.get("recipe_of_a_method"))
     kind = dataset.kind if dataset else reader_for(settings.data).kind_at(settings.data)
     name, backbone, reason = recipe_choice.choose_recipe(settings, kind)
-    provisional = RECIPES["tuned" if name == "paper" else name]
-    provisional.check(settings.given())
-
-    holds_out = provisional.holds_out
+    holds_out = RECIPES[name].holds_out
+    RECIPES[name].check(settings.given())
     trained_on = store.run_data.trained_on(backbone.file, settings.data) if backbone.file else None
     dataset = _split_data(settings, backbone, holds_out, trained_on, dataset, earlier)
-    if name == "tuned" and not settings.recipe:
-        name, reason = recipe_choice.on_this_data(dataset)
-    if holds_out:
-        reason = recipe_choice.with_better_way(reason, settings)
-    method = METHODS[settings.method_name]
-    if name == "paper":
-        name = paper_recipe or method.paper_recipe
 
+    if name == "tuned" and not settings.recipe:
+        name, reason = recipe_choice.from_scratch(dataset)
+    if holds_out and reason and reader_for(settings.data).reads_files:
+        reason += " For a few hundred photos, `recipe='transfer'` is far more accurate."
+    method = METHODS[settings.method_name]
+    if "paper" in (name, settings.recipe):
+        name = paper_recipe or method.paper_recipe
     recipe = RECIPES_OF_METHODS.get((name, settings.method_name), RECIPES[name])
     if recipe.model and not settings.model:  # the papers' recipes each have their own
         backbone = replace(backbone, model=recipe.model)
-    backbone = backbone.fitted_to(dataset, settings.image_size)
-    asked = dict(inherited.get("network" if holds_out else "head", {}))
+
+    defaults = inherited.get("network" if holds_out else "head", {})
+    backbone = replace(
+        backbone.fitted_to(dataset, settings.image_size), **_fields(Backbone, defaults)
+    )
     if settings.class_weight:
-        asked["calibrator"] = "temperature-bias"
-    asked |= settings.given() | {"model": backbone.model}
+        defaults = {**defaults, "calibrator": "temperature-bias"}
+    asked = {**defaults, **settings.given(), "model": backbone.model}
     options = {**method.options, **recipe.method_options, **asked.pop("method_options")}
-    backbone = replace(backbone, **_fields_of(backbone, asked))
-    recipe = recipe.adapted(dataset, _fields_of(recipe, asked))
-    plan = RunPlan(
+    recipe = recipe.adapted(dataset, _fields(recipe, asked))
+    picks_precision = recipe.precision == "auto"
+    if picks_precision:
+        precision = "float32"
+        if holds_out and backbone.takes_precision:
+            precision = speed_choices.choose_precision(recipe.epochs * len(dataset.train))
+        recipe = replace(recipe, precision=precision)
+    return RunPlan(
         settings,
         dataset,
         name,
@@ -77,15 +83,10 @@ def plan_run(
         backbone,
         method_options={key: options[key] for key in method.options},
         recipe_note=advice(reason),
-        picks_precision=recipe.precision == "auto",
+        picks_precision=picks_precision,
         trained_on=trained_on,
         inherited=inherited,
     )
-    if not plan.picks_precision:
-        return plan
-    if not (holds_out and backbone.takes_precision):
-        return plan.in_precision("float32")
-    return plan.in_precision(speed_choices.choose_precision(recipe.epochs * len(dataset.train)))
 
 
 def request_for(settings: RunSettings, backbone: Backbone) -> Request:
@@ -105,8 +106,9 @@ def request_for(settings: RunSettings, backbone: Backbone) -> Request:
     return Request.of(settings.data, **reading)
 
 
-def _fields_of(instance: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {each.name: values[each.name] for each in fields(instance) if each.name in values}
+def _fields(owner: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the values that are fields of a dataclass."""
+    return {each.name: values[each.name] for each in fields(owner) if each.name in values}
 
 
 def _split_data(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from keras_mixcal.errors import advice
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How to train. A subclass gives `learn`, `holds_out`, `check` and `defaults_for`.
+    """How to train. A subclass gives `learn`, `holds_out`, `check` and `adapted`.
 
     Attributes:
         model: The name of the `Backbone`.
@@ -46,16 +46,9 @@ class Recipe:
         """Raise if one of the user's settings, by name, does not go with this kind of recipe."""
         raise NotImplementedError
 
-    def defaults_for(self, dataset: Dataset, asked: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the fields that follow from the data, where the user leaves them open."""
-        raise NotImplementedError
-
     def adapted(self, dataset: Dataset, asked: Mapping[str, Any]) -> Self:
-        """Return the recipe for this data, with the fields that the user has asked for."""
-        recipe = replace(self, **{**self.defaults_for(dataset, asked), **asked})
-        if recipe.calibrator in (None, "temperature"):
-            return recipe
-        return replace(recipe, objective="nll")
+        """Return the recipe with the `asked` fields, and with the others fitted to the data."""
+        raise NotImplementedError
 
     def cautions(self, dataset: Dataset) -> list[str]:
         """Say what makes this recipe's result on the data less trustworthy."""

@@ -11,13 +11,12 @@ from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.models.backbone import Backbone
 from keras_mixcal.models.backbones import backbone_named
 
-_BETTER_WAY = "For a few hundred photos, `recipe='transfer'` is far more accurate."
-
 
 def choose_recipe(settings: RunSettings, kind: InputKind) -> tuple[str, Backbone, str]:
     """Return a recipe's name, its backbone, and the reason if the user has named no recipe.
 
-    This needs no data but its kind. `on_this_data` may then replace a `tuned` that was chosen here.
+    This needs no data but its kind. `tuned` stands for any recipe that starts from scratch, until
+    `from_scratch` or the method has settled which.
     """
     takes_networks = kind.default_encoder != "none"
     if not takes_networks and (
@@ -29,13 +28,12 @@ def choose_recipe(settings: RunSettings, kind: InputKind) -> tuple[str, Backbone
         )
     named = _backbone(settings.model, settings) if settings.model else None
     if settings.recipe:
-        name, reason = settings.recipe, ""
+        name, reason = "tuned" if settings.recipe == "paper" else settings.recipe, ""
     elif not takes_networks:
         name, reason = "transfer", "the rows are vectors."
     else:
         name, reason = _recipe_for_images(settings, named)
-    # The papers' recipes take their data as `tuned` does, and differ by the method.
-    recipe = RECIPES["tuned" if name == "paper" else name]
+    recipe = RECIPES[name]
     backbone = named or _backbone(recipe.model or kind.default_encoder, settings)
     if not (recipe.holds_out or backbone.can_be_frozen):
         raise InputError(
@@ -45,7 +43,7 @@ def choose_recipe(settings: RunSettings, kind: InputKind) -> tuple[str, Backbone
     return name, backbone, reason
 
 
-def on_this_data(dataset: Dataset) -> tuple[str, str]:
+def from_scratch(dataset: Dataset) -> tuple[str, str]:
     """Return the recipe for a network from scratch, and the reason."""
     if dataset.name not in PAPER_DATASETS:
         reason = "this is not one of the papers' data sets"
@@ -54,13 +52,6 @@ def on_this_data(dataset: Dataset) -> tuple[str, str]:
     else:
         return "paper", "there is a GPU. Pass `recipe='tuned'` for a run of minutes."
     return "tuned", f"{reason}. Pass `recipe='paper'` for the paper's full schedule."
-
-
-def with_better_way(reason: str, settings: RunSettings) -> str:
-    """Add, to the reason for training a whole network on image files, that `transfer` is better."""
-    if reason and reader_for(settings.data).reads_files:
-        return f"{reason} {_BETTER_WAY}"
-    return reason
 
 
 def _recipe_for_images(settings: RunSettings, named: Backbone | None) -> tuple[str, str]:

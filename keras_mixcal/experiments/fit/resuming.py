@@ -14,7 +14,7 @@ from keras_mixcal.experiments.fit.earlier_runs import earlier_runs, plan_like
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.planning import plan_run
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.experiments.store.stored_run import StoredRun
+from keras_mixcal.experiments.store.run_data import StoredRun
 
 _SETTINGS = ("method", "seed", "track_test", "validate_every", "backend")
 _OF_THE_DATA = ("train_size", "validation_size", "image_size", "image_shape", "class_names", "rows")

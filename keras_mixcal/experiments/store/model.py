@@ -3,9 +3,9 @@
 import json
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from keras_mixcal.calibration.decisions.decision import HeldOutScores
+from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.store import checkpoint, predictions
 from keras_mixcal.files import written_whole
@@ -36,14 +36,14 @@ def read(target: Path) -> "keras.Model":
     return load_classifier(path_of(target))
 
 
-def complete(target: Path, model: "keras.Model", asked: Any) -> None:
+def complete(target: Path, model: "keras.Model", asked: Policy) -> None:
     """Give a model what a policy needs of the held-out rows, if only its folder has that."""
     from keras_mixcal.serving.calibrated_classifier import calibrator_of
     from keras_mixcal.serving.finishing import keep_held_out
 
     if not (calibrator_of(model) and (target / predictions.NAME).is_file()):
         return
-    has_shares = getattr(asked, "class_shares", None) is not None
+    has_shares = asked.class_shares is not None
     needs_labels = asked.per_class or asked.assurance or has_shares
     needs_probs = has_shares and asked.max_error
     if (needs_labels and model.label_classes is None) or (needs_probs and model.likeliest is None):
@@ -54,7 +54,7 @@ def complete(target: Path, model: "keras.Model", asked: Any) -> None:
 def read_held_out(folder: Path, keeps_classes: bool) -> HeldOutScores | None:
     """Return what a folder's model fits its sets and its abstention on, without loading Keras.
 
-    Returns None where there is no such model, or it is too old to keep all of that.
+    Returns None where there is no such model, or it does not keep all of that.
     """
     try:
         with zipfile.ZipFile(file_in(folder)) as archive:

@@ -24,7 +24,7 @@ from keras_mixcal.experiments.fit.planning import plan_run
 from keras_mixcal.experiments.fit.resuming import changes, in_earlier_precision
 from keras_mixcal.experiments.fit.run import execute_run
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.experiments.store.stored_run import StoredRun
+from keras_mixcal.experiments.store.run_data import StoredRun
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
 from keras_mixcal.files import sha256_of
 from keras_mixcal.models import NETWORKS, small_resnet

@@ -12,7 +12,7 @@ from PIL import Image
 import keras_mixcal as mixcal
 from keras_mixcal.data import load_dataset
 from keras_mixcal.experiments import RunSettings, plan_run, store
-from keras_mixcal.experiments.store.stored_run import StoredRun
+from keras_mixcal.experiments.store.run_data import StoredRun
 from support import ROOT, pixel_classifier, read_json, run_cli, write_images
 
 pytestmark = pytest.mark.usefixtures("undrawn_reports")

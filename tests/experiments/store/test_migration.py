@@ -9,7 +9,7 @@ import pytest
 
 from keras_mixcal.experiments import RunSettings, plan_run, store
 from keras_mixcal.experiments.fit.resuming import changes, plan_to_resume
-from keras_mixcal.experiments.store.stored_run import DataChangedError
+from keras_mixcal.experiments.store.run_data import DataChangedError
 from keras_mixcal.experiments.studies.study import Study, Variant
 from support import FIXTURES, read_json
 
