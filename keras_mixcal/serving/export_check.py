@@ -1,7 +1,6 @@
 """Compares an export with its source, and finds the layer that is to blame when it fails."""
 
 import contextlib
-import itertools
 import logging
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +14,7 @@ from keras_mixcal import devices
 from keras_mixcal.errors import ExportError, InputError, ignoring
 from keras_mixcal.files import PARTIAL, lack_of_room
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.serving.runtimes import Inputs, as_array
+from keras_mixcal.serving.runtimes import Inputs, Outputs, as_array, nested
 from keras_mixcal.surgery.copying import plain_attributes
 from keras_mixcal.surgery.graph import (
     Step,
@@ -33,7 +32,6 @@ _OPEN_SIZE = 64  # for an axis that takes any
 Run = Callable[[keras.Model, Inputs], np.ndarray]
 
 _NO_CULPRIT = "No layer fails on its own. Try another format."
-_CONVERTER_LOGS = ("tf2onnx", "tensorflow", "absl")
 
 
 def inputs_to_check(model: keras.Model, sample: Nested) -> Inputs:
@@ -42,19 +40,16 @@ def inputs_to_check(model: keras.Model, sample: Nested) -> Inputs:
         return [_random_input(like, _vocabulary(model, i)) for i, like in enumerate(model.inputs)]
     try:
         given = tree.flatten(in_structure(input_structure(model), sample))
-        arrays = (as_array(x) if keras.ops.is_tensor(x) else x for x in given)
-        inputs = [
-            np.asarray(array[:CHECKED_ROWS], object if like.dtype == "string" else like.dtype)
-            for array, like in zip(arrays, model.inputs, strict=True)
-        ]
-        return [_in_shape(array, like) for array, like in zip(inputs, model.inputs, strict=True)]
+        return [_as_input(x, like) for x, like in zip(given, model.inputs, strict=True)]
     except (KeyError, TypeError, ValueError) as error:
         wanted = ", ".join(f"{x.name} {x.dtype} {x.shape}" for x in model.inputs)
         raise InputError(f"`sample` must be a batch of the model's inputs: {wanted}") from error
 
 
-def _in_shape(array: np.ndarray, like: keras.KerasTensor) -> np.ndarray:
-    """Keras adds or drops a last axis of size 1, which the other runtimes do not."""
+def _as_input(rows: Any, like: keras.KerasTensor) -> np.ndarray:
+    rows = as_array(rows) if keras.ops.is_tensor(rows) else rows
+    array = np.asarray(rows[:CHECKED_ROWS], object if like.dtype == "string" else like.dtype)
+    # Keras adds or drops a last axis of size 1, which the other runtimes do not.
     if array.ndim != len(like.shape):
         array = array[..., None] if array.ndim < len(like.shape) else array.squeeze(-1)
     sizes = zip(array.shape[1:], like.shape[1:], strict=True)
@@ -91,25 +86,21 @@ def _vocabulary(model: keras.Model, index: int) -> list[object]:
     return []
 
 
-def require_close(actual: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
-    """Return the largest difference, and raise if it is past the tolerance."""
-    difference = (
-        float(np.abs(actual - expected).max()) if actual.shape == expected.shape else np.inf
-    )
+def require_same(actual: Outputs, expected: Mapping[str, np.ndarray], tolerance: float) -> float:
+    """Return the largest difference of the probabilities, which come first, or raise.
+
+    The decisions must agree, but for one row that may lie within rounding of a threshold.
+    """
+    probs = expected["probabilities"]
+    difference = np.abs(actual[0] - probs).max() if actual[0].shape == probs.shape else np.inf
     if not difference <= tolerance:
         raise ExportError(f"the probabilities differ from the model's by {difference:.2g}.")
-    return difference
-
-
-def require_same_answers(
-    actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]
-) -> None:
-    """Raise unless the decisions agree. One row may lie within rounding of a threshold."""
-    for name, answers in expected.items():
-        differ = (actual[name] != answers).reshape(len(answers), -1).any(axis=1).sum()
-        allowed = 1 if len(answers) >= CHECKED_ROWS else 0
+    allowed = 1 if len(probs) >= CHECKED_ROWS else 0
+    for name, answers in zip(list(expected)[1:], actual[1:], strict=True):
+        differ = (answers != expected[name]).reshape(len(probs), -1).any(axis=1).sum()
         if differ > allowed:
             raise ExportError(f"its {name!r} differs from the model's in {differ} rows.")
+    return float(difference)
 
 
 @contextlib.contextmanager
@@ -125,7 +116,11 @@ def naming_the_layer(
         run: Does to a part of the model what the block does to the whole.
         tolerance: How far the outputs of a part may differ, as a share of the largest.
     """
-    with _without_converter_logs():
+    with contextlib.ExitStack() as stack:
+        # A converter logs the traceback of each node that it lacks, and goes on.
+        for logger in map(logging.getLogger, ("tf2onnx", "tensorflow", "absl")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         try:
             yield
         except (InputError, OSError):
@@ -137,14 +132,15 @@ def naming_the_layer(
             culprit = _NO_CULPRIT
             with ignoring(Warning), contextlib.suppress(Exception):
                 culprit = _culprit(model, inputs, run, tolerance, str(error))
-            raise ExportError(f"{failure}. {culprit} Cause: {_cause(error)}") from error
+            first_line = str(error).strip().partition("\n")[0] or repr(error)
+            cause = textwrap.shorten(first_line.replace(PARTIAL, ""), 240, placeholder=" …")
+            raise ExportError(f"{failure}. {culprit} Cause: {cause}") from error
 
 
 def _culprit(model: keras.Model, inputs: Inputs, run: Run, tolerance: float, said: str) -> str:
     graph = trace(model)
     with devices.on_cpu():
-        tensors = list(map(keras.ops.convert_to_tensor, inputs))
-        values = graph.start(tree.pack_sequence_as(input_structure(model), tensors))
+        values = graph.start(nested(model, list(map(keras.ops.convert_to_tensor, inputs))))
     for step in graph.steps:
         layers = [step.op] if isinstance(step.op, keras.Layer) else []
         flag = {"training": False} if layers and not is_held_in_training(step.kwargs) else {}
@@ -153,22 +149,16 @@ def _culprit(model: keras.Model, inputs: Inputs, run: Run, tolerance: float, sai
                 step.run(values, step.op, **flag)
         except Exception:
             return f"{_named(step)} fails on the inputs of the check. Pass a `sample` of real ones."
-
-    def first_mention(step: Step) -> int:
-        return len(said.partition(f"/{step.op.name}/")[0])
-
     suspects: dict[Any, Step] = {}
-    for step in sorted(itertools.filterfalse(_is_exempt, graph.steps), key=first_mention):
-        suspects.setdefault(_conversion_key(step), step)
+    # The steps that the error mentions first are tried first.
+    for step in sorted(graph.steps, key=lambda step: len(said.partition(f"/{step.op.name}/")[0])):
+        is_folded_away = type(step.op).__module__.startswith("keras_mixcal.")
+        if not (step.enters_model or is_folded_away):
+            suspects.setdefault(_conversion_key(step), step)
     for step in suspects.values():
         if not _works_alone(step, values, run, tolerance):
             return f"{_named(step)} {_way_out(step)}"
     return _NO_CULPRIT
-
-
-def _is_exempt(step: Step) -> bool:
-    """Our own layers are folded away, and not converted."""
-    return step.enters_model or type(step.op).__module__.startswith("keras_mixcal.")
 
 
 def _conversion_key(step: Step) -> Any:
@@ -222,23 +212,3 @@ def _way_out(step: Step) -> str:
         "does not survive the export. It may be unsupported in this format, be random in "
         "inference, or lack a full `get_config`. Replace it, or try another format."
     )
-
-
-def _cause(error: Exception) -> str:
-    lines = (line.strip() for line in str(error).splitlines())
-    first = next(filter(None, lines), repr(error)).replace(PARTIAL, "")
-    return textwrap.shorten(first, 240, placeholder=" …")
-
-
-@contextlib.contextmanager
-def _without_converter_logs() -> Iterator[None]:
-    """A converter logs the traceback of each node that it lacks, and goes on."""
-    loggers = [logging.getLogger(name) for name in _CONVERTER_LOGS]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

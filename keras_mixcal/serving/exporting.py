@@ -1,8 +1,8 @@
 """Writes a classifier for a server that does not have this package, and checks what it wrote."""
 
-import functools
 import json
 import os
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,22 +26,11 @@ from keras_mixcal.inference.lambdas import constant_lambdas, lambda_network
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer, TemperatureScaling
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, held_out_scores
-from keras_mixcal.serving.export_check import (
-    inputs_to_check,
-    naming_the_layer,
-    require_close,
-    require_same_answers,
-)
-from keras_mixcal.serving.formats import Format, format_for
+from keras_mixcal.serving.export_check import inputs_to_check, naming_the_layer, require_same
+from keras_mixcal.serving.formats import Format, description_path, format_for
 from keras_mixcal.serving.model_scorer import tapped_for
 from keras_mixcal.serving.plain_model import deciding_model, plain_model, require_declared
-from keras_mixcal.serving.runtimes import (
-    Inputs,
-    as_array,
-    outputs_on_cpu,
-    try_out,
-    written_and_run,
-)
+from keras_mixcal.serving.runtimes import Inputs, as_array, outputs_on_cpu, written_and_run
 from keras_mixcal.surgery.folding import folded_copy
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.tensor_types import Nested
@@ -129,8 +118,8 @@ def export_described(
     destination = None if path is None else free_destination(Path(path), format)
     classifier = require_declared(model)
     rule = Rule.fit(held_out_scores(model), policy) if policy.asks_anything else Rule({})
-    if "unknown" in rule.decisions:
-        _require_no_lone_row(model.known)
+    known = model.known if "unknown" in rule.decisions else None
+    _require_no_lone_row(known)
     inputs = inputs_to_check(classifier, sample)
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in sublayers(model))
     tolerance = HALF_PRECISION_TOLERANCE if is_half else TOLERANCE
@@ -142,28 +131,30 @@ def export_described(
         plain = plain_model(model, classifier, lam)
         expected = {"probabilities": _probabilities_of_source(model, classifier, lam, inputs)}
         (probs,) = outputs_on_cpu(plain, inputs)
-        require_close(probs, expected["probabilities"], tolerance)
+        require_same([probs], expected, tolerance)
         if policy.asks_anything:
             source = model
             if not isinstance(model, CalibratedClassifier):
                 # A threshold on the confidence, and costs, need no calibrator and no held-out rows.
                 source = CalibratedClassifier(plain, TemperatureScaling(from_logits=False))
             network = folded_copy(source.logits_model, lam, to_serve=True)
-            logits, *features = outputs_on_cpu(tapped_for(network, source.known) or network, inputs)
-            raw, calibrated = softmax(logits), as_probabilities(probs)
-            expected = rule(ModelOutputs.of(raw, calibrated, source.known, *features))
+            network = tapped_for(network, known) or network
+            logits, *features = outputs_on_cpu(network, inputs)
+            expected = rule(
+                ModelOutputs.of(softmax(logits), as_probabilities(probs), known, *features)
+            )
             expected["probabilities"] = expected["probabilities"][:, -probs.shape[1] :]
-            plain = deciding_model(source, lam, rule)
+            plain = deciding_model(network, source.calibrator, known, rule)
     if path is not None and destination is not None:
-        described = _description(model, lam, input_range) | describe_rule(policy, rule)
-        described |= stated or {}
+        described = _description(model, lam, input_range) | dict(stated or {})
+        described |= {"asked": policy.asked(), "rule": rule.get_config()}
         write_checked(plain, Path(path), destination, inputs, expected, described, tolerance)
     return plain
 
 
-def _require_no_lone_row(known: KnownData) -> None:
+def _require_no_lone_row(known: KnownData | None) -> None:
     """The mean of a class of one row is that row, unless the description has blended it."""
-    if known.distance is None:
+    if known is None or known.distance is None:
         return
     rows = known.class_shares[known.class_shares > 0] * len(known.strangeness)
     if known.reach == HUGE and len(known.distance.means) == len(rows) and rows.min() < 1.5:
@@ -183,14 +174,16 @@ def write_checked(
     tolerance: float = TOLERANCE,
 ) -> None:
     """Write a model and its description, if the file gives the `expected` outputs, by name."""
-    run_file = functools.partial(try_out, destination)
+
+    def run_file(part: keras.Model, given: Inputs) -> np.ndarray:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            return written_and_run(destination, part, Path(folder, path.name), given)[0]
+
     path.parent.mkdir(parents=True, exist_ok=True)
     with written_whole(description_path(path)) as described, written_whole(path) as partial:
         with naming_the_layer(f"{path} was not written", plain, inputs, run_file, tolerance):
             outputs = written_and_run(destination, plain, partial, inputs)
-            answers = dict(expected)
-            difference = require_close(outputs[0], answers.pop("probabilities"), tolerance)
-            require_same_answers(dict(zip(expected, outputs, strict=True)), answers)
+            difference = require_same(outputs, expected, tolerance)
         rows = plain.inputs[0].shape[0]
         content = {
             "format": DESCRIPTION_FORMAT,
@@ -206,21 +199,10 @@ def write_checked(
         described.write_text(json.dumps(content, indent=2, ensure_ascii=False), encoding="utf-8")
 
 
-def describe_rule(policy: Policy, rule: Rule) -> dict[str, Any]:
-    """Return what a description says of the decisions."""
-    return {"asked": policy.asked(), "rule": rule.get_config()}
-
-
-def description_path(path: Path) -> Path:
-    """Return where the class names of an export are."""
-    return path.with_name(f"{path.name}.json")
-
-
 def free_destination(path: Path, name: str | None) -> Format:
     """Return the format to write in, or raise if it cannot be written there."""
     destination = format_for(path, name, keras.backend.backend())
-    taken = next(filter(Path.exists, (path, description_path(path))), None)
-    if taken is not None:
+    if taken := next(filter(Path.exists, (path, description_path(path))), None):
         raise InputError(f"{taken} exists, and an export never overwrites. Choose another name.")
     return destination
 

@@ -61,3 +61,8 @@ def format_for(path: Path, name: str | None, backend: str) -> Format:
             "or install the extra `export`."
         )
     return format
+
+
+def description_path(path: Path) -> Path:
+    """Return where the class names of an export are."""
+    return path.with_name(f"{path.name}.json")

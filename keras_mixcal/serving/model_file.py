@@ -17,7 +17,7 @@ from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.data.kinds.table import kind_of_model
 from keras_mixcal.errors import InputError
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
-from keras_mixcal.serving.exporting import description_path
+from keras_mixcal.serving.formats import description_path
 from keras_mixcal.surgery.graph import has_graph
 from keras_mixcal.training import MixingWrapper
 

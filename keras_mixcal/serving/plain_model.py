@@ -3,9 +3,11 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
@@ -20,8 +22,7 @@ from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.layers.calibrators import constant
 from keras_mixcal.layers.predictions import activation_for, with_every_class
-from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
-from keras_mixcal.serving.model_scorer import tapped_for
+from keras_mixcal.serving.calibrated_classifier import calibrator_of
 from keras_mixcal.surgery.folding import folded_copy, has_plain_kernel, scale_outputs
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.surgery.head import read_head
@@ -47,94 +48,104 @@ def require_declared(model: keras.Model) -> keras.Model:
 def plain_model(model: keras.Model, classifier: keras.Model, lam: float | None) -> keras.Model:
     """Return what `mixcal.export` does, unchecked. `classifier` is the model's declared layers."""
     _check_lambda(classifier, lam)
-    kind = CALIBRATOR_KINDS.get(getattr(getattr(model, "calibrator", None), "method", ""))
-    if isinstance(model, CalibratedClassifier) and kind and kind.scale_and_bias:
-        fitted = kind.scale_and_bias(**model.calibrator.fitted_parameters())
-        plain = _scaled(folded_copy(model.logits_model, lam, to_serve=True), *fitted)
+    calibrator = calibrator_of(model)
+    if calibrator and (scale_and_bias := CALIBRATOR_KINDS[calibrator.method].scale_and_bias):
+        network = folded_copy(model.logits_model, lam, to_serve=True)
+        outputs = _scaled_logits(network, *scale_and_bias(**calibrator.parameters))
     else:
-        from_logits = head_of(model, trace(classifier), None).from_logits
-        plain = folded_copy(classifier, lam, to_serve=True)
-        if from_logits:
-            plain = _activated(plain, plain.outputs[0])
-        else:
-            plain = _ending_in(plain, plain.outputs[0], keras.layers.Identity)
-    _require_stock(plain)
-    return plain
+        network = folded_copy(classifier, lam, to_serve=True)
+        outputs = network.outputs[0]
+        if not head_of(model, trace(classifier), None).from_logits:
+            return _named_outputs(network.input, {"probabilities": outputs})
+    activation = functools.partial(keras.layers.Activation, activation_for(outputs.shape[-1]))
+    return _named_outputs(network.input, {"probabilities": outputs}, activation)
 
 
-def deciding_model(model: CalibratedClassifier, lam: float | None, rule: Rule) -> keras.Model:
-    """Return stock layers that give the probabilities, then each answer of a rule, by name."""
-    _check_lambda(require_declared(model), lam)
-    network = folded_copy(model.logits_model, lam, to_serve=True)
-    known = model.known if "unknown" in rule.decisions else None
-    network = tapped_for(network, known) or network
+def deciding_model(
+    network: keras.Model, calibrator: keras.Layer, known: KnownData | None, rule: Rule
+) -> keras.Model:
+    """Return the `guarded_model` of a network that gives logits, and then any features."""
     logits, features = network.outputs[0], network.outputs[-1]
-    _free_names(network, ["probabilities", *rule.decisions])
-    probs = model.calibrator.call(logits)  # as `keras.ops` steps
-    both = keras.ops.concatenate([1 - probs, probs], axis=1) if probs.shape[-1] == 1 else probs
-    raw = keras.ops.softmax(with_every_class(keras.ops.cast(logits, "float32")))
+    probs = calibrator.call(logits)  # as `keras.ops` steps
+    raw = ops.softmax(with_every_class(ops.cast(logits, "float32")))
     checks = [_is_within(x, _LARGEST_INPUT) for x in network.inputs if "float" in x.dtype]
     checks.append(are_usable_scores(logits, from_logits=True))
     if known is not None and known.distance is not None:
         checks.append(_is_within(features, _LARGEST_INPUT))
-        checks.append(_is_within(known.distance.prepared(features, keras.ops), _LARGEST_PREPARED))
-    outputs = guarded_answers(rule, raw, both, known, features, checks)
-    if probs.shape[-1] == 1:
-        outputs["probabilities"] = outputs["probabilities"][:, 1:]
-    return with_answers(network.input, outputs)
+        checks.append(_is_within(known.distance.prepared(features, ops), _LARGEST_PREPARED))
+    return guarded_model(network.input, raw, probs, features, known, rule, checks)
 
 
 def are_usable_scores(scores: Tensor, from_logits: bool) -> Tensor:
     """Return whether each row holds finite logits, or values that can be probabilities."""
     if from_logits:  # the lowest float is a common way to rule a class out
-        is_low_enough = _is_within(keras.ops.maximum(scores, 0.0), _LARGEST_INPUT)
-        return keras.ops.logical_and(_is_within(scores, _LARGEST_FLOAT), is_low_enough)
-    sums = keras.ops.sum(scores, axis=1, keepdims=True)
+        is_low_enough = _is_within(ops.maximum(scores, 0.0), _LARGEST_INPUT)
+        return ops.logical_and(_is_within(scores, _LARGEST_FLOAT), is_low_enough)
+    sums = ops.sum(scores, axis=1, keepdims=True)
     # Scores that were rounded to tenths miss a sum of 1 by up to 0.05 for each class.
     allowance = min(scores.shape[1] * 0.05, 0.9) + 1e-4
-    return keras.ops.logical_and(
+    return ops.logical_and(
         _is_within(scores - 0.5, 0.5 + ROW_SUM_TOLERANCE), _is_within(sums - 1, allowance)
     )
 
 
-def guarded_answers(
-    rule: Rule,
+def guarded_model(
+    inputs: Nested,
     raw: Tensor,
-    calibrated: Tensor,
-    known: KnownData | None,
+    probs: Tensor,
     features: Tensor | None,
+    known: KnownData | None,
+    rule: Rule,
     checks: Sequence[Tensor],
-) -> dict[str, Tensor]:
-    """Return a rule's outputs. A row that fails a check gets even odds and the cautious answers.
+) -> keras.Model:
+    """Return stock layers that give the calibrated `probs`, then each answer of a rule, by name.
 
-    The inputs need checks of their own, because in some runtimes a ReLU or a clip turns NaN into
-    an ordinary number.
+    A row that fails a check gets even odds and the cautious answers. The inputs need checks of
+    their own, because in some runtimes a ReLU or a clip turns NaN into an ordinary number.
     """
-    ops = keras.ops
+    is_one_unit = probs.shape[-1] == 1
+    calibrated = ops.concatenate([1 - probs, probs], axis=1) if is_one_unit else probs
     is_sound = functools.reduce(ops.logical_and, checks, are_usable_scores(calibrated, False))
     in_column = ops.expand_dims(is_sound, 1)
     even = 1 / calibrated.shape[1]
-    raw, calibrated = (ops.where(in_column, probs, even) for probs in (raw, calibrated))
+    raw, calibrated = ops.where(in_column, raw, even), ops.where(in_column, calibrated, even)
     outputs = rule(ModelOutputs.of(raw, calibrated, known, features, ops), ops)
     if rule.class_weights is not None:
         outputs["probabilities"] = ops.where(in_column, outputs["probabilities"], even)
     for name in [name for name in _ANSWERS_OF_CAUTION if name in outputs]:
         passed = in_column if len(outputs[name].shape) == 2 else is_sound
         outputs[name] = ops.logical_or(outputs[name], ops.logical_not(passed))
-    return outputs
+    if is_one_unit:
+        outputs["probabilities"] = outputs["probabilities"][:, 1:]
+    return _named_outputs(inputs, outputs)
 
 
 def _is_within(values: Tensor, limit: float) -> Tensor:
     """One answer for each row. NaN fails the comparison, and `isfinite` does not convert."""
-    within = keras.ops.less_equal(keras.ops.abs(keras.ops.cast(values, "float32")), float(limit))
+    within = ops.less_equal(ops.abs(ops.cast(values, "float32")), float(limit))
     axes = tuple(range(1, len(values.shape)))
-    return keras.ops.all(within, axis=axes) if axes else within
+    return ops.all(within, axis=axes) if axes else within
 
 
-def with_answers(inputs: Nested, named: dict[str, Tensor]) -> keras.Model:
-    """Return the model of these outputs, each from a layer of its name."""
-    outputs = [keras.layers.Identity(name=name)(tensor) for name, tensor in named.items()]
-    plain = keras.Model(inputs, outputs if len(outputs) > 1 else outputs[0], name="classifier")
+def _named_outputs(
+    inputs: Nested, outputs: dict[str, Tensor], last: Callable[..., Any] = keras.layers.Identity
+) -> keras.Model:
+    """Return the model that ends each output in a `last` layer of its name.
+
+    Another layer of that name gives way. An input does not, so then the output's name gets a `_`.
+    """
+    network = keras.Model(inputs, outputs)
+    taken = {layer.name for layer in network.layers}
+    ends = []
+    for name, tensor in outputs.items():
+        while name in (x.name for x in network.inputs):
+            name += "_"
+        if name in taken:
+            layer = network.get_layer(name)
+            while layer.name in taken:
+                layer.name += "_of_network"
+        ends.append(last(name=name, dtype="float32")(tensor))
+    plain = keras.Model(inputs, ends if len(ends) > 1 else ends[0], name="classifier")
     _require_stock(plain)
     return plain
 
@@ -154,51 +165,21 @@ def _check_lambda(model: keras.Model, lam: float | None) -> None:
         )
 
 
-def _scaled(logits_model: keras.Model, scale: ArrayLike, shift: ArrayLike) -> keras.Model:
-    logits = logits_model.outputs[0]
+def _scaled_logits(network: keras.Model, scale: ArrayLike, shift: ArrayLike) -> Tensor:
+    """The scale and the shift go into the last layer's weights, if nothing else uses those."""
+    logits = network.outputs[0]
     width = logits.shape[-1]
     scale, shift = (np.broadcast_to(values, max(width, 2)) for values in (scale, shift))
     if width == 1:  # its logits are [0, unit]
         scale, shift = scale[1:], shift[1:] - shift[0]
-    last = _last_kernel_layer(logits_model)
-    if last is not None and (last.use_bias or not shift.any()):
+    graph = trace(network)
+    last: Any = getattr(read_head(graph), "last_layer", None)
+    is_called_once = sum(step.op is last for step in graph.steps) == 1
+    if is_called_once and has_plain_kernel(last) and (last.use_bias or not shift.any()):
         scale_outputs(last, scale, shift)
-    else:
-        # Not `Rescaling`, which takes the rows for images wherever channels come first.
-        logits = keras.ops.add(keras.ops.multiply(logits, constant(scale)), constant(shift))
-    return _activated(logits_model, logits)
-
-
-def _last_kernel_layer(logits_model: keras.Model) -> keras.Layer | None:
-    """The layer that the logits are linear in, channel by channel, if nothing else uses it."""
-    graph = trace(logits_model)
-    head = read_head(graph)
-    layer = head.last_layer if head and head.from_logits else None
-    is_called_once = sum(step.op is layer for step in graph.steps) == 1
-    return layer if is_called_once and has_plain_kernel(layer) else None
-
-
-def _activated(model: keras.Model, logits: keras.KerasTensor) -> keras.Model:
-    head = functools.partial(keras.layers.Activation, activation_for(logits.shape[-1]))
-    return _ending_in(model, logits, head)
-
-
-def _ending_in(
-    model: keras.Model, outputs: Tensor, make: Callable[..., keras.Layer]
-) -> keras.Model:
-    """The last layer names the output: `probabilities`, unless an input is called that."""
-    name = "probabilities"
-    while name in (x.name for x in model.inputs):
-        name += "_"
-    _free_names(model, [name])
-    return keras.Model(model.input, make(dtype="float32", name=name)(outputs), name="classifier")
-
-
-def _free_names(model: keras.Model, names: Sequence[str]) -> None:
-    taken = {*names, *(layer.name for layer in model.layers)}
-    for layer in [layer for layer in model.layers if layer.name in names]:
-        while layer.name in taken:
-            layer.name += "_of_network"
+        return logits
+    # Not `Rescaling`, which takes the rows for images wherever channels come first.
+    return ops.add(ops.multiply(logits, constant(scale)), constant(shift))
 
 
 def _require_stock(model: keras.Model) -> None:
@@ -217,5 +198,5 @@ def _require_stock(model: keras.Model) -> None:
         warnings.warn(
             f"The model keeps your own layers: {', '.join(sorted(c.__name__ for c in foreign))}. "
             "A .keras file needs their code, and the other formats do not.",
-            stacklevel=4,
+            stacklevel=6,
         )

@@ -26,9 +26,11 @@ def write(format: Format, model: keras.Model, path: Path) -> None:
     if format.exporter is None:
         model.save(path)
     elif format.exporter == "onnx":
-        write_onnx(model, path)
+        _write_onnx(model, path)
     elif format.exporter == "litert":
-        _by_name(model).export(str(path), "litert", False, [_input_specs(model)])
+        # Keras's own specs leave the number of rows open, even where the model fixes it.
+        specs = [keras.InputSpec(x.dtype, x.shape, name=x.name) for x in model.inputs]
+        _by_name(model).export(str(path), "litert", False, [nested(model, specs)])
     elif len(model.outputs) > 1:
         _by_name(model).export(str(path), format.exporter, verbose=False)
     else:
@@ -38,12 +40,6 @@ def write(format: Format, model: keras.Model, path: Path) -> None:
 def _by_name(model: keras.Model) -> keras.Model:
     """A signature keeps the keys of a dict, and numbers anything else."""
     return keras.Model(model.input, dict(zip(model.output_names, model.outputs, strict=True)))
-
-
-def _input_specs(model: keras.Model) -> Nested:
-    """Keras's own specs leave the number of rows open, even where the model fixes it."""
-    specs = [keras.InputSpec(x.dtype, x.shape, name=x.name) for x in model.inputs]
-    return keras.tree.pack_sequence_as(input_structure(model), specs)
 
 
 def _write_with_bare_endpoint(model: keras.Model, path: Path) -> None:
@@ -66,17 +62,11 @@ def written_and_run(format: Format, model: keras.Model, path: Path, inputs: Inpu
         return format.run(path, model, inputs)
 
 
-def try_out(format: Format, model: keras.Model, inputs: Inputs) -> np.ndarray:
-    """Return what a file of the model would give, and keep none."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        return written_and_run(format, model, Path(folder, f"model{format.ending}"), inputs)[0]
-
-
 def outputs_on_cpu(model: keras.Model, inputs: Inputs) -> Outputs:
     """Return a model's outputs in inference."""
     with devices.on_cpu(model):
         tensors = list(map(keras.ops.convert_to_tensor, inputs))
-        outputs = model(_nested(model, tensors), training=False)
+        outputs = model(nested(model, tensors), training=False)
         return [as_array(output) for output in keras.tree.flatten(outputs)]
 
 
@@ -96,7 +86,7 @@ def run_saved_model(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
     import tensorflow as tf
 
     loaded = tf.saved_model.load(str(path))  # `serve` alone does not keep the variables alive
-    return _in_order(loaded.serve(_nested(model, inputs)), model)
+    return _in_order(loaded.serve(nested(model, inputs)), model)
 
 
 def run_onnx(path: Path, model: keras.Model, inputs: Inputs) -> Outputs:
@@ -124,12 +114,14 @@ def _in_order(outputs: Nested, model: keras.Model) -> Outputs:
     return list(map(np.asarray, keras.tree.flatten(outputs)))
 
 
-def _nested(model: keras.Model, inputs: Inputs) -> object:
+def nested(model: keras.Model, inputs: list[Any]) -> Nested:
+    """Return a flat list in the structure of the model's inputs."""
     return keras.tree.pack_sequence_as(input_structure(model), inputs)
 
 
-def write_onnx(model: keras.Model, path: Path) -> None:
+def _write_onnx(model: keras.Model, path: Path) -> None:
     """Write with Keras's exporter, and mend what tf2onnx cannot convert of stock layers."""
+    import onnx
     import tensorflow as tf
     import tf2onnx.onnx_opset  # noqa: F401  (registers its own handlers, which ours then replace)
     from tf2onnx.handler import tf_op
@@ -149,12 +141,6 @@ def write_onnx(model: keras.Model, path: Path) -> None:
         model.export(str(path), "onnx", verbose=False)
     finally:
         tf.config.run_functions_eagerly(before)
-    _name_outputs(path, names)
-
-
-def _name_outputs(path: Path, names: list[str]) -> None:
-    import onnx
-
     stored = onnx.load(path)
     for output, name in zip(stored.graph.output, names, strict=True):
         if output.name != name:

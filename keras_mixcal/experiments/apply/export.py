@@ -21,13 +21,9 @@ from keras_mixcal.serving.calibrated_classifier import (
     layer_of,
 )
 from keras_mixcal.serving.export_check import CHECKED_ROWS
+from keras_mixcal.serving.formats import description_path
 from keras_mixcal.serving.model_file import ModelFile
-from keras_mixcal.serving.plain_model import (
-    are_usable_scores,
-    guarded_answers,
-    require_declared,
-    with_answers,
-)
+from keras_mixcal.serving.plain_model import are_usable_scores, guarded_model, require_declared
 
 _SMALLEST_FLOAT32 = 1e-37
 # What the export of an export takes over from its description.
@@ -48,30 +44,19 @@ def export_saved(
     other arguments are as in `PredictionSettings`. `input_range` only goes into the description.
     """
     asked = DecisionSettings(**decisions)
-    if not store.calibration.is_one(target):
-        _export_model(target, out, format, lam, input_range, asked)
-    elif lam is not None or input_range is not None:
-        raise InputError(f"{target} holds no network. Leave out `lam` and `input_range`.")
-    else:
+    if store.calibration.is_one(target):
+        if lam is not None or input_range is not None:
+            raise InputError(f"{target} holds no network. Leave out `lam` and `input_range`.")
         _export_calibration(target, out, format, asked)
-    return dict(json.loads(exporting.description_path(out).read_bytes()))
+        return json.loads(description_path(out).read_bytes())
 
-
-def _export_model(
-    target: Path,
-    out: Path,
-    format: str | None,
-    lam: float | None,
-    input_range: tuple[float, float] | None,
-    asked: DecisionSettings,
-) -> None:
-    images = store.predictions.read_mistake_images(target)
     file = ModelFile(store.model.path_of(target))
     model = file.model
     require_declared(model)
     policy = asked.policy(held_out_scores(model).class_names)
     store.model.complete(target, model, policy)
     sample = None
+    images = store.predictions.read_mistake_images(target)
     if images is not None and len(images) and images.shape[1:] == model.input_shape[1:]:
         noise = np.random.default_rng(0).random((CHECKED_ROWS, *images.shape[1:]))
         low, high = float(images.min()), float(images.max())
@@ -85,6 +70,7 @@ def _export_model(
             model, input_range, inherited["bit_depth"], file.crop
         )
     exporting.export_described(model, out, lam, format, sample, policy, input_range, inherited)
+    return json.loads(description_path(out).read_bytes())
 
 
 def _export_calibration(
@@ -106,7 +92,7 @@ def _export_calibration(
     raw = keras.ops.softmax(scores) if from_logits else keras.ops.clip(scores, floor, 1.0)
     probs = layer_of(saved.calibrator).call(scores if from_logits else keras.ops.log(raw))
     checks = [are_usable_scores(scores, from_logits)]
-    plain = with_answers(scores, guarded_answers(rule, raw, probs, saved.known, None, checks))
+    plain = guarded_model(scores, raw, probs, None, saved.known, rule, checks)
 
     sample = saved.rows.outputs[:CHECKED_ROWS].astype(np.float32)
     steps = [f"Pass the model's {kind} as float32, with a column for each of `class_names`."]
@@ -120,7 +106,8 @@ def _export_calibration(
         "temperature": saved.calibrator.temperature,
         "bit_depth": None,
         "lambdas": [],
-        **exporting.describe_rule(policy, rule),
+        "asked": policy.asked(),
+        "rule": rule.get_config(),
     }
     expected = rule(ModelOutputs.of(*saved.apply(sample, from_logits), saved.known))
     exporting.write_checked(plain, out, destination, [sample], expected, description)
