@@ -11,6 +11,7 @@ import scipy
 from keras_mixcal.calibration.design_effect import design_effect, measured_effect, shared_luck
 from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.inputs import NUM_BINS
+from keras_mixcal.calibration.predictions import WeightedRows
 from keras_mixcal.calibration.sampling_noise import draws_for, errors_by_chance
 from keras_mixcal.calibration.top_label import Bins, Top
 
@@ -108,23 +109,21 @@ def class_tallies(
     return Tallies(observed, expected, np.maximum(variance, 0), weights.sum())
 
 
-def classes_off(
-    labels: np.ndarray, probs: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
-) -> np.ndarray:
+def classes_off(rows: WeightedRows, probs: np.ndarray) -> np.ndarray:
     """Return the classes whose share of the probability is shown to be off."""
-    shares = class_tallies(labels, probs, weights)
+    shares = class_tallies(rows.labels, probs, rows.weights)
     off = np.flatnonzero(shares.is_off)
-    if groups is None:
+    if rows.groups is None:
         return off
     effects = np.ones(probs.shape[1])
-    weights = weights / weights.mean()
+    weights = rows.weights / rows.weights.mean()
     reach = -scipy.special.ndtri(_FALSE_ALARM / (2 * probs.shape[1]))
     for k in off.tolist():
-        residuals, counted = (weights * column for column in _share_of(k, labels, probs))
+        residuals, counted = (weights * column for column in _share_of(k, rows.labels, probs))
         # A fault that each of a few large groups shows is worth mending, though it proves little.
         effects[k] = min(
-            design_effect(residuals, groups, counted),
-            measured_effect(residuals, groups, counted, reach),
+            design_effect(residuals, rows.groups, counted),
+            measured_effect(residuals, rows.groups, counted, reach),
         )
     return np.flatnonzero(shares.discounted(effects).is_off)
 

@@ -152,7 +152,7 @@ def _turned(labels: np.ndarray, stage: Stage, among: np.ndarray, count: int) -> 
 def _optimal_ece(test: Predictions, num_bins: int, near: float | None) -> float:
     """The temperature is fitted on these very rows, so this is a bound and never a result."""
     with no_calibration_warnings():
-        best = best_temperature(test.labels, test.logits, np.ones(len(test)), "ece", num_bins, near)
+        best = best_temperature(test.weighted(), "ece", num_bins, near)
     predicted = test.logits.argmax(axis=1)
     confidence = softmax_peak(test.logits, measures.of_label(predicted, test.logits), best)
     return errors.ece(test.labels, Top(predicted, confidence), num_bins)

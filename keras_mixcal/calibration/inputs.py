@@ -207,18 +207,6 @@ def as_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:
     return weights.ravel()
 
 
-def weighted_rows(
-    y_true: ArrayLike,
-    logits: ArrayLike,
-    sample_weight: ArrayLike | None,
-    class_names: Sequence[str] | None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the class ids, logits and weights that a calibrator is fitted on."""
-    scores = as_logits(logits)
-    labels = labels_for(named_labels(y_true, scores.shape[1], class_names)[0], scores)
-    return labels, scores, as_weights(sample_weight, len(labels))
-
-
 def require_binning(num_bins: int, binning: str) -> None:
     """Raise unless the two settings describe a binning."""
     require_count(num_bins, "num_bins")

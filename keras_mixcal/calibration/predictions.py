@@ -9,13 +9,44 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.groups import group_ids
+from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.measures import of_label, softmax
 from keras_mixcal.calibration.top_label import Top
 from keras_mixcal.errors import InputError
 
 # A zero has no logit. Taken as the smallest float, one such label would decide the temperature.
 ZERO_PROBABILITY = 1e-6
+
+
+@dataclass(frozen=True)
+class WeightedRows:
+    """The rows that a calibrator is fitted on. `weights` say how many rows each counts as."""
+
+    labels: np.ndarray
+    logits: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        y_true: ArrayLike,
+        logits: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        class_names: Sequence[str] | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Check the arguments of `fit_calibrator`."""
+        scores = inputs.as_logits(logits)
+        ids = inputs.labels_for(
+            inputs.named_labels(y_true, scores.shape[1], class_names)[0], scores
+        )
+        weights = inputs.as_weights(sample_weight, len(ids))
+        return cls(ids, scores, weights, group_ids(groups, len(ids)))
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "WeightedRows":
+        groups = groups_among(self.groups, rows)
+        return WeightedRows(self.labels[rows], self.logits[rows], self.weights[rows], groups)
 
 
 @dataclass(frozen=True)
@@ -63,9 +94,10 @@ class Predictions:
     @property
     def at_zero(self) -> np.ndarray:
         """Whether each row gives its label a probability of exactly 0."""
-        if self.from_logits:
-            return np.zeros(len(self), bool)
-        return of_label(self.labels, self.outputs) == 0
+        rows = self.to_calibrate
+        if rows.from_logits:
+            return np.zeros(len(rows), bool)
+        return of_label(rows.labels, rows.outputs) == 0
 
     @property
     def scores(self) -> np.ndarray | Top:
@@ -77,9 +109,15 @@ class Predictions:
         """The rows as a calibrator sees them."""
         return self
 
+    def weighted(self, weights: np.ndarray | None = None) -> WeightedRows:
+        """Return the rows to fit a calibrator on. Without `weights`, each counts as one."""
+        rows = self.to_calibrate
+        weights = np.ones(len(rows)) if weights is None else weights
+        return WeightedRows(rows.labels, rows.logits, weights, rows.groups)
+
     def kept_of(self, probs: np.ndarray) -> np.ndarray:
-        """Return what counts of a calibrator's probabilities for `to_calibrate`."""
-        return probs
+        """Return the columns of a calibrator's probabilities that stand for the `outputs`."""
+        return probs[:, -self.outputs.shape[1] :]
 
     def scores_after(self, calibrated: np.ndarray) -> np.ndarray | Top:
         """Return what `scores` becomes by calibration."""
@@ -125,19 +163,12 @@ class TopPredictions(Predictions):
         return int(np.sum(self.predicted != self.labels))
 
     @property
-    def at_zero(self) -> np.ndarray:
-        return self.to_calibrate.at_zero
-
-    @property
     def probs(self) -> np.ndarray:
         raise InputError("These rows have only the confidence of the predicted class.")
 
     @property
     def scores(self) -> np.ndarray | Top:
         return Top(self.predicted, self.outputs[:, 0])
-
-    def kept_of(self, probs: np.ndarray) -> np.ndarray:
-        return probs[:, -1:]
 
     def scores_after(self, calibrated: np.ndarray) -> np.ndarray | Top:
         return Top(self.predicted, calibrated[:, -1])

@@ -16,7 +16,7 @@ from keras_mixcal.calibration.decisions.held_out import scores_of, try_policy
 from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.figures import Stage, score_before_and_after
 from keras_mixcal.calibration.findings import IN_PYTHON
-from keras_mixcal.calibration.groups import count_groups, groups_among
+from keras_mixcal.calibration.groups import count_groups
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.measures import brier
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
@@ -103,15 +103,13 @@ def calibrate_and_score(
         method = "temperature-bias" if method in ("temperature", None) else method
     fitter = CalibratorFitter(method, objective, num_bins)
     calibrator, left_out = _fit(fitter, fitted_on, slice(None))
-    rows = test.to_calibrate
+    rows = test.weighted()
     if validation is not None or (method is None and calibrator.parameters == IDENTITY.parameters):
         calibrated = calibrator(rows.logits)
     else:
         # Whether a class needs a bias is one answer for all folds, or they would score a mixture.
         again = replace(fitter, method=method or calibrator.method, near=calibrator.temperature)
-        calibrated = out_of_fold(
-            rows.labels, rows.logits, lambda others: _fit(again, test, others)[0], rows.groups
-        )
+        calibrated = out_of_fold(rows, lambda others: _fit(again, test, others)[0])
     source = "cross-fit" if validation is None else "validation"
     record = describe_calibrator(calibrator, source, fitted_on, objective)
     if left_out.size:
@@ -124,23 +122,22 @@ def calibrate_and_score(
 def _fit(
     fitter: CalibratorFitter, given: Predictions, chosen: np.ndarray | slice
 ) -> tuple[Calibrator, np.ndarray]:
-    """Return a calibrator for the `chosen` rows, and those of them that it was fitted without.
+    """Return a calibrator for the `chosen` rows, and which of those it was fitted without.
 
     A label at probability 0 has no finite loss, so one such row can outweigh a hundred others. But
     where zeros come from rounding or votes, those rows are the very mistakes to learn from. The
     Brier score, which is bounded, tells the two cases apart.
     """
-    rows = given.to_calibrate
-    labels, logits, possible = rows.labels[chosen], rows.logits[chosen], ~rows.at_zero[chosen]
-    if isinstance(given, TopPredictions) and labels.all():  # no mistake to learn from
+    rows = given.weighted()[chosen]
+    if isinstance(given, TopPredictions) and rows.labels.all():  # no mistake to learn from
         return IDENTITY, np.array([], int)
-    groups = groups_among(rows.groups, chosen)
-    on_all = fitter(labels, logits, None, groups)
-    if possible.any() and not possible.all():
+    on_all = fitter(rows)
+    at_zero = given.at_zero[chosen]
+    if at_zero.any() and not at_zero.all():
         with no_calibration_warnings():
-            without = fitter(labels, logits, possible.astype(float), groups)
-        if brier(labels, without(logits)) < brier(labels, on_all(logits)):
-            return without, np.arange(len(rows))[chosen][~possible]
+            without = fitter(rows[~at_zero])
+        if brier(rows.labels, without(rows.logits)) < brier(rows.labels, on_all(rows.logits)):
+            return without, np.flatnonzero(at_zero)
     return on_all, np.array([], int)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.calibrators.isotonic import MAX_LOG_ODDS
+from keras_mixcal.calibration.calibrators.curves import MAX_LOG_ODDS
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.calibrators import CalibratorLayer, as_vector, by_class, constant
 from keras_mixcal.tensor_types import Tensor

@@ -57,7 +57,7 @@ def finish(
     `CalibratedClassifier` is to keep.
     """
     rows, fitter = held_out.rows, CalibratorFitter(method, objective)
-    calibrator = fitter(rows.labels, rows.logits, held_out.weights, rows.groups)
+    calibrator = fitter(rows.weighted(held_out.weights))
     model = CalibratedClassifier(
         logits_model,
         layer_of(calibrator),

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import scoring
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
-from keras_mixcal.calibration.calibrators.fitting import require_calibrator
-from keras_mixcal.calibration.calibrators.poor_fit import warn_of_poor_fit
+from keras_mixcal.calibration.calibrators.fitting import require_calibrator, warn_of_poor_fit
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.groups import groups_among
@@ -107,15 +106,7 @@ def calibrate(
     calibrated, calibrator = finish(
         rows.reader.model, held_out, rows.class_names, method, objective, **record
     )
-    warn_of_poor_fit(
-        calibrator,
-        method,
-        counted.labels,
-        counted.logits,
-        weights[counts],
-        counted.groups,
-        rows.class_names,
-    )
+    warn_of_poor_fit(calibrator, method, counted.weighted(weights[counts]), rows.class_names)
     return calibrated
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.calibrators import isotonic, logistic, scaling, structured
+from keras_mixcal.calibration.calibrators import curves, scaling
+from keras_mixcal.calibration.predictions import WeightedRows
 from keras_mixcal.errors import InputError
 
 
@@ -18,7 +19,7 @@ class CalibratorKind:
     """One way to calibrate. Its parameters are plain numbers, and lists with an entry a class.
 
     Attributes:
-        fit: Takes labels, logits, the rows' weights and the `penalty`, and returns the parameters.
+        fit: Takes the rows and the `penalty`, and returns the parameters.
         function: Takes logits and the parameters, and returns probabilities.
         layer: The class in `mixcal.layers` that does the same with the same parameters.
         words: What a sentence calls it.
@@ -27,7 +28,7 @@ class CalibratorKind:
         tried_up_to: The most classes for which `auto` tries it.
     """
 
-    fit: Callable[[np.ndarray, np.ndarray, np.ndarray, float], dict[str, Any]]
+    fit: Callable[[WeightedRows, float], dict[str, Any]]
     function: Callable[..., np.ndarray]
     layer: str
     words: str
@@ -36,7 +37,7 @@ class CalibratorKind:
 
 
 def _scaling(fit: Callable[..., dict[str, Any]], layer: str, words: str) -> CalibratorKind:
-    return CalibratorKind(fit, scaling.apply, layer, words, scaling.scale_and_bias)
+    return CalibratorKind(fit, scaling.apply_scaling, layer, words, scaling.scale_and_bias)
 
 
 # Simplest first, which is the order in which `auto` prefers them.
@@ -47,28 +48,28 @@ CALIBRATOR_KINDS = {
     ),
     "vector": _scaling(scaling.fit_vector, "VectorScaling", "a scale and a bias for each class"),
     "sigmoid": CalibratorKind(
-        logistic.fit_sigmoid,
-        logistic.apply_sigmoid,
+        curves.fit_sigmoid,
+        curves.apply_sigmoid,
         "SigmoidCalibration",
         "a sigmoid for each class",
         tried_up_to=10,
     ),
     "beta": CalibratorKind(
-        logistic.fit_beta,
-        logistic.apply_beta,
+        curves.fit_beta,
+        curves.apply_beta,
         "BetaCalibration",
         "beta calibration",
         tried_up_to=10,
     ),
     "structured": CalibratorKind(
-        structured.fit,
-        structured.apply,
+        scaling.fit_structured,
+        scaling.apply_structured,
         "StructuredScaling",
         "structured matrix scaling",
         tried_up_to=100,
     ),
     "isotonic": CalibratorKind(
-        isotonic.fit, isotonic.apply, "IsotonicCalibration", "isotonic regression"
+        curves.fit_isotonic, curves.apply_isotonic, "IsotonicCalibration", "isotonic regression"
     ),
 }
 CALIBRATORS = tuple(CALIBRATOR_KINDS)

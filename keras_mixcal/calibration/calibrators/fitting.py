@@ -1,6 +1,7 @@
 """Fits a calibrator of any kind, and scores one on rows that it has not seen."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,14 +11,21 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS, Calibrator
-from keras_mixcal.calibration.calibrators.poor_fit import warn_of_poor_fit
 from keras_mixcal.calibration.calibrators.temperature import best_temperature, require_objective
 from keras_mixcal.calibration.checks import classes_off
 from keras_mixcal.calibration.design_effect import measured_effect
 from keras_mixcal.calibration.folds import FOLDS, deal_folds
-from keras_mixcal.calibration.groups import count_groups, group_ids, groups_among
+from keras_mixcal.calibration.groups import count_groups
 from keras_mixcal.calibration.measures import nll_by_row
-from keras_mixcal.errors import InputError, no_calibration_warnings, require_among, warn
+from keras_mixcal.calibration.predictions import WeightedRows
+from keras_mixcal.errors import (
+    CalibrationWarning,
+    InputError,
+    no_calibration_warnings,
+    require_among,
+    some_of,
+    warn,
+)
 
 IDENTITY = Calibrator("temperature", {"temperature": 1.0})
 HARM = 1.02  # the rise of the NLL that counts as harm
@@ -50,7 +58,8 @@ def fit_calibrator(
         method: One of `CALIBRATORS`; or `"auto"`, the simplest that no other beats in
             cross-validation by more than noise, which may be none at all. None is what
             `calibrate` and `fit` take: a temperature, with a bias for each class if one needs it.
-        objective: What `"temperature"` minimises, `"nll"` or `"ece"`. The others take `"nll"`.
+        objective: What `"temperature"` minimises: `"nll"`, or `"ece"` for the equal-width ECE, as
+            in the MIT paper. The others take `"nll"`.
         num_bins: The bins of the `"ece"` objective.
         penalty: How strongly scales and biases are held to the plain temperature, as the precision
             of a Gaussian prior. At 0 they maximise the likelihood.
@@ -66,17 +75,34 @@ def fit_calibrator(
         array([[0.75, 0.25]])
     """
     fitter = CalibratorFitter(method, objective, num_bins, penalty)
-    labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
-    ids = group_ids(groups, len(labels))
-    fitted = fitter(labels, scores, weights, ids)
-    names = inputs.named_labels(y_true, scores.shape[1], class_names)[1]
-    warn_of_poor_fit(fitted, method, labels, scores, weights, ids, names)
+    rows = WeightedRows.of(y_true, logits, sample_weight, class_names, groups)
+    fitted = fitter(rows)
+    names = inputs.named_labels(y_true, rows.logits.shape[1], class_names)[1]
+    warn_of_poor_fit(fitted, method, rows, names)
     return fitted
+
+
+def warn_of_poor_fit(
+    fitted: Calibrator, method: str | None, rows: WeightedRows, class_names: Sequence[str] | None
+) -> None:
+    """Warn of logits that look like probabilities, or of classes that a temperature leaves off."""
+    inputs.warn_if_probabilities(rows.logits, stacklevel=4)
+    if method != "temperature" or inputs.look_like_probabilities(rows.logits):
+        return
+    off = classes_off(rows, fitted(rows.logits))
+    if off.size:
+        names = inputs.class_names_or_numbers(class_names, rows.logits.shape[1])
+        warnings.warn(
+            f"A temperature leaves classes miscalibrated: {some_of(repr(names[k]) for k in off)}. "
+            "Take the calibrator 'temperature-bias', which has a bias for each class.",
+            CalibrationWarning,
+            stacklevel=3,  # the user's call
+        )
 
 
 @dataclass(frozen=True)
 class CalibratorFitter:
-    """The settings of `fit_calibrator`. Call it on checked labels, logits, weights and groups.
+    """The settings of `fit_calibrator`. Call it on rows to fit a calibrator.
 
     Attributes:
         near: The temperature of much the same rows, from which the search starts.
@@ -94,108 +120,77 @@ class CalibratorFitter:
         if not (math.isfinite(self.penalty) and self.penalty >= 0):
             raise InputError(f"`penalty` must not be negative. Received: penalty={self.penalty}")
 
-    def __call__(
-        self,
-        labels: np.ndarray,
-        logits: np.ndarray,
-        weights: np.ndarray | None = None,
-        groups: np.ndarray | None = None,
-    ) -> Calibrator:
-        weights = np.ones(len(labels)) if weights is None else weights
-        if not weights.any():
+    def __call__(self, rows: WeightedRows) -> Calibrator:
+        if not rows.weights.any():
             return IDENTITY
-        if not weights.all():
-            rows = weights > 0
-            return self(labels[rows], logits[rows], weights[rows], groups_among(groups, rows))
-        groups = groups_among(groups, slice(None))
-        too_few_to_choose = self.method in ("auto", None) and len(labels) < FOLDS
-        if self.method == "temperature" or too_few_to_choose or (logits.argmax(1) == labels).all():
-            best = best_temperature(
-                labels, logits, weights, self.objective, self.num_bins, self.near
-            )
+        rows = rows[slice(None) if rows.weights.all() else rows.weights > 0]
+        is_few = self.method in ("auto", None) and len(rows.labels) < FOLDS
+        if self.method == "temperature" or is_few or (rows.logits.argmax(1) == rows.labels).all():
+            best = best_temperature(rows, self.objective, self.num_bins, self.near)
             return Calibrator("temperature", {"temperature": best}, is_chosen=self.method == "auto")
         if self.method is None:
-            return self._as_needed(labels, logits, weights, groups)
+            return self._as_needed(rows)
         if self.method == "auto":
-            return replace(self._chosen(labels, logits, weights, groups), is_chosen=True)
-        _warn_of_absent_classes(labels, logits.shape[1], self.method)
-        parameters = CALIBRATOR_KINDS[self.method].fit(labels, logits, weights, self.penalty)
-        return Calibrator(self.method, parameters)
+            return replace(self._chosen(rows), is_chosen=True)
+        classes = rows.logits.shape[1]
+        if len(absent := np.setdiff1d(np.arange(classes), rows.labels)):
+            warn(
+                f"{len(absent)} of the {classes} classes, the first being class {absent[0]}, have "
+                f"no held-out row, so {self.method!r} cannot calibrate them. Hold out rows of "
+                "every class, or use a plain temperature."
+            )
+        return Calibrator(self.method, CALIBRATOR_KINDS[self.method].fit(rows, self.penalty))
 
-    def cross_fit(
-        self,
-        labels: np.ndarray,
-        logits: np.ndarray,
-        weights: np.ndarray | None = None,
-        groups: np.ndarray | None = None,
-    ) -> np.ndarray:
+    def cross_fit(self, rows: WeightedRows) -> np.ndarray:
         """Calibrate each fold by a fit on the others."""
-        counts = np.ones(len(labels)) if weights is None else weights
-        return out_of_fold(
-            labels,
-            logits,
-            lambda rows: self(labels[rows], logits[rows], counts[rows], groups_among(groups, rows)),
-            groups,
-        )
+        return out_of_fold(rows, lambda others: self(rows[others]))
 
-    def _as_needed(
-        self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
-    ) -> Calibrator:
-        plain = replace(self, method="temperature")
-        fitted = plain(labels, logits, weights)
+    def _unseen_losses(self, method: str, rows: WeightedRows) -> np.ndarray:
+        return nll_by_row(rows.labels, replace(self, method=method).cross_fit(rows))
+
+    def _as_needed(self, rows: WeightedRows) -> Calibrator:
+        fitted = replace(self, method="temperature")(rows)
         if self.objective != "nll":
             return fitted
-        with_bias = replace(self, method="temperature-bias")
-        needs_bias = classes_off(labels, fitted(logits), weights, groups).size > 0
+        needs_bias = classes_off(rows, fitted(rows.logits)).size > 0
         # On few rows that test sees only gross faults, and even one number can overfit.
-        if not needs_bias and count_groups(groups, len(labels)) < _FEW_GROUPS:
-            scaled, biased = (
-                nll_by_row(labels, fitter.cross_fit(labels, logits, weights, groups))
-                for fitter in (plain, with_bias)
-            )
-            needs_bias = _is_clear_gain(scaled - biased, weights, groups)
-            raw = nll_by_row(labels, IDENTITY(logits))
-            if not needs_bias and weights @ scaled > HARM * (weights @ raw):
+        if not needs_bias and count_groups(rows.groups, len(rows.labels)) < _FEW_GROUPS:
+            scaled = self._unseen_losses("temperature", rows)
+            gains = scaled - self._unseen_losses("temperature-bias", rows)
+            needs_bias = _is_clear_gain(gains, rows.weights, rows.groups, _STANDARD_ERRORS)
+            raw = nll_by_row(rows.labels, IDENTITY(rows.logits))
+            if not needs_bias and rows.weights @ scaled > HARM * (rows.weights @ raw):
                 return _left_as_they_are("a temperature raised the NLL in cross-validation")
         if needs_bias:
-            return replace(with_bias(labels, logits, weights), notice=_WITH_BIAS)
+            return replace(replace(self, method="temperature-bias")(rows), notice=_WITH_BIAS)
         return fitted
 
-    def _chosen(
-        self, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
-    ) -> Calibrator:
-        losses = {"identity": nll_by_row(labels, IDENTITY(logits))}
+    def _chosen(self, rows: WeightedRows) -> Calibrator:
+        losses = {"identity": nll_by_row(rows.labels, IDENTITY(rows.logits))}
+        means = {}
         for name, kind in CALIBRATOR_KINDS.items():
-            if logits.shape[1] <= kind.tried_up_to:
-                probs = replace(self, method=name).cross_fit(labels, logits, weights, groups)
-                losses[name] = nll_by_row(labels, probs)
+            if rows.logits.shape[1] <= kind.tried_up_to:
+                losses[name] = self._unseen_losses(name, rows)
+                means[name] = float(np.average(losses[name], weights=rows.weights))
 
-        def is_beaten(name: str) -> bool:
+        def beats(other: str, name: str) -> bool:
             # One number overfits so little that the identity yields to a smaller gain.
             margin = 1 if name == "identity" else _STANDARD_ERRORS
-            for other, loss in losses.items():
-                # Folds by group have already tested the temperature's one number.
-                counted = None if other == "temperature" else groups
-                if _is_clear_gain(losses[name] - loss, weights, counted, margin):
-                    return True
-            return False
+            # Folds by group have already tested the temperature's one number.
+            groups = None if other == "temperature" else rows.groups
+            return _is_clear_gain(losses[name] - losses[other], rows.weights, groups, margin)
 
-        chosen = next(name for name in losses if not is_beaten(name))
+        chosen = next(name for name in losses if not any(beats(other, name) for other in losses))
         if chosen == "identity":
             cause = "no calibrator lowered the NLL in cross-validation by more than noise"
             fitted = _left_as_they_are(cause)
         else:
-            fitted = replace(self, method=chosen)(labels, logits, weights)
-        del losses["identity"]
-        means = {name: float(np.average(loss, weights=weights)) for name, loss in losses.items()}
+            fitted = replace(self, method=chosen)(rows)
         return replace(fitted, cross_validated_nll=means)
 
 
 def _is_clear_gain(
-    gains: np.ndarray,
-    weights: np.ndarray,
-    groups: np.ndarray | None,
-    margin: float = _STANDARD_ERRORS,
+    gains: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, margin: float
 ) -> bool:
     """Whether the mean of the rows' gains exceeds so many of its standard errors."""
     shares = weights / weights.sum()
@@ -228,23 +223,17 @@ def cross_fit(
         >>> cross_fit([0, 0, 0, 1] * 5, [[10.0, 0.0]] * 20)[0].round(2)
         array([0.75, 0.25])
     """
-    labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
-    inputs.warn_if_probabilities(scores)
-    ids = group_ids(groups, len(labels))
-    return CalibratorFitter(method, **options).cross_fit(labels, scores, weights, ids)
+    rows = WeightedRows.of(y_true, logits, sample_weight, class_names, groups)
+    inputs.warn_if_probabilities(rows.logits)
+    return CalibratorFitter(method, **options).cross_fit(rows)
 
 
-def out_of_fold(
-    labels: np.ndarray,
-    logits: np.ndarray,
-    fit: Callable[[np.ndarray], Calibrator],
-    groups: np.ndarray | None = None,
-) -> np.ndarray:
+def out_of_fold(rows: WeightedRows, fit: Callable[[np.ndarray], Calibrator]) -> np.ndarray:
     """Calibrate each fold by what `fit` makes of the mask of the other rows."""
-    probs = np.empty(logits.shape)
+    probs = np.empty(rows.logits.shape)
     with no_calibration_warnings():
-        for held_out in deal_folds(labels, groups):
-            probs[held_out] = fit(~held_out)(logits[held_out])
+        for held_out in deal_folds(rows.labels, rows.groups):
+            probs[held_out] = fit(~held_out)(rows.logits[held_out])
     return probs
 
 
@@ -258,14 +247,4 @@ def require_calibrator(method: str | None, objective: str) -> None:
         raise InputError(
             f"Only a plain temperature can be fitted to {objective}. Leave out the objective, or "
             f"the calibrator {method!r}."
-        )
-
-
-def _warn_of_absent_classes(labels: np.ndarray, num_classes: int, method: str) -> None:
-    absent = np.setdiff1d(np.arange(num_classes), labels)
-    if len(absent):
-        warn(
-            f"{len(absent)} of the {num_classes} classes, the first being class {absent[0]}, have "
-            f"no held-out row, so {method!r} cannot calibrate them. Hold out rows of every class, "
-            "or use a plain temperature."
         )

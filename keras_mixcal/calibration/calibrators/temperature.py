@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.measures import of_label
+from keras_mixcal.calibration.predictions import WeightedRows
 from keras_mixcal.calibration.top_label import Bins, softmax_blocks, softmax_peak
 from keras_mixcal.errors import InputError, warn
 
@@ -29,16 +30,8 @@ def fit_temperature(
     """Return the T for which softmax(logits / T) fits the labels best.
 
     T lies in [0.01, 100]. Rows that push it to either bound give a `CalibrationWarning`. So do
-    rows that are all classified correctly: they would drive T to 0, so T stays 1.
-
-    Args:
-        y_true: Class ids, one-hot rows or names, of rows that the model was not trained on.
-        logits: `(rows, classes)`; a single column is the log-odds of class 1.
-        objective: `"nll"`, or `"ece"` for the equal-width ECE, as in the MIT paper.
-        num_bins: The bins of the `"ece"` objective.
-        sample_weight: How many rows each row counts as.
-        class_names: The class of each column, for labels that are names. The default is the
-            labels in sorted order.
+    rows that are all classified correctly: they would drive T to 0, so T stays 1. Arguments are
+    as for `fit_calibrator`.
 
     Examples:
         >>> round(fit_temperature([0, 0, 0, 1], [[10.0, 0.0]] * 4), 4)
@@ -49,39 +42,33 @@ def fit_temperature(
     """
     require_objective(objective)
     inputs.require_binning(num_bins, "width")
-    labels, scores, weights = inputs.weighted_rows(y_true, logits, sample_weight, class_names)
-    inputs.warn_if_probabilities(scores)
-    return best_temperature(labels, scores, weights, objective, num_bins)
+    rows = WeightedRows.of(y_true, logits, sample_weight, class_names)
+    inputs.warn_if_probabilities(rows.logits)
+    return best_temperature(rows, objective, num_bins)
 
 
 def best_temperature(
-    labels: np.ndarray,
-    logits: np.ndarray,
-    weights: np.ndarray,
-    objective: str = "nll",
-    num_bins: int = 15,
-    near: float | None = None,
+    rows: WeightedRows, objective: str = "nll", num_bins: int = 15, near: float | None = None
 ) -> float:
     """Return `fit_temperature` of checked rows. A T that is `near` the NLL's best saves passes."""
-    predicted = logits.argmax(axis=1)
-    top = of_label(predicted, logits)
-    correct = predicted == labels
-    if correct[weights > 0].all():
+    predicted = rows.logits.argmax(axis=1)
+    top = of_label(predicted, rows.logits)
+    correct = predicted == rows.labels
+    if correct[rows.weights > 0].all():
         warn(
-            f"All {len(labels)} held-out rows are classified correctly, so they cannot show how "
+            f"All {len(correct)} held-out rows are classified correctly, so they cannot show how "
             "confident the model should be. The temperature stays 1. Hold out more rows."
         )
         return 1.0
 
-    shares = weights / weights.sum()
-    temperature = _minimise_nll(labels, logits, top, shares, near)
+    temperature = _minimise_nll(rows, top, near)
     if temperature in (MIN_TEMPERATURE, MAX_TEMPERATURE):
         warn(
             f"The temperature stops at its bound, {temperature:g}, with {correct.mean():.0%} of "
             "the held-out rows correct. Check that the model is trained and the labels match."
         )
     elif objective == "ece":
-        temperature = _minimise_ece(logits, top, correct, shares, num_bins, start=temperature)
+        temperature = _minimise_ece(rows, top, correct, num_bins, start=temperature)
     return temperature
 
 
@@ -91,18 +78,17 @@ def require_objective(objective: str) -> None:
         raise InputError(f"`objective` must be 'nll' or 'ece'. Received: objective={objective!r}")
 
 
-def _minimise_nll(
-    labels: np.ndarray, logits: np.ndarray, top: np.ndarray, shares: np.ndarray, near: float | None
-) -> float:
+def _minimise_nll(rows: WeightedRows, top: np.ndarray, near: float | None) -> float:
     """The NLL is convex in 1/T, so its minimum is the one root of its derivative."""
-    label_below_top = np.sum(shares * (of_label(labels, logits) - top))
+    shares = rows.weights / rows.weights.sum()
+    label_below_top = np.sum(shares * (of_label(rows.labels, rows.logits) - top))
 
     @functools.cache
     def slope(log_temperature: float) -> float:
         temperature = np.exp(log_temperature)
         expected_exponents = [
             np.einsum("rc,rc->r", powers, exponents) / np.einsum("rc->r", powers)
-            for exponents, powers in softmax_blocks(logits, top, temperature)
+            for exponents, powers in softmax_blocks(rows.logits, top, temperature)
         ]
         expected = np.sum(shares * np.concatenate(expected_exponents))
         return float(label_below_top - temperature * expected)
@@ -122,19 +108,16 @@ def _minimise_nll(
 
 
 def _minimise_ece(
-    logits: np.ndarray,
-    top: np.ndarray,
-    correct: np.ndarray,
-    shares: np.ndarray,
-    num_bins: int,
-    start: float,
+    rows: WeightedRows, top: np.ndarray, correct: np.ndarray, num_bins: int, start: float
 ) -> float:
     """The ECE jumps as rows change bins, so search ever finer grids around the best T so far."""
+    logits = rows.logits
+    shares = rows.weights / rows.weights.sum()
 
-    def search(best: float, reach: float, points: int, rows: slice) -> float:
+    def search(best: float, reach: float, points: int, among: slice = slice(None)) -> float:
         def error(temperature: float) -> float:
             confidence = peak(temperature)
-            gaps = shares[rows] * (correct[rows] - confidence)
+            gaps = shares[among] * (correct[among] - confidence)
             return float(np.abs(Bins(confidence, num_bins).sum(gaps)).sum())
 
         grid = np.clip(best * reach ** np.linspace(-1, 1, points), MIN_TEMPERATURE, MAX_TEMPERATURE)
@@ -146,7 +129,7 @@ def _minimise_ece(
     best = search(start, 10.0, 47, some)
     if logits.size >= _MANY_LOGITS:
         peak = _peaks_near(logits, top, best)
-    return search(search(best, 1.2, 121, slice(None)), 1.005, 21, slice(None))
+    return search(search(best, 1.2, 121), 1.005, 21)
 
 
 def _peaks_near(

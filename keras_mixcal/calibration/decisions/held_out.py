@@ -32,7 +32,7 @@ def scores_of(
     A calibrator that can change answers flatters its own rows, so `unseen_answers` and `likeliest`
     take five more fits of it. They are left out unless `with_unseen`.
     """
-    fitted = rows.to_calibrate
+    fitted = rows.weighted(weights)
     probs = calibrator(fitted.logits)
     answers = top_label(rows.labels, rows.scores_after(probs))
     shares = None
@@ -48,9 +48,7 @@ def scores_of(
     )
     if with_unseen:
         if not calibrator.keeps_classes and len(rows) > 1:
-            probs = CalibratorFitter(calibrator.method).cross_fit(
-                fitted.labels, fitted.logits, weights, rows.groups
-            )
+            probs = CalibratorFitter(calibrator.method).cross_fit(fitted)
         scores = replace(scores, unseen_answers=top_label(rows.labels, rows.scores_after(probs)))
     if isinstance(rows, TopPredictions):
         return scores

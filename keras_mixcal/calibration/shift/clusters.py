@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
+from keras_mixcal.calibration.calibrators.temperature import best_temperature
+from keras_mixcal.calibration.measures import softmax
+from keras_mixcal.calibration.predictions import WeightedRows
 from keras_mixcal.calibration.shift.blending import without_wild_cells
 from keras_mixcal.errors import no_calibration_warnings
 
@@ -84,7 +86,7 @@ def probabilities_of(
     logits = _SHARPNESS * _Ridge(_reduced(features), labels, trusted & others).unseen
     logits = np.pad(logits, [(0, 0), (0, classes - logits.shape[1])])  # for classes without rows
     with no_calibration_warnings():
-        return CalibratorFitter("temperature")(labels[others], logits[others])(logits[~others])
+        return softmax(logits[~others], best_temperature(WeightedRows.of(labels, logits)[others]))
 
 
 class _Ridge:

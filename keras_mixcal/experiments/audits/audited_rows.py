@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
-from keras_mixcal.calibration.predictions import Predictions, TopPredictions
+from keras_mixcal.calibration.predictions import Predictions, TopPredictions, WeightedRows
 from keras_mixcal.calibration.shift.clusters import (
     Cluster,
     outside,
@@ -210,7 +210,7 @@ def _of_predictions(content: PredictionFile) -> AuditedRows:
 def calibrated(labels: np.ndarray, logits: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
     """Return probabilities that can be compared between classes, as fitted on some `rows`."""
     with no_calibration_warnings():
-        return CalibratorFitter(None)(labels[rows], logits[rows])(logits)
+        return CalibratorFitter(None)(WeightedRows.of(labels, logits)[rows])(logits)
 
 
 def _joined(dataset: Dataset) -> tuple[Split, list[str], list[str]]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
-from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.measures import nll_by_row
+from keras_mixcal.calibration.predictions import WeightedRows
 from keras_mixcal.errors import no_calibration_warnings
 
 Rows = np.ndarray | slice
@@ -35,13 +35,13 @@ class OutOfFold:
 
     def losses(self, rows: Rows = ALL_ROWS) -> dict[str, float]:
         """Return each head's NLL under its own temperature, since it will be calibrated."""
-        labels, weights = self.labels[rows], self._weights_of(rows)
         losses = {}
         with no_calibration_warnings():
-            for name, logits in self.logits.items():
-                temperature = CalibratorFitter("temperature")(labels, logits[rows], weights)
-                by_row = nll_by_row(labels, temperature(logits[rows]))
-                losses[name] = float(np.average(by_row, weights=weights))
+            for name in self.logits:
+                fitted_on = self._rows_of(name)[rows]
+                temperature = CalibratorFitter("temperature")(fitted_on)
+                by_row = nll_by_row(fitted_on.labels, temperature(fitted_on.logits))
+                losses[name] = float(np.average(by_row, weights=fitted_on.weights))
         return losses
 
     def accuracy(self, name: str) -> float:
@@ -73,13 +73,11 @@ class OutOfFold:
         fitter = CalibratorFitter(self.calibrator)
         with no_calibration_warnings():
             for fold in self.folds:
-                others = ~fold
-                of_best = self.logits[self.best(others)]
-                weights, groups = self._weights_of(others), groups_among(self.groups, others)
-                calibrator = fitter(self.labels[others], of_best[others], weights, groups)
-                logits[fold] = of_best[fold]
-                probs[fold] = calibrator(logits[fold])
+                of_best = self._rows_of(self.best(~fold))
+                logits[fold] = of_best.logits[fold]
+                probs[fold] = fitter(of_best[~fold])(logits[fold])
         return logits, probs
 
-    def _weights_of(self, rows: Rows) -> np.ndarray | None:
-        return None if self.weights is None else self.weights[rows]
+    def _rows_of(self, name: str) -> WeightedRows:
+        weights = np.ones(len(self.labels)) if self.weights is None else self.weights
+        return WeightedRows(self.labels, self.logits[name], weights, self.groups)
