@@ -31,7 +31,7 @@ from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.recipes import TRANSFER
 from keras_mixcal.inference.ensembles import members_of
 from keras_mixcal.layers.predictions import with_every_class
-from keras_mixcal.models.no_network import NoNetwork
+from keras_mixcal.models.published import NoNetwork
 from keras_mixcal.serving.finishing import HeldOut, finish
 
 _ROWS_AT_ONCE = 4096

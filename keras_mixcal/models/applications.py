@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,10 +11,11 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError, first_line
 from keras_mixcal.files import sha256_of
 from keras_mixcal.models import residual_blocks as blocks
-from keras_mixcal.models.backbone import ImageForm, Size, as_body, as_rows_of_shape
+from keras_mixcal.models.backbone import Size, as_body, as_rows_of_shape
 from keras_mixcal.models.published import PublishedBackbone
 from keras_mixcal.models.residual_blocks import SMALLEST_SIDE
 from keras_mixcal.tensor_types import Tensor
@@ -31,7 +33,7 @@ class Application(PublishedBackbone):
     def claims_its_name(self) -> bool:
         return self.model.lower() in _SPELLINGS
 
-    @property
+    @cached_property
     def is_trained(self) -> bool:
         return self.weights != "none"
 
@@ -47,7 +49,7 @@ class Application(PublishedBackbone):
             raise InputError(f"`weights` is imagenet, none or a file. Received: {weights}")
         return replace(named, model_sha256=sha256_of(Path(weights)))
 
-    def fitted_to(self, images: ImageForm, side: int | None) -> Self:
+    def fitted_to(self, images: Dataset, side: int | None) -> Self:
         fitted = super().fitted_to(images, side)
         height, width, _ = images.image_shape
         least, shorter = SMALLEST_SIDES.get(self.model, SMALLEST_SIDE), min(height, width)
@@ -55,7 +57,7 @@ class Application(PublishedBackbone):
             return fitted
         return replace(fitted, resize_to=(height * least // shorter, width * least // shorter))
 
-    def features(self, images: ImageForm, first: Sequence[keras.Layer]) -> keras.Model:
+    def features(self, images: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         name = self.model
         weights = self.weights if self.is_trained else None
         inputs, x = blocks.start(images.image_shape, first)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Self
 
 import keras
 import numpy as np
@@ -22,18 +22,6 @@ BATCH_NORM_MOMENTUM = 0.9
 Size = tuple[int, int]
 
 
-class ImageForm(Protocol):
-    """What a network must know of the images that it will get. A `Dataset` is one."""
-
-    @property
-    def image_shape(self) -> tuple[int, int, int]: ...
-
-    @property
-    def value_range(self) -> tuple[float, float] | None: ...
-
-    def channel_moments(self) -> tuple[np.ndarray, np.ndarray]: ...
-
-
 @dataclass(frozen=True)
 class Backbone:
     """The network that a run starts from. A subclass gives `claims_its_name` and `network`.
@@ -48,6 +36,8 @@ class Backbone:
             Without it, a ResNet's images are standardised by their own moments.
         pixel_deviation: What the network then divides each channel by.
         takes: Which of `weights` and `input_range` a user may set.
+        is_trained: Whether the network starts from weights that have learned something.
+        can_be_frozen: Whether the recipe `transfer` can learn from its `encoder`.
         prefers_frozen: Whether the network is meant for the recipe `transfer`, whatever the method.
         takes_precision: Whether its layers follow the global dtype policy.
     """
@@ -61,6 +51,8 @@ class Backbone:
     pixel_deviation: tuple[float, ...] | None = None
 
     takes = frozenset[str]()
+    is_trained = True
+    can_be_frozen = False
     prefers_frozen = False
     takes_precision = True
 
@@ -72,7 +64,7 @@ class Backbone:
         """Return a network from the data's raw pixels, through the `first` layers, to logits."""
         raise NotImplementedError
 
-    def encoder(self, images: ImageForm) -> Encoder | None:
+    def encoder(self, images: Dataset) -> Encoder | None:
         """Return the part of the network whose features were learned without these classes."""
         return None
 
@@ -81,16 +73,6 @@ class Backbone:
         if self.resize_to is None:
             return []
         return [layers.Resizing(*self.resize_to, dtype="float32", name="resize")]
-
-    @property
-    def is_trained(self) -> bool:
-        """Whether the network starts from weights that have learned something."""
-        return True
-
-    @property
-    def can_be_frozen(self) -> bool:
-        """Whether the recipe `transfer` can learn from the network's `encoder`."""
-        return False
 
     @property
     def file(self) -> ModelFile | None:
@@ -118,7 +100,7 @@ class Backbone:
                 )
         return self
 
-    def fitted_to(self, images: ImageForm, side: int | None) -> Self:
+    def fitted_to(self, images: Dataset, side: int | None) -> Self:
         """Return the backbone with the fields that depend on the images."""
         if (self.weights or self.input_range) and images.value_range is None:
             raise InputError(

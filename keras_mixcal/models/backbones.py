@@ -24,7 +24,7 @@ ENCODERS: dict[str, Callable[..., "Backbone"]] = {
     "a network of keras.applications, such as MobileNetV3Small": on_demand(
         "models.applications:Application"
     ),
-    "none, for rows that are vectors already": on_demand("models.no_network:NoNetwork"),
+    "none, for rows that are vectors already": on_demand("models.published:NoNetwork"),
     "DINOv2 or ViT, such as facebook/dinov2-small, or its folder": on_demand(
         "models.vision_transformer:VisionTransformer"
     ),

@@ -16,7 +16,7 @@ import numpy as np
 
 from keras_mixcal import devices
 from keras_mixcal.data import Split
-from keras_mixcal.data.images.pixel_cache import CACHE_VARIABLE, cache_folder
+from keras_mixcal.data.images.pixel_cache import cache_folder, keeping
 from keras_mixcal.files import written_whole
 from keras_mixcal.progress import report_progress
 from keras_mixcal.surgery.copying import ModelCopier
@@ -70,10 +70,8 @@ class Encoder:
     def vectors(self, rows: Split) -> np.ndarray:
         """Return a vector for each row: its outputs or, where those are tokens, their mean."""
         outputs, vectors = self.outputs(rows), []
-        for batch in np.array_split(
-            np.arange(len(rows)), math.ceil(len(rows) / _ROWS_READ_AT_ONCE)
-        ):
-            values = outputs[batch]
+        for start in range(0, len(rows), _ROWS_READ_AT_ONCE):
+            values = outputs[np.arange(start, min(start + _ROWS_READ_AT_ONCE, len(rows)))]
             vectors.append(values.mean(axis=1) if values.ndim == 3 else values)
         return np.concatenate(vectors)
 
@@ -121,15 +119,8 @@ class CachedOutputs:
 
 def _write(file: Path, output: np.ndarray) -> None:
     values = output.astype(_STORED).tobytes()
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with written_whole(file, shared=True) as partial:
-            partial.write_bytes(values + _checksum(file, values))
-    except OSError as error:
-        raise OSError(
-            f"Cannot keep the features in {file.parent}: {error.strerror}. Free some space, "
-            f"or set {CACHE_VARIABLE} to another folder."
-        ) from error
+    with keeping("the features", file.parent), written_whole(file, shared=True) as partial:
+        partial.write_bytes(values + _checksum(file, values))
 
 
 def _checksum(file: Path, values: bytes) -> bytes:

@@ -1,17 +1,22 @@
 """Gets a published model's files, from the Hugging Face hub or a folder."""
 
 import contextlib
+import json
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import huggingface_hub
 import numpy as np
+import safetensors.numpy
+from huggingface_hub import errors
 
 from keras_mixcal.errors import InputError, first_line
 from keras_mixcal.files import lack_of_room
 
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def names_source(name: str) -> bool:
@@ -28,45 +33,32 @@ def file_of(source: str | Path, file: str) -> Path | None:
         return Path(source, file) if Path(source, file).is_file() else None
     if cached := cached_file_of(source, file):
         return cached
-    from huggingface_hub import errors, hf_hub_download
-
     try:
-        return Path(hf_hub_download(str(source), file))
+        return Path(huggingface_hub.hf_hub_download(str(source), file))
     # Its HTTP library's errors have no common base with its own.
     except Exception as error:
         is_unreached = isinstance(error, errors.LocalEntryNotFoundError)
         if isinstance(error, errors.EntryNotFoundError) and not is_unreached:
             return None
-        if _was_found_absent(source, file):
-            return None
+        # The cache also remembers the files that the hub did not have.
+        with contextlib.suppress(OSError, ValueError):
+            remembered = huggingface_hub.try_to_load_from_cache(str(source), file)
+            if remembered is huggingface_hub._CACHED_NO_EXIST:
+                return None
         if code := lack_of_room(error):
-            raise OSError(
-                code, os.strerror(code), f"{file} of {source} in the hub's cache"
-            ) from error
+            place = f"{file} of {source} in the hub's cache"
+            raise OSError(code, os.strerror(code), place) from error
         raise InputError(_why_not(source, file, error)) from error
 
 
 def cached_file_of(source: str | Path, file: str) -> Path | None:
     """Return where a file of the hub is, if it has been downloaded."""
-    from huggingface_hub import hf_hub_download
-
     with contextlib.suppress(OSError, ValueError):
-        return Path(hf_hub_download(str(source), file, local_files_only=True))
+        return Path(huggingface_hub.hf_hub_download(str(source), file, local_files_only=True))
     return None
 
 
-def _was_found_absent(source: str | Path, file: str) -> bool:
-    """The cache also remembers the files that the hub did not have."""
-    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
-
-    with contextlib.suppress(OSError, ValueError):
-        return try_to_load_from_cache(str(source), file) is _CACHED_NO_EXIST
-    return False
-
-
 def _why_not(source: str | Path, file: str, error: Exception) -> str:
-    from huggingface_hub import errors
-
     answer = error if hasattr(error, "response") else error.__cause__  # it wraps most of them
     status = getattr(getattr(answer, "response", None), "status_code", None)
     if isinstance(answer, errors.GatedRepoError):
@@ -87,10 +79,11 @@ def _why_not(source: str | Path, file: str, error: Exception) -> str:
     )
 
 
-def read_weights(source: str | Path) -> Mapping[str, np.ndarray]:
+def read_weights(source: str | Path) -> dict[str, np.ndarray]:
     """Return the arrays by their PyTorch names. Only safetensors are read: nothing is unpickled."""
     path = file_of(source, WEIGHTS_FILE)
-    if path is None and _is_sharded(source):
+    has_shards = any(Path(source).glob("*-of-*.safetensors"))
+    if path is None and (has_shards or file_of(source, f"{WEIGHTS_FILE}.index.json")):
         raise InputError(
             f"The weights of {source} are sharded into several files, and only one {WEIGHTS_FILE} "
             "is read. Choose a smaller model, or save it with a larger max_shard_size."
@@ -100,14 +93,24 @@ def read_weights(source: str | Path) -> Mapping[str, np.ndarray]:
             f"{source} has no {WEIGHTS_FILE}. Name a folder that holds one: .bin and .pth files "
             "are pickles, which are never opened."
         )
-    import safetensors.numpy
-
     try:
-        return dict(safetensors.numpy.load_file(path))
+        return safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, TypeError) as error:
         raise InputError(f"Cannot read {path}: {error}. Fetch it again, as float32.") from error
 
 
-def _is_sharded(source: str | Path) -> bool:
-    has_shards = any(Path(source).glob("*-of-*.safetensors"))
-    return has_shards or file_of(source, f"{WEIGHTS_FILE}.index.json") is not None
+def read_json(source: str | Path, file: str) -> dict[str, Any]:
+    """Return a file's settings, which are none if the model has no such file."""
+    path = file_of(source, file)
+    try:
+        return dict(json.loads(path.read_bytes())) if path else {}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}. Fetch it again.") from error
+
+
+def checked_moments(mean: Any, deviation: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return one of each for every channel, or raise a `ValueError`."""
+    both = np.array(np.broadcast_arrays(np.ravel(mean), np.ravel(deviation)), float)
+    if both.shape[1] not in (1, 3) or not np.isfinite(both).all() or both[1].min() <= 0:
+        raise ValueError(f"mean {mean} and std {deviation} do not describe grey or RGB images")
+    return tuple(both[0].tolist()), tuple(both[1].tolist())

@@ -1,16 +1,16 @@
 """A published network without its head: frozen as an encoder, or trained under a new head."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import keras
 import numpy as np
 
-from keras_mixcal.data import Dataset
+from keras_mixcal.data import Dataset, Split
 from keras_mixcal.errors import InputError
 from keras_mixcal.models import residual_blocks as blocks
-from keras_mixcal.models.backbone import Backbone, ImageForm
+from keras_mixcal.models.backbone import Backbone
 from keras_mixcal.models.backbones import backbone_named
 from keras_mixcal.models.encoder import Encoder
 from keras_mixcal.tensor_types import Tensor
@@ -19,11 +19,11 @@ from keras_mixcal.tensor_types import Tensor
 class PublishedBackbone(Backbone):
     """A row of `ENCODERS`. A subclass gives `claims_its_name` and `features`."""
 
-    @property
+    @cached_property
     def can_be_frozen(self) -> bool:
         return self.is_trained
 
-    def features(self, images: ImageForm, first: Sequence[keras.Layer]) -> keras.Model:
+    def features(self, images: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         """Return a network from raw inputs, through the `first` layers, to a vector for each."""
         raise NotImplementedError
 
@@ -36,10 +36,23 @@ class PublishedBackbone(Backbone):
         logits = self.head(body.output, len(dataset.class_names))
         return keras.Model(body.input, logits, name="network")
 
-    def encoder(self, images: ImageForm) -> Encoder:
+    def encoder(self, images: Dataset) -> Encoder:
         model = self.features(images, self.resizing())
         model.name = "backbone"
         return Encoder(model)
+
+
+class NoNetwork(PublishedBackbone):
+    """The encoder for rows that are vectors already, and so their own features."""
+
+    prefers_frozen = True
+
+    def claims_its_name(self) -> bool:
+        return self.model == "none"
+
+    def features(self, images: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
+        rows = keras.Input(images.image_shape, name="rows")
+        return keras.Model(rows, keras.layers.Flatten(name="features")(rows))
 
 
 def load_backbone(
@@ -56,19 +69,10 @@ def load_backbone(
     backbone = backbone_named(str(name), weights=weights).checked()
     if not (isinstance(backbone, PublishedBackbone) and backbone.can_be_frozen):
         raise InputError(f"{name} is no published network. Name one such as facebook/dinov2-small.")
-    images = _AnyPhotos((image_size, image_size, 3))
+    # Nothing is known of the photos, so each 8-bit level is as likely.
+    levels = np.arange(256, dtype=np.uint8)
+    rows = Split(np.broadcast_to(levels, (3, image_size, image_size, 256)).T, levels)
+    images = Dataset("photos", (), rows, rows, rows)
     model = backbone.fitted_to(images, image_size).encoder(images).model
     model.trainable = False
     return model
-
-
-@dataclass(frozen=True)
-class _AnyPhotos:
-    """8-bit pixels of which nothing else is known, so that each level is as likely."""
-
-    image_shape: tuple[int, int, int]
-    value_range: tuple[float, float] = (0.0, 255.0)
-
-    def channel_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        levels = np.arange(256)
-        return np.full(3, levels.mean()), np.full(3, levels.var())

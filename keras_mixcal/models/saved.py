@@ -19,14 +19,7 @@ from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import RandomCropFlip, RandomDistortion, TrainingOnly
 from keras_mixcal.layers.predictions import with_every_class
 from keras_mixcal.models import residual_blocks as blocks
-from keras_mixcal.models.backbone import (
-    Backbone,
-    ImageForm,
-    Size,
-    as_body,
-    as_rows_of_shape,
-    new_head,
-)
+from keras_mixcal.models.backbone import Backbone, Size, as_body, as_rows_of_shape, new_head
 from keras_mixcal.models.encoder import Encoder
 from keras_mixcal.serving import CalibratedClassifier
 from keras_mixcal.serving.model_file import ModelFile
@@ -39,6 +32,7 @@ from keras_mixcal.tensor_types import Nested, Tensor
 
 _NORMS = (layers.BatchNormalization, layers.LayerNormalization)
 _RULES = ("_regularizer", "_constraint")
+_AUGMENTERS = (RandomCropFlip, RandomDistortion, TrainingOnly)
 _SHOWN = 4
 
 # What is said of the layers that had a setting, and have lost it.
@@ -47,9 +41,7 @@ _SETTINGS: dict[str, Callable[[keras.Layer], bool]] = {
         name.endswith(_RULES) and rule is not None for name, rule in vars(layer).items()
     ),
     "float32 replaces the half precision of": lambda layer: "16" in layer.compute_dtype,
-    "`augment` replaces the augmentation in": lambda layer: isinstance(
-        layer, RandomCropFlip | RandomDistortion | TrainingOnly
-    ),
+    "`augment` replaces the augmentation in": lambda layer: isinstance(layer, _AUGMENTERS),
 }
 
 
@@ -83,7 +75,7 @@ class SavedNetwork(Backbone):
         except OSError as error:
             raise InputError(f"Cannot read {self.model}: {error.strerror}.") from error
 
-    def encoder(self, images: ImageForm) -> Encoder | None:
+    def encoder(self, images: Dataset) -> Encoder | None:
         """Only a model of the recipe `transfer` has features that no class has shaped."""
         file = self.file
         if not file.stored["config"].get("known") or not (layer := backbone_layer_of(file.model)):
@@ -97,7 +89,12 @@ class SavedNetwork(Backbone):
         saved = _declared(file)
         images, x = blocks.start(dataset.image_shape, first)
         x = as_rows_of_shape(self.in_its_range(x), saved.inputs[0].shape[1:], path)
-        _require_room(saved, x, path)
+        try:
+            saved.compute_output_spec(x)
+        except ValueError as error:  # a model for any size may still halve small images to nothing
+            raise InputError(
+                f"{path} cannot take images of shape {x.shape[1:]}. Pass a larger `image_size`."
+            ) from error
         names = file.description.get("class_names")
         ours = some_of(class_names, _SHOWN)
         body, classes = _up_to_logits(saved, count)
@@ -137,30 +134,19 @@ def _declared(file: ModelFile) -> keras.Model:
     return model
 
 
-def _require_room(model: keras.Model, x: Tensor, path: str) -> None:
-    """A model for images of any size may still halve small ones to nothing."""
-    try:
-        model.compute_output_spec(x)
-    except ValueError as error:
-        raise InputError(
-            f"{path} cannot take images of shape {x.shape[1:]}. Pass a larger `image_size`."
-        ) from error
-
-
 def _up_to_logits(saved: keras.Model, num_classes: int) -> tuple[keras.Model, int | None]:
     """Return a copy without the last activation, and its classes: None if it gives features."""
     graph, width = trace(saved), saved.outputs[0].shape[-1]
     head = read_head(graph) if len(saved.outputs[0].shape) == 2 else None
     # A backbone may end in one, as ConvNeXt does.
     ends_in_norm = any(isinstance(step.op, _NORMS) for step in graph.steps[-1:])
-    is_backbone = head is None or (ends_in_norm and max(width, 2) != num_classes)
-    if is_backbone:
-        source = saved
-    elif isinstance(saved, CalibratedClassifier):  # it holds `training=False`
+    if head is None or (ends_in_norm and max(width, 2) != num_classes):
+        return folded_copy(saved), None
+    if isinstance(saved, CalibratedClassifier):  # it holds `training=False`
         (source,) = members_of(saved.logits_model, None, from_logits=True)
     else:
         (source,) = members_of(saved, None, None)
-    return folded_copy(source), None if is_backbone else max(width, 2)
+    return folded_copy(source), max(width, 2)
 
 
 def _dense_head(body: keras.Model) -> keras.Layer | None:

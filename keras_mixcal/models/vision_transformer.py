@@ -1,6 +1,5 @@
 """DINOv2 and ViT in stock Keras layers, with the weights that `transformers` publishes."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -9,21 +8,18 @@ import keras
 import numpy as np
 from keras import layers
 
+from keras_mixcal.data import Dataset
 from keras_mixcal.errors import InputError
 from keras_mixcal.models import hub
 from keras_mixcal.models import residual_blocks as blocks
-from keras_mixcal.models.backbone import ImageForm, Size, as_rows_of_shape, new_head, standardiser
-from keras_mixcal.models.hub_config import checked_moments
+from keras_mixcal.models.backbone import Size, as_rows_of_shape, new_head, standardiser
 from keras_mixcal.models.published import PublishedBackbone
 from keras_mixcal.tensor_types import Tensor
 
 SIDE = 224
 _INPUTS_FILE = "preprocessor_config.json"
 # The mean and deviation of each channel, where that file is silent.
-_MOMENTS = {
-    "dinov2": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    "vit": ((0.5,) * 3, (0.5,) * 3),
-}
+_MOMENTS = {"dinov2": (hub.IMAGENET_MEAN, hub.IMAGENET_DEVIATION), "vit": ((0.5,) * 3, (0.5,) * 3)}
 # Other values would need other layers.
 _PLAIN = {"hidden_act": "gelu", "qkv_bias": True, "use_swiglu_ffn": False, "num_channels": 3}
 # What DINOv2 calls the parts of ViT.
@@ -41,11 +37,15 @@ class VisionTransformer(PublishedBackbone):
 
     prefers_frozen = True
 
+    @property
+    def _config(self) -> dict[str, Any]:
+        return hub.read_json(self.model, hub.CONFIG_FILE)
+
     def claims_its_name(self) -> bool:
         if not hub.names_source(self.model):
             return False
         try:
-            config = self._json(hub.CONFIG_FILE)
+            config = self._config
         except InputError as error:
             if "dinov3" in self.model.lower():  # gated, and access to it would not help
                 raise self._unsupported("DINOv3") from error
@@ -62,15 +62,14 @@ class VisionTransformer(PublishedBackbone):
         return kind in _MOMENTS
 
     def checked(self) -> Self:
-        config = self._json(hub.CONFIG_FILE)
         for key, plain in _PLAIN.items():
-            if (value := config.get(key, plain)) != plain:
+            if (value := self._config.get(key, plain)) != plain:
                 raise InputError(f"{self.model} sets {key} to {value}, which is not supported.")
         self._moments()
         return super().checked()
 
     def image_shape(self, side: int | None) -> tuple[Size | None, int | None]:
-        patch = self._json(hub.CONFIG_FILE).get("patch_size", 16)
+        patch = self._config.get("patch_size", 16)
         if (side := side or SIDE // patch * patch) % patch:
             raise InputError(
                 f"{self.model} cuts images into patches of {patch} pixels. Give `image_size` a "
@@ -78,7 +77,7 @@ class VisionTransformer(PublishedBackbone):
             )
         return (side, side), 3
 
-    def fitted_to(self, images: ImageForm, side: int | None) -> Self:
+    def fitted_to(self, images: Dataset, side: int | None) -> Self:
         if images.value_range is None:
             raise InputError(
                 f"{self.model} must know what black and white are. Save the images as uint8."
@@ -89,8 +88,8 @@ class VisionTransformer(PublishedBackbone):
     def head(self, features: Tensor, num_classes: int) -> Tensor:
         return new_head(features, num_classes)
 
-    def features(self, images: ImageForm, first: Sequence[keras.Layer]) -> keras.Model:
-        config, weights = self._json(hub.CONFIG_FILE), dict(hub.read_weights(self.model))
+    def features(self, images: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
+        config, weights = self._config, hub.read_weights(self.model)
         for theirs, ours in _RENAMED.items():
             weights = {re.sub(theirs, ours, name): value for name, value in weights.items()}
         inputs, x = blocks.start(images.image_shape, first)
@@ -108,16 +107,15 @@ class VisionTransformer(PublishedBackbone):
 
     def _moments(self) -> list[list[float]]:
         """Return the means and deviations that do to pixels of 0 to 1 what its processor does."""
-        stated = {
-            key: value for key, value in self._json(_INPUTS_FILE).items() if value is not None
-        }
-        mean, deviation = _MOMENTS[self._json(hub.CONFIG_FILE)["model_type"]]
+        stated = hub.read_json(self.model, _INPUTS_FILE)
+        stated = {key: value for key, value in stated.items() if value is not None}
+        mean, deviation = _MOMENTS[self._config["model_type"]]
         moments = stated.get("image_mean", mean), stated.get("image_std", deviation)
         if not stated.get("do_normalize", True):
             moments = 0, 1
         factor = stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1
         try:
-            both = np.array(checked_moments(*moments)) * (1 / (255 * factor))
+            both = np.array(hub.checked_moments(*moments)) * (1 / (255 * factor))
             return [*np.broadcast_to(both, (2, 3)).tolist()]
         except (TypeError, ValueError, ZeroDivisionError) as error:
             raise InputError(f"Cannot read {_INPUTS_FILE} of {self.model}: {error}.") from error
@@ -127,13 +125,6 @@ class VisionTransformer(PublishedBackbone):
             f"{self.model} is {kind}, which is not supported. Choose a DINOv2 or a ViT as "
             "transformers saves them, such as facebook/dinov2-small, or a ResNet of timm."
         )
-
-    def _json(self, file: str) -> Mapping[str, Any]:
-        path = hub.file_of(self.model, file)
-        try:
-            return dict(json.loads(path.read_bytes())) if path else {}
-        except (TypeError, ValueError) as error:
-            raise InputError(f"Cannot read {path}: {error}. Fetch it again.") from error
 
 
 class _Builder:
@@ -156,12 +147,8 @@ class _Builder:
         conv = layers.Conv2D(width, patch, patch, data_format="channels_last", name="patches")
         x = _applied(conv, [kernel.transpose(2, 3, 1, 0), bias], images)
         stored = self._weights["embeddings.position_embeddings"][0]
-        places = np.vstack(
-            [
-                stored[:1] + self._weights["embeddings.cls_token"][0],
-                _resized(stored[1:], x.shape[1:3]),
-            ]
-        )
+        class_row = stored[:1] + self._weights["embeddings.cls_token"][0]
+        places = np.vstack([class_row, _resized(stored[1:], x.shape[1:3])])
         x = layers.Reshape((-1, width), name="patch_rows")(x)
         x = layers.ZeroPadding1D((1, 0), data_format="channels_last", name="class_row")(x)
         # No stock layer only adds a table. This one has a bias for each place and channel.
@@ -216,12 +203,10 @@ def _resized(places: np.ndarray, grid: Size) -> np.ndarray:
         centres = (np.arange(size) + 0.5) * side / size - 0.5
         taps = np.floor(centres)[:, None] + np.arange(-1, 3)
         far = np.abs(taps - centres[:, None])
-        shares = np.where(
-            far <= 1, (1.25 * far - 2.25) * far**2 + 1, -0.75 * (far - 1) * (far - 2) ** 2
-        )
+        inner, outer = (1.25 * far - 2.25) * far**2 + 1, -0.75 * (far - 1) * (far - 2) ** 2
+        shares = np.where(far <= 1, inner, outer)
         return np.einsum("st,stp->sp", shares, np.eye(side)[taps.clip(0, side - 1).astype(int)])
 
-    resized = np.einsum(
-        "hi,wj,ijc->hwc", *map(along, grid), places.reshape(side, side, -1), optimize=True
-    )
+    square = places.reshape(side, side, -1)
+    resized = np.einsum("hi,wj,ijc->hwc", *map(along, grid), square, optimize=True)
     return resized.reshape(-1, places.shape[1])

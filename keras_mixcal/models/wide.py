@@ -73,9 +73,8 @@ def whiten_stem(network: keras.Model, images: np.ndarray) -> None:
     """
     stem = network.get_layer(WHITENING)
     x = keras.ops.convert_to_numpy(keras.Model(network.input, stem.input)(images.astype("float32")))
-    windows = sliding_window_view(x, stem.kernel_size, (1, 2))[
-        :, :: stem.strides[0], :: stem.strides[1]
-    ]
+    down, across = stem.strides
+    windows = sliding_window_view(x, stem.kernel_size, (1, 2))[:, ::down, ::across]
     windows = windows[: max(_PATCHES // (windows.shape[1] * windows.shape[2]), 1)]
     patches = np.moveaxis(windows, 3, -1).reshape(-1, np.prod(stem.kernel.shape[:3])).astype(float)
     variances, directions = np.linalg.eigh(patches.T @ patches / len(patches))

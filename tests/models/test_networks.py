@@ -17,7 +17,8 @@ from keras_mixcal import InputError
 from keras_mixcal.experiments import METHODS, RunSettings, plan_run
 from keras_mixcal.experiments.fit.training_loop import new_network
 from keras_mixcal.models import NETWORKS, pretrained_resnet
-from keras_mixcal.models.pretrained import read_config, read_weights
+from keras_mixcal.models.hub import read_weights
+from keras_mixcal.models.pretrained import read_config
 from support import (
     describe_timm,
     logits_loss,

@@ -9,7 +9,7 @@ import math
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -87,6 +87,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or "~/.cache/keras-mixcal").expanduser()
 
 
+@contextlib.contextmanager
+def keeping(content: str, folder: Path) -> Iterator[None]:
+    """Make a folder of the cache, and give the way out if the block cannot write there."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise OSError(
+            f"Cannot keep {content} in {folder}: {error.strerror}. Free some space, or "
+            f"set {CACHE_VARIABLE} to another folder."
+        ) from error
+
+
 def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
     """Decode the files, or open what an earlier call has decoded.
 
@@ -97,37 +110,26 @@ def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
     version = f"{name}-{_digest(itertools.chain([_DECODING], map(_stamp, paths)))}"
     framed = f"{version}-{'centre' if rule.crop else 'whole'}"
     exact = folder / f"{framed}-{_digest(astuple(rule))}.json"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder / f"{name}.lock"):
-            for index in folder.glob(f"{framed}-*.json"):
-                with contextlib.suppress(OSError, ValueError, KeyError):  # damaged
-                    cached = _opened(index, len(paths))
-                    has_shape = cached.images.shape[1:] == (*(rule.size or ()), rule.channels)
-                    fits = index == exact or (
-                        has_shape and cached.bit_depth in (None, rule.bit_depth)
-                    )
-                    if fits and json.loads(index.read_bytes())["checksum"] == _checksum(index):
-                        return cached
-            for stale in folder.glob(f"*{name}-*"):
-                if not stale.name.startswith(version):
-                    stale.unlink()
-            _write(exact, source, paths, rule)
-            return _opened(exact, len(paths))
-    except OSError as error:
-        raise OSError(
-            f"Cannot keep the decoded images in {folder}: {error.strerror}. Free some space, or "
-            f"set {CACHE_VARIABLE} to another folder."
-        ) from error
+    with keeping("the decoded images", folder), filelock.FileLock(folder / f"{name}.lock"):
+        for index in folder.glob(f"{framed}-*.json"):
+            with contextlib.suppress(OSError, ValueError, KeyError):  # damaged
+                cached = _opened(index)
+                has_shape = cached.images.shape[1:] == (*(rule.size or ()), rule.channels)
+                fits = index == exact or (has_shape and cached.bit_depth in (None, rule.bit_depth))
+                if fits and json.loads(index.read_bytes())["checksum"] == _checksum(index):
+                    return cached
+        for stale in folder.glob(f"*{name}-*"):
+            if not stale.name.startswith(version):
+                stale.unlink()
+        _write(exact, source, paths, rule)
+        return _opened(exact)
 
 
-def _opened(index: Path, files: int) -> Decoded:
+def _opened(index: Path) -> Decoded:
     content = json.loads(index.read_bytes())
     images = DiskImages(index.with_suffix(".pixels"), tuple(content["shape"]))
     digests = np.fromfile(index.with_suffix(".digests"), "<u8")
     faults = dict(content["faults"])
-    if not len(images) == len(digests) == files - len(faults):
-        raise ValueError("The cache is cut short.")
     return Decoded(images, digests, faults, *(content[key] for key in Decoded._fields[3:]))
 
 
