@@ -3,15 +3,14 @@
 import numpy as np
 import pytest
 
-from keras_mixcal import InputError, calibration
+from keras_mixcal import InputError
 from keras_mixcal.calibration import scoring
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.apply.prediction import PredictionSettings
 from keras_mixcal.serving.calibrated_classifier import held_out_scores
-from keras_mixcal.serving.finishing import with_calibrator
+from keras_mixcal.serving.finishing import HeldOut, finish
 from support import ROOT, drawn_logits, logits_passer
 
 POLICY = Policy(coverage=0.9, max_error=0.15)
@@ -34,9 +33,7 @@ def test_a_cross_fitted_folder_names_the_thresholds_of_its_calibrator_or_its_mod
     require_named(store.calibration.read(tmp_path).held_out(POLICY), evaluation.metrics)
     # A run's model keeps the scores of its one head, and each fold was scored by its own choice.
     other = Predictions.of(labels, logits / 3, groups=rows.groups)
-    model = with_calibrator(
-        logits_passer(3), calibration.fit_calibrator(labels, logits), other, None
-    )
+    model, _ = finish(logits_passer(3), HeldOut(other), None)
     store.model.write(tmp_path, model)
     require_named(
         held_out_scores(model), store.evidence.rescore(tmp_path, lambda _: POLICY).metrics
@@ -50,5 +47,5 @@ def test_a_stored_model_takes_from_its_folder_what_other_class_shares_need():
     asked = Policy(max_error=0.3, class_shares=np.ones(len(model.class_names)))
     with pytest.raises(InputError, match=r"`max_error` with `class_shares`.*run's folder"):
         Rule.fit(held_out_scores(model), asked)
-    store.model.complete(run, model, PredictionSettings(run, max_error=0.3, class_shares="auto"))
+    store.model.complete(run, model, asked)
     assert Rule.fit(held_out_scores(model), asked).decisions["abstain"].threshold < 1
