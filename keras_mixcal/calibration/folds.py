@@ -1,10 +1,13 @@
 """Deals rows into folds, for the cross-fitting of heads and of calibrators."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from keras_mixcal.errors import InputError
 
 FOLDS = 5
+_MOST_WEIGHED = 1000  # groups; beside so many larger ones, the others even out
 
 
 def deal_folds(
@@ -26,4 +29,19 @@ def deal_folds(
     by_class_and_size = shuffled[np.lexsort((-sizes[shuffled], classes[shuffled]))]
     fold_of_group = np.empty(len(sizes), np.int64)
     fold_of_group[by_class_and_size] = np.arange(len(sizes)) % count
+    if sizes.max() > 1:  # dealt in turn, groups of unlike sizes would make unlike folds
+        largest = shuffled[np.argsort(-sizes[shuffled], kind="stable")][:_MOST_WEIGHED]
+        fold_of_group[largest] = _to_emptiest_folds(classes[largest], sizes[largest], count)
     return [fold_of_group[group_of_row] == fold for fold in range(min(count, len(sizes)))]
+
+
+def _to_emptiest_folds(classes: np.ndarray, sizes: np.ndarray, count: int) -> list[int]:
+    """Give each group in turn the fold with the fewest rows of its class, and then of all."""
+    in_all, by_class = [0] * count, defaultdict[int, list[int]](lambda: [0] * count)
+    folds = []
+    for label, size in zip(classes.tolist(), sizes.tolist(), strict=True):
+        *_, fold = min(zip(by_class[label], in_all, range(count), strict=True))
+        by_class[label][fold] += size
+        in_all[fold] += size
+        folds.append(fold)
+    return folds

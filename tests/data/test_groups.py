@@ -89,3 +89,12 @@ def test_rows_that_a_chain_of_copies_and_groups_links_share_a_fold(seed):
     fold = folds.argmax(axis=0)
     linked = (pictures == pictures[:, None]) | ((groups == groups[:, None]) & (groups != ""))
     assert (fold == fold[:, None])[linked].all()
+
+
+@given(st.integers(0, 10**6))
+def test_folds_of_one_class_differ_by_no_more_than_a_group_though_the_groups_differ(seed):
+    sizes = np.random.default_rng(seed).geometric(0.2, 20)
+    groups = np.repeat(np.arange(20), sizes)
+    rows = np.sum(deal_folds(np.zeros(len(groups), int), groups), axis=1)
+    assert len(rows) == 5
+    assert np.ptp(rows) <= np.sort(sizes)[-6] or rows.max() in sizes
