@@ -39,7 +39,8 @@ def walk(folder: Path) -> Iterator[Route]:
                 yield (entry.name,)
 
     for count, route in enumerate(below(str(folder), frozenset()), 1):
-        require_few_files(count, folder)
+        if count > MAX_FILES:
+            raise InputError(f"{folder} has more than {MAX_FILES:,} images, which is the limit.")
         yield route
 
 
@@ -51,12 +52,6 @@ def is_image(name: str) -> bool:
 def as_text(name: str, errors: str = "backslashreplace") -> str:
     """Return a file's name in one Unicode form, with each byte that is not UTF-8 spelled out."""
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors=errors))
-
-
-def require_few_files(count: int, source: object) -> None:
-    """Raise as soon as a listing is past the limit."""
-    if count > MAX_FILES:
-        raise InputError(f"{source} has more than {MAX_FILES:,} images, which is the limit.")
 
 
 def _is_visible(entry: os.DirEntry[str]) -> bool:

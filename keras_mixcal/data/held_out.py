@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from keras_mixcal.data.dataset import Dataset
 from keras_mixcal.data.grouping import grouped
 from keras_mixcal.data.images.npz import labelled_part, read_held_out_npz
-from keras_mixcal.data.images.pixel_cache import ShapeRule
 from keras_mixcal.data.npz_arrays import numbered
-from keras_mixcal.data.readers import READERS, Request, checked_reader, reader_for
+from keras_mixcal.data.readers import READERS, checked_reader, reader_for
+from keras_mixcal.data.request import Request
 from keras_mixcal.data.splitting import complete_splits
 from keras_mixcal.data.summary import contradictions, unreadable_files
 from keras_mixcal.errors import InputError, some_of
@@ -28,16 +27,13 @@ def load_held_out(request: Request, with_train: bool = False) -> tuple[Dataset, 
     An `.npz` may name no classes, and its training part is read only on request.
     """
     if not reader_for(request.name).resizes:
-        request = replace(request, rule=ShapeRule())
+        request = replace(request, image_size=None)
     reader = checked_reader(request)
-    group_by = request.layout.group_by
-    if reader is READERS["npz"] and (
-        arrays := read_held_out_npz(Path(request.name), with_train, group_by)
-    ):
+    if reader is READERS["npz"] and (arrays := read_held_out_npz(request, with_train)):
         return arrays, None
     data, taken = reader.read(request), None
     if not (data.test or reader.reads_files):
-        split = complete_splits(grouped(data, group_by))
+        split = complete_splits(grouped(data, request.group_by))
         taken = "a fixed fifth"
         data = replace(data, train=split.train, test=split.test)
     elif not data.test and data.validation:
@@ -83,14 +79,8 @@ def for_classes(
     matched = f"The outputs are {some_of(names, _SHOWN_CLASSES)}: matched to the data {how}."
     parts = {}
     for part, rows in (("test", data.test.in_memory()), ("val", data.validation.in_memory())):
-        parts[part] = replace(
-            rows, labels=ids[labelled_part(rows.inputs, rows.labels, part, theirs).labels]
-        )
-    return replace(
-        data,
-        class_names=names,
-        validation=parts["val"],
-        test=parts["test"],
-        notes=[*data.notes, *contradictions(parts, names)],
-        reading=[*data.reading, matched],
-    ), ids
+        labels = labelled_part(rows.inputs, rows.labels, part, theirs).labels
+        parts[part] = replace(rows, labels=ids[labels])
+    data = data.with_parts([data.train, parts["val"], parts["test"]])
+    notes = [*data.notes, *contradictions(parts, names)]
+    return replace(data, class_names=names, notes=notes, reading=[*data.reading, matched]), ids

@@ -2,11 +2,9 @@
 
 import contextlib
 import io
-import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import imagecodecs
@@ -21,20 +19,11 @@ MAX_PIXELS = 150_000_000
 ImageShape = tuple[int, int, int]
 ImageSource = str | bytes | Image.Image  # a path, the bytes of a file, or a loaded image
 
-_ENDINGS = {
-    "AVIF": "avif",
-    "BMP": "bmp",
-    "GIF": "gif",
-    "JPEG": "jpg jpeg jpe jfif",
-    "JPEG2000": "jp2",
-    "PNG": "png",
-    "PPM": "ppm pgm pbm pnm",
-    "TIFF": "tif tiff",
-    "WEBP": "webp",
-}
+_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
+_SUPPORTED = "avif bmp gif jpg jpeg jpe jfif jp2 png ppm pgm pbm pnm tif tiff webp"
 # These are listed too, so that they are named as unreadable, and not passed over.
 _UNSUPPORTED = "heic heif jxl dng cr2 nef arw dcm svg psd"
-IMAGE_ENDINGS = frozenset(f".{e}" for e in " ".join([*_ENDINGS.values(), _UNSUPPORTED]).split())
+IMAGE_ENDINGS = frozenset(f".{ending}" for ending in f"{_SUPPORTED} {_UNSUPPORTED}".split())
 _GREY_MODES = ("1", "L", "LA", "I")
 _ONLY_HIGH_BYTES = re.compile(r"'LA;16B'|\('RGB', 65535\)")  # grey with alpha, and PPM
 _ON_ITS_SIDE = (5, 6, 7, 8)  # of the EXIF orientations
@@ -47,11 +36,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class Unreadable:
-    """Stands in for the result of a file that cannot be read."""
-
-    cause: str
+class Unreadable(str):
+    """The cause why a file cannot be read, in place of its result."""
 
 
 class Header(NamedTuple):
@@ -109,11 +95,9 @@ def decoding_in_words(
     height, width, channels = shape
     size = f"({width or 'width'}, {height or 'height'})"
     side = 2 * max(height, width) if height and width else "2 * max(width, height)"
-    resizing = f"Resize it with image.resize({size}, Image.Resampling.BILINEAR)."
+    resizing = "Resize it with image.resize("
     if crop:
-        resizing = (
-            f"Crop and resize it with ImageOps.fit(image, {size}, Image.Resampling.BILINEAR)."
-        )
+        resizing = "Crop and resize it with ImageOps.fit(image, "
     return [
         f"Open the file with Pillow, and call image.draft(None, ({side}, {side})).",
         "Turn it upright with ImageOps.exif_transpose(image).",
@@ -121,7 +105,7 @@ def decoding_in_words(
         "16-bit TIFF in which white is zero.",
         "If it has transparency, lay it over white with Image.alpha_composite.",
         f"Call image.convert('{'L' if channels == 1 else 'RGB'}').",
-        resizing,
+        f"{resizing}{size}, Image.Resampling.BILINEAR).",
     ]
 
 
@@ -143,17 +127,15 @@ def read_each(
 
     Image.init()
     console = Console(stderr=True)
+    starts: Iterable[int] = range(0, len(files), _FILES_IN_FLIGHT)
+    if console.is_terminal and len(files) > _FILES_IN_FLIGHT:
+        starts = track(starts, title, console=console, transient=True)
     with ThreadPoolExecutor(_THREADS) as pool:
-
-        def read_some(start: int) -> list[Result | Unreadable]:
+        for start in starts:
             # Pillow warns of odd metadata, and of sizes that are within our limit.
             with ignoring(Warning, "PIL"):
-                return list(pool.map(attempt, files[start : start + _FILES_IN_FLIGHT]))
-
-        starts = range(0, len(files), _FILES_IN_FLIGHT)
-        shown = console.is_terminal and len(starts) > 1
-        steps = track(starts, title, console=console, transient=True) if shown else starts
-        yield from itertools.chain.from_iterable(map(read_some, steps))
+                results = list(pool.map(attempt, files[start : start + _FILES_IN_FLIGHT]))
+            yield from results
 
 
 @contextlib.contextmanager
@@ -167,7 +149,7 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
         "Shrink it, or move it away."
     )
     try:
-        formats = [name for name in _ENDINGS if name in Image.OPEN]
+        formats = [name for name in _FORMATS if name in Image.OPEN]
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
         with (
             io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -13,9 +12,8 @@ from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.declared_groups import require_no_declared_groups
 from keras_mixcal.data.grouping import grouped
 from keras_mixcal.data.images.folder import list_folder
-from keras_mixcal.data.images.listing import Layout, Listing
+from keras_mixcal.data.images.listing import Listing
 from keras_mixcal.data.images.npz import read_npz
-from keras_mixcal.data.images.pixel_cache import ShapeRule
 from keras_mixcal.data.images.table import list_table
 from keras_mixcal.data.images.tfds import read_tfds
 from keras_mixcal.data.images.tiny_imagenet import is_tiny_imagenet, read_tiny_imagenet
@@ -23,6 +21,7 @@ from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.data.kinds.vectors import VECTORS
 from keras_mixcal.data.npz_arrays import holds_vectors
+from keras_mixcal.data.request import Request
 from keras_mixcal.data.splitting import complete_splits, for_cross_fitting
 from keras_mixcal.errors import InputError
 
@@ -35,44 +34,6 @@ DATA_OPTIONS = (
 
 
 @dataclass(frozen=True)
-class Request:
-    """What to read and how. Data that is not `to_train_on` may have any classes and parts."""
-
-    name: str
-    rule: ShapeRule = field(default_factory=ShapeRule)
-    layout: Layout = field(default_factory=Layout)
-    to_train_on: bool = True
-
-    @classmethod
-    def of(
-        cls,
-        data: str | os.PathLike[str],
-        image_size: int | tuple[int, int] | None = None,
-        channels: int | None = None,
-        resized_side: int = 64,
-        class_level: int | None = None,
-        label_column: str | None = None,
-        bit_depth: int | None = None,
-        group_by: str | None = None,
-        crop: bool = False,
-    ) -> Self:
-        """Return the request for these arguments of `load_dataset`."""
-        size = (image_size, image_size) if isinstance(image_size, int) else image_size
-        if channels not in (None, 1, 3) or not all(0 < side <= MAX_SIDE for side in size or ()):
-            raise InputError(
-                f"Images have 1 or 3 channels, and 1 to {MAX_SIDE} pixels a side. "
-                f"Received: {image_size=}, {channels=}"
-            )
-        rule = ShapeRule(size, channels, resized_side, bit_depth, crop)
-        layout = Layout(class_level, label_column, group_by=group_by or "auto")
-        return cls(os.fspath(data), rule, layout)
-
-    def read(self) -> Dataset:
-        """Return the parts that the data brings, and the others empty."""
-        return replace(checked_reader(self).read(self), crop=self.rule.crop)
-
-
-@dataclass(frozen=True)
 class Reader:
     """One way in which data is stored.
 
@@ -81,7 +42,7 @@ class Reader:
         read: Returns the parts that the data brings, and the others empty.
         resizes: Whether the reader brings the images to the size that is asked for.
         reads_files: Whether each row is a file, which can be decoded to any shape.
-        option: The field of `Layout` that no other reader has a use for.
+        option: The field of a `Request` that no other reader has a use for.
         kind_at: Tells, before any row is read, the kind of the inputs under a name.
         is_published: Whether its parts are a benchmark's, which stay whole and declare no groups.
     """
@@ -105,11 +66,10 @@ def _read_digits(request: Request) -> Dataset:
 
 
 def _of_files(
-    claims: Callable[[str], bool], list_files: Callable[[Path, Layout], Listing], option: str
+    claims: Callable[[str], bool], list_files: Callable[[Request], Listing], option: str
 ) -> Reader:
     def read(request: Request) -> Dataset:
-        listing = list_files(Path(request.name), request.layout)
-        return listing.read(request.rule, request.to_train_on)
+        return list_files(request).read(request)
 
     return Reader(claims, read, resizes=True, reads_files=True, option=option)
 
@@ -117,28 +77,17 @@ def _of_files(
 # The first that claims a name reads it.
 READERS = {
     "digits": Reader(lambda name: name.lower() == "digits", _read_digits, is_published=True),
-    "tiny-imagenet": Reader(
-        lambda name: is_tiny_imagenet(Path(name)),
-        lambda asked: read_tiny_imagenet(Path(asked.name)),
-        is_published=True,
-    ),
+    "tiny-imagenet": Reader(is_tiny_imagenet, read_tiny_imagenet, is_published=True),
     "npz": Reader(
         lambda name: name.lower().endswith(".npz"),
-        lambda asked: read_npz(Path(asked.name), asked.layout.group_by),
+        read_npz,
         kind_at=lambda name: VECTORS if holds_vectors(Path(name)) else IMAGES,
     ),
     "folder": _of_files(os.path.isdir, list_folder, "class_level"),
     "table": _of_files(
         lambda name: name.lower().endswith(TABLE_ENDINGS), list_table, "label_column"
     ),
-    "tfds": Reader(
-        lambda name: True,
-        lambda asked: read_tfds(
-            asked.name, asked.rule.size and asked.rule.size[0], asked.rule.crop
-        ),
-        resizes=True,
-        is_published=True,
-    ),
+    "tfds": Reader(lambda name: True, read_tfds, resizes=True, is_published=True),
 }
 
 
@@ -148,18 +97,29 @@ def reader_for(name: str) -> Reader:
 
 
 def checked_reader(request: Request) -> Reader:
-    """Return the `reader_for` a request, or raise if a setting is for another kind of data."""
+    """Return the `reader_for` a request, or raise if a setting is wrong for such data."""
+    image_size, channels = request.image_size, request.channels
+    if channels not in (None, 1, 3) or not all(0 < side <= MAX_SIDE for side in request.size or ()):
+        raise InputError(
+            f"Images have 1 or 3 channels, and 1 to {MAX_SIDE} pixels a side. "
+            f"Received: {image_size=}, {channels=}"
+        )
     reader = reader_for(request.name)
     for kind, other in READERS.items():
-        if other is not reader and getattr(request.layout, other.option or "", None) is not None:
+        if other is not reader and getattr(request, other.option or "", None) is not None:
             raise InputError(f"`{other.option}` is for a {kind} of images. Leave it out.")
     if reader.is_published:
-        require_no_declared_groups(request.layout.group_by, request.name)
-    if request.rule.bit_depth not in (None, *range(8, 17)):
-        raise InputError(f"The bit depth is from 8 to 16. Received: {request.rule.bit_depth}")
-    if request.rule.size is not None and not reader.resizes:
+        require_no_declared_groups(request.group_by, request.name)
+    if request.bit_depth not in (None, *range(8, 17)):
+        raise InputError(f"The bit depth is from 8 to 16. Received: {request.bit_depth}")
+    if request.size is not None and not reader.resizes:
         raise InputError("Only image files and TFDS images are resized. Leave out the image size.")
     return reader
+
+
+def read_data(request: Request) -> Dataset:
+    """Return the parts that the data brings, and the others empty."""
+    return replace(checked_reader(request).read(request), crop=request.crop)
 
 
 def load_dataset(
@@ -211,19 +171,12 @@ def load_dataset(
         >>> digits.image_shape, len(digits.train), len(digits.validation), len(digits.test)
         ((8, 8, 1), 1151, 287, 359)
     """
-    request = Request.of(
-        data,
-        image_size,
-        channels,
-        resized_side,
-        class_level,
-        label_column,
-        bit_depth,
-        group_by,
-        crop,
-    )
-    stays_whole = keeps_parts_whole or reader_for(request.name).is_published
-    source = grouped(request.read(), request.layout.group_by, stays_whole)
+    name = os.fspath(data)
+    group_by = group_by or "auto"
+    pixels = image_size, channels, resized_side, bit_depth, crop
+    request = Request(name, *pixels, class_level, label_column, group_by)
+    stays_whole = keeps_parts_whole or reader_for(name).is_published
+    source = grouped(read_data(request), group_by, stays_whole)
     if cross_fitted:
         return for_cross_fitting(source, train_size)
     return complete_splits(source, validation_size, train_size, trained_on)

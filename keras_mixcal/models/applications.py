@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -33,7 +32,7 @@ class Application(PublishedBackbone):
     def claims_its_name(self) -> bool:
         return self.model.lower() in _SPELLINGS
 
-    @cached_property
+    @property
     def is_trained(self) -> bool:
         return self.weights != "none"
 

@@ -36,8 +36,6 @@ class Backbone:
             Without it, a ResNet's images are standardised by their own moments.
         pixel_deviation: What the network then divides each channel by.
         takes: Which of `weights` and `input_range` a user may set.
-        is_trained: Whether the network starts from weights that have learned something.
-        can_be_frozen: Whether the recipe `transfer` can learn from its `encoder`.
         prefers_frozen: Whether the network is meant for the recipe `transfer`, whatever the method.
         takes_precision: Whether its layers follow the global dtype policy.
     """
@@ -51,8 +49,6 @@ class Backbone:
     pixel_deviation: tuple[float, ...] | None = None
 
     takes = frozenset[str]()
-    is_trained = True
-    can_be_frozen = False
     prefers_frozen = False
     takes_precision = True
 
@@ -73,6 +69,16 @@ class Backbone:
         if self.resize_to is None:
             return []
         return [layers.Resizing(*self.resize_to, dtype="float32", name="resize")]
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether the network starts from weights that have learned something."""
+        return True
+
+    @property
+    def can_be_frozen(self) -> bool:
+        """Whether the recipe `transfer` can learn from the network's `encoder`."""
+        return False
 
     @property
     def file(self) -> ModelFile | None:

@@ -1,7 +1,6 @@
 """A published network without its head: frozen as an encoder, or trained under a new head."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 
 import keras
@@ -19,7 +18,7 @@ from keras_mixcal.tensor_types import Tensor
 class PublishedBackbone(Backbone):
     """A row of `ENCODERS`. A subclass gives `claims_its_name` and `features`."""
 
-    @cached_property
+    @property
     def can_be_frozen(self) -> bool:
         return self.is_trained
 

@@ -11,9 +11,9 @@ from keras_mixcal.data import load_predictions
 from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.declared_groups import groups_of_inputs
 from keras_mixcal.data.images.folder import list_folder
-from keras_mixcal.data.images.listing import Layout
 from keras_mixcal.data.images.npz import read_held_out_npz, read_npz
 from keras_mixcal.data.images.table import list_table
+from keras_mixcal.data.request import Request
 from keras_mixcal.experiments import calibrate_file
 from keras_mixcal.experiments.apply.records import PredictionSettings
 from keras_mixcal.experiments.apply.scores import ScorePredictor
@@ -62,7 +62,7 @@ def assert_same_groups(found, expected):
 def test_a_patients_folder_under_two_classes_is_one_group(pattern, level):
     for label, patient in [("cat", "p1"), ("cat", "p2"), ("dog", "P1"), ("dog", "p3")]:
         touch(f"d/{pattern.format(label=label, patient=patient)}/1.png")
-    listing = list_folder(Path("d"), Layout(level, group_by="folder"))
+    listing = list_folder(Request("d", class_level=level, group_by="folder"))
     found = sorted((file.label, file.group) for file in listing.files)
     assert found == [("cat", "p1"), ("cat", "p2"), ("dog", "p1"), ("dog", "p3")]
     assert "3 groups" in " ".join(listing.reading)
@@ -70,14 +70,14 @@ def test_a_patients_folder_under_two_classes_is_one_group(pattern, level):
 
 def test_a_parts_folder_is_no_group_and_a_loose_photo_has_none():
     touch(*(f"d/{k}/{p}/1.png" for k in ("cat", "dog") for p in ("test/a", "train", "train/b")))
-    assert groups_in(list_folder(Path("d"), Layout(group_by="folder"))) == ["a", "", "b"] * 2
+    assert groups_in(list_folder(Request("d", group_by="folder"))) == ["a", "", "b"] * 2
 
 
 @pytest.mark.parametrize(("group_by", "cause"), [("folder", "no folders"), ("site", "no column")])
 def test_a_plain_folder_has_no_groups_to_give(group_by, cause):
     touch("d/cat/1.png", "d/dog/1.png")
     with pytest.raises(InputError, match=cause):
-        list_folder(Path("d"), Layout(group_by=group_by))
+        list_folder(Request("d", group_by=group_by))
 
 
 @pytest.mark.parametrize(
@@ -96,19 +96,19 @@ def test_a_table_of_images(group_by, expected):
         group=["a", "A", "NA", "#N/A"],
         patient_id=["7", "nan", "7.0", "None"],
     )
-    assert groups_in(list_table(path, Layout(group_by=group_by))) == expected
+    assert groups_in(list_table(Request(str(path), group_by=group_by))) == expected
 
 
 def test_a_column_that_repeats_like_patients_is_offered():
     others = {"ward": SITES + 30, "size": SITES / 7, "serial": range(60), "patient_id": PATIENTS}
     path = table(path=touch(*(f"{n}.png" for n in range(60))), label=Y, **others)
-    offer = list_table(path, Layout()).notes[-1]
+    offer = list_table(Request(str(path))).notes[-1]
     assert "in 'ward', 'patient_id'. " in offer
     assert "`group_by='patient_id'`" in offer
     with pytest.raises(
         InputError, match=r"'patient' .* one of 'ward', 'size', 'serial', 'patient_"
     ):
-        list_table(path, Layout(group_by="patient"))
+        list_table(Request(str(path), group_by="patient"))
     scores = load_predictions(table(label=Y, logit=LOGITS[:, 0], **others))
     assert "`group_by='patient_id'`" in scores.reading["Groups"]
     assert scores.test.groups is None
@@ -125,15 +125,17 @@ def test_arrays_of_inputs():
         site_train=["a", "None", "b"],
         site_test=["c", "c", ""],
     )
-    assert [list(part.groups) for part in read_npz(path).parts] == [["1", "", ""], [], [*"122"]]
-    assert list(read_npz(path, "site").train.groups) == ["a", "", "b"]
-    assert read_npz(path, "none").train.groups is None
-    assert list(read_held_out_npz(path, False).test.groups) == [*"122"]
-    assert list(read_held_out_npz(path, False, "site").test.groups) == ["c", "c", ""]
+    auto, site, none = (Request(str(path), group_by=by) for by in ("auto", "site", "none"))
+    assert [list(part.groups) for part in read_npz(auto).parts] == [["1", "", ""], [], [*"122"]]
+    assert list(read_npz(site).train.groups) == ["a", "", "b"]
+    assert read_npz(none).train.groups is None
+    assert list(read_held_out_npz(auto, False).test.groups) == [*"122"]
+    assert list(read_held_out_npz(site, False).test.groups) == ["c", "c", ""]
     assert list(groups_of_inputs(path, 3, "site")) == ["c", "c", ""]
-    for read in (read_npz, lambda path, name: groups_of_inputs(path, 3, name)):
-        with pytest.raises(InputError, match="one of 'group', 'site'"):
-            read(path, "folder")
+    with pytest.raises(InputError, match="one of 'group', 'site'"):
+        read_npz(Request(str(path), group_by="folder"))
+    with pytest.raises(InputError, match="one of 'group', 'site'"):
+        groups_of_inputs(path, 3, "folder")
     assert list(groups_of_inputs(arrays(x=LOGITS[:2], group=[4, 4]), 2)) == ["4", "4"]
     with pytest.raises(InputError, match="each of its 3 rows, and has 2"):
         groups_of_inputs(path, 3)

@@ -7,7 +7,8 @@ from PIL import Image
 from keras_mixcal import InputError
 from keras_mixcal.data import load_dataset
 from keras_mixcal.data.held_out import for_classes, load_held_out
-from keras_mixcal.data.readers import READERS, Request, reader_for
+from keras_mixcal.data.readers import READERS, reader_for
+from keras_mixcal.data.request import Request
 from support import write_images
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

@@ -9,10 +9,10 @@ import pytest
 from keras_mixcal import CalibrationWarning, InputError, calibration
 from keras_mixcal.calibration import inputs
 from keras_mixcal.data import load_class_shares, load_costs, load_predictions
-from keras_mixcal.data.images.listing import Layout
 from keras_mixcal.data.images.npz import read_npz
 from keras_mixcal.data.images.table import list_table
 from keras_mixcal.data.predictions.new_scores import KnownScores, read_new_scores
+from keras_mixcal.data.request import Request
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 PETS = ["cat", "dog", "fox"]
@@ -27,7 +27,7 @@ def images(header, *rows):
     for number in range(len(rows)):
         Path(f"{number}.png").touch()
     path = saved(f"filename,{header}", *(f"{n}.png,{row}" for n, row in enumerate(rows)))
-    return list_table(path, Layout())
+    return list_table(Request(str(path)))
 
 
 def labels_in(listing):
@@ -72,7 +72,7 @@ def top_labels(labels):
 
 def vectors(labels):
     np.savez("d.npz", x_train=np.eye(len(labels)), y_train=labels)
-    return read_npz(Path("d.npz"))
+    return read_npz(Request("d.npz"))
 
 
 def top_label_arrays(labels):
@@ -137,7 +137,7 @@ def test_a_folder_or_an_output_proves_a_class_and_a_doubt_is_said():
         images("label", "0", "1", "None")
     Path("null").mkdir()
     Path("null/1.png").touch()
-    listing = list_table(saved("path,label", "null/1.png,null", "0.png,cat"), Layout())
+    listing = list_table(Request(str(saved("path,label", "null/1.png,null", "0.png,cat"))))
     assert labels_in(listing) == ["null", "cat"]
     scores = load_predictions(saved("label,prob_NA,prob_spam", "NA,.9,.1", "spam,.2,.8"))
     assert scores.class_names == ["NA", "spam"]

@@ -35,7 +35,10 @@ class NpyFolder:
     def __init__(self, path: Path) -> None:
         if not path.is_dir():
             raise InputError(f"There is no folder {path}. Unpack the archive first. {_LAYOUT}")
-        files = _npy_files(path)
+        files: dict[str, Path] = {}
+        for file in sorted(path.glob("*.[nN][pP][yY]")):
+            if files.setdefault(file.stem.lower(), file) != file:
+                raise InputError(f"{path} has {file.name} twice, in other letter case. Keep one.")
         self.kinds = tuple(kind for kind in KINDS if kind in files)
         if "labels" not in files or not self.kinds:
             missing = "standard corruption" if "labels" in files else "labels.npy"
@@ -65,14 +68,6 @@ class NpyFolder:
 def read_from_tfds(kind: str, severity: int) -> Split:
     """Return one part of `cifar10_corrupted`, whose default configuration is only one of them."""
     return read_tfds_part(f"{TFDS_NAME}/{_TFDS_KINDS.get(kind, kind)}_{severity}", "test")
-
-
-def _npy_files(folder: Path) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        if path.suffix.lower() == ".npy" and files.setdefault(path.stem.lower(), path) != path:
-            raise InputError(f"{folder} has {path.name} twice, in other letter case. Keep one.")
-    return files
 
 
 def _mapped(path: Path) -> np.ndarray:

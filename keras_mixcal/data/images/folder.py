@@ -2,40 +2,33 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from keras_mixcal.data import declared_groups, part_names
 from keras_mixcal.data.file_tree import Route, as_text, is_image, walk
-from keras_mixcal.data.images.listing import Labelled, Layout, Listing
+from keras_mixcal.data.images.listing import Labelled, Listing
 from keras_mixcal.data.part_names import part_named, parts_among
+from keras_mixcal.data.request import Request
 from keras_mixcal.data.words import PLAIN_PARTS
 from keras_mixcal.errors import InputError, advice, some_of
 
-
-@dataclass(frozen=True)
-class _Arrangement:
-    """What the folders of a route stand for.
-
-    Attributes:
-        place: Gives the position of a route's class folder and its part, or None to leave it out.
-        parts: The part that each folder became, by the folder's name.
-    """
-
-    place: Callable[[Route], tuple[int, str] | None]
-    parts: dict[str, str] = field(default_factory=dict)
+# The position of a route's class folder, and its part. None leaves the route out.
+Place = tuple[int, str] | None
+# The place of each route, and the part that each folder became, by the folder's name.
+Arrangement = tuple[list[Place], dict[str, str]]
 
 
-def list_folder(folder: Path, layout: Layout) -> Listing:
+def list_folder(request: Request) -> Listing:
     """Return each image with the class and the part that its place gives it."""
-    if layout.group_by not in ("auto", "none", "folder"):
+    folder = request.path
+    if request.group_by not in ("auto", "none", "folder"):
         raise InputError(
-            f"{folder} is a folder, and has no column {layout.group_by!r}. Pass "
+            f"{folder} is a folder, and has no column {request.group_by!r}. Pass "
             "`group_by='folder'` for the folders inside each class's, or name a CSV file of paths, "
             "labels and groups."
         )
-    by_folder = layout.group_by == "folder"
+    by_folder = request.group_by == "folder"
     every = list(walk(folder))
     routes = [route for route in every if is_image(route[-1])]
     others = [route for route in every if not is_image(route[-1])]
@@ -47,28 +40,25 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
         )
     depth = _wrapping_folders(routes)
     inner = [route[depth:] for route in routes]
-    if layout.class_level is not None:
-        arrangement = _at_level(inner, layout.class_level - 1 - depth)
+    if request.class_level is not None:
+        places, parts = _at_level(inner, request.class_level - 1 - depth)
     else:
-        arrangement = _arranged(inner, depth, by_folder)
+        places, parts = _arranged(inner, depth, by_folder)
 
     placed, unplaced = [], []
-    for route, within in zip(routes, inner, strict=True):
-        level, part = arrangement.place(within) or (len(within), "")
-        if level < len(within) - 1:
-            placed.append((route, depth + level, part))
+    for route, within, place in zip(routes, inner, places, strict=True):
+        if place and place[0] < len(within) - 1:
+            placed.append((route, depth + place[0], place[1]))
         else:
             unplaced.append(within or route)
     if not placed:
         raise InputError(f"{folder} has no class folders at that level. Lower `class_level`.")
     labels = _labels({route[level] for route, level, _ in placed})
-    groups = _groups(folder, placed, arrangement) if by_folder else [""] * len(placed)
-    files = [
-        Labelled(
-            os.path.join(folder, *route), _named(route[depth:]), labels[route[at]], part, group
-        )
-        for (route, at, part), group in zip(placed, groups, strict=True)
-    ]
+    groups = _groups(folder, placed, parts) if by_folder else [""] * len(placed)
+    files = []
+    for (route, level, part), group in zip(placed, groups, strict=True):
+        path = os.path.join(folder, *route)
+        files.append(Labelled(path, _named(route[depth:]), labels[route[level]], part, group))
     class_folders = {route[: level + 1] for route, level, _ in placed}
     notes = [
         f"Left out, because {why}: {some_of(names)}."
@@ -82,31 +72,29 @@ def list_folder(folder: Path, layout: Layout) -> Listing:
     route, level, _ = placed[0]
     reading = [f"A folder names the class: {_named(route)} is {labels[route[level]]!r}."]
     if by_folder:
-        reading.append(
-            "Photos in folders of one name stay together, under any class: "
-            f"{declared_groups.counted(groups)}."
-        )
-    elif not arrangement.parts and all(len(route) > at + 2 for route, at, _ in placed):
+        counted = declared_groups.counted(groups)
+        reading.append(f"Photos in folders of one name stay together, under any class: {counted}.")
+    elif not parts and all(len(route) > at + 2 for route, at, _ in placed):
         reading.append(
             advice(
                 f"If the folders inside these are the classes, pass `class_level={level + 2}`. "
                 "If each holds one patient, site or the like, pass `group_by='folder'`."
             )
         )
-    if arrangement.parts:
-        shown = {f"{as_text(name)}/": part for name, part in arrangement.parts.items()}
+    if parts:
+        shown = {f"{as_text(name)}/": part for name, part in parts.items()}
         reading.append(f"{part_names.in_words(shown)}.")
-    return Listing(folder, files, notes, reading)
+    return Listing(files, notes, reading)
 
 
 def _groups(
-    folder: Path, placed: list[tuple[Route, int, str]], arrangement: _Arrangement
+    folder: Path, placed: list[tuple[Route, int, str]], parts: Collection[str]
 ) -> list[str]:
     """The groups are the folders inside the classes' or, if there are none, those above them."""
     inside = [route[level + 1 : -1] for route, level, _ in placed]
     above = [route[:level] for route, level, _ in placed]
     for routes in (inside, above):
-        folders = [[as_text(n) for n in route if n not in arrangement.parts] for route in routes]
+        folders = [[as_text(n) for n in route if n not in parts] for route in routes]
         if any(groups := declared_groups.names_of_folders(folders, deepest=1)):
             return groups
     raise InputError(
@@ -127,7 +115,7 @@ def _wrapping_folders(routes: list[Route]) -> int:
     return depth
 
 
-def _arranged(routes: list[Route], depth: int, holds_groups: bool) -> _Arrangement:
+def _arranged(routes: list[Route], depth: int, holds_groups: bool) -> Arrangement:
     """Raise where either of two levels could be the classes."""
     inside = _folders_inside(routes)
     parts = parts_among(inside)
@@ -144,17 +132,17 @@ def _arranged(routes: list[Route], depth: int, holds_groups: bool) -> _Arrangeme
             "class. Sort the images into such folders, or name a CSV file of paths and labels. If "
             f"these are the classes, pass `class_level={depth + 1}`."
         )
-    classes_first = _at_level(routes, 0)
+    places, parts_inside = _at_level(routes, 0)
     # Parts under names that are not known here, or sites, would all hold the same folders.
     folded = [sorted({name.casefold() for name in names}) for names in inside.values()]
     holders = collections.Counter(name for names in folded for name in names)
-    shared = [name for name, count in holders.items() if count > 1]
-    if shared and max(map(len, inside.values())) > 1 and not (classes_first.parts or holds_groups):
+    is_shared = max(holders.values(), default=0) > 1
+    if is_shared and max(map(len, inside.values())) > 1 and not (parts_inside or holds_groups):
         raise _unclear(inside, holders, depth)
-    return classes_first
+    return places, parts_inside
 
 
-def _under_parts(routes: list[Route], parts: dict[str, str]) -> _Arrangement:
+def _under_parts(routes: list[Route], parts: dict[str, str]) -> Arrangement:
     """A part may hold its classes in one more folder, as `seg_train/seg_train/forest` does."""
     within = {name: [route[1:] for route in routes if route[0] == name] for name in parts}
     inside = {name: set(_folders_inside(below)) for name, below in within.items()}
@@ -166,38 +154,35 @@ def _under_parts(routes: list[Route], parts: dict[str, str]) -> _Arrangement:
     # A lone folder may also be the only class that a test part has.
     of_training = {folder for name, folder in lone.items() if parts[name] == "train"}
     wrapped = {name for name, folder in lone.items() if folder in of_training or part_named(folder)}
-    levels = {name: 2 if name in wrapped else 1 for name in parts}
-    return _Arrangement(lambda r: (levels[r[0]], parts[r[0]]) if r[0] in parts else None, parts)
+    by_folder = {name: (2 if name in wrapped else 1, part) for name, part in parts.items()}
+    return [by_folder.get(route[0]) for route in routes], parts
 
 
-def _at_level(routes: list[Route], level: int) -> _Arrangement:
+def _at_level(routes: list[Route], level: int) -> Arrangement:
     """The parts are the first folders above the classes that name any, or else those inside."""
     if level < 0:
         raise InputError("There is only one folder at that level. Raise `class_level`.")
-    above = [parts_among({r[at] for r in routes if r[at + 1 :]}) for at in range(level)]
-    if any(above):
-        at, parts = next((at, parts) for at, parts in enumerate(above) if parts)
-        return _Arrangement(
-            lambda r: (level, parts[r[at]]) if r[at:] and r[at] in parts else None, parts
-        )
+    for at in range(level):
+        if parts := parts_among({route[at] for route in routes if route[at + 1 :]}):
+            by_folder = {name: (level, part) for name, part in parts.items()}
+            return [by_folder.get(route[at]) if route[at:] else None for route in routes], parts
     inside = {(route[level], name) for route in routes for name in route[level + 1 : -1]}
     parts = parts_among({name for _, name in inside})
     # One folder such as `tools/test_tube` is no part: several classes have it, or one has two.
     holders = collections.Counter(name for _, name in inside if parts.get(name, "train") != "train")
-    kinds = collections.Counter(
-        label for label, _ in {(k, parts[n]) for k, n in inside if n in parts}
-    )
+    pairs = {(label, parts[name]) for label, name in inside if name in parts}
+    kinds = collections.Counter(label for label, _ in pairs)
     if max([0, *holders.values(), *kinds.values()]) < 2:
-        return _Arrangement(lambda route: (level, "train"))
+        return [(level, "train")] * len(routes), {}
 
-    def place(route: Route) -> tuple[int, str] | None:
+    def place(route: Route) -> Place:
         folders = route[level + 1 : -1]
         if part := next(filter(None, map(parts.get, folders)), None):
             return level, part
         is_stray = bool(folders) and ("train" in parts.values() or any(map(part_named, folders)))
         return None if is_stray else (level, "train")
 
-    return _Arrangement(place, parts)
+    return list(map(place, routes)), parts
 
 
 def _folders_inside(routes: Iterable[Route]) -> dict[str, set[str]]:

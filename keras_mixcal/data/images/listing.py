@@ -11,20 +11,12 @@ import numpy as np
 
 from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.file_tree import as_text
-from keras_mixcal.data.images.pixel_cache import ShapeRule, decoded
+from keras_mixcal.data.images.pixel_cache import decoded
 from keras_mixcal.data.part_names import PARTS
+from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError, advice, some_of
 
 STREAMED_FROM_BYTES = 256 * 2**20
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where the labels of image files are, if the user has said so. See `load_dataset`."""
-
-    class_level: int | None = None
-    label_column: str | None = None
-    group_by: str = "auto"
 
 
 class Labelled(NamedTuple):
@@ -41,20 +33,23 @@ class Labelled(NamedTuple):
 class Listing:
     """What a folder or a table names, what it holds besides, and how it was understood."""
 
-    source: Path
     files: Sequence[Labelled]
     notes: Sequence[str]
     reading: Sequence[str]
 
-    def read(self, rule: ShapeRule, to_train_on: bool = True) -> Dataset:
-        """Decode the files. Data that is not `to_train_on` may have any classes and parts."""
+    def read(self, request: Request) -> Dataset:
+        """Decode the files as the request asks."""
+        source = request.path
         files = sorted(self.files, key=lambda file: (file.name, file.part))
         class_names, ids = _classes(files)
-        if to_train_on:
-            _require_trainable(self.source, files, ids, class_names)
-        pixels = decoded(self.source, [file.path for file in files], rule)
+        if request.to_train_on:
+            _require_trainable(source, files, ids, class_names)
+        pixels = decoded(request, [file.path for file in files])
         faults = pixels.faults
-        notes = [*self.notes, *_merged_spellings(files, ids, class_names)]
+        notes = list(self.notes)
+        spellings = {(file.label, class_names[k]) for file, k in zip(files, ids, strict=True)}
+        if merged := [f"{old!r} is {new!r}" for old, new in sorted(spellings) if old != new]:
+            notes.append(f"Letter case makes no new class: {some_of(merged)}.")
         if (pixels.bit_depth or 0) >= pixels.usual_depth + 4:
             notes.append(
                 f"Most 16-bit files use only {pixels.usual_depth} bits, so they become dark at "
@@ -67,10 +62,10 @@ class Listing:
         unreadable = {files[position].name: cause for position, cause in faults.items()}
         ids = np.delete(ids, list(faults))
         files = [file for position, file in enumerate(files) if position not in faults]
-        if to_train_on and faults:
+        if request.to_train_on and faults:
             name, cause = next(iter(unreadable.items()))
             hint = f" {len(faults):,} files cannot be read, such as {name}: {cause}."
-            _require_trainable(self.source, files, ids, class_names, hint)
+            _require_trainable(source, files, ids, class_names, hint)
 
         is_streamed = pixels.images.nbytes > STREAMED_FROM_BYTES
         groups = np.array([file.group for file in files], object)
@@ -83,14 +78,12 @@ class Listing:
         )
         parts = np.array([file.part for file in files])
         train, validation, test = (rows.take(parts == part) for part in PARTS)
-        name = self.source.resolve().name if self.source.is_dir() else self.source.stem
-        depth = pixels.bit_depth
+        name = as_text(source.resolve().name if source.is_dir() else source.stem, "replace")
         reading = list(self.reading)
-        if depth:
+        if depth := pixels.bit_depth:
             reading.append(
                 f"The 16-bit files are read as {depth} bits deep: {2**depth - 1:,} is white."
             )
-        name = as_text(name, "replace")
         return Dataset(
             name, class_names, train, validation, test, unreadable, notes, reading, depth
         )
@@ -108,14 +101,6 @@ def _classes(files: Sequence[Labelled]) -> tuple[tuple[str, ...], np.ndarray]:
     ordered = sorted(spelling, key=_natural_order)
     ids = {name: index for index, name in enumerate(ordered)}
     return tuple(map(spelling.__getitem__, ordered)), np.array([ids[key(f.label)] for f in files])
-
-
-def _merged_spellings(
-    files: Sequence[Labelled], ids: np.ndarray, names: Sequence[str]
-) -> list[str]:
-    pairs = {(file.label, names[k]) for file, k in zip(files, ids, strict=True)}
-    merged = [f"{label!r} is {name!r}" for label, name in sorted(pairs) if label != name]
-    return [f"Letter case makes no new class: {some_of(merged)}."] if merged else []
 
 
 def _natural_order(name: str) -> tuple[bool, int, str]:

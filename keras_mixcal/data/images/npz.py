@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,14 +10,15 @@ from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.declared_groups import counted, take_array
 from keras_mixcal.data.npz_arrays import Archive, numbered
+from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError, advice, some_of
 
 _PARTS = ("train", "val", "test")
 
 
-def read_npz(path: Path, group_by: str = "auto") -> Dataset:
+def read_npz(request: Request) -> Dataset:
     """Read `x_train` and `y_train`, and any `x_test`, `x_val`, their labels and `class_names`."""
-    archive = Archive(path)
+    archive = Archive(request.path)
     arrays = _take_parts(archive, "train")
     class_names = _class_names(archive.take_class_names(), arrays["train"][1])
     splits = {
@@ -37,12 +37,12 @@ def read_npz(path: Path, group_by: str = "auto") -> Dataset:
                 f"Only one of x_train and x_{part} holds 8-bit pixels, so their scales may "
                 "differ. Save both in one type."
             )
-    return _dataset(archive, splits, class_names, "train", group_by)
+    return _dataset(archive, splits, class_names, "train", request.group_by)
 
 
-def read_held_out_npz(path: Path, with_train: bool, group_by: str = "auto") -> Dataset | None:
+def read_held_out_npz(request: Request, with_train: bool) -> Dataset | None:
     """Read `x_test` as numbers of any shape, with unchecked labels; None if it is not there."""
-    archive = Archive(path)
+    archive = Archive(request.path)
     if not archive.named("test", ["x", "y"]):
         return None
     if not with_train:
@@ -52,7 +52,7 @@ def read_held_out_npz(path: Path, with_train: bool, group_by: str = "auto") -> D
         if part != "train" and (x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0):
             raise InputError(f"x_{part} must hold rows of numbers. Received: {x.dtype}, {x.shape}")
         splits[part] = Split(x, np.atleast_1d(y))
-    return _dataset(archive, splits, archive.take_class_names() or (), "test", group_by)
+    return _dataset(archive, splits, archive.take_class_names() or (), "test", request.group_by)
 
 
 def labelled_part(x: np.ndarray, y: np.ndarray, part: str, class_names: Sequence[str]) -> Split:
@@ -96,22 +96,21 @@ def _dataset(
     archive: Archive, splits: dict[str, Split], classes: tuple[str, ...], main: str, group_by: str
 ) -> Dataset:
     """Give the parts their groups, which the `main` one must have if the user names them."""
-    nothing = Split(splits[main].inputs[:0], np.arange(0))
-    parts = {part: splits.get(part, nothing) for part in _PARTS}
-    groups = {part: np.full(len(split.inputs), "", object) for part, split in parts.items()}
-    declared: list[str] = []
-    for part in splits:
+    declared: dict[str, np.ndarray] = {}
+    for part, split in splits.items():
         # An array that the user names may lack the ending of the training part.
         endings = [part, ""] if part == "train" and group_by != "auto" else [part]
         required = part == main and not declared
-        names, _ = take_array(archive, endings, len(groups[part]), group_by, required)
+        names, _ = take_array(archive, endings, len(split.inputs), group_by, required)
         if names is not None:
-            groups[part] = names
-            declared.append(part)
+            declared[part] = names
     if declared and main == "train" and main not in declared:
         raise InputError(
             f"{archive.path} has groups, but none for x_train. Add them, or pass `group_by='none'`."
         )
+    nothing = Split(splits[main].inputs[:0], np.arange(0))
+    parts = {part: splits.get(part, nothing) for part in _PARTS}
+    groups = {part: np.full(len(parts[part].inputs), "", object) for part in _PARTS} | declared
     reading, notes = [], []
     if any(every := np.concatenate(list(groups.values()))):
         parts = {part: replace(parts[part], groups=groups[part]) for part in _PARTS}
@@ -120,14 +119,10 @@ def _dataset(
     if archive.unused:
         note = f"These arrays are not used: {some_of(archive.unused, 12)}."
         note += " The parts are x_train, x_val and x_test."
-        stems = [
-            archive.names[name][1] for name in archive.unused if archive.names[name][0] == main
-        ]
+        stems = [word for part, word in map(archive.naming, archive.unused) if part == main]
         if stems and group_by == "auto" and not declared:
-            note += advice(
-                f" If one holds groups, such as patients, name it: `group_by={stems[0]!r}`."
-            )
-        notes.append(note)
+            note += f" If one holds groups, such as patients, name it: `group_by={stems[0]!r}`."
+        notes.append(advice(note))
     train, validation, test = parts.values()
     return Dataset(archive.path.stem, classes, train, validation, test, {}, notes, reading)
 

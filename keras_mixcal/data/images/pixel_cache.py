@@ -3,14 +3,12 @@
 import contextlib
 import errno
 import hashlib
-import itertools
 import json
 import math
 import os
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,49 +17,14 @@ import numpy as np
 
 from keras_mixcal.data.digests import file_digest
 from keras_mixcal.data.disk_images import DiskImages
-from keras_mixcal.data.image_files import (
-    Header,
-    ImageShape,
-    Unreadable,
-    decode,
-    header_of,
-    read_each,
-)
+from keras_mixcal.data.image_files import Header, Unreadable, decode, header_of, read_each
+from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 
 CACHE_VARIABLE = "MIXCAL_CACHE"
 LARGEST_KEPT_SIDE = 224
 _DECODING = 4  # raise it when `decode` gives other pixels
-
-
-@dataclass(frozen=True)
-class ShapeRule:
-    """What shape the images get. None leaves it to the files.
-
-    Attributes:
-        resized_side: The most pixels a side for images that differ in size, or are large.
-        bit_depth: How many bits of a 16-bit file are in use.
-        crop: Whether an image of other proportions keeps only its centre, and is not squeezed.
-    """
-
-    size: tuple[int, int] | None = None
-    channels: int | None = None
-    resized_side: int = 64
-    bit_depth: int | None = None
-    crop: bool = False
-
-    def choose(self, shapes: Sequence[ImageShape]) -> ImageShape:
-        """Return the one shape for files of the given shapes."""
-        sizes = {shape[:2] for shape in shapes}
-        if self.size:
-            height, width = self.size
-        elif len(sizes) == 1 and max(shapes[0][:2]) <= LARGEST_KEPT_SIDE:
-            height, width = shapes[0][:2]
-        else:
-            typical = int(np.median([min(shape[:2]) for shape in shapes]))
-            height = width = min(typical, self.resized_side)
-        return height, width, self.channels or max(shape[2] for shape in shapes)
 
 
 class Decoded(NamedTuple):
@@ -100,28 +63,30 @@ def keeping(content: str, folder: Path) -> Iterator[None]:
         ) from error
 
 
-def decoded(source: Path, paths: Sequence[str], rule: ShapeRule) -> Decoded:
+def decoded(request: Request, paths: Sequence[str]) -> Decoded:
     """Decode the files, or open what an earlier call has decoded.
 
     One cache is kept for each source and shape. All are made anew when any file has changed.
     """
     folder = cache_folder()
-    name = _digest([source.resolve()])
-    version = f"{name}-{_digest(itertools.chain([_DECODING], map(_stamp, paths)))}"
-    framed = f"{version}-{'centre' if rule.crop else 'whole'}"
-    exact = folder / f"{framed}-{_digest(astuple(rule))}.json"
+    name = _digest([request.path.resolve()])
+    version = f"{name}-{_DECODING}-{_digest(map(_stamp, paths))}"
+    framed = f"{version}-{'centre' if request.crop else 'whole'}"
+    asked = request.size, request.channels, request.resized_side, request.bit_depth
+    exact = folder / f"{framed}-{_digest(asked)}.json"
     with keeping("the decoded images", folder), filelock.FileLock(folder / f"{name}.lock"):
         for index in folder.glob(f"{framed}-*.json"):
             with contextlib.suppress(OSError, ValueError, KeyError):  # damaged
                 cached = _opened(index)
-                has_shape = cached.images.shape[1:] == (*(rule.size or ()), rule.channels)
-                fits = index == exact or (has_shape and cached.bit_depth in (None, rule.bit_depth))
+                has_shape = cached.images.shape[1:] == (*(request.size or ()), request.channels)
+                has_depth = cached.bit_depth in (None, request.bit_depth)
+                fits = index == exact or (has_shape and has_depth)
                 if fits and json.loads(index.read_bytes())["checksum"] == _checksum(index):
                     return cached
         for stale in folder.glob(f"*{name}-*"):
             if not stale.name.startswith(version):
                 stale.unlink()
-        _write(exact, source, paths, rule)
+        _write(exact, request, paths)
         return _opened(exact)
 
 
@@ -133,28 +98,27 @@ def _opened(index: Path) -> Decoded:
     return Decoded(images, digests, faults, *(content[key] for key in Decoded._fields[3:]))
 
 
-def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> None:
+def _write(index: Path, request: Request, paths: Sequence[str]) -> None:
     # All headers first, so that an image past the limit is refused before any is decoded.
     results = list(read_each(header_of, paths, "Checking images"))
     headers = {at: result for at, result in enumerate(results) if isinstance(result, Header)}
     if not headers:
-        assert isinstance(results[0], Unreadable)
-        raise InputError(f"No image of {source} can be read. {paths[0]}: {results[0].cause}.")
-    shape = rule.choose([header.shape for header in headers.values()])
+        raise InputError(f"No image of {request.path} can be read. {paths[0]}: {results[0]}.")
+    shape = _one_shape(request, [header.shape for header in headers.values()])
     used = sorted(header.bit_depth for header in headers.values() if header.bit_depth)
-    depth = (rule.bit_depth or used[-1]) if used else None
+    depth = (request.bit_depth or used[-1]) if used else None
     if (needed := len(headers) * math.prod(shape)) > shutil.disk_usage(index.parent).free:
         raise OSError(errno.ENOSPC, f"they take {needed / 2**30:.1f} GiB, and the disk has less")
 
     def read(path: str) -> tuple[np.ndarray, bytes]:
-        return decode(path, shape, depth, rule.crop), file_digest(path)
+        return decode(path, shape, depth, request.crop), file_digest(path)
 
     faults = []
     digests = bytearray()
     with written_whole(index.with_suffix(".pixels")) as partial, partial.open("wb") as file:
         for position, result in enumerate(read_each(read, paths, "Decoding images")):
             if isinstance(result, Unreadable):
-                faults.append((position, result.cause))
+                faults.append((position, str(result)))
             else:
                 file.write(result[0].tobytes())
                 digests += result[1]
@@ -165,6 +129,18 @@ def _write(index: Path, source: Path, paths: Sequence[str], rule: ShapeRule) -> 
     content["checksum"] = _checksum(index)
     with written_whole(index) as partial:
         partial.write_text(json.dumps(content), encoding="utf-8")
+
+
+def _one_shape(request: Request, shapes: Sequence[tuple[int, int, int]]) -> tuple[int, int, int]:
+    """Return the shape that is asked for, and leave the rest to the files."""
+    sizes = [shape[:2] for shape in shapes]
+    if request.size:
+        height, width = request.size
+    elif len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_KEPT_SIDE:
+        height, width = sizes[0]
+    else:
+        height = width = min(int(np.median(np.min(sizes, axis=1))), request.resized_side)
+    return height, width, request.channels or max(shape[2] for shape in shapes)
 
 
 def _checksum(index: Path) -> int:

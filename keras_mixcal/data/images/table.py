@@ -11,17 +11,19 @@ from keras_mixcal.data import declared_groups, label_columns, part_names, words
 from keras_mixcal.data.columns import Columns
 from keras_mixcal.data.csv_table import open_table
 from keras_mixcal.data.file_tree import as_text
-from keras_mixcal.data.images.listing import Labelled, Layout, Listing
+from keras_mixcal.data.images.listing import Labelled, Listing
 from keras_mixcal.data.part_columns import take_parts
+from keras_mixcal.data.request import Request
 from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, some_of
 
 
-def list_table(path: Path, layout: Layout) -> Listing:
+def list_table(request: Request) -> Listing:
     """Read the columns `path`, `label` and perhaps `split` and `group`."""
-    label_keys = words.LABEL if layout.label_column is None else [heading_key(layout.label_column)]
+    path, label_column = request.path, request.label_column
+    label_keys = words.LABEL if label_column is None else [heading_key(label_column)]
     wanted = (
-        f"header with the columns `path` and `{layout.label_column or 'label'}`. Add one, or name "
+        f"header with the columns `path` and `{label_column or 'label'}`. Add one, or name "
         "the labels' column by `label_column`."
     )
     table = open_table(
@@ -36,7 +38,7 @@ def list_table(path: Path, layout: Layout) -> Listing:
         raise no_header
     paths = columns.text(path_at)
     candidates = columns.named(label_keys)
-    if classes := _one_hot_columns(columns, candidates, layout):
+    if classes := _one_hot_columns(columns, candidates, request):
         labels, of_labels = label_columns.take_one_hot_labels(columns, classes)
         notes = []
     elif (label_at := label_columns.take_label_column(columns, candidates)) is not None:
@@ -44,7 +46,7 @@ def list_table(path: Path, layout: Layout) -> Listing:
         notes = _check_labels(columns, paths, labels)
     else:
         raise no_header
-    groups, of_groups = _take_groups(columns, paths, labels, layout.group_by)
+    groups, of_groups = _take_groups(columns, paths, labels, request.group_by)
     parts, of_parts = take_parts(columns)
     if not of_parts:
         parts, of_parts = _parts_by_folder(paths, labels)
@@ -69,18 +71,18 @@ def list_table(path: Path, layout: Layout) -> Listing:
         notes.insert(0, f"Left out, because they repeat an earlier one: {repeats:,} lines.")
     if unused := [at for at in columns.free if any(columns.text(at))]:
         notes.append(f"These columns are not used: {some_of(map(columns.title, unused), 12)}.")
-    if layout.group_by == "auto" and not any(groups):
+    if request.group_by == "auto" and not any(groups):
         notes += filter(None, [declared_groups.offer(columns, unused, labels)])
     of_files = f"The column {columns.title(path_at)} is the file, and {of_labels} the class."
     reading = [of_files, *of_parts, *of_groups]
-    return Listing(path, [file for _, file in files.values()], notes, reading)
+    return Listing([file for _, file in files.values()], notes, reading)
 
 
-def _one_hot_columns(columns: Columns, candidates: list[int], layout: Layout) -> list[int]:
+def _one_hot_columns(columns: Columns, candidates: list[int], request: Request) -> list[int]:
     """Return the columns that each mark a class, unless one of the `candidates` has the labels."""
-    if layout.label_column is not None or any(columns.keys[at] != "y" for at in candidates):
+    if request.label_column is not None or any(columns.keys[at] != "y" for at in candidates):
         return []
-    group_keys = [*words.GROUP, *declared_groups.group_words(layout.group_by)]
+    group_keys = [*words.GROUP, *declared_groups.group_words(request.group_by)]
     classes = label_columns.class_columns(columns, group_keys)
     if not candidates:
         return classes if len(classes) > 1 else []
@@ -95,9 +97,8 @@ def _check_labels(columns: Columns, paths: Sequence[str], labels: list[str]) -> 
     proven = {label for cell, label in pairs if f"/{label}/" in "/" + cell.replace("\\", "/")}
 
     def blame(label: str) -> str:
-        return (
-            f"{columns.place(labels.index(label))} of {columns.path} has the label {label[:50]!r}"
-        )
+        line = columns.place(labels.index(label))
+        return f"{line} of {columns.path} has the label {label[:50]!r}"
 
     require_one_class_each(filter(None, labels), blame, proven)
     distinct = set(labels)

@@ -12,7 +12,8 @@ import numpy as np
 
 from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.memory import require_fits_in_memory
-from keras_mixcal.data.part_names import in_words
+from keras_mixcal.data.part_names import PARTS, in_words
+from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError, first_line
 
 SIDE_OF_MIXED_SIZES = 64
@@ -20,8 +21,9 @@ SIDE_OF_MIXED_SIZES = 64
 DOWNLOAD_RETRIES = 4
 
 
-def read_tfds(name: str, image_size: int | None, crop: bool = False) -> Dataset:
+def read_tfds(request: Request) -> Dataset:
     """Read the set from `TFDS_DATA_DIR`, after downloading it there if need be."""
+    name = request.name
     if Path(name).is_file() or Path(name).is_absolute() or re.search("^[.~]|/$", name):
         raise InputError(
             f"Cannot read {name}{'' if Path(name).exists() else ', which does not exist'}. Data is "
@@ -30,14 +32,14 @@ def read_tfds(name: str, image_size: int | None, crop: bool = False) -> Dataset:
         )
     name = "svhn_cropped" if name.lower() == "svhn" else name
     reading = f"{name!r} is neither `digits` nor an .npz file, and reading it"
-    builder, image_key, label_key = _prepared(name, reading, "an .npz file")
-
+    builder = _prepared(name, reading, "an .npz file")
+    image_key, label_key = _image_and_label_keys(builder.info)
     height, width, channels = builder.info.features[image_key].shape
-    if image_size is not None or None in (height, width):
-        height = width = image_size or SIDE_OF_MIXED_SIZES
+    if request.size or None in (height, width):
+        height = width = request.size[0] if request.size else SIDE_OF_MIXED_SIZES
     shape = (height, width, channels or 3)
     available = builder.info.splits
-    parts = [part for part in ("train", "validation", "test") if part in available]
+    parts = [part for part in PARTS if part in available]
     if "train" not in parts:
         raise InputError(
             f"{name} has no `train` split, only {', '.join(available)}. Save the images that you "
@@ -46,48 +48,37 @@ def read_tfds(name: str, image_size: int | None, crop: bool = False) -> Dataset:
     rows = sum(available[part].num_examples for part in parts)
     require_fits_in_memory(rows * int(np.prod(shape)), name, "Pass a smaller `image_size`.")
 
-    splits = {part: _read_split(builder, part, image_key, label_key, shape, crop) for part in parts}
+    splits = {part: _read_split(builder, part, shape, request.crop) for part in parts}
     # Some sets withhold their test labels. Their validation part is then the one to report on.
     held_out = [part for part, split in splits.items() if part != "train" and len(split)]
     names = {"train": "train", **dict(zip(held_out[::-1], ("test", "validation"), strict=False))}
     unused = ", ".join(part for part in available if part not in names)
     by_role = {role: splits[part] for part, role in names.items()}
-    return Dataset(
-        builder.name,
-        tuple(builder.info.features[label_key].names),
-        splits["train"],
-        by_role.get("validation", splits["train"].emptied()),
-        by_role.get("test", splits["train"].emptied()),
-        notes=[f"These splits are not used: {unused}."] if unused else [],
-        reading=[f"The feature {label_key!r} is the class. Of the splits, {in_words(names)}."],
-    )
+    train, validation, test = (by_role.get(role, splits["train"].emptied()) for role in PARTS)
+    notes = [f"These splits are not used: {unused}."] if unused else []
+    told = [f"The feature {label_key!r} is the class. Of the splits, {in_words(names)}."]
+    class_names = tuple(builder.info.features[label_key].names)
+    return Dataset(builder.name, class_names, train, validation, test, notes=notes, reading=told)
 
 
 def read_tfds_part(name: str, part: str) -> Split:
     """Read one split of a set whose images have one size."""
-    builder, image_key, label_key = _prepared(name, f"Reading {name}", "a folder of .npy files")
-    return _read_split(builder, part, image_key, label_key, builder.info.features[image_key].shape)
+    return _read_split(_prepared(name, f"Reading {name}", "a folder of .npy files"), part)
 
 
-def _prepared(name: str, reading: str, otherwise: str) -> tuple[Any, str, str]:
-    """Return the builder of a set that is ready to read, and the keys of its image and label."""
+def _prepared(name: str, reading: str, otherwise: str) -> Any:
+    """Return the builder of a set of labelled images that is ready to read."""
     if not all(map(importlib.util.find_spec, ("tensorflow", "tensorflow_datasets"))):
         raise InputError(
             f"{reading} from TFDS needs TensorFlow. Run "
             f"`pip install tensorflow tensorflow-datasets`, or use {otherwise}."
         )
-    builder = _builder(name)
-    image_key, label_key = _image_and_label_keys(builder.info, name)
-    _download(builder, name, otherwise)
-    return builder, image_key, label_key
-
-
-def _builder(name: str) -> Any:
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.download import downloader
 
     known = tfds.list_builders(with_community_datasets=False)
     try:
-        return tfds.builder(name.lower() if name.lower() in known else name)
+        builder = tfds.builder(name.lower() if name.lower() in known else name)
     except (tfds.core.DatasetNotFoundError, ValueError) as error:
         if name.split("/")[0].split(":")[0] in known:
             raise InputError(f"TFDS cannot open {name!r}: {first_line(error)}") from error
@@ -97,27 +88,7 @@ def _builder(name: str) -> Any:
             + (f"Did you mean {' or '.join(close)}? " if close else "")
             + "Data is `digits`, a TFDS name such as `cifar10`, or an .npz file."
         ) from error
-
-
-def _image_and_label_keys(info: Any, name: str) -> tuple[str, str]:
-    import tensorflow_datasets as tfds
-
-    features = dict(info.features.items()) if hasattr(info.features, "items") else {}
-    supervised = [key for key in info.supervised_keys or () if isinstance(key, str)]
-    keys = [key for key in (*supervised, "image", "label", *features) if key in features]
-    images = [key for key in keys if isinstance(features[key], tfds.features.Image)]
-    labels = [key for key in keys if isinstance(features[key], tfds.features.ClassLabel)]
-    if not images or not labels:
-        raise InputError(
-            f"{name} is not a set of images with one class each: its features are "
-            f"{', '.join(features)}. Choose another, such as `cifar10`."
-        )
-    return images[0], labels[0]
-
-
-def _download(builder: Any, name: str, otherwise: str) -> None:
-    from tensorflow_datasets.core.download import downloader
-
+    _image_and_label_keys(builder.info)  # raises before the download
     retries = downloader.MAX_RETRIES
     downloader.MAX_RETRIES = DOWNLOAD_RETRIES
     try:
@@ -132,6 +103,23 @@ def _download(builder: Any, name: str, otherwise: str) -> None:
         ) from error
     finally:
         downloader.MAX_RETRIES = retries
+    return builder
+
+
+def _image_and_label_keys(info: Any) -> tuple[str, str]:
+    import tensorflow_datasets as tfds
+
+    features = dict(info.features.items()) if hasattr(info.features, "items") else {}
+    supervised = [key for key in info.supervised_keys or () if isinstance(key, str)]
+    keys = [key for key in (*supervised, "image", "label", *features) if key in features]
+    images = [key for key in keys if isinstance(features[key], tfds.features.Image)]
+    labels = [key for key in keys if isinstance(features[key], tfds.features.ClassLabel)]
+    if not images or not labels:
+        raise InputError(
+            f"{info.name} is not a set of images with one class each: its features are "
+            f"{', '.join(features)}. Choose another, such as `cifar10`."
+        )
+    return images[0], labels[0]
 
 
 def _cause_of(error: Exception) -> str:
@@ -146,21 +134,18 @@ def _cause_of(error: Exception) -> str:
 
 
 def _read_split(
-    builder: Any,
-    part: str,
-    image_key: str,
-    label_key: str,
-    shape: tuple[int, int, int],
-    crop: bool = False,
+    builder: Any, part: str, shape: tuple[int, ...] | None = None, crop: bool = False
 ) -> Split:
     import tensorflow as tf
 
-    dtype = builder.info.features[image_key].np_dtype
-    resize = tuple(builder.info.features[image_key].shape) != shape
+    image_key, label_key = _image_and_label_keys(builder.info)
+    stored = builder.info.features[image_key]
+    dtype = np.uint8 if stored.np_dtype == np.uint8 else np.float32
+    shape = shape or tuple(stored.shape)
 
     def read(example: dict[str, Any]) -> tuple[Any, Any]:
         image = example[image_key]
-        if resize:
+        if shape != tuple(stored.shape):
             if crop:
                 side = tf.reduce_min(tf.shape(image)[:2])
                 image = tf.image.resize_with_crop_or_pad(image, side, side)
@@ -170,7 +155,7 @@ def _read_split(
         return image, example[label_key]
 
     capacity = builder.info.splits[part].num_examples
-    images = np.empty((capacity, *shape), np.uint8 if dtype == np.uint8 else np.float32)
+    images = np.empty((capacity, *shape), dtype)
     labels = np.empty(capacity, np.int64)
     labelled = builder.as_dataset(split=part).filter(lambda example: example[label_key] >= 0)
     filled = 0

@@ -9,20 +9,21 @@ from PIL import Image
 
 from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.memory import require_fits_in_memory
+from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError
 
-NAME = "tiny-imagenet"
 SHAPE = (64, 64, 3)
 _ANNOTATIONS = Path("val", "val_annotations.txt")
 
 
-def is_tiny_imagenet(folder: Path) -> bool:
+def is_tiny_imagenet(folder: str) -> bool:
     """Whether a folder has either of the data set's own lists."""
-    return (folder / "wnids.txt").is_file() or (folder / _ANNOTATIONS).is_file()
+    return Path(folder, "wnids.txt").is_file() or Path(folder, _ANNOTATIONS).is_file()
 
 
-def read_tiny_imagenet(folder: Path) -> Dataset:
+def read_tiny_imagenet(request: Request) -> Dataset:
     """Read the folder. The `test` images have no labels, so `val` is the part to report on."""
+    folder = request.path
     wnids = sorted({fields[0] for _, fields in _lines(folder / "wnids.txt")})
     if len(wnids) < 2:
         raise InputError(f"{folder / 'wnids.txt'} names fewer than two classes. Restore it.")
@@ -45,7 +46,7 @@ def read_tiny_imagenet(folder: Path) -> Dataset:
     require_fits_in_memory((len(train) + len(test)) * int(np.prod(SHAPE)), str(folder), "")
     reading = ["train/ is training, and val/ is test. The images of test/ have no labels."]
     parts = _decoded(train), _decoded([]), _decoded(test)
-    return Dataset(NAME, _class_names(folder, wnids), *parts, reading=reading)
+    return Dataset("tiny-imagenet", _class_names(folder, wnids), *parts, reading=reading)
 
 
 def _lines(path: Path) -> list[tuple[int, list[str]]]:
@@ -68,22 +69,16 @@ def _class_names(folder: Path, wnids: Sequence[str]) -> tuple[str, ...]:
             f"{path} has no line that names {unnamed[0]} after a tab. Restore the file, or remove "
             "it to call the classes by their ids."
         )
-    names = [words[wnid] for wnid in wnids]
-    counts = collections.Counter(names)
-    return tuple(
-        name if counts[name] == 1 else f"{name} ({wnid})"
-        for name, wnid in zip(names, wnids, strict=True)
-    )
+    counts = collections.Counter(words[wnid] for wnid in wnids)
+    words |= {wnid: f"{words[wnid]} ({wnid})" for wnid in wnids if counts[words[wnid]] > 1}
+    return tuple(words[wnid] for wnid in wnids)
 
 
 def _images_in(folder: Path) -> list[Path]:
-    paths = sorted(
-        (p for p in folder.rglob("[!.]*") if p.suffix.lower() in (".jpeg", ".jpg")),
-        key=lambda path: path.name.lower(),
-    )
+    paths = [path for path in folder.rglob("[!.]*") if path.suffix.lower() in (".jpeg", ".jpg")]
     if not paths:
         raise InputError(f"{folder} has no images. Unpack the archive again.")
-    return paths
+    return sorted(paths, key=lambda path: path.name.lower())
 
 
 def _decoded(labelled: Sequence[tuple[Path, int]]) -> Split:

@@ -221,7 +221,7 @@ def _decoded_batches(
         images, errors, folders = [], {}, []
         for at, (_, source, pixels) in enumerate(batch):
             if isinstance(pixels, Unreadable):
-                errors[at] = pixels.cause
+                errors[at] = str(pixels)
             else:
                 images.append(pixels)
                 folders.append(folder_of(source) if is_path(source) else "")

@@ -20,7 +20,7 @@ from keras_mixcal.data import Dataset, Split, load_predictions
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.readers import reader_for
+from keras_mixcal.data.readers import read_data, reader_for
 from keras_mixcal.data.summary import unreadable_files
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import store
@@ -135,7 +135,7 @@ def of_data(data: str, **flags: Any) -> AuditedRows:
     asked = settings.RunSettings(data, recipe="transfer", **flags)
     settings.check_settings(asked)
     _, backbone, _ = recipe_choice.choose_recipe(asked, reader_for(data).kind_at(data))
-    dataset = planning.request_for(asked, backbone).read()
+    dataset = read_data(planning.request_for(asked, backbone))
     rows, paths, parts = _joined(dataset)
     _require_enough(len(rows))
     encoder = backbone.fitted_to(dataset, asked.image_size).encoder(dataset)

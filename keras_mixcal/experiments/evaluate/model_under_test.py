@@ -13,10 +13,10 @@ from keras_mixcal.calibration.class_order import require_plausible_order, stated
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import Dataset, Split, held_out
 from keras_mixcal.data.grouping import without_near_copies
-from keras_mixcal.data.images.listing import Layout
-from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE, ShapeRule
+from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
 from keras_mixcal.data.npz_arrays import numbered
-from keras_mixcal.data.readers import Request, reader_for
+from keras_mixcal.data.readers import reader_for
+from keras_mixcal.data.request import Request
 from keras_mixcal.data.splitting import without_trained
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
@@ -118,9 +118,7 @@ class TargetLoader:
             data = self._as_split_by_run(target, source, fitted_on, trained_on)
         is_the_runs_split = data is not None
         if data is None:
-            depth = settings.bit_depth or file.description.get("bit_depth")
-            layout = Layout(settings.class_level, settings.label_column, group_by=group_by)
-            request = Request(source, _rule_for(file, depth), layout, to_train_on=False)
+            request = _request_for(source, file, settings)
             data, unsplit = self._held_out(request, bool(settings.inference))
         data, model_ids, order = self._numbered_as_outputs(data, file)
         store.model.complete(target, file.model, settings.policy(data.class_names))
@@ -190,10 +188,18 @@ def _asking_for_data(source: str) -> Iterator[None]:
         ) from error
 
 
-def _rule_for(file: ModelFile, bit_depth: int | None) -> ShapeRule:
+def _request_for(source: str, file: ModelFile, settings: EvaluationSettings) -> Request:
     shape = file.row_shape
     height, width, channels = shape if shape and len(shape) == 3 else (None, None, None)
-    size = (height, width) if height and width else None
-    return ShapeRule(
-        size, channels if channels in (1, 3) else None, LARGEST_KEPT_SIDE, bit_depth, file.crop
+    return Request(
+        source,
+        image_size=(height, width) if height and width else None,
+        channels=channels if channels in (1, 3) else None,
+        resized_side=LARGEST_KEPT_SIDE,
+        bit_depth=settings.bit_depth or file.description.get("bit_depth"),
+        crop=file.crop,
+        class_level=settings.class_level,
+        label_column=settings.label_column,
+        group_by=settings.group_by or "auto",
+        to_train_on=False,
     )

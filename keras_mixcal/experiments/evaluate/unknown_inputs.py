@@ -13,7 +13,8 @@ from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
 from keras_mixcal.data.kinds.base import is_npz, rows_of_npz
-from keras_mixcal.data.readers import Request, checked_reader
+from keras_mixcal.data.readers import read_data
+from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.apply.prediction import FilePredictor
 from keras_mixcal.experiments.apply.predictor import Predictor
@@ -66,8 +67,7 @@ def _batches(predictor: Predictor, source: str, most: int) -> Iterable[Batch]:
     if not isinstance(predictor, FilePredictor):
         return predictor.batches(source)
     if not Path(source).exists() or Path(source).suffix.lower() in TABLE_ENDINGS:
-        request = Request(source, to_train_on=False)
-        data = checked_reader(request).read(request)
+        data = read_data(Request(source, to_train_on=False))
         rows = (data.test or data.train).inputs
     elif is_npz(source):
         rows = rows_of_npz(source)

@@ -9,7 +9,8 @@ import numpy as np
 from keras_mixcal.data import Dataset
 from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
-from keras_mixcal.data.readers import Request, reader_for
+from keras_mixcal.data.readers import read_data, reader_for
+from keras_mixcal.data.request import Request
 from keras_mixcal.data.splitting import complete_splits, for_cross_fitting, without_trained
 from keras_mixcal.errors import InputError, advice
 from keras_mixcal.experiments import store
@@ -103,7 +104,7 @@ def request_for(settings: RunSettings, backbone: Backbone) -> Request:
             reading["resized_side"] = LARGEST_KEPT_SIDE
     elif reader.resizes:  # otherwise the model does
         reading["image_size"] = settings.image_size
-    return Request.of(settings.data, **reading)
+    return Request(settings.data, **reading)
 
 
 def _fields(owner: Any, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,7 +124,7 @@ def _split_data(
     if given is not None and given.grouping is not None:
         dataset = given
     elif earlier is None:
-        source = given or request_for(settings, backbone).read()
+        source = given or read_data(request_for(settings, backbone))
         dataset = _newly_split(source, settings, backbone, holds_out, trained_on)
     elif earlier.config["data"]["cross_fitted"] == holds_out:
         raise DataChangedError

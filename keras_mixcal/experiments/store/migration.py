@@ -13,7 +13,8 @@ import numpy as np
 
 from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.grouping import grouped_as_declared
-from keras_mixcal.data.readers import Request
+from keras_mixcal.data.readers import read_data
+from keras_mixcal.data.request import Request
 from keras_mixcal.data.splitting import complete_splits, for_cross_fitting, stratified_split
 from keras_mixcal.errors import InputError
 
@@ -76,7 +77,7 @@ def splits_by_earlier_rules(
     sizes = data["validation_size"], data["train_size"]
     if not data.get("already_trained_on"):
         trained_on = None
-    source = grouped_as_declared(request.read(), request.layout.group_by)
+    source = grouped_as_declared(read_data(request), request.group_by)
     with contextlib.suppress(InputError):  # the data cannot be split so, and so is other data
         if data["cross_fitted"]:
             yield for_cross_fitting(source, data["train_size"])
@@ -110,8 +111,8 @@ def _readings_of_first_edition(source: Dataset, request: Request) -> Iterator[Da
     yield source.with_parts([by_name, rows.emptied(), rows.emptied()])
     for level in (1, 2):
         with contextlib.suppress(InputError):
-            deeper = replace(request, layout=replace(request.layout, class_level=level))
-            yield grouped_as_declared(deeper.read(), "none")
+            deeper = replace(request, class_level=level)
+            yield grouped_as_declared(read_data(deeper), "none")
 
 
 def _split_by_position(

@@ -11,7 +11,8 @@ import numpy as np
 
 from keras_mixcal.data import Dataset, Split, digests
 from keras_mixcal.data.dataset import PAPER_DATASETS
-from keras_mixcal.data.readers import Request, reader_for
+from keras_mixcal.data.readers import read_data, reader_for
+from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.store import config, migration, model, predictions, rows
 
@@ -56,8 +57,8 @@ class StoredRun:
         parts, and perhaps of its training rows.
         """
         data = self.config["data"]
-        depth = request.rule.bit_depth or data["bit_depth"]
-        request = replace(request, rule=replace(request.rule, crop=data["crop"], bit_depth=depth))
+        depth = request.bit_depth or data["bit_depth"]
+        request = replace(request, crop=data["crop"], bit_depth=depth)
         for dataset in self._possible_splits(request, trained_on):
             if dataset.fingerprint() == data["sha256"]:
                 return dataset
@@ -66,7 +67,7 @@ class StoredRun:
     def _possible_splits(
         self, request: Request, trained_on: np.ndarray | None
     ) -> Iterator[Dataset]:
-        if self.rows and (dataset := rows.dealt(request.read(), self.rows)):
+        if self.rows and (dataset := rows.dealt(read_data(request), self.rows)):
             yield dataset
         yield from migration.splits_by_earlier_rules(request, self.config["data"], trained_on)
 
@@ -114,7 +115,7 @@ def training_rows(folder: Path, trained_on: np.ndarray) -> Split | None:
             return None
         source = source_of(folder, fitted_on)
         if not reader_for(source).is_published:
-            every_row = _request(source, fitted_on).read().all_rows()
+            every_row = read_data(_request(source, fitted_on)).all_rows()
             return every_row.take(every_row.is_among(trained_on))
     return None
 
@@ -122,14 +123,14 @@ def training_rows(folder: Path, trained_on: np.ndarray) -> Split | None:
 def _request(source: str, fitted_on: Mapping[str, Any]) -> Request:
     """Return the request that gives the inputs which a run saw."""
     names = ("class_level", "label_column", "bit_depth", "group_by", "crop")
-    reading: dict[str, Any] = {name: fitted_on.get(name) for name in names}
+    reading = {name: fitted_on[name] for name in names if fitted_on.get(name) is not None}
     reader = reader_for(source)
     if reader.reads_files and len(fitted_on["image_shape"]) == 3:
         height, width, channels = fitted_on["image_shape"]
         reading |= {"image_size": (height, width), "channels": channels}
     elif reader.resizes:  # otherwise the model did
         reading["image_size"] = fitted_on["image_size"]
-    return Request.of(source, **reading)
+    return Request(source, **reading)
 
 
 def trained_on(file: "ModelFile", data: str) -> np.ndarray | None:

@@ -1,0 +1,34 @@
+"""What a reader is asked for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Request:
+    """A user's name for their data, with the arguments of `load_dataset` on how to read it.
+
+    Data that is not `to_train_on` may have any classes and parts.
+    """
+
+    name: str
+    image_size: int | tuple[int, int] | None = None
+    channels: int | None = None
+    resized_side: int = 64
+    bit_depth: int | None = None
+    crop: bool = False
+    class_level: int | None = None
+    label_column: str | None = None
+    group_by: str = "auto"
+    to_train_on: bool = True
+
+    @property
+    def path(self) -> Path:
+        """The file or folder of that name."""
+        return Path(self.name)
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The `image_size` as a height and a width."""
+        size = self.image_size
+        return (size, size) if isinstance(size, int) else size
