@@ -9,7 +9,7 @@ from keras import ops
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.heads import as_functional, declared_layers, head_of
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.layers import CalibratorLayer
+from keras_mixcal.layers import CalibratorLayer, ConstantLambda
 from keras_mixcal.layers.predictions import activation_for, invert_activation, with_every_class
 from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs, freshly_named
 from keras_mixcal.surgery.graph import has_graph, in_structure, input_structure, trace
@@ -18,23 +18,30 @@ from keras_mixcal.surgery.logits_copy import copy_to_logits
 from keras_mixcal.tensor_types import Nested, Tensor
 
 
-class CalibratorRemover(ModelCopier):
-    """Replays a model on its own layers, without its calibrator, which suits it alone."""
+class _CalibratorRemover(ModelCopier):
+    """Replays a model on its own layers, without its calibrator, which suits that model alone."""
 
-    replaced: tuple[type, ...] = (CalibratorLayer,)
+    def __init__(self, lam: Tensor | None) -> None:
+        super().__init__()
+        self._lam = lam  # takes the place of each constant λ
+        self._replaced = CalibratorLayer if lam is None else (CalibratorLayer, ConstantLambda)
 
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
         if isinstance(op, CalibratorLayer):
             width = args[0].shape[-1]
             return invert_activation(args[0], None if op.from_logits else activation_for(width))
-        if has_graph(op) and any(isinstance(layer, self.replaced) for layer in sublayers(op)):
+        if isinstance(op, ConstantLambda) and self._lam is not None:
+            return self._lam
+        if has_graph(op) and any(isinstance(layer, self._replaced) for layer in sublayers(op)):
             return self.replay(op, in_structure(input_structure(op), args[0]))
         return freshly_named(op)(*args, **kwargs)
 
 
-def logits_of_replayed(inputs: Nested, outputs: Nested, head: Head) -> keras.Model:
-    """Return a copy with its own weights of what a `CalibratorRemover` has replayed."""
-    replayed = keras.Model(inputs, keras.tree.flatten(outputs)[0])
+def uncalibrated_copy(classifier: keras.Model, head: Head, lam: Tensor = None) -> keras.Model:
+    """Return a copy that gives raw logits. Given a symbolic `lam`, it takes `[inputs, lam]`."""
+    inputs = fresh_inputs(classifier)
+    outputs = _CalibratorRemover(lam).replay(classifier, inputs)
+    replayed = keras.Model(inputs if lam is None else [inputs, lam], keras.tree.flatten(outputs)[0])
     is_logits = head.calibrator is not None or head.from_logits
     return copy_to_logits(replayed, head_of(replayed, trace(replayed), is_logits))
 
@@ -48,9 +55,7 @@ def members_of(
         classifier = declared_layers(model) if sample is None else as_functional(model, sample)
         if classifier is None:
             raise InputError(f"{type(model).__name__} does not state its inputs. Pass a `sample`.")
-        inputs = fresh_inputs(classifier)
-        head = head_of(model, trace(classifier), from_logits)
-        member = logits_of_replayed(inputs, CalibratorRemover().replay(classifier, inputs), head)
+        member = uncalibrated_copy(classifier, head_of(model, trace(classifier), from_logits))
         member.name = f"member_{index}"
         members.append(member)
     if not members:

@@ -7,15 +7,14 @@ import keras
 import numpy as np
 
 from keras_mixcal.errors import InputError
-from keras_mixcal.inference.ensembles import CalibratorRemover, logits_of_replayed, mean_of
+from keras_mixcal.inference.ensembles import mean_of, uncalibrated_copy
 from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.keras_internals import sublayers
-from keras_mixcal.layers import CalibratorLayer, ConstantLambda
+from keras_mixcal.layers import ConstantLambda
 from keras_mixcal.surgery.conditioning import is_conditioned
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.surgery.graph import has_graph, trace
 from keras_mixcal.surgery.logits_copy import copy_to_logits
-from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training import LambdaMixupTraining
 
 MAX_MEMBERS = 101
@@ -37,8 +36,7 @@ def lambda_network(model: keras.Model, from_logits: bool | None = None) -> keras
             f"Cannot see inside {type(model).__name__} to set its λ. Call the network on "
             "`[x, lam]` yourself, or write it as a Functional model."
         )
-    graph = trace(classifier)
-    head = head_of(model, graph, from_logits)
+    head = head_of(model, trace(classifier), from_logits)
     if not constant_lambdas(classifier) and is_conditioned(classifier):
         return copy_to_logits(classifier, head)
     if not responds_to_lambda(classifier):
@@ -46,27 +44,12 @@ def lambda_network(model: keras.Model, from_logits: bool | None = None) -> keras
         raise InputError(
             f"The model {cause}. Train it with `LambdaMixupTraining`, the method `lambda`."
         )
-    inputs = fresh_inputs(classifier)
-    lam = keras.Input((1,), dtype="float32", name="lam")
-    return logits_of_replayed([inputs, lam], _LambdaOpener(lam).replay(classifier, inputs), head)
+    return uncalibrated_copy(classifier, head, keras.Input((1,), dtype="float32", name="lam"))
 
 
 def constant_lambdas(layer: Any) -> list[ConstantLambda]:
     """Return the layers that hold a model's λ."""
     return [inner for inner in sublayers(layer) if isinstance(inner, ConstantLambda)]
-
-
-class _LambdaOpener(CalibratorRemover):
-    """Also puts `lam` in place of each constant λ."""
-
-    replaced = (CalibratorLayer, ConstantLambda)
-
-    def __init__(self, lam: Tensor) -> None:
-        super().__init__()
-        self._lam = lam
-
-    def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
-        return self._lam if isinstance(op, ConstantLambda) else super().call(op, *args, **kwargs)
 
 
 def at_lambda(model: keras.Model, lam: float, *, from_logits: bool | None = None) -> keras.Model:

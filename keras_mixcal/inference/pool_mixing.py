@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_mixcal.calibration.inputs import require_finite
+from keras_mixcal.calibration.inputs import require_count, require_finite
 from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.ensembles import like_outputs, mean_of, members_of
@@ -67,8 +67,7 @@ def mixup_inference(
     is_array = isinstance(pool, np.ndarray | DiskImages)
     if not is_array or pool.dtype.kind not in "biuf" or pool.ndim < 2 or not len(pool):
         raise InputError("The pool must be one NumPy array of training inputs, with some rows.")
-    if pool_size < 1:
-        raise InputError(f"`pool_size` must be positive. Received: {pool_size=}")
+    require_count(pool_size, "pool_size")
     rows = pool[np.random.default_rng(seed).permutation(len(pool))[:pool_size]].astype(np.float32)
     require_finite(rows, "pool")
     members = members_of(models, rows[:1], from_logits)

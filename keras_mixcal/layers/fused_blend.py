@@ -35,8 +35,8 @@ def kernel_for(own: Tensor, other: Tensor, share: Tensor) -> Kernel | None:
 
 def _gradients(upstream: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
     # Through float32 these would take five passes more, and be rounded all the same.
-    own, other = ops.cast(1 - share, upstream.dtype), ops.cast(share, upstream.dtype)
-    return upstream * own, upstream * other
+    dtype = upstream.dtype
+    return upstream * ops.cast(1 - share, dtype), upstream * ops.cast(share, dtype)
 
 
 @functools.cache

@@ -26,7 +26,7 @@ def inputs_for_metrics(inputs: Nested, weights: Any = ()) -> Iterator[None]:
 
 
 def has_inputs_for_metrics() -> bool:
-    """Whether this call is inside `inputs_for_metrics`."""
+    """Whether the caller is inside `inputs_for_metrics`."""
     return _handed.get(None) is not None
 
 

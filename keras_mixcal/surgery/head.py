@@ -69,7 +69,8 @@ def read_head(graph: Graph) -> Head | None:
     width = count_outputs(graph)
     averaged = False
     for step in _last_steps(graph):
-        kind, activation = type(step.op).__name__, _activation_of(step)
+        kind = type(step.op).__name__
+        activation = _activation_of(step)
         if isinstance(step.op, CalibratorLayer):
             return Head(activation_for(width), calibrator=step)
         if activation in ("softmax", "sigmoid"):
@@ -90,7 +91,8 @@ def final_activations(graph: Graph) -> list[tuple[str, str]]:
     """Return the layer and the name of each activation after the last kernel, the last first."""
     activations = []
     for step in _last_steps(graph):
-        kind, activation = type(step.op).__name__, _activation_of(step)
+        kind = type(step.op).__name__
+        activation = _activation_of(step)
         if activation not in (None, "linear"):
             activations.append((step.path, str(activation)))
         if not (_passes_on(step) or kind in _ONLY_ACTIVATES or kind in _APPLIES):

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
+from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.tensor_types import Nested
@@ -34,8 +35,8 @@ def refresh_batch_norm(
         >>> [float(weights[0]) for weights in base.get_weights()[2:]]
         [3.0, 4.0]
     """
-    if min(batch_size, max_batches) < 1:
-        raise InputError(f"Both must be positive. Received: {batch_size=}, {max_batches=}")
+    require_count(batch_size, "batch_size")
+    require_count(max_batches, "max_batches")
     norms = [
         layer
         for layer in sublayers(model)

@@ -20,7 +20,8 @@ def labelled_batches(x: Nested, y: Nested, batch_size: int) -> Iterator[tuple[Ne
     is_stream = _is_stream(x)
     if is_stream == (y is not None):
         raise InputError("Pass arrays as `x` and `y`, or batches of (x, y) as `x` alone.")
-    for batch in _stream(x) if is_stream else _slices(x, y, batch_size):
+    batches = _stream(x) if is_stream else _slices(x, y, batch_size)
+    for batch in batches:
         if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
             raise InputError("Each batch must be (x, y): this needs labels.")
         labels = _to_numpy(batch[1])

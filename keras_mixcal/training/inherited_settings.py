@@ -62,7 +62,9 @@ def warn_of_own_steps(model: keras.Model, steps: Iterable[str] = _STEPS) -> None
 
 def warn_of_model_penalties(model: keras.Model) -> None:
     """Say if a whole model has an activity regulariser: a wrapper runs its layers one by one."""
-    for inner in keras_internals.sublayers(model) if has_graph(model) else ():
+    if not has_graph(model):
+        return
+    for inner in keras_internals.sublayers(model):
         if has_graph(inner) and inner.activity_regularizer is not None:
             warnings.warn(
                 f"The activity regulariser of the model {inner.name!r} is left out of training. "

@@ -103,7 +103,8 @@ class Attack:
             row_shape = tuple(centre.shape[1:])
             self.require_eps_in_range(row_shape)
             fooled = is_wrong(logits_at(centre), labels)
-            for search, restart in self.passes() if self.eps else ():
+            passes = self.passes() if self.eps > 0 else ()
+            for search, restart in passes:
                 loop = search.loop(search.plan_of_run(restart, row_shape), inputs, labels)
                 first, end = (ops.convert_to_tensor(n, "int32") for n in (0, search.moves))
                 state = loop.advance(loop.start(fooled), logits_at, first, end)

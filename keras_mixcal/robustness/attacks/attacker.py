@@ -96,7 +96,8 @@ class Attacker:
         labels, correct = self._score(inputs, y)
         faults = {key: np.zeros_like(correct) for key in ("flat", "not_finite")}
         results = {"adversarial": centre.copy(), "fooled": ~correct, **faults}
-        for number, (search, restart) in enumerate(attack.passes() if attack.eps else ()):
+        passes = attack.passes() if attack.eps > 0 else ()
+        for number, (search, restart) in enumerate(passes):
             changes_all = number == 0 and not search.stops_when_fooled
             rows = np.flatnonzero(changes_all | ~results["fooled"])
             self._run_pass(search, restart, (inputs, labels), results, rows, reports_progress)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.inputs import as_class_ids
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, require_among
 from keras_mixcal.robustness.attacks import ATTACKS, masking
 from keras_mixcal.robustness.attacks.attack import Attack
 from keras_mixcal.robustness.attacks.attacker import Attacker, Outcome
@@ -121,8 +121,7 @@ def plan_attacks(
     **options: Any,
 ) -> list[_Schedule]:
     """Check the settings of `evaluate_attacks`, and return what to run at each ε, rising."""
-    if attack not in ATTACKS:
-        raise InputError(f"Unknown attack {attack!r}. Choose from: {', '.join(ATTACKS)}.")
+    require_among(attack, ATTACKS, "attack")
     if not np.size(eps):
         raise InputError("There is no ε. Give at least one.")
     schedules = []

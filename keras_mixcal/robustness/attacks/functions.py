@@ -1,5 +1,6 @@
 """Each attack as one call. Each compiles anew: for many calls, keep an `Attacker`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -52,56 +53,31 @@ def pgd(
     return _run(PGD, model, x, y, eps, value_range, step_size=step_size, steps=steps, **options)
 
 
-def fgsm(
-    model: keras.Model,
-    x: Nested,
-    y: Nested,
-    eps: float,
-    *,
-    value_range: ValueRange | None,
-    **options: Any,
-) -> Nested:
-    """Return `x` as `FGSM` changes it. Arguments are as for `pgd`."""
-    return _run(FGSM, model, x, y, eps, value_range, **options)
+def _as_function(kind: type[Attack]) -> Callable[..., Nested]:
+    def attack(
+        model: keras.Model,
+        x: Nested,
+        y: Nested,
+        eps: float,
+        *,
+        value_range: ValueRange | None,
+        **options: Any,
+    ) -> Nested:
+        return _run(kind, model, x, y, eps, value_range, **options)
+
+    attack.__name__ = attack.__qualname__ = kind.__name__.lower()
+    attack.__doc__ = f"Return `x` as `{kind.__name__}` changes it. Arguments are as for `pgd`."
+    return attack
 
 
-def apgd(
-    model: keras.Model,
-    x: Nested,
-    y: Nested,
-    eps: float,
-    *,
-    value_range: ValueRange | None,
-    **options: Any,
-) -> Nested:
-    """Return `x` as `APGD` changes it, up to each row's first mistake. See `pgd`."""
-    return _run(APGD, model, x, y, eps, value_range, **options)
-
-
-def square(
-    model: keras.Model,
-    x: Nested,
-    y: Nested,
-    eps: float,
-    *,
-    value_range: ValueRange | None,
-    **options: Any,
-) -> Nested:
-    """Return `x` as `Square` changes it, up to each row's first mistake. See `pgd`."""
-    return _run(Square, model, x, y, eps, value_range, **options)
-
-
-def strong(
-    model: keras.Model,
-    x: Nested,
-    y: Nested,
-    eps: float,
-    *,
-    value_range: ValueRange | None,
-    **options: Any,
-) -> Nested:
-    """Return `x` as `Strong` changes it, up to each row's first mistake. See `pgd`."""
-    return _run(Strong, model, x, y, eps, value_range, **options)
+fgsm = _as_function(FGSM)
+"""Return `x` as `FGSM` changes it. Arguments are as for `pgd`."""
+apgd = _as_function(APGD)
+"""Return `x` as `APGD` changes it, up to each row's first mistake. See `pgd`."""
+square = _as_function(Square)
+"""Return `x` as `Square` changes it, up to each row's first mistake. See `pgd`."""
+strong = _as_function(Strong)
+"""Return `x` as `Strong` changes it, up to each row's first mistake. See `pgd`."""
 
 
 def _run(

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.inputs import require_count, require_finite
 from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, require_among
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range, require_inside
 from keras_mixcal.robustness.corruptions import effects
 from keras_mixcal.robustness.corruptions.strengths import strengths
@@ -55,8 +55,7 @@ def corrupt(
 
 def require_known(kind: str, severity: int) -> None:
     """Raise unless the kind and the severity are standard ones."""
-    if kind not in KINDS:
-        raise InputError(f"Unknown corruption {kind!r}. Choose from: {', '.join(KINDS)}.")
+    require_among(kind, KINDS, "corruption")
     if not isinstance(severity, int | np.integer) or severity not in SEVERITIES:
         raise InputError(f"A severity is 1, 2, 3, 4 or 5. Received: {severity!r}")
 

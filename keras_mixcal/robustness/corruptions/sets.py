@@ -136,7 +136,8 @@ class _FolderCorruptions(CorruptionSet):
     def __init__(self, path: Path) -> None:
         self._folder = cifar_c.NpyFolder(path)
         self.name = path.resolve().name
-        self.labels, self.kinds = self._folder.labels, self._folder.kinds
+        self.labels = self._folder.labels
+        self.kinds = self._folder.kinds
 
     def _read(self, kind: str, severity: int, rows: np.ndarray) -> np.ndarray:
         return self._folder.read(kind, severity, rows)

@@ -26,7 +26,7 @@ def _inverse(*values: float) -> tuple[float, ...]:
 
 
 # Each kind's arguments, as `effects` names them.
-_STRENGTHS = {
+_STRENGTHS: dict[str, dict[str, _Strength]] = {
     "gaussian_noise": {
         "deviation": _Strength((0.04, 0.06, 0.08, 0.09, 0.1), (0.08, 0.12, 0.18, 0.26, 0.38))
     },
