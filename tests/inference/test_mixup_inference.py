@@ -68,7 +68,7 @@ def test_a_deep_ensemble_averages_raw_probabilities_of_any_members():
 def test_each_is_calibrated_saved_and_compiled_and_a_row_needs_no_batch(make, tmp_path):
     model = make([mlp(), lambda_model(mlp())])
     y = np.where(np.arange(48) % 4, model.predict_on_batch(X).argmax(axis=1), Y)
-    calibrated = mixcal.calibrate(model, X, y)
+    calibrated = mixcal.calibrate(model, X, y, method="temperature")
     expected = special.softmax(np.log(model.predict_on_batch(X)) / calibrated.temperature, axis=1)
     loaded = reloaded(calibrated, tmp_path)
     loaded.compile(jit_compile=XLA)
