@@ -44,7 +44,7 @@ def monitor(
     It also gives the share of unknown inputs, the accuracy to expect, and the class shares. The
     inputs are as for `predict`. Here `--group-by folder` takes the folder that each file lies in.
     """
-    from keras_mixcal.reporting.shift_pages import monitor_sentences
+    from keras_mixcal.reporting.shift_text import monitor_sentences
 
     settings = experiments.PredictionSettings(**flags)
     tell = functools.partial(click.echo, err=True)
@@ -81,7 +81,7 @@ def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     DATA is as for `fit`, and is cross-fitted on a frozen backbone. A RUN brings its own held-out
     predictions. SCORES is a file as for `calibrate`, from models that had not seen their rows.
     """
-    from keras_mixcal.reporting.shift_pages import audit_sentences
+    from keras_mixcal.reporting.shift_text import audit_sentences
 
     if _needs_a_network({"data": data}):
         from keras_mixcal.experiments.fit.console import stage_progress

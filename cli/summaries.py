@@ -14,7 +14,7 @@ from rich.table import Table
 
 from keras_mixcal.calibration.verdict import Verdict
 from keras_mixcal.experiments import store
-from keras_mixcal.reporting import Entry, comparison, metrics_text, robustness_text
+from keras_mixcal.reporting import Entry, metrics_text, robustness_text
 from keras_mixcal.reporting.tables import MEASURES
 
 if TYPE_CHECKING:  # `calibrate` prints without Keras
@@ -90,7 +90,7 @@ def print_comparison(entries: Sequence[Entry]) -> None:
     print_paragraphs(f"{entry.name}: {entry.evaluation.verdict.headline}" for entry in entries)
     click.echo()
     _print_side_by_side("run", {entry.name: entry.evaluation.metrics for entry in entries})
-    print_paragraphs(["\n".join(comparison.findings(entries))])
+    print_paragraphs(["\n".join(metrics_text.on_the_best(entries))])
     for entry in entries:
         if metrics_text.has_decisions(entry.evaluation):
             sentences = " ".join(metrics_text.on_decisions(entry.evaluation))
@@ -100,7 +100,7 @@ def print_comparison(entries: Sequence[Entry]) -> None:
     for entry in entries:
         if sweep := entry.found("lambda_sweep"):
             print_paragraphs([f"{entry.name}: {robustness_text.headline(sweep)}"])
-    print_paragraphs(comparison.cautions(entries))
+    print_paragraphs(metrics_text.cautions_of(entries))
 
 
 def print_paths(folder: Path) -> None:

@@ -11,18 +11,26 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from keras_mixcal.calibration import Evaluation
+from keras_mixcal.calibration import Evaluation, exact_interval
 from keras_mixcal.calibration.checks import class_tallies
+from keras_mixcal.calibration.design_effect import share_effects
 from keras_mixcal.calibration.ranking import ranking
 from keras_mixcal.data.kinds.table import kind_of
-from keras_mixcal.reporting import class_plots, plots, robustness_plots
+from keras_mixcal.reporting import plot_style as look
+from keras_mixcal.reporting import plots, robustness_plots
 from keras_mixcal.reporting.entry import Entry
-from keras_mixcal.reporting.plot_style import COLOURS, one_axes
 from keras_mixcal.robustness import Findings
 
-STAGES = ("Before calibration", "After calibration")
 SHOWN_CLASSES = 12
+_MOST_BINS = 6
+_ROWS_A_BIN = 8
+_MOST_POINTS = 500
 _THUMBNAIL_SIDE = 160
+_STAGES = {"before": "Before calibration", "after": "After calibration"}
+_LINE_PLOTS: dict[str, tuple[Callable[..., Figure], str]] = {
+    "gap": (plots.plot_gap, "Gap diagram"),
+    "risk": (plots.plot_risk_coverage, "Risk against coverage"),
+}
 
 # Each training plot of one run, with the label of each key it may show.
 _CURVES = {
@@ -66,12 +74,12 @@ class Chart(NamedTuple):
 def reliability_charts(evaluation: Evaluation) -> Iterator[Chart]:
     """Yield the reliability diagrams before and after calibration."""
     test, metrics = evaluation.test, evaluation.metrics
-    for index, key in enumerate(("ece", "calibrated_ece")):
-        title = f"{STAGES[index]}: ECE {metrics['test'][key]:.2%}"
+    eces = metrics["test"]["ece"], metrics["test"]["calibrated_ece"]
+    for index, stage in enumerate(_STAGES.values()):
+        title = f"{stage}: ECE {eces[index]:.2%}"
         rows = test.labels, evaluation.stages[index], metrics["num_bins"]
-        figure = plots.plot_reliability(
-            *rows, title=title, color=COLOURS[index], groups=test.groups
-        )
+        colour = look.COLOURS[index]
+        figure = plots.plot_reliability(*rows, title=title, color=colour, groups=test.groups)
         yield Chart(f"Reliability diagram. {title}", figure)
 
 
@@ -82,39 +90,72 @@ def class_charts(evaluation: Evaluation) -> Iterator[Chart]:
     if len(names) > SHOWN_CLASSES:
         shown = np.argsort(-class_tallies(test.labels, evaluation.calibrated).surprise)
     for k in shown[:SHOWN_CLASSES]:
+        figure, axes = look.one_axes(Figure((2.5, 2.5)))
+        figure.subplots_adjust(0.28, 0.19, 0.92, 0.88)  # a layout engine would double the time
         stages = test.probs[:, k], evaluation.calibrated[:, k]
-        figure = class_plots.plot_class(test.labels == k, stages, names[k], test.groups)
+        for probs, colour, alpha in zip(stages, look.COLOURS, (0.45, 1), strict=False):
+            points = _class_bins(test.labels == k, probs, test.groups)
+            axes.errorbar(*points, fmt="o-", color=colour, alpha=alpha, ms=3, lw=1)
+        end = max(axes.dataLim.xmax, axes.dataLim.ymax, 1e-4) * 1.04
+        axes.plot([0, end], [0, end], "--", color=look.GREY, linewidth=1)
+        axes.set(xlim=(0, end), ylim=(-0.02 * end, end))
+        axes.locator_params(nbins=3)
+        title = look.shortened(names[k], 8, 8)
+        look.style_axes(axes, "its probability", "how often it is right", title)
+        look.as_percent(axes.xaxis, axes.yaxis)
         yield Chart(f"Reliability of the class {names[k]}", figure)
 
 
+def _class_bins(is_label: np.ndarray, probs: np.ndarray, groups: np.ndarray | None) -> tuple:
+    """Return each bin's mean probability, its share of the class, and that share's whiskers.
+
+    Each bin holds as much of the class's probability, so that a rare class fills its plot too.
+    """
+    values, places, ties = np.unique(probs, return_inverse=True, return_counts=True)
+    mass = values * ties
+    count = np.clip(mass.sum() // _ROWS_A_BIN, 2, _MOST_BINS)
+    bins = ((np.cumsum(mass) - mass / 2) / max(mass.sum(), 1e-300) * count).astype(int)[places]
+    rows, said, hits = (np.bincount(bins, counted) for counted in (None, probs, is_label))
+    rows, said, hits = rows[rows > 0], said[rows > 0], hits[rows > 0]
+    effects = share_effects(is_label, groups, bins)
+    ends = np.array(exact_interval(hits / effects, rows / effects))
+    return said / rows, hits / rows, np.abs(ends - hits / rows)
+
+
 def ranking_charts(evaluation: Evaluation) -> Iterator[Chart]:
-    """Return the ROC and precision–recall curves of a model of two classes."""
+    """Yield the ROC and precision–recall curves of a model of two classes."""
     areas = evaluation.metrics["binary"]
     curves = ranking(evaluation.test.labels, evaluation.calibrated, areas["positive"])
-    figures = class_plots.plot_ranking(curves, areas["roc_auc"], areas["average_precision"])
-    return map(Chart, ("ROC curve", "Precision against recall"), figures)
+    shown = np.linspace(0, len(curves.recall) - 1, _MOST_POINTS).astype(int)
+    shown = np.union1d(shown, np.searchsorted(curves.recall, np.linspace(0, 1, _MOST_POINTS)))
+    recall, precision, false_alarms = (curve[shown] for curve in curves)
+    figure = _beside_guessing(np.append(0, false_alarms), np.append(0, recall), [0, 1])
+    title = f"ROC curve: area {areas['roc_auc']:.3f}"
+    look.style_axes(figure.axes[0], "false alarms among the other class", "recall", title)
+    yield Chart("ROC curve", figure)
+    figure = _beside_guessing(recall, precision, [curves.precision[-1]] * 2)
+    title = f"Precision and recall: area {areas['average_precision']:.3f}"
+    look.style_axes(figure.axes[0], "recall", "precision", title)
+    yield Chart("Precision against recall", figure)
 
 
-def gap_charts(entries: Sequence[Entry]) -> Iterator[Chart]:
-    """Return one gap diagram for one entry; for several, one before and one after calibration."""
-    return _line_charts(plots.plot_gap, entries, "Gap diagram")
+def _beside_guessing(x: np.ndarray, y: np.ndarray, guessing: list[float]) -> Figure:
+    figure, axes = look.one_axes()
+    axes.plot([0, 1], guessing, "--", color=look.GREY, linewidth=1)
+    axes.plot(x, y, "-", color=look.COLOURS[1])
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    look.as_percent(axes.xaxis, axes.yaxis)
+    return figure
 
 
-def risk_charts(entries: Sequence[Entry]) -> Iterator[Chart]:
-    """Return the risk-coverage curves, laid out as `gap_charts` are."""
-    return _line_charts(plots.plot_risk_coverage, entries, "Risk against coverage")
-
-
-def _line_charts(
-    plot: Callable[..., Figure], entries: Sequence[Entry], what: str
-) -> Iterator[Chart]:
+def line_charts(entries: Sequence[Entry], kind: str) -> Iterator[Chart]:
+    """Yield the `"gap"` or `"risk"` plot of one entry; of several, one for each stage."""
+    plot, what = _LINE_PLOTS[kind]
     figures: dict[str | None, Figure] = {}
     for entry in entries:
         test = entry.evaluation.test
-        options = {"groups": test.groups} if plot is plots.plot_gap else {}
-        for stage, when, top in zip(
-            STAGES, ("before", "after"), entry.evaluation.tops, strict=True
-        ):
+        options = {"groups": test.groups} if kind == "gap" else {}
+        for (when, stage), top in zip(_STAGES.items(), entry.evaluation.tops, strict=True):
             title, label = (None, when) if len(entries) == 1 else (stage, entry.name)
             figures[title] = plot(
                 test.labels, top, label=label, title=title, figure=figures.get(title), **options
@@ -133,7 +174,7 @@ def history_charts(entries: Sequence[Entry]) -> Iterator[Chart]:
         return
     for title, key in _COMPARED_CURVES.items():
         if any(key in entry.history for entry in entries):
-            figure, _ = one_axes()
+            figure, _ = look.one_axes()
             for entry in entries:  # one without the curve takes its turn too, to keep the colours
                 label = entry.name if key in entry.history else None
                 curve = {key: entry.history.get(key, ())}

@@ -1,10 +1,13 @@
-"""Paragraphs on an evaluation's groups and decisions, for the page and the terminal alike."""
+"""Sentences on one evaluation and on how several compare, for the page and the terminal alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from keras_mixcal.calibration import Evaluation
-from keras_mixcal.reporting.tables import TOP_LABEL_ONLY
+from keras_mixcal.reporting.entry import Entry
+from keras_mixcal.reporting.tables import MEASURES, TOP_LABEL_ONLY
 
 # By `groups.by`: what the groups are called, the rows of a new one, and the rows of a known one.
 _WORDS = {
@@ -14,6 +17,12 @@ _WORDS = {
 }
 _MANY_COPIES = 0.95
 _DECLARED = ("groups", "rows of new groups", "more rows of these same groups")
+_BEST = {
+    "calibrated_ece": "the lowest calibrated ECE",
+    "calibrated_nll": "the lowest calibrated NLL",
+    "calibrated_accuracy": "the highest accuracy",
+    "ece": "the lowest raw ECE",
+}
 
 
 def on_groups(metrics: Mapping[str, Any]) -> list[str]:
@@ -101,3 +110,43 @@ def _flags(figures: dict) -> str:
 
 def _interval(figures: dict) -> str:
     return "95% interval: {:.1%} to {:.1%}".format(*figures["interval"])
+
+
+def on_the_best(entries: Sequence[Entry]) -> list[str]:
+    """Say which entries are best by each figure as shown, and which are too close to tell."""
+    runs = {entry.name: entry.evaluation.metrics for entry in entries}
+    known = [key for key in _BEST if all(run["test"][key] is not None for run in runs.values())]
+    return [_best_by(key, runs) for key in known]
+
+
+def _best_by(key: str, runs: Mapping[str, Mapping[str, Any]]) -> str:
+    values = {name: run["test"][key] for name, run in runs.items()}
+    ends = {name: run["intervals"][key] for name, run in runs.items()}
+    best, *others = sorted(values, key=values.__getitem__, reverse=key.endswith("accuracy"))
+    show = MEASURES[key.removeprefix("calibrated_")].show
+    words = f"{_BEST[key]}, {show(values[best])}"
+    leaders = [name for name in values if show(values[name]) == show(values[best])]
+    low, high = ends[best]
+    close = [n for n in others if n not in leaders and ends[n][0] <= high and ends[n][1] >= low]
+    if len(leaders) > 1:
+        rest = f", and their intervals overlap that of {' and '.join(close)}" if close else ""
+        return f"{', '.join(leaders[:-1])} and {leaders[-1]} tie for {words}{rest}."
+    if not close:
+        return f"{best} has {words}, and no other interval overlaps its own."
+    if len(close) == len(others) > 1:
+        return f"{best} has {words}, but its interval overlaps all the others."
+    return f"{best} has {words}, but its interval overlaps that of {' and '.join(close)}."
+
+
+def cautions_of(entries: Sequence[Entry]) -> list[str]:
+    """Return each caution once, with whom it is about, after one on test rows that differ."""
+    about: dict[str, list[str]] = {}
+    for entry in entries:
+        for caution in (*entry.evaluation.verdict.cautions, *entry.remarks):
+            about.setdefault(caution, []).append(entry.name)
+    sentences = [f"{', '.join(names)}: {caution}" for caution, names in about.items()]
+    first, *others = (entry.evaluation.test.labels for entry in entries)
+    if all(np.array_equal(first, labels) for labels in others):
+        return sentences
+    differ = "The test rows differ between these models, so their figures may not be comparable."
+    return [differ, *sentences]

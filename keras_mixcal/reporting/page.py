@@ -10,7 +10,7 @@ from keras_mixcal.calibration import Evaluation
 from keras_mixcal.calibration.verdict import MEANING
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
-from keras_mixcal.reporting import charts, comparison, metrics_text, robustness_text, tables
+from keras_mixcal.reporting import charts, metrics_text, robustness_text, shift_text, tables
 from keras_mixcal.reporting.entry import Entry
 from keras_mixcal.version import __version__
 
@@ -31,11 +31,18 @@ def write_report(path: str | os.PathLike[str], *entries: Evaluation | Entry) -> 
         named.append(entry if isinstance(entry, Entry) else Entry(name, entry))
     if len({entry.name for entry in named}) < len(named):
         raise InputError("Two entries have one name. Give each its own.")
-    render("comparison.html" if len(named) > 1 else "single.html", Path(path), entries=named)
+    template = "comparison.html" if len(named) > 1 else "single.html"
+    write_page(template, Path(path), entries=named)
 
 
-def render(template: str, path: Path, **content: Any) -> None:
-    """Write one of the pages."""
+def write_page(template: str, path: Path, **content: Any) -> None:
+    """Write one of the pages, whole or not at all."""
+    with written_whole(path) as partial:
+        partial.write_text(render(template, **content), encoding="utf-8")
+
+
+def render(template: str, **content: Any) -> str:
+    """Return a template's HTML. It may call the modules that give its words, rows and plots."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_mixcal.reporting"),
         autoescape=True,
@@ -43,11 +50,9 @@ def render(template: str, path: Path, **content: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for module in (charts, comparison, metrics_text, robustness_text, tables):
+    for module in (charts, metrics_text, robustness_text, shift_text, tables):
         environment.globals[module.__name__.rpartition(".")[2]] = module
     environment.globals |= {"version": __version__, "meaning": MEANING}
     environment.filters |= {"percent": tables.percent, "thousands": "{:,}".format}
     environment.filters["unbroken"] = lambda sentence: sentence.replace(" = ", "\xa0=\xa0")
-    page = environment.get_template(template).render(content)
-    with written_whole(path) as partial:
-        partial.write_text(page, encoding="utf-8")
+    return environment.get_template(template).render(content)

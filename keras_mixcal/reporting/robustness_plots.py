@@ -49,11 +49,7 @@ def plot_attacks(
 
 
 def plot_corruptions(
-    findings: Findings,
-    measure: str = "accuracy",
-    *,
-    title: str | None = None,
-    figure: Figure | None = None,
+    findings: Findings, measure: str = "accuracy", *, figure: Figure | None = None
 ) -> Figure:
     """Plot `"accuracy"`, `"ece"` or `"calibrated_ece"` by kind and severity. Darker is worse."""
     metrics = _metrics_of(findings, "corruptions")
@@ -86,7 +82,7 @@ def plot_corruptions(
     axes.invert_yaxis()
     axes.tick_params(length=0)
     source = "generated corruptions" if metrics["generated"] else metrics["source"]
-    look.style_axes(axes, None, None, title or f"{capital(MEASURE_NAMES[measure])}, %")
+    look.style_axes(axes, None, None, f"{capital(MEASURE_NAMES[measure])}, %")
     axes.set_xlabel(f"severity; {source}", parse_math=False)
     axes.spines[:].set_visible(False)
     axes.grid(False)
@@ -98,7 +94,6 @@ def plot_lambda_sweep(
     measure: str = "accuracy",
     *,
     corrupted: bool = False,
-    title: str | None = None,
     figure: Figure | None = None,
 ) -> Figure:
     """Plot `"accuracy"` on test and validation rows, or raw and calibrated `"ece"`, against λ."""
@@ -123,7 +118,7 @@ def plot_lambda_sweep(
     if measure == "ece":
         axes.set_ylim(bottom=0)
     where = "corrupted" if corrupted else "clean"
-    title = title or f"{'Accuracy' if measure == 'accuracy' else 'Test ECE'} on {where} rows"
+    title = f"{'Accuracy' if measure == 'accuracy' else 'Test ECE'} on {where} rows"
     look.style_axes(axes, "λ", None, title)
     look.as_percent(axes.yaxis)
     return figure

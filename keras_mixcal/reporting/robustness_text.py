@@ -84,9 +84,8 @@ def side_by_side(entries: Sequence[Entry]) -> list[TextTable]:
         rows = []
         for name, findings in corrupted.items():
             source, mean = findings.metrics["source"], findings.metrics["mean"]
-            rows.append(
-                [f"{name}\n{source}", _accuracy(mean), _lead(findings, first), *_eces(mean)]
-            )
+            lead = _lead(findings, first)
+            rows.append([f"{name}\n{source}", _accuracy(mean), lead, *_eces(mean)])
         headings = ["accuracy", "minus the\nfirst", "raw\nECE", "cal.\nECE"]
         tables.append(TextTable(["mean under\ncorruptions", *headings], rows))
     return tables
@@ -145,11 +144,9 @@ def _of_sweep(metrics: Metrics) -> str:
 def _by_eps(metrics: Metrics) -> TextTable:
     keys = attacks_in(metrics)
     rows = [[f"{r['eps']:.4g}", *(_accuracy(r[key]) for key in keys)] for r in metrics["by_eps"]]
-    clean = ["0", *[_accuracy(metrics["clean"])] * len(keys)]
-    has_zero = metrics["by_eps"][0]["eps"] == 0
-    return TextTable(
-        ["ε", *(ATTACK_NAMES[key] for key in keys)], rows if has_zero else [clean, *rows]
-    )
+    if metrics["by_eps"][0]["eps"] != 0:
+        rows.insert(0, ["0", *[_accuracy(metrics["clean"])] * len(keys)])
+    return TextTable(["ε", *(ATTACK_NAMES[key] for key in keys)], rows)
 
 
 def _by_severity(metrics: Metrics) -> TextTable:
@@ -163,16 +160,13 @@ def _by_lambda(metrics: Metrics) -> TextTable:
     parts = {"test": "clean", "corrupted_test": "corrupted"}
     parts = {part: words for part, words in parts.items() if part in metrics["rows_by_part"]}
     headings = [f"{where}\n{what}" for where in parts.values() for what in ("accuracy", "cal. ECE")]
-    rows = [
-        [_lambdas_in_words(row["lambdas"]), f"{row['temperature']:.2f}"]
-        + [f"{row[part][key]:.1%}" for part in parts for key in ("accuracy", "calibrated_ece")]
-        for row in metrics["candidates"].values()
-    ]
+    rows = []
+    for row in metrics["candidates"].values():
+        lambdas = row["lambdas"]
+        name = f"mean of {len(lambdas)}" if len(lambdas) > 1 else f"{lambdas[0]:g}"
+        figures = (row[part][key] for part in parts for key in ("accuracy", "calibrated_ece"))
+        rows.append([name, f"{row['temperature']:.2f}", *map(percent, figures)])
     return TextTable(["λ", "T", *headings], rows)
-
-
-def _lambdas_in_words(lambdas: Sequence[float]) -> str:
-    return f"mean of {len(lambdas)}" if len(lambdas) > 1 else f"{lambdas[0]:g}"
 
 
 def _eces(cell: Metrics) -> list[str]:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.files import written_whole
-from keras_mixcal.reporting.page import render
+from keras_mixcal.reporting.page import write_page
 from keras_mixcal.reporting.samples import OverSeeds
 
 Cell = str | OverSeeds | None
@@ -106,7 +106,7 @@ class StudyResult:
                 figure.savefig(partial, dpi=200)
         links = {name: os.path.relpath(run, folder) for name, run in self.runs.items()}
         links = {name: Path(link, "report.html").as_posix() for name, link in links.items()}
-        render("study.html", folder / "report.html", result=self, links=links)
+        write_page("study.html", folder / "report.html", result=self, links=links)
 
 
 def _as_markdown(text: str) -> str:

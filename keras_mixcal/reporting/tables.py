@@ -1,7 +1,7 @@
 """The rows of the report's tables."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_mixcal.calibration import Evaluation
 from keras_mixcal.reporting.charts import SHOWN_CLASSES
+from keras_mixcal.reporting.entry import Entry
 
 _THRESHOLDS = (0.5, 0.8, 0.9, 0.95, 0.99)
 _FLAGGED_FROM = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
@@ -125,3 +126,11 @@ def worst_first(classes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return float(abs(expected - row["precision"]) / np.sqrt(variance))
 
     return sorted(classes, key=surprise, reverse=True)
+
+
+def recall_by_class(entries: Sequence[Entry]) -> list[tuple[str, list[float | None]]]:
+    """Return each class's name with each entry's recall, or nothing if their classes differ."""
+    if len({tuple(entry.evaluation.class_names) for entry in entries}) > 1:
+        return []
+    by_class = zip(*(entry.evaluation.by_class() for entry in entries), strict=True)
+    return [(rows[0]["class"], [row["recall"] for row in rows]) for rows in by_class]

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from keras_mixcal.reporting import comparison
+from keras_mixcal.reporting import metrics_text
 from keras_mixcal.reporting.samples import OverSeeds, against, of_the_best
 
 
@@ -15,7 +15,7 @@ def accuracy_sentence(**accuracies):
         }
         return SimpleNamespace(name=name, evaluation=SimpleNamespace(metrics=metrics))
 
-    (sentence,) = comparison.findings([entry(*each) for each in accuracies.items()])
+    (sentence,) = metrics_text.on_the_best([entry(*each) for each in accuracies.items()])
     return sentence
 
 

@@ -17,7 +17,7 @@ from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.apply.batch_groups import BatchGroups
 from keras_mixcal.experiments.apply.records import PredictionSettings
 from keras_mixcal.experiments.apply.run import open_predictor
-from keras_mixcal.reporting import shift_pages
+from keras_mixcal.reporting.page import write_page
 
 _StrangeRow = tuple[float, dict[str, Any], Any]  # its strangeness, its record and its picture
 _SHOWN = 24
@@ -93,8 +93,8 @@ def monitor(
         del flags["target"], flags["top_k"]
         command = provenance.command_line("monitor", [settings.target, *paths], flags)
         config = {"command": command, "versions": provenance.versions()}
+        page = out / store.evidence.REPORT
         with store.folders.new(out, "monitor", config):
-            shown = [picture for *_, picture in strangest]
-            shift_pages.write_monitor(out / store.evidence.REPORT, result, shown, command)
+            write_page("monitor.html", page, result=result, strangest=strangest, command=command)
             store.json_file.write(out / store.findings.MONITOR, result)
     return result

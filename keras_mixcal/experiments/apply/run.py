@@ -172,6 +172,6 @@ class Run:
         """A notebook shows the verdict and the reliability diagrams, or else the `repr`."""
         if not store.evidence.is_finished(self._path):
             return None
-        from keras_mixcal.reporting.notebook import summary_html  # matplotlib is slow to load
+        from keras_mixcal.reporting.page import render  # matplotlib is slow to load
 
-        return summary_html(str(self.folder), self.evaluation)
+        return render("notebook.html", name=self.folder, evaluation=self.evaluation)

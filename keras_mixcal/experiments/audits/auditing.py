@@ -18,7 +18,6 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.audits import audited_rows
 from keras_mixcal.experiments.audits.audited_rows import AuditedRows
-from keras_mixcal.reporting import shift_pages
 
 
 def audit(
@@ -50,6 +49,7 @@ def audit(
     result = _findings(rows, copies, are_pictures=pictures is not None)
     if out is None:
         return result
+    from keras_mixcal.reporting.page import write_page  # matplotlib is slow to load
 
     flags |= {"class_order": list(class_order or ()), "run_data": None, "data": run_data}
     command = provenance.command_line("audit", [data], flags)
@@ -61,7 +61,8 @@ def audit(
         return None if pictures is None else pictures[np.array([row_of_path[path]])][0]
 
     with store.folders.new(out, "audit", {"command": command, "versions": provenance.versions()}):
-        shift_pages.write_audit(out / store.evidence.REPORT, result, described, picture, command)
+        content = {"result": result, "about": described, "picture": picture, "command": command}
+        write_page("audit.html", out / store.evidence.REPORT, **content)
         store.findings.write_audit(out, result, described)
     return result
 

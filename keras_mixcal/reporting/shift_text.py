@@ -1,10 +1,7 @@
-"""The words and the pages of `monitor` and `audit`."""
+"""What `monitor` and `audit` find, in words for the page and the terminal alike."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
-
-import numpy as np
 
 from keras_mixcal.calibration.shift.drift import LEVEL
 from keras_mixcal.errors import some_of
@@ -57,7 +54,7 @@ def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
     least = max(_MOVED, result["effective_rows"] ** -0.5)
     moved = [
         f"{name!r} from {old:.0%} to {new:.0%}"
-        for name, old, new in _moves(result)
+        for name, old, new in share_moves(result)
         if abs(new - old) > least
     ]
     if moved:
@@ -105,35 +102,8 @@ def audit_sentences(result: Mapping[str, Any]) -> Iterator[str]:
     yield from result["notes"]
 
 
-def write_monitor(
-    path: Path, result: Mapping[str, Any], pictures: Sequence[np.ndarray | None], command: str
-) -> None:
-    """Write the page. `pictures` has one for each of the least familiar rows."""
-    from keras_mixcal.reporting.page import render  # the words need no plotting library
-
-    content = {"sentences": monitor_sentences(result), "moves": _moves(result), "tests": TESTS}
-    render("monitor.html", path, result=result, pictures=pictures, command=command, **content)
-
-
-def write_audit(
-    path: Path,
-    result: Mapping[str, Any],
-    about: Mapping[str, dict[str, str]],
-    picture: Callable[[str], np.ndarray | None],
-    command: str,
-) -> None:
-    """Write the page, with the first findings of each kind."""
-    from keras_mixcal.reporting.page import render
-
-    def about_each(paths: Sequence[str]) -> list[dict[str, str]]:
-        return [about[name] for name in paths]
-
-    content = {"sentences": audit_sentences(result), "about_each": about_each, "picture": picture}
-    render("audit.html", path, result=result, command=command, **content)
-
-
-def _moves(result: Mapping[str, Any]) -> list[tuple[str, float, float]]:
-    """Each class with its known and its estimated share, the furthest moved first."""
+def share_moves(result: Mapping[str, Any]) -> list[tuple[str, float, float]]:
+    """Return each class with its known and its estimated share, the furthest moved first."""
     before, now = result["known_class_shares"], result["class_shares"]
     moves = [(name, share, now[name]) for name, share in before.items()]
     return sorted(moves, key=lambda move: -abs(move[2] - move[1]))
