@@ -1,5 +1,7 @@
 """`mixcal-cli compare` and `mixcal-cli reproduce`."""
 
+import json
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -47,12 +49,9 @@ def compare(
     DATA is as for `fit`. The table is also written as CSV, Markdown and LaTeX, with one page. Give
     the same command again to go on after an interruption.
     """
-
-    from .study_summaries import carry_out
-
     named = [text for text in methods.split(",") if text.strip()]
     settings = experiments.RunSettings(method="erm", **flags)
-    carry_out(experiments.Comparison(settings, named, seeds, out), dry_run, as_json)
+    _carry_out(experiments.Comparison(settings, named, seeds, out), dry_run, as_json)
 
 
 @click.command()
@@ -87,17 +86,93 @@ def reproduce(
     Without an EXPERIMENT, list them; `all` runs every one. Experiments in one folder share their
     runs. --model takes several networks, with commas.
     """
-
     from keras_mixcal.experiments.fit.console import stage_progress
 
-    from .study_summaries import carry_out, print_experiments
-
     if not names:
-        print_experiments(as_json)
+        _print_experiments(as_json)
         return
     asked = experiments.ReproductionSettings(
         names, **{name: flags.pop(name) for name in _OWN_FLAGS}
     )
     with stage_progress():
         work = experiments.Reproduction(experiments.RunSettings(method="erm", **flags), asked, out)
-        carry_out(work, dry_run, as_json)
+        _carry_out(work, dry_run, as_json)
+
+
+def _print_experiments(as_json: bool) -> None:
+    """List what `reproduce` can run."""
+    table = experiments.EXPERIMENTS
+    if as_json:
+        listed = {name: {"title": e.title, "methods": e.variants} for name, e in table.items()}
+        click.echo(json.dumps(listed, indent=2))
+        return
+    width = max(map(len, table))
+    for name, experiment in table.items():
+        click.echo(f"{name:{width}}  {experiment.full_title}")
+    click.echo("\nRun one with `mixcal-cli reproduce NAME`, and see its cost first with --dry-run.")
+
+
+def _carry_out(study: "experiments.Study", dry_run: bool, as_json: bool) -> None:
+    """Run a study or only list its runs, and print the result. A failed run is exit status 1."""
+    from keras_mixcal.experiments import store
+    from keras_mixcal.experiments.fit.console import print_data_remarks, print_device
+
+    from .summaries import print_paragraphs, print_table
+
+    plan = study.jobs[0].plan
+    total = len({job.identity for job in study.jobs})
+    finished = total - len(study.missing(study.jobs))
+    chosen = f" Chosen because {plan.recipe_note}" if plan.recipe_note else ""
+    click.echo("\n".join([f"{study.jobs[0].setting}{chosen}", *plan.dataset.reading]), err=True)
+    print_device()
+    print_data_remarks(plan)
+    click.echo(f"Runs: {total}, of which {finished} are finished already.", err=True)
+    if dry_run:
+        _print_estimate(study, as_json)
+        return
+    results = study.run(verbose=True)
+    if as_json:
+        contents = [{"folder": str(folder), **result.content()} for folder, result in results]
+        is_one = isinstance(study, experiments.Comparison)
+        click.echo(json.dumps(contents[0] if is_one else contents, indent=2))
+    else:
+        for folder, result in results:
+            click.echo(f"\n{result.title}\n")
+            headings = [heading.replace(" ", "\n", 1) for heading in result.headings]
+            print_table(headings, result.texts(), whole=True)
+            print_paragraphs(map("\n".join, (result.findings, result.cautions, result.notes)))
+            page = folder / store.evidence.REPORT
+            click.echo(f"\nSaved the table in three forms, and the page {page}")
+    if study.failures:
+        raise click.ClickException(
+            f"{len(study.failures)} of {total} runs failed. The same command tries them again."
+        )
+
+
+def _print_estimate(study: "experiments.Study", as_json: bool) -> None:
+    from keras_mixcal.experiments.studies.run_time import estimate_seconds
+
+    from .summaries import print_table
+
+    missing = {job.identity: job for job in study.missing(study.jobs)}
+    jobs = list(({job.identity: job for job in study.jobs} | missing).values())
+    are_due = [job.identity in missing for job in jobs]
+    more_rows = list(map(study.rows_to_predict, jobs))
+    estimates = estimate_seconds([job.plan for job in jobs], are_due, more_rows)
+    runs: list[dict[str, Any]] = [
+        {"run": job.name, "finished": not is_due, "seconds": seconds or None}
+        for job, is_due, seconds in zip(jobs, are_due, estimates, strict=True)
+    ]
+    if as_json:
+        click.echo(json.dumps({"runs": runs, "seconds": sum(estimates)}, indent=2))
+        return
+    rows = [[run["run"], _clock(run["seconds"]) if run["seconds"] else "finished"] for run in runs]
+    print_table(["run", "estimated time"], rows)
+    click.echo(
+        f"\nAll of it takes about {_clock(sum(estimates))}, going by a few timed steps: compiling, "
+        "training, evaluation and reports."
+    )
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

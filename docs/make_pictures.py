@@ -47,9 +47,7 @@ def trained_runs(data, folder):
     comparison = Comparison(settings, list(METHODS), 1, folder)
     comparison.run()
     return dict(
-        zip(
-            METHODS, (run.folder for run in comparison.study.finished(comparison.jobs)), strict=True
-        )
+        zip(METHODS, (run.folder for run in comparison.finished(comparison.jobs)), strict=True)
     )
 
 

@@ -20,3 +20,4 @@ from .papers.reproducing import EXPERIMENTS as EXPERIMENTS
 from .papers.reproducing import Reproduction as Reproduction
 from .papers.reproducing import ReproductionSettings as ReproductionSettings
 from .studies.comparing import Comparison as Comparison
+from .studies.study import Study as Study

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.training_loop import TEST_PREFIX
 from keras_mixcal.experiments.papers.measures import RunMeasures
 from keras_mixcal.experiments.studies.finished_run import HEADINGS, FinishedRun, sample_of
@@ -98,8 +99,9 @@ class Material:
         final = sample_of([run.metrics for run in runs], key)
         if final is None or not self.by_protocol:
             return final
-        keys = TEST_PREFIX + key, TEST_PREFIX + "accuracy"
-        values = [self.paper.of_epochs(*(run.history[key] for key in keys)) for run in runs]
+        ours, accuracy = TEST_PREFIX + key, TEST_PREFIX + "accuracy"
+        histories = (store.history.read(run.folder) for run in runs)
+        values = [self.paper.of_epochs(history[ours], history[accuracy]) for history in histories]
         return replace(final, values=values)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_mixcal import calibration
 from keras_mixcal.errors import advice, capital
+from keras_mixcal.experiments import store
 from keras_mixcal.experiments.evaluate.robustness_checks import PAPER_EPS
 from keras_mixcal.experiments.papers.experiment import LAMBDA_PAPER, Experiment, Material
 from keras_mixcal.experiments.papers.measures import KL_LAMBDAS
@@ -106,7 +107,7 @@ def _divergence(material: Material) -> StudyResult:
 def _gaps(material: Material) -> StudyResult:
     curves: dict[str, Curve] = {}
     for name, runs in material.runs.items():
-        tests = [run.predictions().test for run in runs]
+        tests = [store.predictions.read(run.folder).test for run in runs]
         bins = [calibration.reliability(t.labels, t.probs, _GAP_BINS, "mass") for t in tests]
         by_bin = np.reshape([seed.accuracy - seed.confidence for seed in bins], (-1, _GAP_BINS)).T
         curves[name] = {

@@ -1,6 +1,8 @@
 """What the papers measure of a trained model, beyond the figures of its run."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +12,13 @@ from scipy import special
 from keras_mixcal import inference, robustness
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.scoring import calibrate_and_score
-from keras_mixcal.data import Split
+from keras_mixcal.data import Dataset, Split
 from keras_mixcal.errors import InputError, MaskedGradientWarning, ignoring, no_calibration_warnings
+from keras_mixcal.experiments import store
 from keras_mixcal.experiments.evaluate.robustness_checks import PAPER_EPS, PAPER_STEP
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
-from keras_mixcal.experiments.studies.study import Job, Study
+from keras_mixcal.experiments.studies.study import Job, Study, digest_of
+from keras_mixcal.files import sha256_of
 from keras_mixcal.inference.lambdas import lambda_network, responds_to_lambda
 from keras_mixcal.progress import report_progress
 from keras_mixcal.robustness import lambda_sweep
@@ -27,6 +31,32 @@ DRAWS = 15  # of mixup inference
 _PGD_PASSES = 10 * 2  # its steps, each with a gradient
 _KL_ROWS = 5000
 _BATCH = 128
+_FOLDER = "measures"
+
+
+def _kept(kind: str, *settings: str) -> Callable[[Callable], Callable]:
+    """Keep what a method measures of a run or several, by their models and its other arguments.
+
+    `settings` names the fields of `RunMeasures` that the result depends on too.
+    """
+
+    def decorate(measure: Callable) -> Callable:
+        @functools.wraps(measure)
+        def measure_once(self: "RunMeasures", of: Any, *args: Any, **kwargs: Any) -> Any:
+            folders = [run.folder for run in (of if isinstance(of, Sequence) else [of])]
+            what = [kind, *(getattr(self, name) for name in settings), *args, *kwargs.values()]
+            models = [sha256_of(folder / store.model.NAME) for folder in folders]
+            path = self.study.folder / _FOLDER / f"{digest_of([models, what])[:16]}.json"
+            with contextlib.suppress(InputError):  # not there, or cut short
+                return store.json_file.read(path)["result"]
+            path.parent.mkdir(exist_ok=True)
+            about = {"runs": [folder.name for folder in folders], "of": what}
+            store.json_file.write(path, about | {"result": measure(self, of, *args, **kwargs)})
+            return store.json_file.read(path)["result"]
+
+        return measure_once
+
+    return decorate
 
 
 @dataclass(frozen=True)
@@ -40,6 +70,7 @@ class RunMeasures:
     """
 
     study: Study
+    data: Dataset
     attack: str
     corruptions: str | None
     limit: int | None
@@ -47,16 +78,15 @@ class RunMeasures:
     @property
     def value_range(self) -> tuple[float, float]:
         """The lowest and highest value of a pixel."""
-        data = self.study.dataset
-        if data.value_range is None:
+        if self.data.value_range is None:
             raise InputError(
-                f"Attacks and corruptions need 8-bit pixels, and {data.name} has none."
+                f"Attacks and corruptions need 8-bit pixels, and {self.data.name} has none."
             )
-        return data.value_range
+        return self.data.value_range
 
     def corruption_set(self) -> robustness.CorruptionSet:
         """Return the corrupted test set, or raise if it does not suit."""
-        test = self.study.dataset.test
+        test = self.data.test
         bounds = self.value_range
         if self.corruptions is None:
             return robustness.GeneratedCorruptions(test.inputs, test.labels, value_range=bounds)
@@ -66,11 +96,15 @@ class RunMeasures:
 
     def rows_to_predict(self, measure: str, job: Job, seeds: int) -> int:
         """Return about how many rows a measure still has to pass through a job's network."""
-        data = self.study.dataset
+        data = self.data
         method = job.variant.method
         kept_as = {"corruptions": "corrupted", "ensembles": "ensemble"}.get(measure, measure)
-        if self.study.has_measured(job, kept_as):
-            return 0
+        for run in self.study.finished([job]):
+            for path in (self.study.folder / _FOLDER).glob("*.json"):
+                with contextlib.suppress(InputError):
+                    kept = store.json_file.read(path)
+                    if kept["of"][0] == kept_as and run.folder.name in kept["runs"]:
+                        return 0
         limited = min(self.limit or len(data.test), len(data.test))
         pool = min(lambda_sweep.POOLED_ROWS, 10 * limited if self.limit else 75 * limited)
         mixed = sum(min(len(part), self.limit or _KL_ROWS, _KL_ROWS) for part in data.parts[::2])
@@ -83,107 +117,86 @@ class RunMeasures:
             "ensembles": 5 * sum({*range(seeds + 1), DRAWS}) * held_out // seeds,
         }[measure]
 
-    def under_attack(self, run: FinishedRun) -> dict[str, Any]:
+    @_kept("attack", "attack", "limit")
+    def under_attack(self, run: FinishedRun) -> Mapping[str, Any]:
         """Return the `attacks` of `metrics.json`, under the λ-mixup paper's PGD."""
-        test = self.study.dataset.test
         low, high = self.value_range
+        with ignoring(MaskedGradientWarning):  # the result holds them
+            return robustness.evaluate_attacks(
+                store.model.read(run.folder),
+                self.data.test.inputs,
+                self.data.test.labels,
+                eps=[levels * (high - low) / 255 for levels in PAPER_EPS],
+                step_size=PAPER_STEP * (high - low) / 255,
+                value_range=(low, high),
+                attack=self.attack,
+                limit=self.limit,
+                groups=self.data.test.units(),
+                queries=0 if self.attack == "pgd" else None,
+            ).metrics
 
-        def measure() -> Any:
-            with ignoring(MaskedGradientWarning):  # the result holds them
-                return robustness.evaluate_attacks(
-                    run.model(),
-                    test.inputs,
-                    test.labels,
-                    eps=[levels * (high - low) / 255 for levels in PAPER_EPS],
-                    step_size=PAPER_STEP * (high - low) / 255,
-                    value_range=(low, high),
-                    attack=self.attack,
-                    limit=self.limit,
-                    groups=test.units(),
-                    queries=0 if self.attack == "pgd" else None,
-                ).metrics
-
-        return self.study.measured([run], ["attack", self.attack, self.limit], measure)
-
+    @_kept("corrupted", "corruptions", "limit")
     def under_corruptions(self, run: FinishedRun) -> dict[str, Any]:
         """Return the pooled `rows`, and the `accuracy` of each way that the model can predict."""
+        model = store.model.read(run.folder)
+        test = self.data.test
+        corrupted = self.corruption_set()
+        if responds_to_lambda(model):
+            sweep = robustness.sweep_lambda(
+                model, test.inputs, test.labels, corruptions=corrupted, limit=self.limit
+            ).metrics
+            ways = {k: v["corrupted_test"]["accuracy"] for k, v in sweep["candidates"].items()}
+            return {"rows": sweep["rows_by_part"]["corrupted_test"], "accuracy": ways}
+        images, labels, _ = lambda_sweep.pool_of(corrupted, self.limit, self.limit, np.asarray)
+        predicted = model.logits_model.predict(images, _BATCH, verbose=0).argmax(axis=1)
+        return {"rows": len(labels), "accuracy": {"lam=1": float(np.mean(predicted == labels))}}
 
-        def measure() -> Any:
-            model = run.model()
-            test = self.study.dataset.test
-            corrupted = self.corruption_set()
-            if responds_to_lambda(model):
-                sweep = robustness.sweep_lambda(
-                    model, test.inputs, test.labels, corruptions=corrupted, limit=self.limit
-                ).metrics
-                ways = {k: v["corrupted_test"]["accuracy"] for k, v in sweep["candidates"].items()}
-                return {"rows": sweep["rows_by_part"]["corrupted_test"], "accuracy": ways}
-            images, labels, _ = lambda_sweep.pool_of(corrupted, self.limit, self.limit, np.asarray)
-            predicted = model.logits_model.predict(images, _BATCH, verbose=0).argmax(axis=1)
-            return {"rows": len(labels), "accuracy": {"lam=1": float(np.mean(predicted == labels))}}
-
-        return self.study.measured([run], ["corrupted", self.corruptions, self.limit], measure)
-
+    @_kept("divergence", "limit")
     def divergences(self, run: FinishedRun) -> dict[str, list[float]]:
         """Return the KL divergence at each of `KL_LAMBDAS`, on `train` and `test` mixtures."""
+        model = store.model.read(run.folder)
+        is_told = responds_to_lambda(model)
+        network = lambda_network(model) if is_told else model.logits_model
 
-        def measure() -> Any:
-            model = run.model()
-            data = self.study.dataset
-            is_told = responds_to_lambda(model)
-            network = lambda_network(model) if is_told else model.logits_model
+        def log_probs(x: np.ndarray, lam: float) -> np.ndarray:
+            inputs = [x, np.full((len(x), 1), lam, np.float32)] if is_told else x
+            return special.log_softmax(network.predict(inputs, _BATCH, verbose=0), axis=1)
 
-            def log_probs(x: np.ndarray, lam: float) -> np.ndarray:
-                inputs = [x, np.full((len(x), 1), lam, np.float32)] if is_told else x
-                return special.log_softmax(network.predict(inputs, _BATCH, verbose=0), axis=1)
+        by_part: dict[str, list[float]] = {"train": [], "test": []}
+        for part, rows in (("train", self.data.train), ("test", self.data.test)):
+            rows = rows.take(fixed_subset(rows.labels, min(self.limit or _KL_ROWS, _KL_ROWS)))
+            for done, lam in enumerate(KL_LAMBDAS, 1):
+                by_part[part].append(mixture_divergence(log_probs, rows, lam))
+                report_progress(f"KL divergence, {part}", done, len(KL_LAMBDAS))
+        return by_part
 
-            by_part: dict[str, list[float]] = {"train": [], "test": []}
-            for part, rows in (("train", data.train), ("test", data.test)):
-                rows = rows.take(fixed_subset(rows.labels, min(self.limit or _KL_ROWS, _KL_ROWS)))
-                for done, lam in enumerate(KL_LAMBDAS, 1):
-                    by_part[part].append(mixture_divergence(log_probs, rows, lam))
-                    report_progress(f"KL divergence, {part}", done, len(KL_LAMBDAS))
-            return by_part
-
-        return self.study.measured([run], ["divergence", self.limit], measure)
-
-    def by_mixup_inference(
-        self, runs: Sequence[FinishedRun], draws: int, one_pass: bool
-    ) -> dict[str, Any]:
+    @_kept("mi")
+    def by_mixup_inference(self, runs: Sequence[FinishedRun], draws: int, one_pass: bool) -> dict:
         """Return the figures of MI or MI-O over the runs' models, with its own temperature."""
+        model = inference.mixup_inference(
+            [store.model.read(run.folder) for run in runs],
+            self.data.train.inputs,
+            draws=draws,
+            alpha=runs[0].config["method_options"]["alpha"],
+            one_pass=one_pass,
+            seed=runs[0].config["seed"],
+        )
+        reader = LogitsReader(model, self.data.test.inputs[:1], None, own_weights=False)
+        title = f"{'MI-O' if one_pass else 'MI'}, {draws} draws"
+        report_progress(title, 0, 2)
+        parts = []
+        for done, rows in enumerate((self.data.test, self.data.validation), 1):
+            batches = labelled_batches(rows.inputs, rows.labels, _BATCH)
+            parts.append(Predictions.of(*reader.read(batches), groups=rows.units()))
+            report_progress(title, done, 2)
+        return _scores(parts[0], parts[1], runs[0])
 
-        def measure() -> Any:
-            data = self.study.dataset
-            config = runs[0].config
-            model = inference.mixup_inference(
-                [run.model() for run in runs],
-                data.train.inputs,
-                draws=draws,
-                alpha=config["method_options"]["alpha"],
-                one_pass=one_pass,
-                seed=config["seed"],
-            )
-            reader = LogitsReader(model, data.test.inputs[:1], None, own_weights=False)
-            title = f"{'MI-O' if one_pass else 'MI'}, {draws} draws"
-            report_progress(title, 0, 2)
-            parts = []
-            for done, rows in enumerate((data.test, data.validation), 1):
-                batches = labelled_batches(rows.inputs, rows.labels, _BATCH)
-                parts.append(Predictions.of(*reader.read(batches), groups=rows.units()))
-                report_progress(title, done, 2)
-            return _scores(parts[0], parts[1], runs[0])
-
-        return self.study.measured(runs, ["mi", draws, one_pass], measure)
-
+    @_kept("ensemble")
     def as_ensemble(self, runs: Sequence[FinishedRun]) -> dict[str, Any]:
         """Return the figures of the runs' mean probabilities, with its own temperature."""
-
-        def measure() -> Any:
-            files = [run.predictions() for run in runs]
-            test = _mean_of([file.test for file in files])
-            return _scores(test, _mean_of([file.validation for file in files]), runs[0])
-
-        return self.study.measured(runs, ["ensemble"], measure)
+        files = [store.predictions.read(run.folder) for run in runs]
+        test = _mean_of([file.test for file in files])
+        return _scores(test, _mean_of([file.validation for file in files]), runs[0])
 
 
 def mixture_divergence(log_probs: Any, rows: Split, lam: float) -> float:

@@ -6,24 +6,35 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keras_mixcal.errors import InputError, require_among
-from keras_mixcal.experiments import provenance, store
-from keras_mixcal.experiments.fit.network_recipe import NetworkRecipe
+from keras_mixcal.experiments import provenance
 from keras_mixcal.experiments.fit.recipes import RECIPES
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.papers.experiment import Experiment, Material
 from keras_mixcal.experiments.papers.lambda_paper import LAMBDA_EXPERIMENTS
 from keras_mixcal.experiments.papers.measures import RunMeasures
 from keras_mixcal.experiments.papers.mit_paper import MIT_EXPERIMENTS
-from keras_mixcal.experiments.studies import notes as study_notes
-from keras_mixcal.experiments.studies.finished_run import HEADINGS, FinishedRun
-from keras_mixcal.experiments.studies.study import Job, Study, Variant, Watcher, unwatched
+from keras_mixcal.experiments.studies.finished_run import FinishedRun
+from keras_mixcal.experiments.studies.study import Job, Study, Variant
 from keras_mixcal.reporting.study_result import StudyResult
 
 EXPERIMENTS = {row.name: row for row in (*LAMBDA_EXPERIMENTS, *MIT_EXPERIMENTS)}
 MAIN_VARIANTS = ("erm", "mixup", "lambda", "mit-a")
 _MEASURES_WITH_SETTING = ("attack", "corruptions")
+_RECIPE_IN_WORDS = {
+    "model": "network",
+    "epochs": "epochs",
+    "batch_size": "batch size",
+    "learning_rate": "learning rate",
+    "l2": "weight decay",
+    "momentum": "momentum",
+    "nesterov": "Nesterov momentum",
+    "augment": "augmentation",
+    "calibrator": "calibrator",
+    "objective": "the temperature minimises",
+    "precision": "precision",
+}
 
-JobsByVariant = dict[str, list[Job]]
+JobsByNetwork = dict[str, dict[str, list[Job]]]  # and within that by variant
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,7 @@ class ReproductionSettings:
     limit: int | None = None
 
 
-class Reproduction:
+class Reproduction(Study):
     """A study of experiments. Making one checks it and reads the data; `run` trains the rest.
 
     Args:
@@ -67,31 +78,20 @@ class Reproduction:
                 raise InputError(f"None of these experiments has a use for `{name}`. Leave it out.")
         if settings.recipe == "transfer":
             raise InputError("The papers train whole networks. To use that recipe, run `compare`.")
+        super().__init__(out, settings)
         self._asked = asked
-        self.study = Study(out, settings)
-        attack = asked.attack or "pgd"
-        self._measures = RunMeasures(self.study, attack, asked.corruptions, asked.limit)
         self._jobs = {experiment.name: self._plan(experiment) for experiment in experiments}
         self.jobs = [job for by_network in self._jobs.values() for job in _flat(by_network)]
+        data = self.jobs[0].plan.dataset
+        attack = asked.attack or "pgd"
+        self._measures = RunMeasures(self, data, attack, asked.corruptions, asked.limit)
         if measures.intersection(_MEASURES_WITH_SETTING):
             self._measures.corruption_set()  # raises now, and not after the training
 
-    def run(self, watcher: Watcher = unwatched) -> list[tuple[Path, StudyResult]]:
-        """Train, then write each experiment's files, and return their folders and results."""
-        results = []
-        with self.study.opened():
-            self.study.train(self.jobs, watcher)
-            for name, by_network in self._jobs.items():
-                result = self._result(EXPERIMENTS[name], by_network)
-                folder = self.study.folder / name
-                folder.mkdir(exist_ok=True)
-                result.write(folder, "table")
-                store.json_file.write(folder / "table.json", result.content())
-                results.append((folder, result))
-        return results
+    def _write_tables(self) -> list[tuple[Path, StudyResult]]:
+        return [self._write(EXPERIMENTS[name], jobs) for name, jobs in self._jobs.items()]
 
     def rows_to_predict(self, job: Job) -> int:
-        """Return about how many rows the experiments pass through a job's trained network."""
         seeds = {
             measure: len(jobs)
             for name, by_network in self._jobs.items()
@@ -102,21 +102,21 @@ class Reproduction:
         }
         return sum(self._measures.rows_to_predict(kind, job, n) for kind, n in seeds.items())
 
-    def _plan(self, experiment: Experiment) -> dict[str, JobsByVariant]:
+    def _plan(self, experiment: Experiment) -> JobsByNetwork:
         asked = self._asked
         paper = experiment.paper
-        if given := self.study.settings.model:
+        if given := self.settings.model:
             networks = [name.strip() for name in given.split(",")]
         else:
             # With a network named, image files do not get the recipe `transfer`.
-            whole = None if self.study.settings.recipe else RECIPES["tuned"].model
-            (probe,) = self.study.plan(Variant("erm"), 1, paper.recipe, model=whole)
+            whole = None if self.settings.recipe else RECIPES["tuned"].model
+            (probe,) = self.plan(Variant("erm"), 1, paper.recipe, model=whole)
             is_papers = probe.plan.recipe_name == paper.recipe
             networks = list(experiment.networks) if is_papers else [probe.plan.recipe.model]
         seeds = asked.seeds or paper.seeds
         return {
             network: {
-                name: self.study.plan(
+                name: self.plan(
                     Variant.parse(name),
                     seeds if name in MAIN_VARIANTS else asked.side_seeds or seeds,
                     paper.recipe,
@@ -131,27 +131,24 @@ class Reproduction:
     def _by_protocol(self, experiment: Experiment) -> bool:
         return self._asked.protocol == "paper" and experiment.has_protocol
 
-    def _result(self, experiment: Experiment, by_network: dict[str, JobsByVariant]) -> StudyResult:
+    def _write(self, experiment: Experiment, by_network: JobsByNetwork) -> tuple[Path, StudyResult]:
         paper = experiment.paper
-        data = self.study.dataset.name
+        data = self.jobs[0].plan.dataset.name
         by_protocol = self._by_protocol(experiment)
         tables, notes = {}, []
         all_runs: list[list[FinishedRun]] = []
         for network, jobs in by_network.items():
-            runs = {name: self.study.finished(jobs[name]) for name in jobs}
+            runs = {name: self.finished(jobs[name]) for name in jobs}
             all_runs += runs.values()
             theirs = experiment.nearest_published(data, network)
             table = experiment.build(Material(paper, runs, self._measures, theirs, by_protocol))
             tables[network] = table
-            plan = next(iter(jobs.values()))[0].plan
-            notes += [*table.notes, study_notes.setting(plan)]
+            notes += [*table.notes, next(iter(jobs.values()))[0].setting]
             if any(heading.startswith("paper's") for heading in table.headings):
                 notes.append(
                     "The paper's figures are quoted. They are for {1} on {0}.".format(*theirs)
                 )
-            recipe = _papers_recipe(experiment, network, theirs[1])
-            seeds = set(map(len, jobs.values()))
-            notes.append(study_notes.differences(plan, recipe, paper.seeds, seeds))
+            notes.append(_differences(experiment, jobs, network, theirs[1]))
         title = f"{experiment.full_title}, on {data}"
         if by_protocol:
             title += ", by the paper's protocol"
@@ -159,25 +156,21 @@ class Reproduction:
         else:
             theirs_is = f" The paper takes {paper.protocol}." if experiment.has_protocol else ""
             notes.append(f"Our figures are those of the last epoch.{theirs_is}")
-        whole = _joined(tables)
-        shown = [key for key, heading in HEADINGS.items() if heading in whole.headings]
-        return replace(
-            whole,
-            title=title,
-            notes=[*dict.fromkeys(notes), *study_notes.reading(all_runs, shown)],
-            cautions=[*self.study.cautions(_flat(by_network)), *study_notes.doubts(all_runs)],
-            runs={run.folder.name: run.folder for runs in all_runs for run in runs},
-            command=self._command(experiment, by_network),
+        command = self._command(experiment, by_network)
+        table = replace(
+            _joined(tables), title=title, notes=list(dict.fromkeys(notes)), command=command
         )
+        path = self.folder / experiment.name / "table"
+        return self._write_table(path, table, _flat(by_network), all_runs)
 
-    def _command(self, experiment: Experiment, by_network: dict[str, JobsByVariant]) -> str:
+    def _command(self, experiment: Experiment, by_network: JobsByNetwork) -> str:
         asked = self._asked
         plans = [job.plan for job in _flat(by_network)]
         shared = plans[0].shared_flags()
         if len({plan.recipe_name for plan in plans}) > 1:  # pretrained networks have their own
-            shared = self.study.settings.given(shared)
+            shared = self.settings.given(shared)
         flags = {
-            "data": self.study.settings.data,
+            "data": self.settings.data,
             **shared,
             "model": ",".join(by_network),
             "seeds": asked.seeds or experiment.paper.seeds,
@@ -185,7 +178,7 @@ class Reproduction:
             "protocol": asked.protocol,
             **{n: getattr(asked, n) for n in _MEASURES_WITH_SETTING if n == experiment.measure},
             "limit": asked.limit,
-            "out": self.study.folder,
+            "out": self.folder,
         }
         return provenance.command_line("reproduce", [experiment.name], flags)
 
@@ -201,16 +194,41 @@ def _named(names: Sequence[str]) -> list[Experiment]:
     return [EXPERIMENTS[name] for name in chosen]
 
 
-def _papers_recipe(experiment: Experiment, network: str, published_network: str) -> NetworkRecipe:
-    """The paper's recipe on its network nearest to ours, with MIT's options if a row takes them."""
-    recipe = replace(RECIPES[experiment.paper.recipe], precision="float32")
+def _differences(
+    experiment: Experiment, jobs: dict[str, list[Job]], network: str, published_network: str
+) -> str:
+    """Say how our recipe differs from the paper's, on its network that is nearest to ours."""
     if network not in experiment.networks and not published_network.endswith("-pretrained"):
         network = published_network
-    has_mit = any(name.startswith("mit-") for name in experiment.variants)
-    return replace(recipe, model=network, method_options=recipe.method_options if has_mit else {})
+    theirs = replace(RECIPES[experiment.paper.recipe], model=network, precision="float32")
+    plan = next(iter(jobs.values()))[0].plan
+    ours = plan.recipe
+    clauses = []
+    for name, words in _RECIPE_IN_WORDS.items():
+        if getattr(ours, name) not in (getattr(theirs, name), None):
+            clauses.append(f"{words} {getattr(ours, name)} ({getattr(theirs, name)})")
+    if ours.muon is not None:
+        clauses.append("Muon for the kernels (SGD)")
+    if ours.refresh_batch_norm:
+        clauses.append("batch norm refreshed on unmixed images (as trained)")
+    if ours.shift_share < 1 and ours.augment != "none":
+        clauses.append(f"{ours.shift_share:.0%} of the full shift (all)")
+    if ours.drops != theirs.drops:
+        shape = "linear" if ours.triangle else "cosine"
+        clauses.append("other drops" if ours.drops else f"a {shape} schedule (tenfold drops)")
+    has_mit = any(name.startswith("mit-") for name in jobs) and "pairing" in theirs.method_options
+    if has_mit and ours.method_options != theirs.method_options:
+        clauses.append("MIT's pairing halves (permutation)")
+    if plan.settings.train_size is not None:
+        clauses.append(f"{len(plan.dataset.train):,} training images (all)")
+    if (seeds := sorted(set(map(len, jobs.values())))) != [experiment.paper.seeds]:
+        clauses.append(f"seeds {' or '.join(map(str, seeds))} ({experiment.paper.seeds})")
+    if not clauses:
+        return "The recipe is the paper's, as far as it is known."
+    return f"Ours differs from the paper's, which is in brackets: {'; '.join(clauses)}."
 
 
-def _flat(by_network: dict[str, JobsByVariant]) -> list[Job]:
+def _flat(by_network: JobsByNetwork) -> list[Job]:
     return [job for variants in by_network.values() for jobs in variants.values() for job in jobs]
 
 

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_mixcal.errors import InputError, capital
-from keras_mixcal.experiments import provenance, store
+from keras_mixcal.experiments import provenance
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.experiments.studies import notes as study_notes
 from keras_mixcal.experiments.studies.finished_run import HEADINGS, curve_of, sample_of
-from keras_mixcal.experiments.studies.study import Study, Variant, Watcher, unwatched
+from keras_mixcal.experiments.studies.study import Study, Variant
 from keras_mixcal.reporting import samples
 from keras_mixcal.reporting.samples import OverSeeds
 from keras_mixcal.reporting.study_plots import plot_curves, plot_seeds
@@ -19,7 +18,7 @@ _FIGURES = ("accuracy", "ece", "calibrated_ece", "optimal_ece", "calibrated_nll"
 _CURVES = {"val_accuracy": "Validation accuracy", "val_ece": "Validation ECE, raw"}
 
 
-class Comparison:
+class Comparison(Study):
     """A study of methods. Making one checks it and reads the data; `run` trains what is missing.
 
     Args:
@@ -37,8 +36,8 @@ class Comparison:
             raise InputError("A comparison needs a method and a seed at least.")
         recipes = {METHODS[variant.method].paper_recipe for variant in variants}
         paper_recipe = recipes.pop() if len(recipes) == 1 else "mit-paper"
-        self.study = Study(out, settings)
-        self._jobs = {str(v): self.study.plan(v, seeds, paper_recipe) for v in variants}
+        super().__init__(out, settings)
+        self._jobs = {str(v): self.plan(v, seeds, paper_recipe) for v in variants}
         self.jobs = [job for jobs in self._jobs.values() for job in jobs]
         if len({job.identity for job in self.jobs}) < seeds * len(variants):
             raise InputError("Two of the methods are the same, with these options. Name each once.")
@@ -46,18 +45,8 @@ class Comparison:
         flags |= {**self.jobs[0].plan.shared_flags(), "out": out}
         self._command = provenance.command_line("compare", [settings.data], flags)
 
-    def run(self, watcher: Watcher = unwatched) -> list[tuple[Path, StudyResult]]:
-        """Train, write the table and the page, and return their folder and content."""
-        folder = self.study.folder
-        with self.study.opened():
-            self.study.train(self.jobs, watcher)
-            result = self._result()
-            result.write(folder, "comparison")
-            store.json_file.write(folder / "comparison.json", result.content())
-        return [(folder, result)]
-
-    def _result(self) -> StudyResult:
-        runs = {name: self.study.finished(jobs) for name, jobs in self._jobs.items()}
+    def _write_tables(self) -> list[tuple[Path, StudyResult]]:
+        runs = {name: self.finished(jobs) for name, jobs in self._jobs.items()}
         columns = {
             key: {name: sample_of([r.metrics for r in seeds], key) for name, seeds in runs.items()}
             for key in _FIGURES
@@ -65,10 +54,8 @@ class Comparison:
         rows = []
         for name, seeds in runs.items():
             minutes = [run.metrics["train_seconds"] / 60 for run in seeds]
-            figures = [column[name] for column in columns.values()]
-            rows.append(
-                [name, str(len(seeds)), *figures, OverSeeds(minutes, ".1f") if seeds else None]
-            )
+            time = OverSeeds(minutes, ".1f") if seeds else None
+            rows.append([name, str(len(seeds)), *(columns[key][name] for key in _FIGURES), time])
         findings = [
             sentence
             for key in ("accuracy", "calibrated_ece", "calibrated_nll", "ece")
@@ -82,14 +69,10 @@ class Comparison:
             curves = {name: curve_of(seeds, key) for name, seeds in runs.items()}
             plots[key.replace("_", "-")] = plot_curves(curves, "epoch", title)
         methods = "1 method" if len(runs) == 1 else f"{len(runs)} methods"
-        return StudyResult(
-            ["method", "seeds", *(HEADINGS[key] for key in _FIGURES), "minutes"],
-            rows,
-            f"{methods} on {self.study.dataset.name}",
-            findings,
-            [study_notes.setting(self.jobs[0].plan), *study_notes.reading(runs.values(), _FIGURES)],
-            [*self.study.cautions(self.jobs), *study_notes.doubts(runs.values())],
-            plots,
-            {run.folder.name: run.folder for seeds in runs.values() for run in seeds},
-            self._command,
+        headings = ["method", "seeds", *(HEADINGS[key] for key in _FIGURES), "minutes"]
+        title = f"{methods} on {self.jobs[0].plan.dataset.name}"
+        notes = [self.jobs[0].setting]
+        table = StudyResult(
+            headings, rows, title, findings, notes, figures=plots, command=self._command
         )
+        return [self._write_table(self.folder / "comparison", table, self.jobs, [*runs.values()])]

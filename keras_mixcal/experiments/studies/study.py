@@ -6,8 +6,9 @@ import hashlib
 import json
 import re
 import shutil
+import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +16,10 @@ from typing import Any, Self
 import keras
 
 from keras_mixcal.data import Dataset
+from keras_mixcal.data.summary import parts_in_words
 from keras_mixcal.errors import InputError, advice, first_line
 from keras_mixcal.experiments import store
+from keras_mixcal.experiments.fit.console import training_progress
 from keras_mixcal.experiments.fit.earlier_runs import earlier_runs, plan_like
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
@@ -25,16 +28,13 @@ from keras_mixcal.experiments.fit.resuming import changes, in_earlier_precision
 from keras_mixcal.experiments.fit.run import execute_run
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.store.run_data import StoredRun
-from keras_mixcal.experiments.studies.finished_run import FinishedRun
-from keras_mixcal.files import sha256_of
+from keras_mixcal.experiments.studies.finished_run import FinishedRun, doubts, how_to_read
 from keras_mixcal.models import NETWORKS, small_resnet
+from keras_mixcal.reporting.study_result import StudyResult
 
 MARKER = "study.json"
 _ERROR = "error.txt"
-_RUNS, _MEASURES = "runs", "measures"
-
-# Is told what starts, and gives the callbacks for its `fit`.
-Watcher = Callable[[str], contextlib.AbstractContextManager[Sequence[keras.callbacks.Callback]]]
+_RUNS = "runs"
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,6 @@ class Variant:
         return self.method + "".join(options)
 
 
-def unwatched(title: str) -> contextlib.AbstractContextManager[Sequence[keras.callbacks.Callback]]:
-    """The default `Watcher`."""
-    return contextlib.nullcontext(())
-
-
 @dataclass(frozen=True)
 class Job:
     """One run that a study needs."""
@@ -91,6 +86,15 @@ class Job:
         """What messages call the job."""
         return f"{self.variant}, {self.plan.recipe.model}, seed {self.plan.settings.seed}"
 
+    @property
+    def setting(self) -> str:
+        """A sentence on what is trained, on what."""
+        data, recipe = self.plan.dataset, self.plan.recipe
+        return (
+            f"Recipe {self.plan.recipe_name}: {recipe.model}, {recipe.epochs} epochs, "
+            f"{recipe.precision}. {data.name}: {parts_in_words(data)}, the same for every run."
+        )
+
     @functools.cached_property
     def identity(self) -> str:
         """A digest that all runs with the same result share."""
@@ -99,6 +103,8 @@ class Job:
 
 class Study:
     """Plans runs on one split of one data set, and keeps them under `folder`.
+
+    Making a study checks it, reads the data and lists the `jobs`; `run` trains what is missing.
 
     Args:
         folder: New, empty, or that of an earlier study.
@@ -109,16 +115,28 @@ class Study:
         if not (folder / MARKER).exists():
             store.folders.check_destination(folder)
         self.folder, self.settings = folder, settings
+        self.jobs: list[Job] = []
         self.failures: dict[str, str] = {}  # by identity
         self._dataset: Dataset | None = None
         self._earlier: StoredRun | None = None
         self._readable_networks = set(NETWORKS)
 
-    @property
-    def dataset(self) -> Dataset:
-        """The data, once a run has been planned."""
-        assert self._dataset is not None
-        return self._dataset
+    def run(self, verbose: bool = False) -> list[tuple[Path, StudyResult]]:
+        """Train, write each table with its page, and return their folders and contents."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (self.folder / MARKER).exists():
+            store.json_file.write(self.folder / MARKER, {})
+        store.json_file.read(self.folder / MARKER)
+        with store.folders.locked(self.folder):
+            self.train(self.jobs, verbose)
+            return self._write_tables()
+
+    def _write_tables(self) -> list[tuple[Path, StudyResult]]:
+        raise NotImplementedError
+
+    def rows_to_predict(self, job: Job) -> int:
+        """Return about how many rows the tables pass through a job's trained network."""
+        return 0
 
     def plan(self, variant: Variant, seeds: int, paper_recipe: str, **changes: Any) -> list[Job]:
         """Return a job for each seed, or raise now if it could not run.
@@ -127,8 +145,11 @@ class Study:
         """
         changes |= {"method": variant.method, "method_options": variant.options}
         settings = replace(self.settings, **changes)
-        if self._dataset is None:
-            self._follow_earlier_runs(settings, paper_recipe)
+        if self._dataset is None:  # all runs share one split, so those that are there decide it
+            for earlier in earlier_runs(self._run_folders(), settings):
+                if (plan := plan_like(earlier, settings, paper_recipe)) is not None:
+                    self._earlier, self._dataset = earlier, plan.dataset
+                    break
         METHODS[variant.method].wrap(small_resnet((4, 4, 1), 2), **variant.options)  # checks them
         plans = []
         for seed in range(seeds):
@@ -137,16 +158,9 @@ class Study:
             plans.append(in_earlier_precision(plan, self._run_folders()))
             self._dataset = plan.dataset
         if (backbone := plans[0].backbone).model not in self._readable_networks:
-            backbone.network(self.dataset, backbone.resizing())
+            backbone.network(plans[0].dataset, backbone.resizing())
             self._readable_networks.add(backbone.model)
         return [Job(variant, plan) for plan in plans]
-
-    def _follow_earlier_runs(self, settings: RunSettings, paper_recipe: str) -> None:
-        """All runs of a study share one split, so those that are there decide it."""
-        for earlier in earlier_runs(self._run_folders(), settings):
-            if (plan := plan_like(earlier, settings, paper_recipe)) is not None:
-                self._earlier, self._dataset = earlier, plan.dataset
-                return
 
     def _run_folders(self) -> list[Path]:
         return sorted((self.folder / _RUNS).glob("*"))
@@ -155,80 +169,63 @@ class Study:
         """Return the run of each job that has one. It is known by its settings, not by its name."""
         known: dict[str, list[FinishedRun]] = {}
         for marker in sorted((self.folder / _RUNS).glob(f"*/{store.evidence.METRICS}")):
-            run = FinishedRun(marker.parent)
             # A run that was stopped while it wrote its last file is unfinished too.
             with contextlib.suppress(InputError, KeyError):
-                if "test" in run.metrics:
+                if "test" in (metrics := store.evidence.read_metrics(marker.parent)):
+                    run = FinishedRun(marker.parent, store.config.read(marker.parent), metrics)
                     known.setdefault(_identity(run.config), []).append(run)
-        found = []
+        runs = []
         for job in jobs:
             alike = known.get(job.identity, [])
             needs_more = job.plan.settings.track_test
-            found += [run for run in alike if run.config["track_test"] or not needs_more][:1]
-        return found
+            runs += [run for run in alike if run.config["track_test"] or not needs_more][:1]
+        return runs
 
     def missing(self, jobs: Sequence[Job]) -> list[Job]:
-        """Return each job that has no run yet, once."""
-        by_need = sorted(jobs, key=lambda job: job.plan.settings.track_test)
-        neediest = {job.identity: job for job in by_need}
-        once = [neediest[identity] for identity in dict.fromkeys(job.identity for job in jobs)]
-        return [job for job in once if not self.finished([job])]
+        """Return each job that has no run yet, once: the one that tracks the test rows, if any."""
+        once = {job.identity: job for job in jobs}
+        once |= {job.identity: job for job in jobs if job.plan.settings.track_test}
+        return [job for job in once.values() if not self.finished([job])]
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        """Make the folder, and keep other processes out of it."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if not (self.folder / MARKER).exists():
-            store.json_file.write(self.folder / MARKER, {})
-        store.json_file.read(self.folder / MARKER)
-        with store.folders.locked(self.folder):
-            yield
-
-    def train(self, jobs: Sequence[Job], watcher: Watcher = unwatched) -> None:
+    def train(self, jobs: Sequence[Job], verbose: bool = False) -> None:
         """Run the missing jobs, seed by seed. One that fails is noted, and the rest go on."""
         missing = sorted(self.missing(jobs), key=lambda job: job.plan.settings.seed)
         for number, job in enumerate(missing, 1):
             folder = self._folder_of(job)
+            if verbose:
+                print(f"Run {number} of {len(missing)}: {job.name}", file=sys.stderr)
             try:
-                with watcher(f"Run {number} of {len(missing)}: {job.name}") as callbacks:
-                    execute_run(job.plan, folder, callbacks, resume=True)
+                with training_progress(job.plan) as epochs:
+                    execute_run(job.plan, folder, [epochs] if verbose else [], resume=True)
             # A diverged loss, or whatever a backend raises when memory runs out.
             except Exception as error:
-                self.failures[job.identity] = advice(first_line(error))
+                self.failures[job.identity] = cause = advice(first_line(error))
+                if verbose:
+                    print(f"It failed, and the study goes on: {cause}", file=sys.stderr)
                 with contextlib.suppress(OSError):
                     folder.mkdir(parents=True, exist_ok=True)
                     (folder / _ERROR).write_text(traceback.format_exc(), encoding="utf-8")
             keras.backend.clear_session()
 
-    def cautions(self, jobs: Sequence[Job]) -> list[str]:
-        """Say which of the jobs failed, and why."""
-        return [
+    def _write_table(
+        self, path: Path, table: StudyResult, jobs: list[Job], rows: list[list[FinishedRun]]
+    ) -> tuple[Path, StudyResult]:
+        """Write a table in each form, at `path` plus an ending, with the notes on its runs."""
+        failures = [
             f"The run {job.name} failed, and is left out: {self.failures[job.identity]}"
             for job in jobs
             if job.identity in self.failures
         ]
-
-    def measured(self, runs: Sequence[FinishedRun], what: Any, measure: Callable[[], Any]) -> Any:
-        """Return `measure()`, which is kept for these very models and `what`, as JSON."""
-        models = [sha256_of(run.folder / store.model.NAME) for run in runs]
-        folder, name = self.folder / _MEASURES, f"{_digest([models, what])[:16]}.json"
-        try:
-            return store.json_file.read(folder / name)["result"]
-        except InputError:  # not there, or cut short
-            folder.mkdir(exist_ok=True)
-            content = {"runs": [run.folder.name for run in runs], "of": what, "result": measure()}
-            store.json_file.write(folder / name, content)
-            return store.json_file.read(folder / name)["result"]
-
-    def has_measured(self, job: Job, kind: str) -> bool:
-        """Whether a measure of this kind is kept for the job's run."""
-        runs = [run.folder.name for run in self.finished([job])]
-        for path in (self.folder / _MEASURES).glob("*.json") if runs else ():
-            with contextlib.suppress(InputError):
-                kept = store.json_file.read(path)
-                if kept["of"][0] == kind and runs[0] in kept["runs"]:
-                    return True
-        return False
+        table = replace(
+            table,
+            notes=[*table.notes, *how_to_read(rows, table.headings)],
+            cautions=[*failures, *doubts(rows)],
+            runs={run.folder.name: run.folder for runs in rows for run in runs},
+        )
+        path.parent.mkdir(exist_ok=True)
+        table.write(path.parent, path.name)
+        store.json_file.write(path.with_suffix(".json"), table.content())
+        return path.parent, table
 
     def _folder_of(self, job: Job) -> Path:
         """Return the folder in which the job has stopped, or else an empty one."""
@@ -256,8 +253,9 @@ def _identity(config: dict[str, Any]) -> str:
     recipe = {key: value for key, value in config["recipe"].items() if key != "name"}
     decisive = [config[key] for key in ("method", "method_options", "seed")]
     decisive.append(config["data"].get("group_by") or "auto")
-    return _digest([decisive, recipe, config["data"]["sha256"]])
+    return digest_of([decisive, recipe, config["data"]["sha256"]])
 
 
-def _digest(content: Any) -> str:
+def digest_of(content: Any) -> str:
+    """Return the SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
