@@ -10,7 +10,7 @@ from keras_mixcal.calibration.shift.sample import Sample
 from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.data.kinds.table import NO_KIND, kind_of
 from keras_mixcal.data.kinds.vectors import VECTORS
-from keras_mixcal.experiments.apply.records import Batch
+from keras_mixcal.experiments.apply.predictor import Batch
 
 _WIDEST = 1024  # columns that are kept, to find groups by
 

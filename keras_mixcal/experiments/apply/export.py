@@ -78,7 +78,7 @@ def _export_calibration(
 ) -> None:
     """The model takes the scores that the calibration was fitted on, and is checked on some."""
     destination = exporting.free_destination(out, format)
-    saved = store.calibration.read(folder)
+    saved = store.calibration.SavedCalibration(folder)
     if saved.form.is_top_only:
         raise InputError(NEEDS_EVERY_CLASS)
     names = list(saved.form.class_names)

@@ -15,7 +15,7 @@ from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.apply.batch_groups import BatchGroups
-from keras_mixcal.experiments.apply.records import PredictionSettings
+from keras_mixcal.experiments.apply.predictor import PredictionSettings
 from keras_mixcal.experiments.apply.run import open_predictor
 from keras_mixcal.reporting.page import write_page
 

@@ -18,8 +18,7 @@ from keras_mixcal.calibration.inputs import class_names_or_numbers
 from keras_mixcal.data.kinds.base import InputBatch
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.apply.predictor import Predictor
-from keras_mixcal.experiments.apply.records import Batch, PredictionSettings
+from keras_mixcal.experiments.apply.predictor import Batch, PredictionSettings, Predictor
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.serving.model_file import ModelFile, mapped_pixels

@@ -1,27 +1,70 @@
 """Takes new inputs through a scorer, batch by batch."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from keras_mixcal.calibration.decisions.decision import Policy
-from keras_mixcal.calibration.decisions.rule import Decisions, Rule
+from keras_mixcal.calibration.decisions.rule import DECISIONS, Decisions, Rule
 from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.decisions.unknown import too_few_for
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
+from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.kinds.table import NO_KIND
-from keras_mixcal.errors import advice, no_calibration_warnings
-from keras_mixcal.experiments.apply.records import (
-    Batch,
-    PredictionSettings,
-    records_of,
-    write_records,
-)
+from keras_mixcal.errors import InputError, advice, no_calibration_warnings
+from keras_mixcal.experiments.decision_settings import DecisionSettings
+from keras_mixcal.files import written_whole
+
+
+@dataclass(frozen=True)
+class PredictionSettings(DecisionSettings):
+    """What a user asks for. Each field is a flag of `mixcal-cli predict`."""
+
+    target: Path
+    top_k: int = 1
+    image_size: int | None = None
+    input_range: tuple[float, float] | None = None
+    from_logits: bool | None = None
+    class_order: Sequence[str] | None = None
+    bit_depth: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.top_k < 1:
+            raise InputError(f"`top_k` must be at least 1. Received: top_k={self.top_k}")
+
+    def without_decisions(self) -> Self:
+        """Return the settings that say how to read the inputs and the outputs."""
+        order = None if self.class_order is None else tuple(self.class_order)
+        return replace(self, top_k=1, class_order=order, **asdict(DecisionSettings()))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of the input.
+
+    Attributes:
+        errors: Why a row cannot be read, by its place among the `ids`. The other fields lack it.
+        predicted: The class, where `scored` has only its confidence.
+        inputs: What the model was given, before any scaling.
+        groups: The name of each row's group, where the file declares groups.
+    """
+
+    ids: Sequence[str]
+    scored: ModelOutputs | None
+    errors: Mapping[int, str] = field(default_factory=dict)
+    predicted: np.ndarray | None = None
+    inputs: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    @property
+    def readable(self) -> list[str]:
+        """The ids of the rows of `scored`."""
+        return [name for at, name in enumerate(self.ids) if at not in self.errors]
 
 
 class Predictor:
@@ -78,12 +121,51 @@ class Predictor:
         # Shares are estimated from all the rows. Other policies answer each batch as it comes.
         parts = [batches] if self._policy.estimates_shares else ([batch] for batch in batches)
         for part in parts:
-            decisions = _decided(self.scorer, part, self._policy)
-            yield from records_of(decisions, self.class_names, self._outputs, self.settings.top_k)
+            yield from self._records(_decided(self.scorer, part, self._policy))
+
+    def _records(self, decisions: Decisions) -> Iterator[dict[str, Any]]:
+        answers = {output: getattr(decisions, DECISIONS[output].field) for output in self._outputs}
+        if decisions.familiarity is not None:
+            answers["familiarity"] = decisions.familiarity.round(6)
+        for row, probs in enumerate(decisions.probabilities):
+            if row in decisions.errors:
+                yield {"path": decisions.ids[row], "error": decisions.errors[row]}
+                continue
+            # One probability is the confidence of the predicted class, where no other is known.
+            names = self.class_names if len(probs) > 1 else [decisions.classes[row]]
+            order = np.argsort(-probs, kind="stable")
+            likeliest = order[: self.settings.top_k]
+            top = [{"class": names[k], "confidence": round(float(probs[k]), 6)} for k in likeliest]
+            record: dict[str, Any] = {"path": decisions.ids[row], **top[0], "top": top}
+            for output, by_row in answers.items():
+                answer = by_row[row]
+                if answer.ndim:  # whether each class is in
+                    record[output] = [names[k] for k in order[answer[order]]]
+                elif answer.dtype.kind == "i":
+                    record[output] = names[answer]
+                else:
+                    record[output] = answer.item()
+            yield record
 
     def write(self, out: Path, records: Iterable[dict[str, Any]]) -> None:
-        """Write the records as a CSV file."""
-        write_records(out, records, self._outputs, min(self.settings.top_k, len(self.class_names)))
+        """Write a CSV file with a column for each of the `top_k` classes and of the decisions."""
+        header = ["path", "class", "confidence"]
+        for rank in range(2, min(self.settings.top_k, len(self.class_names)) + 1):
+            header += [f"class_{rank}", f"confidence_{rank}"]
+        header += self._outputs
+        if "unknown" in self._outputs:
+            header.append("familiarity")
+        header.append("error")
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with written_whole(out) as partial:
+            write_csv(partial, header, (_cells(record, header) for record in records))
+
+
+def _cells(record: dict[str, Any], header: Sequence[str]) -> list[Any]:
+    cells = dict(record)
+    for rank, entry in enumerate(record.get("top", ()), 1):
+        cells |= {f"{key}_{rank}": value for key, value in entry.items()}
+    return [" | ".join(cell) if isinstance(cell, list) else cell for cell in map(cells.get, header)]
 
 
 def _decided(scorer: Scorer, batches: Iterable[Batch], policy: Policy) -> Decisions:

@@ -14,8 +14,7 @@ from keras_mixcal.data.kinds.base import is_path, listed
 from keras_mixcal.data.predictions.new_scores import read_new_scores
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.apply.predictor import Predictor
-from keras_mixcal.experiments.apply.records import Batch, PredictionSettings
+from keras_mixcal.experiments.apply.predictor import Batch, PredictionSettings, Predictor
 
 
 class ScorePredictor(Predictor):
@@ -28,7 +27,7 @@ class ScorePredictor(Predictor):
                     f"{settings.target} takes scores, and no images. Leave out `{name}`."
                 )
         self._group_by = group_by
-        self._saved = saved = store.calibration.read(settings.target)
+        self._saved = saved = store.calibration.SavedCalibration(settings.target)
         words = CALIBRATOR_KINDS[saved.calibrator.method].words
         reading = (
             f"The classes are {some_of(saved.class_names, 12)}, and the calibrator is {words}."

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
-from keras_mixcal.calibration.predictions import Predictions, TopPredictions, WeightedRows
+from keras_mixcal.calibration.predictions import TopPredictions, WeightedRows
 from keras_mixcal.calibration.shift.clusters import (
     Cluster,
     outside,
@@ -16,7 +16,7 @@ from keras_mixcal.calibration.shift.clusters import (
     suspect_clusters,
 )
 from keras_mixcal.calibration.shift.suspects import trusted_rows
-from keras_mixcal.data import Dataset, Split, load_predictions
+from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
@@ -59,21 +59,16 @@ class AuditedRows:
         return {"path": self.paths[row], "part": self.parts[row], "label": label}
 
 
-def of_scores(path: Path, **reading: Any) -> AuditedRows:
-    """Read a file of scores, which must come from models that were not trained on their rows."""
-    note = "Scores show only suspect labels. For duplicates and outliers, name the data."
-    return replace(_of_predictions(load_predictions(path, **reading)), notes=[note])
-
-
 def of_run(folder: Path, data: str | None = None) -> AuditedRows:
     """Take the predictions that a folder keeps, and a run's data, which may now be at `data`."""
     store.evidence.read_calibrator(folder)
-    saved = _of_predictions(store.predictions.read(folder))
+    note = "The folder has only scores, which show only suspect labels."
+    saved = of_predictions(store.predictions.read(folder), note)
     fitted_on, model_path = store.config.fitted_on(folder), store.model.file_in(folder)
     if fitted_on is None or not model_path.exists():
         if data is not None:
             raise InputError(f"{folder} has only scores, and no data. Leave out `run_data`.")
-        return replace(saved, notes=["The folder has only scores, which show only suspect labels."])
+        return saved
     from keras_mixcal.serving.model_file import ModelFile  # the other ways need no Keras
 
     file = ModelFile(model_path)
@@ -91,25 +86,22 @@ def of_run(folder: Path, data: str | None = None) -> AuditedRows:
             "If it has moved, name it by `run_data`."
         )
         return replace(saved, notes=[advice(note)])
-    rows, paths, parts = _joined(dataset)
-    scored, notes = np.arange(len(rows))[-len(saved.labels) :], []
-    if len(scored) < len(rows):
+    rows = dataset.all_rows()
+    notes = []
+    if trained := len(rows) - len(saved.labels):
         notes.append(
-            f"The run was trained on {len(rows) - len(scored):,} of the rows, so only the labels "
-            f"of the others are checked. To check them all, audit {source}."
+            f"The run was trained on {trained:,} of the rows, so only the labels of the others "
+            f"are checked. To check them all, audit {source}."
         )
     if dataset.copies_left_out:
         notes.append(f"The run left some copies out. To list them, audit {source}.")
     features, probs = _features(file.model, rows), saved.probs.copy()
     clusters: list[Cluster] = []
     if features is not None:
-        own = features[scored], saved.labels, trusted_rows(saved.labels, probs)
+        own = features[trained:], saved.labels, trusted_rows(saved.labels, probs)
         if clusters := suspect_clusters(*own):  # the run's heads have learned their labels
             probs[~outside(clusters, len(probs))] = probabilities_of(clusters, *own, probs.shape[1])
-    names = dataset.class_names
-    return AuditedRows(
-        names, paths, parts, rows.labels, scored, probs, rows, features, notes, clusters
-    )
+    return _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
 
 
 def _features(model: Any, rows: Split) -> np.ndarray | None:
@@ -136,7 +128,7 @@ def of_data(data: str, **flags: Any) -> AuditedRows:
     settings.check_settings(asked)
     _, backbone, _ = recipe_choice.choose_recipe(asked, reader_for(data).kind_at(data))
     dataset = read_data(planning.request_for(asked, backbone))
-    rows, paths, parts = _joined(dataset)
+    rows = dataset.all_rows()
     _require_enough(len(rows))
     encoder = backbone.fitted_to(dataset, asked.image_size).encoder(dataset)
     assert encoder is not None
@@ -144,18 +136,8 @@ def of_data(data: str, **flags: Any) -> AuditedRows:
     whole = grouped(dataset.with_parts([rows, rows.emptied(), rows.emptied()]), "auto")
     whole = with_scenes(whole, lambda _: features)
     probs, clusters = cross_fitted_twice(whole, features, is_encoded=bool(encoder.model.weights))
-    return AuditedRows(
-        dataset.class_names,
-        paths,
-        parts,
-        rows.labels,
-        np.arange(len(rows)),
-        probs,
-        rows,
-        features,
-        [*unreadable_files(dataset.unreadable), *dataset.notes],
-        clusters,
-    )
+    notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
+    return _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
 
 
 def cross_fitted_twice(
@@ -184,27 +166,23 @@ def cross_fitted_twice(
     return calibrated(labels, second.logits[second.best(others)], others), clusters
 
 
-def _of_predictions(content: PredictionFile) -> AuditedRows:
+def of_predictions(content: PredictionFile, note: str) -> AuditedRows:
+    """Take scores, which must come from models that were not trained on their rows."""
     if isinstance(content.test, TopPredictions):
         raise InputError(
             "An audit needs a score for every class, and not only the predicted one's."
         )
-    named: dict[str, Predictions | None] = {"validation": content.validation, "test": content.test}
-    found = {part: rows for part, rows in named.items() if rows is not None}
-    labels = np.concatenate([rows.labels for rows in found.values()])
+    labels = np.concatenate([rows.labels for rows in content.parts])
     _require_enough(len(labels))
-    probs = calibrated(labels, np.concatenate([rows.logits for rows in found.values()]))
-    paths = [
-        f"{part} {rows.name_of(row)}"
-        if rows.row_names is None and len(found) > 1
-        else rows.name_of(row)
-        for part, rows in found.items()
-        for row in range(len(rows))
-    ]
-    parts = [
-        part if len(found) > 1 else "" for part, rows in found.items() for _ in range(len(rows))
-    ]
-    return AuditedRows(content.class_names, paths, parts, labels, np.arange(len(labels)), probs)
+    probs = calibrated(labels, np.concatenate([rows.logits for rows in content.parts]))
+    part_names = ["validation", "test"] if len(content.parts) > 1 else [""]
+    paths, parts = [], []
+    for part, rows in zip(part_names, content.parts, strict=True):
+        prefix = f"{part} " if part and rows.row_names is None else ""
+        paths += [prefix + rows.name_of(row) for row in range(len(rows))]
+        parts += [part] * len(rows)
+    scored = np.arange(len(labels))
+    return AuditedRows(content.class_names, paths, parts, labels, scored, probs, notes=[note])
 
 
 def calibrated(labels: np.ndarray, logits: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
@@ -213,18 +191,16 @@ def calibrated(labels: np.ndarray, logits: np.ndarray, rows: Any = slice(None)) 
         return CalibratorFitter(None)(WeightedRows.of(labels, logits)[rows])(logits)
 
 
-def _joined(dataset: Dataset) -> tuple[Split, list[str], list[str]]:
-    """Return the rows of all parts, what each is called, and its part."""
-    found = {name: part for name, part in zip(PART_NAMES, dataset.parts, strict=True) if part}
-    paths = [
-        f"{name} row {row}" if part.names is None else str(part.names[row])
-        for name, part in found.items()
-        for row in range(len(part))
-    ]
-    parts = [
-        name if len(found) > 1 else "" for name, part in found.items() for _ in range(len(part))
-    ]
-    return dataset.all_rows(), paths, parts
+def _of_dataset(dataset: Dataset, rows: Split, probs: np.ndarray, **more: Any) -> AuditedRows:
+    """`rows` are those of all the parts, and `probs` are for the last of them."""
+    named = {name: part for name, part in zip(PART_NAMES, dataset.parts, strict=True) if part}
+    paths, parts = [], []
+    for name, part in named.items():
+        numbered = (f"{name} row {row}" for row in range(len(part)))
+        paths += list(numbered if part.names is None else map(str, part.names))
+        parts += [name if len(named) > 1 else ""] * len(part)
+    scored = np.arange(len(rows))[-len(probs) :]
+    return AuditedRows(dataset.class_names, paths, parts, rows.labels, scored, probs, rows, **more)
 
 
 def _require_enough(rows: int) -> None:

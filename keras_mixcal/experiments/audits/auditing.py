@@ -2,13 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_mixcal.calibration.shift import suspects
+from keras_mixcal.data import load_predictions
 from keras_mixcal.data.csv_table import TABLE_ENDINGS, open_table
 from keras_mixcal.data.file_tree import is_image
 from keras_mixcal.data.grouping import near_copies
@@ -38,14 +39,14 @@ def audit(
     """
     if out is not None:
         store.folders.check_destination(out)
-    reading = {"from_logits": from_logits, "class_order": class_order, "label_column": label_column}
-    asked = reading | settings | {"run_data": run_data}
-    flags = {name: value for name, value in asked.items() if value is not None}
-    rows = _audited_rows(data, flags, reading_flags=reading)
-    copies = (
-        [] if rows.inputs is None else suspects.rows_of_repeated_keys(near_copies([rows.inputs]))
-    )
-    pictures = None if rows.inputs is None else rows.inputs.kind.previews(rows.inputs.inputs)
+    asked = {"from_logits": from_logits, "class_order": class_order, "label_column": label_column}
+    asked |= settings | {"run_data": run_data}
+    flags: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
+    rows = _audited_rows(data, flags)
+    copies, pictures = [], None
+    if rows.inputs is not None:
+        copies = suspects.rows_of_repeated_keys(near_copies([rows.inputs]))
+        pictures = rows.inputs.kind.previews(rows.inputs.inputs)
     result = _findings(rows, copies, are_pictures=pictures is not None)
     if out is None:
         return result
@@ -67,13 +68,11 @@ def audit(
     return result
 
 
-def _audited_rows(
-    data: str | Path, flags: dict[str, Any], reading_flags: Collection[str]
-) -> AuditedRows:
+def _audited_rows(data: str | Path, flags: dict[str, Any]) -> AuditedRows:
     source = what_is_at(Path(data))
     usable = {
         "run": ["run_data"],
-        "scores": reading_flags,
+        "scores": ["from_logits", "class_order", "label_column"],
         "data": ["label_column", "model", "image_size", "class_level", "bit_depth"],
     }
     if unused := [name for name in flags if name not in usable[source]]:
@@ -81,7 +80,8 @@ def _audited_rows(
             f"`{unused[0]}` has no use for {data}, which is read as {source}. Leave it out."
         )
     if source == "scores":
-        return audited_rows.of_scores(Path(data), **flags)
+        note = "Scores show only suspect labels. For duplicates and outliers, name the data."
+        return audited_rows.of_predictions(load_predictions(Path(data), **flags), note)
     if source == "data":
         return audited_rows.of_data(str(data), **flags)
     moved_to = str(flags["run_data"]) if "run_data" in flags else None

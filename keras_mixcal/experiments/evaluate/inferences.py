@@ -1,9 +1,6 @@
-"""The table of ways to predict that `inference` names."""
+"""The ways to predict that `inference` names."""
 
-import functools
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import keras
 import numpy as np
@@ -16,71 +13,47 @@ from keras_mixcal.inference.lambdas import as_lambdas, responds_to_lambda
 from keras_mixcal.inference.pool_mixing import POOL_SIZE
 
 
-@dataclass(frozen=True)
 class Inference:
-    """One way to predict.
+    """One way to predict: `lam=0.8`, `lambda-ensemble:6`, or `mi` or `mi-o` with any `:DRAWS`."""
 
-    Attributes:
-        name: As `inference` takes it.
-        suits: Whether a model can predict so.
-        apply: Takes a model and its `from_logits`, and returns an uncalibrated model that predicts
-            so. It raises on one that does not suit.
-    """
+    def __init__(self, text: str) -> None:
+        words = text.strip().lower()
+        self._lambdas = None
+        if match := re.fullmatch(r"(mi|mi-o)(?::([1-9]\d{0,3}))?", words):
+            self.name = words.removesuffix(":15")
+            self._draws = int(match[2] or 15)
+            self._one_pass = match[1] == "mi-o"
+        elif match := re.fullmatch(r"lam(?:bda)?=(-?\d*\.?\d+)", words):
+            self._lambdas = as_lambdas([float(match[1])])
+            self.name = f"lam={self._lambdas[0]:g}"
+        elif match := re.fullmatch(r"lambda-ensemble(?::(\d+))?", words):
+            self._lambdas = as_lambdas(int(match[1] or 6))
+            self.name = f"lambda-ensemble:{len(self._lambdas)}"
+        else:
+            raise InputError(
+                f"Unknown inference {text!r}. Write such as lam=0.8, lambda-ensemble:6 or mi."
+            )
 
-    name: str
-    suits: Callable[[keras.Model], bool]
-    apply: Callable[[ModelUnderTest, bool | None], keras.Model]
+    def suits(self, tested: ModelUnderTest) -> bool:
+        """Whether a model can predict in this way."""
+        return self._lambdas is None or responds_to_lambda(tested.file.model)
 
-
-def parse_inferences(texts: Sequence[str]) -> list[Inference]:
-    """Read the ways to predict that a user has named."""
-    inferences = list(map(_parse_inference, texts))
-    if len({inference.name for inference in inferences}) < len(inferences):
-        raise InputError("An inference is named twice. Name each once.")
-    return inferences
-
-
-def _parse_inference(text: str) -> Inference:
-    """Read `lam=0.8`, `lambda-ensemble:6`, or `mi` or `mi-o`, which may end in `:DRAWS`."""
-    words = text.strip().lower()
-    if match := re.fullmatch(r"(mi|mi-o)(?::([1-9]\d{0,3}))?", words):
-        apply = functools.partial(
-            _by_mixing, draws=int(match[2] or 15), one_pass=match[1] == "mi-o"
+    def apply(self, tested: ModelUnderTest) -> keras.Model:
+        """Return an uncalibrated model that predicts in this way, or raise if none can."""
+        from_logits = tested.settings.from_logits
+        if self._lambdas is not None:
+            return lambda_ensemble(tested.file.model, self._lambdas, from_logits=from_logits)
+        if not len(images := tested.data.train.inputs):
+            raise InputError(
+                f"Mixup inference mixes with training rows, and {tested.source} has none. "
+                "Add x_train."
+            )
+        pool = images[np.random.default_rng(0).permutation(len(images))[:POOL_SIZE]]
+        return mixup_inference(
+            tested.file.model,
+            tested.file.as_inputs(pool),
+            draws=self._draws,
+            alpha=store.config.read(tested.target).get("method_options", {}).get("alpha") or 1.0,
+            one_pass=self._one_pass,
+            from_logits=from_logits,
         )
-        return Inference(words.removesuffix(":15"), lambda model: True, apply)
-    if match := re.fullmatch(r"lam(?:bda)?=(-?\d*\.?\d+)", words):
-        lambdas = as_lambdas([float(match[1])])
-        name = f"lam={lambdas[0]:g}"
-    elif match := re.fullmatch(r"lambda-ensemble(?::(\d+))?", words):
-        lambdas = as_lambdas(int(match[1] or 6))
-        name = f"lambda-ensemble:{len(lambdas)}"
-    else:
-        raise InputError(
-            f"Unknown inference {text!r}. Write such as lam=0.8, lambda-ensemble:6 or mi."
-        )
-    return Inference(
-        name,
-        responds_to_lambda,
-        lambda tested, from_logits: lambda_ensemble(
-            tested.file.model, lambdas, from_logits=from_logits
-        ),
-    )
-
-
-def _by_mixing(
-    tested: ModelUnderTest, from_logits: bool | None, draws: int, one_pass: bool
-) -> keras.Model:
-    if not len(images := tested.data.train.inputs):
-        raise InputError(
-            f"Mixup inference mixes with training rows, and {tested.source} has none. Add x_train."
-        )
-    config = store.config.read(tested.target)
-    pool = images[np.random.default_rng(0).permutation(len(images))[:POOL_SIZE]]
-    return mixup_inference(
-        tested.file.model,
-        tested.file.as_inputs(pool),
-        draws=draws,
-        alpha=config.get("method_options", {}).get("alpha") or 1.0,
-        one_pass=one_pass,
-        from_logits=from_logits,
-    )

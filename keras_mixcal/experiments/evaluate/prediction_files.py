@@ -42,13 +42,9 @@ def calibrate_file(
     require_calibrator(method, objective)
     if out is not None:
         store.folders.check_destination(out)
-    content = load_predictions(
-        path,
-        from_logits=from_logits,
-        label_column=label_column,
-        class_order=class_order,
-        group_by=group_by,
-    )
+    reading: dict[str, Any] = {"from_logits": from_logits, "label_column": label_column}
+    reading |= {"class_order": class_order, "group_by": group_by}
+    content = load_predictions(path, **reading)
     if announce is not None:
         announce(_how_it_was_read(content))
     if class_order is None and content.class_order:
@@ -66,12 +62,7 @@ def calibrate_file(
         groups={"by": group_by} if has_named_groups else None,
         **settings,
     )
-    flags = {**settings, "num_bins": num_bins, "from_logits": from_logits}
-    flags |= {
-        "label_column": label_column,
-        "class_order": list(class_order or ()),
-        "group_by": group_by,
-    }
+    flags = {**settings, "num_bins": num_bins, **reading, "class_order": list(class_order or ())}
     parts = {"validation": content.validation, "test": content.test}
     config: dict[str, Any] = {
         "command": provenance.command_line("calibrate", [path], flags),
@@ -108,22 +99,20 @@ def _how_it_was_read(content: PredictionFile) -> str:
     kind = "logits" if test.from_logits else "probabilities"
     if isinstance(test, TopPredictions):
         kind = "top-label confidences"
-    details = [f"{topic}: {text}" for topic, text in content.reading.items()]
-    return "\n  ".join(
-        [f"Read {kind} of {len(names)} classes ({listed(names)}): {rows}.", *details]
-    )
+    details = "".join(f"\n  {topic}: {text}" for topic, text in content.reading.items())
+    return f"Read {kind} of {len(names)} classes ({listed(names)}): {rows}.{details}"
 
 
 def _require_plausible_order(content: PredictionFile, name: str) -> None:
     """Each part is checked alone too, because the two may have been saved in different orders."""
-    parts = content.parts
-    labels = np.concatenate([rows.labels for rows in parts])
-    scores = np.concatenate([_class_scores(rows) for rows in parts])
-    require_plausible_order(labels, scores, content.class_order, name)
-    if len(parts) == 2:
-        for part, rows in zip(("validation", "test"), parts, strict=True):
-            where = f"{name}'s {part} rows"
-            require_plausible_order(rows.labels, _class_scores(rows), content.class_order, where)
+    checks = {name: content.parts}
+    if content.validation is not None:
+        checks[f"{name}'s validation rows"] = [content.validation]
+        checks[f"{name}'s test rows"] = [content.test]
+    for where, parts in checks.items():
+        labels = np.concatenate([rows.labels for rows in parts])
+        scores = np.concatenate([_class_scores(rows) for rows in parts])
+        require_plausible_order(labels, scores, content.class_order, where)
 
 
 def _class_scores(rows: Predictions) -> np.ndarray:

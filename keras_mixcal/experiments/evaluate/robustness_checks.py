@@ -133,7 +133,15 @@ class RobustnessChecks:
         source = str(self._settings.corruptions)
         if source == GENERATED:
             return self._generated(self._test, self._seed)
-        stored = _renumbered(robustness.load_corruptions(source), self._tested.model_ids)
+        stored = robustness.load_corruptions(source)
+        model_ids = self._tested.model_ids
+        if not 0 <= stored.labels.min() <= stored.labels.max() < len(model_ids):
+            raise InputError(
+                f"{stored.name} has labels from {stored.labels.min()} to {stored.labels.max()}, "
+                f"and the test set {len(model_ids)} classes. Choose the corrupted copy of this "
+                "test set."
+            )
+        stored.labels = model_ids[stored.labels]  # as the model's outputs, like the test set's
         stored.require_match(self._test.inputs, self._test.labels)
         return stored
 
@@ -153,14 +161,3 @@ class RobustnessChecks:
 def _step_size(level: float, steps: int, eps: float) -> float:
     """The paper's step would overshoot a small ball, and fail to cross a large one."""
     return max(min(PAPER_STEP * level, eps / 2), 2.5 * eps / steps)
-
-
-def _renumbered(stored: CorruptionSet, model_ids: np.ndarray) -> CorruptionSet:
-    """Number the labels as the model's outputs, as those of the test set are."""
-    if not 0 <= stored.labels.min() <= stored.labels.max() < len(model_ids):
-        raise InputError(
-            f"{stored.name} has labels from {stored.labels.min()} to {stored.labels.max()}, and "
-            f"the test set {len(model_ids)} classes. Choose the corrupted copy of this test set."
-        )
-    stored.labels = model_ids[stored.labels]
-    return stored

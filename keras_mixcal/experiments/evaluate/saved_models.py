@@ -8,10 +8,10 @@ from typing import Any
 
 import keras
 
-from keras_mixcal.errors import advice, no_calibration_warnings
+from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import next_steps, provenance, store
-from keras_mixcal.experiments.evaluate.inferences import Inference, parse_inferences
-from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest, TargetLoader
+from keras_mixcal.experiments.evaluate.inferences import Inference
+from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest
 from keras_mixcal.experiments.evaluate.robustness_checks import RobustnessChecks
 from keras_mixcal.experiments.evaluate.settings import EvaluationSettings
 from keras_mixcal.experiments.evaluate.unknown_inputs import score_unknown
@@ -52,7 +52,9 @@ def evaluate_saved(
         tell: Is given a line as each entry's turn comes, and lines on how its data was read.
     """
     settings.check()
-    inferences = parse_inferences(settings.inference)
+    inferences = list(map(Inference, settings.inference))
+    if len({inference.name for inference in inferences}) < len(inferences):
+        raise InputError("An inference is named twice. Name each once.")
     store.folders.check_destination(out)
     scored: list[tuple[Path, Entry]] = []
     new_model = None
@@ -99,38 +101,39 @@ def _names(targets: Sequence[Path]) -> list[str]:
 
 def _plan(settings: EvaluationSettings, inferences: Sequence[Inference]) -> list[_Job]:
     """Every target is opened first, so that a fault of the last does not waste an hour."""
-    all_tested = list(map(TargetLoader(settings).load, settings.targets))
+    data_sets: dict = {}
+    all_tested = [ModelUnderTest(target, settings, data_sets) for target in settings.targets]
     for inference in inferences:
-        if not any(inference.suits(tested.file.model) for tested in all_tested):
-            inference.apply(all_tested[0], settings.from_logits)  # raises, and says why
+        if not any(map(inference.suits, all_tested)):
+            inference.apply(all_tested[0])  # raises, and says why
     jobs = []
     for name, tested in zip(_names(settings.targets), all_tested, strict=True):
         checks = RobustnessChecks(tested, settings)
-        suited = [inference for inference in inferences if inference.suits(tested.file.model)]
+        suited = [inference for inference in inferences if inference.suits(tested)]
         if not suited:
             jobs.append(_Job(name, tested, checks, tested.file.model))
         for way in suited:
-            model = way.apply(tested, settings.from_logits)
-            jobs.append(
-                _Job(f"{name}, {way.name}", tested, checks, model, way.name, way is suited[0])
-            )
+            title = f"{name}, {way.name}"
+            jobs.append(_Job(title, tested, checks, way.apply(tested), way.name, way is suited[0]))
     return jobs
 
 
 def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClassifier | None]:
     """Return the entry, and the model if it is a new one with a calibrator of its own."""
-    tested, class_names = job.tested, job.tested.data.class_names
+    tested = job.tested
+    names = tested.data.class_names
     from_logits = None if job.inference else settings.from_logits
+    validation_groups = tested.groups_of(tested.data.validation)
     evaluation = evaluate(
         job.model,
         *tested.test(),
         validation_data=tested.validation(),
         from_logits=from_logits,
-        class_names=class_names,
+        class_names=names,
         num_bins=settings.num_bins,
         groups=tested.groups_of(tested.data.test),
-        validation_groups=tested.groups_of(tested.data.validation),
-        **settings.decisions(class_names),
+        validation_groups=validation_groups,
+        **settings.decisions(names),
     )
     tested.require_plausible_order(evaluation.test)
     groups = evaluation.metrics["groups"]
@@ -143,10 +146,7 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     if job.inference and (validation := tested.validation()):
         with no_calibration_warnings():  # `evaluate` has just given them
             calibrated = calibrate(
-                job.model,
-                *validation,
-                class_names=class_names,
-                groups=tested.groups_of(tested.data.validation),
+                job.model, *validation, class_names=names, groups=validation_groups
             )
         calibrated.trained_on = tested.trained_on
         calibrated.bit_depth = getattr(tested.file.model, "bit_depth", None)
@@ -201,10 +201,7 @@ def _completed(
 ) -> Entry:
     """Add the figures on unknown inputs, if they are asked for, and where the target came from."""
     if settings.unknown is not None:
-        metrics = {
-            **entry.evaluation.metrics,
-            "unknown": score_unknown(target, settings, tested),
-        }
+        metrics = {**entry.evaluation.metrics, "unknown": score_unknown(target, settings, tested)}
         entry = replace(entry, evaluation=replace(entry.evaluation, metrics=metrics))
     if not target.is_dir():
         facts = {"Model": f"{target.name}, SHA-256 {sha256_of(target)}", **entry.facts}

@@ -17,8 +17,7 @@ from keras_mixcal.data.readers import read_data
 from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments.apply.prediction import FilePredictor
-from keras_mixcal.experiments.apply.predictor import Predictor
-from keras_mixcal.experiments.apply.records import Batch, PredictionSettings
+from keras_mixcal.experiments.apply.predictor import Batch, PredictionSettings, Predictor
 from keras_mixcal.experiments.apply.run import open_predictor
 from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest
 from keras_mixcal.experiments.evaluate.settings import EvaluationSettings

@@ -11,7 +11,7 @@ from keras_mixcal.calibration.decisions.decision import NEEDS_EVERY_CLASS, HeldO
 from keras_mixcal.calibration.decisions.held_out import scores_of
 from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.measures import softmax
-from keras_mixcal.calibration.predictions import Predictions, TopPredictions
+from keras_mixcal.calibration.predictions import TopPredictions
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.predictions.new_scores import KnownScores, NewScores
@@ -20,17 +20,28 @@ from keras_mixcal.experiments.store import config, evidence, model, predictions
 
 
 class SavedCalibration(Scorer):
-    """A calibrator, the `rows` that it was fitted on, and the `form` of its scores."""
+    """A folder's calibrator, the `rows` that it was fitted on, and the `form` of its scores."""
 
-    def __init__(
-        self, calibrator: Calibrator, rows: Predictions, form: KnownScores, has_held_out: bool
-    ) -> None:
+    def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.calibrator = calibrator
-        self.rows = rows
-        self.form = form
-        self.has_held_out = has_held_out
-        self.class_names = form.class_names
+        record = evidence.read_calibrator(folder)
+        if record["method"] not in CALIBRATOR_KINDS:
+            raise InputError(f"{folder} has a calibrator of a later version. Upgrade keras-mixcal.")
+        self.calibrator = Calibrator(record["method"], record["parameters"])
+        self.has_held_out = record["fitted_on"] != "model"
+        saved = predictions.read(folder)
+        self.class_names = saved.class_names
+        self.rows = saved.test if saved.validation is None else saved.validation
+        asked = config.read(folder)
+        self.form = KnownScores(
+            saved.class_names,
+            self.rows.from_logits,
+            asked.get("headings", ()),
+            is_top_only=isinstance(self.rows, TopPredictions),
+            group_by=asked.get("group_by", ""),
+            has_stated_order=" --class-order " in asked.get("command", ""),
+            has_negative_outputs=bool(self.rows.outputs.min() < 0),
+        )
         self._scores: dict[bool, HeldOutScores] = {}  # by whether they have the unseen answers
 
     @property
@@ -84,24 +95,3 @@ class SavedCalibration(Scorer):
 def is_one(target: Path) -> bool:
     """Whether a path is a finished folder that has scores and no model."""
     return target.is_dir() and evidence.is_finished(target) and not model.file_in(target).exists()
-
-
-def read(folder: Path) -> SavedCalibration:
-    """Read any finished folder that holds the evidence of one model."""
-    record = evidence.read_calibrator(folder)
-    if record["method"] not in CALIBRATOR_KINDS:
-        raise InputError(f"{folder} has a calibrator of a later version. Upgrade keras-mixcal.")
-    saved = predictions.read(folder)
-    rows = saved.test if saved.validation is None else saved.validation
-    asked = config.read(folder)
-    form = KnownScores(
-        saved.class_names,
-        rows.from_logits,
-        asked.get("headings", ()),
-        is_top_only=isinstance(rows, TopPredictions),
-        group_by=asked.get("group_by", ""),
-        has_stated_order=" --class-order " in asked.get("command", ""),
-        has_negative_outputs=bool(rows.outputs.min() < 0),
-    )
-    calibrator = Calibrator(record["method"], record["parameters"])
-    return SavedCalibration(calibrator, rows, form, record["fitted_on"] != "model")

@@ -30,7 +30,7 @@ def test_a_cross_fitted_folder_names_the_thresholds_of_its_calibrator_or_its_mod
         assert metrics["decisions"]["abstain"]["least_confidence"] == shipped["abstain"].threshold
         assert (metrics["groups"]["by"], metrics["groups"]["count"]) == ("site", 250)
 
-    require_named(store.calibration.read(tmp_path).held_out(POLICY), evaluation.metrics)
+    require_named(store.calibration.SavedCalibration(tmp_path).held_out(POLICY), evaluation.metrics)
     # A run's model keeps the scores of its one head, and each fold was scored by its own choice.
     other = Predictions.of(labels, logits / 3, groups=rows.groups)
     model, _ = finish(logits_passer(3), HeldOut(other), None)
