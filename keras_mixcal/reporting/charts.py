@@ -94,8 +94,8 @@ def class_charts(evaluation: Evaluation) -> Iterator[Chart]:
         figure.subplots_adjust(0.28, 0.19, 0.92, 0.88)  # a layout engine would double the time
         stages = test.probs[:, k], evaluation.calibrated[:, k]
         for probs, colour, alpha in zip(stages, look.COLOURS, (0.45, 1), strict=False):
-            points = _class_bins(test.labels == k, probs, test.groups)
-            axes.errorbar(*points, fmt="o-", color=colour, alpha=alpha, ms=3, lw=1)
+            said, share, reach = _class_bins(test.labels == k, probs, test.groups)
+            axes.errorbar(said, share, reach, fmt="o-", color=colour, alpha=alpha, ms=3, lw=1)
         end = max(axes.dataLim.xmax, axes.dataLim.ymax, 1e-4) * 1.04
         axes.plot([0, end], [0, end], "--", color=look.GREY, linewidth=1)
         axes.set(xlim=(0, end), ylim=(-0.02 * end, end))

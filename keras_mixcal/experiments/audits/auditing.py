@@ -39,9 +39,9 @@ def audit(
     """
     if out is not None:
         store.folders.check_destination(out)
-    asked = {"from_logits": from_logits, "class_order": class_order, "label_column": label_column}
-    asked |= settings | {"run_data": run_data}
-    flags: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
+    reading = {"from_logits": from_logits, "class_order": class_order, "label_column": label_column}
+    asked = reading | settings | {"run_data": run_data}
+    flags = {name: value for name, value in asked.items() if value is not None}
     rows = _audited_rows(data, flags)
     copies, pictures = [], None
     if rows.inputs is not None:
