@@ -61,6 +61,16 @@ def require_plausible_order(
     )
 
 
+def require_forward_ranks(
+    labels: np.ndarray, scores: np.ndarray, class_names: Sequence[str], subject: str
+) -> None:
+    """Where only their order ties two headings to labels, a few rows are enough to doubt it."""
+    for_one = scores[:, 1] - scores[:, 0]
+    ones, zeros = for_one[labels == 1], for_one[labels == 0]
+    if len(class_names) == 2 and ones.size and zeros.size and ones.mean() < zeros.mean():
+        require_plausible_order(labels, scores, class_names, subject, np.array([1, 0]))
+
+
 def _spelled(names: Sequence[str]) -> str:
     return ",".join(names if len(names) <= _SHOWN_CLASSES else [*names[:_SHOWN_CLASSES], "…"])
 

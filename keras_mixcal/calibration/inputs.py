@@ -174,15 +174,14 @@ def named_labels(
         raise InputError(f"Row {row} has no label, but {cells[row]!r}. Remove or fill such rows.")
     if class_names is None:
         require_one_class_each(
-            cells, lambda label: f"Row {cells.index(label)} has the label {label!r}"
+            cells, lambda cell: f"Row {cells.index(cell)} has the label {cell!r}"
         )
-    distinct = sorted(set(cells))
-    if class_names is None and len(distinct) != num_classes:
-        raise InputError(
-            f"There are {len(distinct)} different labels ({some_of(distinct)}) for "
-            f"{num_classes} classes. Give the class of each output by `class_names`."
-        )
-    class_names = distinct if class_names is None else class_names
+        class_names = sorted(set(cells))
+        if len(class_names) != num_classes:
+            raise InputError(
+                f"There are {len(class_names)} different labels ({some_of(class_names)}) for "
+                f"{num_classes} classes. Give the class of each output by `class_names`."
+            )
     ids = {name: k for k, name in enumerate(class_names_or_numbers(class_names, num_classes))}
     if unknown := sorted(set(cells) - set(ids)):
         if gaps := list(filter(is_missing, unknown)):

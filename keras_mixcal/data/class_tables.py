@@ -1,6 +1,5 @@
 """Reads the tables that say something of each class: what decisions cost, and its share."""
 
-import math
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -10,10 +9,10 @@ import numpy as np
 
 from keras_mixcal.calibration.decisions.costs import require_classes
 from keras_mixcal.data.cells import as_number, is_number, key_of
-from keras_mixcal.data.csv_table import Row, read_rows
+from keras_mixcal.data.csv_table import read_rows
 from keras_mixcal.errors import InputError, some_of, warn
 
-Share = tuple[int, str, str]  # the line, the class and the number, as they are typed
+Entry = tuple[int, str, str]  # a line, a class and its number, as they are typed
 
 
 class _Sheet:
@@ -47,6 +46,22 @@ class _Sheet:
         if titles := [repr(header[at]) if header[at] else f"column {at + 1}" for at in columns]:
             warn(f"Left out of {self.path}, for holding no numbers: {some_of(titles, 12)}.")
 
+    def numbers(self, entries: Sequence[Entry]) -> np.ndarray:
+        # Beside other numbers without a point, 1.200 is likelier a thousand than a fraction.
+        has_points = all("." in cell for *_, cell in entries)
+        marks = r",\d{3}" if has_points else r"(,\d{3}|\.\d\d0)"
+        numbers = np.array([as_number(cell) for *_, cell in entries], float)
+        for (line, heading, cell), number in zip(entries, numbers, strict=True):
+            typed = repr(cell[:50]) if cell else "nothing"
+            place = f"Line {line} of {self.path} has {typed} under {heading!r}"
+            if re.fullmatch(rf"-?[1-9]\d{{0,2}}{marks}", cell):
+                raise InputError(
+                    f"{place}, which may be thousands or decimals. Write it such as 1200 or 1.2."
+                )
+            if not np.isfinite(number):
+                raise InputError(f"{place}. Write a number there, such as 0.")
+        return numbers
+
 
 def load_costs(path: str | os.PathLike[str], class_names: Sequence[str]) -> np.ndarray:
     """Read a square CSV table with the classes along both edges, in any order.
@@ -67,13 +82,9 @@ def load_costs(path: str | os.PathLike[str], class_names: Sequence[str]) -> np.n
     others = [at for at in others if at not in notes]
     columns = sheet.places((header[at] for at in others), "column")
     truths = sheet.places(cells[edge], "row")
-    has_points = all("." in cell for at in others for cell in cells[at])
-    costs = [
-        [_number(row[at], line, header[at], sheet.path, has_points) for at in others]
-        for line, row in rows
-    ]
+    costs = sheet.numbers([(line, header[at], row[at]) for line, row in rows for at in others])
     sheet.tell_of_notes(header, notes)
-    return np.array(costs)[np.ix_(truths, columns)]
+    return costs.reshape(len(rows), -1)[np.ix_(truths, columns)]
 
 
 def load_class_shares(path: str | os.PathLike[str], class_names: Sequence[str]) -> np.ndarray:
@@ -85,12 +96,10 @@ def load_class_shares(path: str | os.PathLike[str], class_names: Sequence[str]) 
     sheet = _Sheet(path, class_names)
     first = next(at for at, (_, cells) in enumerate(sheet.rows) if sheet.count(cells))
     rows = sheet.rows[first:]
-    typed = _side_by_side(sheet, *rows) if _is_wide(sheet, rows) else _one_a_row(sheet, first)
+    is_wide = len(rows) == 2 and _is_wide(sheet, rows[0][1], rows[1][1])
+    typed = _side_by_side(sheet, rows[0][1], *rows[1]) if is_wide else _one_a_row(sheet, first)
     places = sheet.places((name for _, name, _ in typed), "share")
-    has_points = all("." in share for *_, share in typed)
-    shares = np.array(
-        [_number(share, line, name, sheet.path, has_points) for line, name, share in typed]
-    )
+    shares = sheet.numbers(typed)
     if shares.min() < 0 or not shares.any():
         raise InputError(f"The shares of {path} must not be negative, or all 0.")
     if 0 < sum("%" in share for *_, share in typed) < np.count_nonzero(shares):
@@ -100,23 +109,18 @@ def load_class_shares(path: str | os.PathLike[str], class_names: Sequence[str]) 
 
 def _header_of_costs(sheet: _Sheet) -> int:
     """The first row with the most classes; or the one above, if it misspells them all."""
-    counts = [sheet.count(cells) if _filled(cells) > 1 else 0 for _, cells in sheet.rows]
+    counts = [sheet.count(cells) if sum(map(bool, cells)) > 1 else 0 for _, cells in sheet.rows]
     best = counts.index(max(counts))
     has_costs = counts[best] == 1 and any(map(is_number, sheet.rows[best][1]))
     return best - 1 if best and has_costs else best
 
 
-def _is_wide(sheet: _Sheet, rows: list[Row]) -> bool:
-    if len(rows) != 2:
-        return False
-    (_, header), (_, below) = rows
+def _is_wide(sheet: _Sheet, header: list[str], below: list[str]) -> bool:
     has_shares = any(is_number(cell) and not sheet.is_class(cell) for cell in header)
     return sheet.count(header) == len(sheet.names) or not (has_shares or sheet.count(below))
 
 
-def _side_by_side(sheet: _Sheet, above: Row, below: Row) -> list[Share]:
-    _, header = above
-    line, cells = below
+def _side_by_side(sheet: _Sheet, header: list[str], line: int, cells: list[str]) -> list[Entry]:
     used = [at for at, cell in enumerate(cells) if cell or header[at]]
     notes = [at for at in used if not (sheet.is_class(header[at]) or is_number(cells[at]))]
     sheet.tell_of_notes(header, notes)
@@ -124,7 +128,7 @@ def _side_by_side(sheet: _Sheet, above: Row, below: Row) -> list[Share]:
     return [(line, header[at], cells[at]) for at in used if at not in notes and (at or header[at])]
 
 
-def _one_a_row(sheet: _Sheet, first: int) -> list[Share]:
+def _one_a_row(sheet: _Sheet, first: int) -> list[Entry]:
     """A row above the `first` known class is a header, unless it may misspell a missing class."""
     edge = next((at for at, cell in enumerate(sheet.rows[first][1]) if sheet.is_class(cell)), 0)
     earliest = max(len(sheet.rows) - len(sheet.names), 0)
@@ -144,24 +148,6 @@ def _one_a_row(sheet: _Sheet, first: int) -> list[Share]:
     return [(line, row[edge], row[numbers[0]]) for line, row in rows]
 
 
-def _filled(cells: Sequence[str]) -> int:
-    return sum(map(bool, cells))
-
-
 def _are_numbers(cells: Sequence[str]) -> bool:
     """One stray number beside blanks counts: it may be the half of 0,5 after its comma."""
-    return 2 * sum(map(is_number, cells)) >= max(_filled(cells), 1)
-
-
-def _number(cell: str, line: int, heading: str, path: Path, has_points: bool) -> float:
-    place = f"Line {line} of {path} has {repr(cell[:50]) if cell else 'nothing'} under {heading!r}"
-    # Beside other numbers without a point, 1.200 is likelier a thousand than a fraction.
-    marks = r",\d{3}" if has_points else r"(,\d{3}|\.\d\d0)"
-    if re.fullmatch(rf"-?[1-9]\d{{0,2}}{marks}", cell):
-        raise InputError(
-            f"{place}, which may be thousands or decimals. Write it such as 1200 or 1.2."
-        )
-    number = as_number(cell)
-    if number is None or not math.isfinite(number):
-        raise InputError(f"{place}. Write a number there, such as 0.")
-    return number
+    return 2 * sum(map(is_number, cells)) >= max(sum(map(bool, cells)), 1)

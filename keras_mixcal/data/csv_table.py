@@ -64,20 +64,15 @@ def open_table(
     are dropped, as they stand where files were joined. The headings of `or_else` are keys too,
     unless some row surely has one of the others.
     """
-    content = _content_of(path)
-    separator, header_line, header = _header(content, path, is_key_heading, wanted, or_else)
-    lines = (line for line, _ in _rows(content, separator))
-    rows_above = len(list(itertools.takewhile(lambda line: line < header_line, lines)))
-    body = (row for row in _rows(content, separator, path) if row[0] > header_line)
-    rows = (row for row in _aligned(body, len(header), path) if row[1] != header)
-    return Table(path, header, rows, rows_above)
+    rows, header_line = _find_header(path, is_key_heading, wanted, or_else)
+    rows_above, header = next((at, row[1]) for at, row in enumerate(rows) if row[0] == header_line)
+    body = (row for row in _aligned(rows, len(header), path) if row[1] != header)
+    return Table(path, header, body, rows_above)
 
 
 def read_rows(path: Path, is_key: Callable[[str], bool], wanted: str) -> list[Row]:
     """Return every row of a small table in which a cell `is_key`, all filled up to one length."""
-    content = _content_of(path)
-    separator, _, _ = _header(content, path, is_key, wanted)
-    rows = list(_rows(content, separator, path))
+    rows = list(_find_header(path, is_key, wanted, None)[0])
     return list(_aligned(rows, max(len(cells) for _, cells in rows), path))
 
 
@@ -101,14 +96,11 @@ def _content_of(path: Path) -> bytes:
     return (text or "").encode()
 
 
-def _header(
-    content: bytes,
-    path: Path,
-    is_key_heading: Callable[[str], bool],
-    wanted: str,
-    or_else: Callable[[str], bool] | None = None,
-) -> tuple[str, int, list[str]]:
-    """Return the separator, line and cells of the best header that any separator gives."""
+def _find_header(
+    path: Path, is_key: Callable[[str], bool], wanted: str, or_else: Callable[[str], bool] | None
+) -> tuple[Iterator[Row], int]:
+    """Return every row under the separator that gives the best header, and that header's line."""
+    content = _content_of(path)
     early = [
         (separator, line, cells)
         for separator in _SEPARATORS
@@ -116,11 +108,11 @@ def _header(
     ]
     # A row of data may hold a key too, such as the label `Y`, and a heading may be blank.
     is_sure = any(
-        is_key_heading(cell) and cell.casefold() not in TRUTH and not _has_fractions(cells)
+        is_key(cell) and cell.casefold() not in TRUTH and not _has_fractions(cells)
         for _, _, cells in early
         for cell in cells
     )
-    tests = [is_key_heading] if is_sure or or_else is None else [is_key_heading, or_else]
+    tests = [is_key] if is_sure or or_else is None else [is_key, or_else]
     headers = [row for row in early if any(test(cell) for test in tests for cell in row[2])]
     if not headers:
         widest = max(
@@ -134,7 +126,8 @@ def _header(
         width = max(at for at, cell in enumerate(cells) if cell)
         return not _has_fractions(cells), width, -line, separator
 
-    return max(headers, key=merit)
+    separator, line, _ = max(headers, key=merit)
+    return _rows(content, separator, path), line
 
 
 def _has_fractions(cells: list[str]) -> bool:

@@ -1,8 +1,6 @@
 """Tells the confidence of the predicted class from one class's probability, and reads it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,8 +9,8 @@ from keras_mixcal.calibration.label_text import is_surely_missing
 from keras_mixcal.calibration.predictions import TopPredictions
 from keras_mixcal.data.cells import key_of
 from keras_mixcal.data.predictions import text_labels
-from keras_mixcal.data.predictions.prediction_file import GRADES, PredictionFile
-from keras_mixcal.data.predictions.rows import Rows, as_file, probabilities_of
+from keras_mixcal.data.predictions.prediction_file import GRADES
+from keras_mixcal.data.predictions.rows import Rows
 from keras_mixcal.data.predictions.text_labels import Classes
 from keras_mixcal.data.words import TRUTH, heading_key
 from keras_mixcal.errors import InputError, listed
@@ -22,37 +20,34 @@ _OF_THE_TOP = re.compile(  # the other words that the heading of a confidence ma
 )
 
 
-def as_graded(rows: Rows, is_stated: bool, order: Sequence[str] | None) -> Rows:
+def take_as_grades(rows: Rows) -> None:
     """Read labels under a heading such as `correct` as whether the model's answer was right.
 
     Where the user has named that column, it may also hold the correct class.
     """
-    truths = {label: TRUTH.get(label.casefold()) for label in set(rows.labels)}
-    is_confidence = rows.outputs.shape[1] == 1 and rows.kind != "logits"
-    said_truths = rows.predicted is not None and all(
-        cell.casefold() in TRUTH for cell in set(rows.predicted)
-    )
-    are_grades = is_confidence and None not in truths.values() and not said_truths and order is None
-    if is_stated and not (are_grades and (rows.kind == "confidence" or rows.outputs.min() >= 0.5)):
-        return rows
+    are_truths = all(label.casefold() in TRUTH for label in set(rows.labels))
+    said_truths = rows.predicted and all(cell.casefold() in TRUTH for cell in set(rows.predicted))
+    is_confidence = rows.is_lone and rows.kind != "logits" and rows.stated.order is None
+    are_grades = is_confidence and are_truths and not said_truths
+    is_plain = are_grades and (rows.kind == "confidence" or rows.outputs.min() >= 0.5)
+    if rows.stated.label_column is not None and not is_plain:
+        return
     if not are_grades:
         raise InputError(
             f"If {rows.reading['Labels']} holds the true class, name it by `label_column`. If it "
             "says whether each answer was right, keep one `confidence` beside it, and no classes."
         )
-    return replace(
-        rows,
-        labels=[GRADES[0] if truths[label] else GRADES[1] for label in rows.labels],
-        names=[""],
-        kind="confidence",
-        predicted=[GRADES[0]] * len(rows.labels),
-        left_out=[*filter(None, [rows.predicted_heading]), *rows.left_out],
-    )
+    if rows.predicted:
+        rows.left_out.insert(0, rows.predicted_heading)
+    rows.labels = [GRADES[0] if TRUTH[label.casefold()] else GRADES[1] for label in rows.labels]
+    rows.predicted = [GRADES[0]] * len(rows.labels)
+    rows.names = [""]
+    rows.kind = "confidence"
 
 
-def is_graded(rows: Rows) -> bool:
-    """Whether the rows are in the form that `as_graded` gives, in which they are also stored."""
-    return set(rows.predicted or ()) == {GRADES[0]} and set(rows.labels) <= set(GRADES)
+def _is_graded(rows: Rows) -> bool:
+    """Whether the rows are in the form that `take_as_grades` gives, in which they are stored."""
+    return set(rows.predicted) == {GRADES[0]} and set(rows.labels) <= set(GRADES)
 
 
 def is_of_the_top(name: str) -> bool:
@@ -60,23 +55,23 @@ def is_of_the_top(name: str) -> bool:
     return bool(_OF_THE_TOP.fullmatch(heading_key(name)))
 
 
-def is_unrelated(rows: Rows, predicted: list[str]) -> bool:
+def is_unrelated(rows: Rows) -> bool:
     """Two classes predicted in other words than the labels cannot have a confidence below 0.5."""
-    labels, said = set(rows.labels), set(predicted)
+    labels, said = set(rows.labels), set(rows.predicted)
     apart = len(text_labels.shared_classes(labels, said).names) == 4
     return len(labels) == len(said) == 2 and apart and rows.outputs.min() < 0.5
 
 
-def class_of_lone_column(
-    rows: Rows, predicted: list[str], order: Sequence[str] | None
-) -> str | None:
+def class_of_lone_column(rows: Rows) -> str | None:
     """Return the class whose probability the column holds, or None if that is the predicted one.
 
     One class's probability lies above a threshold just where that class is predicted. The
     confidence in either of two classes is never below a half.
     """
-    classes = _shared_classes(rows, predicted, order)
-    values = rows.outputs[:, 0]
+    if _is_graded(rows):
+        return None
+    classes = _shared_classes(rows)
+    values, order = rows.outputs[:, 0], rows.stated.order
     if order is not None and len(order) == 1:
         return order[0]
     true_classes = len({classes.ids[label] for label in set(rows.labels)})
@@ -84,7 +79,7 @@ def class_of_lone_column(
         raise _either_way(rows)  # the third answer may be `review`, given around a threshold
     if len(classes.names) > 2:
         return None
-    is_last = np.array([classes.ids[label] == len(classes.names) - 1 for label in predicted])
+    is_last = np.array([classes.ids[label] == len(classes.names) - 1 for label in rows.predicted])
     sides = {classes.names[0]: ~is_last, classes.names[-1]: is_last}
     favoured = [
         name
@@ -103,20 +98,18 @@ def class_of_lone_column(
     raise _either_way(rows)
 
 
-def top_label_file(rows: Rows, predicted: list[str], order: Sequence[str] | None) -> PredictionFile:
+def top_labels(rows: Rows) -> tuple[Classes, TopPredictions]:
     """Read a lone output as the confidence of the predicted class."""
     if not is_of_the_top(rows.names[0]):
         raise _either_way(rows)
-    classes = _shared_classes(rows, predicted, order)
-    if is_graded(rows):
-        classes = text_labels.shared_classes(GRADES, GRADES)
+    is_graded = _is_graded(rows)
+    classes = text_labels.shared_classes(GRADES, GRADES) if is_graded else _shared_classes(rows)
     said = classes.ids
-    numbers = {label: key_of(label) for label in set(predicted)}
-    if order is not None:
-        order = stated_order(order, len(order))
-        classes = text_labels.match_columns(
-            list(dict.fromkeys(rows.labels)), order, order, rows.blame
-        )
+    if rows.stated.order is not None:
+        order = stated_order(rows.stated.order, len(rows.stated.order))
+        labels = list(dict.fromkeys(rows.labels))
+        classes = text_labels.match_columns(labels, order, order, rows.blame)
+        numbers = {label: key_of(label) for label in set(rows.predicted)}
         if not set(numbers.values()) <= set(map(str, range(len(order)))):
             raise InputError(
                 f"`class_order` gives the label of each predicted number from 0 to {len(order) - 1}"
@@ -124,29 +117,16 @@ def top_label_file(rows: Rows, predicted: list[str], order: Sequence[str] | None
             )
         said = {label: int(number) for label, number in numbers.items()}
     ids = np.array([classes.ids[label] for label in rows.labels], np.int64)
-    named = np.array([said[label] for label in predicted], np.int64)
-    confidence = probabilities_of(rows)[:, 1:]
-    count = len(classes.names)
-    reading = {
-        "Outputs": f"{rows.headings[0]} is the confidence of the class in {rows.predicted_heading}",
-        "Classes": f"{classes.basis}: {listed(classes.names)}",
-    }
-    for words, column in (("No row has", ids), ("No row predicts", named)):
-        if absent := [classes.names[k] for k in np.setdiff1d(range(count), column)]:
-            reading["Classes"] += f". {words} {listed(absent)}"
-    if is_graded(rows):
-        reading = {"Outputs": f"{rows.headings[0]} is the confidence that the answer is correct"}
-    content = as_file(
-        rows,
-        classes,
-        reading,
-        lambda at, names: TopPredictions(
-            ids[at], confidence[at], False, names, predicted=named[at], classes=count
-        ),
+    named = np.array([said[label] for label in rows.predicted], np.int64)
+    what = (
+        "that the answer is correct" if is_graded else f"of the class in {rows.predicted_heading}"
     )
-    # Only predicted numbers can be in another order than the labels.
-    is_numbered = list(classes.names) == list(map(str, range(count)))
-    return content if is_numbered else replace(content, class_order=())
+    rows.reading["Outputs"] = f"{rows.headings[0]} is the confidence {what}"
+    if not is_graded:
+        absent = classes.absent("No row has", ids) + classes.absent("No row predicts", named)
+        rows.reading["Classes"] = f"{classes.basis}: {listed(classes.names)}{absent}"
+    outputs = rows.probabilities()[:, 1:]
+    return classes, TopPredictions(ids, outputs, False, predicted=named, classes=len(classes.names))
 
 
 def _either_way(rows: Rows) -> InputError:
@@ -157,19 +137,21 @@ def _either_way(rows: Rows) -> InputError:
     )
 
 
-def _shared_classes(rows: Rows, predicted: list[str], order: Sequence[str] | None) -> Classes:
+def _shared_classes(rows: Rows) -> Classes:
     """A stated order says which label each predicted number stands for."""
-    labels, said = list(dict.fromkeys(rows.labels)), list(dict.fromkeys(predicted))
+    labels, said = list(dict.fromkeys(rows.labels)), list(dict.fromkeys(rows.predicted))
     # Any text is a class here, so a word for a missing value is one only if both columns have it.
     if blanks := sorted(filter(is_surely_missing, set(labels) ^ set(said))):
         blank = blanks[0]
-        row = (rows.labels if blank in labels else predicted).index(blank)
+        row = (rows.labels if blank in labels else rows.predicted).index(blank)
         raise InputError(
             f"{rows.place(row)} has {blank!r} for a true or predicted class. Correct or remove it."
         )
     classes = text_labels.shared_classes(labels, said)
+    if rows.stated.order is not None:
+        return classes
     apart = {classes.ids[label] for label in labels}.isdisjoint(map(classes.ids.get, said))
-    if apart and len(classes.names) > 2 and order is None:
+    if apart and len(classes.names) > 2:
         raise InputError(
             f"The labels ({listed(labels)}) and {rows.predicted_heading} ({listed(said)}) have no "
             "class in common. Spell them alike, or give the label of each predicted number, from "
@@ -177,8 +159,7 @@ def _shared_classes(rows: Rows, predicted: list[str], order: Sequence[str] | Non
         )
     true_keys, said_keys = set(map(key_of, labels)), set(map(key_of, said))
     from_one = [str(number + 1) for number in range(len(true_keys))]
-    is_shifted = true_keys == set(from_one) and "0" in said_keys and from_one[-1] not in said_keys
-    if is_shifted and order is None:
+    if true_keys == set(from_one) and "0" in said_keys and from_one[-1] not in said_keys:
         raise InputError(
             f"The labels seem to count from 1, and {rows.predicted_heading} from 0. If so, pass "
             f"`class_order={from_one}`. If not, list the classes from 0."

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -13,11 +11,11 @@ from keras_mixcal.data.cells import as_number, key_of
 from keras_mixcal.data.columns import Columns
 from keras_mixcal.data.csv_table import open_table
 from keras_mixcal.data.part_names import part_named
-from keras_mixcal.data.predictions.confidence import as_graded
-from keras_mixcal.data.predictions.meaning import interpret
+from keras_mixcal.data.predictions.confidence import take_as_grades
+from keras_mixcal.data.predictions.meaning import interpret, require_single_labels
 from keras_mixcal.data.predictions.outputs import NAME_THE_OUTPUTS, choose_outputs, parse_heading
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.predictions.rows import Rows, require_single_labels
+from keras_mixcal.data.predictions.rows import Rows, Stated
 from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, listed
 
@@ -29,24 +27,23 @@ class Roles:
     """Takes the columns of every role but the labels, and reads them.
 
     A heading that is one of the `classes`, or of their other `spellings`, names no rows or groups.
-    `stated_group` is a column that the user named, and that has been taken already.
+    `group` is a column that the user named, and that has been taken already.
     """
 
     def __init__(
         self,
         columns: Columns,
+        stated: Stated,
+        group: int | None,
         classes: Sequence[str],
-        stated_group: int | None,
-        group_by: str,
-        from_logits: bool | None,
-        order: Sequence[str] | None,
         spellings: Sequence[str] = (),
-        predicted_keys: Sequence[str] = words.PREDICTED,
     ) -> None:
         self._columns = columns
+        self._stated = stated
         self._classes = classes
-        self._group_by = group_by
-        self.predicted = columns.take_first(without_outputs(columns, predicted_keys))
+        # Beside stated labels, a column such as `label` holds the predicted class.
+        other_keys = () if stated.label_column is None else ("label", "class")
+        self.predicted = columns.take_first(without_outputs(columns, words.PREDICTED + other_keys))
         # Under any other heading, a split is known by its cells.
         by_cells = [at for at in columns.free if _holds_parts(columns, at)]
         self.split = columns.take_first(without_outputs(columns, words.SPLIT) + by_cells)
@@ -55,38 +52,38 @@ class Roles:
         self.row_name = columns.take_first(without_outputs(columns, name_keys))
         groups = columns.named(key for key in words.GROUP if key not in class_keys)
         groups = [at for at in groups if not _may_be_outputs(columns, at)]
-        self.group = columns.take_first(groups) if group_by == "auto" else stated_group
+        is_open = group is None and stated.group_by == "auto"
+        self.group = columns.take_first(groups) if is_open else group
 
         sample = np.array(
             [list(map(as_number, row)) for row in columns.early_rows(_SAMPLED)], float
         )
         sample[np.isinf(sample)] = np.nan
         headings = {at: columns.header[at] for at in columns.free if at not in groups}
-        self.outputs, self.kind = choose_outputs(headings, sample, classes, from_logits, order)
+        self.outputs, self.kind = choose_outputs(headings, sample, classes, stated)
         columns.free = [at for at in columns.free if at not in self.outputs]
         _require_classes_not_ranks(columns, self.outputs, sample)
 
     def rows(self) -> Rows:
         """Return the rows that the columns now hold."""
         columns = self._columns
-        groups = None
+        headings = list(map(columns.title, self.outputs))
+        names = list(self.outputs.values())
+        rows = Rows(self._stated, self._finite_outputs(), headings, names, self.kind, columns.place)
+        if self.predicted is not None:
+            rows.predicted = columns.text(self.predicted)
+            rows.predicted_heading = columns.title(self.predicted)
+        if self.row_name is None:
+            rows.row_names = [f"line {line}" for line in columns.lines]
+        else:
+            rows.row_names = columns.text(self.row_name)
         if self.group is not None:
-            groups = declared_groups.names_of_cells(columns.text(self.group))
-        elif self._group_by == "folder":
-            groups = declared_groups.names_of_paths(_paths(columns), self._classes, columns.path)
-        lines = [f"line {line}" for line in columns.lines] if self.row_name is None else []
-        return Rows(
-            self._finite_outputs(),
-            headings=list(map(columns.title, self.outputs)),
-            names=list(self.outputs.values()),
-            kind=self.kind,
-            source="their headings",
-            place=columns.place,
-            predicted=None if self.predicted is None else columns.text(self.predicted),
-            predicted_heading="" if self.predicted is None else columns.title(self.predicted),
-            row_names=lines if self.row_name is None else columns.text(self.row_name),
-            groups=None if groups is None else np.array(groups, object),
-        )
+            rows.groups = np.array(declared_groups.names_of_cells(columns.text(self.group)), object)
+        elif self._stated.group_by == "folder":
+            folders = declared_groups.names_of_paths(_paths(columns), self._classes, columns.path)
+            rows.groups = np.array(folders, object)
+            rows.reading["Groups"] = "the folders"
+        return rows
 
     def _finite_outputs(self) -> np.ndarray:
         columns = self._columns
@@ -103,19 +100,14 @@ class Roles:
         return numbers
 
 
-def read_prediction_csv(
-    path: Path,
-    from_logits: bool | None,
-    label_column: str | None,
-    class_order: Sequence[str] | None,
-    group_by: str,
-) -> PredictionFile:
+def read_prediction_csv(stated: Stated) -> PredictionFile:
     """Read a table with a label column, the model's outputs, and perhaps a `split` column."""
+    label_column = stated.label_column
     label_keys = words.TRUE_LABEL if label_column is None else [heading_key(label_column)]
     wanted = f"column named {label_column or 'label'!r}"
     name_it = "Name the one with the labels by `label_column`."
     table = open_table(
-        path,
+        stated.path,
         lambda heading: heading_key(heading) in label_keys,
         f"{wanted}. {name_it}",
         # The labels may be grades, or have a column for each class.
@@ -123,7 +115,7 @@ def read_prediction_csv(
     )
     columns = Columns(table)
     label = label_columns.take_label_column(columns, without_outputs(columns, label_keys))
-    stated_group = declared_groups.take_stated_column(columns, group_by)
+    group = declared_groups.take_stated_column(columns, stated.group_by)
     if label is None and label_column is None:
         label = take_grades(columns)
     if label is not None:
@@ -132,45 +124,36 @@ def read_prediction_csv(
         labels, of_labels = label_columns.take_one_hot_labels(columns, classes)
     else:
         raise InputError(
-            f"{path} has no {wanted} of names or whole numbers. {name_it} "
+            f"{stated.path} has no {wanted} of names or whole numbers. {name_it} "
             f"It has {listed(columns.header)}."
         )
     if "" in labels:
         blank = columns.place(labels.index(""))
         raise InputError(f"{blank} has no label. Correct or remove the row.")
 
-    distinct = list(dict.fromkeys(labels))
-    # Beside stated labels, a column such as `label` holds the predicted class.
-    said = words.PREDICTED if label_column is None else (*words.PREDICTED, "label", "class")
-    roles = Roles(columns, distinct, stated_group, group_by, from_logits, class_order, (), said)
+    roles = Roles(columns, stated, group, list(dict.fromkeys(labels)))
     _require_no_training_rows(columns)
     rows = roles.rows()
+    rows.labels = labels
+    rows.reading["Labels"] = of_labels
     topics = {"Split": roles.split, "Row names": roles.row_name, "Groups": roles.group}
-    reading = {
-        topic: f"the column {columns.title(at)}" for topic, at in topics.items() if at is not None
-    }
-    reading["Labels"] = of_labels
-    if group_by == "folder":
-        reading["Groups"] = "the folders"
-    elif group_by == "auto" and rows.groups is None:
-        offer = declared_groups.offer(columns, columns.free, labels)
-        if offer:
-            reading["Groups"] = f"none. {offer}"
-    left_out = list(map(columns.title, columns.free))
+    for topic, at in topics.items():
+        if at is not None:
+            rows.reading[topic] = f"the column {columns.title(at)}"
+    may_offer = stated.group_by == "auto" and rows.groups is None
+    if may_offer and (offer := declared_groups.offer(columns, columns.free, labels)):
+        rows.reading["Groups"] = f"none. {offer}"
+    if roles.split is not None:
+        way_out = f"A split is `val` or `test`. {_ONLY_HELD_OUT}"
+        parts = part_columns.parts_of_cells(columns, roles.split, ("validation", "test"), way_out)
+        rows.is_validation = np.array([parts[c] == "validation" for c in columns.text(roles.split)])
+    rows.left_out = list(map(columns.title, columns.free))
     if table.rows_above:
-        left_out.append(f"the rows above the header ({table.rows_above})")
-    rows = replace(
-        rows,
-        labels=labels,
-        is_validation=_is_validation(columns, roles.split),
-        blame=lambda name: f"{columns.place(labels.index(name))} has the label {name[:50]!r}",
-        reading=reading,
-        left_out=left_out,
-    )
-    require_single_labels(rows, class_order or ())
+        rows.left_out.append(f"the rows above the header ({table.rows_above})")
+    require_single_labels(rows)
     if label is not None and columns.keys[label] in words.GRADE:
-        rows = as_graded(rows, label_column is not None, class_order)
-    content = interpret(rows, from_logits, class_order)
+        take_as_grades(rows)
+    content = interpret(rows)
     has_mistakes = any(part.mistakes for part in content.parts)
     if label is not None and label_column is None and not has_mistakes:
         _require_true_labels(columns, label)
@@ -226,14 +209,6 @@ def _paths(columns: Columns) -> list[str]:
         f"{columns.path} has no paths with folders to take the groups from. Set `group_by` to one "
         f"of {listed(map(repr, columns.header))}, or leave it out."
     )
-
-
-def _is_validation(columns: Columns, split: int | None) -> np.ndarray | None:
-    if split is None:
-        return None
-    way_out = f"A split is `val` or `test`. {_ONLY_HELD_OUT}"
-    parts = part_columns.parts_of_cells(columns, split, ("validation", "test"), way_out)
-    return np.array([parts[cell] == "validation" for cell in columns.text(split)])
 
 
 def _require_no_training_rows(columns: Columns) -> None:

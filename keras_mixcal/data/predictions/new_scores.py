@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from keras_mixcal.data.predictions.confidence import is_of_the_top
 from keras_mixcal.data.predictions.npz_file import read_unlabelled_npz
 from keras_mixcal.data.predictions.outputs import parse_heading
 from keras_mixcal.data.predictions.prediction_file import GRADES
-from keras_mixcal.data.predictions.rows import Rows, probabilities_of
+from keras_mixcal.data.predictions.rows import Rows, Stated
 from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, listed, warn
 
@@ -76,11 +76,12 @@ def read_new_scores(
     By default, its groups stand where those of the earlier file did, or else under `group`.
     """
     preferred = known.from_logits if from_logits is None else from_logits
+    stated = Stated(path, preferred, class_order, group_by or "auto")
     parts: Iterable[Rows]
     if path.suffix.lower() == ".npz" and path.is_file():
-        parts = [read_unlabelled_npz(path, preferred, group_by or "auto", known.group_by)]
+        parts = [read_unlabelled_npz(stated, known.group_by)]
     elif path.suffix.lower() in TABLE_ENDINGS:
-        parts = _parts_of_table(path, known, preferred, class_order, group_by or "auto")
+        parts = _parts_of_table(stated, known)
     else:
         raise InputError(
             f"{path} is no .csv or .npz file of scores. A calibration holds no network, so it "
@@ -89,19 +90,17 @@ def read_new_scores(
     are_logits = from_logits
     for rows in parts:
         if are_logits is None:  # once, because a few last rows can look like either
-            are_logits = _are_logits(rows, known, path)
+            are_logits = _are_logits(rows, known)
         if known.is_top_only:
-            confidences = _confidences(rows, are_logits, path)
-            predicted = _predicted(rows, known, class_order, path)
-            yield NewScores(rows.row_names, confidences, False, predicted, rows.groups)
+            outputs = _confidences(rows, are_logits)
+            yield NewScores(rows.row_names, outputs, False, _predicted(rows, known), rows.groups)
         else:
-            outputs = _by_class(rows, are_logits, known, class_order, path)
+            outputs = _by_class(rows, are_logits, known)
             yield NewScores(rows.row_names, outputs, are_logits, groups=rows.groups)
 
 
-def _parts_of_table(
-    path: Path, known: KnownScores, from_logits: bool, order: Sequence[str] | None, group_by: str
-) -> Iterator[Rows]:
+def _parts_of_table(stated: Stated, known: KnownScores) -> Iterator[Rows]:
+    path, group_by = stated.path, stated.group_by
     spellings = [*known.class_names, *known.headings]
     classes = set(map(key_of, spellings)) - {""}
 
@@ -117,17 +116,15 @@ def _parts_of_table(
     group = declared_groups.take_stated_column(columns, group_by)
     if known.group_by and columns.named([heading_key(known.group_by)]):
         earlier = declared_groups.take_stated_column(columns, known.group_by)
-        if group_by == "auto" and earlier is not None:
-            group, group_by = earlier, known.group_by
+        if group_by == "auto":
+            group = earlier
     # New scores need no labels, and a heading such as `target` may be one of the classes.
     label_keys = set(words.TRUE_LABEL) - set(map(heading_key, spellings))
     for at in csv_file.without_outputs(columns, label_keys):
         columns.free.remove(at)
     if known.is_top_only:
         csv_file.take_grades(columns)
-    roles = csv_file.Roles(
-        columns, known.class_names, group, group_by, from_logits, order, known.headings
-    )
+    roles = csv_file.Roles(columns, stated, group, known.class_names, known.headings)
     rows = roles.rows()
     while columns.read_next_rows():
         yield rows
@@ -137,28 +134,25 @@ def _parts_of_table(
     yield rows
 
 
-def _by_class(
-    rows: Rows, are_logits: bool, known: KnownScores, class_order: Sequence[str] | None, path: Path
-) -> np.ndarray:
-    count = rows.outputs.shape[1]
-    order = _order_of(rows.names, count, known, class_order, path)
+def _by_class(rows: Rows, are_logits: bool, known: KnownScores) -> np.ndarray:
+    order = _order_of(rows, known)
     if are_logits:
         return inputs.as_logits(rows.outputs)[:, order]
-    if count == 1 and class_order is None:
-        _require_class_probability(rows, known.class_names[order.index(1)], known, path)
-    by_name = replace(rows, place=lambda row: f"The row {rows.row_names[row]!r} of {path}")
-    return probabilities_of(by_name)[:, order]
+    if rows.is_lone and rows.stated.order is None:
+        _require_class_probability(rows, known.class_names[order.index(1)], known)
+    rows.place = lambda row: f"The row {rows.row_names[row]!r} of {rows.stated.path}"
+    return rows.probabilities()[:, order]
 
 
-def _require_class_probability(rows: Rows, name: str, known: KnownScores, path: Path) -> None:
+def _require_class_probability(rows: Rows, name: str, known: KnownScores) -> None:
     """A lone probability of the class `name` is higher wherever that class is predicted."""
-    values = rows.outputs[:, 0]
-    said = rows.predicted
-    is_as_before = len(known.headings) == 1 and said is None
+    path = rows.stated.path
+    values, said = rows.outputs[:, 0], rows.predicted
+    is_as_before = len(known.headings) == 1 and not said
     if rows.kind == "confidence" and values.min() >= 0.5 and not is_as_before:
         raise InputError(f"{path} has only the predicted class's confidence. Give every class's.")
     names_it = text_labels.names_a_class(known.class_names, rows.names[0])
-    if said is None or names_it or known.has_stated_order:
+    if not said or names_it or known.has_stated_order:
         return
     ids = text_labels.columns_of(list(dict.fromkeys(said)), known.class_names)
     if ids.keys() == set(said):
@@ -175,39 +169,35 @@ def _lies_above(values: np.ndarray, rows: np.ndarray) -> bool:
     return bool(values.min(where=rows, initial=1) >= values.max(where=~rows, initial=0))
 
 
-def _are_logits(rows: Rows, known: KnownScores, path: Path) -> bool:
+def _are_logits(rows: Rows, known: KnownScores) -> bool:
     """Outputs are like the earlier ones, unless their headings or enough of their values differ."""
     outputs = rows.outputs
-    is_lone = outputs.shape[1] == 1
-    in_range = meaning.mostly_in_range(outputs)
+    subject = f"The outputs of {rows.stated.path}"
     are_many = outputs.size >= _MANY_VALUES
     if rows.kind == "logits":
         if are_many:
-            for doubt in meaning.doubts_of_logits(outputs, f"by their name in {path}"):
+            for doubt in meaning.doubts_of_logits(outputs, f"by their name in {rows.stated.path}"):
                 warn(doubt)
         return True
     may_be_logits = known.from_logits and not rows.kind
-    if not in_range and not (is_lone and may_be_logits):
-        meaning.require_no_percentages(outputs, f"The outputs of {path}")
+    if not (rows.is_lone and may_be_logits):
+        meaning.require_no_percentages(outputs, subject)
     if not may_be_logits:
         return False
     miss = np.median(np.abs(outputs.sum(axis=1) - 1))
-    if in_range and (are_many or (not is_lone and miss <= inputs.sum_allowance(outputs))):
+    sums_to_one = not rows.is_lone and miss <= inputs.sum_allowance(outputs)
+    if meaning.mostly_in_range(outputs) and (are_many or sums_to_one):
         return False
     if are_many and outputs.min() >= 0 and known.has_negative_outputs:
-        raise meaning.neither_kind(outputs, f"The outputs of {path}")
+        raise meaning.neither_kind(outputs, subject)
     return True
 
 
-def _order_of(
-    names: Sequence[str],
-    count: int,
-    known: KnownScores,
-    order: Sequence[str] | None,
-    path: Path,
-) -> list[int]:
+def _order_of(rows: Rows, known: KnownScores) -> list[int]:
     """Return the column of each known class. A lone one counts as the second of two."""
-    classes = known.class_names
+    path, order = rows.stated.path, rows.stated.order
+    classes, names = known.class_names, rows.names
+    count = rows.outputs.shape[1]
     if count == 1 and len(classes) == 2:
         if order is None and [*map(key_of, names)] == [*map(key_of, known.headings)]:
             return [0, 1]
@@ -231,9 +221,8 @@ def _order_of(
         if len(places) == len(classes) == count:
             return [places[name] for name in earlier]
     faults = []
-    if unknown := [
-        repr(name) for at, name in enumerate(names) if name and at not in places.values()
-    ]:
+    matched = set(places.values())
+    if unknown := [repr(name) for at, name in enumerate(names) if name and at not in matched]:
         faults.append(f"has scores for {listed(unknown)}, which the calibration does not know")
     if missing := [repr(name) for name in classes if name not in places]:
         faults.append(f"has none for {listed(missing)}")
@@ -243,30 +232,24 @@ def _order_of(
     )
 
 
-def _confidences(rows: Rows, are_logits: bool, path: Path) -> np.ndarray:
-    outputs = rows.outputs
-    if (
-        are_logits
-        or outputs.shape[1] != 1
-        or not is_of_the_top(re.sub("(?i)correct", "", rows.names[0]))
-        or outputs.min() < -inputs.OVERSHOOT
-        or outputs.max() > 1 + inputs.OVERSHOOT
-    ):
+def _confidences(rows: Rows, are_logits: bool) -> np.ndarray:
+    values = rows.outputs
+    is_named_so = rows.is_lone and is_of_the_top(re.sub("(?i)correct", "", rows.names[0]))
+    in_range = values.min() >= -inputs.OVERSHOOT and values.max() <= 1 + inputs.OVERSHOOT
+    if are_logits or not (is_named_so and in_range):
         raise InputError(
-            f"This calibration takes one `confidence` from 0 to 1, and {path} has not that."
+            f"This calibration takes one `confidence` from 0 to 1, unlike {rows.stated.path}."
         )
-    return outputs.clip(0, 1)
+    return values.clip(0, 1)
 
 
-def _predicted(
-    rows: Rows, known: KnownScores, order: Sequence[str] | None, path: Path
-) -> np.ndarray:
+def _predicted(rows: Rows, known: KnownScores) -> np.ndarray:
     """A stated order, now or at the calibration, gives the class of each predicted number."""
-    classes = known.class_names
-    said = rows.predicted
-    if tuple(classes) == GRADES and set(GRADES).isdisjoint(map(key_of, said or ())):
+    path, order = rows.stated.path, rows.stated.order
+    classes, said = known.class_names, rows.predicted
+    if tuple(classes) == GRADES and set(GRADES).isdisjoint(map(key_of, said)):
         return np.zeros(len(rows.outputs), np.int64)
-    if said is None:
+    if not said:
         raise InputError(
             f"This calibration takes a table with a column `predicted`, unlike {path}."
         )

@@ -1,9 +1,9 @@
 """Reads logits or probabilities, and their labels, from an `.npz` file."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from keras_mixcal.data.csv_table import MAX_FILE_BYTES, require_few_rows
 from keras_mixcal.data.label_columns import require_one_truth
 from keras_mixcal.data.npz_arrays import Archive, numbered
 from keras_mixcal.data.predictions import text_labels
-from keras_mixcal.data.predictions.confidence import as_graded
-from keras_mixcal.data.predictions.meaning import interpret
+from keras_mixcal.data.predictions.confidence import take_as_grades
+from keras_mixcal.data.predictions.meaning import interpret, require_single_labels
 from keras_mixcal.data.predictions.outputs import kinds_by_preference, parse_heading
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.predictions.rows import Rows, require_single_labels
+from keras_mixcal.data.predictions.rows import Rows, Stated
 from keras_mixcal.errors import InputError
 
 _PARTS = {
@@ -28,131 +28,112 @@ _PARTS = {
 }
 
 
-def read_prediction_npz(
-    path: Path,
-    from_logits: bool | None = None,
-    label_column: str | None = None,
-    class_order: Sequence[str] | None = None,
-    group_by: str = "auto",
-    limit: int | None = MAX_FILE_BYTES,
-) -> PredictionFile:
-    """Read one set of rows, or a validation and a test set. `from_logits` overrides the keys."""
-    archive = Archive(path, _part_and_word, limit)
-    present = {word for _, word in archive.names.values()}
+def read_prediction_npz(stated: Stated) -> PredictionFile:
+    """Read one set of rows, or a validation and a test set."""
+    archive = Archive(stated.path, _part_and_word, None if stated.is_stored else MAX_FILE_BYTES)
     label_words: Sequence[str] = words.TRUE_LABEL
-    predicted_words: Sequence[str] = words.PREDICTED
-    if label_column:
-        label_words = [_part_and_word(label_column)[1]]
-        predicted_words = [*predicted_words, "labels", "label"]
-    elif present.isdisjoint(words.TRUE_LABEL) and not present.isdisjoint(words.GRADE):
+    if stated.label_column:
+        label_words = [_part_and_word(stated.label_column)[1]]
+    elif _has(archive, words.GRADE) and not _has(archive, words.TRUE_LABEL):
         label_words = words.GRADE
-    keys = _output_keys(archive, label_words, from_logits)
-    rows = _rows(archive, keys, label_words, predicted_words, group_by, limit is not None)
-    names = _class_names(archive, rows.outputs.shape[1])
-    if (count := rows.outputs.shape[1]) > 1:
-        rows = replace(rows, names=inputs.class_names_or_numbers(names, count))
-    require_single_labels(rows, [*(names or ()), *(class_order or ())])
-    rows = replace(rows, left_out=archive.unused)
+    rows, names = _rows(archive, stated, label_words)
+    require_single_labels(rows, names or ())
     if label_words[0] in words.GRADE:
-        rows = as_graded(rows, label_column is not None, class_order)
-    if names is not None:
-        rows = _with_names(rows, names, class_order)
-    content = interpret(rows, from_logits, class_order)
+        take_as_grades(rows)
+    if names is not None and stated.order is None and not rows.predicted:
+        _tie_labels(rows, names)
+    elif names is not None and not set(rows.labels) <= set(stated.order or ()):
+        _spell_out(rows, names)
+    content = interpret(rows)
     return replace(content, class_names=tuple(content.class_names))
 
 
-def read_unlabelled_npz(
-    path: Path, from_logits: bool | None, group_by: str, earlier_group_by: str
-) -> Rows:
+def read_unlabelled_npz(stated: Stated, earlier_group_by: str) -> Rows:
     """Read a file that needs no labels, or its test part. Unnamed outputs have no `names`."""
-    archive = Archive(path, _part_and_word, MAX_FILE_BYTES)
-    present = {word for _, word in archive.names.values()}
-    if group_by == "auto" and earlier_group_by and _part_and_word(earlier_group_by)[1] in present:
-        group_by = earlier_group_by
-    part, key = _output_keys(archive, (), from_logits).popitem()
-    rows = _rows(archive, {part: key}, (), words.PREDICTED, group_by, has_limit=True)
-    count = rows.outputs.shape[1]
-    names = _class_names(archive, count)
-    rows = replace(rows, row_names=list(map(str, range(len(rows.outputs)))))
-    if names is None:
-        return rows
-    if count > 1:
-        return replace(rows, names=inputs.class_names_or_numbers(names, count))
-    if rows.predicted is None:  # the lone output is for the second of two classes
-        return replace(rows, names=[names[1]]) if len(names) == 2 else rows
-    by_id = dict(zip(numbered(len(names)), names, strict=True))
-    if by_id.keys() >= set(rows.predicted):
-        return replace(rows, predicted=[by_id[label] for label in rows.predicted])
+    archive = Archive(stated.path, _part_and_word, MAX_FILE_BYTES)
+    earlier_word = _part_and_word(earlier_group_by)[1]
+    if stated.group_by == "auto" and earlier_group_by and _has(archive, [earlier_word]):
+        stated = replace(stated, group_by=earlier_group_by)
+    rows, names = _rows(archive, stated, ())
+    rows.row_names = numbered(len(rows.outputs))
+    if names is not None and rows.predicted:
+        _spell_out(rows, names)
+    elif names is not None and rows.is_lone and len(names) == 2:
+        rows.names = names[1:]  # the lone output is for the second of two classes
     return rows
 
 
 def _rows(
-    archive: Archive,
-    keys: dict[str, str],
-    label_words: Sequence[str],
-    predicted_words: Sequence[str],
-    group_by: str,
-    has_limit: bool,
-) -> Rows:
-    """Take the arrays of each part that has outputs among the `keys`, and join the parts."""
+    archive: Archive, stated: Stated, label_words: Sequence[str]
+) -> tuple[Rows, tuple[str, ...] | None]:
+    """Join the parts, or take the last where no labels are wanted. Return any class names too."""
+    keys = _output_keys(archive, label_words, stated.from_logits)
+    if not label_words:
+        keys = dict([keys.popitem()])
     kind, outputs = _outputs(archive, list(keys.values()))
     sizes = list(map(len, outputs))
-    if has_limit:
+    count = outputs[0].shape[1]
+    if not stated.is_stored:
         require_few_rows(sum(sizes), archive.path)
-    is_lone = outputs[0].shape[1] == 1
+    other_words = ("labels", "label") if stated.label_column else ()
+    predicted_words = words.PREDICTED + other_words if count == 1 and kind != "logits" else ()
     labels: dict[str, list[str]] = {}  # by the name of their array
     predicted: dict[str, list[str]] = {}
-    groups = []
-    group_arrays: list[str] = []
     for (part, key), scores in zip(keys.items(), outputs, strict=True):
         if label_words:
             name = _label_key(archive, archive.named(part, label_words), scores)
             labels[name] = _as_text(archive.take(name), name, scores, key)
-        if is_lone and kind != "logits" and (names := archive.named(part, predicted_words)):
-            predicted[names[0]] = _as_text(archive.take(names[0]), names[0], scores, key)
-        parts = [part, ""] if len(keys) == 1 else [part]
-        declared, name = declared_groups.take_array(archive, parts, len(scores), group_by)
-        groups.append(np.full(len(scores), "", object) if declared is None else declared)
-        group_arrays += filter(None, [name])
+        if found := archive.named(part, predicted_words):
+            predicted[found[0]] = _as_text(archive.take(found[0]), found[0], scores, key)
     if 0 < len(predicted) < len(keys):
         raise _unusable(archive, "has the predicted classes of one part only")
-
-    output_names = list(keys.values())
-    reading = {"Labels": " and ".join(labels)}
-    if len(keys) > 1:
-        reading["Split"] = (
-            f"{output_names[0]} is for validation, and {output_names[1]} for the test"
-        )
-    if group_arrays:
-        reading["Groups"] = " and ".join(group_arrays)
-
-    def place(row: int) -> str:
-        if row < sizes[0]:
-            return f"Row {row} of {output_names[0]}"
-        return f"Row {row - sizes[0]} of {output_names[1]}"
-
-    def blame(label: str) -> str:
-        for name, cells in labels.items():
-            if label in cells:
-                return f"{name} has the label {label[:50]} in row {cells.index(label)}"
-        return f"{reading['Labels']} has the label {label[:50]}"
-
-    source = " and ".join(output_names)
-    return Rows(
+    source = " and ".join(keys.values())
+    rows = Rows(
+        stated,
         np.concatenate(outputs),
-        headings=[source] if is_lone else [f"column {k}" for k in range(outputs[0].shape[1])],
-        names=[""] if is_lone else [],
+        headings=[source] if count == 1 else [f"column {k}" for k in range(count)],
+        names=[""] if count == 1 else [],
         kind=kind,
+        place=functools.partial(_place, list(keys.values()), sizes[0]),
         source=f"the name of {source}",
-        place=place,
-        predicted=[label for cells in predicted.values() for label in cells] or None,
+        predicted=[label for cells in predicted.values() for label in cells],
         predicted_heading=" and ".join(predicted),
-        groups=np.concatenate(groups) if group_arrays else None,
         labels=[label for cells in labels.values() for label in cells],
+        label_place=functools.partial(_place, list(labels), sizes[0]),
         is_validation=np.repeat([part == "val" for part in keys], sizes),
-        blame=blame,
-        reading=reading,
+        reading={"Labels": " and ".join(labels)},
+        left_out=archive.unused,
     )
+    if len(keys) > 1:
+        rows.reading["Split"] = "{} is for validation, and {} for the test".format(*keys.values())
+    _take_groups(archive, rows, dict(zip(keys, sizes, strict=True)))
+    names = _class_names(archive, count)
+    if count > 1 and (label_words or names is not None):
+        rows.names = inputs.class_names_or_numbers(names, count)
+    return rows, names
+
+
+def _place(arrays: Sequence[str], first_size: int, row: int) -> str:
+    if row < first_size:
+        return f"Row {row} of {arrays[0]}"
+    return f"Row {row - first_size} of {arrays[1]}"
+
+
+def _take_groups(archive: Archive, rows: Rows, sizes: dict[str, int]) -> None:
+    groups = []
+    names = []
+    for part, size in sizes.items():
+        parts = [part, ""] if len(sizes) == 1 else [part]
+        declared, name = declared_groups.take_array(archive, parts, size, rows.stated.group_by)
+        groups.append(np.full(size, "", object) if declared is None else declared)
+        names.append(name)
+    if any(names):
+        rows.groups = np.concatenate(groups)
+        rows.reading["Groups"] = " and ".join(filter(None, names))
+
+
+def _has(archive: Archive, wanted: Sequence[str]) -> bool:
+    return any(word in wanted for _, word in archive.names.values())
 
 
 def _part_and_word(name: str) -> tuple[str, str]:
@@ -175,7 +156,7 @@ def _output_keys(
 ) -> dict[str, str]:
     """Return the name of each part's outputs, with the validation part first."""
     plain_words = (*words.LOGIT, *words.PROBABILITY)
-    has_plain = any(word in plain_words for _, word in archive.names.values())
+    has_plain = _has(archive, plain_words)
     ranked: dict[str, list[tuple[int, str]]] = {}
     for name, (part, word) in archive.names.items():
         kind, class_name = parse_heading(word)
@@ -215,13 +196,13 @@ def _holds_fractions(archive: Archive, name: str) -> bool:
 def _outputs(archive: Archive, keys: list[str]) -> tuple[str, list[np.ndarray]]:
     """Return what the names call the outputs, and each part's."""
     kinds = [parse_heading(archive.names[key][1])[0] or "" for key in keys]
-    outputs = [inputs.as_scores(archive.take(key), key) for key in keys]
-    for place, (key, kind, scores) in enumerate(zip(keys, kinds, outputs, strict=True)):
+    outputs = []
+    for key, kind in zip(keys, kinds, strict=True):
+        scores = inputs.as_scores(archive.take(key), key)
         inputs.require_finite(scores, key)
-        if kind == "probs" and "logits" in kinds:
-            outputs[place] = Predictions.of(np.zeros(len(scores)), scores, False).logits
-    if "logits" in kinds and len(set(kinds)) > 1:
-        outputs = [inputs.as_logits(scores) for scores in outputs]
+        if "logits" in kinds and len(set(kinds)) > 1:
+            scores = Predictions.of(np.zeros(len(scores)), scores, kind != "probs").logits
+        outputs.append(scores)
     if outputs[0].shape[1] != outputs[-1].shape[1]:
         raise InputError(
             f"The validation rows have {outputs[0].shape[1]} classes, and the test rows "
@@ -269,22 +250,20 @@ def _class_names(archive: Archive, count: int) -> tuple[str, ...] | None:
     return None
 
 
-def _with_names(rows: Rows, names: Sequence[str], order: Sequence[str] | None) -> Rows:
+def _tie_labels(rows: Rows, names: Sequence[str]) -> None:
     """Labels that can be places in the file's list of names are taken for that."""
     labels = list(dict.fromkeys(rows.labels))
-    by_id = dict(zip(numbered(len(names)), names, strict=True))
-    are_ids = {*labels, *(rows.predicted or ())} <= by_id.keys()
-    if order is None and rows.predicted is None:
-        inputs.class_names_or_numbers(names, max(rows.outputs.shape[1], 2))
-        if are_ids:
-            classes = text_labels.Classes(
-                names, {label: int(label) for label in labels}, "by position"
-            )
-        else:
-            classes = text_labels.match_columns(labels, names, None, rows.blame)
-        named = [f"column {k} ({name})" for k, name in enumerate(names)]
-        return replace(rows, classes=classes, headings=named if rows.names[0] else rows.headings)
-    if not are_ids or set(labels) <= set(order or ()):
-        return rows
-    predicted = None if rows.predicted is None else [by_id[label] for label in rows.predicted]
-    return replace(rows, labels=[by_id[label] for label in rows.labels], predicted=predicted)
+    inputs.class_names_or_numbers(names, max(rows.outputs.shape[1], 2))
+    if set(labels) <= set(numbered(len(names))):
+        rows.classes = text_labels.Classes(names, {k: int(k) for k in labels}, "by position")
+    else:
+        rows.classes = text_labels.match_columns(labels, names, None, rows.blame)
+    if rows.names[0]:
+        rows.headings = [f"column {k} ({name})" for k, name in enumerate(names)]
+
+
+def _spell_out(rows: Rows, names: Sequence[str]) -> None:
+    """Put their names for the true and predicted classes, if all can be places in that list."""
+    if {*rows.labels, *rows.predicted} <= set(numbered(len(names))):
+        rows.labels = [names[int(label)] for label in rows.labels]
+        rows.predicted = [names[int(label)] for label in rows.predicted]

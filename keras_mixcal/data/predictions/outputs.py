@@ -11,6 +11,7 @@ from scipy import special
 from keras_mixcal.calibration import inputs
 from keras_mixcal.data import words
 from keras_mixcal.data.cells import key_of
+from keras_mixcal.data.predictions.rows import Stated
 from keras_mixcal.data.predictions.text_labels import heading_numbers, named_by
 from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, listed
@@ -65,14 +66,10 @@ def parse_heading(heading: str) -> tuple[str | None, str]:
 
 
 def choose_outputs(
-    headings: Names,
-    sample: Sample,
-    labels: Sequence[str],
-    from_logits: bool | None,
-    order: Sequence[str] | None,
+    headings: Names, sample: Sample, labels: Sequence[str], stated: Stated
 ) -> tuple[Names, str]:
     """Return the outputs among the columns, and their `Rows.kind`. `labels` are distinct."""
-    kinds = kinds_by_preference(from_logits)
+    kinds, order = kinds_by_preference(stated.from_logits), stated.order
     classes = set(map(key_of, [*labels, *(order or ())]))
     by_kind: dict[str | None, Names] = {kind: {} for kind in (*kinds, None)}
     for at, heading in headings.items():
@@ -127,16 +124,11 @@ def _without_extras(names: Names, sample: Sample, classes: set[str]) -> Names:
     return names if _summing_to_one(names, sample, {}) else needed
 
 
-def _named_by(labels: Sequence[str], names: Names) -> Names:
-    places = named_by(labels, list(names.values()))
-    return {at: name for place, (at, name) in enumerate(names.items()) if place in places}
-
-
 def _are_the_classes(
     names: Names, sample: Sample, labels: Sequence[str], prob: np.ndarray | None
 ) -> bool:
     """Whether there is a column for each class, of which a lone `prob` only repeats the highest."""
-    named = _named_by(labels, names)
+    named = named_by(labels, names)
     needed = max(len(labels), 2)
     if len(named) >= needed:
         return bool((sample[:, list(named)] % 1).any())  # whole numbers are one-hot labels
@@ -167,10 +159,10 @@ def _without_strays(
         twice = collections.Counter(names.values()).most_common(1)[0][0]
         raise InputError(f"Two columns are for the class {twice!r}. Keep one.")
     if order is not None:
-        stated = _named_by(order, names)
+        stated = named_by(order, names)
         if len(order) in (len(stated), len(names)):
             return stated if len(stated) == len(order) else names
-    named = _named_by(labels, names)
+    named = named_by(labels, names)
     if run := _summing_to_one(names, sample, named):
         return run
     if family := _numbered_family(names, named, len(labels)):

@@ -16,7 +16,6 @@ class PredictionFile:
         reading: How the file was read, by topic.
         doubts: Signs that it was meant otherwise.
         class_order: The class of each output as the labels spell it, which `class_order` can set.
-        by_position: Whether only their order tied the outputs' headings to the labels.
         headings: The class that each output's heading names, as it is written there.
     """
 
@@ -26,7 +25,6 @@ class PredictionFile:
     reading: Mapping[str, str] = field(default_factory=dict)
     doubts: Sequence[str] = ()
     class_order: Sequence[str] = ()
-    by_position: bool = False
     headings: Sequence[str] = ()
 
     @property

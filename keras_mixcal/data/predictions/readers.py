@@ -4,13 +4,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from keras_mixcal.calibration.class_order import require_plausible_order
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
 from keras_mixcal.data.predictions.csv_file import read_prediction_csv
 from keras_mixcal.data.predictions.npz_file import read_prediction_npz
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
+from keras_mixcal.data.predictions.rows import Stated
 from keras_mixcal.errors import InputError, warn
 
 
@@ -40,19 +38,7 @@ def load_predictions(
         raise InputError(f"Cannot read {path}: predictions come as .npz or .csv. Save it as one.")
     order = None if class_order is None else [str(name) for name in class_order]
     read = read_prediction_npz if path.suffix.lower() == ".npz" else read_prediction_csv
-    content = read(path, from_logits, label_column, order, group_by or "auto")
-    if content.by_position and len(content.class_order) == 2:
-        _require_forward_ranks(content, path)
+    content = read(Stated(path, from_logits, order, group_by or "auto", label_column))
     for doubt in content.doubts:
         warn(doubt)
     return content
-
-
-def _require_forward_ranks(content: PredictionFile, path: Path) -> None:
-    """Where only their order ties two headings to labels, a few rows are enough to doubt it."""
-    labels = np.concatenate([rows.labels for rows in content.parts])
-    scores = np.concatenate([rows.outputs for rows in content.parts])
-    for_one = scores[:, 1] - scores[:, 0]
-    ones, zeros = for_one[labels == 1], for_one[labels == 0]
-    if ones.size and zeros.size and ones.mean() < zeros.mean():
-        require_plausible_order(labels, scores, content.class_order, str(path), np.array([1, 0]))

@@ -1,7 +1,7 @@
 """Matches labels that were typed as text to the classes that a file's outputs name."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from keras_mixcal.calibration.class_order import stated_order
@@ -40,6 +40,11 @@ class Classes:
         spelled = {index: label for label, index in self.ids.items()}
         others = map(str, range(len(self.names))) if self.by_position else self.names
         return [plain(spelled.get(index, other)) for index, other in enumerate(others)]
+
+    def absent(self, opening: str, ids: Iterable[int]) -> str:
+        """Return a sentence to append on the classes that are not among the `ids`, or ""."""
+        missing = sorted(set(range(len(self.names))) - set(ids))
+        return f". {opening} {listed(self.names[k] for k in missing)}" if missing else ""
 
 
 def match_columns(
@@ -143,9 +148,11 @@ def names_a_class(labels: Sequence[str], name: str) -> bool:
     return word in _POLES or bool(_NEGATED.fullmatch(word)) or bool(_label_named(labels, name))
 
 
-def named_by(labels: Sequence[str], names: Sequence[str]) -> set[int]:
-    """Return the places of the names that are one of the labels."""
-    return set((_by_words(labels, names) | _by_name(labels, names)).values())
+def named_by(labels: Sequence[str], names: dict[int, str]) -> dict[int, str]:
+    """Return the columns whose `names` are among the labels."""
+    columns, texts = list(names), list(names.values())
+    places = (_by_words(labels, texts) | _by_name(labels, texts)).values()
+    return {columns[place]: texts[place] for place in sorted(places)}
 
 
 def heading_numbers(names: Sequence[str]) -> list[int]:

@@ -13,6 +13,7 @@ from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.npz_arrays import Archive
 from keras_mixcal.data.predictions.npz_file import read_prediction_npz
 from keras_mixcal.data.predictions.prediction_file import PredictionFile
+from keras_mixcal.data.predictions.rows import Stated
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 
@@ -67,7 +68,8 @@ def write_table(folder: Path, evaluation: Evaluation) -> None:
 
 def read(folder: Path) -> PredictionFile:
     """Return the raw outputs on the validation and test rows."""
-    saved, names = read_prediction_npz(folder / NAME, limit=None), _array(folder, "test_names")
+    saved = read_prediction_npz(Stated(folder / NAME, is_stored=True))
+    names = _array(folder, "test_names")
     return replace(
         saved, test=replace(saved.test, row_names=None if names is None else names.tolist())
     )

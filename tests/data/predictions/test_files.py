@@ -123,7 +123,7 @@ def test_logits_that_look_like_probabilities_are_believed_with_a_warning(tmp_pat
             {"logits": [[0, 2], [np.nan, 1]], "labels": [0, 1]},
             "logits has NaN or infinity in row 1",
         ),
-        ({"logits": [[0, 2], [3, 1]], "labels": [1, 2]}, "labels has the label 2 in row 1"),
+        ({"logits": [[0, 2], [3, 1]], "labels": [1, 2]}, "Row 1 of labels has the label '2'"),
         ({"probs": [[0.5, 0.5], [0.5, 0.1]], "labels": [0, 1]}, "Row 1 of probs sums to 0.6"),
         ({"logits": [[0, 2]], "labels": [0, 1]}, "logits has 1 rows, but labels has 2"),
         ({"val_logits": [[0, 2]], "val_labels": [0], "test_logits": [[0, 2]]}, "lacks test_labels"),
