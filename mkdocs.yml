@@ -45,6 +45,7 @@ nav:
       - guide/choosing.md
       - guide/own-model.md
       - guide/vectors.md
+      - guide/runs.md
       - guide/python.md
       - guide/calibration.md
       - guide/prediction-files.md
@@ -58,10 +59,19 @@ nav:
       - guide/scaling.md
   - Reference:
       - reference/cli.md
+      - reference/data.md
+      - reference/scores.md
+      - reference/models.md
+      - reference/calibration.md
+      - reference/report.md
+      - reference/answers.md
+      - reference/exports.md
+      - reference/robustness.md
       - reference/methods.md
       - reference/formats.md
       - reference/compatibility.md
       - Python API:
+          - reference/api/runs.md
           - reference/api/training.md
           - reference/api/serving.md
           - reference/api/calibration.md

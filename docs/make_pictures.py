@@ -1,9 +1,11 @@
 """Draws the manual's pictures. It trains four small networks, which a later call reuses."""
 
 import argparse
+import contextlib
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import tomllib
 from pathlib import Path
@@ -12,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
-from keras_mixcal import calibration, reporting
+from keras_mixcal import calibration, load, reporting
 from keras_mixcal.experiments import (
     Comparison,
     EvaluationSettings,
@@ -22,7 +24,7 @@ from keras_mixcal.experiments import (
 )
 from keras_mixcal.reporting.plot_style import COLOURS, GREY, as_percent, label_corners, style_axes
 
-PICTURES = Path(__file__).parent / "pictures"
+PICTURES = Path(__file__).resolve().parent / "pictures"
 METHODS = {"erm": "Plain training", "mixup": "Mixup", "lambda": "λ-mixup", "mit-a": "MIT"}
 ROLES = {
     "cli": "parses and prints",
@@ -180,11 +182,24 @@ def architecture():
     return figure
 
 
-def photograph(page, path):
-    as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+def photograph(page, path, height=1000):
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     quiet = ["--headless", "--disable-gpu", "--disable-background-networking", "--hide-scrollbars"]
-    picture = [f"--screenshot={path}", "--window-size=1000,1000", page.resolve().as_uri()]
+    picture = [f"--screenshot={path}", f"--window-size=1000,{height}", page.resolve().as_uri()]
     subprocess.run([shutil.which("chromium") or "chromium", *as_root, *quiet, *picture], check=True)
+
+
+def photograph_notebook(path):
+    with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
+        scores = PICTURES.parents[1] / "examples/scores.csv"
+        command = ["mixcal_cli", "calibrate", scores, "--out", "calibrated"]
+        subprocess.run([sys.executable, "-m", *command], check=True)
+        cell = load("calibrated")._repr_html_()
+        page = Path("cell.html")
+        page.write_text(
+            f'<meta charset="utf-8"><body style="font-family: sans-serif">{cell}', "utf-8"
+        )
+        photograph(page, path, height=640)
 
 
 if __name__ == "__main__":
@@ -206,3 +221,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as work:  # the run's own page may be from older code
         evaluate_saved(EvaluationSettings([runs["mit-a"]]), Path(work))
         photograph(Path(work, store.evidence.REPORT), PICTURES / "report.png")
+    photograph_notebook(PICTURES / "notebook.png")

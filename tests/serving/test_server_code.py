@@ -14,7 +14,7 @@ from PIL import Image
 import keras_mixcal as mixcal
 from support import ROOT, run_cli
 
-PAGE = (ROOT / "docs/guide/shipping.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/exports.md").read_text(encoding="utf-8")
 CODE = re.search(r"## On the server.*?```python\n(.*?)```", PAGE, re.DOTALL)[1]
 
 pytestmark = [

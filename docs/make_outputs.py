@@ -1,0 +1,96 @@
+"""Runs the guide's commands, and renews each output that the guide no longer shows rightly.
+
+An output may be wrapped, and shortened with "…". One that has changed is put in whole.
+"""
+
+import argparse
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+from PIL import Image
+from sklearn.datasets import load_digits, load_sample_images
+
+from keras_mixcal.data import load_dataset
+
+ROOT = Path(__file__).resolve().parents[1]
+COMMAND_AND_OUTPUT = re.compile(r"```sh\nmixcal-cli ([^\n]+)\n```\n\n```text\n(.*?)```", re.DOTALL)
+
+
+def write_photos(trashnet):
+    shutil.copytree(trashnet / "photos", "photos")
+    rows = [f"{path},{path.parent.name}\n" for path in sorted(Path("photos").glob("*/*"))]
+    Path("photos.csv").write_text("filename,class\n" + "".join(rows))
+    for path in sorted(trashnet.glob("new-photos/*/*"))[::10]:
+        folder = Path("new-photos", path.parent.name)
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder)
+    shutil.copy(min(Path("new-photos/glass").iterdir()), "bottle.jpg")
+    Image.fromarray(load_sample_images().images[1]).save("flower.jpg")
+
+
+def write_digits():
+    x, y = load_digits(return_X_y=True)
+    np.savez("vectors.npz", x_train=x[:-3], y_train=y[:-3])
+    np.savez("new.npz", x=x[-3:])
+    layers = [keras.layers.Flatten(), keras.layers.Dense(64, "relu"), keras.layers.Dense(10)]
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((8, 8, 1)), *layers])
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    train = load_dataset("digits").train
+    model.fit(train.images, train.labels, epochs=10, verbose=0)
+    model.save("mine.keras")
+
+
+def write_scores():
+    shutil.copy(ROOT / "examples/scores.csv", ".")
+    Path("new.csv").write_text("id,prob_ok,prob_fraud\na,0.999,0.001\nb,0.9,0.1\nc,0.02,0.98\n")
+    Path("costs.csv").write_text(",ok,fraud\nok,0,2\nfraud,50,0\n")
+
+
+def output_of(command):
+    done = subprocess.run(
+        [sys.executable, "-m", "mixcal_cli", *shlex.split(command)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        env={**os.environ, "COLUMNS": "100", "PYTHONUNBUFFERED": "1"},
+    )
+    if done.returncode != 0:
+        sys.exit(f"mixcal-cli {command}\n{done.stdout}")
+    return re.sub(r" +\n", "\n", done.stdout)
+
+
+def renewed(match):
+    command, shown = match.groups()
+    output = output_of(command)
+    pieces = (re.escape(" ".join(piece.split())) for piece in shown.split("…"))
+    if re.fullmatch(".*".join(pieces), " ".join(output.split())):
+        return match[0]
+    print(f"Renewed: mixcal-cli {command}")
+    return f"```sh\nmixcal-cli {command}\n```\n\n```text\n{output}```"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trashnet", type=Path, help="a folder with `photos` and `new-photos`")
+    parser.add_argument("--work", type=Path, default="runs/outputs", help="a new folder to run in")
+    asked = parser.parse_args()
+    trashnet = asked.trashnet.resolve()
+    asked.work.mkdir(parents=True)
+    os.chdir(asked.work)
+    write_photos(trashnet)
+    write_digits()
+    write_scores()
+    # In the order of the manual, since later pages use the runs of earlier ones.
+    contents = (ROOT / "mkdocs.yml").read_text(encoding="utf-8")
+    for name in re.findall(r"index\.md|guide/\S+\.md", contents):
+        page = ROOT / "docs" / name
+        text = COMMAND_AND_OUTPUT.sub(renewed, page.read_text(encoding="utf-8"))
+        page.write_text(text, encoding="utf-8")
