@@ -11,8 +11,6 @@ from .calibrators.fitting import cross_fit as cross_fit
 from .calibrators.fitting import fit_calibrator as fit_calibrator
 from .calibrators.temperature import fit_temperature as fit_temperature
 from .decisions.abstention import abstention_threshold as abstention_threshold
-from .decisions.abstention import aurc as aurc
-from .decisions.abstention import risk_coverage as risk_coverage
 from .decisions.rule import Decisions as Decisions
 from .decisions.sets import conformal_threshold as conformal_threshold
 from .decisions.sets import prediction_sets as prediction_sets
@@ -23,6 +21,8 @@ from .measures import brier as brier
 from .measures import mean_confidence as mean_confidence
 from .measures import nll as nll
 from .measures import softmax as softmax
+from .ranking import aurc as aurc
+from .ranking import risk_coverage as risk_coverage
 from .sampling_noise import bootstrap_interval as bootstrap_interval
 from .sampling_noise import exact_interval as exact_interval
 from .sampling_noise import noise_floor as noise_floor

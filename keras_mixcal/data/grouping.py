@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_mixcal.calibration.shift.blending import sums_by
+from keras_mixcal.calibration.shift.distance import sums_by
 from keras_mixcal.data.dataset import PAPER_DATASETS, PART_NAMES, Dataset, Grouping, Split
 from keras_mixcal.data.groups.links import count_distinct, merged
 from keras_mixcal.data.groups.scenes import find_scenes

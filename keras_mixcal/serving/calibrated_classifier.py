@@ -19,9 +19,9 @@ from keras_mixcal.calibration.decisions.abstention import least_confidence
 from keras_mixcal.calibration.decisions.decision import (
     KEPT_IN_A_MODEL,
     HeldOutScores,
+    Likeliest,
     Policy,
 )
-from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.decisions.rule import Decisions
 from keras_mixcal.calibration.inputs import COVERAGE, as_probabilities, class_names_or_numbers
 from keras_mixcal.calibration.shift.known_data import KnownData

@@ -8,9 +8,8 @@ from scipy import special, stats
 
 from keras_mixcal import CalibrationWarning, calibration
 from keras_mixcal.calibration.checks import run_checks
-from keras_mixcal.calibration.decisions.abstention import least_confidence
+from keras_mixcal.calibration.decisions.abstention import ErrorRecord, least_confidence
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
-from keras_mixcal.calibration.decisions.error_record import ErrorRecord
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.folds import deal_folds
 from keras_mixcal.calibration.predictions import Predictions

@@ -14,12 +14,12 @@ from keras_mixcal.calibration.shift.class_shares import (
     held_to_shares,
     weights_for,
 )
-from keras_mixcal.calibration.shift.clusters import probabilities_of, suspect_clusters
 from keras_mixcal.calibration.shift.distance import Distance
 from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.calibration.shift.sample import Sample
+from keras_mixcal.calibration.shift.suspects import probabilities_of, suspect_clusters
 
 MEANS = 2 * np.eye(3, 12)
 

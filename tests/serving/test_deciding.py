@@ -6,9 +6,8 @@ import pytest
 
 from keras_mixcal import InputError, calibration
 from keras_mixcal.calibration.decisions.abstention import Abstention
-from keras_mixcal.calibration.decisions.decision import Policy
+from keras_mixcal.calibration.decisions.decision import Likeliest, Policy
 from keras_mixcal.calibration.decisions.held_out import scores_of
-from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.decisions.sets import Sets
 from keras_mixcal.calibration.predictions import Predictions

@@ -1,27 +1,25 @@
-"""How well confidence ranks right answers above wrong ones."""
+"""Leaves the unsure rows unanswered, so that the answers keep to an error rate."""
 
 import bisect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.decisions.decision import (
-    Decision,
-    HeldOutScores,
-    Policy,
-    has_nan,
-    reaches,
-)
-from keras_mixcal.calibration.decisions.error_record import DOUBT, STARTS, ErrorRecord
+from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy, Truth
+from keras_mixcal.calibration.design_effect import design_effect, earlier_in_group, typical_size
 from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.sampling_noise import share_interval
-from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
-from keras_mixcal.calibration.top_label import tied_groups, top_label
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs, has_nan, reaches
+from keras_mixcal.calibration.top_label import top_label
 from keras_mixcal.errors import warn
+
+_DOUBT = 0.1  # the chance that the margin fails, where no assurance is asked for
+_STARTS = np.array([0.03, 0.1, 0.25, 0.5, 1.0])  # the shares of the rows at which a search starts
 
 
 @dataclass(frozen=True)
@@ -63,19 +61,134 @@ class Abstention(Decision):
         is_sure = reaches(ops.max(rows.calibrated, axis=1), min(self.threshold, 2), ops)
         return ops.logical_or(ops.logical_not(is_sure), has_nan(rows, ops)[:, 0])
 
-    def outcome(
-        self,
-        answers: np.ndarray,
-        labels: np.ndarray,
-        predicted: np.ndarray,
-        groups: np.ndarray | None = None,
-    ) -> dict[str, Any]:
-        wrong = (predicted != labels)[~answers]
+    def outcome(self, answers: np.ndarray, truth: Truth) -> dict[str, Any]:
+        wrong = (truth.predicted != truth.labels)[~answers]
         return {
             "answered": float(np.mean(~answers)),
             "error": float(wrong.mean()) if wrong.size else None,
-            "interval": list(share_interval(wrong, groups_among(groups, ~answers))),
+            "interval": list(share_interval(wrong, groups_among(truth.groups, ~answers))),
         }
+
+
+@dataclass(frozen=True)
+class ErrorRecord:
+    """What the answers at each distinct `confidence` or above show, from the highest down.
+
+    Attributes:
+        answered: As many independent rows as they are worth. So are the `mistakes`.
+        starts: The places from which a search under an assurance goes down.
+        groups: How many groups they lie in, if the rows have groups.
+        foreseen: The error rate that their confidence promises.
+    """
+
+    confidence: np.ndarray
+    answered: np.ndarray
+    mistakes: np.ndarray
+    starts: np.ndarray
+    groups: np.ndarray | None
+    foreseen: np.ndarray
+
+    @classmethod
+    def of(
+        cls, answers: Sequence[np.ndarray], groups: np.ndarray | None, weights: np.ndarray | None
+    ) -> Self:
+        """Count some answers, given as their confidences and whether each is right."""
+        order = np.argsort(-answers[0], kind="stable")
+        rows = np.arange(1, len(order) + 1)
+        confidence, correct = answers[0][order], answers[1][order]
+        ids = rows if groups is None else groups[order]
+        counted = np.ones(len(rows)) if weights is None else weights[order]
+        answered, mistakes = rows, np.cumsum(~correct)
+        if groups is not None or weights is not None:
+            answered, mistakes = _worth(confidence, correct, ids, counted)
+        seen = np.cumsum(earlier_in_group(np.ones(len(rows)), ids) == 0)
+        foreseen = np.cumsum(counted * (1 - confidence)) / np.cumsum(counted)
+        at = np.append(np.diff(confidence) != 0, True)  # the last of each run of ties
+        starts = np.searchsorted(rows[at], _STARTS * len(rows))
+        in_groups = None if groups is None else seen[at]
+        return cls(confidence[at], answered[at], mistakes[at], starts, in_groups, foreseen[at])
+
+    def times(self, factor: float) -> Self:
+        """Return the record of so many times as many rows like these."""
+        groups = None if self.groups is None else factor * self.groups
+        answered, mistakes = factor * self.answered, factor * self.mistakes
+        return replace(self, answered=answered, mistakes=mistakes, groups=groups)
+
+    def least_confidence(self, max_error: float, assurance: float | None) -> float | None:
+        """Return the lowest confidence from which the error is shown to keep to a rate, if any."""
+        right = self.answered - self.mistakes
+        # The chance of so few mistakes at too high a rate: a binomial's tail, for real counts.
+        chance = np.where(
+            right > 0, scipy.special.betainc(right, self.mistakes + 1, 1 - max_error), 1
+        )
+        if assurance is None:
+            passed = np.flatnonzero(chance <= _DOUBT)
+        else:
+            starts = self.starts
+            if self.groups is not None:
+                # Whatever the rows show, groups that are wrong as a whole may all have been missed.
+                all_missed = (1 - max_error) ** self.groups
+                chance = np.maximum(chance, all_missed)
+                starts = self._hopeful_starts(all_missed, max_error, 1 - assurance)
+            passed = _passed_in_turn(chance, starts, (1 - assurance) / len(starts))
+        if not passed.size:
+            return None
+        return 0.0 if passed[-1] == len(chance) - 1 else float(self.confidence[passed[-1]])
+
+    def _hopeful_starts(self, all_missed: np.ndarray, max_error: float, doubt: float) -> np.ndarray:
+        """Groups are scarce, so no doubt goes to a start that is too unsure or has too few.
+
+        The labels have no say in this, which would void the guarantee.
+        """
+        starts = self.starts[self.foreseen[self.starts] < 2 * max_error]
+        if not starts.size or all_missed[starts[-1]] > doubt:
+            starts = self.starts
+        while len(starts) > 1 and all_missed[starts[0]] > doubt / len(starts):
+            starts = starts[1:]
+        return starts
+
+
+def _worth(
+    confidence: np.ndarray, correct: np.ndarray, groups: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows and the mistakes so far, each divided by their design effect.
+
+    That allows for one more group than was seen, whose rows go wrong together as far as rows do at
+    any confidence. The surest rows alone hold too few mistakes to show that.
+    """
+
+    def products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Σ over the groups of (Σ a)(Σ b), as the rows come in."""
+        return np.cumsum(a * earlier_in_group(b, groups) + b * earlier_in_group(a, groups) + a * b)
+
+    wrong = np.where(correct, 0, weights)
+    residuals = correct - confidence
+    answered = np.cumsum(weights)
+    squares = products(weights, weights)
+    rate = np.cumsum(wrong) / answered
+    spread = products(wrong, wrong) - 2 * rate * products(wrong, weights) + rate**2 * squares
+    overall = design_effect(residuals - residuals.mean(), groups)
+    correlation = min((overall - 1) / max(typical_size(groups) - 1, 1e-9), 1)
+    unseen = (correlation * squares + (1 - correlation) * np.cumsum(weights**2)) / answered
+    effect = (spread + unseen**2) / (answered * rate * (1 - rate) + unseen)
+    worth = np.minimum(answered / effect, np.arange(1, len(weights) + 1))
+    return worth, worth * rate
+
+
+def _passed_in_turn(chance: np.ndarray, starts: np.ndarray, doubt: float) -> np.ndarray:
+    """Test ever lower thresholds from each start, and stop at the first that fails.
+
+    Each start has its share of the doubt, which a search that reaches the next one hands on. So the
+    chance that any threshold passes wrongly is at most their sum, however the error runs.
+    """
+    passed = np.zeros(len(chance), bool)
+    level = 0.0
+    for start, stop in zip(starts, [*starts[1:], len(chance)], strict=True):
+        level += doubt
+        passed[start:stop] = np.logical_and.accumulate(chance[start:stop] <= level)
+        if not passed[start:stop].all():
+            level = 0.0
+    return np.flatnonzero(passed)
 
 
 def _what_it_takes(
@@ -85,7 +198,7 @@ def _what_it_takes(
     failure = f"No confidence keeps the error below {max_error:g} on the {rows:,} held-out rows"
     if record is None:
         return f"{failure}. Every row abstains."
-    doubt = (1 - assurance) / len(STARTS) if assurance else DOUBT
+    doubt = (1 - assurance) / len(_STARTS) if assurance else _DOUBT
     fewest = math.ceil(math.log(doubt) / math.log1p(-max_error))
     takes = f"{fewest:,} right answers at the top, or more"
     if record.groups is not None:
@@ -106,41 +219,6 @@ def _what_it_takes(
 def _first(values: range, threshold_for: Callable[[int], float | None]) -> int | None:
     place = bisect.bisect_left(values, True, key=lambda value: threshold_for(value) is not None)
     return values[place] if place < len(values) else None
-
-
-class RiskCoverage(NamedTuple):
-    """Answering the rows of confidence ≥ `threshold` covers a share of them, at an error rate."""
-
-    coverage: np.ndarray
-    risk: np.ndarray
-    threshold: np.ndarray
-
-
-def risk_coverage(
-    y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False
-) -> RiskCoverage:
-    """Return the risk-coverage curve, with a point for each distinct confidence, highest first.
-
-    Examples:
-        >>> curve = risk_coverage([0, 1], [[0.9, 0.1], [0.6, 0.4]])
-        >>> curve.coverage.tolist(), curve.risk.tolist(), curve.threshold.tolist()
-        ([0.5, 1.0], [0.0, 0.5], [0.9, 0.6])
-    """
-    threshold, answered, mistakes = by_threshold(*top_label(y_true, probs, from_logits))
-    return RiskCoverage(answered / answered[-1], mistakes / answered, threshold)
-
-
-def aurc(y_true: ArrayLike, probs: ArrayLike, *, from_logits: bool = False) -> float:
-    """Return the area under the risk-coverage curve. Lower is better.
-
-    It is the mean, over k from 1 to all rows, of the error rate of the k most confident rows. Tied
-    rows share their mistakes, so their order does not matter.
-
-    Examples:
-        >>> aurc([0, 1], [[0.9, 0.1], [0.6, 0.4]])
-        0.25
-    """
-    return area_under_risk(*top_label(y_true, probs, from_logits))
 
 
 def abstention_threshold(
@@ -165,18 +243,3 @@ def abstention_threshold(
 def least_confidence(rows: HeldOutScores, policy: Policy) -> float:
     """Return the confidence from which a policy answers."""
     return (Abstention.fit(rows, policy) or Abstention(0.0)).threshold
-
-
-def area_under_risk(confidence: np.ndarray, correct: np.ndarray) -> float:
-    """Return `aurc` for each row's confidence and correctness."""
-    _, answered, mistakes = by_threshold(confidence, correct)
-    k = np.arange(1, len(correct) + 1)
-    return float(np.mean(np.interp(k, np.append(0, answered), np.append(0, mistakes)) / k))
-
-
-def by_threshold(
-    confidence: np.ndarray, correct: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the distinct confidences, falling, with the rows and mistakes at each or above."""
-    values, group, ties = tied_groups(confidence)
-    return values[::-1], np.cumsum(ties[::-1]), np.cumsum(np.bincount(group, ~correct)[::-1])

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy
+from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy, Truth
 from keras_mixcal.calibration.inputs import as_array, require_finite
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import InputError, some_of
@@ -38,19 +38,13 @@ class LeastCost(Decision):
         ids = ops.array(np.arange(len(regrets)), dtype="int32")  # argmin does not convert to ONNX
         return ops.min(ops.where(is_least, ids, len(regrets)), axis=1)
 
-    def outcome(
-        self,
-        answers: np.ndarray,
-        labels: np.ndarray,
-        predicted: np.ndarray,
-        groups: np.ndarray | None = None,
-    ) -> dict[str, Any]:
+    def outcome(self, answers: np.ndarray, truth: Truth) -> dict[str, Any]:
         costs = np.array(self.costs)
         return {
-            "mean_cost": float(costs[labels, answers].mean()),
-            "mean_cost_of_likeliest": float(costs[labels, predicted].mean()),
-            "changed": float(np.mean(answers != predicted)),
-            "accuracy": float(np.mean(answers == labels)),
+            "mean_cost": float(costs[truth.labels, answers].mean()),
+            "mean_cost_of_likeliest": float(costs[truth.labels, truth.predicted].mean()),
+            "changed": float(np.mean(answers != truth.predicted)),
+            "accuracy": float(np.mean(answers == truth.labels)),
         }
 
 

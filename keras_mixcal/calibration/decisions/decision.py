@@ -1,13 +1,14 @@
 """What every kind of decision is asked for, what it is fitted on, and what it answers."""
 
+import base64
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.decisions.likeliest import Likeliest
 from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.inputs import require_share
 from keras_mixcal.calibration.shift.known_data import KnownData
@@ -32,6 +33,8 @@ NEEDS_EVERY_CLASS = (
     "Sets, costs, class shares, familiarity and exports need a probability for every class, and "
     "these rows have only the confidence of the predicted one."
 )
+_VALUES = 200_000  # which take about a megabyte
+_FEWEST_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,43 @@ class Policy:
         values = {setting.name: getattr(self, setting.name) for setting in fields(self)}
         del values["costs"], values["class_shares"]
         return {name: value for name, value in values.items() if value}
+
+
+@dataclass(frozen=True, eq=False)
+class Likeliest:
+    """Each row's likeliest `classes` and their `probs`: all classes, unless the rows are many."""
+
+    classes: np.ndarray
+    probs: np.ndarray
+
+    @classmethod
+    def of(cls, probs: np.ndarray) -> Self:
+        """Keep the largest of `(rows, classes)` probabilities."""
+        count = min(max(_VALUES // len(probs), _FEWEST_CLASSES), probs.shape[1])
+        classes = np.argpartition(probs, -count, axis=1)[:, -count:]
+        largest = np.take_along_axis(probs, classes, axis=1).astype(np.float32)
+        return cls(classes.astype(np.min_scalar_type(probs.shape[1])), largest)
+
+    def __getitem__(self, rows: np.ndarray) -> "Likeliest":
+        return Likeliest(self.classes[rows], self.probs[rows])
+
+    def dense(self, num_classes: int) -> np.ndarray:
+        """Return all probabilities. The classes that were not kept share the rest evenly."""
+        rest = np.maximum(1 - self.probs.sum(axis=1, keepdims=True), 0)
+        probs = np.repeat(rest / max(num_classes - self.probs.shape[1], 1), num_classes, axis=1)
+        np.put_along_axis(probs, self.classes, self.probs, axis=1)
+        return probs
+
+    def as_text(self) -> str:
+        """Return the arrays as a model's config holds it."""
+        np.savez_compressed(content := io.BytesIO(), classes=self.classes, probs=self.probs)
+        return base64.b64encode(content.getvalue()).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        """The inverse of `as_text`."""
+        with np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False) as stored:
+            return cls(stored["classes"], stored["probs"])
 
 
 @dataclass(frozen=True)
@@ -158,6 +198,14 @@ class HeldOutScores:
         return replace(self, **taken)
 
 
+class Truth(NamedTuple):
+    """What answers are judged by: each row's label, its likeliest class and its group."""
+
+    labels: np.ndarray
+    predicted: np.ndarray
+    groups: np.ndarray | None
+
+
 @dataclass(frozen=True)
 class Decision:
     """One fitted way to act on probabilities. Its fields are plain numbers, so it can be saved.
@@ -182,32 +230,6 @@ class Decision:
         """
         raise NotImplementedError
 
-    def outcome(
-        self,
-        answers: np.ndarray,
-        labels: np.ndarray,
-        predicted: np.ndarray,
-        groups: np.ndarray | None = None,
-    ) -> dict[str, Any]:
-        """Return figures on the `answers` for labelled rows, beside the likeliest classes."""
+    def outcome(self, answers: np.ndarray, truth: Truth) -> dict[str, Any]:
+        """Return figures on the `answers` for labelled rows."""
         raise NotImplementedError
-
-
-def has_nan(rows: ModelOutputs, ops: Any) -> Any:
-    """Whether each row has a probability that is NaN, `(rows, 1)`.
-
-    LiteRT's converter turns "not at least" into "less", and ONNX's turns `where` into products.
-    Both go wrong on a NaN, so the comparison becomes a number before it is negated.
-    """
-    sums = [ops.sum(probs, axis=1, keepdims=True) for probs in (rows.raw, rows.calibrated)]
-    return ops.less(ops.where(ops.greater_equal(sums[0] + sums[1], 0), 1.0, 0.0), 0.5)
-
-
-def reaches(probs: Any, least: ArrayLike, ops: Any) -> Any:
-    """Whether probabilities are at a threshold or above, allowing for float32's rounding.
-
-    A threshold is the very probability of a held-out row, and rounded scores repeat it often.
-    """
-    least = np.asarray(least, float)
-    lowered = least * (1 - 2e-7 - 2e-5 * np.maximum(1 - least, 0))
-    return ops.greater_equal(probs, ops.array(lowered, dtype=probs.dtype))

@@ -8,8 +8,7 @@ import numpy as np
 
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
-from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
-from keras_mixcal.calibration.decisions.likeliest import Likeliest
+from keras_mixcal.calibration.decisions.decision import HeldOutScores, Likeliest, Policy, Truth
 from keras_mixcal.calibration.decisions.rule import Rule
 from keras_mixcal.calibration.folds import deal_folds
 from keras_mixcal.calibration.groups import groups_among
@@ -88,7 +87,8 @@ def try_policy(
             ]
         order = np.argsort(np.concatenate(list(map(np.flatnonzero, parts))))
         answers = {key: np.concatenate([a[key] for a in by_fold])[order] for key in rule.decisions}
+    truth = Truth(test.labels, top.predicted, groups)
     return answers, {
-        key: fitted | rule.decisions[key].outcome(answers[key], test.labels, top.predicted, groups)
+        key: fitted | rule.decisions[key].outcome(answers[key], truth)
         for key, fitted in rule.get_config().items()
     }

@@ -1,6 +1,6 @@
 """The table of decisions, and the rule that applies those that a user asks for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -142,13 +142,4 @@ def _weights(rows: HeldOutScores, shares: Any, new: np.ndarray | None) -> list[f
         # The description's mean is over rows that count alike.
         known = rows.known if rows.fitted_shares is None else None
         shares = estimated_shares(new, known.mean_probabilities if known else before, before)
-    return share_weights(shares, before, rows.class_names).tolist()
-
-
-def share_weights(shares: Any, before: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
-    """Return each class's new share over its share `before`. The shares may be a DataFrame."""
-    if hasattr(shares, "columns"):
-        if shares.shape == (len(class_names), 2):  # the classes beside their shares
-            shares = shares.set_index(shares.columns[0])
-        shares = shares.squeeze()
-    return weights_for(shares, before, list(class_names))
+    return weights_for(shares, before, rows.class_names).tolist()

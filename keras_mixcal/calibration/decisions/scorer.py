@@ -9,7 +9,8 @@ import numpy as np
 
 from keras_mixcal.calibration.decisions.costs import cost_table
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
-from keras_mixcal.calibration.decisions.rule import Decisions, Rule, share_weights
+from keras_mixcal.calibration.decisions.rule import Decisions, Rule
+from keras_mixcal.calibration.shift.class_shares import weights_for
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 
@@ -72,5 +73,5 @@ def _key_of(policy: Policy, class_names: Sequence[str]) -> Hashable:
         costs = cost_table(policy.costs, class_names).tobytes()
     if policy.class_shares is not None:
         even = np.ones(len(class_names))
-        shares = share_weights(policy.class_shares, even, class_names).tobytes()
+        shares = weights_for(policy.class_shares, even, class_names).tobytes()
     return replace(policy, costs=costs, class_shares=shares)

@@ -8,18 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
-from keras_mixcal.calibration.decisions.decision import (
-    Decision,
-    HeldOutScores,
-    Policy,
-    has_nan,
-    reaches,
-)
+from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy, Truth
 from keras_mixcal.calibration.design_effect import share_effect
 from keras_mixcal.calibration.groups import count_groups, group_ids, groups_among
 from keras_mixcal.calibration.measures import labels_and_probabilities, of_label
 from keras_mixcal.calibration.sampling_noise import share_interval
-from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs, has_nan, reaches
 from keras_mixcal.errors import some_of, warn
 
 
@@ -54,19 +48,15 @@ class Sets(Decision):
         is_empty = ops.logical_not(ops.any(sets, axis=1, keepdims=True))
         return ops.logical_or(sets, ops.logical_and(is_empty, is_top))
 
-    def outcome(
-        self,
-        answers: np.ndarray,
-        labels: np.ndarray,
-        predicted: np.ndarray,
-        groups: np.ndarray | None = None,
-    ) -> dict[str, Any]:
+    def outcome(self, answers: np.ndarray, truth: Truth) -> dict[str, Any]:
         sizes = np.count_nonzero(answers, axis=1)
-        held = of_label(labels, answers)
-        by_class = (np.bincount(labels, counted, answers.shape[1]) for counted in (held, None))
+        held = of_label(truth.labels, answers)
+        by_class = (
+            np.bincount(truth.labels, counted, answers.shape[1]) for counted in (held, None)
+        )
         return {
             "coverage": float(held.mean()),
-            "interval": list(share_interval(held, groups)),
+            "interval": list(share_interval(held, truth.groups)),
             "mean_size": float(sizes.mean()),
             "single": float(np.mean(sizes == 1)),
             "empty": float(np.mean(sizes == 0)),

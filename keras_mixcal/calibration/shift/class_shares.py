@@ -1,5 +1,6 @@
 """Adapts probabilities to other class shares, and estimates those without labels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,12 @@ def adapted(probs: Any, weights: ArrayLike, ops: Any = np) -> Any:
     return scaled / ops.sum(scaled, axis=1, keepdims=True)
 
 
-def weights_for(shares: Any, before: np.ndarray, names: list[str]) -> np.ndarray:
+def weights_for(shares: Any, before: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """Return the weights for shares or counts, which are given in order or by name."""
+    if hasattr(shares, "columns"):  # a DataFrame
+        if shares.shape == (len(names), 2):  # the classes beside their shares
+            shares = shares.set_index(shares.columns[0])
+        shares = shares.squeeze()
     if hasattr(shares, "keys"):
         named = {str(name): share for name, share in shares.items()}
         if odd := named.keys() ^ set(names):

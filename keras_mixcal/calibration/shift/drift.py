@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.shift import luck
 from keras_mixcal.calibration.shift.distance import MAX_ROWS
 from keras_mixcal.calibration.shift.expectations import estimates
 from keras_mixcal.calibration.shift.known_data import ROUNDING, KnownData
+from keras_mixcal.calibration.shift.luck import companions, correlation, group_directions
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.calibration.shift.sample import Sample
 from keras_mixcal.errors import InputError
@@ -18,6 +18,60 @@ LEVEL = 0.01
 FEWEST_ROWS = 20
 _TAILS = np.array([0.05, 0.01])  # few groups show only in the far one
 _KEPT_VALUES = 5_000_000
+_BURST = 20
+
+
+class _Design:
+    """How a batch is grouped beside the held-out rows, given the `groups` of a sample of it.
+
+    Unless groups are `declared`, the batch is grouped at least as the held-out rows were. A batch
+    that has collapsed into a cluster has drifted, so a found group is ignored if it is far larger
+    than any known one, and than a burst, and holds over a fifth of the rows.
+    """
+
+    def __init__(
+        self, known: KnownData, rows: int, groups: np.ndarray | None, declared: bool
+    ) -> None:
+        if groups is not None and not declared:
+            largest = 1 if known.groups is None else np.bincount(known.groups).max()
+            sizes = np.bincount(groups)[groups] * rows / len(groups)
+            is_collapsed = sizes > max(2 * largest, rows / 5, min(_BURST, rows / 2))
+            alone = groups.max() + 1 + np.arange(len(groups))
+            groups = np.unique(np.where(is_collapsed, alone, groups), return_inverse=True)[1]
+        self.rows = rows
+        self._known = known
+        self._groups = groups
+        # A row's companions among the held-out rows, at least in the batch, and by its groups.
+        self._held = companions(known.groups)
+        self._assumed = 0.0 if declared else min(self._held, rows - 1)
+        self._observed = (
+            0.0 if groups is None else companions(groups) * (rows - 1) / (len(groups) - 1)
+        )
+
+    def effective_rows(self, sampled: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """Return how many independent rows the batch and the held-out rows are each worth."""
+        shared = correlation(held, self._known.groups)
+        observed = self._observed * correlation(sampled, self._groups, held.var(axis=0).sum())
+        batch = self.rows / (1 + max(observed, self._assumed * shared))
+        return np.array([batch, len(held) / (1 + self._held * shared)])
+
+    def variances_of_gap(self, sampled: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """Return the variances of the gap between the mean vectors, given the held-out rows'.
+
+        The widest directions of each part are taken to coincide, which is the cautious case.
+        """
+        known = self._known
+        variances = np.sort(variances)[::-1]
+        shared = (
+            np.zeros_like(variances) if known.shared_variances is None else known.shared_variances
+        )
+        added = self._assumed * shared
+        total = variances.sum()
+        observed = self._observed * correlation(sampled, self._groups, total) * total
+        if self._groups is not None and observed > added.sum():
+            added = observed * group_directions(sampled, self._groups, variances)
+        of_held_out = (variances + self._held * shared) / len(known.strangeness)
+        return (variances + added) / self.rows + of_held_out
 
 
 class Watch:
@@ -84,7 +138,7 @@ class Watch:
                 "the known data. Collect more. For single inputs, `predict` gives the familiarity."
             )
         signs = self._signs.taken()[1]
-        design = luck.Design.of(rows, groups, declared, len(self._held_out), self._known.groups)
+        design = _Design(self._known, rows, groups, declared)
         held_ranks, held_in_tails = self._ranks(self._held_out)
         by_rank = design.effective_rows(signs[:, 0], held_ranks)
         # So few rows lie in the tail that their own correlation is often missed.
@@ -135,7 +189,7 @@ class Watch:
         p_values = chance.sf(np.round(hits / rows * trials) - 1)
         return {"least_familiar": min(len(shares) * float(p_values.min()), 1.0)}
 
-    def _class_test(self, design: luck.Design, predicted: np.ndarray) -> float:
+    def _class_test(self, design: _Design, predicted: np.ndarray) -> float:
         """Pearson's test. Classes too small for it count as one, and are each tested for a rise."""
         known = self._known
         one_hot = np.eye(self._classes, dtype=np.float32)
@@ -153,11 +207,11 @@ class Watch:
         rises = scipy.stats.betabinom(round(effective[0]), old + 1, effective[1] - old + 1)
         return min(2 * p_value, 2 * len(new) * float(rises.sf(np.floor(new) - 1).min()), 1.0)
 
-    def _feature_test(self, design: luck.Design, features: np.ndarray) -> dict[str, float]:
+    def _feature_test(self, design: _Design, features: np.ndarray) -> dict[str, float]:
         known = self._known
         if known.variances is None or not known.variances.any():
             return {}
-        variances = design.variances_of_gap(features, known.variances, known.shared_variances)
+        variances = design.variances_of_gap(features, known.variances)
         gap = max(np.linalg.norm(self._sums["features"]) / design.rows - known.offset, 0)
         # A sum of weighted chi-squares, as one chi-square with its first three moments.
         first, second, third = (np.sum(variances**power) for power in (1, 2, 3))

@@ -1,84 +1,11 @@
 """How far a mean varies by chance, where the rows of a group resemble each other."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 
 from keras_mixcal.calibration.design_effect import typical_size
-from keras_mixcal.calibration.shift.blending import sums_by
-from keras_mixcal.calibration.shift.distance import every_variance
+from keras_mixcal.calibration.shift.distance import every_variance, sums_by
 
 _ENOUGH_GROUPS = 10
-_BURST = 20
-
-
-@dataclass(frozen=True)
-class Design:
-    """How the rows of a batch, and the held-out rows that it is compared with, are grouped.
-
-    Attributes:
-        groups: The groups of a random sample of the batch's `rows`.
-        observed: The `companions` that those groups give a row in the whole batch.
-        assumed: The companions that a row has at least, alike as the held-out rows' are.
-    """
-
-    rows: int
-    groups: np.ndarray | None
-    observed: float
-    assumed: float
-    held_rows: int
-    held_groups: np.ndarray | None
-
-    @classmethod
-    def of(
-        cls,
-        rows: int,
-        groups: np.ndarray | None,
-        declared: bool,
-        held_rows: int,
-        held_groups: np.ndarray | None,
-    ) -> Self:
-        """Unless groups are `declared`, the batch is grouped at least as the held-out rows were.
-
-        A batch that has collapsed into a cluster has drifted, so a found group is ignored if it
-        is far larger than any known one, and than a burst, and holds over a fifth of the rows.
-        """
-        assumed = 0.0 if declared else min(companions(held_groups), rows - 1)
-        if groups is None:
-            return cls(rows, None, 0.0, assumed, held_rows, held_groups)
-        if not declared:
-            largest = 1 if held_groups is None else np.bincount(held_groups).max()
-            sizes = np.bincount(groups)[groups] * rows / len(groups)
-            is_collapsed = sizes > max(2 * largest, rows / 5, min(_BURST, rows / 2))
-            alone = groups.max() + 1 + np.arange(len(groups))
-            groups = np.unique(np.where(is_collapsed, alone, groups), return_inverse=True)[1]
-        observed = companions(groups) * (rows - 1) / (len(groups) - 1)
-        return cls(rows, groups, observed, assumed, held_rows, held_groups)
-
-    def effective_rows(self, sampled: np.ndarray, held: np.ndarray) -> np.ndarray:
-        """Return how many independent rows the batch and the held-out rows are each worth."""
-        shared = correlation(held, self.held_groups)
-        observed = self.observed * correlation(sampled, self.groups, held.var(axis=0).sum())
-        batch = self.rows / (1 + max(observed, self.assumed * shared))
-        return np.array([batch, self.held_rows / (1 + companions(self.held_groups) * shared)])
-
-    def variances_of_gap(
-        self, sampled: np.ndarray, variances: np.ndarray, shared: np.ndarray | None
-    ) -> np.ndarray:
-        """Return the variances of the gap between the mean vectors, given the held-out rows'.
-
-        The widest directions of each part are taken to coincide, which is the cautious case.
-        """
-        variances = np.sort(variances)[::-1]
-        shared = np.zeros_like(variances) if shared is None else shared
-        added = self.assumed * shared
-        total = variances.sum()
-        observed = self.observed * correlation(sampled, self.groups, total) * total
-        if self.groups is not None and observed > added.sum():
-            added = observed * group_directions(sampled, self.groups, variances)
-        of_held_out = (variances + companions(self.held_groups) * shared) / self.held_rows
-        return (variances + added) / self.rows + of_held_out
 
 
 def companions(groups: np.ndarray | None) -> float:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.shift.blending import sums_by
+from keras_mixcal.calibration.shift.distance import sums_by
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.groups.links import components, merged
 from keras_mixcal.data.groups.neighbours import nearest_rows

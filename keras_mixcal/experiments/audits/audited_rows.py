@@ -9,13 +9,13 @@ import numpy as np
 
 from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
 from keras_mixcal.calibration.predictions import TopPredictions, WeightedRows
-from keras_mixcal.calibration.shift.clusters import (
+from keras_mixcal.calibration.shift.suspects import (
     Cluster,
     outside,
     probabilities_of,
     suspect_clusters,
+    trusted_rows,
 )
-from keras_mixcal.calibration.shift.suspects import trusted_rows
 from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.grouping import grouped, with_scenes

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from keras_mixcal.calibration.shift.blending import sums_by
+from keras_mixcal.calibration.shift.distance import sums_by
 from keras_mixcal.experiments.fit.heads.head import Examples
 from keras_mixcal.experiments.fit.heads.hidden import HiddenHead
 from keras_mixcal.tensor_types import Tensor
