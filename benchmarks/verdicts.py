@@ -16,7 +16,7 @@ from keras_mixcal.calibration.decisions.abstention import least_confidence
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.sets import Sets
 from keras_mixcal.calibration.sampling_noise import share_interval
-from keras_mixcal.calibration.top_label import top_of
+from keras_mixcal.calibration.top_label import Stage, top_of
 from keras_mixcal.errors import no_calibration_warnings
 
 ACCURACIES = (0.7, 0.85, 0.97)
@@ -110,7 +110,7 @@ def rates(said, truth, rows, trials, rng, groups=None):
     """Return the share of each verdict on samples of so many rows."""
     names = list(map(str, range(said.shape[1])))
     found = [
-        run_checks(labels, top_of(probs), probs, names, groups)["status"]
+        run_checks(labels, Stage.of(probs), names, groups)["status"]
         for labels, probs in samples(said, truth, rows, trials, rng, groups)
     ]
     return {status: found.count(status) / trials for status in ("calibrated", "miscalibrated")}

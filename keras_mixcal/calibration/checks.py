@@ -13,7 +13,7 @@ from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.inputs import NUM_BINS
 from keras_mixcal.calibration.predictions import WeightedRows
 from keras_mixcal.calibration.sampling_noise import draws_for, errors_by_chance
-from keras_mixcal.calibration.top_label import Bins, Top
+from keras_mixcal.calibration.top_label import Bins, Stage
 
 # An error within the tolerance is never a fault. `calibrated` takes proof that it is within the
 # limit. A class must also keep to a factor of the rows that it is given.
@@ -136,13 +136,10 @@ def _share_of(k: int, labels: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray
 
 
 def run_checks(
-    labels: np.ndarray,
-    top: Top,
-    probs: np.ndarray | None,
-    names: Sequence[str],
-    groups: np.ndarray | None = None,
+    labels: np.ndarray, stage: Stage, names: Sequence[str], groups: np.ndarray | None = None
 ) -> dict[str, Any]:
     """Return the `status`, and its evidence. Without `probs`, only the `top` label is tested."""
+    top, probs = stage
     rows, classes = len(labels), len(names)
     groups = groups_among(groups, slice(None))
     confidence = top.confidence.astype(float).clip(0, 1)
@@ -167,7 +164,7 @@ def run_checks(
 
     bins = Bins(confidence, NUM_BINS)
     error = bins.expected_error(correct)
-    floor = _floor(bins, confidence, correct, groups)
+    floor = _floor(bins, correct, groups)
     # Noise lowers a binned error by no more than it moves one sum over the rows.
     margin = _Z * math.sqrt(effect * (variance.sum() / rows + LIMIT) / rows)
     is_error_off = error > TOLERANCE + np.quantile(floor, 1 - _FALSE_ALARM)
@@ -207,17 +204,15 @@ def run_checks(
     }
 
 
-def _floor(
-    bins: Bins, confidence: np.ndarray, correct: np.ndarray, groups: np.ndarray | None
-) -> np.ndarray:
+def _floor(bins: Bins, correct: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Draws of the ECE that true confidences would score."""
     if groups is not None:
-        correlation = shared_luck(confidence, correct, groups)
-        return errors_by_chance(bins, confidence, groups, correlation, draws_for(len(correct)))
-    rows, promised = bins.rows().astype(int), bins.sum(confidence)
+        correlation = shared_luck(bins.confidence, correct, groups)
+        return errors_by_chance(bins, groups, correlation, draws_for(len(correct)))
+    rows, promised = bins.rows().astype(int), bins.sum(bins.confidence)
     chances = np.clip(promised / np.maximum(rows, 1), 0, 1)
     hits = np.random.default_rng(0).binomial(rows, chances, (1000, len(rows)))
-    return np.abs(hits - promised).sum(axis=1) / len(confidence)
+    return np.abs(hits - promised).sum(axis=1) / len(correct)
 
 
 def round_up(rows: float) -> int:

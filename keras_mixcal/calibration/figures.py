@@ -1,7 +1,7 @@
 """The figures of `metrics.json`, with their intervals and noise floors."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +12,11 @@ from keras_mixcal.calibration.design_effect import shared_luck, typical_size
 from keras_mixcal.calibration.groups import groups_among
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.ranking import area_under_risk
-from keras_mixcal.calibration.top_label import Bins, Top, softmax_peak, top_label
+from keras_mixcal.calibration.top_label import Bins, Stage, Top, softmax_peak, top_label
 from keras_mixcal.errors import no_calibration_warnings
 
 CALIBRATED = "calibrated_"  # what the key of a figure after calibration starts with
 _RANGES = {"nll": (0, np.inf), "brier": (0, 2), "signed_ece": (-1, 1)}  # the others lie in [0, 1]
-
-
-class Stage(NamedTuple):
-    """Rows before or after calibration: the top label, and all probabilities if they are known."""
-
-    top: Top
-    probs: np.ndarray | None
 
 
 def score_before_and_after(
@@ -38,10 +31,15 @@ def score_before_and_after(
     figures = _score(test.labels, before, num_bins, groups)
     for part, values in _score(test.labels, after, num_bins, groups).items():
         figures[part] |= {CALIBRATED + key: value for key, value in values.items()}
-    optimal = None
+    figures["test"]["optimal_ece"] = None
     if before.probs is not None:
-        optimal = min(_optimal_ece(test, num_bins, near), figures["test"]["ece"])
-    figures["test"]["optimal_ece"] = optimal
+        # The temperature is fitted on these very rows, so this is a bound and never a result.
+        with no_calibration_warnings():
+            best = best_temperature(test.weighted(), "ece", num_bins, near)
+        predicted = test.logits.argmax(axis=1)
+        confidence = softmax_peak(test.logits, measures.of_label(predicted, test.logits), best)
+        optimal = errors.ece(test.labels, Top(predicted, confidence), num_bins)
+        figures["test"]["optimal_ece"] = min(optimal, figures["test"]["ece"])
     return figures
 
 
@@ -147,12 +145,3 @@ def _turned(labels: np.ndarray, stage: Stage, among: np.ndarray, count: int) -> 
     turned = labels.copy()
     turned[rows] = np.where(predicted == labels[rows], runner_up, predicted)
     return turned
-
-
-def _optimal_ece(test: Predictions, num_bins: int, near: float | None) -> float:
-    """The temperature is fitted on these very rows, so this is a bound and never a result."""
-    with no_calibration_warnings():
-        best = best_temperature(test.weighted(), "ece", num_bins, near)
-    predicted = test.logits.argmax(axis=1)
-    confidence = softmax_peak(test.logits, measures.of_label(predicted, test.logits), best)
-    return errors.ece(test.labels, Top(predicted, confidence), num_bins)

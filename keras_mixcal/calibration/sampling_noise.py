@@ -171,28 +171,23 @@ def noise_floor(
     require_count(draws, "draws")
     bins = Bins(confidence, num_bins, binning)
     ids = group_ids(groups, len(confidence))
-    errors = errors_by_chance(bins, confidence, ids, correlation, draws, seed)
+    errors = errors_by_chance(bins, ids, correlation, draws, seed)
     return NoiseFloor(float(np.mean(errors)), float(np.quantile(errors, LEVEL)))
 
 
 def errors_by_chance(
-    bins: Bins,
-    confidence: np.ndarray,
-    groups: np.ndarray | None,
-    correlation: float,
-    draws: int,
-    seed: int = 0,
+    bins: Bins, groups: np.ndarray | None, correlation: float, draws: int, seed: int = 0
 ) -> np.ndarray:
     """Return draws of the ECE that true confidences would score."""
     rng = np.random.default_rng(seed)
     errors = []
     for _ in range(draws):
-        luck = rng.random(len(confidence))
+        luck = rng.random(len(bins.confidence))
         if groups is not None:
             count = groups.max() + 1
             is_as_one = rng.random(count) < correlation
             luck = np.where(is_as_one[groups], rng.random(count)[groups], luck)
-        errors.append(bins.expected_error(luck < confidence))
+        errors.append(bins.expected_error(luck < bins.confidence))
     return np.array(errors)
 
 

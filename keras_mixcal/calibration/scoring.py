@@ -14,13 +14,13 @@ from keras_mixcal.calibration.checks import run_checks
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.held_out import scores_of, try_policy
 from keras_mixcal.calibration.evaluation import Evaluation
-from keras_mixcal.calibration.figures import Stage, score_before_and_after
+from keras_mixcal.calibration.figures import score_before_and_after
 from keras_mixcal.calibration.findings import IN_PYTHON
 from keras_mixcal.calibration.groups import count_groups
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.measures import brier
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
-from keras_mixcal.calibration.top_label import Top, top_of
+from keras_mixcal.calibration.top_label import Stage
 from keras_mixcal.errors import InputError, no_calibration_warnings, warn
 
 _NAMED_ROWS = 5
@@ -185,7 +185,7 @@ def score(
     is_top_only = isinstance(test, TopPredictions)
     was_cross_fitted = calibrator["fitted_on"] == "cross-fit"
     temperature = calibrator["parameters"].get("temperature")
-    before, after = _stage(test.scores), _stage(test.scores_after(calibrated))
+    before, after = Stage.of(test.scores), Stage.of(test.scores_after(calibrated))
     figures = score_before_and_after(test, before, after, num_bins, temperature)
     if calibrator["method"] == "temperature" and not was_cross_fitted and not is_top_only:
         # The search is a grid, and may miss a temperature that is known to do better.
@@ -221,8 +221,8 @@ def score(
         **figures,
         "binary": ranking.areas(test.labels, after.probs),
         "checks": {
-            "before": run_checks(test.labels, *before, names, test.groups),
-            "after": run_checks(test.labels, *after, names, test.groups),
+            "before": run_checks(test.labels, before, names, test.groups),
+            "after": run_checks(test.labels, after, names, test.groups),
         },
         "conformal": conformal,
         "decisions": {"asked": policy.asked(), **decisions},
@@ -230,7 +230,3 @@ def score(
     }
     sets = answers.get("set", np.zeros((len(test), 0), bool))
     return Evaluation(test, calibrated, sets, names, metrics, validation).with_commands(IN_PYTHON)
-
-
-def _stage(scores: np.ndarray | Top) -> Stage:
-    return Stage(top_of(scores), None if isinstance(scores, Top) else scores)

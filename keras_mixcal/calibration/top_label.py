@@ -1,7 +1,7 @@
 """Reduces each row to its most probable class, and sums over bins of its confidence."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,17 @@ class Top(NamedTuple):
 
     predicted: np.ndarray
     confidence: np.ndarray
+
+
+class Stage(NamedTuple):
+    """Rows before or after calibration: the top label, and all probabilities if they are known."""
+
+    top: Top
+    probs: np.ndarray | None
+
+    @classmethod
+    def of(cls, scores: np.ndarray | Top) -> Self:
+        return cls(top_of(scores), None if isinstance(scores, Top) else scores)
 
 
 def top_of(scores: ArrayLike, from_logits: bool = False) -> Top:
@@ -82,7 +93,7 @@ class Bins:
 
     def __init__(self, confidence: np.ndarray, num_bins: int, binning: str = "width") -> None:
         inputs.require_binning(num_bins, binning)
-        self._confidence = confidence.astype(np.float64, copy=False)
+        self.confidence = confidence.astype(np.float64, copy=False)
         self._num_bins = num_bins
         self._by_width = binning == "width"
         if self._by_width:
@@ -106,13 +117,13 @@ class Bins:
 
     def rows(self) -> np.ndarray:
         """Return the number of rows in each bin."""
-        return self.sum(np.ones_like(self._confidence))
+        return self.sum(np.ones_like(self.confidence))
 
     def expected_error(self, correct: np.ndarray) -> float:
         """Return Σ over bins of |Σ (correct − confidence)|, over the number of rows."""
-        return float(np.abs(self.sum(correct - self._confidence)).sum() / len(correct))
+        return float(np.abs(self.sum(correct - self.confidence)).sum() / len(correct))
 
     def errors(self, correct: np.ndarray) -> np.ndarray:
         """Return |accuracy − mean confidence| of each bin that is not empty."""
         rows = self.rows()
-        return np.abs(self.sum(correct - self._confidence))[rows > 0] / rows[rows > 0]
+        return np.abs(self.sum(correct - self.confidence))[rows > 0] / rows[rows > 0]

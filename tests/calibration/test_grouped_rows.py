@@ -15,7 +15,7 @@ from keras_mixcal.calibration.folds import deal_folds
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.sampling_noise import share_interval
 from keras_mixcal.calibration.scoring import calibrate_and_score
-from keras_mixcal.calibration.top_label import top_of
+from keras_mixcal.calibration.top_label import Stage
 from keras_mixcal.reporting import plot_reliability
 from support import drawn_logits, weighted_model
 
@@ -58,11 +58,11 @@ def test_a_calibrated_model_is_not_called_miscalibrated_and_a_bad_one_is():
     rng, alarms = np.random.default_rng(0), []
     for _ in range(20):
         labels, probs = calibrated_model(EVEN, rng)
-        checks = [run_checks(labels, top_of(probs), probs, "ab", ids) for ids in (None, EVEN)]
+        checks = [run_checks(labels, Stage.of(probs), "ab", ids) for ids in (None, EVEN)]
         alarms.append([each["status"] == "miscalibrated" for each in checks])
     assert np.sum(alarms, axis=0)[1] <= 1 < np.sum(alarms, axis=0)[0]
     too_sure = calibration.softmax(np.log(probs), 0.05)
-    assert run_checks(labels, top_of(too_sure), too_sure, "ab", EVEN)["status"] == "miscalibrated"
+    assert run_checks(labels, Stage.of(too_sure), "ab", EVEN)["status"] == "miscalibrated"
 
 
 @quietly

@@ -8,12 +8,12 @@ from sklearn import metrics
 from keras_mixcal import CalibrationWarning, calibration
 from keras_mixcal.calibration import evaluate_predictions
 from keras_mixcal.calibration.checks import run_checks
-from keras_mixcal.calibration.top_label import top_of
+from keras_mixcal.calibration.top_label import Stage
 from support import drawn_logits, weighted_model
 
 
 def status(labels, probs):
-    return run_checks(labels, top_of(probs), probs, "abcdefghij"[: probs.shape[1]])["status"]
+    return run_checks(labels, Stage.of(probs), "abcdefghij"[: probs.shape[1]])["status"]
 
 
 def statuses(said, true, trials=100):
@@ -81,7 +81,7 @@ def test_too_few_rows_are_inconclusive_and_as_many_as_it_names_mostly_tell(class
 
 def test_a_class_of_few_rows_keeps_many_rows_inconclusive():
     p = np.full(20_000, 5 / 20_000)
-    checks = run_checks((np.arange(20_000) < 5) * 1, top_of(two_classes(p)), two_classes(p), "ab")
+    checks = run_checks((np.arange(20_000) < 5) * 1, Stage.of(two_classes(p)), "ab")
     assert (checks["status"], checks["unclear"]["first"]) == (
         "inconclusive",
         [{"class": "b", "rows": 5}],

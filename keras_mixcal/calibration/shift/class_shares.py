@@ -34,7 +34,7 @@ def weights_for(shares: Any, before: np.ndarray, names: Sequence[str]) -> np.nda
         raise InputError(
             f"`class_shares` needs a share from 0 up for each of the {len(names)} classes."
         )
-    if unseen := [repr(names[k]) for k in np.flatnonzero((before == 0) & (wanted > 0))]:
+    if unseen := [repr(names[k]) for k in np.flatnonzero((before == 0) & (wanted > 0)).tolist()]:
         raise InputError(
             f"No held-out row is of {some_of(unseen)}, so its share cannot be changed."
         )

@@ -15,6 +15,8 @@ from keras_mixcal.errors import no_calibration_warnings
 _FITTED_VALUES, _FITTED_ROWS = 2_000_000, 5000
 _CLEAR_GAIN = 2.0  # in log-likelihood, which right labels give about once in 40 times
 _APART = 2.8  # in robust standard deviations
+
+# The search for clusters.
 _WIDTH = 256
 _MOST_COLUMNS = 2048
 _PENALTY = 1.0  # for rows of length 1
