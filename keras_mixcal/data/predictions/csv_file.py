@@ -55,9 +55,8 @@ class Roles:
         is_open = group is None and stated.group_by == "auto"
         self.group = columns.take_first(groups) if is_open else group
 
-        sample = np.array(
-            [list(map(as_number, row)) for row in columns.early_rows(_SAMPLED)], float
-        )
+        early_rows = columns.early_rows(_SAMPLED)
+        sample = np.array([list(map(as_number, row)) for row in early_rows], float)
         sample[np.isinf(sample)] = np.nan
         headings = {at: columns.header[at] for at in columns.free if at not in groups}
         self.outputs, self.kind = choose_outputs(headings, sample, classes, stated)
@@ -83,6 +82,11 @@ class Roles:
             folders = declared_groups.names_of_paths(_paths(columns), self._classes, columns.path)
             rows.groups = np.array(folders, object)
             rows.reading["Groups"] = "the folders"
+        topics = {"Split": self.split, "Row names": self.row_name, "Groups": self.group}
+        for topic, at in topics.items():
+            if at is not None:
+                rows.reading[topic] = f"the column {columns.title(at)}"
+        rows.left_out = list(map(columns.title, columns.free))
         return rows
 
     def _finite_outputs(self) -> np.ndarray:
@@ -136,18 +140,11 @@ def read_prediction_csv(stated: Stated) -> PredictionFile:
     rows = roles.rows()
     rows.labels = labels
     rows.reading["Labels"] = of_labels
-    topics = {"Split": roles.split, "Row names": roles.row_name, "Groups": roles.group}
-    for topic, at in topics.items():
-        if at is not None:
-            rows.reading[topic] = f"the column {columns.title(at)}"
     may_offer = stated.group_by == "auto" and rows.groups is None
     if may_offer and (offer := declared_groups.offer(columns, columns.free, labels)):
         rows.reading["Groups"] = f"none. {offer}"
     if roles.split is not None:
-        way_out = f"A split is `val` or `test`. {_ONLY_HELD_OUT}"
-        parts = part_columns.parts_of_cells(columns, roles.split, ("validation", "test"), way_out)
-        rows.is_validation = np.array([parts[c] == "validation" for c in columns.text(roles.split)])
-    rows.left_out = list(map(columns.title, columns.free))
+        rows.is_validation = _is_validation(columns, roles.split)
     if table.rows_above:
         rows.left_out.append(f"the rows above the header ({table.rows_above})")
     require_single_labels(rows)
@@ -201,14 +198,19 @@ def _holds_parts(columns: Columns, at: int) -> bool:
 
 def _paths(columns: Columns) -> list[str]:
     for at, key in enumerate(columns.keys):
-        if re.search("path|file|image|^id$", key) and re.search(
-            r"[\\/]", "".join(columns.text(at))
-        ):
+        may_be_paths = re.search("path|file|image|^id$", key)
+        if may_be_paths and re.search(r"[\\/]", "".join(columns.text(at))):
             return columns.text(at)
     raise InputError(
         f"{columns.path} has no paths with folders to take the groups from. Set `group_by` to one "
         f"of {listed(map(repr, columns.header))}, or leave it out."
     )
+
+
+def _is_validation(columns: Columns, split: int) -> np.ndarray:
+    way_out = f"A split is `val` or `test`. {_ONLY_HELD_OUT}"
+    parts = part_columns.parts_of_cells(columns, split, ("validation", "test"), way_out)
+    return np.array([parts[cell] == "validation" for cell in columns.text(split)])
 
 
 def _require_no_training_rows(columns: Columns) -> None:
