@@ -137,8 +137,7 @@ def export_described(
             if not isinstance(model, CalibratedClassifier):
                 # A threshold on the confidence, and costs, need no calibrator and no held-out rows.
                 source = CalibratedClassifier(plain, TemperatureScaling(from_logits=False))
-            network = folded_copy(source.logits_model, lam, to_serve=True)
-            network = tapped_for(network, known) or network
+            network = tapped_for(folded_copy(source.logits_model, lam, to_serve=True), known)
             logits, *features = outputs_on_cpu(network, inputs)
             expected = rule(
                 ModelOutputs.of(softmax(logits), as_probabilities(probs), known, *features)

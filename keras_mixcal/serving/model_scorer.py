@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_mixcal import devices
 from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
@@ -14,7 +15,8 @@ from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
-from keras_mixcal.serving.model_inputs import require_finite_rows, with_finite_check
+from keras_mixcal.errors import InputError
+from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.surgery.features import with_features
 from keras_mixcal.tensor_types import Nested
 
@@ -54,17 +56,35 @@ class ModelScorer(Scorer):
             else:
                 results = self._network.predict(inputs, **{"verbose": 0, **predict_options})
         are_finite, logits, *features = results
-        require_finite_rows(inputs, are_finite)
+        if isinstance(inputs, np.ndarray) and inputs.dtype.kind == "f":  # before any cast
+            are_finite = are_finite & np.isfinite(inputs).reshape(len(inputs), -1).all(axis=1)
+        if not are_finite.all():
+            raise InputError(
+                f"`x` has a value that is missing or infinite in {np.sum(~are_finite):,} of its "
+                f"rows, first in row {are_finite.argmin()}. Fill those in, or leave the rows out."
+            )
         return ModelOutputs.of(softmax(logits), self._calibrate(logits), self.known, *features)
 
     @functools.cached_property
     def _network(self) -> keras.Model:
-        """A model that gives whether each row is finite, its logits, and any features."""
-        return with_finite_check(tapped_for(self._logits_model, self.known) or self._logits_model)
+        """A model that gives whether each row's inputs are finite, its logits, and any features.
+
+        The logits cannot tell, because a ReLU or a clip may turn a NaN into a number.
+        """
+        network = tapped_for(self._logits_model, self.known)
+        inputs = fresh_inputs(network)
+        outputs = keras.tree.flatten(network(inputs, training=False))
+        are_finite = ops.ones_like(outputs[0][:, 0], "bool")
+        for x in keras.tree.flatten(inputs):
+            if "float" in x.dtype and not x.sparse:
+                axes = tuple(range(1, x.ndim))
+                in_input = ops.all(ops.isfinite(x), axis=axes) if axes else ops.isfinite(x)
+                are_finite = ops.logical_and(are_finite, in_input)
+        return keras.Model(inputs, [are_finite, *outputs])
 
 
-def tapped_for(logits_model: keras.Model, known: KnownData | None) -> keras.Model | None:
-    """Return the model that also gives the features of a description, if that has any."""
+def tapped_for(logits_model: keras.Model, known: KnownData | None) -> keras.Model:
+    """Return a model that gives the logits, and then the features if `known` describes any."""
     if known is None or known.distance is None:
-        return None
-    return with_features(logits_model, known.layer)
+        return logits_model
+    return with_features(logits_model, known.layer) or logits_model

@@ -14,7 +14,7 @@ from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator, warn_of_poor_fit
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.evaluation import Evaluation
-from keras_mixcal.calibration.groups import groups_among
+from keras_mixcal.calibration.groups import group_ids, groups_among
 from keras_mixcal.calibration.inputs import (
     COVERAGE,
     NUM_BINS,
@@ -26,7 +26,10 @@ from keras_mixcal.calibration.inputs import (
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.shift.distance import MAX_ROWS
 from keras_mixcal.calibration.shift.sample import Sample
-from keras_mixcal.data.kinds.table import kind_of
+from keras_mixcal.data.groups.links import merged
+from keras_mixcal.data.groups.search import LookAlikeSearch
+from keras_mixcal.data.kinds.base import InputKind
+from keras_mixcal.data.kinds.table import NO_KIND, kind_of
 from keras_mixcal.data.kinds.vectors import in_column_order
 from keras_mixcal.errors import CalibrationWarning, InputError
 from keras_mixcal.serving.calibrated_classifier import (
@@ -36,11 +39,11 @@ from keras_mixcal.serving.calibrated_classifier import (
 )
 from keras_mixcal.serving.finishing import HeldOut, finish
 from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
-from keras_mixcal.serving.look_alikes import LookAlikes
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
 _ALL = 2**62
+_KEPT_BYTES = 2**30
 _KNOWN_OF_TRAINING = ("trained_on", "bit_depth", "crop", "column_names", "input_kind")
 
 
@@ -91,22 +94,24 @@ def calibrate(
     """
     require_calibrator(method, objective)
     rows = _read_rows(model, x, y, batch_size, groups, from_logits, class_names, to_ship=True)
-    every_row, weights = rows.predictions, as_weights(sample_weight, len(rows.is_new))[rows.is_new]
+    every_row = rows.predictions
+    weights = as_weights(sample_weight, len(rows.is_new))[rows.is_new]
     counts = weights > 0
+    weights = weights[counts]
     counted = Predictions.of(
         every_row.labels[counts],
         every_row.logits[counts],
         groups=groups_among(every_row.groups, counts),
     )
     layer = backbone_layer_of(model)
-    held_out = HeldOut(counted, rows.features, layer, weights[counts], familiar=every_row)
+    held_out = HeldOut(counted, rows.features, layer, weights, familiar=every_row)
     record = {}
     if isinstance(model, CalibratedClassifier):
         record = {name: getattr(model, name) for name in _KNOWN_OF_TRAINING}
     calibrated, calibrator = finish(
         rows.reader.model, held_out, rows.class_names, method, objective, **record
     )
-    warn_of_poor_fit(calibrator, method, counted.weighted(weights[counts]), rows.class_names)
+    warn_of_poor_fit(calibrator, method, counted.weighted(weights), rows.class_names)
     return calibrated
 
 
@@ -164,10 +169,8 @@ def evaluate(
     if class_names is None and isinstance(model, CalibratedClassifier):
         class_names = model.class_names
     rows = _read_rows(model, x, y, batch_size, groups, from_logits, class_names)
-    test, names = (
-        rows.predictions,
-        class_names_or_numbers(rows.class_names, rows.reader.num_classes),
-    )
+    test = rows.predictions
+    names = class_names_or_numbers(rows.class_names, rows.reader.num_classes)
     options: dict[str, Any] = {"class_names": names, "num_bins": num_bins, "policy": policy}
     options["groups"] = {"by": rows.grouped_by}
     if (calibrator := calibrator_of(model)) is not None:
@@ -184,8 +187,8 @@ def evaluate(
         result = scoring.calibrate_and_score(test, validation, **options)
     if not isinstance(x, np.ndarray):
         return result
-    kind = kind_of(x.shape[1:], getattr(model, "input_kind", None))
-    return result.with_images(kind.previews(x if rows.is_new.all() else x[rows.is_new]))
+    used = x if rows.is_new.all() else x[rows.is_new]
+    return result.with_images(_kind_for(model, x).previews(used))
 
 
 @dataclass(frozen=True)
@@ -216,35 +219,78 @@ def _read_rows(
     to_ship: bool = False,
 ) -> _ReadRows:
     """A network that is `to_ship` is a copy with its own weights, and also gives its features."""
-    alike, layer = LookAlikes(groups, getattr(model, "input_kind", None)), backbone_layer_of(model)
+    word = groups if isinstance(groups, str) else None
+    if word not in (None, "auto", "none"):
+        raise InputError(f"`groups` is 'auto', 'none' or a value for each row. Received: {word!r}")
+    declared = None if word else groups
     is_new: list[bool] = []
+    sketches: list[np.ndarray] = []
     x = in_column_order(x, getattr(model, "column_names", None))
     sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), is_new))
     if to_ship:
         reader = LogitsReader(model, sample, from_logits, own_weights=True)
     else:
         reader, _ = uncalibrated(model, sample, from_logits)
-    batches, features = alike.watching(batches), None
-    shows_scenes = layer is not None and alike.seeks_scenes
+    if word != "none":
+        batches = _sketched(model, batches, sketches)
+    layer = backbone_layer_of(model)
+    shows_scenes = layer is not None and declared is None and word != "none"
     if to_ship or shows_scenes:
         limit = _ALL if layer else MAX_ROWS
         labels, logits, features = reader.read_with_features(batches, layer, limit)
     else:
-        labels, logits = reader.read(batches)
+        labels, logits, features = *reader.read(batches), None
     labels, class_names = named_labels(labels, reader.num_classes, class_names)
     predictions = Predictions.of(labels, logits)
-    of_scenes = features.taken()[1] if features and shows_scenes else None
-    found, by = alike.found(predictions.labels, is_new, of_scenes)
-    predictions = replace(predictions, groups=found)
+
+    search = LookAlikeSearch(np.arange(len(labels)))
+    if sketches:
+        search = _kind_for(model, sample).search(np.concatenate(sketches))
+    if declared is None:
+        of_scenes = features.taken()[1] if features and shows_scenes else None
+        ids, by = search.groups(predictions.labels, of_scenes)
+    else:
+        ids, by = search.copies(predictions.labels), "copies"
+    if (declared_ids := group_ids(declared, len(is_new))) is not None:
+        ids, by = merged(ids, declared_ids[is_new]), "group"
+    predictions = replace(predictions, groups=group_ids(ids, len(ids)))
+    by = "none" if predictions.groups is None else by
     return _ReadRows(reader, predictions, class_names, features, np.array(is_new), by)
+
+
+def _kind_for(model: keras.Model, x: Nested) -> InputKind:
+    shape = keras.tree.flatten(x)[0].shape
+    return kind_of(tuple(shape[1:]), getattr(model, "input_kind", None))
+
+
+def _sketched(model: keras.Model, batches: Batches, sketches: list[np.ndarray]) -> Batches:
+    """Yield the batches, and append their `sketches`, such as thumbnails, to find groups by.
+
+    None are left if the rows are of no kind, differ in shape, or are too many to keep.
+    """
+    forms, size = set(), 0
+    for x, y in batches:
+        kind = _kind_for(model, x)
+        first, *others = keras.tree.flatten(x)
+        is_sketched = kind is not NO_KIND and not others and None not in tuple(first.shape)
+        if is_sketched and not getattr(model, "input_kind", None):
+            is_sketched = np.asarray(first).dtype.kind in "biuf"
+        if is_sketched:
+            sketches.append(kind.sketches(np.asarray(first)).copy())  # `x` may be filled again
+            forms.add((sketches[-1].dtype, sketches[-1].shape[1:]))
+            size += sketches[-1].nbytes
+        yield x, y
+        if not is_sketched or len(forms) > 1 or size > _KEPT_BYTES:
+            sketches.clear()
+            break
+    yield from batches
 
 
 def backbone_layer_of(model: keras.Model) -> str | None:
     """Return the layer that gives a pretrained network's features of images, if there is one."""
     if not (isinstance(model, CalibratedClassifier) and model.known):
         return None
-    kind = kind_of(model.inputs[0].shape[1:], model.input_kind)
-    return model.known.layer if kind.has_scenes else None
+    return model.known.layer if _kind_for(model, model.inputs).has_scenes else None
 
 
 def uncalibrated(
@@ -266,8 +312,7 @@ def _unseen_rows(model: keras.Model, batches: Batches, is_new: list[bool]) -> Ba
     for x, y in batches:
         unseen = np.ones(len(y), bool)
         if len(known):
-            inputs = np.asarray(keras.tree.flatten(x)[0])
-            digests = kind_of(inputs.shape[1:], model.input_kind).digests(inputs)
+            digests = _kind_for(model, x).digests(np.asarray(keras.tree.flatten(x)[0]))
             unseen = known[np.minimum(np.searchsorted(known, digests), len(known) - 1)] != digests
         is_new += unseen.tolist()
         if unseen.all():
