@@ -35,7 +35,7 @@ class Split:
         digests: A 64-bit digest of that file's bytes.
         groups: The patient, site or the like of each row, or "". No split parts a group.
         look_alikes: A number that the near-copies, runs or scenes which were found share.
-        places: The position of each row among all that were read.
+        places: The position of each row among all that were read. Grouping sets these two arrays.
         input_kind: The name of their kind, where the shape of a row does not show it.
     """
 
@@ -44,8 +44,8 @@ class Split:
     names: np.ndarray | None = None
     digests: np.ndarray | None = None
     groups: np.ndarray | None = None
-    look_alikes: np.ndarray | None = None
-    places: np.ndarray | None = None
+    look_alikes: Any = None
+    places: Any = None
     input_kind: str | None = None
 
     @property
@@ -131,19 +131,14 @@ class Split:
             yield self.inputs[start : start + size], self.labels[start : start + size]
 
     def chunks(self) -> Iterator[np.ndarray]:
-        """Yield the inputs in order, a few megabytes at a time."""
-        size = max(_CHUNK_VALUES // int(np.prod(self.inputs.shape[1:])), 1)
+        """Yield the inputs in order, a few megabytes at a time, or one by one if streamed."""
+        size = 1 if self.is_streamed else max(_CHUNK_VALUES // math.prod(self.inputs.shape[1:]), 1)
         return (np.ascontiguousarray(x) for x, _ in self.batches(size))
-
-    def small_chunks(self) -> Iterator[np.ndarray]:
-        """Yield the inputs as `chunks` does, but one by one if they are streamed."""
-        return (x for x, _ in self.batches(1)) if self.is_streamed else self.chunks()
 
     @functools.cached_property
     def pixel_digests(self) -> np.ndarray:
         """A 64-bit digest of each row's values."""
-        by_chunk = map(self.kind.digests, self.small_chunks())
-        return np.concatenate([np.empty(0, np.uint64), *by_chunk])
+        return np.concatenate([np.empty(0, np.uint64), *map(self.kind.digests, self.chunks())])
 
     def fingerprints(self) -> np.ndarray:
         """Return what each row is known by later: its values, and its file if it has one."""

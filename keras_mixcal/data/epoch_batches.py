@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import KW_ONLY, dataclass
 
 import keras
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from keras_mixcal.data.dataset import Split
 
 
+@dataclass(eq=False, repr=False)
 class EpochBatches(keras.utils.PyDataset):
     """Shuffles the rows of a `Split` anew each epoch, and reads only one batch at a time.
 
@@ -30,23 +32,16 @@ class EpochBatches(keras.utils.PyDataset):
         (9, (128, 8, 8, 1))
     """
 
-    def __init__(
-        self,
-        rows: Split,
-        batch_size: int,
-        seed: int = 0,
-        *,
-        class_weights: np.ndarray | None = None,
-        replicas: int = 1,
-        share: tuple[int, int] = (0, 1),
-    ) -> None:
+    rows: Split
+    batch_size: int
+    seed: int = 0
+    _: KW_ONLY
+    class_weights: np.ndarray | None = None
+    replicas: int = 1
+    share: tuple[int, int] = (0, 1)
+
+    def __post_init__(self) -> None:
         super().__init__()
-        self._rows = rows
-        self._batch_size = batch_size
-        self._seed = seed
-        self._class_weights = class_weights
-        self._replicas = replicas
-        self._process, self._processes = share
         self.epoch = 0
         self.callback = keras.callbacks.LambdaCallback(
             on_epoch_begin=lambda epoch, logs: setattr(self, "epoch", epoch)
@@ -54,19 +49,20 @@ class EpochBatches(keras.utils.PyDataset):
         self.callback.async_safe = True
 
     def __len__(self) -> int:
-        return math.ceil(len(self._rows) / self._batch_size)
+        return math.ceil(len(self.rows) / self.batch_size)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
-        order = _order(self._seed, self.epoch, len(self._rows))
-        rows = order[index * self._batch_size :][: self._batch_size]
+        order = _order(self.seed, self.epoch, len(self.rows))
+        rows = order[index * self.batch_size :][: self.batch_size]
         if not rows.size:
             raise IndexError(index)
-        rows = np.append(rows, np.resize(order[: self._replicas], -len(rows) % self._replicas))
-        rows = np.split(rows, self._processes)[self._process]
-        batch = self._rows.inputs[rows], self._rows.labels[rows].astype(np.int32)
-        if self._class_weights is None:
+        rows = np.append(rows, np.resize(order[: self.replicas], -len(rows) % self.replicas))
+        process, processes = self.share
+        rows = np.split(rows, processes)[process]
+        batch = self.rows.inputs[rows], self.rows.labels[rows].astype(np.int32)
+        if self.class_weights is None:
             return batch
-        return *batch, np.asarray(self._class_weights, np.float32)[batch[1]]
+        return *batch, np.asarray(self.class_weights, np.float32)[batch[1]]
 
 
 @functools.lru_cache(maxsize=2)

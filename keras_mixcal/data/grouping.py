@@ -25,10 +25,10 @@ def grouped(data: Dataset, group_by: str, keeps_parts_whole: bool = False) -> Da
     """
     if group_by == "none":
         return grouped_as_declared(data, group_by)
-    data = numbered(data)
+    data = with_places(data)
     search = _search_among(data.parts)
-    copies = np.split(search.copies(), _ends(data)[:-1])
-    by = "copies" if any(map(_has_repeats, copies)) else "none"
+    copies = _by_part(data, search.copies())
+    by = _by_copies(copies)
     parts = []
     for part, ids in zip(data.parts, copies, strict=True):
         free = _undeclared(part)
@@ -49,7 +49,7 @@ def grouped(data: Dataset, group_by: str, keeps_parts_whole: bool = False) -> Da
         distinct_pictures=count_distinct(np.concatenate(copies[:2])),
     )
     reading = list(data.reading)
-    if (count := count_distinct(_look_alikes(parts[0]))) < len(data.train):
+    if (count := count_distinct(parts[0].look_alikes)) < len(data.train):
         alike = "Runs of alike rows" if by == "runs" else "Near-copies"
         reading.append(
             f"{alike} stay together, which makes {count:,} groups of the {len(data.train):,} rows."
@@ -60,11 +60,10 @@ def grouped(data: Dataset, group_by: str, keeps_parts_whole: bool = False) -> Da
 
 def grouped_as_declared(data: Dataset, group_by: str) -> Dataset:
     """Look for no look-alikes, so that only declared groups and exact copies stay together."""
-    data = numbered(data)
-    parts = [_with_look_alikes(part, part.equal_rows()) for part in data.parts]
-    has_copies = any(_has_repeats(_look_alikes(part)) for part in parts)
-    by = _declared_by(data, group_by) or ("copies" if has_copies else "none")
-    return replace(data.with_parts(parts), grouping=Grouping(by))
+    data = with_places(data)
+    copies = [part.equal_rows() for part in data.parts]
+    grouping = Grouping(_declared_by(data, group_by) or _by_copies(copies))
+    return replace(data.with_parts(map(_with_look_alikes, data.parts, copies)), grouping=grouping)
 
 
 def with_scenes(data: Dataset, features_of: Callable[[Split], np.ndarray]) -> Dataset:
@@ -77,9 +76,8 @@ def with_scenes(data: Dataset, features_of: Callable[[Split], np.ndarray]) -> Da
         free = _undeclared(part)
         if len(free) > 1:
             scenes = find_scenes(features_of(part)[free], part.labels[free])
-            before = _look_alikes(part)
-            ids = _joined(before, free, scenes.ids)
-            if by in ("none", "copies") and count_distinct(ids) < count_distinct(before):
+            ids = _joined(part.look_alikes, free, scenes.ids)
+            if by in ("none", "copies") and count_distinct(ids) < count_distinct(part.look_alikes):
                 by = "scenes"
             if part is data.train and len(free) == len(part):
                 single = [data.class_names[k] for k in scenes.single_scene_classes]
@@ -122,34 +120,27 @@ def single_group_classes(data: Dataset) -> list[str]:
     ]
 
 
-def numbered(data: Dataset) -> Dataset:
+def with_places(data: Dataset) -> Dataset:
     """Return the data set with each row's place among all that were read."""
-    ends = _ends(data)
-    parts = (
-        part.with_column("places", np.arange(end - len(part), end))
-        for part, end in zip(data.parts, ends, strict=True)
-    )
-    return replace(data.with_parts(parts), rows_read=int(ends[-1]))
+    rows = sum(map(len, data.parts))
+    pairs = zip(data.parts, _by_part(data, np.arange(rows)), strict=True)
+    parts = (part.with_column("places", places) for part, places in pairs)
+    return replace(data.with_parts(parts), rows_read=rows)
 
 
 def _search_among(parts: Iterable[Split]) -> LookAlikeSearch:
     parts = [part for part in parts if part]
     kind = parts[0].kind
-    sketches = [kind.sketches(chunk) for part in parts for chunk in part.small_chunks()]
+    sketches = [kind.sketches(chunk) for part in parts for chunk in part.chunks()]
     return kind.search(np.concatenate(sketches))
 
 
-def _has_repeats(ids: np.ndarray) -> bool:
-    return count_distinct(ids) < len(ids)
+def _by_part(data: Dataset, values: np.ndarray) -> list[np.ndarray]:
+    return np.split(values, np.cumsum([len(data.train), len(data.validation)]))
 
 
-def _look_alikes(part: Split) -> np.ndarray:
-    assert part.look_alikes is not None
-    return part.look_alikes
-
-
-def _ends(data: Dataset) -> np.ndarray:
-    return np.cumsum([len(part) for part in data.parts])
+def _by_copies(copies: list[np.ndarray]) -> str:
+    return "copies" if any(count_distinct(ids) < len(ids) for ids in copies) else "none"
 
 
 def _declared_by(data: Dataset, group_by: str) -> str | None:
@@ -172,17 +163,14 @@ def _joined(ids: np.ndarray, rows: np.ndarray, more: np.ndarray) -> np.ndarray:
 def _with_shared_runs(train: Split, validation: Split) -> list[Split]:
     """Link the two ends of a run that the user's split has cut, for folds that join the parts."""
     rows = train.joined(validation)
-    _, first, ids, sizes = np.unique(
-        _look_alikes(rows), return_index=True, return_inverse=True, return_counts=True
-    )
-    means = sums_by(ids, rows.inputs / sizes[ids, None])
+    _, first, ids = np.unique(rows.look_alikes, return_index=True, return_inverse=True)
+    means = sums_by(ids, rows.inputs / np.bincount(ids)[ids, None])
     linked = _with_look_alikes(rows, rows.kind.search(means).copies(rows.labels[first])[ids])
     return [linked.take(part) for part in np.split(np.arange(len(rows)), [len(train)])]
 
 
 def _with_look_alikes(part: Split, ids: np.ndarray) -> Split:
     """A group goes by the place of its first row, so that no two parts share a number."""
-    assert part.places is not None
     _, first, ids = np.unique(ids, return_index=True, return_inverse=True)
     return part.with_column("look_alikes", part.places[first[ids]])
 

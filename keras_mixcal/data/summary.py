@@ -45,11 +45,9 @@ def contradictions(parts: Mapping[str, Split], class_names: Sequence[str]) -> It
     order = np.lexsort((labels, digests))
     differs = (np.diff(digests[order]) == 0) & (np.diff(labels[order]) != 0)
     if differs.any():
-        places = [(part, row) for part, rows in parts.items() for row in range(len(rows))]
-        first, second = (
-            f"{_name(parts[places[at][0]], *places[at])} is {class_names[labels[at]]!r}"
-            for at in order[differs.argmax() :][:2]
-        )
+        names = [_name(rows, part, row) for part, rows in parts.items() for row in range(len(rows))]
+        pair = order[differs.argmax() :][:2]
+        first, second = (f"{names[at]} is {class_names[labels[at]]!r}" for at in pair)
         count = len(np.unique(digests[order][1:][differs]))
         row = next(iter(parts.values())).kind.row_word
         stand = f"1 {row} stands" if count == 1 else f"{count:,} {row}s stand"

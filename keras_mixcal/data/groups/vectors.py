@@ -85,10 +85,8 @@ class VectorSearch(LookAlikeSearch):
             if len(large) > _FEW_CLUSTERS * (classes.max() + 1) and large.sum() > len(near) / 2:
                 near = merged(near, bursts)
             near = near[equal]
-            _, cells, sizes = np.unique(
-                near * rows + classes, return_inverse=True, return_counts=True
-            )
-            is_class = (sizes[cells] > 2) & (sizes[cells] > np.bincount(classes)[classes] / 2)
+            cells = np.unique(near * rows + classes, return_inverse=True)[1]
+            is_class = np.bincount(cells)[cells] > np.maximum(np.bincount(classes)[classes] / 2, 2)
         return merged(np.where(np.isin(near, near[is_class]), rows + equal, near))
 
     def runs(self, labels: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What every kind of input can do. The defaults hold for arrays of numbers in any shape."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -106,7 +107,7 @@ class InputKind:
 
     def reading(self, form: InputForm) -> str:
         """Say in a sentence what becomes of new inputs."""
-        return f"Each row of `x` has the shape {form.shape}."
+        return f"Each row of `x` is a vector of {math.prod(form.shape)} values."
 
     def blank_rows(self, form: InputForm) -> np.ndarray:
         """Return a batch of one row, to try a model on."""
@@ -120,7 +121,7 @@ class InputKind:
             form: What the model takes, `completed`.
             group_by: `"none"`, `"auto"`, `"folder"`, or the name of an array of the files.
         """
-        inputs = listed(inputs)
+        inputs = as_list(inputs)
         if not (isinstance(inputs, list) and all(map(is_path, inputs))):
             require_no_declared_groups(group_by, "`inputs`")
             yield from self.read_rows(self.as_rows(inputs, form), form, "inputs")
@@ -175,7 +176,13 @@ class InputKind:
         for start in range(0, len(rows), BATCH_ROWS):
             part = slice(start, start + BATCH_ROWS)
             x = self.in_form(np.asarray(rows[part]), form, name)
-            _require_usable(x, name, start)
+            if x.dtype.kind == "f":  # a number past float32 would reach the model as infinity
+                is_usable = (np.abs(x.reshape(len(x), -1)) <= np.finfo(np.float32).max).all(axis=1)
+                if not is_usable.all():
+                    raise InputError(
+                        f"{name} has NaN or infinity in row {start + is_usable.argmin()}. "
+                        "Remove or fill such rows."
+                    )
             ids = [f"{name}[{start + n}]" for n in range(len(x))]
             yield InputBatch(ids, x, groups=None if groups is None else groups[part])
 
@@ -193,7 +200,7 @@ def has_shape(row_shape: tuple[int, ...], form: InputForm) -> bool:
     return [n for n in row_shape if n != 1] == [n for n in form.shape if n != 1]
 
 
-def listed(inputs: Any) -> Any:
+def as_list(inputs: Any) -> Any:
     """Return a path, a tuple, an iterator or a column of paths as a list, and the rest as it is."""
     if is_path(inputs):
         return [inputs]
@@ -224,15 +231,3 @@ def rows_of_npz(path: str) -> np.ndarray:
     if rows is None or not rows.size or rows.dtype.kind not in "biuf" or rows.ndim < 2:
         raise InputError(f"{path} needs rows of numbers as `x`. It has {archive.listing()}.")
     return rows
-
-
-def _require_usable(x: np.ndarray, name: str, start: int) -> None:
-    """A number that is too large for float32 would reach the model as infinity."""
-    if x.dtype.kind != "f":
-        return
-    is_usable = (np.abs(x.reshape(len(x), -1)) <= np.finfo(np.float32).max).all(axis=1)
-    if not is_usable.all():
-        raise InputError(
-            f"{name} has NaN or infinity in row {start + is_usable.argmin()}. "
-            "Remove or fill such rows."
-        )

@@ -27,11 +27,11 @@ from keras_mixcal.data.kinds.base import (
     InputBatch,
     InputForm,
     InputKind,
+    as_list,
     folder_of,
     has_shape,
     is_npz,
     is_path,
-    listed,
 )
 from keras_mixcal.errors import InputError
 
@@ -99,11 +99,8 @@ class Images(InputKind):
         return replace(form, shape=(height, width, shape[2]))
 
     def reading(self, form: InputForm) -> str:
-        sentence = f"Images become {'x'.join(map(str, form.shape))} values"
-        if form.value_range is None:
-            return f"{sentence}."
-        black, white = form.value_range
-        return f"{sentence} from {black:g} to {white:g}."
+        ends = "" if form.value_range is None else " from {:g} to {:g}".format(*form.value_range)
+        return f"Images become {'x'.join(map(str, form.shape))} values{ends}."
 
     def files_in(self, places: Sequence[str | os.PathLike[str]]) -> list[str]:
         """A folder stands for its images, at any depth."""
@@ -111,16 +108,15 @@ class Images(InputKind):
         for place in super().files_in(places):
             if not os.path.isdir(place):
                 paths.append(place)
-                continue
-            routes = [route for route in walk(Path(place)) if is_image(route[-1])]
-            if not routes:
+            elif routes := [route for route in walk(Path(place)) if is_image(route[-1])]:
+                paths += [os.path.join(place, *route) for route in routes]
+            else:
                 raise InputError(f"{place} has no images.")
-            paths += [os.path.join(place, *route) for route in routes]
         return paths
 
     def read(self, inputs: Any, form: InputForm, group_by: str = "none") -> Iterator[InputBatch]:
         """A list may mix paths, PIL images and arrays of 8-bit pixels, in any sizes."""
-        inputs = [inputs] if isinstance(inputs, Image.Image) else listed(inputs)
+        inputs = [inputs] if isinstance(inputs, Image.Image) else as_list(inputs)
         if not (isinstance(inputs, list) and all(map(_is_source, inputs))):
             yield from super().read(inputs, form, group_by)
             return
@@ -183,14 +179,13 @@ def _decodable(source: Any) -> Any:
     if is_path(source):
         return source
     with _SHARED_IMAGES:
-        is_unread = bool(getattr(source, "tile", None)) and source.tell() == 0
-        if is_unread and source.fp is None:
+        if not getattr(source, "tile", None) or source.tell() > 0:
+            source.load()
+            return source
+        if source.fp is None:
             raise ValueError("its file was closed before its pixels were loaded")
-        if is_unread:
-            source.fp.seek(0)
-            return source.fp.read()
-        source.load()
-    return source
+        source.fp.seek(0)
+        return source.fp.read()
 
 
 def _decoded_batches(

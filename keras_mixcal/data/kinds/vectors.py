@@ -24,9 +24,6 @@ class Vectors(InputKind):
     def sketches(self, rows: np.ndarray) -> np.ndarray:
         return rows.astype(np.float32, copy=False)
 
-    def reading(self, form: InputForm) -> str:
-        return f"Each row of `x` is a vector of {form.shape[0]} values."
-
     def as_rows(self, inputs: Any, form: InputForm) -> np.ndarray:
         if hasattr(inputs, "to_frame"):  # one row of a DataFrame, whose index has the columns
             inputs = inputs.to_frame().T

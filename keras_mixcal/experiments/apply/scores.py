@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
 from keras_mixcal.calibration.inputs import as_scores
-from keras_mixcal.data.kinds.base import is_path, listed
+from keras_mixcal.data.kinds.base import as_list, is_path
 from keras_mixcal.data.predictions.new_scores import read_new_scores
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import store
@@ -36,7 +36,7 @@ class ScorePredictor(Predictor):
 
     def batches(self, inputs: Any) -> Iterator[Batch]:
         """A row of a file goes by its id; of several files, after the file's name."""
-        inputs = listed(inputs)
+        inputs = as_list(inputs)
         if not (isinstance(inputs, list) and all(map(is_path, inputs))):
             yield from self._of_table(inputs)
             return

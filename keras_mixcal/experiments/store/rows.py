@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.data.dataset import Dataset, Grouping
-from keras_mixcal.data.grouping import numbered
+from keras_mixcal.data.grouping import with_places
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 
@@ -62,7 +62,7 @@ def read(folder: Path) -> bytes:
 def dealt(source: Dataset, content: bytes) -> Dataset | None:
     """Return a reader's rows in their stored parts and groups, or None if they are not as many."""
     about, places, part_of_row, look_alikes = _parsed(content)
-    source = numbered(source)
+    source = with_places(source)
     if source.rows_read != about["rows_read"]:
         return None
     rows, masks = source.all_rows(), [part_of_row == part for part in _PARTS]
