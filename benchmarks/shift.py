@@ -35,6 +35,7 @@ from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data import Split, load_dataset
 from keras_mixcal.data.grouping import with_scenes
+from keras_mixcal.data.kinds.table import kind_of
 from keras_mixcal.experiments import RunSettings
 from keras_mixcal.experiments.apply.batch_groups import BatchGroups
 from keras_mixcal.experiments.apply.predictor import Batch
@@ -74,7 +75,7 @@ def scorer(model):
 
 def watched(known, scored, inputs, names=None, group_by=None):
     watch = Watch(known, 0.01)
-    found = BatchGroups(group_by, watch.sample_size)
+    found = BatchGroups(group_by, watch.sample_size, kind_of(np.shape(inputs)[1:]))
     watch.add(scored)
     found.add(Batch([], scored, inputs=inputs, groups=names))
     return watch.result(*found.result())

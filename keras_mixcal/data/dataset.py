@@ -35,7 +35,7 @@ class Split:
         digests: A 64-bit digest of that file's bytes.
         groups: The patient, site or the like of each row, or "". No split parts a group.
         look_alikes: A number that the near-copies, runs or scenes which were found share.
-        places: The position of each row among all that were read. Grouping sets these two arrays.
+        places: The position of each row among all that were read.
         input_kind: The name of their kind, where the shape of a row does not show it.
     """
 
@@ -44,8 +44,8 @@ class Split:
     names: np.ndarray | None = None
     digests: np.ndarray | None = None
     groups: np.ndarray | None = None
-    look_alikes: Any = None
-    places: Any = None
+    look_alikes: np.ndarray | None = None
+    places: np.ndarray | None = None
     input_kind: str | None = None
 
     @property

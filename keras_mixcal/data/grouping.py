@@ -49,7 +49,7 @@ def grouped(data: Dataset, group_by: str, keeps_parts_whole: bool = False) -> Da
         distinct_pictures=count_distinct(np.concatenate(copies[:2])),
     )
     reading = list(data.reading)
-    if (count := count_distinct(parts[0].look_alikes)) < len(data.train):
+    if (count := count_distinct(_look_alikes(parts[0]))) < len(data.train):
         alike = "Runs of alike rows" if by == "runs" else "Near-copies"
         reading.append(
             f"{alike} stay together, which makes {count:,} groups of the {len(data.train):,} rows."
@@ -76,8 +76,9 @@ def with_scenes(data: Dataset, features_of: Callable[[Split], np.ndarray]) -> Da
         free = _undeclared(part)
         if len(free) > 1:
             scenes = find_scenes(features_of(part)[free], part.labels[free])
-            ids = _joined(part.look_alikes, free, scenes.ids)
-            if by in ("none", "copies") and count_distinct(ids) < count_distinct(part.look_alikes):
+            before = _look_alikes(part)
+            ids = _joined(before, free, scenes.ids)
+            if by in ("none", "copies") and count_distinct(ids) < count_distinct(before):
                 by = "scenes"
             if part is data.train and len(free) == len(part):
                 single = [data.class_names[k] for k in scenes.single_scene_classes]
@@ -135,6 +136,11 @@ def _search_among(parts: Iterable[Split]) -> LookAlikeSearch:
     return kind.search(np.concatenate(sketches))
 
 
+def _look_alikes(part: Split) -> np.ndarray:
+    assert part.look_alikes is not None
+    return part.look_alikes
+
+
 def _by_part(data: Dataset, values: np.ndarray) -> list[np.ndarray]:
     return np.split(values, np.cumsum([len(data.train), len(data.validation)]))
 
@@ -163,7 +169,7 @@ def _joined(ids: np.ndarray, rows: np.ndarray, more: np.ndarray) -> np.ndarray:
 def _with_shared_runs(train: Split, validation: Split) -> list[Split]:
     """Link the two ends of a run that the user's split has cut, for folds that join the parts."""
     rows = train.joined(validation)
-    _, first, ids = np.unique(rows.look_alikes, return_index=True, return_inverse=True)
+    _, first, ids = np.unique(_look_alikes(rows), return_index=True, return_inverse=True)
     means = sums_by(ids, rows.inputs / np.bincount(ids)[ids, None])
     linked = _with_look_alikes(rows, rows.kind.search(means).copies(rows.labels[first])[ids])
     return [linked.take(part) for part in np.split(np.arange(len(rows)), [len(train)])]
@@ -171,6 +177,7 @@ def _with_shared_runs(train: Split, validation: Split) -> list[Split]:
 
 def _with_look_alikes(part: Split, ids: np.ndarray) -> Split:
     """A group goes by the place of its first row, so that no two parts share a number."""
+    assert part.places is not None
     _, first, ids = np.unique(ids, return_index=True, return_inverse=True)
     return part.with_column("look_alikes", part.places[first[ids]])
 

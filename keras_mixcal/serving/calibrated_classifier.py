@@ -48,23 +48,18 @@ class CalibratedClassifier(keras.Model):
         logits_model: Takes the inputs and returns uncalibrated logits.
         calibrator: Takes the logits and returns probabilities.
         class_names: One name for each class, kept in the saved file.
-        label_probs: The uncalibrated probability that each held-out row gave its label, from which
-            `predict_sets` takes its threshold.
-        confidences: The calibrated confidence of each held-out row, negated where the answer was
-            wrong, from which `abstention_threshold` is found.
         trained_on: The fingerprints of the images that it was trained on, from
             `Split.fingerprints`. `calibrate` and `evaluate` leave those images out.
         bit_depth: How many bits were in use in the 16-bit files that it was trained on.
-        label_classes: The label of each of the `label_probs`, for sets that cover each class.
-        unseen_confidences: As `confidences`, from calibrators that were fitted without the row.
         known: The description of its known data, from which `decide` finds unknown inputs.
         crop: Whether it was trained on the centres of image files, and not on the whole of each.
         column_names: The columns of the table that it was fitted on, in the order of its input.
-        label_groups: The group of each held-out row. All arrays of those rows are in one order.
         likeliest: The held-out rows' calibrated probabilities, for abstention under other shares.
-        fitted_shares: The class shares under the sample weights that the calibrator was given.
         calibrator_is_chosen: Whether the calibrator is the choice of `"auto"`.
         input_kind: The name of the kind of input that it was fitted on, such as `"images"`.
+        kwargs: Keras's `name`, and the arrays of `HeldOutScores`, on which sets and abstention are
+            fitted: `label_probs`, `label_classes`, `label_groups`, `fitted_shares`, `confidences`
+            and `unseen_confidences`. A confidence is negated where the answer was wrong.
     """
 
     def __init__(
@@ -72,37 +67,29 @@ class CalibratedClassifier(keras.Model):
         logits_model: keras.Model,
         calibrator: keras.Layer,
         class_names: Sequence[str] | None = None,
-        label_probs: ArrayLike | None = None,
-        name: str = "calibrated",
-        confidences: ArrayLike | None = None,
+        *,
         trained_on: np.ndarray | None = None,
         bit_depth: int | None = None,
-        label_classes: ArrayLike | None = None,
-        unseen_confidences: ArrayLike | None = None,
         known: KnownData | None = None,
         crop: bool = False,
         column_names: Sequence[str] | None = None,
-        label_groups: ArrayLike | None = None,
         likeliest: Likeliest | None = None,
-        fitted_shares: ArrayLike | None = None,
         calibrator_is_chosen: bool = False,
         input_kind: str | None = None,
+        **kwargs: Any,
     ) -> None:
         if class_names is not None:
             class_names = class_names_or_numbers(class_names, max(logits_model.output_shape[-1], 2))
         inputs = fresh_inputs(logits_model)
         # Stated, because Keras's augmentation layers act when `model(x)` leaves the mode open.
         outputs = calibrator(logits_model(inputs, training=False))
-        super().__init__(inputs=inputs, outputs=outputs, name=name)
+        held_out = {key: kwargs.pop(key, None) for key in KEPT_IN_A_MODEL}
+        super().__init__(inputs=inputs, outputs=outputs, **{"name": "calibrated", **kwargs})
         self.logits_model = logits_model
         self.calibrator = calibrator
         self._class_names = class_names
-        self.label_probs = _array_or_none(label_probs, float)
-        self.confidences = _array_or_none(confidences, float)
-        self.unseen_confidences = _array_or_none(unseen_confidences, float)
-        self.fitted_shares = _array_or_none(fitted_shares, float)
-        self.label_classes = _array_or_none(label_classes, int)
-        self.label_groups = _array_or_none(label_groups, int)
+        for key, values in held_out.items():
+            setattr(self, key, None if values is None else np.asarray(values))
         self.likeliest = likeliest
         self.calibrator_is_chosen = calibrator_is_chosen
         self.trained_on = trained_on
@@ -161,9 +148,8 @@ class CalibratedClassifier(keras.Model):
         asked = coverage, per_class, non_empty, max_error, assurance, min_confidence, costs
         policy = Policy(*asked, unknown_rate, class_shares)
         scorer = self.scorer()
-        return scorer.decide(
-            scorer.outputs(in_column_order(x, self.column_names), **kwargs), policy
-        )
+        outputs = scorer.outputs(in_column_order(x, self.column_names), **kwargs)
+        return scorer.decide(outputs, policy)
 
     def scorer(self, class_names: Sequence[str] | None = None) -> ModelScorer:
         """Return the scorer behind `decide`, which is made anew once the model has changed."""
@@ -196,12 +182,8 @@ class CalibratedClassifier(keras.Model):
 
         On rows like the held-out ones, the sets hold the label at least `coverage` of the time.
         They rank classes by uncalibrated probability: the calibrator has seen the held-out rows,
-        which would void that guarantee. One sigmoid unit gives two columns.
-
-        Args:
-            x: As `predict` takes it.
-            coverage: Between 0 and 1.
-            kwargs: For `predict`.
+        which would void that guarantee. One sigmoid unit gives two columns. The arguments are as
+        for `decide`.
         """
         return np.asarray(self.decide(x, coverage=coverage, **kwargs).sets)
 
@@ -216,11 +198,12 @@ class CalibratedClassifier(keras.Model):
         # A row of fewer values than there are classes could be worked out from its probabilities.
         values = sum(math.prod(size or 2**16 for size in x.shape[1:]) for x in self.inputs)
         likeliest = self.likeliest if values >= self.logits_model.output_shape[-1] else None
+        held_out = {key: getattr(self, key) for key in KEPT_IN_A_MODEL}
         return {
             "logits_model": keras.saving.serialize_keras_object(self.logits_model),
             "calibrator": keras.saving.serialize_keras_object(self.calibrator),
             "class_names": self.class_names,
-            **{key: _list_or_none(getattr(self, key)) for key in KEPT_IN_A_MODEL},
+            **{key: None if array is None else array.tolist() for key, array in held_out.items()},
             "likeliest": None if likeliest is None else likeliest.as_text(),
             "calibrator_is_chosen": self.calibrator_is_chosen,
             "trained_on": None if self.trained_on is None else digests.as_text(self.trained_on),
@@ -244,14 +227,6 @@ class CalibratedClassifier(keras.Model):
         return cls(**arguments)
 
 
-def _array_or_none(values: ArrayLike | None, dtype: type) -> np.ndarray | None:
-    return None if values is None else np.asarray(values, dtype)
-
-
-def _list_or_none(values: np.ndarray | None) -> list | None:
-    return None if values is None else values.tolist()
-
-
 def _through(layer: keras.Layer, logits: np.ndarray) -> np.ndarray:
     return as_probabilities(layer(logits))
 
@@ -259,14 +234,10 @@ def _through(layer: keras.Layer, logits: np.ndarray) -> np.ndarray:
 def calibrator_of(model: keras.Model) -> Calibrator | None:
     """Return a model's calibrator as a function on arrays, if it has one of ours."""
     layer = model.calibrator if isinstance(model, CalibratedClassifier) else None
-    if (
-        isinstance(layer, layers.CalibratorLayer)
-        and getattr(layer, "method", None) in CALIBRATOR_KINDS
-    ):
-        return Calibrator(
-            layer.method, layer.fitted_parameters(), is_chosen=model.calibrator_is_chosen
-        )
-    return None
+    method = getattr(layer, "method", None)
+    if not (isinstance(layer, layers.CalibratorLayer) and method in CALIBRATOR_KINDS):
+        return None
+    return Calibrator(layer.method, layer.fitted_parameters(), is_chosen=model.calibrator_is_chosen)
 
 
 def layer_of(calibrator: Calibrator) -> keras.Layer:
@@ -280,9 +251,8 @@ def held_out_scores(model: keras.Model, class_names: Sequence[str] | None = None
     is_ours = isinstance(model, CalibratedClassifier)
     if class_names is None:
         outputs = (declared_layers(model) or model).outputs[0].shape[-1]
-        class_names = class_names_or_numbers(
-            model.class_names if is_ours else None, max(outputs, 2)
-        )
+        stated = model.class_names if is_ours else None
+        class_names = class_names_or_numbers(stated, max(outputs, 2))
     if not is_ours:
         return HeldOutScores(class_names=class_names)
     arrays = {key: getattr(model, key) for key in (*KEPT_IN_A_MODEL, "likeliest")}

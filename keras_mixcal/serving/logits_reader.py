@@ -62,12 +62,8 @@ class LogitsReader:
 
     def read(self, batches: Batches) -> tuple[np.ndarray, np.ndarray]:
         """Return all labels and logits. No input is kept past its batch."""
-        # Copied, because a label that is a view of its batch would keep the whole batch alive.
-        # Cut, because each replica of a TensorFlow strategy answers the whole batch.
-        with devices.unsharded():
-            parts = [(y.copy(), self.model.predict_on_batch(x)[: len(y)]) for x, y in batches]
-        labels, logits = map(np.concatenate, zip(*parts, strict=True))
-        return labels, self._checked(logits)
+        labels, logits, _ = self.read_with_features(batches, rows=0)
+        return labels, logits
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """Return the softmax of logits that `self.model` gave, once they are checked."""
@@ -77,20 +73,23 @@ class LogitsReader:
         self, batches: Batches, layer: str | None = None, rows: int = MAX_ROWS
     ) -> tuple[np.ndarray, np.ndarray, Sample | None]:
         """Return all labels and logits, and any features of at most so many `rows`, in one pass."""
-        tapped = with_features(self.model, layer)
-        if tapped is None or tapped.outputs[1].shape[1] > MAX_WIDTH:
-            return *self.read(batches), None
-        sample = Sample(rows)
+        tapped = with_features(self.model, layer) if rows else None
+        network, sample = self.model, None
+        if tapped is not None and tapped.outputs[1].shape[1] <= MAX_WIDTH:
+            network, sample = tapped, Sample(rows)
         parts = []
-        is_by_row = True
         with devices.unsharded():
             for x, y in batches:
-                logits, features = tapped.predict_on_batch(x)
-                is_by_row &= len(features) == len(logits)  # mixup inference has several for each
+                logits, *features = keras.tree.flatten(network.predict_on_batch(x))
+                # Copied, because a label that is a view of its batch would keep that alive.
+                # Cut, because each replica of a TensorFlow strategy answers the whole batch.
                 parts.append((y.copy(), logits[: len(y)]))
-                sample.add(features[: len(y)])
+                if sample is not None and len(features[0]) == len(logits):
+                    sample.add(features[0][: len(y)])
+                else:
+                    sample = None  # mixup inference has several features for each row
         labels, logits = map(np.concatenate, zip(*parts, strict=True))
-        return labels, self._checked(logits), sample if is_by_row else None
+        return labels, self._checked(logits), sample
 
     def _checked(self, logits: np.ndarray) -> np.ndarray:
         were_probabilities = self._head.still_applied and logits.shape[1] > 1

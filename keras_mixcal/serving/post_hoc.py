@@ -235,11 +235,10 @@ def _read_rows(
         batches = _sketched(model, batches, sketches)
     layer = backbone_layer_of(model)
     shows_scenes = layer is not None and declared is None and word != "none"
+    feature_rows = 0
     if to_ship or shows_scenes:
-        limit = _ALL if layer else MAX_ROWS
-        labels, logits, features = reader.read_with_features(batches, layer, limit)
-    else:
-        labels, logits, features = *reader.read(batches), None
+        feature_rows = _ALL if layer else MAX_ROWS
+    labels, logits, features = reader.read_with_features(batches, layer, feature_rows)
     labels, class_names = named_labels(labels, reader.num_classes, class_names)
     predictions = Predictions.of(labels, logits)
 

@@ -10,6 +10,7 @@ from keras_mixcal.calibration.shift.distance import Distance
 from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData, turns
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
+from keras_mixcal.data.kinds.vectors import VECTORS
 from keras_mixcal.experiments.apply.batch_groups import BatchGroups
 from keras_mixcal.experiments.apply.predictor import Batch
 
@@ -35,7 +36,7 @@ def described(y, x, groups=None, has_features=True):
 def monitored(known, x, groups=None, probs=None, group_by=None):
     probs = probs_of(x) if probs is None else probs
     rows, watch = ModelOutputs.of(probs, probs, known, x), Watch(known, 0.01)
-    finder, names = BatchGroups(group_by, watch.sample_size), None
+    finder, names = BatchGroups(group_by, watch.sample_size, VECTORS), None
     if groups is not None:
         names = groups.astype(str).astype(object)
     watch.add(rows)

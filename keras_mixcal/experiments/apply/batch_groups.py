@@ -7,8 +7,8 @@ import numpy as np
 
 from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.calibration.shift.sample import Sample
+from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.kinds.images import IMAGES
-from keras_mixcal.data.kinds.table import NO_KIND, kind_of
 from keras_mixcal.data.kinds.vectors import VECTORS
 from keras_mixcal.experiments.apply.predictor import Batch
 
@@ -18,9 +18,8 @@ _WIDEST = 1024  # columns that are kept, to find groups by
 class BatchGroups:
     """Keeps what shows the groups, of the rows that any `Sample` of `size` takes from a stream."""
 
-    def __init__(self, group_by: str | None, size: int, input_kind: str | None = None) -> None:
-        self._stated_kind = input_kind
-        self._kind = NO_KIND
+    def __init__(self, group_by: str | None, size: int, kind: InputKind) -> None:
+        self._kind = kind
         self._finds = group_by in (None, "auto")
         self._samples: dict[str, Sample] = defaultdict(lambda: Sample(size))
 
@@ -33,7 +32,6 @@ class BatchGroups:
         self._samples["names"].add(names)
         if not self._finds or batch.inputs is None:
             return
-        self._kind = kind_of(batch.inputs.shape[1:], self._stated_kind)
         if self._kind is IMAGES and IMAGES.previews(batch.inputs) is None:
             self._kind = VECTORS  # a signal that is one value wide
         self._samples["sketches"].add(_narrowed(self._kind.sketches(batch.inputs)))
@@ -43,9 +41,7 @@ class BatchGroups:
     def result(self) -> tuple[np.ndarray | None, bool]:
         """Return the groups of the sampled rows, and whether the user has declared them."""
         sampled = {name: sample.taken()[1] for name, sample in self._samples.items()}
-        if not sampled:
-            return None, False
-        names = sampled["names"]
+        names = sampled.get("names", ())
         if not self._finds or any(names):
             return group_ids(names, len(names)), True
         if "sketches" not in sampled:

@@ -50,7 +50,7 @@ def monitor(
         tell(predictor.reading)
     names = predictor.class_names
     watch = Watch(known, settings.unknown_rate or UNKNOWN_RATE)
-    groups = BatchGroups(group_by, watch.sample_size, predictor.kind.name)
+    groups = BatchGroups(group_by, watch.sample_size, predictor.kind)
     unreadable = 0
     strangest: list[_StrangeRow] = []
     for batch in predictor.batches(files):
