@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from keras_mixcal import experiments
+from keras_mixcal.errors import InputError
 
 from . import options
 from .apply_commands import is_for_a_model
@@ -55,7 +56,6 @@ def monitor(
 
 
 def _needs_a_network(flags: dict[str, Any]) -> bool:
-    from keras_mixcal.errors import InputError
     from keras_mixcal.experiments.audits.auditing import what_is_at
 
     try:
@@ -92,26 +92,23 @@ def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
         result = experiments.audit(data, out, **flags)
     lists = {
         "Suspect labels": [
-            "{path}  labelled {label}, likelier {suggested} ({confidence:.0%})".format(**each)
-            for each in result["labels"]
+            "{path}  labelled {label}, likelier {suggested} ({confidence:.0%})".format(**row)
+            for row in result["labels"]
         ],
         "Suspect clusters": [
-            "{0} and {1} more  labelled {label}, likelier {suggested}".format(
-                each["paths"][0], len(each["paths"]) - 1, **each
-            )
-            for each in result["clusters"]
+            f"{cluster['paths'][0]} and {len(cluster['paths']) - 1} more  "
+            f"labelled {cluster['label']}, likelier {cluster['suggested']}"
+            for cluster in result["clusters"]
         ],
         "Near-duplicates": ["  =  ".join(paths[:4]) for paths in result["duplicates"]],
-        "Outliers": ["{path}  labelled {label}".format(**each) for each in result["outliers"]],
+        "Outliers": ["{path}  labelled {label}".format(**row) for row in result["outliers"]],
     }
-    firsts = [_first_lines(title, lines) for title, lines in lists.items() if lines]
-    _print(result, [*audit_sentences(result), *firsts], out, as_json)
-
-
-def _first_lines(title: str, lines: list[str]) -> str:
-    if len(lines) > _LISTED:
-        lines = [*lines[:_LISTED], "…"]
-    return "\n  ".join([f"{title}:", *lines])
+    paragraphs = list(audit_sentences(result))
+    for title, lines in lists.items():
+        shown = [*lines[:_LISTED], "…"] if len(lines) > _LISTED else lines
+        if shown:
+            paragraphs.append("\n  ".join([f"{title}:", *shown]))
+    _print(result, paragraphs, out, as_json)
 
 
 def _print(

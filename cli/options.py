@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import csv
+import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -18,26 +19,24 @@ CALIBRATOR_DEFAULT = "a temperature, with a bias for each class if one needs it"
 CALIBRATOR_HELP = "".join(
     f"`{name}` is {kind.words}; " for name, kind in CALIBRATOR_KINDS.items()
 ) + ("`auto` chooses by cross-validation, never on the test rows.")
-
-
 Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
+_share_option = functools.partial(
+    click.option, type=click.FloatRange(0, 1, min_open=True, max_open=True), metavar="SHARE"
+)
 
 
 def one_of(names: Iterable[str]) -> click.Choice[str]:
     return click.Choice(tuple(names), case_sensitive=False)
 
 
-def out_option(otherwise: str) -> Callable[[Command], Command]:
-    return click.option(
-        "--out",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help=f"A new or empty folder. {otherwise}",
-    )
+def out_option(otherwise: str) -> Decorator:
+    help_text = f"A new or empty folder. {otherwise}"
+    return click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help=help_text)
 
 
-def outputs_option(help_text: str) -> Callable[[Command], Command]:
+def outputs_option(help_text: str) -> Decorator:
     return click.option(
         "--outputs",
         "from_logits",
@@ -47,14 +46,14 @@ def outputs_option(help_text: str) -> Callable[[Command], Command]:
     )
 
 
-def class_order_option(help_text: str) -> Callable[[Command], Command]:
+def class_order_option(help_text: str) -> Decorator:
     def names(context: click.Context, option: click.Parameter, text: str | None) -> Any:
         return None if text is None else tuple(next(csv.reader([text], skipinitialspace=True)))
 
     return click.option("--class-order", metavar="NAME,...", callback=names, help=help_text)
 
 
-def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*decorators: Decorator) -> Decorator:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -73,26 +72,18 @@ scoring_options = together(
         metavar="N",
         help="The bins of the calibration errors.",
     ),
-    click.option(
+    _share_option(
         "--coverage",
-        type=click.FloatRange(0, 1, min_open=True, max_open=True),
         default=COVERAGE,
         show_default=True,
-        metavar="SHARE",
         help="How often a conformal set should hold the label.",
     ),
 )
-_SHARE: dict[str, Any] = {
-    "type": click.FloatRange(0, 1, min_open=True, max_open=True),
-    "metavar": "SHARE",
-}
-coverage_option = click.option(
-    "--coverage", **_SHARE, help="Add a conformal set, which holds the true class this often."
+coverage_option = _share_option(
+    "--coverage", help="Add a conformal set, which holds the true class this often."
 )
-unknown_rate_option = click.option(
-    "--unknown-rate",
-    **_SHARE,
-    help="The share of ordinary inputs to flag as unknown.  [default: 0.01]",
+unknown_rate_option = _share_option(
+    "--unknown-rate", help="The share of ordinary inputs to flag as unknown.  [default: 0.01]"
 )
 class_shares_option = click.option(
     "--class-shares",
@@ -102,13 +93,11 @@ class_shares_option = click.option(
 decision_options = together(
     click.option("--per-class", is_flag=True, help="Let the coverage hold for every class."),
     click.option("--non-empty", is_flag=True, help="Put the likeliest class into an empty set."),
-    click.option(
-        "--max-error",
-        **_SHARE,
-        help="Abstain when unsure, to keep the answers' error rate below this.",
+    _share_option(
+        "--max-error", help="Abstain when unsure, to keep the answers' error rate below this."
     ),
-    click.option("--assurance", **_SHARE, help="Guarantee that error rate, with this probability."),
-    click.option("--min-confidence", **_SHARE, help="Abstain below this confidence."),
+    _share_option("--assurance", help="Guarantee that error rate, with this probability."),
+    _share_option("--min-confidence", help="Abstain below this confidence."),
     click.option(
         "--costs",
         type=click.Path(dir_okay=False, path_type=Path),
@@ -150,8 +139,7 @@ input_options = together(
 reading_options = together(
     click.option(
         "--class-level",
-        type=click.IntRange(min=1),
-        metavar="N",
+        **COUNT,
         help="For a folder that can be read two ways: how far below it the class folders are.",
     ),
     click.option("--label-column", metavar="NAME", help="A table's labels, if not `label`."),

@@ -1,7 +1,5 @@
 """The command group."""
 
-from typing import Any
-
 import click
 
 from .apply_commands import export, predict
@@ -13,9 +11,7 @@ from .study_commands import compare, reproduce
 
 
 class _Program(click.Group):
-    def main(self, *args: Any, **kwargs: Any) -> Any:
-        with steady_streams():  # here, so that it covers the help and the errors too
-            return super().main(*args, **kwargs)
+    main = steady_streams()(click.Group.main)  # here, to cover the help and the errors too
 
 
 @click.group(

@@ -82,10 +82,8 @@ def _messages(verbose: bool) -> Iterator[None]:
 def _with_notes(error: BaseException) -> str:
     message = str(error)
     if isinstance(error, OSError) and error.errno in NO_ROOM and error.filename:
-        message = (
-            f"Cannot write {error.filename}: {error.strerror}. Free some space, or write to "
-            "another disk."
-        )
+        way_out = "Free some space, or write to another disk."
+        message = f"Cannot write {error.filename}: {error.strerror}. {way_out}"
     return in_flags("\n".join([message, *getattr(error, "__notes__", ())]))
 
 
@@ -106,8 +104,12 @@ def quietly() -> Iterator[None]:
             warnings.warn(warning.message, stacklevel=3)
 
 
-def _load_keras(backend: str | None, onednn: bool | None, verbose: bool) -> None:
-    os.environ["KERAS_BACKEND"] = _choose_backend(backend)
+def _load_keras(asked: str | None, onednn: bool | None, verbose: bool) -> None:
+    installed = [name for name in BACKENDS if importlib.util.find_spec(name)]
+    backend = asked or os.environ.get("KERAS_BACKEND") or next(iter(installed), BACKENDS[0])
+    if backend not in installed:
+        raise BadInput(f"The backend {backend} is not installed. Run `pip install {backend}`.")
+    os.environ["KERAS_BACKEND"] = backend
     # TensorFlow leaves oneDNN off on some processors where it is much the faster.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if onednn is not None:
@@ -121,14 +123,6 @@ def _load_keras(backend: str | None, onednn: bool | None, verbose: bool) -> None
         importlib.import_module("keras")
     for name in ("tensorflow", "absl", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-def _choose_backend(asked: str | None) -> str:
-    installed = [name for name in BACKENDS if importlib.util.find_spec(name)]
-    backend = asked or os.environ.get("KERAS_BACKEND") or next(iter(installed), BACKENDS[0])
-    if backend not in installed:
-        raise BadInput(f"The backend {backend} is not installed. Run `pip install {backend}`.")
-    return backend
 
 
 @contextlib.contextmanager
@@ -154,11 +148,8 @@ def in_flags(text: str) -> str:
     context = click.get_current_context()
     program = context.find_root().command
     assert isinstance(program, click.Group)
-    commands = [
-        context.command,
-        *(other for name, other in program.commands.items() if name in text),
-    ]
-    options = (option for command in commands for option in command.params)
+    named = [other for name, other in program.commands.items() if name in text]
+    options = (option for command in (context.command, *named) for option in command.params)
     flags = {option.name: option.opts[0] for option in options if isinstance(option, click.Option)}
 
     def spelled(match: re.Match[str]) -> str:

@@ -5,7 +5,7 @@ import errno
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 
@@ -19,21 +19,18 @@ class _Steady:
             stream.reconfigure(errors="backslashreplace")
 
     def write(self, text: str) -> int:
-        with self._outliving_the_reader():
-            self._stream.write(text)
+        self._attempt(lambda: self._stream.write(text))
         return len(text)
 
     def flush(self) -> None:
-        with self._outliving_the_reader():
-            self._stream.flush()
+        self._attempt(self._stream.flush)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
-    @contextlib.contextmanager
-    def _outliving_the_reader(self) -> Iterator[None]:
+    def _attempt(self, action: Callable[[], object]) -> None:
         try:
-            yield
+            action()
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EINVAL):  # the latter on Windows
                 raise

@@ -99,14 +99,14 @@ def names_of_folders(folders: Sequence[Sequence[str]], deepest: int | None = Non
 def names_of_paths(paths: Sequence[str], classes: Iterable[str], source: object) -> list[str]:
     """Return each file's folder. A class or a part in it tells no two groups apart."""
     skipped = {"", ".", *(name.casefold() for name in set(classes))}
-    folders = [
-        [
-            name
-            for name in re.split(r"[\\/]", path)[:-1]
-            if name.casefold() not in skipped and not _is_part(name)
-        ]
-        for path in paths
-    ]
+    routes = [re.split(r"[\\/]", path)[:-1] for path in paths]
+    # `test_7` may be the seventh test, and so a group.
+    telling = {
+        name
+        for name in set().union(*routes)
+        if name.casefold() not in skipped and (not part_named(name) or re.search(r"\d", name))
+    }
+    folders = [[name for name in route if name in telling] for route in routes]
     if not any(names := names_of_folders(folders)):
         raise InputError(
             f"The paths of {source} have no folders but those of the classes and parts. Give "
@@ -142,10 +142,9 @@ def offer(columns: Columns, unused: Sequence[int], labels: Sequence[str]) -> str
 
 
 def _absent(group_by: str, source: Path, kind: str, available: Iterable[str]) -> InputError:
-    names = some_of(map(repr, filter(None, available)), 12)
-    choice = (
-        f"Set `group_by` to one of {names}, or leave it out" if names else "Leave out `group_by`"
-    )
+    choice = "Leave out `group_by`"
+    if names := some_of(map(repr, filter(None, available)), 12):
+        choice = f"Set `group_by` to one of {names}, or leave it out"
     return InputError(f"{source} has no {kind} {group_by!r} to take the groups from. {choice}.")
 
 
@@ -163,8 +162,3 @@ def _repeats(cells: Sequence[str], labels: Sequence[str]) -> bool:
 
 def _name(text: str) -> str:
     return "" if is_missing(text) else plain(text)
-
-
-def _is_part(folder: str) -> bool:
-    """`test_7` may be the seventh test, and so a group."""
-    return part_named(folder) is not None and not re.search(r"\d", folder)

@@ -27,9 +27,11 @@ def walk(folder: Path) -> Iterator[Route]:
         if (real := os.path.realpath(path)) in above:  # a link that leads back up
             return
         try:
-            entries = sorted(filter(_is_visible, os.scandir(path)), key=lambda entry: entry.name)
+            entries = sorted(os.scandir(path), key=lambda entry: entry.name)
         except OSError as error:
             raise InputError(f"Cannot list {path}: {error.strerror}.") from error
+        entries = [entry for entry in entries if not entry.name.startswith(".")]
+        entries = [entry for entry in entries if entry.name.casefold() not in _SYSTEM_NAMES]
         if not entries:
             yield ("",)
         for entry in entries:
@@ -52,7 +54,3 @@ def is_image(name: str) -> bool:
 def as_text(name: str, errors: str = "backslashreplace") -> str:
     """Return a file's name in one Unicode form, with each byte that is not UTF-8 spelled out."""
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors=errors))
-
-
-def _is_visible(entry: os.DirEntry[str]) -> bool:
-    return not (entry.name.startswith(".") or entry.name.casefold() in _SYSTEM_NAMES)

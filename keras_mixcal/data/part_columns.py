@@ -76,15 +76,10 @@ def _holds_parts(cells: list[str]) -> bool:
 
 def _take_marked_parts(columns: Columns) -> tuple[list[str], list[str]]:
     """A row that no column marks is in the first part that has no column."""
-    marks = {
-        columns.header[at]: at
-        for at in columns.free
-        if part_marked_by(columns.header[at])
-        and columns.holds_truths(at)
-        and len(set(truths_of(columns, at))) == 2
-    }
+    candidates = [at for at in columns.free if part_marked_by(columns.header[at])]
+    truths = {at: truths_of(columns, at) for at in candidates if columns.holds_truths(at)}
+    marks = {columns.header[at]: at for at in truths if len(set(truths[at])) == 2}
     marked = {marks[heading]: part for heading, part in parts_among(marks).items()}
-    truths = {at: truths_of(columns, at) for at in marked}
     for at in marked:
         require_truths(columns, at)
         columns.free.remove(at)

@@ -64,9 +64,7 @@ def unused_gpu() -> str | None:
         listed = subprocess.run([program, "-L"], capture_output=True, timeout=10).stdout
     except (OSError, subprocess.TimeoutExpired):
         return None
-    if not (
-        gpu := re.search(r"^GPU \d+: ([^(\n]+)", listed.decode(errors="replace"), re.MULTILINE)
-    ):
+    if not (gpu := re.search(r"(?m)^GPU \d+: ([^(\n]+)", listed.decode(errors="replace"))):
         return None
     backend = keras.backend.backend()
     way_out = _CUDA_BUILDS[backend]
@@ -79,21 +77,20 @@ def _gpus() -> list[tuple[str, int]]:
     """The name and the `compute_capability` of each that the backend trains on."""
     backend = importlib.import_module(keras.backend.backend())
     if backend.__name__ == "tensorflow":
-        found = backend.config.list_physical_devices("GPU")
-        details = map(backend.config.experimental.get_device_details, found)
+        devices = backend.config.list_physical_devices("GPU")
+        details = map(backend.config.experimental.get_device_details, devices)
         return [(d.get("device_name", ""), d.get("compute_capability", (0,))[0]) for d in details]
     if backend.__name__ == "jax":
-        found = backend.local_devices() if backend.default_backend() == "gpu" else []
-        majors = (str(getattr(d, "compute_capability", "")).partition(".")[0] for d in found)
-        return [
-            (d.device_kind, int(m) if m.isdigit() else 0)
-            for d, m in zip(found, majors, strict=True)
-        ]
+        devices = backend.local_devices() if backend.default_backend() == "gpu" else []
+        gpus = []
+        for device in devices:
+            version = str(getattr(device, "compute_capability", "")).partition(".")[0]
+            gpus.append((device.device_kind, int(version) if version.isdigit() else 0))
+        return gpus
     if (cuda := backend.cuda).is_available():
-        return [
-            (cuda.get_device_name(), cuda.get_device_capability()[0] * bool(backend.version.cuda))
-        ]
-    return [("Apple", 0)] * backend.backends.mps.is_available()
+        major = cuda.get_device_capability()[0] if backend.version.cuda else 0
+        return [(cuda.get_device_name(), major)]
+    return [("Apple", 0)] if backend.backends.mps.is_available() else []
 
 
 def _processor() -> str:
@@ -103,5 +100,5 @@ def _processor() -> str:
 
 def _cpuinfo(key: str) -> str:
     text = CPUINFO.read_text() if CPUINFO.exists() else ""
-    found = re.search(rf"^{key}\s*: (.+)", text, re.MULTILINE)
-    return found[1] if found else ""
+    line = re.search(rf"^{key}\s*: (.+)", text, re.MULTILINE)
+    return line[1] if line else ""

@@ -37,9 +37,9 @@ def versions() -> dict[str, str]:
     """Return the version of Python and of each library that a result depends on. None is loaded."""
     keras = sys.modules.get("keras")
     backend = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND", "tensorflow")
-    found = {"python": platform.python_version(), "keras_mixcal": __version__}
+    by_name = {"python": platform.python_version(), "keras_mixcal": __version__}
     for name in ("keras", backend, "numpy"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             loaded = getattr(sys.modules.get(name), "__version__", None)
-            found[name] = str(loaded or importlib.metadata.version(name))
-    return found
+            by_name[name] = str(loaded or importlib.metadata.version(name))
+    return by_name

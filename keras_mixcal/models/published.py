@@ -12,11 +12,12 @@ from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone
 from keras_mixcal.models.backbones import backbone_named
 from keras_mixcal.models.encoder import Encoder
-from keras_mixcal.tensor_types import Tensor
 
 
 class PublishedBackbone(Backbone):
     """A row of `ENCODERS`. A subclass gives `claims_its_name` and `features`."""
+
+    head = staticmethod(blocks.linear_head)  # from features to logits
 
     @property
     def can_be_frozen(self) -> bool:
@@ -25,10 +26,6 @@ class PublishedBackbone(Backbone):
     def features(self, images: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         """Return a network from raw inputs, through the `first` layers, to a vector for each."""
         raise NotImplementedError
-
-    def head(self, features: Tensor, num_classes: int) -> Tensor:
-        """Return the logits of a new head."""
-        return blocks.linear_head(features, num_classes)
 
     def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         body = self.features(dataset, first)

@@ -111,10 +111,10 @@ def mean_of_maps(x: Tensor) -> Tensor:
     return layers.GlobalAveragePooling2D(data_format="channels_last", name="pool")(x)
 
 
-def linear_head(x: Tensor, num_classes: int) -> Tensor:
+def linear_head(features: Tensor, num_classes: int) -> Tensor:
     return layers.Dense(
         num_classes, kernel_initializer=_initializer(), dtype="float32", name="head"
-    )(x)
+    )(features)
 
 
 def _initializer() -> keras.Initializer:

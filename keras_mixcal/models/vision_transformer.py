@@ -36,6 +36,7 @@ class VisionTransformer(PublishedBackbone):
     """DINOv2 or ViT. The features are the class token beside the mean of the patches' tokens."""
 
     prefers_frozen = True
+    head = staticmethod(new_head)
 
     @property
     def _config(self) -> dict[str, Any]:
@@ -84,9 +85,6 @@ class VisionTransformer(PublishedBackbone):
             )
         mean, deviation = self._moments()
         return super().fitted_to(images, side).with_moments(mean, deviation, images.value_range)
-
-    def head(self, features: Tensor, num_classes: int) -> Tensor:
-        return new_head(features, num_classes)
 
     def features(self, images: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         config, weights = self._config, hub.read_weights(self.model)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.data.dataset import Split
-from keras_mixcal.data.images.tfds import read_tfds_part
+from keras_mixcal.data.images.tfds import prepared_builder, read_split
 from keras_mixcal.errors import InputError
 
 # The published folders have four more, which are for tuning and belong in no mean.
@@ -67,7 +67,8 @@ class NpyFolder:
 
 def read_from_tfds(kind: str, severity: int) -> Split:
     """Return one part of `cifar10_corrupted`, whose default configuration is only one of them."""
-    return read_tfds_part(f"{TFDS_NAME}/{_TFDS_KINDS.get(kind, kind)}_{severity}", "test")
+    name = f"{TFDS_NAME}/{_TFDS_KINDS.get(kind, kind)}_{severity}"
+    return read_split(prepared_builder(name, f"Reading {name}", "a folder of .npy files"), "test")
 
 
 def _mapped(path: Path) -> np.ndarray:

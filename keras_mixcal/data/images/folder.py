@@ -2,19 +2,20 @@
 
 import collections
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from keras_mixcal.data import declared_groups, part_names
+from keras_mixcal.data import declared_groups
 from keras_mixcal.data.file_tree import Route, as_text, is_image, walk
 from keras_mixcal.data.images.listing import Labelled, Listing
-from keras_mixcal.data.part_names import part_named, parts_among
+from keras_mixcal.data.part_names import in_words, part_named, parts_among
 from keras_mixcal.data.request import Request
 from keras_mixcal.data.words import PLAIN_PARTS
 from keras_mixcal.errors import InputError, advice, some_of
 
 # The position of a route's class folder, and its part. None leaves the route out.
 Place = tuple[int, str] | None
+Placed = tuple[Route, int, str]  # a route, and its place
 # The place of each route, and the part that each folder became, by the folder's name.
 Arrangement = tuple[list[Place], dict[str, str]]
 
@@ -71,25 +72,25 @@ def list_folder(request: Request) -> Listing:
     ]
     route, level, _ = placed[0]
     reading = [f"A folder names the class: {_named(route)} is {labels[route[level]]!r}."]
-    if by_folder:
+    return Listing(files, notes, [*reading, *_other_folders(placed, parts, groups)])
+
+
+def _other_folders(placed: list[Placed], parts: dict[str, str], groups: list[str]) -> Iterator[str]:
+    """Yield sentences on the folders that are not the classes'."""
+    if any(groups):
         counted = declared_groups.counted(groups)
-        reading.append(f"Photos in folders of one name stay together, under any class: {counted}.")
-    elif not parts and all(len(route) > at + 2 for route, at, _ in placed):
-        reading.append(
-            advice(
-                f"If the folders inside these are the classes, pass `class_level={level + 2}`. "
-                "If each holds one patient, site or the like, pass `group_by='folder'`."
-            )
+        yield f"Photos in folders of one name stay together, under any class: {counted}."
+    elif not parts and all(len(route) > level + 2 for route, level, _ in placed):
+        _, level, _ = placed[0]
+        yield advice(
+            f"If the folders inside these are the classes, pass `class_level={level + 2}`. "
+            "If each holds one patient, site or the like, pass `group_by='folder'`."
         )
     if parts:
-        shown = {f"{as_text(name)}/": part for name, part in parts.items()}
-        reading.append(f"{part_names.in_words(shown)}.")
-    return Listing(files, notes, reading)
+        yield in_words({f"{as_text(name)}/": part for name, part in parts.items()}) + "."
 
 
-def _groups(
-    folder: Path, placed: list[tuple[Route, int, str]], parts: Collection[str]
-) -> list[str]:
+def _groups(folder: Path, placed: list[Placed], parts: Collection[str]) -> list[str]:
     """The groups are the folders inside the classes' or, if there are none, those above them."""
     inside = [route[level + 1 : -1] for route, level, _ in placed]
     above = [route[:level] for route, level, _ in placed]

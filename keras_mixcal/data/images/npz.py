@@ -121,8 +121,9 @@ def _dataset(
         note += " The parts are x_train, x_val and x_test."
         stems = [word for part, word in map(archive.naming, archive.unused) if part == main]
         if stems and group_by == "auto" and not declared:
-            note += f" If one holds groups, such as patients, name it: `group_by={stems[0]!r}`."
-        notes.append(advice(note))
+            hint = f" If one holds groups, such as patients, name it: `group_by={stems[0]!r}`."
+            note += advice(hint)
+        notes.append(note)
     train, validation, test = parts.values()
     return Dataset(archive.path.stem, classes, train, validation, test, {}, notes, reading)
 

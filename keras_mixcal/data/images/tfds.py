@@ -32,7 +32,7 @@ def read_tfds(request: Request) -> Dataset:
         )
     name = "svhn_cropped" if name.lower() == "svhn" else name
     reading = f"{name!r} is neither `digits` nor an .npz file, and reading it"
-    builder = _prepared(name, reading, "an .npz file")
+    builder = prepared_builder(name, reading, "an .npz file")
     image_key, label_key = _image_and_label_keys(builder.info)
     height, width, channels = builder.info.features[image_key].shape
     if request.size or None in (height, width):
@@ -48,7 +48,7 @@ def read_tfds(request: Request) -> Dataset:
     rows = sum(available[part].num_examples for part in parts)
     require_fits_in_memory(rows * int(np.prod(shape)), name, "Pass a smaller `image_size`.")
 
-    splits = {part: _read_split(builder, part, shape, request.crop) for part in parts}
+    splits = {part: read_split(builder, part, shape, request.crop) for part in parts}
     # Some sets withhold their test labels. Their validation part is then the one to report on.
     held_out = [part for part, split in splits.items() if part != "train" and len(split)]
     names = {"train": "train", **dict(zip(held_out[::-1], ("test", "validation"), strict=False))}
@@ -61,12 +61,7 @@ def read_tfds(request: Request) -> Dataset:
     return Dataset(builder.name, class_names, train, validation, test, notes=notes, reading=told)
 
 
-def read_tfds_part(name: str, part: str) -> Split:
-    """Read one split of a set whose images have one size."""
-    return _read_split(_prepared(name, f"Reading {name}", "a folder of .npy files"), part)
-
-
-def _prepared(name: str, reading: str, otherwise: str) -> Any:
+def prepared_builder(name: str, reading: str, otherwise: str) -> Any:
     """Return the builder of a set of labelled images that is ready to read."""
     if not all(map(importlib.util.find_spec, ("tensorflow", "tensorflow_datasets"))):
         raise InputError(
@@ -133,9 +128,10 @@ def _cause_of(error: Exception) -> str:
     return f"no answer from {url} ({first_line(cause)})"
 
 
-def _read_split(
+def read_split(
     builder: Any, part: str, shape: tuple[int, ...] | None = None, crop: bool = False
 ) -> Split:
+    """Return the labelled rows of one split, in their own shape or in the given one."""
     import tensorflow as tf
 
     image_key, label_key = _image_and_label_keys(builder.info)
