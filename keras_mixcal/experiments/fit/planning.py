@@ -108,7 +108,7 @@ def request_for(settings: RunSettings, backbone: Backbone) -> Request:
 
 
 def _fields(owner: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of the values that are fields of a dataclass."""
+    """Return the values whose names are fields of a dataclass."""
     return {each.name: values[each.name] for each in fields(owner) if each.name in values}
 
 

@@ -102,7 +102,7 @@ def _upgraded_recipe(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _readings_of_first_edition(source: Dataset, request: Request) -> Iterator[Dataset]:
-    """Its readers saw fewer parts: their rows were training rows, or their folders the classes."""
+    """The first edition saw fewer parts: their rows were for training, or their folders classes."""
     yield source
     rows = source.all_rows()
     if rows.names is None:
