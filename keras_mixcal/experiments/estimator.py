@@ -23,8 +23,7 @@ from keras_mixcal.data.grouping import grouped
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among
 from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
 from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates
-from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
-from keras_mixcal.experiments.fit.heads.network_head import NetworkHead
+from keras_mixcal.experiments.fit.heads.head import Examples, Head, HeadTraining
 from keras_mixcal.experiments.fit.heads.table import HEADS, candidates_for, new_head
 from keras_mixcal.experiments.fit.learned import predictions_for
 from keras_mixcal.experiments.fit.methods import METHODS
@@ -211,7 +210,7 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
                 f"{sizes[0]} columns and {sizes[1]} classes."
             )
         network = keras.Model(copy.input, with_every_class(copy.output), name="network")
-        head = NetworkHead(network, HeadTraining(self.method, {}, seed, decay=0.0))
+        head = Head(network, HeadTraining(self.method, {}, seed, decay=0.0))
         return Candidates.on_features({"network": head}, features, recipe, scaled_width=sizes[0])
 
 

@@ -24,7 +24,7 @@ def test_an_npz_gives_a_folder_whose_command_repeats_it():
     probs = np.load("out/predictions.npz")["calibrated_probs"]
     expected = calibration.fit_calibrator(Y_VAL, VAL_LOGITS, "vector")(LOGITS)
     np.testing.assert_allclose(probs, expected)
-    assert (metrics["format"], metrics["num_bins"], metrics["temperature"]) == (1, 10, None)
+    assert (metrics["format"], metrics["num_bins"], metrics["temperature"]) == (2, 10, None)
     assert metrics["test"]["calibrated_nll"] == pytest.approx(log_loss(Y, probs))
     assert "300 validation and 300 test rows" in result.stderr
     for text in (result.stdout, Path("out/report.html").read_text(encoding="utf-8")):

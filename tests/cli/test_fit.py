@@ -35,7 +35,7 @@ def test_the_main_job_writes_a_folder_whose_files_agree(tmp_path):
     ours = ("Data:", "Method:", "Recipe:", "   ", "epoch ", "Warning: ")
     assert [line for line in done.stderr.splitlines() if not line.startswith(ours)] == []
     assert "--recipe paper" in done.stderr
-    assert (config["format"], metrics["format"], config["recipe"]["epochs"]) == (1, 1, 6)
+    assert (config["format"], metrics["format"], config["recipe"]["epochs"]) == (2, 2, 6)
     history = read_csv(folder / "history.csv")
     assert len([float(row["val_calibrated_ece"]) for row in history]) == 6
     assert float(history[-1]["val_temperature"]) == pytest.approx(metrics["temperature"], rel=1e-3)

@@ -15,8 +15,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
 from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates, LearnedHead
-from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
-from keras_mixcal.experiments.fit.heads.network_head import outputs_of
+from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining, outputs_of
 from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
 from keras_mixcal.experiments.fit.heads.table import HEADS, candidates_for
 from keras_mixcal.experiments.fit.heads.unfrozen import UnfrozenBlocks

@@ -2,12 +2,11 @@
 
 import keras
 
-from keras_mixcal.experiments.fit.heads.head import HeadTraining
-from keras_mixcal.experiments.fit.heads.network_head import NetworkHead
+from keras_mixcal.experiments.fit.heads.head import Head, HeadTraining
 from keras_mixcal.tensor_types import Tensor
 
 
-class LinearHead(NetworkHead):
+class LinearHead(Head):
     """Starts from logits of zero. A subclass puts `first_layers` before the last one."""
 
     words = "linear head"

@@ -9,7 +9,6 @@ import numpy as np
 from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
 from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates, chained
 from keras_mixcal.experiments.fit.heads.head import Examples, Head, HeadTraining, StepListener
-from keras_mixcal.experiments.fit.heads.network_head import NetworkHead
 from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
 from keras_mixcal.surgery.copying import ModelCopier
 
@@ -39,15 +38,9 @@ class UnfrozenBlocks(Head):
         head = self.frozen.heads[self.tried.best(rows)]
         head.fit(self.frozen.examples, rows, self.frozen.recipe)
         top = chained(self.blocks, (*self.frozen.first_layers, head.as_model()), "top")
-        self._top = NetworkHead(ModelCopier().copy(top), self.training)
+        super().__init__(ModelCopier().copy(top), self.training)  # each fit has its own network
         tokens = _HalfOfThePatches(examples.x, np.random.default_rng(self.training.seed))
-        self._top.fit(replace(examples, x=tokens), rows, recipe, on_step)
-
-    def logits(self, x: Any, rows: np.ndarray) -> np.ndarray:
-        return self._top.logits(x, rows)
-
-    def as_model(self) -> keras.Model:
-        return self._top.as_model()
+        super().fit(replace(examples, x=tokens), rows, recipe, on_step)
 
 
 @dataclass(frozen=True)
