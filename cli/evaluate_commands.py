@@ -11,7 +11,7 @@ from keras_mixcal import experiments
 from keras_mixcal.robustness.attacks import ATTACKS
 
 from . import options
-from .options import one_of, together
+from .options import one_of
 from .startup import command
 
 
@@ -34,79 +34,11 @@ def _numbers(
     return [_number(context, option, word) for word in _words(context, option, texts)] or None
 
 
-robustness_options = together(
-    click.option(
-        "--attack",
-        type=one_of(ATTACKS),
-        help="`pgd` is the λ-mixup paper's. `strong` adds APGD and Square: trust that one.",
-    ),
-    click.option(
-        "--eps",
-        multiple=True,
-        callback=_numbers,
-        metavar="E,...",
-        help="In the units of the model's input, such as `1,8` or `8/255`.  "
-        "[default: 4, 6 and 8 of 255 across the value range]",
-    ),
-    click.option("--norm", type=one_of(("linf", "l2")), help="The norm of ε.  [default: linf]"),
-    click.option("--steps", type=click.IntRange(1), metavar="N", help="Of PGD.  [default: 10]"),
-    click.option(
-        "--step-size",
-        callback=_number,
-        metavar="SIZE",
-        help="Of PGD.  [default: 2 of 255, but at most ε / 2 and at least 2.5 ε / steps]",
-    ),
-    click.option("--restarts", type=click.IntRange(1), metavar="N", help="Of PGD.  [default: 1]"),
-    click.option(
-        "--queries",
-        type=click.IntRange(0, 10**6),
-        metavar="N",
-        help="Of Square.  [default: 5000 in `strong`; else 1000, for the check that 0 leaves out]",
-    ),
-    click.option(
-        "--corruptions",
-        is_flag=False,
-        flag_value="generated",
-        metavar="[DIR]",
-        help="Generate 15 kinds at 5 severities; or read a CIFAR-10-C or CIFAR-100-C folder, or "
-        "`cifar10_corrupted` from TFDS.",
-    ),
-    click.option(
-        "--value-range",
-        type=(float, float),
-        metavar="LOW HIGH",
-        help="The lowest and highest value of data that is not 8-bit; `-inf inf` for no bounds.",
-    ),
-    click.option(
-        "--inference",
-        multiple=True,
-        callback=_words,
-        metavar="HOW,...",
-        help="Predict by mixup inference, `mi` or `mi-o`; or, for λ-mixup, as `lam=0.8` or "
-        "`lambda-ensemble:6`. Each gets its own calibrator.",
-    ),
-    click.option(
-        "--limit",
-        type=click.IntRange(2),
-        metavar="N",
-        help="Attack, corrupt and sweep λ on a fixed N test rows.  [default: all]  "
-        "Of --unknown, take N rows.  [default: 2000]",
-    ),
-    click.option(
-        "--seed",
-        type=click.IntRange(0),
-        metavar="S",
-        help="For attacks and generated corruptions.  [default: 0]",
-    ),
-)
-
-
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
     "--method",
     "--calibrator",
-    "method",
     type=one_of(options.CALIBRATORS),
     help=f"{options.CALIBRATOR_HELP}  [default: {options.CALIBRATOR_DEFAULT}]",
 )
@@ -181,7 +113,69 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
 @options.class_order_option("The class of each output, for a model that keeps no names.")
 @options.input_range_option
 @options.outputs_option("What the model returns, where its last layer does not tell.")
-@robustness_options
+@click.option(
+    "--attack",
+    type=one_of(ATTACKS),
+    help="`pgd` is the λ-mixup paper's. `strong` adds APGD and Square: trust that one.",
+)
+@click.option(
+    "--eps",
+    multiple=True,
+    callback=_numbers,
+    metavar="E,...",
+    help="In the units of the model's input, such as `1,8` or `8/255`.  "
+    "[default: 4, 6 and 8 of 255 across the value range]",
+)
+@click.option("--norm", type=one_of(("linf", "l2")), help="The norm of ε.  [default: linf]")
+@click.option("--steps", type=click.IntRange(1), metavar="N", help="Of PGD.  [default: 10]")
+@click.option(
+    "--step-size",
+    callback=_number,
+    metavar="SIZE",
+    help="Of PGD.  [default: 2 of 255, but at most ε / 2 and at least 2.5 ε / steps]",
+)
+@click.option("--restarts", type=click.IntRange(1), metavar="N", help="Of PGD.  [default: 1]")
+@click.option(
+    "--queries",
+    type=click.IntRange(0, 10**6),
+    metavar="N",
+    help="Of Square.  [default: 5000 in `strong`; else 1000, for the check that 0 leaves out]",
+)
+@click.option(
+    "--corruptions",
+    is_flag=False,
+    flag_value="generated",
+    metavar="[DIR]",
+    help="Generate 15 kinds at 5 severities; or read a CIFAR-10-C or CIFAR-100-C folder, or "
+    "`cifar10_corrupted` from TFDS.",
+)
+@click.option(
+    "--value-range",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="The lowest and highest value of data that is not 8-bit; `-inf inf` for no bounds.",
+)
+@click.option(
+    "--inference",
+    multiple=True,
+    callback=_words,
+    metavar="HOW,...",
+    help="Predict by mixup inference, `mi` or `mi-o`; or, for λ-mixup, as `lam=0.8` or "
+    "`lambda-ensemble:6`. Each gets its own calibrator.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(2),
+    metavar="N",
+    help="Attack, corrupt and sweep λ on a fixed N test rows.  [default: all]  "
+    "Of --unknown, take N rows.  [default: 2000]",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    metavar="S",
+    help="For attacks and generated corruptions.  [default: 0]",
+)
 @options.scoring_options
 @options.decision_options
 @click.option(

@@ -91,12 +91,11 @@ def reproduce(
     if not names:
         _print_experiments(as_json)
         return
-    asked = experiments.ReproductionSettings(
-        names, **{name: flags.pop(name) for name in _OWN_FLAGS}
-    )
+    own_flags = {name: flags.pop(name) for name in _OWN_FLAGS}
+    asked = experiments.ReproductionSettings(names, **own_flags)
+    settings = experiments.RunSettings(method="erm", **flags)
     with stage_progress():
-        work = experiments.Reproduction(experiments.RunSettings(method="erm", **flags), asked, out)
-        _carry_out(work, dry_run, as_json)
+        _carry_out(experiments.Reproduction(settings, asked, out), dry_run, as_json)
 
 
 def _print_experiments(as_json: bool) -> None:
@@ -154,22 +153,18 @@ def _print_estimate(study: "experiments.Study", as_json: bool) -> None:
 
     from .summaries import print_table
 
-    missing = {job.identity: job for job in study.missing(study.jobs)}
-    jobs = list(({job.identity: job for job in study.jobs} | missing).values())
-    are_due = [job.identity in missing for job in jobs]
-    more_rows = list(map(study.rows_to_predict, jobs))
-    estimates = estimate_seconds([job.plan for job in jobs], are_due, more_rows)
     runs: list[dict[str, Any]] = [
         {"run": job.name, "finished": not is_due, "seconds": seconds or None}
-        for job, is_due, seconds in zip(jobs, are_due, estimates, strict=True)
+        for job, is_due, seconds in estimate_seconds(study)
     ]
+    total = sum(run["seconds"] or 0.0 for run in runs)
     if as_json:
-        click.echo(json.dumps({"runs": runs, "seconds": sum(estimates)}, indent=2))
+        click.echo(json.dumps({"runs": runs, "seconds": total}, indent=2))
         return
     rows = [[run["run"], _clock(run["seconds"]) if run["seconds"] else "finished"] for run in runs]
     print_table(["run", "estimated time"], rows)
     click.echo(
-        f"\nAll of it takes about {_clock(sum(estimates))}, going by a few timed steps: compiling, "
+        f"\nAll of it takes about {_clock(total)}, going by a few timed steps: compiling, "
         "training, evaluation and reports."
     )
 

@@ -86,10 +86,8 @@ def monitor(
         "least_familiar": [record for _, record, _ in strangest],
     }
     if out is not None:
-        flags = asdict(settings) | {
-            "class_order": list(settings.class_order or ()),
-            "group_by": group_by,
-        }
+        flags = asdict(settings)
+        flags |= {"class_order": list(settings.class_order or ()), "group_by": group_by}
         del flags["target"], flags["top_k"]
         command = provenance.command_line("monitor", [settings.target, *paths], flags)
         config = {"command": command, "versions": provenance.versions()}

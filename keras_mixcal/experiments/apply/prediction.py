@@ -35,9 +35,8 @@ class FilePredictor(Predictor):
     ) -> None:
         self._group_by = group_by
         self._completing = threading.Lock()
-        self._file = file = ModelFile(
-            store.model.path_of(settings.target), settings.input_range, model
-        )
+        path = store.model.path_of(settings.target)
+        self._file = file = ModelFile(path, settings.input_range, model)
         self._form = file.input_form(settings.image_size, settings.bit_depth)
         self._run_range = _PIXELS if settings.input_range else range_of_run(settings.target)
         if self._run_range != _PIXELS:
@@ -68,13 +67,10 @@ class FilePredictor(Predictor):
             if scorer.known is None:
                 reading += f" It cannot flag unknown inputs. {NO_DESCRIPTION}"
         else:
-            scorer = ModelScorer(
-                reader.model, reader.probabilities, HeldOutScores(class_names=names)
-            )
+            no_scores = HeldOutScores(class_names=names)
+            scorer = ModelScorer(reader.model, reader.probabilities, no_scores)
         if not file.description.get("calibrator"):
-            warnings.warn(
-                f"{file.path} holds no calibrator, so its confidence is raw.", stacklevel=2
-            )
+            warnings.warn(f"{path} holds no calibrator, so its confidence is raw.", stacklevel=2)
         super().__init__(scorer, settings, reading)
 
     def scorer_for(self, policy: Policy) -> Scorer:

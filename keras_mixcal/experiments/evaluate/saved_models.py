@@ -1,5 +1,6 @@
 """Evaluates run folders and `.keras` files, alone or side by side."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import next_steps, provenance, store
-from keras_mixcal.experiments.evaluate.inferences import Inference
 from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest
 from keras_mixcal.experiments.evaluate.robustness_checks import RobustnessChecks
 from keras_mixcal.experiments.evaluate.settings import EvaluationSettings
 from keras_mixcal.experiments.evaluate.unknown_inputs import score_unknown
 from keras_mixcal.files import sha256_of
+from keras_mixcal.inference import lambda_ensemble, mixup_inference
+from keras_mixcal.inference.lambdas import as_lambdas, responds_to_lambda
+from keras_mixcal.inference.pool_mixing import POOL_SIZE
 from keras_mixcal.reporting import Entry
 from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate
 
@@ -27,6 +31,52 @@ class EvaluationResult:
     folder: Path
     entries: Sequence[Entry]
     metrics: dict[str, Any]
+
+
+class Inference:
+    """One way to predict: `lam=0.8`, `lambda-ensemble:6`, or `mi` or `mi-o` with any `:DRAWS`."""
+
+    def __init__(self, text: str) -> None:
+        words = text.strip().lower()
+        self._lambdas = None
+        if match := re.fullmatch(r"(mi|mi-o)(?::([1-9]\d{0,3}))?", words):
+            self.name = words.removesuffix(":15")
+            self._draws = int(match[2] or 15)
+            self._one_pass = match[1] == "mi-o"
+        elif match := re.fullmatch(r"lam(?:bda)?=(-?\d*\.?\d+)", words):
+            self._lambdas = as_lambdas([float(match[1])])
+            self.name = f"lam={self._lambdas[0]:g}"
+        elif match := re.fullmatch(r"lambda-ensemble(?::(\d+))?", words):
+            self._lambdas = as_lambdas(int(match[1] or 6))
+            self.name = f"lambda-ensemble:{len(self._lambdas)}"
+        else:
+            raise InputError(
+                f"Unknown inference {text!r}. Write such as lam=0.8, lambda-ensemble:6 or mi."
+            )
+
+    def suits(self, tested: ModelUnderTest) -> bool:
+        """Whether a model can predict in this way."""
+        return self._lambdas is None or responds_to_lambda(tested.file.model)
+
+    def apply(self, tested: ModelUnderTest) -> keras.Model:
+        """Return an uncalibrated model that predicts in this way, or raise if none can."""
+        from_logits = tested.settings.from_logits
+        if self._lambdas is not None:
+            return lambda_ensemble(tested.file.model, self._lambdas, from_logits=from_logits)
+        if not len(images := tested.data.train.inputs):
+            raise InputError(
+                f"Mixup inference mixes with training rows, and {tested.source} has none. "
+                "Add x_train."
+            )
+        pool = images[np.random.default_rng(0).permutation(len(images))[:POOL_SIZE]]
+        return mixup_inference(
+            tested.file.model,
+            tested.file.as_inputs(pool),
+            draws=self._draws,
+            alpha=store.config.read(tested.target).get("method_options", {}).get("alpha") or 1.0,
+            one_pass=self._one_pass,
+            from_logits=from_logits,
+        )
 
 
 @dataclass(frozen=True)
@@ -152,9 +202,8 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
         calibrated.bit_depth = getattr(tested.file.model, "bit_depth", None)
         calibrated.crop = tested.file.crop
         calibrated.input_kind = getattr(tested.file.model, "input_kind", None)
-    findings = job.checks.findings(
-        job.model if calibrated is None else calibrated, from_logits, evaluation.test.groups
-    )
+    checked = job.model if calibrated is None else calibrated
+    findings = job.checks.findings(checked, from_logits, evaluation.test.groups)
     if job.sweeps:
         findings += job.checks.sweep(evaluation.test.groups)
     facts = {
@@ -164,24 +213,19 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     if job.inference:
         facts["Inference"] = job.inference
     rows = tested.data.test
-    entry = Entry(
-        job.name,
-        evaluation.with_images(rows.kind.previews(rows.inputs)),  # before any flattening
-        facts=facts,
-        notes=list(_notes(job, settings)),
-        findings=findings,
-    )
+    evaluation = evaluation.with_images(rows.kind.previews(rows.inputs))  # before any flattening
+    entry = Entry(job.name, evaluation, facts=facts, notes=list(_notes(job)), findings=findings)
     return entry, calibrated
 
 
-def _notes(job: _Job, settings: EvaluationSettings) -> Iterator[str]:
+def _notes(job: _Job) -> Iterator[str]:
     tested = job.tested
     if not (job.inference or isinstance(job.model, CalibratedClassifier)):
         yield (
             "The file holds no calibrator, so it behaves as before calibration. "
             "In Python, mixcal.calibrate gives it one."
         )
-    if settings.inference and not job.inference:
+    if tested.settings.inference and not job.inference:
         yield advice("`inference` does not apply to this model, so it predicts as it was saved.")
     yield from tested.data.notes
     if tested.data.already_trained_on and tested.unsplit:

@@ -63,10 +63,7 @@ def _kept(kind: str, *settings: str) -> Callable[[Callable], Callable]:
 class RunMeasures:
     """The slow measures. Each is kept in the study's folder, so an interruption loses none.
 
-    Attributes:
-        attack: `"pgd"` or `"strong"`.
-        corruptions: A folder or TFDS name; None to generate them.
-        limit: The test rows to attack and corrupt.
+    `attack`, `corruptions` and `limit` are as in `ReproductionSettings`.
     """
 
     study: Study
@@ -97,7 +94,7 @@ class RunMeasures:
     def rows_to_predict(self, measure: str, job: Job, seeds: int) -> int:
         """Return about how many rows a measure still has to pass through a job's network."""
         data = self.data
-        method = job.variant.method
+        method = job.plan.settings.method
         kept_as = {"corruptions": "corrupted", "ensembles": "ensemble"}.get(measure, measure)
         for run in self.study.finished([job]):
             for path in (self.study.folder / _FOLDER).glob("*.json"):

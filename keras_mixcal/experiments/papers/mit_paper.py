@@ -61,10 +61,8 @@ def _over_alpha(material: Material) -> StudyResult:
 
 def _in_training(material: Material) -> StudyResult:
     figures = {}
-    for key, title in (
-        ("calibrated_ece", "Calibrated ECE"),
-        ("mean_confidence", "Mean confidence"),
-    ):
+    titles = {"calibrated_ece": "Calibrated ECE", "mean_confidence": "Mean confidence"}
+    for key, title in titles.items():
         curves = {name: curve_of(runs, f"val_{key}") for name, runs in material.runs.items()}
         figure = plot_curves(curves, "epoch", f"{title} on the validation rows")
         figures[key.replace("_", "-")] = figure

@@ -14,7 +14,7 @@ from keras_mixcal.experiments.papers.lambda_paper import LAMBDA_EXPERIMENTS
 from keras_mixcal.experiments.papers.measures import RunMeasures
 from keras_mixcal.experiments.papers.mit_paper import MIT_EXPERIMENTS
 from keras_mixcal.experiments.studies.finished_run import FinishedRun
-from keras_mixcal.experiments.studies.study import Job, Study, Variant
+from keras_mixcal.experiments.studies.study import Job, Study
 from keras_mixcal.reporting.study_result import StudyResult
 
 EXPERIMENTS = {row.name: row for row in (*LAMBDA_EXPERIMENTS, *MIT_EXPERIMENTS)}
@@ -62,12 +62,9 @@ class ReproductionSettings:
 
 
 class Reproduction(Study):
-    """A study of experiments. Making one checks it and reads the data; `run` trains the rest.
+    """A study of the experiments that are `asked` for, in the folder `out`.
 
-    Args:
-        settings: What all runs share. Its `model` may list several networks, with commas.
-        asked: Which experiments, and how.
-        out: A new or empty folder, or that of an earlier study.
+    The `settings` are as a `Study` takes them, but `model` may list several networks, with commas.
     """
 
     def __init__(self, settings: RunSettings, asked: ReproductionSettings, out: Path) -> None:
@@ -110,14 +107,14 @@ class Reproduction(Study):
         else:
             # With a network named, image files do not get the recipe `transfer`.
             whole = None if self.settings.recipe else RECIPES["tuned"].model
-            (probe,) = self.plan(Variant("erm"), 1, paper.recipe, model=whole)
+            (probe,) = self.plan("erm", 1, paper.recipe, model=whole)
             is_papers = probe.plan.recipe_name == paper.recipe
             networks = list(experiment.networks) if is_papers else [probe.plan.recipe.model]
         seeds = asked.seeds or paper.seeds
         return {
             network: {
                 name: self.plan(
-                    Variant.parse(name),
+                    name,
                     seeds if name in MAIN_VARIANTS else asked.side_seeds or seeds,
                     paper.recipe,
                     model=network,

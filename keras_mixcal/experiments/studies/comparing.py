@@ -8,9 +8,8 @@ from keras_mixcal.experiments import provenance
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.studies.finished_run import HEADINGS, curve_of, sample_of
-from keras_mixcal.experiments.studies.study import Study, Variant
-from keras_mixcal.reporting import samples
-from keras_mixcal.reporting.samples import OverSeeds
+from keras_mixcal.experiments.studies.study import Study, parse_variant
+from keras_mixcal.reporting.samples import OverSeeds, of_the_best
 from keras_mixcal.reporting.study_plots import plot_curves, plot_seeds
 from keras_mixcal.reporting.study_result import StudyResult
 
@@ -19,27 +18,23 @@ _CURVES = {"val_accuracy": "Validation accuracy", "val_ece": "Validation ECE, ra
 
 
 class Comparison(Study):
-    """A study of methods. Making one checks it and reads the data; `run` trains what is missing.
+    """A study of `methods` such as `["erm", "mixup:alpha=0.1"]`, with so many `seeds` from 0 up.
 
-    Args:
-        settings: What all runs share. Its method, options and seed are not used.
-        methods: Such as `["erm", "mixup:alpha=0.1"]`.
-        seeds: How many runs of each, with the seeds 0, 1 and so on.
-        out: A new or empty folder, or that of an earlier study.
+    `settings` and `out` are as a `Study` takes them.
     """
 
     def __init__(
         self, settings: RunSettings, methods: Sequence[str], seeds: int, out: Path
     ) -> None:
-        variants = [Variant.parse(text) for text in methods]
-        if not variants or seeds < 1:
+        recipes = {METHODS[parse_variant(variant)[0]].paper_recipe for variant in methods}
+        if not methods or seeds < 1:
             raise InputError("A comparison needs a method and a seed at least.")
-        recipes = {METHODS[variant.method].paper_recipe for variant in variants}
         paper_recipe = recipes.pop() if len(recipes) == 1 else "mit-paper"
         super().__init__(out, settings)
-        self._jobs = {str(v): self.plan(v, seeds, paper_recipe) for v in variants}
-        self.jobs = [job for jobs in self._jobs.values() for job in jobs]
-        if len({job.identity for job in self.jobs}) < seeds * len(variants):
+        planned = [self.plan(variant, seeds, paper_recipe) for variant in methods]
+        self._jobs = {jobs[0].variant: jobs for jobs in planned}
+        self.jobs = [job for jobs in planned for job in jobs]
+        if len({job.identity for job in self.jobs}) < seeds * len(methods):
             raise InputError("Two of the methods are the same, with these options. Name each once.")
         flags = {"methods": ",".join(self._jobs), "seeds": seeds}
         flags |= {**self.jobs[0].plan.shared_flags(), "out": out}
@@ -59,7 +54,7 @@ class Comparison(Study):
         findings = [
             sentence
             for key in ("accuracy", "calibrated_ece", "calibrated_nll", "ece")
-            for sentence in samples.of_the_best(columns[key], HEADINGS[key], key == "accuracy")
+            for sentence in of_the_best(columns[key], HEADINGS[key], key == "accuracy")
         ]
         plots = {
             key.replace("_", "-"): plot_seeds(columns[key], capital(HEADINGS[key]))

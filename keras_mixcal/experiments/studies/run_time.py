@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.time_left import EPOCH_OVERHEAD
 from keras_mixcal.experiments.fit.training_loop import compiled_model
 from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, heads_of_run
+from keras_mixcal.experiments.studies.study import Job, Study
 from keras_mixcal.models.encoder import BATCH_SIZE
 from keras_mixcal.reporting import Entry
 from keras_mixcal.robustness.rows import fixed_subset
@@ -38,20 +39,20 @@ class _Costs:
     is_large: bool
 
 
-def estimate_seconds(
-    plans: Sequence[RunPlan], are_due: Sequence[bool], more_rows: Sequence[float]
-) -> list[float]:
-    """Return the time of each plan: of its run if that is due, and of passes over `more_rows`.
+def estimate_seconds(study: Study) -> list[tuple[Job, bool, float]]:
+    """Return each job once, whether its run is due, and the time of that and of its measures.
 
     A small network is timed under each method. A large one, beside whose layers mixing costs
     little, is timed once, and scaled by each method's passes.
     """
-    if not plans[0].recipe.holds_out:
-        features, a_run = _time_a_transfer(plans[0])
-        estimates = [a_run if is_due else 0.0 for is_due in are_due]
-        if any(are_due):  # the first that is due fills the cache
-            estimates[are_due.index(True)] += features
-        return estimates
+    missing = {job.identity: job for job in study.missing(study.jobs)}
+    jobs = list(({job.identity: job for job in study.jobs} | missing).values())
+    if not jobs[0].plan.recipe.holds_out:
+        features, a_run = _time_a_transfer(jobs[0].plan)
+        due = dict.fromkeys(missing, a_run)
+        if due:  # the first that is due fills the cache
+            due[next(iter(due))] += features
+        return [(job, job.identity in due, due.get(job.identity, 0.0)) for job in jobs]
     costs: dict[tuple[str, str], _Costs] = {}
 
     def timed(plan: RunPlan) -> _Costs:
@@ -60,13 +61,16 @@ def estimate_seconds(
             costs[key] = _time_a_network(plan)
         return costs[key]
 
-    report = _time_a_report(plans[0]) if any(are_due) else 0.0
+    report = _time_a_report(jobs[0].plan) if missing else 0.0
     estimates = []
-    for plan, is_due, rows in zip(plans, are_due, more_rows, strict=True):
-        settings, recipe, data = plan.settings, plan.recipe, plan.dataset
+    for job in jobs:
+        plan = job.plan
+        is_due = job.identity in missing
+        rows = study.rows_to_predict(job)
         if not (is_due or rows):
-            estimates.append(0.0)
+            estimates.append((job, False, 0.0))
             continue
+        settings, recipe, data = plan.settings, plan.recipe, plan.dataset
         plain = replace(plan, settings=replace(settings, method="erm"), method_options={})
         cost, passes = timed(plain), METHODS[settings.method_name].passes
         if plan.method_options.get("pairing") == "permutation":
@@ -82,7 +86,7 @@ def estimate_seconds(
         if is_due:
             seconds += cost.start + recipe.epochs * (an_epoch + EPOCH_OVERHEAD)
             seconds += held_out * cost.prediction + report
-        estimates.append(seconds)
+        estimates.append((job, is_due, seconds))
     return estimates
 
 

@@ -8,10 +8,10 @@ import re
 import shutil
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import keras
 
@@ -37,48 +37,34 @@ _ERROR = "error.txt"
 _RUNS = "runs"
 
 
-@dataclass(frozen=True)
-class Variant:
-    """A method with options, such as `mixup:alpha=0.1` or `mit-a:alpha=2:margin=0`."""
-
-    method: str
-    options: Mapping[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """Read a variant from its name."""
-        method, *pairs = (part.strip() for part in text.lower().split(":"))
-        if method not in METHODS:
-            hint = "Options follow a colon, as in mit-a:alpha=2:margin=0. " if "=" in method else ""
-            raise InputError(f"Unknown method {method!r}. {hint}Choose from: {', '.join(METHODS)}.")
-        defaults, options = METHODS[method].options, {}
-        for pair in pairs:
-            key, _, value = (part.strip() for part in pair.partition("="))
-            if key not in defaults:
-                has = f"It has: {', '.join(defaults)}." if defaults else "It has none."
-                raise InputError(f"The method {method} has no option {key!r}. {has}")
-            try:
-                if key in options or not value:
-                    raise ValueError(pair)
-                options[key] = type(defaults[key])(value)
-            except ValueError as error:
-                raise InputError(
-                    f"Cannot read {text!r}. Give {key} one value, such as {key}={defaults[key]}."
-                ) from error
-        return cls(method, options)
-
-    def __str__(self) -> str:
-        options = (
-            f":{k}={v:g}" if isinstance(v, float) else f":{k}={v}" for k, v in self.options.items()
-        )
-        return self.method + "".join(options)
+def parse_variant(text: str) -> tuple[str, dict[str, Any]]:
+    """Return the method and options of a name such as `mit-a:alpha=2:margin=0`."""
+    method, *pairs = (part.strip() for part in text.lower().split(":"))
+    if method not in METHODS:
+        hint = "Options follow a colon, as in mit-a:alpha=2:margin=0. " if "=" in method else ""
+        raise InputError(f"Unknown method {method!r}. {hint}Choose from: {', '.join(METHODS)}.")
+    defaults, options = METHODS[method].options, {}
+    for pair in pairs:
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if key not in defaults:
+            has = f"It has: {', '.join(defaults)}." if defaults else "It has none."
+            raise InputError(f"The method {method} has no option {key!r}. {has}")
+        try:
+            if key in options or not value:
+                raise ValueError(pair)
+            options[key] = type(defaults[key])(value)
+        except ValueError as error:
+            raise InputError(
+                f"Cannot read {text!r}. Give {key} one value, such as {key}={defaults[key]}."
+            ) from error
+    return method, options
 
 
 @dataclass(frozen=True)
 class Job:
-    """One run that a study needs."""
+    """One run that a study needs. Its `variant` names the method with any options."""
 
-    variant: Variant
+    variant: str
     plan: RunPlan
 
     @property
@@ -138,19 +124,19 @@ class Study:
         """Return about how many rows the tables pass through a job's trained network."""
         return 0
 
-    def plan(self, variant: Variant, seeds: int, paper_recipe: str, **changes: Any) -> list[Job]:
+    def plan(self, variant: str, seeds: int, paper_recipe: str, **changes: Any) -> list[Job]:
         """Return a job for each seed, or raise now if it could not run.
 
         `paper_recipe` is what the recipe `paper` stands for, whatever the method.
         """
-        changes |= {"method": variant.method, "method_options": variant.options}
-        settings = replace(self.settings, **changes)
+        method, options = parse_variant(variant)
+        settings = replace(self.settings, method=method, method_options=options, **changes)
         if self._dataset is None:  # all runs share one split, so those that are there decide it
             for earlier in earlier_runs(self._run_folders(), settings):
                 if (plan := plan_like(earlier, settings, paper_recipe)) is not None:
                     self._earlier, self._dataset = earlier, plan.dataset
                     break
-        METHODS[variant.method].wrap(small_resnet((4, 4, 1), 2), **variant.options)  # checks them
+        METHODS[method].wrap(small_resnet((4, 4, 1), 2), **options)  # checks them
         plans = []
         for seed in range(seeds):
             seeded = replace(settings, seed=seed)
@@ -160,7 +146,9 @@ class Study:
         if (backbone := plans[0].backbone).model not in self._readable_networks:
             backbone.network(plans[0].dataset, backbone.resizing())
             self._readable_networks.add(backbone.model)
-        return [Job(variant, plan) for plan in plans]
+        pairs = (f"{k}={v:g}" if isinstance(v, float) else f"{k}={v}" for k, v in options.items())
+        name = ":".join([method, *pairs])
+        return [Job(name, plan) for plan in plans]
 
     def _run_folders(self) -> list[Path]:
         return sorted((self.folder / _RUNS).glob("*"))
@@ -229,7 +217,7 @@ class Study:
 
     def _folder_of(self, job: Job) -> Path:
         """Return the folder in which the job has stopped, or else an empty one."""
-        label = re.sub(r"[^\w.-]+", "_", str(job.variant))
+        label = re.sub(r"[^\w.-]+", "_", job.variant)
         start = f"{label}-seed{job.plan.settings.seed}-"
         for folder in self._run_folders():
             if folder.name.startswith(start) and _can_go_on(folder, job.plan):

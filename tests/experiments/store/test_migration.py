@@ -10,7 +10,7 @@ import pytest
 from keras_mixcal.experiments import RunSettings, plan_run, store
 from keras_mixcal.experiments.fit.resuming import changes, plan_to_resume
 from keras_mixcal.experiments.store.run_data import DataChangedError
-from keras_mixcal.experiments.studies.study import Study, Variant
+from keras_mixcal.experiments.studies.study import Study
 from support import FIXTURES, read_json
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -54,11 +54,11 @@ def test_a_new_run_takes_none_of_those_meanings():
 
 
 def test_a_run_that_joins_an_old_study_hands_its_meanings_on():
-    (first,) = Study(Path("study"), typed_for("photos-run")).plan(Variant("lambda"), 1, "mit-paper")
+    (first,) = Study(Path("study"), typed_for("photos-run")).plan("lambda", 1, "mit-paper")
     shutil.rmtree("study/runs")
     store.folders.claim(Path("study/runs/new"), "", first.plan.config())
     store.rows.write(Path("study/runs/new"), first.plan.dataset)
-    (again,) = Study(Path("study"), typed_for("photos-run")).plan(Variant("lambda"), 1, "mit-paper")
+    (again,) = Study(Path("study"), typed_for("photos-run")).plan("lambda", 1, "mit-paper")
     assert (again.identity, again.plan.recipe.calibrator) == (first.identity, "temperature")
 
 
@@ -71,7 +71,7 @@ def test_a_studys_stopped_run_goes_on_in_the_folder_that_it_has(monkeypatch):
         lambda plan, folder, *_, **__: used.append(folder),
     )
     study = Study(Path("study"), typed_for("photos-stopped"))
-    study.train(study.plan(Variant("mit-a"), 1, "mit-paper"))
+    study.train(study.plan("mit-a", 1, "mit-paper"))
     assert used == [stopped]
     assert (stopped / "checkpoint.npz").exists()
 

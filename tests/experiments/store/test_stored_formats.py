@@ -11,7 +11,7 @@ from PIL import Image
 
 from keras_mixcal.data import load_dataset
 from keras_mixcal.experiments import RunSettings, store
-from keras_mixcal.experiments.studies.study import Study, Variant
+from keras_mixcal.experiments.studies.study import Study
 from support import FIXTURES, read_csv, read_json, run_cli, to_numpy
 
 pytestmark = pytest.mark.usefixtures("undrawn_reports")
@@ -203,7 +203,7 @@ def test_a_study_that_began_without_a_recipe_gets_its_split_and_its_recipe_for_n
         config = read_json(run / "config.json")
         tested = list(np.load(run / "predictions.npz")["test_names"])
     settings = RunSettings("copies", "erm", image_size=config["data"]["image_shape"][0])
-    (job,) = Study(Path("copies-study"), settings).plan(Variant("mixup"), 1, "mit-paper")
+    (job,) = Study(Path("copies-study"), settings).plan("mixup", 1, "mit-paper")
     assert (job.plan.recipe_name, job.plan.dataset.crop) == ("tuned", True)
     assert list(job.plan.dataset.test.names) == tested
     assert list(load_dataset("copies").test.names) != tested
