@@ -2,7 +2,7 @@ from .apply.export import export_saved as export_saved
 from .apply.monitoring import monitor as monitor
 from .apply.prediction import FilePredictor as FilePredictor
 from .apply.predictor import PredictionSettings as PredictionSettings
-from .apply.scores import ScorePredictor as ScorePredictor
+from .apply.predictor import ScorePredictor as ScorePredictor
 from .audits.auditing import audit as audit
 from .evaluate.prediction_files import calibrate_file as calibrate_file
 from .evaluate.saved_models import EvaluationResult as EvaluationResult

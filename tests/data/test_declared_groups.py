@@ -15,8 +15,7 @@ from keras_mixcal.data.images.npz import read_held_out_npz, read_npz
 from keras_mixcal.data.images.table import list_table
 from keras_mixcal.data.request import Request
 from keras_mixcal.experiments import calibrate_file
-from keras_mixcal.experiments.apply.predictor import PredictionSettings
-from keras_mixcal.experiments.apply.scores import ScorePredictor
+from keras_mixcal.experiments.apply.predictor import PredictionSettings, ScorePredictor
 from support import drawn_logits
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

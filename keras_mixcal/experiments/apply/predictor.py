@@ -1,5 +1,6 @@
-"""Takes new inputs through a scorer, batch by batch."""
+"""Takes new inputs through a scorer, batch by batch. Nothing here needs Keras."""
 
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -7,16 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
 from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.rule import DECISIONS, Decisions, Rule
 from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.decisions.unknown import too_few_for
+from keras_mixcal.calibration.inputs import as_scores
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.csv_table import write_csv
-from keras_mixcal.data.kinds.base import InputKind
+from keras_mixcal.data.kinds.base import InputKind, as_list, is_path
 from keras_mixcal.data.kinds.table import NO_KIND
-from keras_mixcal.errors import InputError, advice, no_calibration_warnings
+from keras_mixcal.data.predictions.new_scores import read_new_scores
+from keras_mixcal.errors import InputError, advice, no_calibration_warnings, some_of
+from keras_mixcal.experiments import store
 from keras_mixcal.experiments.decision_settings import DecisionSettings
 from keras_mixcal.files import written_whole
 
@@ -159,6 +164,66 @@ class Predictor:
         out.parent.mkdir(parents=True, exist_ok=True)
         with written_whole(out) as partial:
             write_csv(partial, header, (_cells(record, header) for record in records))
+
+
+class ScorePredictor(Predictor):
+    """Opens a folder from `calibrate`, and raises now if it cannot give what is asked for."""
+
+    def __init__(self, settings: PredictionSettings, group_by: str | None = None) -> None:
+        for name in ("image_size", "input_range", "bit_depth"):
+            if getattr(settings, name) is not None:
+                raise InputError(
+                    f"{settings.target} takes scores, and no images. Leave out `{name}`."
+                )
+        self._group_by = group_by
+        self._saved = saved = store.calibration.SavedCalibration(settings.target)
+        words = CALIBRATOR_KINDS[saved.calibrator.method].words
+        reading = (
+            f"The classes are {some_of(saved.class_names, 12)}, and the calibrator is {words}."
+        )
+        super().__init__(saved, settings, reading)
+
+    def batches(self, inputs: Any) -> Iterator[Batch]:
+        """A row of a file goes by its id; of several files, after the file's name."""
+        inputs = as_list(inputs)
+        if not (isinstance(inputs, list) and all(map(is_path, inputs))):
+            yield from self._of_table(inputs)
+            return
+        for path in inputs:
+            for batch in self._of_file(Path(path)):
+                ids = [f"{path}: {name}" for name in batch.ids] if len(inputs) > 1 else batch.ids
+                yield replace(batch, ids=ids)
+
+    def _of_file(self, path: Path) -> Iterator[Batch]:
+        asked = self.settings.from_logits, self.settings.class_order, self._group_by
+        for rows in read_new_scores(path, self._saved.form, *asked):
+            scored = self._saved.outputs(rows)
+            yield Batch(rows.ids, scored, predicted=rows.predicted, groups=rows.groups)
+
+    def _of_table(self, table: Any) -> Iterator[Batch]:
+        """An array or a DataFrame is read as its file would be, with every check of that."""
+        with tempfile.TemporaryDirectory() as folder:
+            if any(isinstance(column, str) for column in getattr(table, "columns", ())):
+                path = Path(folder, "inputs.csv")
+                table.to_csv(path, index_label=None if "id" in table or table.index.name else "id")
+            else:
+                path = Path(folder, "inputs.npz")
+                np.savez(path, scores=self._as_rows(table))
+            try:
+                yield from self._of_file(path)
+            except InputError as error:
+                message = str(error).replace(str(path), "`inputs`")
+                if "line " in message.lower():
+                    message += " The first row of `inputs` counts as line 2."
+                raise InputError(message) from None
+
+    def _as_rows(self, values: Any) -> np.ndarray:
+        try:
+            scores = as_scores(values, "`inputs`")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Pass files, an array or a DataFrame of scores. {error}") from error
+        is_one_row = np.ndim(values) == 1 and len(self.class_names) > 2  # of two, it is a column
+        return scores.T if is_one_row else scores
 
 
 def _cells(record: dict[str, Any], header: Sequence[str]) -> list[Any]:

@@ -15,8 +15,7 @@ from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.verdict import Verdict
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import next_steps, store
-from keras_mixcal.experiments.apply.predictor import PredictionSettings, Predictor
-from keras_mixcal.experiments.apply.scores import ScorePredictor
+from keras_mixcal.experiments.apply.predictor import PredictionSettings, Predictor, ScorePredictor
 
 if TYPE_CHECKING:
     import keras

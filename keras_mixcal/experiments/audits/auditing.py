@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,29 +20,39 @@ from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.audits import audited_rows
 from keras_mixcal.experiments.audits.audited_rows import AuditedRows
 
+# The settings that have a use, by what is audited.
+_SETTINGS = {
+    "run": ["run_data"],
+    "scores": ["from_logits", "class_order", "label_column"],
+    "data": ["label_column", "model", "image_size", "class_level", "bit_depth"],
+}
 
-def audit(
-    data: str | Path,
-    out: Path | None = None,
-    *,
-    from_logits: bool | None = None,
-    class_order: Sequence[str] | None = None,
-    label_column: str | None = None,
-    run_data: str | Path | None = None,
-    **settings: Any,
-) -> dict[str, Any]:
+
+def audit(data: str | Path, out: Path | None = None, **settings: Any) -> dict[str, Any]:
     """Do what `mixcal-cli audit` does, and return its JSON. Its files go to `out`, if given.
 
-    `data` is as for `fit`, or a run's folder, or a file of scores. `settings` are for data alone:
-    `model`, `image_size`, `class_level` and `bit_depth`, as in `RunSettings`. `run_data` says
-    where a run's data is now, if it has moved.
+    `data` is as for `fit`, or a run's folder, or a file of scores. Data takes the `settings`
+    `label_column`, `model`, `image_size`, `class_level` and `bit_depth`, as in `RunSettings`.
+    Scores take `from_logits`, `class_order` and `label_column`. For a run, `run_data` says where
+    its data is now, if it has moved.
     """
     if out is not None:
         store.folders.check_destination(out)
-    reading = {"from_logits": from_logits, "class_order": class_order, "label_column": label_column}
-    asked = reading | settings | {"run_data": run_data}
-    flags = {name: value for name, value in asked.items() if value is not None}
-    rows = _audited_rows(data, flags)
+    source = what_is_at(Path(data))
+    for name, value in settings.items():
+        if value is not None and name not in _SETTINGS[source]:
+            raise InputError(
+                f"`{name}` has no use for {data}, which is read as {source}. Leave it out."
+            )
+    flags = {name: settings[name] for name in _SETTINGS[source] if settings.get(name) is not None}
+    moved_to = str(flags.pop("run_data")) if "run_data" in flags else None
+    if source == "scores":
+        note = "Scores show only suspect labels. For duplicates and outliers, name the data."
+        rows = audited_rows.of_predictions(load_predictions(Path(data), **flags), note)
+    elif source == "data":
+        rows = audited_rows.of_data(str(data), **flags)
+    else:
+        rows = audited_rows.of_run(Path(data), moved_to)
     copies, pictures = [], None
     if rows.inputs is not None:
         copies = suspects.rows_of_repeated_keys(near_copies([rows.inputs]))
@@ -52,7 +62,7 @@ def audit(
         return result
     from keras_mixcal.reporting.page import write_page  # matplotlib is slow to load
 
-    flags |= {"class_order": list(class_order or ()), "run_data": None, "data": run_data}
+    flags |= {"class_order": list(flags.get("class_order", ())), "data": moved_to}
     command = provenance.command_line("audit", [data], flags)
     listed = [*copies, *(rows.scored[cluster.rows] for cluster in rows.clusters)]
     described = {rows.paths[row]: rows.about(row) for group in listed for row in group}
@@ -66,26 +76,6 @@ def audit(
         write_page("audit.html", out / store.evidence.REPORT, **content)
         store.findings.write_audit(out, result, described)
     return result
-
-
-def _audited_rows(data: str | Path, flags: dict[str, Any]) -> AuditedRows:
-    source = what_is_at(Path(data))
-    usable = {
-        "run": ["run_data"],
-        "scores": ["from_logits", "class_order", "label_column"],
-        "data": ["label_column", "model", "image_size", "class_level", "bit_depth"],
-    }
-    if unused := [name for name in flags if name not in usable[source]]:
-        raise InputError(
-            f"`{unused[0]}` has no use for {data}, which is read as {source}. Leave it out."
-        )
-    if source == "scores":
-        note = "Scores show only suspect labels. For duplicates and outliers, name the data."
-        return audited_rows.of_predictions(load_predictions(Path(data), **flags), note)
-    if source == "data":
-        return audited_rows.of_data(str(data), **flags)
-    moved_to = str(flags["run_data"]) if "run_data" in flags else None
-    return audited_rows.of_run(Path(data), moved_to)
 
 
 def _findings(rows: AuditedRows, copies: list[np.ndarray], are_pictures: bool) -> dict[str, Any]:

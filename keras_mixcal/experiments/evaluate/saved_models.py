@@ -96,10 +96,8 @@ def evaluate_saved(
 ) -> EvaluationResult:
     """Score each target, and write one report. The targets are left as they are.
 
-    Args:
-        settings: What to evaluate.
-        out: A new or empty folder. The default is the first free `runs/evaluation`.
-        tell: Is given a line as each entry's turn comes, and lines on how its data was read.
+    `out` is a new or empty folder, by default the first free `runs/evaluation`. `tell` is given a
+    line as each entry's turn comes, and lines on how its data was read.
     """
     settings.check()
     inferences = list(map(Inference, settings.inference))

@@ -12,8 +12,7 @@ from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.predictions import new_scores
 from keras_mixcal.data.predictions.new_scores import KnownScores, read_new_scores
 from keras_mixcal.experiments import calibrate_file
-from keras_mixcal.experiments.apply.predictor import PredictionSettings
-from keras_mixcal.experiments.apply.scores import ScorePredictor
+from keras_mixcal.experiments.apply.predictor import PredictionSettings, ScorePredictor
 from support import drawn_logits
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder", "undrawn_reports")
