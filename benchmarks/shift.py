@@ -37,7 +37,7 @@ from keras_mixcal.data import Split, load_dataset
 from keras_mixcal.data.grouping import with_scenes
 from keras_mixcal.data.kinds.table import kind_of
 from keras_mixcal.experiments import RunSettings
-from keras_mixcal.experiments.apply.batch_groups import BatchGroups
+from keras_mixcal.experiments.apply.monitoring import BatchGroups
 from keras_mixcal.experiments.apply.predictor import Batch
 from keras_mixcal.experiments.audits import audited_rows
 from keras_mixcal.experiments.fit.transfer import heads_of_run

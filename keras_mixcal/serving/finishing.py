@@ -56,8 +56,7 @@ def finish(
     `method` and `objective` are as for `fit_calibrator`. The `record` is what else the
     `CalibratedClassifier` is to keep.
     """
-    rows, fitter = held_out.rows, CalibratorFitter(method, objective)
-    calibrator = fitter(rows.weighted(held_out.weights))
+    calibrator = CalibratorFitter(method, objective)(held_out.rows.weighted(held_out.weights))
     model = CalibratedClassifier(
         logits_model,
         layer_of(calibrator),
@@ -65,7 +64,7 @@ def finish(
         calibrator_is_chosen=calibrator.is_chosen,
         **record,
     )
-    keep_held_out(model, rows, held_out.weights)
+    keep_held_out(model, held_out.rows, held_out.weights)
     model.known = _known_data(model, calibrator, held_out)
     return model, calibrator
 

@@ -11,7 +11,7 @@ from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData, turns
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.kinds.vectors import VECTORS
-from keras_mixcal.experiments.apply.batch_groups import BatchGroups
+from keras_mixcal.experiments.apply.monitoring import BatchGroups
 from keras_mixcal.experiments.apply.predictor import Batch
 
 
