@@ -330,3 +330,12 @@ def test_what_a_killed_export_left_does_not_block_the_next(tmp_path):
 def test_a_sample_that_the_model_cannot_take_is_refused(sample):
     with pytest.raises(mixcal.InputError, match=r"batch of the model's inputs.*\(None, 4\)"):
         mixcal.export(mlp(), sample=sample)
+
+
+def test_an_uncalibrated_model_abstains_at_another_lambda():
+    model, (x, _) = lambda_model(mlp()), blobs()
+    expected = to_numpy(mixcal.inference.at_lambda(model, 0.75)(x))
+    least = float(np.sort(expected.max(axis=1))[9:11].mean())
+    probs, abstains = mixcal.export(model, lam=0.75, min_confidence=least)(x)
+    np.testing.assert_allclose(to_numpy(probs), expected, atol=1e-5)
+    np.testing.assert_array_equal(to_numpy(abstains), expected.max(axis=1) < least)
