@@ -26,7 +26,7 @@ from keras_mixcal.experiments.fit.training_loop import new_network
 from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.surgery.conditioning import condition_on_lambda
 from keras_mixcal.training.losses import MixedBatch
-from keras_mixcal.training.mit import Halves
+from keras_mixcal.training.mit import Pairing
 
 AVERAGED_SHARE = 0.25  # of the epochs, at the end
 
@@ -52,7 +52,7 @@ class Conditioned(PairByPair):
     def mixed_pass(self, inputs, labels, head):
         inputs = self.network_inputs(inputs)
         streams = self._parts.run_to_mix(inputs)
-        pairing = Halves(ops.shape(streams[0])[0], self.seed_generator)
+        pairing = Pairing("halves", ops.shape(streams[0])[0], self.seed_generator)
         stages = len(self.cuts) + 1
         lam1, lam2 = self._lambdas(stages, pairing)
         weights = unmixed = pairing.own_weights(ops.ones(()), ops.zeros(()))

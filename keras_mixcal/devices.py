@@ -95,22 +95,19 @@ def from_first_process(arrays: Any) -> Any:
     return multihost_utils.broadcast_one_to_all(arrays)
 
 
-@contextlib.contextmanager
-def all_devices() -> Iterator[None]:
+def all_devices() -> contextlib.AbstractContextManager[Any]:
     """Spread the models that the block makes over all GPUs, unless the caller has chosen."""
     backend = keras.backend.backend()
     if backend == "torch" or replicas() > 1:
-        yield
-    elif backend == "tensorflow":
+        return contextlib.nullcontext()
+    if backend == "tensorflow":
         strategy = _mirrored_strategy()
-        with strategy.scope() if strategy else contextlib.nullcontext():
-            yield
-    else:
-        import jax
+        return strategy.scope() if strategy else contextlib.nullcontext()
+    import jax
 
-        parallel = keras.distribution.DataParallel
-        with _under(parallel(auto_shard_dataset=False) if jax.device_count() > 1 else None):
-            yield
+    if jax.device_count() == 1:
+        return unsharded()
+    return keras.distribution.DataParallel(auto_shard_dataset=False).scope()
 
 
 @functools.cache
@@ -122,9 +119,15 @@ def _mirrored_strategy() -> Any:
     return tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else None
 
 
-def unsharded() -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def unsharded() -> Iterator[None]:
     """Within the block JAX takes batches of any size, and each process gets all their outputs."""
-    return _under(None)
+    before = keras.distribution.distribution()
+    keras.distribution.set_distribution(None)
+    try:
+        yield
+    finally:
+        keras.distribution.set_distribution(before)
 
 
 @contextlib.contextmanager
@@ -139,13 +142,3 @@ def on_cpu(*layers: keras.Layer) -> Iterator[None]:
         values = [(v, v.numpy()) for layer in layers for v in layer.variables]
         with keras.StatelessScope(values) if layers else contextlib.nullcontext():
             yield
-
-
-@contextlib.contextmanager
-def _under(distribution: Any) -> Iterator[None]:
-    before = keras.distribution.distribution()
-    keras.distribution.set_distribution(distribution)
-    try:
-        yield
-    finally:
-        keras.distribution.set_distribution(before)

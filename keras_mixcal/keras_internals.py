@@ -1,5 +1,6 @@
 """Every use of Keras that its public API does not cover."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -47,15 +48,11 @@ def deserialize_built(config: dict[str, Any], custom_objects: Any) -> dict[str, 
     From 3.16, Keras builds nested models only once the outermost constructor has returned, which
     is too late for a constructor that traces them.
     """
-    deferral = getattr(serialization_lib, "DeferredBuildScope", None)
-    if deferral is None:
+    with contextlib.ExitStack() as on_exit:
+        if deferral := getattr(serialization_lib, "DeferredBuildScope", None):
+            on_exit.callback(deferral.set_state, deferral.get_state())
+            deferral.set_state(None)
         return dict(keras.saving.deserialize_keras_object(config, custom_objects))
-    outer = deferral.get_state()
-    deferral.set_state(None)
-    try:
-        return dict(keras.saving.deserialize_keras_object(config, custom_objects))
-    finally:
-        deferral.set_state(outer)
 
 
 def compile_arguments(model: keras.Model) -> Mapping[str, Any]:

@@ -13,8 +13,7 @@ from keras_mixcal.layers import CalibratorLayer, ConstantLambda
 from keras_mixcal.layers.predictions import activation_for, invert_activation, with_every_class
 from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs, freshly_named
 from keras_mixcal.surgery.graph import has_graph, in_structure, input_structure, trace
-from keras_mixcal.surgery.head import Head
-from keras_mixcal.surgery.logits_copy import copy_to_logits
+from keras_mixcal.surgery.head import Head, copy_to_logits
 from keras_mixcal.tensor_types import Nested, Tensor
 
 

@@ -9,8 +9,11 @@ from keras_mixcal.surgery.graph import Graph, has_graph
 from keras_mixcal.surgery.head import Head, choose_head, count_outputs, read_head
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training import MixingWrapper
-from keras_mixcal.training.compile_checks import expects_logits, require_sound_head
-from keras_mixcal.training.inherited_settings import warn_of_own_steps
+from keras_mixcal.training.compile_checks import (
+    expects_logits,
+    require_sound_head,
+    warn_of_own_steps,
+)
 
 
 def declared_layers(model: keras.Model) -> keras.Model | None:

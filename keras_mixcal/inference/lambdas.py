@@ -14,7 +14,7 @@ from keras_mixcal.layers import ConstantLambda
 from keras_mixcal.surgery.conditioning import is_conditioned
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.surgery.graph import has_graph, trace
-from keras_mixcal.surgery.logits_copy import copy_to_logits
+from keras_mixcal.surgery.head import copy_to_logits
 from keras_mixcal.training import LambdaMixupTraining
 
 MAX_MEMBERS = 101

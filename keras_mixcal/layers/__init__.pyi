@@ -21,5 +21,5 @@ from .conditioning import LambdaGate as LambdaGate
 from .distortion import RandomDistortion as RandomDistortion
 from .mixers import CutMix as CutMix
 from .mixers import LabelSmoothing as LabelSmoothing
+from .mixers import MixingLayer as MixingLayer
 from .mixers import MixUp as MixUp
-from .mixing_layer import MixingLayer as MixingLayer

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.lambda_sampling import folded_mean
-from keras_mixcal.layers.mixers import MixUp
-from keras_mixcal.layers.mixing_layer import MixingLayer, unmixed
+from keras_mixcal.layers.mixers import MixingLayer, MixUp, unmixed
 from keras_mixcal.layers.predictions import as_targets
 from keras_mixcal.tensor_types import Nested, Tensor
 
@@ -62,6 +61,7 @@ class MixUpDT(MixingLayer):
 
     @property
     def needs_adapt(self) -> bool:
+        """Whether the layer has yet to see the whole training set."""
         return self.mean_image is None
 
     def adapt(self, x: ArrayLike, y: ArrayLike) -> None:
@@ -69,6 +69,7 @@ class MixUpDT(MixingLayer):
         self.adapt_to_batches([(x, y)], self.num_classes)
 
     def adapt_to_batches(self, batches: Iterable[tuple[Any, Any]], classes: int | None) -> None:
+        """Take the means in one pass over (x, y). `classes` stands in for `num_classes`."""
         rows = 0
         image_sum = label_sum = np.zeros(())
         for x, y in batches:

@@ -167,14 +167,11 @@ class ConcatSquash(keras.Layer):
 class ConcatSquashOf(ConcatSquash):
     """Base of the ConcatSquash layers that make their own inner layer from its usual arguments."""
 
-    _SHARED_ARGUMENTS = ("name", "dtype", "trainable", "activity_regularizer")
-
-    def __init__(
-        self, layer_class: type[keras.Layer], activation: Any, gate_initializer: Any, **kwargs: Any
-    ) -> None:
-        shared = {key: kwargs.pop(key) for key in self._SHARED_ARGUMENTS if key in kwargs}
-        layer = layer_class(**kwargs, dtype=shared.get("dtype"), name="layer")
-        super().__init__(layer, activation, gate_initializer, **shared)
+    def __init__(self, layer_class: type[keras.Layer], activation: Any, **kwargs: Any) -> None:
+        outer_keys = ("gate_initializer", "name", "dtype", "trainable", "activity_regularizer")
+        outer = {key: kwargs.pop(key) for key in outer_keys if key in kwargs}
+        layer = layer_class(**kwargs, dtype=outer.get("dtype"), name="layer")
+        super().__init__(layer, activation, **outer)
 
     def get_config(self) -> dict[str, Any]:
         config = {**self.layer.get_config(), **super().get_config()}
@@ -184,17 +181,9 @@ class ConcatSquashOf(ConcatSquash):
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class ConcatSquashDense(ConcatSquashOf):
-    """A dense layer that depends on λ. Its input is `[x, lam]`.
+    """A `ConcatSquash` of a dense layer, whose weights are kernel, bias, w_g, b_g and w_s.
 
-    output = activation((x·kernel + bias) · sigmoid(w_g·λ + b_g) + w_s·λ)
-
-    The weights are, in order, kernel, bias, w_g, b_g and w_s.
-
-    Args:
-        units: The size of the output's last axis.
-        activation: Applied after the gate and shift.
-        gate_initializer: Starts w_g, b_g and w_s.
-        **kwargs: Any other argument of `keras.layers.Dense`.
+    It takes the arguments of `keras.layers.Dense`, and `gate_initializer`.
 
     Examples:
         >>> layer = mixcal.layers.ConcatSquashDense(4)
@@ -202,26 +191,15 @@ class ConcatSquashDense(ConcatSquashOf):
         (2, 4)
     """
 
-    def __init__(
-        self, units: int, activation: Any = None, gate_initializer: Any = "zeros", **kwargs: Any
-    ) -> None:
-        super().__init__(keras.layers.Dense, activation, gate_initializer, units=units, **kwargs)
+    def __init__(self, units: int, activation: Any = None, **kwargs: Any) -> None:
+        super().__init__(keras.layers.Dense, activation, units=units, **kwargs)
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class ConcatSquashConv2D(ConcatSquashOf):
-    """A 2D convolution that depends on λ. Its input is `[x, lam]`.
+    """A `ConcatSquash` of a 2D convolution, whose weights are kernel, bias, w_g, b_g and w_s.
 
-    output = activation(conv(x) · sigmoid(w_g·λ + b_g) + w_s·λ)
-
-    The weights are, in order, kernel, bias, w_g, b_g and w_s.
-
-    Args:
-        filters: The number of output channels.
-        kernel_size: The height and width of the kernel.
-        activation: Applied after the gate and shift.
-        gate_initializer: Starts w_g, b_g and w_s.
-        **kwargs: Any other argument of `keras.layers.Conv2D`.
+    It takes the arguments of `keras.layers.Conv2D`, and `gate_initializer`.
 
     Examples:
         >>> layer = mixcal.layers.ConcatSquashConv2D(4, 3, padding="same")
@@ -230,16 +208,10 @@ class ConcatSquashConv2D(ConcatSquashOf):
     """
 
     def __init__(
-        self,
-        filters: int,
-        kernel_size: int | tuple[int, int],
-        *,
-        activation: Any = None,
-        gate_initializer: Any = "zeros",
-        **kwargs: Any,
+        self, filters: int, kernel_size: int | Shape, *, activation: Any = None, **kwargs: Any
     ) -> None:
         kwargs.update(filters=filters, kernel_size=kernel_size)
-        super().__init__(keras.layers.Conv2D, activation, gate_initializer, **kwargs)
+        super().__init__(keras.layers.Conv2D, activation, **kwargs)
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")

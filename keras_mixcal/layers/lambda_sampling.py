@@ -64,12 +64,7 @@ class LambdaPairSampler:
 
 
 def folded_mean(alpha: float) -> float:
-    """Return the mean of Beta(α, α) folded to [0.5, 1].
-
-    Examples:
-        >>> folded_mean(1.0)
-        0.75
-    """
+    """Return the mean of Beta(α, α) folded to [0.5, 1]."""
     _require_alpha(alpha)
     return float(1 - special.betainc(alpha + 1, alpha, 0.5)) if alpha else 1.0
 

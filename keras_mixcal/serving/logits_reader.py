@@ -18,9 +18,8 @@ from keras_mixcal.inference.heads import as_functional, head_of
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers.predictions import SMALLEST_PROBABILITY
 from keras_mixcal.surgery.copying import is_users_own
-from keras_mixcal.surgery.features import with_features
 from keras_mixcal.surgery.graph import trace
-from keras_mixcal.surgery.logits_copy import copy_to_logits
+from keras_mixcal.surgery.head import copy_to_logits, with_features
 from keras_mixcal.tensor_types import Nested
 
 _FARTHEST_LOGIT = 1e-3 - np.log(SMALLEST_PROBABILITY)

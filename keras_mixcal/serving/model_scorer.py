@@ -17,7 +17,7 @@ from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import InputError
 from keras_mixcal.surgery.copying import fresh_inputs
-from keras_mixcal.surgery.features import with_features
+from keras_mixcal.surgery.head import with_features
 from keras_mixcal.tensor_types import Nested
 
 BATCH_SIZE = 64

@@ -23,7 +23,8 @@ from keras_mixcal.layers import CalibratorLayer
 from keras_mixcal.layers.calibrators import constant
 from keras_mixcal.layers.predictions import activation_for, with_every_class
 from keras_mixcal.serving.calibrated_classifier import calibrator_of
-from keras_mixcal.surgery.folding import folded_copy, has_plain_kernel, scale_outputs
+from keras_mixcal.surgery.conditioning import has_plain_kernel
+from keras_mixcal.surgery.folding import folded_copy, scale_outputs
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.surgery.head import read_head
 from keras_mixcal.tensor_types import Nested, Tensor

@@ -43,7 +43,8 @@ def condition_on_lambda(
     graph = trace(model)
     _require_untied(graph)
     mix_point = find_mix_point(graph, mix_at)
-    chosen = {id(step.op) for step in mix_point.after if _can_condition(step.op)}
+    plain = [step.op for step in mix_point.after if has_plain_kernel(step.op)]
+    chosen = {id(layer) for layer in plain if layer.trainable_weights}
     chosen -= {id(step.op) for step in mix_point.before}
     if not chosen:
         raise InputError(
@@ -55,10 +56,9 @@ def condition_on_lambda(
 
 def is_conditioned(model: keras.Model) -> bool:
     """Whether a model has λ gates and takes `[inputs, lam]` already."""
-    if not any(isinstance(layer, LambdaGate) for layer in sublayers(model)):
-        return False
-    if not has_graph(model):
-        return True
+    has_gates = any(isinstance(layer, LambdaGate) for layer in sublayers(model))
+    if not (has_gates and has_graph(model)):
+        return has_gates
     inputs = input_structure(model)
     return (
         isinstance(inputs, list | tuple)
@@ -67,13 +67,10 @@ def is_conditioned(model: keras.Model) -> bool:
     )
 
 
-def _can_condition(op: Any) -> bool:
-    # The exact class, because a subclass may compute anything.
-    return bool(
-        type(op) in LAST_KERNEL
-        and op.trainable_weights
-        and not getattr(op, "lora_enabled", False)
-        and op.quantization_mode is None
+def has_plain_kernel(op: Any) -> bool:
+    """Whether an operation is linear in its `LAST_KERNEL`. A subclass may compute anything."""
+    return type(op) in LAST_KERNEL and not (
+        op.quantization_mode or getattr(op, "lora_enabled", False)
     )
 
 
@@ -102,7 +99,6 @@ class _Conditioner(ModelCopier):
     def __init__(self, chosen: set[int]) -> None:
         super().__init__()
         self._chosen = chosen
-        self._conditioned: dict[int, keras.Layer] = {}
         self._lams: list[Tensor] = []  # one for each level of nesting
 
     def condition(self, model: keras.Model) -> keras.Model:
@@ -119,13 +115,13 @@ class _Conditioner(ModelCopier):
         if not nested and id(op) not in self._chosen:
             return super().call(op, *args, **kwargs)
         inputs = args[0] if args else kwargs.pop("inputs")
-        if id(op) not in self._conditioned:
-            self._conditioned[id(op)] = self.condition(op) if nested else _gated(op, inputs.shape)
+        if id(op) not in self._copies:
+            self._copies[id(op)] = self.condition(op) if nested else _gated(op, inputs.shape)
         if nested:
             inputs = in_structure(input_structure(op), inputs)
         if kwargs.get("mask") is not None:
             kwargs["mask"] = [kwargs["mask"], None]
-        return self._conditioned[id(op)]([inputs, self._lams[-1]], **kwargs)
+        return self._copies[id(op)]([inputs, self._lams[-1]], **kwargs)
 
 
 def _gated(layer: keras.Layer, input_shape: tuple[int | None, ...]) -> ConcatSquash:

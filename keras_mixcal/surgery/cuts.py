@@ -39,9 +39,9 @@ MAX_EVEN_CUTS = 5
 class MixPoint:
     """A model's steps, split where the rows are mixed."""
 
-    before: tuple[Step, ...]
-    tensors: tuple[Slot, ...]  # what crosses the split; the first is a float of the highest rank
-    after: tuple[Step, ...]
+    before: list[Step]
+    tensors: list[Slot]  # what crosses the split; the first is a float of the highest rank
+    after: list[Step]
 
 
 def find_mix_point(
@@ -49,25 +49,20 @@ def find_mix_point(
 ) -> MixPoint:
     """Split a graph after the named layers or, for None, after its leading preprocessing.
 
-    Args:
-        graph: The model.
-        mix_at: None, `"input"`, or the names of the layers whose outputs are mixed.
-        unmixed: Inputs that are given after the mix, such as λ.
+    `mix_at` may also be `"input"`. The `unmixed` inputs, such as λ, are given after the mix.
     """
+    needed: set[Slot] = set()
     if mix_at is None:
-        ends = [slot for step in _leading_preprocessing(graph, unmixed) for slot in step.outputs]
-    elif mix_at == "input":
-        ends = []
-    else:
-        names = [mix_at] if isinstance(mix_at, str) else mix_at
-        ends = [slot for name in names for slot in graph.find(name)]
+        needed = {slot for step in _leading_preprocessing(graph, unmixed) for slot in step.outputs}
+    elif mix_at != "input":
+        needed = {slot for name in keras.tree.flatten(mix_at) for slot in graph.find(name)}
 
-    before = _steps_leading_to(graph, ends, unmixed)
-    after = tuple(step for step in graph.steps if step not in before)
+    before = _steps_leading_to(graph, needed, unmixed)
+    after = [step for step in graph.steps if step not in before]
     known = [*graph.inputs, *(slot for step in before for slot in step.outputs)]
-    needed = {slot for step in after for slot in step.inputs} - set(unmixed)
+    read = {slot for step in after for slot in step.inputs} - set(unmixed)
     tensors = sorted(
-        (slot for slot in known if slot in needed), key=lambda s: (not s.is_float, -len(s.shape))
+        (slot for slot in known if slot in read), key=lambda s: (not s.is_float, -len(s.shape))
     )
     if not after:
         raise InputError(
@@ -82,7 +77,7 @@ def find_mix_point(
                 f"The input of {reader.path!r} is {slot.dtype} and cannot be mixed. "
                 f"Pass `mix_at` the names of layers with float outputs. Received: {mix_at=}"
             )
-    return MixPoint(before, tuple(tensors), after)
+    return MixPoint(before, tensors, after)
 
 
 def require_steady_inference(graph: Graph) -> None:
@@ -114,9 +109,7 @@ def _needs_unmixed_rows(step: Step) -> bool:
     )
 
 
-def _steps_leading_to(
-    graph: Graph, slots: Iterable[Slot], unmixed: Collection[Slot]
-) -> tuple[Step, ...]:
+def _steps_leading_to(graph: Graph, slots: set[Slot], unmixed: Collection[Slot]) -> list[Step]:
     needed = set(slots)
     steps = []
     for step in reversed(graph.steps):
@@ -125,7 +118,7 @@ def _steps_leading_to(
             steps.append(step)
     if not needed.isdisjoint(unmixed):
         raise InputError("A layer before the mix depends on λ. Pass an earlier `mix_at`.")
-    return tuple(reversed(steps))
+    return steps[::-1]
 
 
 @dataclass(frozen=True)
@@ -139,12 +132,8 @@ class _Candidate:
 def choose_cuts(graph: Graph, mix_point: MixPoint, cuts: str | Sequence[str] | None) -> list[Step]:
     """Return the steps whose outputs are cuts, in running order.
 
-    A cut is a float tensor through which every path from the mix to the output passes.
-
-    Args:
-        graph: The model.
-        mix_point: Where mixing starts.
-        cuts: None for no cut, `"auto"`, or names of layers and nested models.
+    A cut is a float tensor through which every path from the mix to the output passes. `cuts`
+    is None for no cut, `"auto"`, or names of layers and nested models.
     """
     if not cuts:
         return []
@@ -167,6 +156,8 @@ def _candidates(mix_point: MixPoint) -> list[_Candidate]:
     steps = mix_point.after
     last_use = {slot: index for index, step in enumerate(steps) for slot in step.inputs}
     live = set(mix_point.tensors)
+    is_channels_first = keras.config.image_data_format() == "channels_first"
+    spatial_axes = slice(2, None) if is_channels_first else slice(1, -1)
     kernels = strides = 0
     candidates = []
     for index, step in enumerate(steps[:-1]):
@@ -176,15 +167,10 @@ def _candidates(mix_point: MixPoint) -> list[_Candidate]:
             strides += 1
         live = {slot for slot in (*live, *step.outputs) if last_use.get(slot, -1) > index}
         if len(step.outputs) == 1 and live == set(step.outputs) and step.outputs[0].is_float:
-            resolution = _spatial_shape(step)
+            resolution = step.outputs[0].shape[spatial_axes]
             key = (strides, *resolution) if set(resolution) - {1} else None
             candidates.append(_Candidate(step, kernels, key))
     return [candidate for candidate in candidates if not candidate.step.enters_model]
-
-
-def _spatial_shape(step: Step) -> tuple[int | None, ...]:
-    shape = step.outputs[0].shape
-    return shape[2:] if keras.config.image_data_format() == "channels_first" else shape[1:-1]
 
 
 def _automatic(candidates: list[_Candidate], total_kernels: int) -> list[Step]:

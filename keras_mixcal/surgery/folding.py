@@ -1,6 +1,5 @@
 """Copies a model into stock layers for inference: λ goes into the weights, and training aids go."""
 
-import collections
 import inspect
 import re
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import ConcatSquash, LambdaGate
 from keras_mixcal.surgery import copying
-from keras_mixcal.surgery.conditioning import LAST_KERNEL
+from keras_mixcal.surgery.conditioning import LAST_KERNEL, has_plain_kernel
 from keras_mixcal.surgery.graph import has_graph, in_structure, input_structure, is_held_in_training
 from keras_mixcal.tensor_types import Nested, Tensor
 
@@ -51,15 +50,8 @@ def folded_copy(
     return keras.Model(inputs, folder.replay(model, inputs), name=model.name)
 
 
-def has_plain_kernel(layer: Any) -> bool:
-    """Whether `scale_outputs` can change a layer."""
-    return type(layer) in LAST_KERNEL and not (
-        layer.quantization_mode or getattr(layer, "lora_enabled", False)
-    )
-
-
 def scale_outputs(layer: keras.Layer, scale: np.ndarray, shift: np.ndarray) -> None:
-    """Change a dense or convolution layer's weights, so that it gives scale · output + shift."""
+    """Change the weights of a layer that `has_plain_kernel`, to give scale · output + shift."""
     kernel = getattr(layer, LAST_KERNEL[type(layer)][0])
     is_depthwise = LAST_KERNEL[type(layer)][1] == "depthwise"
     kernel.assign(kernel.numpy() * (scale.reshape(kernel.shape[-2:]) if is_depthwise else scale))
@@ -72,7 +64,6 @@ class _Folder(copying.ModelCopier):
         super().__init__()
         self._lam = lam
         self._folded: dict[tuple[Any, ...], keras.Layer] = {}
-        self._versions: collections.Counter[int] = collections.Counter()
 
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
         if isinstance(op, layers.ConstantLambda):
@@ -122,10 +113,10 @@ class _Folder(copying.ModelCopier):
     def _once(self, key: tuple[Any, ...], make: Callable[[], keras.Layer]) -> keras.Layer:
         """Return the layer for a key. One that is called at several λs has a name for each."""
         if key not in self._folded:
-            layer = self._folded[key] = make()
-            if earlier := self._versions[key[0]]:
+            layer = make()
+            if earlier := sum(other[0] == key[0] for other in self._folded):
                 layer.name += f"_at_{earlier}"
-            self._versions[key[0]] += 1
+            self._folded[key] = layer
         return self._folded[key]
 
     def _nested_model(self, model: keras.Model, leaves: list[Any]) -> keras.Model:

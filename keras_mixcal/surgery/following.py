@@ -23,16 +23,12 @@ class Follower:
     def __init__(self, original: keras.Model, copy: keras.Model) -> None:
         self.original = original
         self._pairs = list({id(pair.source): pair for pair in _pairs(original, copy)}.values())
-
-    def variable_pairs(self) -> Iterator[tuple[keras.Variable, keras.Variable]]:
-        """Yield each weight of the original with its copy."""
-        for pair in self._pairs:
-            yield from pair.weights
+        self.variable_pairs = [weights for pair in self._pairs for weights in pair.weights]
 
     def follow(self) -> None:
         """Apply to the copy what has changed since the last call."""
         # Keras hands `trainable` down, so the layers inside a changed model are all set anew.
-        flipped = (pair.source for pair in self._pairs if pair.trainable_changed())
+        flipped = (pair.source for pair in self._pairs if pair.flags != pair.current_flags())
         to_set = {id(layer) for source in flipped for layer in sublayers(source)}
         for pair in sorted(self._pairs, key=lambda pair: -pair.size):
             if id(pair.source) in to_set:
@@ -61,15 +57,12 @@ class _Pair:
         if not has_graph(source):  # a model's layers have pairs of their own
             self.weights = list(zip(source.weights, self._twin.weights, strict=True))
             self._layers = list(zip(sublayers(source), sublayers(self._twin), strict=False))
-        self._flags = self._trainable()
+        self.flags = self.current_flags()
         self._attributes = self._plain()
         self._rest = self._other()
 
-    def trainable_changed(self) -> bool:
-        return self._flags != self._trainable()
-
     def carry_trainable(self) -> None:
-        self._flags = self._trainable()
+        self.flags = self.current_flags()
         is_frozen = bool(self.weights) and not self.source.trainable_weights
         self._whole.trainable = self.source.trainable and not is_frozen  # this reaches the gate
         for source, twin in self._layers[1:] + self.weights:
@@ -90,7 +83,7 @@ class _Pair:
                     setattr(twin, name, value)
         return True
 
-    def _trainable(self) -> list[bool]:
+    def current_flags(self) -> list[bool]:
         return [source.trainable for source, _ in self._layers + self.weights]
 
     def _plain(self) -> list[dict[str, Any]]:

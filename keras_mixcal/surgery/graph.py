@@ -200,13 +200,10 @@ def _entries(call: Step, inner_inputs: tuple[Slot, ...]) -> Iterator[Step]:
     masks = tree.flatten(call.kwargs.get("mask"))
     for source, slot, mask in itertools.zip_longest(sources, inner_inputs, masks):
         kwargs = {} if mask is None else {"mask": mask}
-        yield Step(_passing_on(slot), call.path, (source,), kwargs, (slot,), enters_model=True)
-
-
-def _passing_on(slot: Slot) -> keras.Model:
-    """Return a model that only adjusts a tensor's dtype and rank, as any model does its input's."""
-    tensor = keras.Input(batch_shape=slot.shape, dtype=slot.dtype, name="input")
-    return keras.Model(tensor, tensor, name="nested_input")
+        # This model only adjusts a tensor's dtype and rank, as any model does its input's.
+        tensor = keras.Input(batch_shape=slot.shape, dtype=slot.dtype, name="input")
+        adjust = keras.Model(tensor, tensor, name="nested_input")
+        yield Step(adjust, call.path, (source,), kwargs, (slot,), enters_model=True)
 
 
 def _moved_into(outer: Step, inner: Step) -> Step:

@@ -1,21 +1,29 @@
-"""Reads whether a classifier ends in logits or probabilities, and gets at its logits."""
+"""Reads how a classifier ends, and gets at its logits and features."""
 
+import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers import CalibratorLayer
-from keras_mixcal.layers.predictions import activation_for
-from keras_mixcal.surgery.graph import Graph, Step
-from keras_mixcal.tensor_types import Tensor
+from keras_mixcal.layers.predictions import activation_for, invert_activation
+from keras_mixcal.surgery.copying import (
+    ModelCopier,
+    config_of,
+    fresh_inputs,
+    freshly_named,
+    is_users_own,
+)
+from keras_mixcal.surgery.graph import Graph, Slot, Step, has_graph, trace_level
+from keras_mixcal.tensor_types import Nested, Tensor
 
 # By class name, because a layer and its `keras.ops` twin share one, and only the layer is public.
 _KEEPS_VALUES = {"Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze"}
 _ONLY_ACTIVATES = {"Activation", "Sigmoid", "Softmax"}
-_NO_ACTIVATION = ("Activation", "linear")
 _AVERAGES = {f"GlobalAveragePooling{rank}D" for rank in (1, 2, 3)}
 _GIVES_LOGITS = {"BatchNormalization", "LayerNormalization"}
 _APPLIES = {
@@ -107,17 +115,12 @@ def choose_head(read: Head | None, from_logits: bool | None, activation: str) ->
     return Head(None if from_logits else activation)
 
 
-def only_activates(op: Any) -> bool:
-    """Whether a layer or op does nothing but apply an activation."""
-    return type(op).__name__ in _ONLY_ACTIVATES
-
-
 def without_activation(op: Any) -> Callable[..., Tensor]:
     """Return a callable that runs the head's step up to its logits, on the same weights."""
 
     def call(inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         penalty = getattr(op, "activity_regularizer", None)
-        if only_activates(op):
+        if type(op).__name__ in _ONLY_ACTIVATES:
             if penalty is not None:
                 op(inputs, *args, **kwargs)  # adds the penalty
             return inputs
@@ -145,14 +148,14 @@ def _last_steps(graph: Graph) -> Iterator[Step]:
 
 def _passes_on(step: Step) -> bool:
     kind = type(step.op).__name__
-    is_idle = (kind, _activation_of(step)) == _NO_ACTIVATION
+    is_idle = (kind, _activation_of(step)) == ("Activation", "linear")
     return kind in _KEEPS_VALUES | _AVERAGES or is_idle or step.enters_model
 
 
 def _activation_of(step: Step) -> str | None:
     """Name the last thing a step does. A custom layer may use `activation` in any way."""
     op = step.op
-    if not type(op).__module__.startswith(("keras.", "keras_mixcal.")):
+    if is_users_own(op):
         return None
     kind = type(op).__name__
     if kind == "Softmax":
@@ -167,3 +170,88 @@ def _activation_of(step: Step) -> str | None:
     name = getattr(activation, "__name__", None)
     is_known = is_stock or name in ("linear", "softmax", "sigmoid", "log_softmax")
     return name if is_known and not isinstance(op, keras.layers.RNN) else None
+
+
+def copy_to_logits(model: keras.Model, head: Head, own_weights: bool = True) -> keras.Model:
+    """Return a copy of `model` whose output is float32 logits.
+
+    The head's activation is left out where it can be, because a saturated softmax has lost the
+    logits that a temperature would need. Without `own_weights` the copy shares its layers with
+    `model`, and cannot be saved.
+    """
+    inputs = fresh_inputs(model)
+    remover = _ActivationRemover(head.step.op if head.step else None, own_weights)
+    outputs = remover.replay(model, inputs)
+    logits = invert_activation(keras.tree.flatten(outputs)[0], head.still_applied)
+    return keras.Model(inputs, logits, name="logits_model")
+
+
+class _ActivationRemover(ModelCopier):
+    def __init__(self, head_op: Any, own_weights: bool) -> None:
+        super().__init__()
+        self._head_op = head_op
+        self._own_weights = own_weights
+
+    def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Nested:
+        if op is self._head_op and type(op).__name__ in _ONLY_ACTIVATES:
+            return keras.layers.Identity(name=op.name, dtype="float32")(args[0])
+        return super().call(freshly_named(op), *args, **kwargs)
+
+    def make_twin(self, layer: keras.Layer) -> keras.Layer:
+        if not self._own_weights:
+            return _BeforeActivation(layer) if layer is self._head_op else layer
+        if layer is self._head_op:
+            return type(layer).from_config({**config_of(layer), "activation": None})
+        try:
+            return super().make_twin(layer)
+        except InputError as error:
+            warnings.warn(
+                f"{error} Until then the calibrated model shares its weights, and further "
+                "training spoils the calibration.",
+                stacklevel=2,
+            )
+            return layer
+
+
+class _BeforeActivation(keras.Layer):
+    def __init__(self, layer: keras.Layer) -> None:
+        super().__init__(name=layer.name, dtype=layer.dtype_policy, autocast=False)
+        self.layer = layer
+        self.built = True
+
+    def call(self, inputs: Nested) -> Tensor:
+        return without_activation(self.layer)(inputs)
+
+
+def with_features(model: keras.Model, layer: str | None = None) -> keras.Model | None:
+    """Return a model on the same layers, which gives the output and then the features.
+
+    Features are what the last layer with a kernel takes, or what the named `layer` gives, averaged
+    over any pixels or tokens. A model without such a layer has none.
+    """
+    graph = trace_level(model)
+    inputs = fresh_inputs(model)
+    chosen = [s for s in graph.steps if (s.op.name == layer if layer else _is_learned(s))]
+    if not chosen or len(graph.outputs) > 1:
+        return None
+    last = chosen[-1]
+    source = last.outputs[0] if layer else last.inputs[0]
+    if layer is None and has_graph(last.op) and (inner := with_features(last.op)) is not None:
+        source = Slot(inner.outputs[1].shape, "float32")
+        last = replace(last, op=inner, outputs=(*last.outputs, source))
+    if not (source.is_float and len(source.shape) > 1 and source.shape[-1]):
+        return None
+    values = dict(zip(graph.inputs, keras.tree.flatten(inputs), strict=True))
+    for recorded in graph.steps:
+        step = last if recorded is chosen[-1] else recorded
+        step.run(values, freshly_named(step.op))
+    features = ops.cast(values[source], "float32")
+    if len(source.shape) > 2:
+        features = ops.mean(features, axis=tuple(range(1, len(source.shape) - 1)))
+    # An ensemble may call the model itself beside this one, so their names must differ.
+    name = f"{model.name}_with_features"
+    return keras.Model(inputs, [values[graph.outputs[0]], features], name=name)
+
+
+def _is_learned(step: Step) -> bool:
+    return step.has_kernel or isinstance(step.op, keras.layers.Dense)

@@ -36,11 +36,6 @@ class PlainTraining(MixingWrapper):
         ['accuracy', 'ece', 'loss']
     """
 
-    def __init__(
-        self, base: keras.Model, *, from_logits: bool | None = None, **kwargs: Any
-    ) -> None:
-        super().__init__(base, from_logits=from_logits, **kwargs)
-
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         (stage,) = self._parts.stages(inputs, head)
         (logits,) = stage(self._parts.run_to_mix(inputs))

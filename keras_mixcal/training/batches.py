@@ -20,8 +20,9 @@ def labelled_batches(x: Nested, y: Nested, batch_size: int) -> Iterator[tuple[Ne
     is_stream = _is_stream(x)
     if is_stream == (y is not None):
         raise InputError("Pass arrays as `x` and `y`, or batches of (x, y) as `x` alone.")
-    batches = _stream(x) if is_stream else _slices(x, y, batch_size)
-    for batch in batches:
+    if is_stream and _never_ends(x):
+        raise InputError("The data set never ends. Pass one without `repeat()`.")
+    for batch in x if is_stream else _slices(x, y, batch_size):
         if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
             raise InputError("Each batch must be (x, y): this needs labels.")
         labels = _to_numpy(batch[1])
@@ -55,23 +56,17 @@ def _is_stream(x: Nested) -> bool:
     )
 
 
-def _stream(data: Nested) -> Iterator[Nested]:
-    if isinstance(data, keras.utils.PyDataset):
-        endless = data.num_batches is None
-        batches = (data[index] for index in range(data.num_batches or 0))
-    else:
-        endless = hasattr(data, "cardinality") and data.cardinality() == _TF_INFINITE_CARDINALITY
-        batches = (batch for batch in data)
-    if endless:
-        raise InputError("The data set never ends. Pass one without `repeat()`.")
-    return batches
+def _never_ends(x: Nested) -> bool:
+    if isinstance(x, keras.utils.PyDataset):
+        return x.num_batches is None
+    return hasattr(x, "cardinality") and x.cardinality() == _TF_INFINITE_CARDINALITY
 
 
 def _slices(x: Nested, y: Nested, batch_size: int) -> Iterator[Nested]:
     y = _to_numpy(y)
     if not isinstance(x, DiskImages):
         x = tree.map_structure(_to_numpy, x)
-        check_arrays(x, y, num_outputs=None, ignore_class=None)
+        check_arrays(x, y)
     for start in range(0, len(y), batch_size):
         rows = slice(start, start + batch_size)
         yield tree.map_structure(lambda array, rows=rows: array[rows], (x, y))

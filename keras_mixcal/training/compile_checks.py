@@ -1,22 +1,25 @@
-"""Reads what a loss and metrics expect, and refuses outputs that are not one distribution."""
+"""Reads what a loss and metrics expect, and says what in a model does not suit a wrapper."""
 
 import functools
 import itertools
 import re
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_mixcal.errors import InputError
+from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.metrics import RobustAccuracy
 from keras_mixcal.metrics.scores import ProbabilityMetric
-from keras_mixcal.surgery.graph import Graph
+from keras_mixcal.surgery.graph import Graph, has_graph
 from keras_mixcal.surgery.head import Head, count_outputs, final_activations
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training.losses import ClassCrossentropy
 
+_STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
 _NORMALISING = ("softmax", "log_softmax")
 _TWICE = {("sigmoid", "sigmoid"), *(("softmax", last) for last in (*_NORMALISING, "sigmoid"))}
 _MAY_GIVE_PROBABILITIES = ("softmax", "sigmoid", "hard_sigmoid", "sparse_sigmoid", "sparsemax")
@@ -115,12 +118,8 @@ def require_sound_head(
 ) -> None:
     """Raise unless the outputs can be what `head` takes them for.
 
-    Args:
-        graph: The model, unless it is subclassed.
-        head: How the outputs will be read, if they will be.
-        loss: What the model is trained with, if that is known.
-        declared: The user's own `from_logits`, which settles a doubt.
-        one_label: Whether each row is taken to have exactly one class.
+    `graph` is None for a subclassed model, and `head` if the outputs will not be read. `declared`
+    is the user's own `from_logits`, which settles a doubt. With `one_label`, a row has one class.
     """
     endings = [] if graph is None else final_activations(graph)
     width = None if graph is None else count_outputs(graph)
@@ -138,7 +137,12 @@ def require_sound_head(
                 stacklevel=2,
             )
         return
-    _require_single_activation(endings)
+    for (later_layer, later), (earlier_layer, earlier) in itertools.pairwise(endings):
+        if (earlier, later) in _TWICE:
+            raise InputError(
+                f"{later_layer!r} applies a {later} to the probabilities of {earlier_layer!r}, so "
+                "the model can never be confident. Remove one of the two activations."
+            )
     as_logits = head is not None and head.from_logits
     is_unbounded = last is not None and last not in _MAY_GIVE_PROBABILITIES
     if is_unbounded and not as_logits and (head is not None or one_label):
@@ -170,15 +174,6 @@ def needs_one_label(scorer: Any) -> bool:
     return is_stock(scorer) and bool(_CATEGORICAL.search(name_of(scorer).lower()))
 
 
-def _require_single_activation(endings: list[tuple[str, str]]) -> None:
-    for (layer, last), (earlier_layer, earlier) in itertools.pairwise(endings):
-        if (earlier, last) in _TWICE:
-            raise InputError(
-                f"{layer!r} applies a {last} to the probabilities of {earlier_layer!r}, so the "
-                "model can never be confident. Remove one of the two activations."
-            )
-
-
 def _require_loss_on_logits(loss: Any) -> None:
     name = name_of(loss)
     if is_stock(loss) and _REGRESSION.search(name.lower().replace("_", "")):
@@ -191,3 +186,28 @@ def _require_loss_on_logits(loss: Any) -> None:
         f"The model's outputs pass no softmax or sigmoid, and {name} {cause}, so they are not "
         f"logits either. Train with a cross-entropy that has `from_logits=True`. {_OVERRIDE}"
     )
+
+
+def warn_of_own_steps(model: keras.Model, steps: Iterable[str] = _STEPS) -> None:
+    """Say which of a model's own methods are passed over when only its layers are run."""
+    modules = {step: str(getattr(getattr(model, step), "__module__", "")) for step in steps}
+    overridden = [step for step, module in modules.items() if not module.startswith("keras.")]
+    if overridden:
+        warnings.warn(
+            f"{type(model).__name__} has its own {' and '.join(overridden)}, which keras_mixcal "
+            "does not run. Move that code into the layers, `add_loss` or the compiled loss.",
+            stacklevel=3,
+        )
+
+
+def warn_of_model_penalties(model: keras.Model) -> None:
+    """Say if a whole model has an activity regulariser: a wrapper runs its layers one by one."""
+    if not has_graph(model):
+        return
+    for inner in sublayers(model):
+        if has_graph(inner) and inner.activity_regularizer is not None:
+            warnings.warn(
+                f"The activity regulariser of the model {inner.name!r} is left out of training. "
+                "Set it on that model's last layer.",
+                stacklevel=3,
+            )

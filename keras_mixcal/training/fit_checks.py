@@ -17,19 +17,15 @@ def check_arrays(
     y: Nested,
     sample_weight: Nested = None,
     *,
-    num_outputs: int | None,
-    ignore_class: int | None,
+    num_outputs: int | None = None,
+    ignore_class: int | None = None,
     prefix: str = "",
     one_label: bool = False,
 ) -> None:
     """Raise on unequal lengths, NaN, or labels out of range. Streams are left unread.
 
-    Args:
-        x, y, sample_weight: As `fit` takes them.
-        num_outputs: The width of the model's output, if known.
-        ignore_class: A label that the loss skips.
-        prefix: Put before each array's name in a message.
-        one_label: Whether a row of `y` must be a distribution over the classes.
+    Labels are checked if `num_outputs` is known, and with `one_label` a row may have only one.
+    `prefix` goes before each array's name in a message.
     """
     arrays = [
         (f"{prefix}{name}", as_array(leaf))

@@ -11,9 +11,9 @@ from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.surgery.following import Follower
 from keras_mixcal.surgery.graph import has_graph, in_structure
 from keras_mixcal.tensor_types import Nested, Tensor
-from keras_mixcal.training.inherited_settings import warn_of_own_steps
+from keras_mixcal.training.compile_checks import warn_of_own_steps
 from keras_mixcal.training.mixup import MixupTraining
-from keras_mixcal.training.split_network import TracedNetwork, require_model
+from keras_mixcal.training.wrapped_network import require_model
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -105,7 +105,7 @@ class LambdaMixupTraining(MixupTraining):
         return {**super().get_config(), "feed_lambda": self.feed_lambda}
 
     def _layer_paths(self, gated: bool) -> list[str]:
-        steps = self._parts.graph.steps if isinstance(self._parts, TracedNetwork) else ()
+        steps = () if self._parts.graph is None else self._parts.graph.steps
         paths = (
             step.path
             for step in steps

@@ -1,7 +1,6 @@
 """Mixup Inference in Training, and the two ways in which it pairs the rows of a batch."""
 
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,30 +17,45 @@ from keras_mixcal.training.losses import MixedBatch
 from keras_mixcal.training.mixing_wrapper import DrawingWrapper
 
 
-class Pairing(ABC):
+class Pairing:
     """Lays a batch out as streams, each of which is one pass through the network.
 
-    Every row of a stream holds a weight w of its own sample and 1 − w of its partner's.
+    Every row of a stream holds a weight w of its own sample and 1 − w of its partner's. With
+    `"halves"`, row i meets row N − 1 − i in one stream, and the middle row of an odd batch stays
+    unmixed. With `"permutation"`, the batch meets a permutation of itself, in two streams.
     """
 
-    def __init__(self, count: Tensor, seed: keras.random.SeedGenerator) -> None:
+    def __init__(self, kind: str, count: Tensor, seed: keras.random.SeedGenerator) -> None:
         self.rows = ops.arange(count, dtype="int32")
+        self._permutes = kind == "permutation"
+        if self._permutes:
+            self._permutation = blending.random_partners(count, seed)
 
-    @abstractmethod
     def spread(self, tensor: Tensor) -> list[Tensor]:
         """Return the unmixed streams of a batch."""
+        if self._permutes:
+            return [tensor, blending.take_rows(tensor, self._permutation)]
+        return [tensor]
 
-    @abstractmethod
     def partners(self, streams: list[Tensor]) -> list[Tensor]:
         """Return, for each row of each stream, the row that holds the pair's other mixture."""
+        if self._permutes:
+            return streams[::-1]
+        return [blending.reorder_rows(streams[0], lambda values: ops.flip(values, axis=0))]
 
-    @abstractmethod
     def own_weights(self, lam1: Tensor, lam2: Tensor) -> list[Tensor]:
         """Return each stream's weights of its own samples, for one (λ₁, λ₂)."""
+        if self._permutes:
+            return [lam1, 1 - lam2]
+        partner = ops.flip(self.rows, axis=0)
+        return [ops.where(self.rows < partner, lam1, ops.where(self.rows > partner, 1 - lam2, 1.0))]
 
     def groups(self, count: int) -> Tensor:
         """Return for each row one of `count` equal groups. A pair's two mixtures share theirs."""
-        return self.rows * count // ops.shape(self.rows)[0]
+        if self._permutes:
+            return self.rows * count // ops.shape(self.rows)[0]
+        pair = ops.minimum(self.rows, ops.flip(self.rows, axis=0))
+        return pair * count // ((ops.shape(self.rows)[0] + 1) // 2)
 
     def remix(self, streams: list[Tensor], old: list[Tensor], new: list[Tensor]) -> list[Tensor]:
         """Decouple streams that have the own weights `old`, and mix them with `new`."""
@@ -51,44 +65,6 @@ class Pairing(ABC):
                 streams, self.partners(streams), old, self.partners(old), new, strict=True
             )
         ]
-
-
-class Halves(Pairing):
-    """Row i meets row N − 1 − i, in one pass. The middle row of an odd batch stays unmixed."""
-
-    def spread(self, tensor: Tensor) -> list[Tensor]:
-        return [tensor]
-
-    def groups(self, count: int) -> Tensor:
-        pair = ops.minimum(self.rows, ops.flip(self.rows, axis=0))
-        return pair * count // ((ops.shape(self.rows)[0] + 1) // 2)
-
-    def partners(self, streams: list[Tensor]) -> list[Tensor]:
-        return [blending.reorder_rows(streams[0], lambda values: ops.flip(values, axis=0))]
-
-    def own_weights(self, lam1: Tensor, lam2: Tensor) -> list[Tensor]:
-        partner = ops.flip(self.rows, axis=0)
-        return [ops.where(self.rows < partner, lam1, ops.where(self.rows > partner, 1 - lam2, 1.0))]
-
-
-class Permutation(Pairing):
-    """The paper's pairing: the batch meets a permutation of itself, in two passes."""
-
-    def __init__(self, count: Tensor, seed: keras.random.SeedGenerator) -> None:
-        super().__init__(count, seed)
-        self._permutation = blending.random_partners(count, seed)
-
-    def spread(self, tensor: Tensor) -> list[Tensor]:
-        return [tensor, blending.take_rows(tensor, self._permutation)]
-
-    def partners(self, streams: list[Tensor]) -> list[Tensor]:
-        return streams[::-1]
-
-    def own_weights(self, lam1: Tensor, lam2: Tensor) -> list[Tensor]:
-        return [lam1, 1 - lam2]
-
-
-PAIRINGS: dict[str, type[Pairing]] = {"halves": Halves, "permutation": Permutation}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -112,8 +88,7 @@ class MixupInferenceTraining(DrawingWrapper):
             resolution or, without resolutions, up to five evenly spaced.
         pairing: `"halves"` pairs row i with row N − 1 − i, and costs one pass. `"permutation"` is
             the paper's, and costs two.
-        mix_at: The name, or names, of the layers whose outputs are mixed, or `"input"`. By default
-            mixing starts after the leading augmentation, lookup and embedding layers.
+        mix_at: Where mixing starts, as for `MixupTraining`.
         from_logits: Whether `base` returns logits, where its last layer and the loss do not tell.
         seed: Makes the draws repeatable.
 
@@ -140,7 +115,7 @@ class MixupInferenceTraining(DrawingWrapper):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        if pairing not in PAIRINGS:
+        if pairing not in ("halves", "permutation"):
             raise InputError(f"`pairing` must be 'halves' or 'permutation'. Received: {pairing=}")
         kwargs.update(mix_at=mix_at, cuts=cuts, from_logits=from_logits)
         super().__init__(base, alpha, seed, **kwargs)
@@ -161,7 +136,7 @@ class MixupInferenceTraining(DrawingWrapper):
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         tensors = self._parts.run_to_mix(inputs)
         stages = self._parts.stages(inputs, head)
-        pairing = PAIRINGS[self.pairing](ops.shape(tensors[0])[0], self.seed_generator)
+        pairing = Pairing(self.pairing, ops.shape(tensors[0])[0], self.seed_generator)
         lam1, lam2 = self._lambdas(len(stages), pairing)
 
         weights = unmixed = pairing.own_weights(ops.ones((), "float32"), ops.zeros((), "float32"))

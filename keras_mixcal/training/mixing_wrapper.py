@@ -1,6 +1,8 @@
 """What the wrappers share: Keras's training loop, turned to a mixed loss."""
 
 import functools
+import inspect
+from operator import attrgetter
 from typing import Any
 
 import keras
@@ -12,7 +14,7 @@ from keras_mixcal.layers.blending import take_rows
 from keras_mixcal.layers.predictions import activate
 from keras_mixcal.metrics import robust_accuracy
 from keras_mixcal.surgery.copying import fresh_inputs
-from keras_mixcal.surgery.graph import has_graph
+from keras_mixcal.surgery.graph import has_graph, input_structure, output_structure
 from keras_mixcal.surgery.head import Head
 from keras_mixcal.tensor_types import Nested, Tensor
 from keras_mixcal.training import compile_checks, losses
@@ -39,6 +41,38 @@ class MixingWrapper(WrappedNetwork):
     weighs_rows = False  # the terms of the loss have unequal shares
     _class_weight: tuple[tuple[int, float], ...] = ()
 
+    # `layers` stays the wrapper's own, because a `.keras` file is laid out by it.
+    inputs = property(attrgetter("network.inputs"))
+    outputs = property(attrgetter("network.outputs"))
+    input_shape = property(attrgetter("network.input_shape"))
+    output_shape = property(attrgetter("network.output_shape"))
+
+    @property
+    def input(self) -> Nested:
+        try:
+            return super().input  # it is a layer of another model
+        except AttributeError:
+            return input_structure(self.network) if has_graph(self.network) else self.network.input
+
+    @property
+    def output(self) -> Nested:
+        try:
+            return super().output
+        except AttributeError:
+            network = self.network
+            return output_structure(network) if has_graph(network) else network.output
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> keras.Layer:
+        """Return a layer of the network or, by name, the network itself or the mixer."""
+        inner = {layer.name for layer in self.network.layers}
+        if name not in inner and any(layer.name == name for layer in self.layers):
+            return super().get_layer(name, index)
+        return self.network.get_layer(name, index)
+
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """Print the summary of the network."""
+        self.network.summary(*args, **kwargs)
+
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         """Mix a batch and run the network on it in training mode."""
         raise NotImplementedError
@@ -64,23 +98,14 @@ class MixingWrapper(WrappedNetwork):
         devices.skip_any_replicas_overflow(getattr(self, "optimizer", None))
         return super().make_train_function(*args, **kwargs)
 
-    def fit(
-        self,
-        x: Nested = None,
-        y: Nested = None,
-        batch_size: int | None = None,
-        epochs: int = 1,
-        verbose: int | str = "auto",
-        callbacks: Any = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> keras.callbacks.History:
+    def fit(self, x: Nested = None, y: Nested = None, *args: Any, **kwargs: Any) -> Any:
         """Train, as `keras.Model.fit` does.
 
         Raises:
             InputError: Arrays differ in length, or hold NaN or labels out of range.
             NonFiniteLossError: The loss or a weight became NaN or infinite.
         """
+        given = inspect.signature(super().fit).bind(x, y, *args, **kwargs).arguments
         self.follow_base()
         if self.compiled:
             self._require_current_compile()
@@ -90,21 +115,21 @@ class MixingWrapper(WrappedNetwork):
             ignore_class=self._ignored_class(),
             one_label=isinstance(self._user_loss(), ClassCrossentropy),
         )
-        check(x, y, kwargs.get("sample_weight"))
-        validation = kwargs.get("validation_data")
+        check(x, y, given.get("sample_weight"))
+        validation = given.get("validation_data")
         if isinstance(validation, list | tuple) and len(validation) in (2, 3):
             check(*validation, prefix="validation ")
 
-        class_weight = {int(k): float(w) for k, w in (kwargs.get("class_weight") or {}).items()}
+        class_weight = {int(k): float(w) for k, w in (given.get("class_weight") or {}).items()}
         if class_weight != dict(self._class_weight):
             self._class_weight = tuple(class_weight.items())
             self.train_function = None  # the weights are constants of the compiled step
 
-        if not isinstance(callbacks, keras.callbacks.CallbackList):
-            callbacks = keras.tree.flatten(callbacks or [])
+        if not isinstance(given.get("callbacks"), keras.callbacks.CallbackList):
+            callbacks = given["callbacks"] = keras.tree.flatten(given.get("callbacks") or [])
             if not any(isinstance(c, keras.callbacks.TerminateOnNaN) for c in callbacks):
-                callbacks = [NonFiniteLossGuard(), *callbacks]
-        return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
+                callbacks.insert(0, NonFiniteLossGuard())
+        return super().fit(**given)
 
     def train_step(self, *args: Any) -> Any:
         # JAX passes (state, data), the other backends (data).

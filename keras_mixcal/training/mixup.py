@@ -73,15 +73,12 @@ class MixupTraining(MixingWrapper):
         if is_from_keras_cv(mixer):
             mixer.supports_jit = False  # it draws λ with an op that XLA lacks
         self.mixer = mixer
+        self.gives_soft_targets = isinstance(mixer, MixingLayer) and mixer.softens_labels
 
     @property
     def alpha(self) -> float | None:
         """The mixer's α, if it has one."""
         return getattr(self.mixer, "alpha", None)
-
-    @property
-    def gives_soft_targets(self) -> bool:
-        return isinstance(self.mixer, MixingLayer) and self.mixer.softens_labels
 
     def network_lambda(self, lam: Tensor) -> Tensor | None:
         """Return the λ that the network is told for rows mixed with `lam`."""
@@ -101,7 +98,7 @@ class MixupTraining(MixingWrapper):
 
     def fit(self, x: Nested = None, y: Nested = None, *args: Any, **kwargs: Any) -> Any:
         """Train, as `keras.Model.fit` does. A mixer that must see all the data does so first."""
-        if isinstance(self.mixer, MixingLayer) and self.mixer.needs_adapt:
+        if getattr(self.mixer, "needs_adapt", False):
             if isinstance(x, Iterator):
                 raise InputError("The mixer would use up the generator. Call its `adapt` first.")
             classes = num_classes(self.mixer, self._parts.num_outputs)

@@ -74,11 +74,6 @@ class CoupledSGD(keras.Optimizer):
         return {**super().get_config(), **settings}
 
 
-# Muon's odd quintic, which brings singular values near 1 in few steps.
-_QUINTIC = (3.4445, -4.7750, 2.0315)
-_ITERATIONS = 3
-
-
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class ConvMuon(CoupledSGD):
     """Muon for the kernels of convolutions, and `CoupledSGD` for all other weights.
@@ -86,12 +81,9 @@ class ConvMuon(CoupledSGD):
     A kernel's momentum is read as a matrix of inputs × filters, and its singular values are brought
     near 1, so that rare directions are learned as fast as common ones. With that matrix O,
     w = w − rate·kernel_rate·(O + kernel_decay·w). `keras.optimizers.Muon` leaves convolutions to
-    AdamW.
+    AdamW. The first three arguments are those of `CoupledSGD`.
 
     Args:
-        learning_rate: A number or a schedule.
-        momentum: From 0 to below 1.
-        nesterov: Use Nesterov momentum.
         l2: The weight decay that enters the gradient, for all but the kernels.
         kernel_rate: The kernels' learning rate, as a multiple of `learning_rate`.
         kernel_decay: The kernels' weight decay.
@@ -151,7 +143,9 @@ class ConvMuon(CoupledSGD):
         gradient = ops.cast(gradient, variable.dtype)
         rate = ops.cast(learning_rate, variable.dtype)
         name = self._names[variable_index(self, variable)]
-        if _is_kernel(variable.shape):
+        shape = variable.shape
+        # A convolution's kernel. A depthwise one ends in 1, and is no matrix.
+        if len(shape) >= 3 and min(math.prod(shape[:-1]), shape[-1]) > 1:
             self._update_kernel(gradient, variable, rate * self.kernel_rate)
         elif self.gate_rate and name in LambdaGate.WEIGHT_NAMES:
             direction = self._with_momentum(gradient, variable, self.momentum)
@@ -181,11 +175,6 @@ class ConvMuon(CoupledSGD):
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
-def _is_kernel(shape: tuple[int, ...]) -> bool:
-    """Whether a shape is a convolution kernel's. A depthwise one ends in 1, and is no matrix."""
-    return len(shape) >= 3 and min(math.prod(shape[:-1]), shape[-1]) > 1
-
-
 def _orthogonalised(kernel: Tensor) -> Tensor:
     """Newton–Schulz iterations on the smaller of the two Gram matrices."""
     shape = tuple(kernel.shape)
@@ -193,8 +182,9 @@ def _orthogonalised(kernel: Tensor) -> Tensor:
     is_wide = matrix.shape[0] < matrix.shape[1]
     matrix = ops.transpose(matrix) if is_wide else matrix
     matrix = matrix / (ops.sqrt(ops.sum(ops.square(matrix))) + 1e-12)
-    linear, cubic, quintic = _QUINTIC
-    for _ in range(_ITERATIONS):
+    # Muon's odd quintic, which brings singular values near 1 in few steps.
+    linear, cubic, quintic = 3.4445, -4.7750, 2.0315
+    for _ in range(3):
         gram = ops.matmul(ops.transpose(matrix), matrix)
         higher_terms = cubic * gram + quintic * ops.matmul(gram, gram)
         matrix = linear * matrix + ops.matmul(matrix, higher_terms)

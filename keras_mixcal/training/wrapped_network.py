@@ -11,54 +11,55 @@ import keras
 
 from keras_mixcal import keras_internals
 from keras_mixcal.errors import InputError
-from keras_mixcal.keras_internals import compile_arguments
+from keras_mixcal.keras_internals import compile_arguments, sublayers
 from keras_mixcal.layers.predictions import activation_for
 from keras_mixcal.metrics import ExpectedCalibrationError, RobustAccuracy
 from keras_mixcal.surgery.following import Follower
+from keras_mixcal.surgery.graph import has_graph
 from keras_mixcal.surgery.head import Head, choose_head
-from keras_mixcal.training import compile_checks, inherited_settings
+from keras_mixcal.training import compile_checks
 from keras_mixcal.training.losses import ClassCrossentropy
-from keras_mixcal.training.network_view import NetworkView
-from keras_mixcal.training.split_network import outline_of, require_model, split_network
+from keras_mixcal.training.split_network import OpaqueNetwork, TracedNetwork
 
 _SHARES_OPTIMIZER = "shares_optimizer"
+_SCORING = ("loss", "loss_weights", "metrics", "weighted_metrics")
 
 
-class WrappedNetwork(NetworkView):
+class WrappedNetwork(keras.Model):
     """Holds a network split for mixing, reads its head, and follows later changes to it."""
 
     takes_lambda = False  # the network's input is [x, lam]
     needs_logits = False  # the method is wrong if it takes probabilities for logits
+    gives_soft_targets = False  # the loss gets soft rows, whatever form the labels have
 
     def __init__(
         self,
-        network: keras.Model,
+        base: keras.Model,
         *,
         mix_at: str | Sequence[str] | None = None,
         cuts: str | Sequence[str] | None = None,
         from_logits: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        require_model(network)
-        if isinstance(network, WrappedNetwork):
+        require_model(base)
+        if isinstance(base, WrappedNetwork):
             raise InputError("The model is a wrapper already. Wrap its `network` instead.")
-        kwargs.setdefault("autocast", False)
-        # Keras scales the loss only if the outermost model says it is float16.
-        kwargs.setdefault("dtype", dtype_policy_of(network))
-        super().__init__(**kwargs)
-        self.network = network
+        policy = _dtype_policy_of(base)
+        super().__init__(**{"autocast": False, "dtype": policy, **kwargs})
+        self.network = base
+        self.declared_from_logits = from_logits
         self._mix_at = mix_at
         self._asked_cuts = cuts
-        self._split = functools.partial(split_network, network, mix_at, cuts, self.takes_lambda)
+        parts_class = TracedNetwork if has_graph(base) else OpaqueNetwork
+        self._split = functools.partial(parts_class, base, mix_at, cuts, self.takes_lambda)
         self._parts = self._split()
-        self._outline = outline_of(network)
-        self._network_policy = dtype_policy_of(network)
+        self._outline = _outline_of(base)
+        self._network_policy = policy
         self._follower: Follower | None = None  # where the network is a copy of the base
         self._is_loading = False
-        self._declared_from_logits = from_logits
-        self._head = self._choose_head(from_logits, binary_loss=False)
+        self._head = self._choose_head(from_logits)
         self.built = True
-        inherited_settings.warn_of_own_steps(network)
+        compile_checks.warn_of_own_steps(base)
 
     @property
     def mix_at(self) -> str | Sequence[str] | None:
@@ -70,28 +71,11 @@ class WrappedNetwork(NetworkView):
         return list(self._parts.cut_names)
 
     @property
-    def declared_from_logits(self) -> bool | None:
-        """The `from_logits` that the wrapper was made with."""
-        return self._declared_from_logits
-
-    @property
     def from_logits(self) -> bool | None:
         return None if self._head is None else self._head.from_logits
 
-    @property
-    def gives_soft_targets(self) -> bool:
-        """Whether the loss gets soft rows, whatever form the labels have."""
-        return False
-
     def compile(
-        self,
-        optimizer: Any = "auto",
-        loss: Any = "auto",
-        loss_weights: Any = None,
-        metrics: Any = None,
-        weighted_metrics: Any = None,
-        *args: Any,
-        **kwargs: Any,
+        self, optimizer: Any = "auto", loss: Any = "auto", *args: Any, **kwargs: Any
     ) -> None:
         """Configure training, as `keras.Model.compile` does.
 
@@ -104,24 +88,24 @@ class WrappedNetwork(NetworkView):
         """
         self.follow_base()
         base = self._base()
-        adds_metrics = _is_auto(loss) and metrics is None
-        ordered = (optimizer, loss, loss_weights, metrics, weighted_metrics, *args)
-        given = inspect.signature(super().compile).bind(*ordered, **kwargs).arguments
+        arguments = inspect.signature(super().compile).bind(optimizer, loss, *args, **kwargs)
+        given: dict[str, Any] = dict.fromkeys(_SCORING) | arguments.arguments
+        adds_metrics = _is_auto(loss) and given["metrics"] is None
         if _is_auto(loss):
-            inherited = inherited_settings.scoring_of(base)
+            inherited = _scoring_of(base)
             given |= {k: v for k, v in inherited.items() if k == "loss" or given.get(k) is None}
         if _is_auto(optimizer):
-            given["optimizer"] = inherited_settings.optimizer_of(base, self.trainable_variables)
+            given["optimizer"] = _optimizer_of(base, self.trainable_variables)
             if base.compiled and base.dtype_policy.name == "mixed_float16":
                 given.setdefault("auto_scale_loss", False)  # the base's `compile` has decided
-        for key in ("loss", "loss_weights", "metrics", "weighted_metrics"):
+        for key in _SCORING:
             if (only := compile_checks.for_only_output(given[key])) is not given[key]:
                 given[key] = keras.tree.flatten(only) if "metrics" in key else only
 
         self._settle_head(given, adds_metrics)
         if adds_metrics:
-            given["metrics"] = inherited_settings.with_defaults(
-                given["metrics"], given["weighted_metrics"], self._default_metrics()
+            given["metrics"] = self._with_default_metrics(
+                given["metrics"], given["weighted_metrics"]
             )
         if _is_auto(given["loss"]):
             given["loss"] = ClassCrossentropy(bool(self.from_logits))
@@ -130,7 +114,7 @@ class WrappedNetwork(NetworkView):
         super().compile(**given)
         if self._follower is not None:
             inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
-            keras_internals.extend_decay_exclusions(inner, self._follower.variable_pairs())
+            keras_internals.extend_decay_exclusions(inner, self._follower.variable_pairs)
         self._compiled_for = SimpleNamespace(parts=self._parts, base=compile_arguments(base))
 
     def follow_base(self) -> None:
@@ -140,11 +124,11 @@ class WrappedNetwork(NetworkView):
         """
         if self._follower is not None:
             self._follower.follow()
-        if self._outline != (outline := outline_of(self.network)):
+        if self._outline != (outline := _outline_of(self.network)):
             self._parts = self._split()
             self._outline = outline
-            self._head = self._choose_head(self._declared_from_logits, binary_loss=False)
-        if self._network_policy != (policy := dtype_policy_of(self.network)):
+            self._head = self._choose_head(self.declared_from_logits)
+        if self._network_policy != (policy := _dtype_policy_of(self.network)):
             self.dtype_policy = self._network_policy = policy
 
     @functools.wraps(keras.Model.evaluate)
@@ -167,7 +151,7 @@ class WrappedNetwork(NetworkView):
             "dtype": keras.dtype_policies.serialize(self.dtype_policy),
             "base": keras.saving.serialize_keras_object(self.network),
             "mix_at": self.mix_at,
-            "from_logits": self.from_logits if unreadable else self._declared_from_logits,
+            "from_logits": self.from_logits if unreadable else self.declared_from_logits,
         }
 
     @classmethod
@@ -201,7 +185,7 @@ class WrappedNetwork(NetworkView):
         scorers = keras.tree.flatten([given["loss"], given["metrics"], given["weighted_metrics"]])
         loss = scorers[0]
         is_default = adds_metrics or _is_auto(loss)
-        from_logits = declared = self._declared_from_logits
+        from_logits = declared = self.declared_from_logits
         if from_logits is None and self._parts.head is None:
             claims = (compile_checks.expects_logits(scorer) for scorer in scorers)
             from_logits = next((claim for claim in claims if claim is not None), self.from_logits)
@@ -227,7 +211,7 @@ class WrappedNetwork(NetworkView):
                 "The model's layers or activations have changed. Call `compile` again."
             )
         self._settle_head(compile_arguments(self), adds_metrics=False)
-        inherited_settings.warn_of_model_penalties(self._base())
+        compile_checks.warn_of_model_penalties(self._base())
         if (now := compile_arguments(self._base())) and now is not self._compiled_for.base:
             self._compiled_for.base = now
             warnings.warn(
@@ -236,22 +220,66 @@ class WrappedNetwork(NetworkView):
                 stacklevel=3,
             )
 
-    def _choose_head(self, from_logits: bool | None, binary_loss: bool) -> Head | None:
+    def _choose_head(self, from_logits: bool | None, binary_loss: bool = False) -> Head | None:
         activation = "sigmoid" if binary_loss else activation_for(self._parts.num_outputs)
         return choose_head(self._parts.head, from_logits, activation)
 
-    def _default_metrics(self) -> list[Any]:
+    def _with_default_metrics(self, metrics: Any, weighted_metrics: Any) -> list[Any]:
+        """Return `metrics`, and accuracy and ECE unless their names are taken."""
         accuracy: Any = "accuracy"
         if self.from_logits and self._parts.num_outputs == 1:
             accuracy = keras.metrics.BinaryAccuracy(name="accuracy", threshold=0.0)
-        return [accuracy, ExpectedCalibrationError(from_logits=bool(self.from_logits))]
+        ece = ExpectedCalibrationError(from_logits=bool(self.from_logits))
+        given = keras.tree.flatten([metrics, weighted_metrics])
+        taken = {getattr(metric, "name", compile_checks.name_of(metric)) for metric in given}
+        defaults = {"accuracy": accuracy, ece.name: ece}
+        added = [metric for name, metric in defaults.items() if name not in taken]
+        return [*keras.tree.flatten(metrics or []), *added]
 
 
-def dtype_policy_of(network: keras.Model) -> str:
-    """Return `mixed_float16` if any layer uses it, and otherwise the network's own policy."""
-    names = {layer.dtype_policy.name for layer in keras_internals.sublayers(network)}
+def require_model(base: Any) -> None:
+    """Raise unless `base` is a model that a wrapper can take."""
+    if not isinstance(base, keras.Model):
+        raise InputError(f"`base` must be a keras.Model. Received: {type(base).__name__}")
+    if isinstance(base, keras.Sequential) and not base.built:
+        raise InputError("The model is not built. Start it with `keras.Input(shape)`.")
+
+
+def _outline_of(network: keras.Model) -> int:
+    """Return a value that changes with the network's layers or activations, as its split does."""
+    layers = sublayers(network) if has_graph(network) else []
+    return hash(tuple((id(layer), id(getattr(layer, "activation", None))) for layer in layers))
+
+
+def _dtype_policy_of(network: keras.Model) -> str:
+    """Return a wrapper's policy. Keras scales the loss only if the outermost model is float16."""
+    names = {layer.dtype_policy.name for layer in sublayers(network)}
     return "mixed_float16" if "mixed_float16" in names else network.dtype_policy.name
 
 
 def _is_auto(setting: Any) -> bool:
     return isinstance(setting, str) and setting == "auto"
+
+
+def _optimizer_of(base: keras.Model, variables: Sequence[keras.Variable]) -> Any:
+    """Return the base's optimiser, or a fresh one like it if other variables are to be trained."""
+    optimizer = getattr(base, "optimizer", None)
+    if optimizer is None:
+        return "adam"
+    same_variables = list(map(id, variables)) == list(map(id, base.trainable_variables))
+    is_usable = not optimizer.built or keras_internals.is_built_for(optimizer, variables)
+    if same_variables and is_usable:
+        return optimizer
+    fresh = keras_internals.optimizer_like(getattr(optimizer, "inner_optimizer", optimizer))
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return type(optimizer)(fresh, optimizer.initial_scale, optimizer.dynamic_growth_steps)
+    return fresh
+
+
+def _scoring_of(base: keras.Model) -> dict[str, Any]:
+    """Return the arguments of the base's `compile` but the optimiser, if it was given a loss."""
+    given = compile_arguments(base)
+    if given.get("loss") is None:
+        return {}
+    running = ("run_eagerly", "steps_per_execution", "jit_compile")
+    return {key: given[key] for key in _SCORING} | {key: getattr(base, key) for key in running}

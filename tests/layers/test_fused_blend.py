@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from keras import ops
 
-from keras_mixcal.layers import fused_blend
-from keras_mixcal.layers.blending import blend
+from keras_mixcal.layers.blending import blend, kernel_for
 from support import to_numpy
 
 BACKEND = keras.backend.backend()
@@ -45,7 +44,7 @@ def test_a_blend_is_rounded_once_and_has_the_blends_gradients(dtype, half_ulp, l
     own, other, upstream = (ops.cast(ops.convert_to_tensor(part), dtype) for part in values)
     lam = ops.convert_to_tensor(lam, "float32")
     has_kernel = BACKEND == "torch" or dtype != "float32"
-    assert (fused_blend.kernel_for(own, other, lam[:, None]) is not None) == has_kernel
+    assert (kernel_for(own, other, lam[:, None]) is not None) == has_kernel
     blended, gradients = blend_and_gradients(own, other, lam, upstream, watched=2)
     weight = exactly(lam)[:, None]
     expected = weight * exactly(own) + (1 - weight) * exactly(other)

@@ -7,7 +7,7 @@ from keras import layers
 
 import keras_mixcal as mixcal
 from keras_mixcal.surgery.graph import trace
-from keras_mixcal.training.fused_kernels import fused_stand_ins
+from keras_mixcal.training.split_network import fused_stand_ins
 from support import logits_loss, loss_and_gradients, stripes, twin_of
 
 HAS_KERNEL = keras.backend.backend() != "jax"

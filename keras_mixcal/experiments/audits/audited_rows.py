@@ -107,7 +107,7 @@ def of_run(folder: Path, data: str | None = None) -> AuditedRows:
 def _features(model: Any, rows: Split) -> np.ndarray | None:
     """Return a model's features of the rows. An encoder's are in the cache since its run."""
     from keras_mixcal.models.encoder import Encoder
-    from keras_mixcal.surgery.features import with_features
+    from keras_mixcal.surgery.head import with_features
 
     if model.known and model.known.layer:
         return Encoder(model.logits_model.get_layer(model.known.layer)).vectors(rows)
