@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.files import written_whole
 
 _NAME = "dataframe"
+# These number the rows. They measure nothing, and give the class away where rows are sorted by it.
+_ROW_NUMBER = re.compile(r"id|sample_id|index|unnamed_0(_\d+)?")
 
 
 def as_table_of_files(frame: Any) -> Path | None:
@@ -25,13 +28,18 @@ def as_table_of_files(frame: Any) -> Path | None:
 
     The file lies in the cache, where a run's command and `evaluate` find it again.
     """
-    first_cells = frame.bfill().head(1)
-    of_files = [name for name in frame if any(is_image(str(cell)) for cell in first_cells[name])]
+    if not hasattr(frame, "iloc"):
+        raise InputError("`data` must be a DataFrame of pandas. Convert it, as by `to_pandas()`.")
+    if frame.columns.has_duplicates:
+        raise InputError("Two columns of the DataFrame have one name. Rename one.")
+    of_files = [
+        name for name in frame if any(map(is_image, map(str, frame[name].dropna().head(1))))
+    ]
     if not of_files:
         return None
     table = frame.copy()
     for name in of_files:
-        table[name] = table[name].map(os.path.abspath, na_action="ignore")
+        table[name] = table[name].map(_absolute, na_action="ignore")
     content = table.to_csv(index=False).encode()
     path = cache_folder() / "tables" / hashlib.sha256(content).hexdigest()[:16] / f"{_NAME}.csv"
     if not path.exists():
@@ -44,10 +52,8 @@ def as_table_of_files(frame: Any) -> Path | None:
 def as_vectors(frame: Any, label_column: str | None, group_by: str | None) -> Dataset:
     """Return a frame's rows, whose columns are numbers but for the labels and the groups."""
     group_by = group_by or "auto"
-    if frame.columns.has_duplicates:
-        raise InputError("Two columns of the DataFrame have one name. Rename one.")
-    keys = [words.heading_key(label_column)] if label_column else words.LABEL
-    label_columns = _columns_called(frame, keys)
+    keys = words.LABEL if label_column is None else [words.heading_key(str(label_column))]
+    label_columns = [label_column] if label_column in frame else _columns_called(frame, keys)
     if len(label_columns) != 1:
         raise InputError(
             f"Name the DataFrame's column of labels by `label_column`. It has {_titles(frame)}."
@@ -56,7 +62,8 @@ def as_vectors(frame: Any, label_column: str | None, group_by: str | None) -> Da
     if not group_columns and group_by not in ("auto", "none"):
         raise InputError(f"The DataFrame has no column {group_by!r}, only {_titles(frame)}.")
     unused_groups = _columns_called(frame, words.GROUP)  # a group's number is no measurement
-    numbers = frame.drop(columns=[*label_columns, *group_columns, *unused_groups])
+    row_numbers = [name for name in frame if _ROW_NUMBER.fullmatch(words.heading_key(str(name)))]
+    numbers = frame.drop(columns=[*label_columns, *group_columns, *unused_groups, *row_numbers])
     others = numbers.select_dtypes(exclude=["number", "bool"])
     if others.shape[1] or numbers.empty:
         raise InputError(
@@ -84,15 +91,12 @@ def as_vectors(frame: Any, label_column: str | None, group_by: str | None) -> Da
         f"The labels are under {label_columns[0]!r}, and the inputs under {_titles(numbers)}."
     ]
     names = tuple(numbers) if all(isinstance(name, str) for name in numbers) else None
-    return Dataset(
-        _NAME,
-        class_names,
-        rows,
-        rows.emptied(),
-        rows.emptied(),
-        reading=reading,
-        column_names=names,
-    )
+    parts = rows, rows.emptied(), rows.emptied()
+    return Dataset(_NAME, class_names, *parts, reading=reading, column_names=names)
+
+
+def _absolute(path: Any) -> str:
+    return os.path.abspath(os.path.expanduser(str(path))) if path else ""
 
 
 def _columns_called(frame: Any, keys: Sequence[str]) -> list[Any]:

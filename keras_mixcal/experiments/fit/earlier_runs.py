@@ -17,7 +17,7 @@ def earlier_runs(
     folders: Iterable[Path], settings: RunSettings, any_data: bool = False
 ) -> Iterator[StoredRun]:
     """Yield a run for each split that was asked for as `settings` ask, of data of the same name."""
-    seen = set()
+    seen = []
     for folder in folders:
         try:
             config = store.config.read(folder)
@@ -30,15 +30,14 @@ def earlier_runs(
             continue
         if any(config["data"].get(key) != getattr(settings, key) for key in _OF_THE_SPLIT):
             continue
-        if (key := (config["data"]["sha256"], config["recipe"]["name"])) not in seen:
-            seen.add(key)
-            yield StoredRun(config, store.rows.read(folder))
+        key = (config["data"]["sha256"], config["recipe"]["name"], config["inherited"])
+        if key not in seen:
+            seen.append(key)
+            yield StoredRun.read(folder)
 
 
 def plan_like(
-    earlier: StoredRun,
-    settings: RunSettings,
-    paper_recipe: str | None = None,
+    earlier: StoredRun, settings: RunSettings, paper_recipe: str | None = None
 ) -> RunPlan | None:
     """Return a plan on a stored run's split, or None if the data is no longer that run's."""
     try:

@@ -121,10 +121,14 @@ def _split_data(
     earlier: StoredRun | None,
 ) -> Dataset:
     """Return the data in its parts. No held-out row is one that the backbone was `trained_on`."""
+    group_by = settings.group_by or "auto"
     if given is not None and given.grouping is not None:
         dataset = given
+    elif given is not None:
+        dataset = _newly_split(grouped(given, group_by), settings, backbone, holds_out, trained_on)
     elif earlier is None:
-        source = given or read_data(request_for(settings, backbone))
+        source = read_data(request_for(settings, backbone))
+        source = grouped(source, group_by, reader_for(settings.data).is_published)
         dataset = _newly_split(source, settings, backbone, holds_out, trained_on)
     elif earlier.config["data"]["cross_fitted"] == holds_out:
         raise DataChangedError
@@ -132,7 +136,7 @@ def _split_data(
         dataset = earlier.dataset(request_for(settings, backbone), trained_on)
     if not holds_out:
         return for_cross_fitting(dataset)
-    is_split_for_it = earlier is not None and earlier.config["recipe"]["model"] == backbone.model
+    is_split_for_it = earlier and earlier.config["recipe"]["model_sha256"] == backbone.model_sha256
     if not (is_split_for_it or dataset.already_trained_on):
         dataset = without_trained(dataset, trained_on)
     if min(len(dataset.validation), len(dataset.test)) < 2:
@@ -147,7 +151,6 @@ def _newly_split(
     holds_out: bool,
     trained_on: np.ndarray | None,
 ) -> Dataset:
-    source = grouped(source, settings.group_by or "auto", reader_for(settings.data).is_published)
     if not holds_out:  # its scenes are found once its features are needed anyway
         return for_cross_fitting(source, settings.train_size)
     if backbone.is_trained and source.grouping and source.grouping.seeks_scenes:

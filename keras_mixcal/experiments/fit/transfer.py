@@ -45,11 +45,12 @@ def learn_head(
         layer=encoder.model.name,
         folds=head.out_of_fold.folds,
     )
+    folds = len(head.out_of_fold.folds)
     figures = {}
     if held_out.rows.groups is not None:
         # Folds by row tell how the head would do if new rows resembled these.
         stage = "Cross-fitting among look-alikes"
-        by_row = frozen.only(head.name).cross_fit(rows.equal_rows(), stage=stage)
+        by_row = frozen.only(head.name, folds).cross_fit(rows.equal_rows(), stage=stage)
         held_out = _with_every_class_learned(held_out, head, by_row)
         figures["accuracy_among_look_alikes"] = by_row.accuracy(head.name)
         if dataset.test:
@@ -59,7 +60,7 @@ def learn_head(
         top = keras.Sequential(list(head.layers))
         return outputs_of(top, encoder.outputs(rows), np.arange(len(rows)))
 
-    losses, folds = head.out_of_fold.losses(), len(head.out_of_fold.folds)
+    losses = head.out_of_fold.losses()
     return Learned(
         dataset,
         head.after(encoder.model),

@@ -19,7 +19,7 @@ from keras_mixcal.experiments.store import config, migration, model, predictions
 if TYPE_CHECKING:
     from keras_mixcal.serving.model_file import ModelFile
 
-IN_MEMORY = "DATA"  # what a run calls data that has no file, as its command does
+IN_MEMORY = "DATAFRAME"  # what a run calls data that has no file, as its command does
 
 
 class DataChangedError(InputError):

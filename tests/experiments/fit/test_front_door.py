@@ -2,12 +2,14 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError
+from keras_mixcal.data.data_frames import as_table_of_files, as_vectors
 from support import blobs, read_json, run_cli, write_images, write_transformer
 
 pd = pytest.importorskip("pandas")
@@ -71,6 +73,8 @@ def test_a_frame_of_files_is_a_table_that_the_runs_command_finds_again(monkeypat
         (lambda f: f, {"epoch": 3}, "Unknown setting 'epoch'"),
         (lambda f: f, {"epochs": 2.5}, "whole number"),
         (lambda f: f, {"margin": 0.1, "method": "erm"}, "erm has no margin"),
+        (lambda f: pd.concat([f, f["size 0"]], axis=1), {}, "have one name"),
+        (lambda f: SimpleNamespace(columns=list(f)), {}, "to_pandas"),
         (lambda f: f.to_numpy(), {}, "MixcalClassifier"),
     ],
 )
@@ -78,3 +82,23 @@ def test_what_cannot_be_fitted_is_refused_by_name_and_leaves_nothing(change, ask
     with pytest.raises(InputError, match=message):
         mixcal.fit(change(measurements()), "run", **asked)
     assert not Path("run").exists()
+
+
+def test_columns_that_number_the_rows_are_not_learned_from():
+    frame = measurements().sort_values("Label", ignore_index=True)
+    frame.assign(Id=range(60)).to_csv("saved.csv")
+    assert as_vectors(pd.read_csv("saved.csv"), None, None).column_names == tuple(frame)[:-1]
+
+
+def test_a_frame_without_headings_has_its_label_column_named_by_number():
+    frame = pd.DataFrame([["ant", 1.0, 2.0], ["bee", 3.0, 4.0]])
+    data = as_vectors(frame, 0, None)
+    assert (data.class_names, data.train.inputs.tolist()) == (("ant", "bee"), [[1, 2], [3, 4]])
+
+
+def test_a_frames_paths_may_start_at_home_or_be_missing(monkeypatch):
+    for name in ("MIXCAL_CACHE", "HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(Path.cwd()))
+    frame = pd.DataFrame({"file": [None, "~/a.png", ""], "label": list("abc")})
+    paths = pd.read_csv(as_table_of_files(frame), keep_default_na=False)["file"]
+    assert list(paths) == ["", str(Path.cwd() / "a.png"), ""]

@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
 import keras_mixcal as mixcal
-from keras_mixcal.data import load_dataset
+from keras_mixcal.data import Dataset, Split, load_dataset
 from keras_mixcal.experiments import FilePredictor, PredictionSettings, RunSettings, plan_run, store
 from keras_mixcal.experiments.fit.resuming import plan_to_resume
 from support import FIXTURES, read_json, run_cli, write_timm_resnet, write_transformer
@@ -191,3 +191,20 @@ def test_the_declared_groups_of_new_rows_keep_their_names_from_batch_to_batch():
     settings = PredictionSettings(FIXTURES / "format-1" / "vectors-run")
     batches = FilePredictor(settings, "auto").batches(["new.npz"])
     assert [name for batch in batches for name in batch.groups] == names
+
+
+def test_data_in_memory_loses_the_test_rows_that_copy_training_rows():
+    x, y = in_runs(100, 1, 0)
+    train, test = Split(x[:70], y[:70]), Split(x[60:], y[60:])
+    data = Dataset("mine", tuple(map(str, range(y.max() + 1))), train, train.emptied(), test)
+    assert len(plan_run(RunSettings("mine"), data).dataset.test) == 30
+
+
+def test_with_few_groups_every_row_still_has_a_fold_to_describe_the_known_data(monkeypatch):
+    x, y = in_runs(90, 1, 0)
+    np.savez("d.npz", x_train=x, y_train=y, group_train=y)  # so no fold learns its own class
+    plan = plan_run(RunSettings("d.npz", "erm", epochs=1))
+    monkeypatch.setattr(store.rows, "write", lambda *_: None)
+    held_out = plan.recipe.learn(plan, Path(), ()).held_out
+    assert len(held_out.folds) < plan.recipe.folds
+    assert np.sum(held_out.folds, axis=0).tolist() == [1] * 90

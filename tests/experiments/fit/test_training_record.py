@@ -149,3 +149,13 @@ def test_flags_that_read_the_runs_own_data_otherwise_are_not_ignored(prepared, m
     monkeypatch.chdir(prepared)
     result = run_cli("evaluate", "run", "--data", "photos", "--class-level", 5)
     assert (result.exit_code, "--class-level" in result.stderr) == (2, True)
+
+
+def test_a_studys_model_file_that_has_since_learned_more_is_not_tested_on_that(first):
+    settings = RunSettings("photos", "erm", model="tiny.keras")
+    untrained = plan_run(settings)
+    store.rows.write(store.folders.claim(Path("other"), "", untrained.config()), untrained.dataset)
+    assert held_out(untrained.dataset) & {*first.train.names}
+    shutil.copy("run/model.keras", "tiny.keras")
+    joined = plan_run(settings, earlier=StoredRun.read(Path("other"))).dataset
+    assert held_out(joined) == held_out(untrained.dataset) - {*first.train.names}

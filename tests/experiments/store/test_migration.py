@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -92,3 +93,13 @@ def test_other_data_is_not_taken_for_the_runs(run):
     shutil.copy(f"{source}/ant/0.png", f"{source}/bee/1.png")
     with pytest.raises(DataChangedError):
         store.run_data.as_split_by_run(Path(run), source, None)
+
+
+@pytest.mark.tensorflow
+def test_an_old_run_is_found_behind_a_newer_one_on_the_same_split():
+    asked = typed_for("paper-stopped")
+    old = plan_to_resume(asked, Path("paper-stopped"))
+    shutil.copytree("paper-stopped", Path("runs", old.label))
+    newer = plan_run(replace(asked, method="erm", method_options={}), old.dataset)
+    store.rows.write(store.folders.claim(None, newer.label, newer.config()), newer.dataset)
+    assert changes(Path("runs", old.label), plan_to_resume(asked, None).config()) == []

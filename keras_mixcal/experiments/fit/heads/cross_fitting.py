@@ -45,9 +45,10 @@ class Candidates:
         x, scaling = scaled_columns(features.x, scaled_width)
         return cls(heads, replace(features, x=x), recipe, (scaling,))
 
-    def only(self, name: str) -> Self:
-        """Return one of the candidates alone."""
-        return replace(self, heads={name: self.heads[name]})
+    def only(self, name: str, folds: int) -> Self:
+        """Return one of the candidates alone, to be cross-fitted in so many folds."""
+        recipe = replace(self.recipe, folds=folds)
+        return replace(self, heads={name: self.heads[name]}, recipe=recipe)
 
     def cross_fit(
         self, groups: np.ndarray, trusted: np.ndarray | None = None, stage: str = "Cross-fitting"
