@@ -39,8 +39,8 @@ def write_digits():
     x, y = load_digits(return_X_y=True)
     np.savez("vectors.npz", x_train=x[:-3], y_train=y[:-3])
     np.savez("new.npz", x=x[-3:])
-    layers = [keras.layers.Flatten(), keras.layers.Dense(64, "relu"), keras.layers.Dense(10)]
     keras.utils.set_random_seed(0)
+    layers = [keras.layers.Flatten(), keras.layers.Dense(64, "relu"), keras.layers.Dense(10)]
     model = keras.Sequential([keras.Input((8, 8, 1)), *layers])
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     train = load_dataset("digits").train
