@@ -18,7 +18,6 @@ def written_whole(path: Path, *, shared: bool = False) -> Iterator[Path]:
     """Yield a name to write a file or folder to, which becomes `path` if the block ends well.
 
     Args:
-        path: Where the result goes.
         shared: Whether other processes may write the same path meanwhile, as in a cache. Otherwise
             the name is always the same, so that the next writer clears what a killed one left.
 

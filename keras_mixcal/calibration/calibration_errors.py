@@ -34,8 +34,6 @@ def ece(
     ECE = Σ over bins of (rows in bin / rows) · |accuracy in bin − mean confidence in bin|.
 
     Args:
-        y_true: The labels.
-        probs: The predicted probabilities.
         num_bins: How many bins of confidence there are.
         binning: `"width"` for equal intervals (low, high], as in the MIT paper, or `"mass"` for
             equally many rows in each bin, as in the λ-mixup paper.

@@ -25,7 +25,6 @@ class Evaluation:
         calibrated: Their calibrated probabilities, `(rows, classes)`. Where only the top label is
             known, its calibrated confidence, `(rows, 1)`.
         sets: Whether each class is in each row's conformal set. The top label alone gives none.
-        class_names: One for each class.
         metrics: The content of `metrics.json`.
         validation: The rows that the calibrator was fitted on, where they are others.
         mistake_images: The inputs of `confident_mistakes()`, where they are images.

@@ -108,7 +108,6 @@ def bootstrap_interval(
         arrays: What it takes, such as labels and probabilities. Their rows are drawn together.
         level: The share of the draws that the interval holds.
         draws: How many times the rows are drawn.
-        seed: For the draws.
         groups: A value for each row. Rows that share one are drawn together, and the interval
             widens as Student's does where the groups are few.
 

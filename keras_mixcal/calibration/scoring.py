@@ -42,18 +42,13 @@ def evaluate_predictions(
 ) -> Evaluation:
     """Score any classifier's outputs, as they are and calibrated.
 
+    Other arguments are as for `mixcal.calibrate` and `mixcal.evaluate`.
+
     Args:
         y_true: The labels of the test rows, as class ids, one-hot rows or names.
         outputs: Their logits or probabilities.
-        from_logits: Which of the two.
         validation: The labels and outputs to fit the calibrator on. Without them, the test rows
             are cross-fitted.
-        method: The calibrator, as for `fit_calibrator`. The default is a temperature, with a bias
-            for each class if a class needs one.
-        objective: What a plain temperature minimises.
-        class_names: The class of each output.
-        num_bins: The bins of the calibration errors.
-        coverage: How often a conformal set should hold the label.
         groups: A value for each test row, which rows of one patient or scene share. Folds keep
             each group whole, and the intervals and the verdict count groups.
         validation_groups: The same for the validation rows.

@@ -20,7 +20,6 @@ class EpochBatches(keras.utils.PyDataset):
     Args:
         rows: In memory or streamed.
         batch_size: The rows in one step, over all devices.
-        seed: For the order.
         class_weights: One for each class. With them, a batch is (x, y, weight).
         replicas: Each batch is filled up to a multiple of this, with the epoch's first rows.
         share: This process's index and the number of processes, each of which takes an equal

@@ -1,4 +1,8 @@
-"""Layers for mixing, λ-conditioning, decoupling, calibration and augmentation."""
+"""Layers for mixing, λ-conditioning, decoupling, calibration and augmentation.
+
+A `seed` makes a layer's draws repeatable, and `num_classes` is needed where labels are class ids.
+A calibrator takes logits or, with `from_logits=False`, probabilities.
+"""
 
 import lazy_loader
 

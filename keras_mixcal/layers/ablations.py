@@ -26,7 +26,6 @@ class MixUpDT(MixingLayer):
     does that by itself.
 
     Args:
-        alpha: α.
         num_classes: Needed to `adapt` to class ids.
         mean_image: x̄, in the shape of one row.
         mean_label: ȳ, the share of each class.

@@ -87,7 +87,6 @@ class RandomCropFlip(PipelineLayer):
     Args:
         padding: The largest shift, in pixels, along each axis.
         flip: Mirror half of the images left to right.
-        seed: Makes the draws repeatable.
         reflect: Pad with the image's reflection, in place of zeros.
 
     Examples:

@@ -23,7 +23,6 @@ class SigmoidCalibration(CalibratorLayer):
     Args:
         slope: One for each class; two for a single sigmoid unit.
         bias: As many.
-        from_logits: Whether the inputs are logits. `False` takes probabilities.
 
     Examples:
         >>> layer = mixcal.layers.SigmoidCalibration([0.5, 0.5], [0, 0])
@@ -58,7 +57,6 @@ class BetaCalibration(CalibratorLayer):
         a: One for each class; two for a single sigmoid unit.
         b: As many.
         bias: As many.
-        from_logits: Whether the inputs are logits. `False` takes probabilities.
 
     Examples:
         >>> layer = mixcal.layers.BetaCalibration([0.5, 0.5], [0.5, 0.5], [0, 0])
@@ -94,7 +92,6 @@ class IsotonicCalibration(CalibratorLayer):
     Args:
         knots: For each class, rising values of log(p / (1 − p)).
         values: For each class, the positive probability at each knot.
-        from_logits: Whether the inputs are logits. `False` takes probabilities.
 
     Examples:
         >>> layer = mixcal.layers.IsotonicCalibration([[-1, 1]] * 2, [[0.25, 0.75]] * 2)

@@ -110,7 +110,6 @@ class TemperatureScaling(CalibratorLayer):
 
     Args:
         temperature: T. Above 1 it lowers confidence, and below 1 it raises it.
-        from_logits: Whether the inputs are logits. `False` takes probabilities.
 
     Examples:
         >>> layer = mixcal.layers.TemperatureScaling(2.0, from_logits=False)
@@ -140,9 +139,7 @@ class BiasedTemperatureScaling(CalibratorLayer):
     cannot. They may change the predicted class.
 
     Args:
-        temperature: T.
         bias: One for each class; two for a single sigmoid unit.
-        from_logits: Whether the inputs are logits. `False` takes probabilities.
 
     Examples:
         >>> layer = mixcal.layers.BiasedTemperatureScaling(1.0, [np.log(3), 0])
@@ -212,11 +209,9 @@ class StructuredScaling(CalibratorLayer):
     class.
 
     Args:
-        temperature: T.
         smoothing: The share of uniform probability over the k classes, which bounds x.
         matrix: `(classes, classes)`.
         bias: One for each class.
-        from_logits: Whether the inputs are logits. `False` takes probabilities.
 
     Examples:
         >>> layer = mixcal.layers.StructuredScaling(1.0, 0.5, [[0, 1], [1, 0]], [0, 0])

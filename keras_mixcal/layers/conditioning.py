@@ -221,7 +221,6 @@ class ConstantLambda(keras.Layer):
     It turns a network that takes `[x, lam]` into one that takes `x`.
 
     Args:
-        lam: The value of λ.
         adjustable: False if the network has seen no other λ, so `mixcal.inference` refuses it.
 
     Examples:

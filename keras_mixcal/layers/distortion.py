@@ -67,7 +67,6 @@ class RandomDistortion(PipelineLayer):
         operations: The names to draw from. The default is all of `rotate`, `shear_x`, `shear_y`,
             `zoom`, `brightness`, `contrast`, `saturation`, `autocontrast`, `posterize`,
             `solarize`, `sharpness`, which also blurs, and `noise`.
-        seed: Makes the draws repeatable.
 
     Examples:
         >>> layer = mixcal.layers.RandomDistortion((0, 255))

@@ -30,10 +30,6 @@ class MixingLayer(PipelineLayer):
     is λ·wᵢ·L(yᵢ) + (1 − λ)·wⱼ·L(yⱼ). With `training=False`, λ is 1 and nothing is mixed.
 
     A subclass implements `mix`, and sets the attributes in which it differs from mixup.
-
-    Args:
-        num_classes: Needed when the labels are class ids.
-        seed: Makes the draws repeatable.
     """
 
     mixes_inputs = True  # by λ
@@ -136,10 +132,8 @@ class MixUp(MixingLayer):
 
     Args:
         alpha: α. At 0 nothing is mixed, and at 1 λ is uniform.
-        num_classes: Needed when the labels are class ids.
         fold: Fold λ to [0.5, 1], so that each row outweighs its partner.
         per_sample: Draw a λ for each row. `False` draws one for the batch.
-        seed: Makes the draws repeatable.
 
     Examples:
         >>> batch = {"images": np.ones((4, 8, 8, 3), "uint8"), "labels": np.array([0, 3, 5, 9])}
@@ -251,7 +245,6 @@ class LabelSmoothing(MixingLayer):
 
     Args:
         smoothing: That share, from 0 to below 1.
-        num_classes: Needed when the labels are class ids.
 
     Examples:
         >>> layer = mixcal.layers.LabelSmoothing(0.5, num_classes=2)

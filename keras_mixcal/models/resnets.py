@@ -21,7 +21,6 @@ def resnet18(
 
     Args:
         input_shape: Height, width and channels. Past 64 pixels the stem takes a stride.
-        num_classes: The number of logits.
         preprocessing: Layers to put before the stem.
 
     Examples:

@@ -38,10 +38,9 @@ def peek(batches: Batches) -> tuple[Nested, Batches]:
 class LogitsReader:
     """Holds a version of a classifier that returns logits.
 
+    `sample` is a batch of its inputs, and `from_logits` is as for `calibrate`.
+
     Args:
-        model: A wrapper, or any Keras classifier.
-        sample: A batch of its inputs.
-        from_logits: Whether the model returns logits. None reads its last layer, or else its loss.
         own_weights: Whether to copy the weights. Otherwise they follow those of `model`.
     """
 

@@ -135,19 +135,16 @@ def evaluate(
     A model from `calibrate` is scored with its own calibrator. Any other is scored with the
     default one, to show how well it could be calibrated; the model itself is not changed. Of a
     model from `mixcal-cli fit`, the images that it was trained on are left out, with a warning.
+    Other arguments are as for `calibrate`.
 
     Args:
-        model: Any Keras classifier.
         x: Test inputs, or batches of (x, y). From an array of images, the result keeps the most
             confident mistakes.
-        y: Class ids, one-hot rows or names, when `x` holds arrays.
         validation_data: `(x, y)` or batches to fit that calibrator on. Without them it is
             cross-fitted on the test rows.
-        from_logits: As for `calibrate`.
         class_names: For the report. The default is the model's own.
         num_bins: The bins of the calibration errors.
         coverage: How often the conformal sets should hold the label.
-        batch_size: The rows in one pass, when `x` holds arrays.
         groups: As for `calibrate`. The intervals and the verdict count groups.
         validation_groups: The same for the `validation_data`.
         decisions: Other settings of `CalibratedClassifier.decide`. `metrics["decisions"]` then

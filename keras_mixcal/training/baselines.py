@@ -22,11 +22,7 @@ class PlainTraining(MixingWrapper):
     """Trains a classifier on unmixed rows, as its own `fit` would.
 
     It shares the other wrappers' checks and fused kernels, so it is the fair baseline for their
-    time.
-
-    Args:
-        base: The classifier. It is trained in place, and is `self.network`.
-        from_logits: Whether `base` returns logits, where its last layer and the loss do not tell.
+    time. The arguments are as for `MixupTraining`.
 
     Examples:
         >>> base = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
@@ -49,13 +45,8 @@ class ManifoldMixupTraining(DrawingWrapper):
     """Trains a classifier with mixup at a depth that is drawn for each batch.
 
     The depth is the input or one of the cuts, with equal chances. The loss is `MixupTraining`'s.
-
-    Args:
-        base: A Functional or Sequential classifier. It is trained in place, and is `self.network`.
-        alpha: λ is drawn from Beta(α, α) for each row.
-        cuts: `"auto"`, or the names of layers, as for `MixupInferenceTraining`.
-        seed: Makes the draws repeatable.
-        **kwargs: `mix_at` and `from_logits`, as for `MixupTraining`.
+    `base` is Functional or Sequential. `cuts` are `"auto"` or names, as for
+    `MixupInferenceTraining`, and the other arguments but `mixer` are those of `MixupTraining`.
 
     Examples:
         >>> base = mixcal.models.small_resnet((8, 8, 1), 10)
@@ -106,14 +97,11 @@ class RegMixupTraining(DrawingWrapper):
     """Trains a classifier on its plain loss plus η times the mixup loss.
 
     Plain and mixed rows go through the network as one batch, so a step costs two. Training metrics
-    score the plain rows.
+    score the plain rows. `base`, `mix_at`, `from_logits` and `seed` are as for `MixupTraining`.
 
     Args:
-        base: The classifier. It is trained in place, and is `self.network`.
         alpha: λ is drawn from Beta(α, α) for each row. A large α keeps it near a half.
         eta: η, the weight of the mixup loss.
-        seed: Makes the draws repeatable.
-        **kwargs: `mix_at` and `from_logits`, as for `MixupTraining`.
 
     References:
         Pinto et al., "RegMixup: Mixup as a Regularizer Can Surprisingly Improve Accuracy and Out

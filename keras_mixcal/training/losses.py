@@ -17,9 +17,6 @@ class ClassCrossentropy(keras.Loss):
 
     It is the wrappers' loss when `compile` is given none.
 
-    Args:
-        from_logits: Whether the model returns logits.
-
     Examples:
         >>> loss = mixcal.training.ClassCrossentropy()
         >>> round(float(loss(np.array([0]), np.array([[0.8, 0.2]]))), 4)

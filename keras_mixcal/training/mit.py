@@ -77,10 +77,10 @@ class MixupInferenceTraining(DrawingWrapper):
         a = ((1 − λ₂)·f₁ − (1 − λ₁)·f₂) / (λ₁ − λ₂)        b = (λ₁·f₂ − λ₂·f₁) / (λ₁ − λ₂)
 
     and scored against its own label. MIT-L does this at the output only. MIT-A also decouples at
-    cuts inside the network, and mixes again there with fresh λs.
+    cuts inside the network, and mixes again there with fresh λs. Other arguments are as for
+    `MixupTraining`.
 
     Args:
-        base: The classifier. It is trained in place, and is `self.network`.
         alpha: The λs are drawn from Beta(α, α) and folded, one pair for each device's batch.
         margin: The least λ₁ − λ₂. Decoupling divides by this gap.
         cuts: `"auto"` for MIT-A, None for MIT-L, or the names of layers. A cut is a float tensor
@@ -88,9 +88,6 @@ class MixupInferenceTraining(DrawingWrapper):
             resolution or, without resolutions, up to five evenly spaced.
         pairing: `"halves"` pairs row i with row N − 1 − i, and costs one pass. `"permutation"` is
             the paper's, and costs two.
-        mix_at: Where mixing starts, as for `MixupTraining`.
-        from_logits: Whether `base` returns logits, where its last layer and the loss do not tell.
-        seed: Makes the draws repeatable.
 
     Examples:
         >>> mixcal.MixupInferenceTraining(mixcal.models.resnet18((32, 32, 3), 10)).cuts

@@ -25,7 +25,6 @@ class CoupledSGD(keras.Optimizer):
     Args:
         learning_rate: A number or a schedule.
         momentum: From 0 to below 1.
-        nesterov: Use Nesterov momentum.
         l2: The weight decay that enters the gradient, for every trainable weight.
 
     Examples:

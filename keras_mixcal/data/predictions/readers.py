@@ -26,7 +26,6 @@ def load_predictions(
     what was left out. Each of its `doubts` is also given as a `CalibrationWarning`.
 
     Args:
-        path: The file.
         from_logits: Whether its outputs are logits. By default its keys, headings or values tell.
         label_column: The column or array of the true labels, if it is not `label` or the like.
         class_order: The class of each output column, as the labels spell it.

@@ -24,13 +24,10 @@ class EvaluationSettings(DecisionSettings):
         targets: Folders that `fit` or `calibrate` wrote, and `.keras` files.
         data: What to run the models on. Without it, the folders' saved predictions are scored, or
             where a model has to run, the data that it was fitted on is read again.
-        input_range: What the pixels 0 and 255 become before a model sees them.
-        from_logits: For a model whose last layer does not tell.
         value_range: The lowest and highest value that the data can have, before `input_range`.
         corruptions: `"generated"`, `"cifar10_corrupted"`, or a folder.
         inference: Each gives an entry to every model that it suits.
         limit: The test rows that attacks, corruptions and the λ sweep use.
-        class_order: The class of each output, for a model that keeps no names.
         unknown: Inputs of other kinds than the model's, to see how many of them it flags.
     """
 
