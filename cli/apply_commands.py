@@ -24,10 +24,8 @@ def is_for_a_model(flags: dict[str, Any]) -> bool:
 
 
 @click.command()
-@click.argument("target", metavar="RUN|CALIBRATION|FILE.keras", type=click.Path(path_type=Path))
-@click.argument(
-    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
+@options.target_argument
+@options.paths_argument
 @click.option(
     "--top-k", type=click.IntRange(1), default=1, metavar="K", help="Give the K likeliest classes."
 )
@@ -36,9 +34,7 @@ def is_for_a_model(flags: dict[str, Any]) -> bool:
 @options.unknown_rate_option
 @options.class_shares_option
 @options.input_options
-@click.option(
-    "--out", type=click.Path(path_type=Path), metavar="FILE.csv", help="Write a new CSV file."
-)
+@click.option("--out", type=options.PATH, metavar="FILE.csv", help="Write a new CSV file.")
 @functools.partial(command, needs_keras=is_for_a_model)
 def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: Any) -> None:
     """Classify image files, and the images in folders, with calibrated confidence.
@@ -100,11 +96,11 @@ def _in_words(record: dict[str, Any]) -> str:
 
 
 @click.command()
-@click.argument("target", metavar="RUN|CALIBRATION|FILE.keras", type=click.Path(path_type=Path))
+@options.target_argument
 @click.option(
     "--out",
     required=True,
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     metavar="FILE",
     help="A new .keras, .onnx or .tflite file, or a new folder for a SavedModel.",
 )

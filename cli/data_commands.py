@@ -20,10 +20,8 @@ _LISTED = 10
 
 
 @click.command()
-@click.argument("target", metavar="RUN|CALIBRATION|FILE.keras", type=click.Path(path_type=Path))
-@click.argument(
-    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
+@options.target_argument
+@options.paths_argument
 @click.option(
     "--fail-on-drift", is_flag=True, help=f"Exit with status {DRIFTED} if there is drift."
 )

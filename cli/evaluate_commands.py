@@ -100,9 +100,7 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
 
 
 @click.command()
-@click.argument(
-    "targets", metavar="RUN...|FILE.keras", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
+@click.argument("targets", metavar="RUN...|FILE.keras", nargs=-1, required=True, type=options.PATH)
 @click.option(
     "--data",
     metavar="DATA",
@@ -127,14 +125,14 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
     "[default: 4, 6 and 8 of 255 across the value range]",
 )
 @click.option("--norm", type=one_of(("linf", "l2")), help="The norm of ε.  [default: linf]")
-@click.option("--steps", type=click.IntRange(1), metavar="N", help="Of PGD.  [default: 10]")
+@click.option("--steps", **options.COUNT, help="Of PGD.  [default: 10]")
 @click.option(
     "--step-size",
     callback=_number,
     metavar="SIZE",
     help="Of PGD.  [default: 2 of 255, but at most ε / 2 and at least 2.5 ε / steps]",
 )
-@click.option("--restarts", type=click.IntRange(1), metavar="N", help="Of PGD.  [default: 1]")
+@click.option("--restarts", **options.COUNT, help="Of PGD.  [default: 1]")
 @click.option(
     "--queries",
     type=click.IntRange(0, 10**6),

@@ -21,6 +21,7 @@ CALIBRATOR_HELP = "".join(
 ) + ("`auto` chooses by cross-validation, never on the test rows.")
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
+PATH = click.Path(path_type=Path)
 COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 _share_option = functools.partial(
     click.option, type=click.FloatRange(0, 1, min_open=True, max_open=True), metavar="SHARE"
@@ -33,7 +34,7 @@ def one_of(names: Iterable[str]) -> click.Choice[str]:
 
 def out_option(otherwise: str) -> Decorator:
     help_text = f"A new or empty folder. {otherwise}"
-    return click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help=help_text)
+    return click.option("--out", type=PATH, metavar="DIR", help=help_text)
 
 
 def outputs_option(help_text: str) -> Decorator:
@@ -62,6 +63,8 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+target_argument = click.argument("target", metavar="RUN|CALIBRATION|FILE.keras", type=PATH)
+paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 scoring_options = together(
     click.option(
         "--bins",

@@ -20,7 +20,7 @@ study_options = options.together(
     click.option("--dry-run", is_flag=True, help="List the runs and estimate their time."),
     click.option(
         "--out",
-        type=click.Path(path_type=Path),
+        type=options.PATH,
         default="runs/study",
         show_default=True,
         metavar="DIR",

@@ -74,6 +74,11 @@ def capital(words: str) -> str:
     return words[0].upper() + words[1:]
 
 
+def count_of(number: int, thing: str) -> str:
+    """Return a count with its noun, as "1 group" or "1,200 groups"."""
+    return f"1 {thing}" if number == 1 else f"{number:,} {thing}s"
+
+
 def some_of(names: Iterable[str], shown: int = 3) -> str:
     """Return the first few names, and how many more there are."""
     names = list(names)

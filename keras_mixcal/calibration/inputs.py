@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
-from keras_mixcal.errors import CalibrationWarning, InputError, some_of
+from keras_mixcal.errors import CalibrationWarning, InputError, require_among, some_of
 
 NUM_BINS = 15
 COVERAGE = 0.9
@@ -209,8 +209,7 @@ def as_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:
 def require_binning(num_bins: int, binning: str) -> None:
     """Raise unless the two settings describe a binning."""
     require_count(num_bins, "num_bins")
-    if binning not in ("width", "mass"):
-        raise InputError(f"`binning` must be 'width' or 'mass'. Received: binning={binning!r}")
+    require_among(binning, ("width", "mass"), "binning")
 
 
 def class_names_or_numbers(class_names: Sequence[str] | None, num_classes: int) -> tuple[str, ...]:
@@ -219,6 +218,19 @@ def class_names_or_numbers(class_names: Sequence[str] | None, num_classes: int) 
     if len(names) != num_classes:
         raise InputError(f"There are {num_classes} classes. Received: {len(names)} class names")
     return names
+
+
+def require_positive(value: float, name: str, or_zero: bool = False) -> None:
+    """Raise unless `value` is a finite number above 0 or, with `or_zero`, from 0."""
+    if not (0 < value < np.inf or (or_zero and value == 0)):
+        words = "a finite number, 0 or more" if or_zero else "positive and finite"
+        raise InputError(f"`{name}` must be {words}. Received: {name}={value}")
+
+
+def require_below_one(value: float, name: str) -> None:
+    """Raise unless `value` is at least 0 and below 1."""
+    if not 0 <= value < 1:
+        raise InputError(f"`{name}` must be at least 0 and below 1. Received: {name}={value}")
 
 
 def require_share(value: float, name: str) -> None:

@@ -17,7 +17,7 @@ from keras_mixcal.data.columns import Columns
 from keras_mixcal.data.npz_arrays import Archive
 from keras_mixcal.data.part_names import part_named
 from keras_mixcal.data.words import heading_key
-from keras_mixcal.errors import InputError, advice, some_of
+from keras_mixcal.errors import InputError, advice, count_of, some_of
 
 _LIKELY = re.compile(r"patient|subject|person|user|case|lesion|site|session|video|scene|(^|_)id$")
 _UNLIKELY = re.compile(r"(.*_)?(k?fold|epoch|seed|width|height|age|ms|count|weight)")
@@ -118,8 +118,7 @@ def names_of_paths(paths: Sequence[str], classes: Iterable[str], source: object)
 def counted(names: Iterable[str]) -> str:
     """Say how many groups there are, and how many rows are in none."""
     names = list(names)
-    count = len(set(names) - {""})
-    groups = "1 group" if count == 1 else f"{count:,} groups"
+    groups = count_of(len(set(names) - {""}), "group")
     return f"{groups}, and {names.count(''):,} of the rows in none" if "" in names else groups
 
 

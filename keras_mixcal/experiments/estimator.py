@@ -15,7 +15,13 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator
 from keras_mixcal.calibration.decisions.rule import Decisions
-from keras_mixcal.calibration.inputs import as_array, as_float32_columns, as_weights, require_count
+from keras_mixcal.calibration.inputs import (
+    as_array,
+    as_float32_columns,
+    as_weights,
+    require_count,
+    require_positive,
+)
 from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.declared_groups import names_of_array
@@ -184,8 +190,7 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         require_calibrator(self.calibrator, "nll")
         require_count(self.folds, "folds", lowest=2)
         require_count(1 if self.epochs is None else self.epochs, "epochs")
-        if not 0 < self.learning_rate < np.inf:
-            raise InputError(f"`learning_rate` must be positive. Received: {self.learning_rate}")
+        require_positive(self.learning_rate, "learning_rate")
 
     def _candidates(self, features: Examples, recipe: HeadRecipe) -> Candidates:
         sizes = self.n_features_in_, len(self.classes_)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 from keras import ops
 
+from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.pipeline_layer import PipelineLayer
 from keras_mixcal.tensor_types import Nested, Tensor
@@ -104,8 +105,7 @@ class RandomCropFlip(PipelineLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(seed, **kwargs)
-        if not isinstance(padding, int) or padding < 0:
-            raise InputError(f"`padding` must be a whole number, 0 or more. Received: {padding=}")
+        require_count(padding, "padding", lowest=0)
         self.padding = padding
         self.flip = flip
         self.reflect = reflect

@@ -1,6 +1,5 @@
 """The base of the calibrators' layers, and those that scale logits."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.inputs import require_share
+from keras_mixcal.calibration.inputs import require_positive, require_share
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.predictions import activation_for, invert_activation, with_every_class
 from keras_mixcal.tensor_types import Tensor
@@ -74,8 +73,7 @@ class CalibratorLayer(keras.Layer):
 
 def as_temperature(temperature: float) -> float:
     """Return a float that logits can be divided by, or raise."""
-    if not (math.isfinite(temperature) and temperature > 0):
-        raise InputError(f"`temperature` must be positive and finite. Received: {temperature=}")
+    require_positive(temperature, "temperature")
     return float(temperature)
 
 

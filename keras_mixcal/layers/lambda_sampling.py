@@ -5,13 +5,13 @@ samplers look uniform draws up in tables of quantiles, which costs the same for 
 """
 
 import functools
-import math
 
 import keras
 import numpy as np
 from keras import ops
 from scipy import special
 
+from keras_mixcal.calibration.inputs import require_below_one, require_positive
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.blending import MIN_GAP
 from keras_mixcal.tensor_types import Tensor
@@ -24,7 +24,7 @@ class LambdaSampler:
     """Draws λ from Beta(α, α), folded to [0.5, 1] on request. At α = 0, λ is always 1."""
 
     def __init__(self, alpha: float, fold: bool) -> None:
-        _require_alpha(alpha)
+        require_positive(alpha, "alpha", or_zero=True)
         self._quantiles = np.ones(QUANTILES + 1)
         if alpha > 0:
             levels = np.linspace(0.5 if fold else 0.0, 1.0, QUANTILES + 1)
@@ -40,9 +40,8 @@ class LambdaPairSampler:
     """Draws λ₁ in [0.5, 1] and λ₂ in [0, 0.5] from folded Beta(α, α), given λ₁ − λ₂ ≥ margin."""
 
     def __init__(self, alpha: float, margin: float) -> None:
-        _require_alpha(alpha)
-        if not 0 <= margin < 1:
-            raise InputError(f"`margin` must be at least 0 and below 1. Received: margin={margin}")
+        require_positive(alpha, "alpha", or_zero=True)
+        require_below_one(margin, "margin")
         self._margin = max(margin, MIN_GAP)
         self._first, self._second = _pair_quantiles(float(alpha), float(self._margin))
 
@@ -65,7 +64,7 @@ class LambdaPairSampler:
 
 def folded_mean(alpha: float) -> float:
     """Return the mean of Beta(α, α) folded to [0.5, 1]."""
-    _require_alpha(alpha)
+    require_positive(alpha, "alpha", or_zero=True)
     return float(1 - special.betainc(alpha + 1, alpha, 0.5)) if alpha else 1.0
 
 
@@ -102,8 +101,3 @@ def _look_up(table: Tensor, position: Tensor) -> Tensor:
     below = ops.take(table, ops.cast(index, "int32"), axis=0)
     above = ops.take(table, ops.cast(index, "int32") + 1, axis=0)
     return below + (position - index) * (above - below)
-
-
-def _require_alpha(alpha: float) -> None:
-    if not (math.isfinite(alpha) and alpha >= 0):
-        raise InputError(f"`alpha` must be a finite number, 0 or more. Received: alpha={alpha}")

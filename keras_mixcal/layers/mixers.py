@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops, tree
 
+from keras_mixcal.calibration.inputs import require_below_one
 from keras_mixcal.errors import InputError
 from keras_mixcal.layers.blending import blend, per_row, random_partners, take_rows
 from keras_mixcal.layers.lambda_sampling import LambdaSampler
@@ -260,8 +261,7 @@ class LabelSmoothing(MixingLayer):
     def __init__(
         self, smoothing: float = 0.1, num_classes: int | None = None, **kwargs: Any
     ) -> None:
-        if not 0 <= smoothing < 1:
-            raise InputError(f"`smoothing` must be from 0 to below 1. Received: {smoothing=}")
+        require_below_one(smoothing, "smoothing")
         super().__init__(num_classes, **kwargs)
         self.smoothing = float(smoothing)
 

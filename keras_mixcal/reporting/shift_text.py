@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from keras_mixcal.calibration.shift.drift import LEVEL
-from keras_mixcal.errors import some_of
+from keras_mixcal.errors import count_of, some_of
 
 TESTS = {
     "familiarity": "the inputs are less familiar than the known ones",
@@ -71,10 +71,10 @@ def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
 def audit_sentences(result: Mapping[str, Any]) -> Iterator[str]:
     """Yield the headline, and then what else to know."""
     labels, copies = result["labels"], result["duplicates"]
-    counts = _count(len(labels), "suspect label")
+    counts = count_of(len(labels), "suspect label")
     if result["has_inputs"]:
-        outliers = _count(len(result["outliers"]), "outlier")
-        counts += f", {_count(len(copies), 'group')} of near-duplicates and {outliers}"
+        outliers = count_of(len(result["outliers"]), "outlier")
+        counts += f", {count_of(len(copies), 'group')} of near-duplicates and {outliers}"
     yield f"Among {result['rows']:,} rows: {counts}."
     if labels:
         expected, beyond = result["expected_suspects"], result["suspects_beyond_expected"]
@@ -96,9 +96,9 @@ def audit_sentences(result: Mapping[str, Any]) -> Iterator[str]:
             "An unusual kind of a class shows in the same way."
         )
     if across := result["duplicates_across_parts"]:
-        yield f"In {_count(across, 'group')} the copies cross parts, which flatters every figure."
+        yield f"In {count_of(across, 'group')} the copies cross parts, which flatters every figure."
     if across := result["duplicates_across_classes"]:
-        yield f"In {_count(across, 'group')} the copies have different labels."
+        yield f"In {count_of(across, 'group')} the copies have different labels."
     yield from result["notes"]
 
 
@@ -107,7 +107,3 @@ def share_moves(result: Mapping[str, Any]) -> list[tuple[str, float, float]]:
     before, now = result["known_class_shares"], result["class_shares"]
     moves = [(name, share, now[name]) for name, share in before.items()]
     return sorted(moves, key=lambda move: -abs(move[2] - move[1]))
-
-
-def _count(number: int, thing: str) -> str:
-    return f"1 {thing}" if number == 1 else f"{number:,} {thing}s"

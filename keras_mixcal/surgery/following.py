@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mixcal.errors import some_of
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import ConcatSquash
 from keras_mixcal.surgery.copying import plain_attributes
@@ -34,9 +35,8 @@ class Follower:
             if id(pair.source) in to_set:
                 pair.carry_trainable()
         if lost := [pair.source.name for pair in self._pairs if not pair.carry_the_rest()]:
-            more = f" and {len(lost) - 3} more" if len(lost) > 3 else ""
             warnings.warn(
-                f"The weights or settings of {', '.join(map(repr, lost[:3]))}{more} changed after "
+                f"The weights or settings of {some_of(map(repr, lost))} changed after "
                 "the model was wrapped. λ-mixup trains a copy, which has not changed with them. "
                 "Wrap the model again, or change the wrapper's `network`.",
                 stacklevel=2,

@@ -1,6 +1,5 @@
 """The wrappers that the two papers' methods are compared with."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixcal.errors import InputError
+from keras_mixcal.calibration.inputs import require_positive
 from keras_mixcal.layers.blending import blend, random_partners, take_rows
 from keras_mixcal.layers.lambda_sampling import LambdaSampler
 from keras_mixcal.surgery.head import Head
@@ -119,8 +118,7 @@ class RegMixupTraining(DrawingWrapper):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        if not 0 <= eta < math.inf:
-            raise InputError(f"`eta` must be a finite number, 0 or more. Received: {eta=}")
+        require_positive(eta, "eta", or_zero=True)
         super().__init__(base, alpha, seed, **kwargs)
         self._draw_lambda = LambdaSampler(alpha, fold=False)
         self.eta = float(eta)

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixcal.errors import InputError
+from keras_mixcal.calibration.inputs import require_below_one, require_positive
 from keras_mixcal.keras_internals import variable_index
 from keras_mixcal.layers.conditioning import LambdaGate
 from keras_mixcal.tensor_types import Tensor
@@ -43,10 +43,8 @@ class CoupledSGD(keras.Optimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
-        if not 0 <= momentum < 1:
-            raise InputError(f"`momentum` must be at least 0 and below 1. Received: {momentum=}")
-        if not l2 >= 0:
-            raise InputError(f"`l2` must be 0 or more. Received: {l2=}")
+        require_below_one(momentum, "momentum")
+        require_positive(l2, "l2", or_zero=True)
         self.momentum = momentum
         self.nesterov = nesterov
         self.l2 = l2
@@ -119,18 +117,12 @@ class ConvMuon(CoupledSGD):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, momentum, nesterov, l2, **kwargs)
-        if not (kernel_rate > 0 and kernel_decay >= 0):
-            raise InputError(
-                "`kernel_rate` must be positive, and `kernel_decay` 0 or more. "
-                f"Received: {kernel_rate=}, {kernel_decay=}"
-            )
-        if not (0 <= (kernel_momentum or 0) < 1 and offset_rate > 0):
-            raise InputError(
-                "`kernel_momentum` must be at least 0 and below 1, and `offset_rate` positive. "
-                f"Received: {kernel_momentum=}, {offset_rate=}"
-            )
-        if not (gate_rate is None or gate_rate > 0):
-            raise InputError(f"`gate_rate` must be positive, or None. Received: {gate_rate=}")
+        require_positive(kernel_rate, "kernel_rate")
+        require_positive(kernel_decay, "kernel_decay", or_zero=True)
+        require_below_one(kernel_momentum or 0, "kernel_momentum")
+        require_positive(offset_rate, "offset_rate")
+        if gate_rate is not None:
+            require_positive(gate_rate, "gate_rate")
         self.kernel_rate = kernel_rate
         self.kernel_decay = kernel_decay
         self.kernel_momentum = momentum if kernel_momentum is None else kernel_momentum

@@ -13,7 +13,7 @@ from keras_mixcal.calibration.decisions.decision import Policy
 from keras_mixcal.calibration.decisions.rule import DECISIONS, Decisions, Rule
 from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.decisions.unknown import too_few_for
-from keras_mixcal.calibration.inputs import as_scores
+from keras_mixcal.calibration.inputs import as_scores, require_count
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.csv_table import write_csv
@@ -39,8 +39,7 @@ class PredictionSettings(DecisionSettings):
     bit_depth: int | None = None
 
     def __post_init__(self) -> None:
-        if self.top_k < 1:
-            raise InputError(f"`top_k` must be at least 1. Received: top_k={self.top_k}")
+        require_count(self.top_k, "top_k")
 
     def without_decisions(self) -> Self:
         """Return the settings that say how to read the inputs and the outputs."""

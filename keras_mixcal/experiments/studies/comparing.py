@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_mixcal.errors import InputError, capital
+from keras_mixcal.errors import InputError, capital, count_of
 from keras_mixcal.experiments import provenance
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.settings import RunSettings
@@ -63,9 +63,8 @@ class Comparison(Study):
         for key, title in _CURVES.items():
             curves = {name: curve_of(seeds, key) for name, seeds in runs.items()}
             plots[key.replace("_", "-")] = plot_curves(curves, "epoch", title)
-        methods = "1 method" if len(runs) == 1 else f"{len(runs)} methods"
         headings = ["method", "seeds", *(HEADINGS[key] for key in _FIGURES), "minutes"]
-        title = f"{methods} on {self.jobs[0].plan.dataset.name}"
+        title = f"{count_of(len(runs), 'method')} on {self.jobs[0].plan.dataset.name}"
         notes = [self.jobs[0].setting]
         table = StudyResult(
             headings, rows, title, findings, notes, figures=plots, command=self._command
