@@ -8,8 +8,12 @@ from typing import Any, Self
 import numpy as np
 import scipy
 
-from keras_mixcal.calibration.design_effect import design_effect, measured_effect, shared_luck
-from keras_mixcal.calibration.groups import groups_among
+from keras_mixcal.calibration.groups import (
+    design_effect,
+    groups_among,
+    measured_effect,
+    shared_luck,
+)
 from keras_mixcal.calibration.inputs import NUM_BINS
 from keras_mixcal.calibration.predictions import WeightedRows
 from keras_mixcal.calibration.sampling_noise import draws_for, errors_by_chance

@@ -8,8 +8,7 @@ import numpy as np
 from keras_mixcal.calibration import calibration_errors as errors
 from keras_mixcal.calibration import measures, sampling_noise
 from keras_mixcal.calibration.calibrators.temperature import best_temperature
-from keras_mixcal.calibration.design_effect import shared_luck, typical_size
-from keras_mixcal.calibration.groups import groups_among
+from keras_mixcal.calibration.groups import groups_among, shared_luck, typical_size
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.ranking import area_under_risk
 from keras_mixcal.calibration.top_label import Bins, Stage, Top, softmax_peak, top_label

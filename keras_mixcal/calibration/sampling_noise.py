@@ -7,13 +7,14 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.design_effect import (
+from keras_mixcal.calibration.groups import (
+    count_groups,
     design_effect,
+    group_ids,
     share_effect,
     share_effects,
     widening,
 )
-from keras_mixcal.calibration.groups import count_groups, group_ids
 from keras_mixcal.calibration.inputs import as_array, require_count, require_share
 from keras_mixcal.calibration.top_label import Bins, top_of
 from keras_mixcal.errors import InputError

@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.data.disk_images import DiskImages
-from keras_mixcal.data.groups.links import merged
+from keras_mixcal.data.groups.search import merged
 from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.kinds.table import kind_of
 from keras_mixcal.data.memory import require_fits_in_memory

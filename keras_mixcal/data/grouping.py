@@ -7,9 +7,8 @@ import numpy as np
 
 from keras_mixcal.calibration.shift.distance import sums_by
 from keras_mixcal.data.dataset import PAPER_DATASETS, PART_NAMES, Dataset, Grouping, Split
-from keras_mixcal.data.groups.links import count_distinct, merged
 from keras_mixcal.data.groups.scenes import find_scenes
-from keras_mixcal.data.groups.search import LookAlikeSearch
+from keras_mixcal.data.groups.search import LookAlikeSearch, count_distinct, merged
 from keras_mixcal.errors import InputError
 
 

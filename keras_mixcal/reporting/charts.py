@@ -13,7 +13,7 @@ from PIL import Image
 
 from keras_mixcal.calibration import Evaluation, exact_interval
 from keras_mixcal.calibration.checks import class_tallies
-from keras_mixcal.calibration.design_effect import share_effects
+from keras_mixcal.calibration.groups import share_effects
 from keras_mixcal.calibration.ranking import ranking
 from keras_mixcal.data.kinds.table import kind_of
 from keras_mixcal.reporting import plot_style as look

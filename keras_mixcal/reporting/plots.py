@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal import calibration
 from keras_mixcal.calibration.calibration_errors import Reliability
-from keras_mixcal.calibration.design_effect import share_effects
 from keras_mixcal.calibration.evaluation import SHOWN_MISTAKES, confident_mistakes
-from keras_mixcal.calibration.groups import group_ids, groups_among
+from keras_mixcal.calibration.groups import group_ids, groups_among, share_effects
 from keras_mixcal.calibration.inputs import as_array, class_names_or_numbers
 from keras_mixcal.calibration.measures import labels_and_probabilities
 from keras_mixcal.calibration.top_label import top_label

@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from keras_mixcal.calibration import bootstrap_interval, exact_interval
-from keras_mixcal.calibration.design_effect import typical_size
-from keras_mixcal.calibration.groups import count_groups
+from keras_mixcal.calibration.groups import count_groups, typical_size
 from keras_mixcal.calibration.sampling_noise import share_interval
 
 FIGURES = ("accuracy", "ece", "calibrated_ece")  # of each corruption

@@ -26,8 +26,7 @@ from keras_mixcal.calibration.inputs import (
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.shift.distance import MAX_ROWS
 from keras_mixcal.calibration.shift.sample import Sample
-from keras_mixcal.data.groups.links import merged
-from keras_mixcal.data.groups.search import LookAlikeSearch
+from keras_mixcal.data.groups.search import LookAlikeSearch, merged
 from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.kinds.table import NO_KIND, kind_of
 from keras_mixcal.data.kinds.vectors import in_column_order

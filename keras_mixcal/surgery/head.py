@@ -231,7 +231,10 @@ def with_features(model: keras.Model, layer: str | None = None) -> keras.Model |
     """
     graph = trace_level(model)
     inputs = fresh_inputs(model)
-    chosen = [s for s in graph.steps if (s.op.name == layer if layer else _is_learned(s))]
+    if layer:
+        chosen = [step for step in graph.steps if step.op.name == layer]
+    else:
+        chosen = [s for s in graph.steps if s.has_kernel or isinstance(s.op, keras.layers.Dense)]
     if not chosen or len(graph.outputs) > 1:
         return None
     last = chosen[-1]
@@ -251,7 +254,3 @@ def with_features(model: keras.Model, layer: str | None = None) -> keras.Model |
     # An ensemble may call the model itself beside this one, so their names must differ.
     name = f"{model.name}_with_features"
     return keras.Model(inputs, [values[graph.outputs[0]], features], name=name)
-
-
-def _is_learned(step: Step) -> bool:
-    return step.has_kernel or isinstance(step.op, keras.layers.Dense)

@@ -13,9 +13,8 @@ from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS, Calibrator
 from keras_mixcal.calibration.calibrators.temperature import best_temperature, require_objective
 from keras_mixcal.calibration.checks import classes_off
-from keras_mixcal.calibration.design_effect import measured_effect
 from keras_mixcal.calibration.folds import FOLDS, deal_folds
-from keras_mixcal.calibration.groups import count_groups
+from keras_mixcal.calibration.groups import count_groups, measured_effect
 from keras_mixcal.calibration.measures import nll_by_row
 from keras_mixcal.calibration.predictions import WeightedRows
 from keras_mixcal.errors import (

@@ -11,8 +11,13 @@ import scipy
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy, Truth
-from keras_mixcal.calibration.design_effect import design_effect, earlier_in_group, typical_size
-from keras_mixcal.calibration.groups import group_ids, groups_among
+from keras_mixcal.calibration.groups import (
+    design_effect,
+    earlier_in_group,
+    group_ids,
+    groups_among,
+    typical_size,
+)
 from keras_mixcal.calibration.sampling_noise import share_interval
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs, has_nan, reaches
 from keras_mixcal.calibration.top_label import top_label

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.decisions.decision import Decision, HeldOutScores, Policy, Truth
-from keras_mixcal.calibration.design_effect import share_effect
-from keras_mixcal.calibration.groups import count_groups, group_ids, groups_among
+from keras_mixcal.calibration.groups import count_groups, group_ids, groups_among, share_effect
 from keras_mixcal.calibration.measures import labels_and_probabilities, of_label
 from keras_mixcal.calibration.sampling_noise import share_interval
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs, has_nan, reaches

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_mixcal.calibration.design_effect import typical_size
+from keras_mixcal.calibration.groups import typical_size
 from keras_mixcal.calibration.shift.distance import every_variance, sums_by
 
 _ENOUGH_GROUPS = 10

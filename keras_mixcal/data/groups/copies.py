@@ -8,7 +8,6 @@ cannot pass for a copy, because the crowd shares it too.
 import numpy as np
 
 from keras_mixcal.data.digests import row_digests
-from keras_mixcal.data.groups.links import components, merged
 from keras_mixcal.data.groups.neighbours import nearest_rows
 from keras_mixcal.data.groups.pictures import (
     SMALLEST_ALIGNED,
@@ -17,7 +16,7 @@ from keras_mixcal.data.groups.pictures import (
     blurred,
     compared,
 )
-from keras_mixcal.data.groups.search import LookAlikeSearch
+from keras_mixcal.data.groups.search import LookAlikeSearch, components, merged
 
 _SIDE, _COLOUR_SIDE = 32, 8
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)

@@ -7,9 +7,8 @@ import scipy
 
 from keras_mixcal.calibration.shift.distance import sums_by
 from keras_mixcal.data.digests import row_digests
-from keras_mixcal.data.groups.links import components, merged
 from keras_mixcal.data.groups.neighbours import nearest_rows
-from keras_mixcal.data.groups.search import LookAlikeSearch
+from keras_mixcal.data.groups.search import LookAlikeSearch, components, merged
 from keras_mixcal.data.groups.segments import is_smooth, likeliest_runs
 
 _OFTEN = 0.01  # equal training rows for each fresh row

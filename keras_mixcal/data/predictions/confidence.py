@@ -9,8 +9,7 @@ from keras_mixcal.calibration.label_text import is_surely_missing
 from keras_mixcal.calibration.predictions import TopPredictions
 from keras_mixcal.data.cells import key_of
 from keras_mixcal.data.predictions import text_labels
-from keras_mixcal.data.predictions.prediction_file import GRADES
-from keras_mixcal.data.predictions.rows import Rows
+from keras_mixcal.data.predictions.rows import GRADES, Rows
 from keras_mixcal.data.predictions.text_labels import Classes
 from keras_mixcal.data.words import TRUTH, heading_key
 from keras_mixcal.errors import InputError, listed

@@ -14,8 +14,7 @@ from keras_mixcal.data.part_names import part_named
 from keras_mixcal.data.predictions.confidence import take_as_grades
 from keras_mixcal.data.predictions.meaning import interpret, require_single_labels
 from keras_mixcal.data.predictions.outputs import NAME_THE_OUTPUTS, choose_outputs, parse_heading
-from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.predictions.rows import Rows, Stated
+from keras_mixcal.data.predictions.rows import PredictionFile, Rows, Stated
 from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, listed
 

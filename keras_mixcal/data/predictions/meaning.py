@@ -15,8 +15,7 @@ from keras_mixcal.data import declared_groups
 from keras_mixcal.data.cells import key_of
 from keras_mixcal.data.npz_arrays import numbered
 from keras_mixcal.data.predictions import confidence, text_labels
-from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.predictions.rows import Rows
+from keras_mixcal.data.predictions.rows import PredictionFile, Rows
 from keras_mixcal.data.predictions.text_labels import Classes
 from keras_mixcal.errors import InputError, advice, listed, some_of
 

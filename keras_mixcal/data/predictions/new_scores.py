@@ -17,8 +17,7 @@ from keras_mixcal.data.predictions import csv_file, meaning, text_labels
 from keras_mixcal.data.predictions.confidence import is_of_the_top
 from keras_mixcal.data.predictions.npz_file import read_unlabelled_npz
 from keras_mixcal.data.predictions.outputs import parse_heading
-from keras_mixcal.data.predictions.prediction_file import GRADES
-from keras_mixcal.data.predictions.rows import Rows, Stated
+from keras_mixcal.data.predictions.rows import GRADES, Rows, Stated
 from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, listed, warn
 

@@ -17,8 +17,7 @@ from keras_mixcal.data.predictions import text_labels
 from keras_mixcal.data.predictions.confidence import take_as_grades
 from keras_mixcal.data.predictions.meaning import interpret, require_single_labels
 from keras_mixcal.data.predictions.outputs import kinds_by_preference, parse_heading
-from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.predictions.rows import Rows, Stated
+from keras_mixcal.data.predictions.rows import PredictionFile, Rows, Stated
 from keras_mixcal.errors import InputError
 
 _PARTS = {

@@ -7,8 +7,7 @@ from pathlib import Path
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
 from keras_mixcal.data.predictions.csv_file import read_prediction_csv
 from keras_mixcal.data.predictions.npz_file import read_prediction_npz
-from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.predictions.rows import Stated
+from keras_mixcal.data.predictions.rows import PredictionFile, Stated
 from keras_mixcal.errors import InputError, warn
 
 

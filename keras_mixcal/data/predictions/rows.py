@@ -1,14 +1,17 @@
-"""What a reader finds in a CSV or `.npz` file of scores, before it is given a meaning."""
+"""What a reader finds in a CSV or `.npz` file of scores, and what that turns out to mean."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from keras_mixcal.calibration import inputs
+from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data.predictions.text_labels import Classes
 from keras_mixcal.errors import InputError, listed
+
+GRADES = ("correct", "incorrect")  # the classes of a file that says only whether answers are right
 
 
 @dataclass(frozen=True)
@@ -83,3 +86,28 @@ class Rows:
                 "class. If they are logits, pass `from_logits=True`."
             )
         return probs.clip(0, 1)
+
+
+@dataclass(frozen=True)
+class PredictionFile:
+    """The rows to score, those to fit a calibrator on if there are others, and the class names.
+
+    Attributes:
+        reading: How the file was read, by topic.
+        doubts: Signs that it was meant otherwise.
+        class_order: The class of each output as the labels spell it, which `class_order` can set.
+        headings: The class that each output's heading names, as it is written there.
+    """
+
+    test: Predictions
+    validation: Predictions | None
+    class_names: Sequence[str]
+    reading: Mapping[str, str] = field(default_factory=dict)
+    doubts: Sequence[str] = ()
+    class_order: Sequence[str] = ()
+    headings: Sequence[str] = ()
+
+    @property
+    def parts(self) -> list[Predictions]:
+        """The validation rows, if there are any, and the test rows."""
+        return [self.test] if self.validation is None else [self.validation, self.test]

@@ -19,7 +19,7 @@ from keras_mixcal.calibration.shift.suspects import (
 from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.grouping import grouped, with_scenes
-from keras_mixcal.data.predictions.prediction_file import PredictionFile
+from keras_mixcal.data.predictions.rows import PredictionFile
 from keras_mixcal.data.readers import read_data, reader_for
 from keras_mixcal.data.summary import unreadable_files
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings

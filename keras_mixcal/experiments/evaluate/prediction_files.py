@@ -12,7 +12,7 @@ from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.scoring import calibrate_and_score
 from keras_mixcal.data import load_predictions
-from keras_mixcal.data.predictions.prediction_file import GRADES, PredictionFile
+from keras_mixcal.data.predictions.rows import GRADES, PredictionFile
 from keras_mixcal.errors import listed
 from keras_mixcal.experiments import next_steps, provenance, store
 from keras_mixcal.files import sha256_of

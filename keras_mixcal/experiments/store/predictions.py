@@ -12,8 +12,7 @@ from keras_mixcal.calibration.top_label import top_of
 from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.npz_arrays import Archive
 from keras_mixcal.data.predictions.npz_file import read_prediction_npz
-from keras_mixcal.data.predictions.prediction_file import PredictionFile
-from keras_mixcal.data.predictions.rows import Stated
+from keras_mixcal.data.predictions.rows import PredictionFile, Stated
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal import calibration
-from keras_mixcal.calibration.design_effect import shared_luck
-from keras_mixcal.calibration.groups import group_ids, groups_among
+from keras_mixcal.calibration.groups import group_ids, groups_among, shared_luck
 from keras_mixcal.calibration.inputs import NUM_BINS, as_class_ids, require_binning
 from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
 from keras_mixcal.errors import InputError
