@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
-from keras_mixcal.errors import CalibrationWarning, InputError, require_among, some_of
+from keras_mixcal.errors import CalibrationWarning, InputError, some_of
 
 NUM_BINS = 15
 COVERAGE = 0.9
@@ -209,7 +209,8 @@ def as_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:
 def require_binning(num_bins: int, binning: str) -> None:
     """Raise unless the two settings describe a binning."""
     require_count(num_bins, "num_bins")
-    require_among(binning, ("width", "mass"), "binning")
+    if binning not in ("width", "mass"):
+        raise InputError(f"`binning` must be 'width' or 'mass'. Received: {binning=}")
 
 
 def class_names_or_numbers(class_names: Sequence[str] | None, num_classes: int) -> tuple[str, ...]:

@@ -232,7 +232,7 @@ def with_features(model: keras.Model, layer: str | None = None) -> keras.Model |
     graph = trace_level(model)
     inputs = fresh_inputs(model)
     if layer:
-        chosen = [step for step in graph.steps if step.op.name == layer]
+        chosen = [s for s in graph.steps if s.op.name == layer]
     else:
         chosen = [s for s in graph.steps if s.has_kernel or isinstance(s.op, keras.layers.Dense)]
     if not chosen or len(graph.outputs) > 1:

@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_mixcal import devices
-from keras_mixcal.errors import require_among
+from keras_mixcal.errors import InputError
 from keras_mixcal.layers import blending
 from keras_mixcal.layers.lambda_sampling import LambdaPairSampler
 from keras_mixcal.surgery.head import Head
@@ -112,7 +112,8 @@ class MixupInferenceTraining(DrawingWrapper):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        require_among(pairing, ("halves", "permutation"), "pairing")
+        if pairing not in ("halves", "permutation"):
+            raise InputError(f"`pairing` must be 'halves' or 'permutation'. Received: {pairing=}")
         kwargs.update(mix_at=mix_at, cuts=cuts, from_logits=from_logits)
         super().__init__(base, alpha, seed, **kwargs)
         self._draw_pairs = LambdaPairSampler(alpha, margin)
