@@ -133,7 +133,7 @@ def main():
     print(f"{machine['backend']}, {machine['processor']}, ε = {arguments.eps:g}")
     for title in arguments.only or contests:
         rows, turns = (1000, 3) if title == "pgd" else (300, 1)
-        x, y = gather(test.images, test.labels, rows)
+        x, y, _ = gather(test.images, test.labels, rows)
         compare(title, contests[title], model, x.astype("float32"), y, arguments.eps, turns)
 
 

@@ -1,4 +1,3 @@
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,11 +10,11 @@ from keras_mixcal.calibration.groups import group_ids
 from keras_mixcal.calibration.inputs import as_class_ids, require_binning
 from keras_mixcal.callbacks.periodic_logger import PeriodicLogger
 from keras_mixcal.errors import InputError, no_calibration_warnings
-from keras_mixcal.serving.logits_reader import LogitsReader, peek
+from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.tensor_types import Nested
 from keras_mixcal.training.batches import labelled_batches
 
-_DIRECTIONS = {
+_BETTER = {
     "accuracy": "up",
     "ece": "down",
     "nll": "down",
@@ -72,23 +71,18 @@ class CalibrationLogger(PeriodicLogger):
         every: int = 1,
         groups: ArrayLike | None = None,
     ) -> None:
-        super().__init__({prefix + key: way for key, way in _DIRECTIONS.items()}, every)
+        super().__init__(x, y, batch_size, {prefix + k: way for k, way in _BETTER.items()}, every)
         require_objective(objective)
         require_binning(num_bins, "width")
         if isinstance(x, Iterator):
             raise InputError(
                 "A generator can be read only once. Pass arrays, `tf.data` or a PyDataset."
             )
-        self._y = y
-        self._batches = functools.partial(labelled_batches, x, y, batch_size)
         self.from_logits = from_logits
         self.objective = objective
         self.num_bins = num_bins
         self.prefix = prefix
         self._groups = groups if y is None else group_ids(groups, len(y))
-
-    def sample(self) -> Nested:
-        return peek(self._batches())[0]
 
     def prepare(self) -> None:
         self._reader = LogitsReader(self.model, self.sample(), self.from_logits, own_weights=False)
@@ -96,18 +90,15 @@ class CalibrationLogger(PeriodicLogger):
             as_class_ids(self._y, self._reader.num_classes, "y")
 
     def measure(self) -> dict[str, float]:
-        labels, logits = self._reader.read(self._batches())
+        labels, logits = self._reader.read(labelled_batches(self._x, self._y, self.batch_size))
         if not np.isfinite(logits).all():
             return {}
-        return {self.prefix + key: value for key, value in self._score(labels, logits).items()}
-
-    def _score(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
         fitting: dict[str, Any] = {"objective": self.objective, "num_bins": self.num_bins}
         with no_calibration_warnings():  # early epochs would repeat them
             temperature = calibration.fit_temperature(labels, logits, **fitting)
         raw = calibration.softmax(logits)
         calibrated = calibration.cross_fit(labels, logits, groups=self._groups, **fitting)
-        return {
+        figures = {
             "accuracy": calibration.accuracy(labels, raw),
             "ece": calibration.ece(labels, raw, self.num_bins),
             "nll": calibration.nll(labels, raw),
@@ -116,3 +107,4 @@ class CalibrationLogger(PeriodicLogger):
             "mean_confidence": calibration.mean_confidence(raw),
             "temperature": temperature,
         }
+        return {self.prefix + key: value for key, value in figures.items()}

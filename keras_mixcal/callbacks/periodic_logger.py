@@ -8,32 +8,36 @@ import keras
 
 from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.keras_internals import declare_directions
+from keras_mixcal.serving.logits_reader import peek
 from keras_mixcal.tensor_types import Nested
+from keras_mixcal.training.batches import labelled_batches
 
 
 class PeriodicLogger(keras.callbacks.Callback):
     """Base class of callbacks that measure every few epochs, and log NaN between.
 
     The first epoch is always measured, because Keras's monitors never get over a NaN that comes
-    first. So is the last. A key that is in the logs already stays.
-
-    Args:
-        directions: For each key, whether "up" or "down" is better, or None.
-        every: The epochs between measurements.
+    first. So is the last. A key that is in the logs already stays. `directions` says for each key
+    whether "up" or "down" is better, or None.
     """
 
     async_safe = True
     measures_first_epoch = True  # a resumed run has had its first
 
-    def __init__(self, directions: Mapping[str, str | None], every: int) -> None:
+    def __init__(
+        self, x: Nested, y: Nested, batch_size: int, directions: Mapping[str, Any], every: int
+    ) -> None:
         super().__init__()
         require_count(every, "every")
+        self._x = x
+        self._y = y
+        self.batch_size = batch_size
         self._directions = directions
         self.every = every
 
     def sample(self) -> Nested:
-        """Return a batch of model inputs, to build a model that is not yet built."""
-        raise NotImplementedError
+        """Return a batch of the inputs."""
+        return peek(labelled_batches(self._x, self._y, self.batch_size))[0]
 
     def prepare(self) -> None:
         """Get ready for `self.model`, and raise now if it does not suit the data."""

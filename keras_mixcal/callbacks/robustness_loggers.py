@@ -1,39 +1,18 @@
 """Attacks and corruptions during `fit`."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from keras_mixcal.calibration.inputs import as_class_ids, require_count
 from keras_mixcal.callbacks.periodic_logger import PeriodicLogger
 from keras_mixcal.robustness import Attack, Attacker, CorruptionSet
-from keras_mixcal.robustness.attacks import masking
 from keras_mixcal.robustness.attacks.attack import require_attack
+from keras_mixcal.robustness.attacks.attacker import warn_of_masking
 from keras_mixcal.robustness.corruptions.evaluation import Preprocess, require_corruptions
-from keras_mixcal.robustness.rows import gather, joined, take
+from keras_mixcal.robustness.rows import gather, joined
 from keras_mixcal.tensor_types import Nested
 
 
-class _AccuracyLogger(PeriodicLogger):
-    """Logs one accuracy on fixed inputs, which a subclass puts in `_inputs`."""
-
-    _inputs: Nested
-
-    def __init__(self, key: str, every: int, from_logits: bool | None, batch_size: int) -> None:
-        super().__init__({key: "up"}, every)
-        self.key = key
-        self.from_logits = from_logits
-        self.batch_size = batch_size
-
-    def sample(self) -> Nested:
-        return take(self._inputs, slice(1))
-
-    def _new_attacker(self) -> Attacker:
-        """An attacker's pass is compiled once, and drops any update of a variable."""
-        return Attacker(self.model, from_logits=self.from_logits, batch_size=self.batch_size)
-
-
-class AttackLogger(_AccuracyLogger):
+class AttackLogger(PeriodicLogger):
     """Logs any Keras classifier's accuracy under an attack, on a fixed subset.
 
     It measures after the first epoch, every `every` epochs and the last, and logs NaN between. No
@@ -70,40 +49,39 @@ class AttackLogger(_AccuracyLogger):
         from_logits: bool | None = None,
         batch_size: int = 128,
     ) -> None:
-        super().__init__(key, every, from_logits, batch_size)
         require_attack(attack)
+        inputs, labels, _ = gather(x, y, limit)
+        super().__init__(inputs, labels, batch_size, {key: "up"}, every)
         self.attack = attack
-        self._inputs, self._labels = gather(x, y, limit)
-        attack.require_eps_in_range(attack.attacked_part(self._inputs).shape[1:])
+        self.key = key
+        self.from_logits = from_logits
 
     def prepare(self) -> None:
-        self._attacker = self._new_attacker()
-        self._attacker.run(replace(self.attack, eps=0.0), self._inputs, self._labels)
+        self._attacker = Attacker(
+            self.model, from_logits=self.from_logits, batch_size=self.batch_size
+        )
+        self._attacker.check(self.attack, self._x, self._y)
         self._faults: set[str] = set()
 
     def measure(self) -> dict[str, float]:
-        outcome = self._attacker.run(self.attack, self._inputs, self._labels)
-        faults = masking.gradient_faults(outcome, self.attack)
-        masking.warn_of([faults[name] for name in faults.keys() - self._faults], stacklevel=1)
+        outcome = self._attacker.run(self.attack, self._x, self._y)
+        faults = outcome.gradient_faults(self.attack, len(self._y))
+        warn_of_masking([faults[name] for name in faults.keys() - self._faults], stacklevel=1)
         self._faults.update(faults)
         return {self.key: outcome.accuracy}
 
 
-class CorruptionLogger(_AccuracyLogger):
+class CorruptionLogger(PeriodicLogger):
     """Logs any Keras classifier's accuracy on a fixed set of corrupted images.
 
-    The set is made once, with equally many images of each kind and severity. Epochs and order are
-    as for `AttackLogger`, and no variable of the model is changed.
+    The set is made once, with equally many images of each kind and severity. All else, with the
+    arguments not listed here, is as for `AttackLogger`.
 
     Args:
         corruptions: Such as `GeneratedCorruptions` of the validation images. CIFAR-10-C is test
             data: do not stop early or choose a checkpoint on it.
-        every: The epochs between measurements.
         limit: About how many images in all.
         preprocess: Turns corrupted images into the model's inputs, such as `lambda x: x / 255`.
-        key: Its name in the logs.
-        from_logits: As for `mixcal.calibrate`.
-        batch_size: The rows in one pass.
     """
 
     def __init__(
@@ -117,17 +95,20 @@ class CorruptionLogger(_AccuracyLogger):
         from_logits: bool | None = None,
         batch_size: int = 128,
     ) -> None:
-        super().__init__(key, every, from_logits, batch_size)
         require_corruptions(corruptions)
         require_count(limit, "limit")
         images, rows = joined(list(corruptions.pooled(np.arange(len(corruptions.labels)), limit)))
-        self._inputs = preprocess(images)
-        self._y = corruptions.labels[rows]
+        labels = corruptions.labels[rows]
+        super().__init__(preprocess(images), labels, batch_size, {key: "up"}, every)
+        self.key = key
+        self.from_logits = from_logits
 
     def prepare(self) -> None:
-        self._logits = self._new_attacker().logits
+        # An attacker's pass is compiled once, and drops any update of a variable.
+        attacker = Attacker(self.model, from_logits=self.from_logits, batch_size=self.batch_size)
+        self._logits = attacker.logits
         self._labels = as_class_ids(self._y, self._logits(self.sample()).shape[1], "labels")
 
     def measure(self) -> dict[str, float]:
-        right = self._logits(self._inputs).argmax(axis=1) == self._labels
+        right = self._logits(self._x).argmax(axis=1) == self._labels
         return {self.key: float(right.mean())}

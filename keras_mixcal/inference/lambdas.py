@@ -77,11 +77,8 @@ def lambda_ensemble(
     """Return a copy of a λ-mixup model that averages its probabilities over several λs.
 
     The members share one set of weights, and each costs one pass. The result is uncalibrated.
-
-    Args:
-        model: As for `at_lambda`.
-        lambdas: The λs; or how many, equally spaced from 0.5 to 1 as in the paper.
-        from_logits: As for `mixcal.calibrate`.
+    `lambdas` is the λs; or how many, equally spaced from 0.5 to 1 as in the paper. The other
+    arguments are as for `at_lambda`.
 
     References:
         Hu, Han and Guo, "Interpolation-aware models for train-test consistency in Mixup", 4.5.

@@ -1,5 +1,6 @@
 """Mixup inference (MI): predicting from mixtures with a pool of training rows."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -112,10 +113,11 @@ class MixupInference(keras.Layer):
         self.one_pass = one_pass
         rows = pool_shape[0]
         self._width = members[0].output_shape[-1]
-        self.pool = self._table("pool", pool_shape)
-        self.lambdas = self._table("lambdas", (rows, 2))
+        table = functools.partial(self.add_weight, initializer="zeros", trainable=False)
+        self.pool = table(tuple(pool_shape), name="pool")
+        self.lambdas = table((rows, 2), name="lambdas")
         if one_pass:
-            self.pool_logits = self._table("pool_logits", (len(members), rows, self._width))
+            self.pool_logits = table((len(members), rows, self._width), name="pool_logits")
         self.built = True
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -147,9 +149,6 @@ class MixupInference(keras.Layer):
         else:
             second = logits_at(lam2)
         return blend(logits_at(lam1), second, remix_weight(lam1, lam2, 1.0))
-
-    def _table(self, name: str, shape: Sequence[int]) -> keras.Variable:
-        return self.add_weight(tuple(shape), "zeros", trainable=False, name=name)
 
     def compute_output_spec(self, inputs: Tensor) -> keras.KerasTensor:
         return keras.KerasTensor((inputs.shape[0], self._width), "float32")

@@ -1,4 +1,7 @@
-"""Streaming Keras metrics. They stay on the device and compile under XLA."""
+"""Streaming Keras metrics. They stay on the device and compile under XLA.
+
+Pass `from_logits=True` if the model returns logits, and `name` for another key in the logs.
+"""
 
 import lazy_loader
 

@@ -1,3 +1,5 @@
+from typing import Any
+
 import keras
 from keras import ops
 
@@ -12,11 +14,7 @@ class AreaUnderRiskCoverage(LowerIsBetter, ProbabilityMetric):
     """The mean, over k from 1 to all rows, of the error rate of the k most confident rows.
 
     To keep its memory fixed, it ranks rows by a fine histogram over logit(confidence);
-    `mixcal.calibration.aurc` gives the exact value.
-
-    Args:
-        from_logits: Whether the model returns logits.
-        name: The key in the logs, by default `aurc`.
+    `mixcal.calibration.aurc` gives the exact value. Its key is `aurc`.
 
     Examples:
         >>> metric = mixcal.metrics.AreaUnderRiskCoverage()
@@ -26,10 +24,8 @@ class AreaUnderRiskCoverage(LowerIsBetter, ProbabilityMetric):
 
     default_name = "aurc"
 
-    def __init__(
-        self, from_logits: bool = False, name: str | None = None, dtype: str | None = None
-    ) -> None:
-        super().__init__(from_logits, name, dtype)
+    def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
+        super().__init__(from_logits, **kwargs)
         self.mistakes = self.add_variable((FINE_CELLS,), "zeros", name="mistakes")
         self.weight = self.add_variable((FINE_CELLS,), "zeros", name="weight")
         self.rows = self.add_variable((), "zeros", name="rows")

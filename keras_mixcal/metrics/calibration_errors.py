@@ -1,12 +1,12 @@
 """The calibration errors, from sums whose size does not depend on the number of rows."""
 
-import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from keras_mixcal.calibration.inputs import require_binning
+from keras_mixcal.calibration.inputs import require_binning, require_count
 from keras_mixcal.calibration.top_label import equal_width_edges
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import LowerIsBetter
@@ -16,6 +16,9 @@ from keras_mixcal.tensor_types import Tensor
 FINE_CELLS = 2**16
 # From uniform over 20,000 classes to the last float32 below 1.
 LOGIT_RANGE = (-10.0, 17.0)
+_FREQUENCIES = np.float32(np.pi) * np.arange(512, dtype=np.float32)  # of the smooth ECE
+_POINTS = 1024
+_BISECTIONS = 20
 
 
 def width_cell(probs: Tensor, num_bins: int) -> Tensor:
@@ -41,14 +44,9 @@ class BinnedMetric(LowerIsBetter, ProbabilityMetric):
     """A metric of the top label's gap between accuracy and confidence in each bin."""
 
     def __init__(
-        self,
-        num_bins: int = 15,
-        binning: str = "width",
-        from_logits: bool = False,
-        name: str | None = None,
-        dtype: str | None = None,
+        self, num_bins: int = 15, binning: str = "width", from_logits: bool = False, **kwargs: Any
     ) -> None:
-        super().__init__(from_logits, name, dtype)
+        super().__init__(from_logits, **kwargs)
         require_binning(num_bins, binning)
         self.num_bins = int(num_bins)
         self.binning = binning
@@ -67,18 +65,9 @@ class BinnedMetric(LowerIsBetter, ProbabilityMetric):
 
     def sums_by_bin(self) -> tuple[Tensor, Tensor]:
         """Return each bin's weighted sum of correct − confidence, and its weight."""
-        return (self.gap, self.weight) if self.binning == "width" else self._sums_by_mass()
-
-    def errors_by_bin(self) -> tuple[Tensor, Tensor]:
-        """Return each bin's |accuracy − mean confidence|, 0 where it is empty, and its weight."""
-        gaps, weights = self.sums_by_bin()
-        return ops.divide_no_nan(ops.abs(gaps), weights), weights
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_bins": self.num_bins, "binning": self.binning}
-
-    def _sums_by_mass(self) -> tuple[Tensor, Tensor]:
-        """Return the sums of equal-mass bins. A cell that an edge cuts is shared in proportion."""
+        if self.binning == "width":
+            return self.gap, self.weight
+        # A cell that the edge of an equal-mass bin cuts is shared in proportion.
         weight_so_far, gap_so_far = ops.cumsum(self.weight), ops.cumsum(self.gap)
         bins = ops.arange(self.num_bins + 1, dtype="float32")
         size = ops.floor(ops.divide(self.rows, self.num_bins))
@@ -91,12 +80,21 @@ class BinnedMetric(LowerIsBetter, ProbabilityMetric):
         at_edges = ops.take(gap_so_far, cell) - past_edge * ops.take(self.gap, cell)
         return at_edges[1:] - at_edges[:-1], edges[1:] - edges[:-1]
 
+    def errors_by_bin(self) -> tuple[Tensor, Tensor]:
+        """Return each bin's |accuracy − mean confidence|, 0 where it is empty, and its weight."""
+        gaps, weights = self.sums_by_bin()
+        return ops.divide_no_nan(ops.abs(gaps), weights), weights
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "num_bins": self.num_bins, "binning": self.binning}
+
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class ExpectedCalibrationError(BinnedMetric):
     """The gap between confidence and accuracy of the top label, averaged over bins.
 
     ECE = Σ over bins of (rows in bin / rows) · |accuracy in bin − mean confidence in bin|.
+    Its key is `ece`.
 
     Exact equal-mass bins need every row. To keep its memory fixed, this metric cuts them from a
     fine histogram over logit(confidence); `mixcal.calibration.ece` gives the exact value.
@@ -104,8 +102,6 @@ class ExpectedCalibrationError(BinnedMetric):
     Args:
         num_bins: How many bins of confidence there are.
         binning: `"width"` for equal intervals (low, high], or `"mass"` for equally many rows.
-        from_logits: Whether the model returns logits.
-        name: The key in the logs, by default `ece`.
 
     Examples:
         >>> metric = mixcal.metrics.ExpectedCalibrationError(num_bins=10)
@@ -124,7 +120,7 @@ class ExpectedCalibrationError(BinnedMetric):
 class AverageCalibrationError(BinnedMetric):
     """The MIT paper's ACE: the plain mean of |accuracy − mean confidence| over non-empty bins.
 
-    Its arguments are those of `ExpectedCalibrationError`, and its key in the logs is `ace`.
+    Its arguments are those of `ExpectedCalibrationError`, and its key is `ace`.
 
     Examples:
         >>> metric = mixcal.metrics.AverageCalibrationError()
@@ -143,7 +139,7 @@ class AverageCalibrationError(BinnedMetric):
 class MaximumCalibrationError(BinnedMetric):
     """The largest |accuracy − mean confidence| of any bin, however few its rows.
 
-    Its arguments are those of `ExpectedCalibrationError`, and its key in the logs is `mce`.
+    Its arguments are those of `ExpectedCalibrationError`, and its key is `mce`.
 
     Examples:
         >>> metric = mixcal.metrics.MaximumCalibrationError()
@@ -163,11 +159,11 @@ class MaximumCalibrationError(BinnedMetric):
 class ClasswiseCalibrationError(LowerIsBetter, ProbabilityMetric):
     """The mean over classes of the equal-width ECE of that class's probability, on all rows.
 
+    Its key is `classwise_ece`.
+
     Args:
         num_classes: The model's classes; 2 for a single sigmoid unit.
         num_bins: How many bins of probability each class has.
-        from_logits: Whether the model returns logits.
-        name: The key in the logs, by default `classwise_ece`.
 
     Examples:
         >>> metric = mixcal.metrics.ClasswiseCalibrationError(3)
@@ -178,17 +174,11 @@ class ClasswiseCalibrationError(LowerIsBetter, ProbabilityMetric):
     default_name = "classwise_ece"
 
     def __init__(
-        self,
-        num_classes: int,
-        num_bins: int = 15,
-        from_logits: bool = False,
-        name: str | None = None,
-        dtype: str | None = None,
+        self, num_classes: int, num_bins: int = 15, from_logits: bool = False, **kwargs: Any
     ) -> None:
-        super().__init__(from_logits, name, dtype)
-        require_binning(num_bins, "width")
-        if num_classes < 2:
-            raise InputError(f"`num_classes` must be 2 or more. Received: {num_classes=}")
+        super().__init__(from_logits, **kwargs)
+        require_count(num_bins, "num_bins")
+        require_count(num_classes, "num_classes", lowest=2)
         self.num_classes = int(num_classes)
         self.num_bins = int(num_bins)
         self.gap = self.add_variable((self.num_classes * self.num_bins,), "zeros", name="gap")
@@ -212,21 +202,12 @@ class ClasswiseCalibrationError(LowerIsBetter, ProbabilityMetric):
         return {**super().get_config(), "num_classes": self.num_classes, "num_bins": self.num_bins}
 
 
-_COSINES = 512
-_POINTS = 1024
-_BISECTIONS = 20
-
-
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class SmoothCalibrationError(LowerIsBetter, ProbabilityMetric):
     """The smooth ECE of the top label, as `mixcal.calibration.smooth_ece` defines it.
 
-    It keeps the first 512 terms of the cosine series of correct − confidence over confidence.
-    Smoothing damps the rest to nothing unless the error is below about 0.002.
-
-    Args:
-        from_logits: Whether the model returns logits.
-        name: The key in the logs, by default `smooth_ece`.
+    Its key is `smooth_ece`. It keeps 512 terms of the cosine series of correct − confidence over
+    confidence. Smoothing damps the rest to nothing unless the error is below about 0.002.
 
     Examples:
         >>> metric = mixcal.metrics.SmoothCalibrationError()
@@ -236,21 +217,19 @@ class SmoothCalibrationError(LowerIsBetter, ProbabilityMetric):
 
     default_name = "smooth_ece"
 
-    def __init__(
-        self, from_logits: bool = False, name: str | None = None, dtype: str | None = None
-    ) -> None:
-        super().__init__(from_logits, name, dtype)
-        self.series = self.add_variable((_COSINES,), "zeros", name="series")
+    def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
+        super().__init__(from_logits, **kwargs)
+        self.series = self.add_variable(_FREQUENCIES.shape, "zeros", name="series")
         self.weight = self.add_variable((), "zeros", name="weight")
 
     def accumulate(self, targets: Tensor, probs: Tensor, log_probs: Tensor, weight: Tensor) -> None:
         confidence, correct = top_label(targets, probs)
-        cosines = ops.cos(confidence[:, None] * _frequencies())
+        cosines = ops.cos(ops.multiply(confidence[:, None], _FREQUENCIES))
         self.series.assign_add(ops.matmul(weight * (correct - confidence), cosines))
         self.weight.assign_add(ops.sum(weight))
 
     def result(self) -> Tensor:
-        frequencies = _frequencies()
+        frequencies = ops.convert_to_tensor(_FREQUENCIES)
         points = (ops.arange(_POINTS, dtype="float32") + 0.5) / _POINTS
         cosines = ops.cos(points[:, None] * frequencies)
         terms = ops.divide_no_nan(self.series, self.weight) * ops.where(frequencies > 0, 2.0, 1.0)
@@ -266,7 +245,3 @@ class SmoothCalibrationError(LowerIsBetter, ProbabilityMetric):
 
         ends = ops.fori_loop(0, _BISECTIONS, halve, ops.arange(2, dtype="float32"))
         return error_at(ends[1])
-
-
-def _frequencies() -> Tensor:
-    return math.pi * ops.arange(_COSINES, dtype="float32")

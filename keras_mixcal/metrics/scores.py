@@ -31,6 +31,7 @@ class ProbabilityMetric(keras.metrics.Metric):
     def __init__(
         self, from_logits: bool = False, name: str | None = None, dtype: str | None = None
     ) -> None:
+        """`from_logits` says whether the model returns logits. `name` is the key in the logs."""
         # Half-precision sums stop growing after a few thousand rows.
         super().__init__(name=name or self.default_name, dtype="float32")
         self.from_logits = from_logits
@@ -77,11 +78,7 @@ class MeanScore(ProbabilityMetric, keras.metrics.Mean):
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class BrierScore(LowerIsBetter, MeanScore):
-    """The mean of Σ over classes of (p − one-hot label)², from 0 to 2.
-
-    Args:
-        from_logits: Whether the model returns logits.
-        name: The key in the logs, by default `brier`.
+    """The mean of Σ over classes of (p − one-hot label)², from 0 to 2. Its key is `brier`.
 
     Examples:
         >>> round(float(mixcal.metrics.BrierScore()(np.array([0]), np.array([[0.8, 0.2]]))), 2)
@@ -96,11 +93,7 @@ class BrierScore(LowerIsBetter, MeanScore):
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class NegativeLogLikelihood(LowerIsBetter, MeanScore):
-    """The mean of −log p(label), free of the regularisers and smoothing that a loss may hold.
-
-    Args:
-        from_logits: Whether the model returns logits.
-        name: The key in the logs, by default `nll`.
+    """The mean of −log p(label), free of a loss's regularisers and smoothing. Its key is `nll`.
 
     Examples:
         >>> metric = mixcal.metrics.NegativeLogLikelihood()
@@ -117,11 +110,7 @@ class NegativeLogLikelihood(LowerIsBetter, MeanScore):
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class MeanConfidence(MeanScore):
-    """The mean probability of the most probable class.
-
-    Args:
-        from_logits: Whether the model returns logits.
-        name: The key in the logs, by default `mean_confidence`.
+    """The mean probability of the most probable class. Its key is `mean_confidence`.
 
     Examples:
         >>> round(float(mixcal.metrics.MeanConfidence()(np.array([1]), np.array([[0.8, 0.2]]))), 2)
@@ -136,11 +125,7 @@ class MeanConfidence(MeanScore):
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
 class SignedCalibrationError(MeanScore):
-    """Mean confidence − accuracy: positive is over-confident, and negative under-confident.
-
-    Args:
-        from_logits: Whether the model returns logits.
-        name: The key in the logs, by default `signed_ece`.
+    """Mean confidence − accuracy: above 0 is over-confident. Its key is `signed_ece`.
 
     Examples:
         >>> metric = mixcal.metrics.SignedCalibrationError()

@@ -13,8 +13,8 @@ from .attacks.gradient import FGSM as FGSM
 from .attacks.gradient import PGD as PGD
 from .attacks.square_search import Square as Square
 from .attacks.worst_case import Strong as Strong
+from .corruptions.effects import corrupt as corrupt
 from .corruptions.evaluation import evaluate_corruptions as evaluate_corruptions
-from .corruptions.generation import corrupt as corrupt
 from .corruptions.sets import CORRUPTIONS as CORRUPTIONS
 from .corruptions.sets import CorruptionSet as CorruptionSet
 from .corruptions.sets import GeneratedCorruptions as GeneratedCorruptions

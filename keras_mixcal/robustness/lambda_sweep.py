@@ -18,12 +18,16 @@ from keras_mixcal.progress import report_progress
 from keras_mixcal.robustness.corruptions.evaluation import Preprocess, require_corruptions
 from keras_mixcal.robustness.corruptions.sets import OTHER_ORDER, CorruptionSet
 from keras_mixcal.robustness.results import Findings, interval_of_gain, interval_over_images
-from keras_mixcal.robustness.rows import count, fixed_subset, gather_grouped, joined, take
+from keras_mixcal.robustness.rows import fixed_subset, gather, joined
 from keras_mixcal.tensor_types import Nested
-from keras_mixcal.training.batches import as_x_and_y
+from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
 POOLED_ROWS = 10_000  # of all kinds and severities together; each λ has to see them all
 _POOLED_FOR_EACH_ROW = 10  # of a `limit`
+_NO_VALIDATION = (
+    "There are no validation rows, so each temperature comes from the clean test rows. Choose no λ "
+    "from these figures."
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def sweep_lambda(
     """Score a λ-mixup model at each λ and as ensembles, each with its own temperature.
 
     The result's `chosen` names the most accurate on the clean and on the corrupted validation rows.
-    Nothing is ever chosen on test rows.
+    Nothing is ever chosen on test rows. Arguments not listed are as for `evaluate_corruptions`.
 
     Args:
         model: As for `inference.at_lambda`.
@@ -69,13 +73,9 @@ def sweep_lambda(
         corruptions: Of the test rows. Up to 10,000 images are pooled, equally many of each kind
             and severity.
         validation_corruptions: Of the validation rows, to choose on.
-        preprocess: Turns corrupted images into the model's inputs.
         lambdas: The single λs; or how many, equally spaced from 0.5 to 1.
         ensembles: The sizes of the ensembles.
         limit: Score only a fixed subset of so many test rows, and pool at most ten times as many.
-        from_logits: As for `mixcal.calibrate`.
-        num_bins: The equal-width bins of the ECE.
-        batch_size: The rows in one pass.
         groups: A value for each test row. Rows that share one stay in one fold. Their corrupted
             copies are drawn together, if `corruptions` has the labels in the same order.
         validation_groups: A value for each validation row, for their folds.
@@ -88,17 +88,22 @@ def sweep_lambda(
 
     def predict(title: str, inputs: Nested, labels: np.ndarray, ids: np.ndarray | None) -> _Part:
         stage = f"λ sweep, {title.replace('_', ' ')}"
+        batches = list(labelled_batches(inputs, labels, batch_size))
         log_probs = {}
         for done, lam in enumerate(needed):
             report_progress(stage, done, len(needed))
-            log_probs[lam] = _log_probs(network, inputs, lam, batch_size)
+            logits = [
+                network.predict_on_batch([batch, np.full((len(classes), 1), lam, np.float32)])
+                for batch, classes in batches
+            ]
+            log_probs[lam] = special.log_softmax(as_logits(np.concatenate(logits)), axis=1)
         report_progress(stage, len(needed), len(needed))
         return _Part(as_class_ids(labels, log_probs[needed[0]].shape[1], "y"), log_probs, ids)
 
-    data = {"test": gather_grouped(x, y, groups, limit)}
+    data = {"test": gather(x, y, limit, groups)}
     warnings = [_NO_VALIDATION] if validation_data is None else []
     if validation_data is not None:
-        data["validation"] = gather_grouped(*as_x_and_y(validation_data), validation_groups)
+        data["validation"] = gather(*as_x_and_y(validation_data), groups=validation_groups)
     if corruptions is not None:
         images, labels, sources = pool_of(corruptions, limit, limit, preprocess)
         test_labels = data["test"][1] if y is None else y
@@ -113,11 +118,9 @@ def sweep_lambda(
     parts = {name: predict(name, *rows) for name, rows in data.items()}
 
     scores = {name: _score(parts, members, num_bins) for name, members in candidates.items()}
-    if corruptions is not None:
+    if pool := parts.get("corrupted_test"):
         for name, members in candidates.items():
-            scores[name]["corrupted_test"] |= _intervals(
-                parts["corrupted_test"], members, sources, ids
-            )
+            scores[name]["corrupted_test"] |= _intervals(pool, members, sources, ids)
     metrics = {
         "rows": len(parts["test"].labels),
         "rows_by_part": {name: len(part.labels) for name, part in parts.items()},
@@ -130,21 +133,6 @@ def sweep_lambda(
         "warnings": warnings,
     }
     return Findings("lambda_sweep", metrics)
-
-
-_NO_VALIDATION = (
-    "There are no validation rows, so each temperature comes from the clean test rows. Choose no λ "
-    "from these figures."
-)
-
-
-def _log_probs(network: keras.Model, inputs: Nested, lam: float, batch_size: int) -> np.ndarray:
-    batches = (take(inputs, slice(i, i + batch_size)) for i in range(0, count(inputs), batch_size))
-    logits = [
-        network.predict_on_batch([batch, np.full((count(batch), 1), lam, np.float32)])
-        for batch in batches
-    ]
-    return np.asarray(special.log_softmax(as_logits(np.concatenate(logits)), axis=1))
 
 
 def pool_of(
@@ -192,9 +180,7 @@ def _intervals(
 
     hits = right(members)
     copies = np.bincount(image)
-    gain = None
-    if 1.0 in part.log_probs:
-        gain = interval_of_gain(hits - right([1.0]), copies, ids)
+    gain = interval_of_gain(hits - right([1.0]), copies, ids) if 1.0 in part.log_probs else None
     return {"interval": interval_over_images(hits, copies, ids), "gain_interval": gain}
 
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from keras_mixcal.calibration import bootstrap_interval, exact_interval
 from keras_mixcal.calibration.groups import count_groups, typical_size
-from keras_mixcal.calibration.sampling_noise import share_interval
 
-FIGURES = ("accuracy", "ece", "calibrated_ece")  # of each corruption
+KINDS_OF_FINDINGS = ("attacks", "corruptions", "lambda_sweep")
 
 
 def in_words(kind: str) -> str:
@@ -62,14 +61,6 @@ class Findings:
 
     def __repr__(self) -> str:
         return f"<Findings on {self.kind}, {self.metrics['rows']:,} rows: see .metrics>"
-
-
-KINDS_OF_FINDINGS = ("attacks", "corruptions", "lambda_sweep")
-
-
-def accuracy_with_interval(right: np.ndarray, groups: np.ndarray | None) -> dict[str, Any]:
-    """Return the accuracy and Clopper and Pearson's 95% interval, which has a width even at 0%."""
-    return {"accuracy": float(right.mean()), "interval": list(share_interval(right, groups))}
 
 
 def share_of_copies(hits: np.ndarray, copies: np.ndarray) -> float:

@@ -30,15 +30,10 @@ def classes_of(labels: np.ndarray) -> np.ndarray:
     return labels.argmax(axis=1) if labels[0].size > 1 else labels.ravel()
 
 
-def gather(x: Nested, y: Nested, limit: int | None = None) -> tuple[Nested, np.ndarray]:
-    """Return NumPy inputs and labels: the `fixed_subset` of arrays, or a stream's first rows."""
-    return gather_grouped(x, y, None, limit)[:2]
-
-
-def gather_grouped(
-    x: Nested, y: Nested, groups: ArrayLike | None, limit: int | None = None
+def gather(
+    x: Nested, y: Nested, limit: int | None = None, groups: ArrayLike | None = None
 ) -> tuple[Nested, np.ndarray, np.ndarray | None]:
-    """Return the inputs and labels that `gather` returns, and the groups of those rows."""
+    """Return inputs, labels and group ids: of the `fixed_subset`, or of a stream's first rows."""
     if isinstance(x, list) and np.isscalar(next(iter(tree.flatten(x)), None)):
         x = np.asarray(x)  # rows written out as lists, and not a list of inputs
     batches = []
@@ -68,8 +63,3 @@ def take(arrays: Nested, rows: np.ndarray | slice) -> Nested:
 def joined(parts: list[Nested]) -> Nested:
     """Return the rows of all parts, which are nested alike."""
     return tree.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
-
-
-def count(arrays: Nested) -> int:
-    """Return the number of rows."""
-    return len(tree.flatten(arrays)[0])

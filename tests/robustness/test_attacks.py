@@ -81,6 +81,12 @@ def test_apgd_halves_its_step_until_it_hits_a_narrow_spot_inside_the_ball():
     assert attacker.run(APGD(0.1, None), rows, [0, 0]).accuracy == 0
 
 
+def test_apgd_checks_its_progress_at_the_papers_steps():
+    windows = APGD(0.1, None).plan((2,), np.random.default_rng(0))["since_last_check"]
+    assert windows[windows > 0].tolist() == [22, 19, 16, 13, 10, 7, 6, 6]
+    assert np.flatnonzero(windows)[[0, -1]].tolist() == [22, 99]
+
+
 def test_restarts_only_ever_break_more_rows(attacker):
     once, often = (
         attacker.run(PGD(0.1, (0, 1), steps=1, step_size=0.01, restarts=n), X, Y) for n in (1, 8)

@@ -22,7 +22,7 @@ from keras_mixcal.robustness import (
 )
 from keras_mixcal.robustness.corruptions.sets import OTHER_ORDER
 from keras_mixcal.robustness.results import interval_of_gain, interval_over_images
-from keras_mixcal.robustness.rows import gather_grouped
+from keras_mixcal.robustness.rows import gather
 from support import (
     Batches,
     drawn_logits,
@@ -113,10 +113,10 @@ def test_groups_that_show_no_spread():
 def test_a_limit_keeps_each_row_with_its_group():
     x, y = SOURCES[:, None].astype("float32"), Y[SOURCES]
     for data in ((x, y), (Batches(x, y, size=32), None)):
-        inputs, _, ids = gather_grouped(*data, SOURCES, limit=50)
+        inputs, _, ids = gather(*data, limit=50, groups=SOURCES)
         np.testing.assert_array_equal(ids[:, None] == ids, inputs == inputs.T)
     with pytest.raises(InputError, match="each of the 320 rows"):
-        gather_grouped(x, y, SOURCES[:50], limit=50)
+        gather(x, y, limit=50, groups=SOURCES[:50])
 
 
 @pytest.mark.parametrize("step", [1, -1])

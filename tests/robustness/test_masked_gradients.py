@@ -10,7 +10,7 @@ from scipy import stats
 
 from keras_mixcal import MaskedGradientWarning, robustness
 from keras_mixcal.progress import progress_reported_to
-from keras_mixcal.robustness.attacks import masking
+from keras_mixcal.robustness.attacks.evaluation import strong_wins
 from support import Batches, linear_model
 
 X, Y = np.linspace(0.51, 0.7, 20, dtype="float32")[:, None], np.zeros(20, int)
@@ -92,4 +92,4 @@ def test_a_limit_takes_a_streams_first_rows_and_a_tiny_eps_is_questioned():
     [(0.40, 0.45, True), (0.41, 0.45, False), (0.0, 0.02, True), (0.0, 0.01, False)],
 )
 def test_what_well_below_means(strong, pgd, warns):
-    assert bool(masking.strong_wins(strong, pgd)) == warns
+    assert bool(strong_wins(strong, pgd)) == warns

@@ -124,7 +124,8 @@ class RobustnessChecks:
         elif "eps" not in options:
             raise InputError("The default ε is for L∞ within a value range. Pass `eps`.")
         options |= {"attack": settings.attack, "value_range": bounds, "seed": self._seed}
-        plan_attacks(**options)[-1].first.require_eps_in_range(self._test.inputs.shape[1:])
+        largest, _ = plan_attacks(**options)[-1]
+        largest.require_eps_in_range(self._test.inputs.shape[1:])
         return options
 
     def _open_corruptions(self) -> CorruptionSet:

@@ -1,6 +1,8 @@
 """Runs attacks on any number of rows, in compiled batches."""
 
-from collections.abc import Callable
+import functools
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import keras
@@ -9,13 +11,13 @@ from keras import ops, tree
 from scipy import special
 
 from keras_mixcal.calibration.inputs import ROW_SUM_TOLERANCE, as_class_ids, require_count
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import InputError, MaskedGradientWarning
 from keras_mixcal.progress import report_progress
-from keras_mixcal.robustness.attacks import backends
-from keras_mixcal.robustness.attacks.attack import Attack, Search, require_attack
+from keras_mixcal.robustness.attacks.attack import Attack, Search, first_results, require_attack
+from keras_mixcal.robustness.attacks.backends import Function, compiled, uses_xla
 from keras_mixcal.robustness.attacks.ball import require_inside
 from keras_mixcal.robustness.attacks.target import Target, Weights
-from keras_mixcal.robustness.rows import count, gather, joined, take
+from keras_mixcal.robustness.rows import gather, joined, take
 from keras_mixcal.tensor_types import Nested
 
 _BATCHES_TOGETHER = 8  # their survivors share batches; more would only take more memory
@@ -43,6 +45,27 @@ class Outcome:
     def accuracy(self) -> float:
         """The robust accuracy."""
         return float(self.survived.mean())
+
+    def gradient_faults(self, attack: Attack, total: int) -> dict[str, str]:
+        """Return a sentence for each fault of the gradient on 1% or more of `total` rows."""
+        if not all(search.uses_gradient for search in attack.searches()):
+            return {}  # the survivors have also withstood an attack that needs none
+        faults = {
+            "zero, as when a model is saturated or rounds its input": self.flat_gradient,
+            "NaN or infinite": self.non_finite_gradient,
+        }
+        return {
+            fault: f"On {rows.sum():,} of {total:,} rows the gradient was {fault}, so the attack "
+            "could not follow it. They count as robust, and may not be: go by the strong attack."
+            for fault, rows in faults.items()
+            if rows.sum() >= total / 100
+        }
+
+
+def warn_of_masking(sentences: Iterable[str], stacklevel: int) -> None:
+    """Give a `MaskedGradientWarning` for each sentence. `stacklevel` counts from the caller."""
+    for sentence in sentences:
+        warnings.warn(sentence, MaskedGradientWarning, stacklevel=stacklevel + 1)
 
 
 class Attacker:
@@ -74,9 +97,10 @@ class Attacker:
         require_count(batch_size, "batch_size")
         self._target = Target(model, from_logits)
         self._batch_size = batch_size
-        self._xla = backends.uses_xla(model, jit_compile)
+        self._xla = uses_xla(model, jit_compile)
+        self._compile = functools.partial(compiled, model=model, xla=self._xla)
         self._predict = self._compile(lambda weights, rows, _: self._target.logits(rows, weights))
-        self._loops: dict[Search, list[Callable[..., Nested]]] = {}
+        self._loops: dict[Search, list[Function]] = {}
 
     def logits(self, x: Nested) -> np.ndarray:
         """Return the logits that attacks see: those of the model, without any temperature."""
@@ -90,30 +114,35 @@ class Attacker:
         With `reports_progress`, each search is a stage for `progress.report_progress`.
         """
         require_attack(attack)
-        inputs, y = gather(x, y)
-        centre = _checked_centre(inputs, attack)
+        inputs, y, _ = gather(x, y)
+        centre = attack.attacked_part(inputs)
+        if centre.dtype.kind not in "biuf" or centre.ndim < 2:
+            raise InputError(
+                "An attack needs numbers of shape (rows, …), with at least one axis after the "
+                f"rows. Received: {centre.dtype}, {centre.shape}"
+            )
+        require_inside(centre, attack.value_range)
+        attack.require_eps_in_range(centre.shape[1:])
+        centre = centre.astype(np.float32)
         inputs = tree.map_structure(_single_precision, attack.with_attacked_part(inputs, centre))
         labels, correct = self._score(inputs, y)
-        faults = {key: np.zeros_like(correct) for key in ("flat", "not_finite")}
-        results = {"adversarial": centre.copy(), "fooled": ~correct, **faults}
-        passes = attack.passes() if attack.eps > 0 else ()
-        for number, (search, restart) in enumerate(passes):
-            changes_all = number == 0 and not search.stops_when_fooled
-            rows = np.flatnonzero(changes_all | ~results["fooled"])
-            self._run_pass(search, restart, (inputs, labels), results, rows, reports_progress)
+        results = first_results(centre.copy(), labels, ~correct)
+        for search in attack.searches() if attack.eps > 0 else ():
+            self._search(search, inputs, results, reports_progress)
         survived = ~results["fooled"]
-        faulty = (results[key] & survived for key in faults)
+        faulty = (results[key] & survived for key in ("flat", "not_finite"))
         return Outcome(results["adversarial"], correct, survived, *faulty)
+
+    def check(self, attack: Attack, x: Nested, y: np.ndarray) -> np.ndarray:
+        """Raise unless the attack suits the labelled arrays, and return which rows are right."""
+        attack.require_eps_in_range(attack.attacked_part(x).shape[1:])
+        return self.run(replace(attack, eps=0.0), x, y).correct
 
     def _score(self, inputs: Nested, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logits = self.logits(inputs)
         log_sums = np.abs(special.logsumexp(logits, axis=1))
         is_one_unit = not logits[:, 0].any()
-        if (
-            self._target.ends_in_unchecked_probabilities
-            and not is_one_unit
-            and log_sums.max() > ROW_SUM_TOLERANCE
-        ):
+        if self._target.is_unchecked and not is_one_unit and log_sums.max() > ROW_SUM_TOLERANCE:
             raise InputError(
                 "The model's outputs were taken for probabilities, but do not sum to 1. "
                 "If they are logits, pass `from_logits=True`."
@@ -121,101 +150,73 @@ class Attacker:
         labels = as_class_ids(y, logits.shape[1], "y").astype(np.int32)
         return labels, (logits.argmax(axis=1) == labels) & ~np.isnan(logits).any(axis=1)
 
-    def _run_pass(
-        self,
-        search: Search,
-        restart: int,
-        labelled: tuple[Nested, np.ndarray],
-        results: dict[str, np.ndarray],
-        rows: np.ndarray,
-        reports_progress: bool,
-    ) -> None:
-        """Run one search on `rows` of the labelled inputs, and update `results` there."""
-        plan = search.plan_of_run(restart, results["adversarial"].shape[1:])
-        start, advance, record = self._loop_of(search)
+    def _search(self, search: Search, inputs: Nested, results: Nested, reports: bool) -> None:
+        """Make every run of one search, on the rows that need it, and update `results` there."""
         stage = f"{search.title} at ε = {search.eps:.4g}"
         together = _BATCHES_TOGETHER * self._batch_size
-        for done in range(0, len(rows), together):
-            left = group = rows[done : done + together]
-            batch = take(labelled, left)
-            state = self._in_batches(start, (batch, results["fooled"][left]), plan)
-            for first in range(0, search.moves, search.moves_per_call):
-                if reports_progress:
-                    report_progress(stage, done + len(group) * first / search.moves, len(rows))
-                span = np.array([first, min(first + search.moves_per_call, search.moves)], np.int32)
-                state = self._in_batches(advance, (batch, state), (plan, span))
-                if search.stops_when_fooled:
-                    _write(results, left, state)
-                    left, batch, state = take((left, batch, state), ~state["fooled"])
-                    if not len(left):
-                        break
-            else:
-                last = search.with_attacked_part(batch[0], state["walk"]["point"])
-                state = self._in_batches(record, (batch, state, self.logits(last)), plan)
-                _write(results, left, state)
-            if reports_progress:
-                report_progress(stage, done + len(group), len(rows))
+        for restart, plan in enumerate(search.plans(results["adversarial"].shape[1:])):
+            changes_all = restart == 0 and not search.stops_when_fooled
+            rows = np.flatnonzero(changes_all | ~results["fooled"])
+            for done in range(0, len(rows), together):
+                group = rows[done : done + together]
+                for moves in self._walk(search, plan, inputs, results, group):
+                    if reports:
+                        report_progress(stage, done + len(group) * moves / search.moves, len(rows))
 
-    def _loop_of(self, search: Search) -> list[Callable[..., Nested]]:
+    def _walk(
+        self, search: Search, plan: Nested, inputs: Nested, results: Nested, rows: np.ndarray
+    ) -> Iterator[int]:
+        """Run the loop on some rows, and yield the number of moves made as it goes."""
+        begin, advance, record = self._loop_of(search)
+        inputs = take(inputs, rows)
+        state = {**take(results, rows), "walk": self._in_batches(begin, inputs, plan)}
+        for first in range(0, search.moves, search.moves_per_call):
+            yield first
+            span = np.array([first, min(first + search.moves_per_call, search.moves)], np.int32)
+            state = self._in_batches(advance, (inputs, state), (plan, span))
+            if search.stops_when_fooled:
+                _write(results, rows, state)
+                rows, inputs, state = take((rows, inputs, state), ~state["fooled"])
+                if not len(rows):
+                    break
+        else:
+            logits = self.logits(search.with_attacked_part(inputs, state["walk"]["point"]))
+            _write(results, rows, self._in_batches(record, (state, logits), ()))
+        yield search.moves
+
+    def _loop_of(self, search: Search) -> list[Function]:
         """Return the loop's three parts, compiled once for every ε and seed."""
 
-        def start(weights: Weights, rows: Nested, plan: Nested) -> Nested:
-            batch, fooled = rows
-            return search.loop(plan, *batch).start(fooled)
-
         def advance(weights: Weights, rows: Nested, shared: Nested) -> Nested:
-            (inputs, labels), state = rows
-            plan, span = shared
-
-            def logits_at(point: Nested) -> Nested:
-                return self._target.logits(search.with_attacked_part(inputs, point), weights)
-
-            return search.loop(plan, inputs, labels).advance(state, logits_at, span[0], span[1])
-
-        def record(weights: Weights, rows: Nested, plan: Nested) -> Nested:
-            batch, state, logits = rows
-            return search.loop(plan, *batch).record(state, logits)
+            classify = functools.partial(self._target.logits, weights=weights)
+            return search.advance(classify, *rows, *shared)
 
         kind = replace(search, eps=0.0, seed=0, restarts=1)
         if kind not in self._loops:
-            self._loops[kind] = [self._compile(part) for part in (start, advance, record)]
+            self._loops[kind] = [
+                self._compile(lambda weights, rows, plan: search.begin(rows, plan)),
+                self._compile(advance),
+                self._compile(lambda weights, rows, _: search.record(*rows)),
+            ]
         return self._loops[kind]
 
-    def _compile(self, function: Callable[..., Nested]) -> Callable[..., Nested]:
-        return backends.compiled(function, self._target.model, self._xla)
-
-    def _in_batches(self, function: Callable[..., Nested], rows: Nested, shared: Nested) -> Nested:
-        total = count(rows)
+    def _in_batches(self, function: Function, rows: Nested, shared: Nested) -> Nested:
+        total = len(tree.flatten(rows)[0])
+        # XLA compiles anew for each batch size, so it gets only three.
+        xla_sizes = (self._batch_size // 16, self._batch_size // 4, self._batch_size)
         parts = []
         for start in range(0, total, self._batch_size):
             size = min(self._batch_size, total - start)
-            batch = take(rows, start + np.minimum(np.arange(self._padded(size)), size - 1))
+            padded = next(n for n in xla_sizes if n >= size) if self._xla else size
+            batch = take(rows, start + np.minimum(np.arange(padded), size - 1))
             outputs = tree.map_structure(ops.convert_to_numpy, function(batch, shared))
             parts.append(take(outputs, slice(size)))
         return joined(parts)
 
-    def _padded(self, size: int) -> int:
-        """XLA compiles anew for each batch size, so it gets only three."""
-        sizes = (self._batch_size // 16, self._batch_size // 4, self._batch_size)
-        return next(padded for padded in sizes if padded >= size) if self._xla else size
 
-
-def _checked_centre(inputs: Nested, attack: Attack) -> np.ndarray:
-    x = attack.attacked_part(inputs)
-    if x.dtype.kind not in "biuf" or x.ndim < 2:
-        raise InputError(
-            "An attack needs numbers of shape (rows, …), with at least one axis after the rows. "
-            f"Received: {x.dtype}, {x.shape}"
-        )
-    require_inside(x, attack.value_range)
-    attack.require_eps_in_range(x.shape[1:])
-    return x.astype(np.float32)
-
-
-def _write(results: dict[str, np.ndarray], rows: np.ndarray, state: Nested) -> None:
-    results["adversarial"][rows] = state["adversarial"]
-    for key in ("fooled", "flat", "not_finite"):
-        results[key][rows] |= state[key]
+def _write(results: Nested, rows: np.ndarray, state: Nested) -> None:
+    for key, values in results.items():
+        values[rows] = state[key]
 
 
 def _single_precision(array: np.ndarray) -> np.ndarray:

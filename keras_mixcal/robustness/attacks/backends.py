@@ -1,7 +1,6 @@
 """What Keras has no neutral form of: a gradient, and compiling a function."""
 
 from collections.abc import Callable
-from typing import Any
 
 import keras
 from keras import tree
@@ -10,12 +9,10 @@ from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.tensor_types import Nested, Tensor
 
 Function = Callable[..., Nested]
-# Takes a point, and returns each row's loss and its logits.
-Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-def with_gradient(objective: Objective, point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the loss and the logits at a point, and the gradient of the loss there."""
+def with_gradient(objective: Function, point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the rows' loss and logits that `objective` gives at a point, and the gradient."""
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
@@ -59,7 +56,22 @@ def compiled(function: Function, model: keras.Model, xla: bool) -> Function:
     Every array in `rows` has the batch as its first axis. Only JAX fills in any weights.
     """
     if keras.backend.backend() == "tensorflow":
-        return _traced_by_tensorflow(function, xla)
+        import tensorflow as tf
+
+        traces = {}  # one serves batches of every size
+
+        def traced(rows: Nested, shared: Nested) -> Nested:
+            rows, shared = tree.map_structure(tf.convert_to_tensor, (rows, shared))
+            specs = (
+                tree.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), rows),
+                tree.map_structure(tf.TensorSpec.from_tensor, shared),
+            )
+            if (key := repr(specs)) not in traces:
+                graph = tf.function(lambda *x: function((), *x), jit_compile=xla, autograph=False)
+                traces[key] = graph.get_concrete_function(*specs)
+            return traces[key](rows, shared)
+
+        return traced
 
     if keras.backend.backend() == "jax":
         import jax
@@ -78,25 +90,3 @@ def compiled(function: Function, model: keras.Model, xla: bool) -> Function:
         return function((), *tree.map_structure(keras.ops.convert_to_tensor, (rows, shared)))
 
     return eager
-
-
-def _traced_by_tensorflow(function: Function, xla: bool) -> Function:
-    """One trace serves batches of every size."""
-    import tensorflow as tf
-
-    traces: dict[str, Any] = {}
-
-    def call(rows: Nested, shared: Nested) -> Nested:
-        rows, shared = tree.map_structure(tf.convert_to_tensor, (rows, shared))
-        specs = (
-            tree.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), rows),
-            tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), shared),
-        )
-        if (key := repr(specs)) not in traces:
-            traced = tf.function(
-                lambda *args: function((), *args), jit_compile=xla, autograph=False
-            )
-            traces[key] = traced.get_concrete_function(*specs)
-        return traces[key](rows, shared)
-
-    return call

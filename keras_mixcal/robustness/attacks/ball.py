@@ -13,6 +13,7 @@ _RANGE_SLACK = 1e-6  # of the range; a rescaling in float32 may overshoot by thi
 _TINY = 1e-30
 
 ValueRange = tuple[float, float]
+Bounds = ValueRange | None  # None for inputs that have none
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Ball:
     centre: Tensor
     eps: Tensor
     norm: str
-    value_range: ValueRange | None
+    value_range: Bounds
 
     def project(self, point: Tensor) -> Tensor:
         """Bring a point back into the ball."""
@@ -42,15 +43,6 @@ class Ball:
         largest = ops.max(ops.abs(gradient), axis=_row_axes(gradient), keepdims=True)
         scaled = gradient / ops.maximum(largest, _TINY)
         return scaled / _length(scaled)
-
-
-def draw_offset(rng: np.random.Generator, shape: tuple[int, ...], norm: str) -> np.ndarray:
-    """Return a point drawn uniformly from the ball of radius 1."""
-    if norm == "linf":
-        return np.asarray(rng.uniform(-1, 1, shape), np.float32)
-    direction = rng.normal(size=shape)
-    radius = rng.random() ** (1 / math.prod(shape))
-    return np.asarray(direction * radius / np.linalg.norm(np.ravel(direction)), np.float32)
 
 
 def select_rows(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
@@ -82,7 +74,7 @@ def as_value_range(value_range: object) -> ValueRange:
     return low, high
 
 
-def require_inside(x: np.ndarray, value_range: ValueRange | None) -> None:
+def require_inside(x: np.ndarray, value_range: Bounds) -> None:
     """Raise if data lies outside its stated range, where clipping alone would change it."""
     if value_range is None:
         return
@@ -95,7 +87,7 @@ def require_inside(x: np.ndarray, value_range: ValueRange | None) -> None:
         )
 
 
-def nan_outside(x: Tensor, value_range: ValueRange | None) -> Tensor:
+def nan_outside(x: Tensor, value_range: Bounds) -> Tensor:
     """Return NaN for each row outside the range, and else 0. Compiled code cannot raise."""
     if value_range is None:
         return 0.0

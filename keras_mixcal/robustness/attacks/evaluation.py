@@ -1,37 +1,30 @@
 """Accuracy against ε, with the checks that tell whether to believe it."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_mixcal.calibration.inputs import as_class_ids
+from keras_mixcal.calibration.sampling_noise import share_interval
 from keras_mixcal.errors import InputError, require_among
-from keras_mixcal.robustness.attacks import ATTACKS, masking
+from keras_mixcal.robustness.attacks import ATTACKS
 from keras_mixcal.robustness.attacks.attack import Attack
-from keras_mixcal.robustness.attacks.attacker import Attacker, Outcome
-from keras_mixcal.robustness.attacks.ball import ValueRange
+from keras_mixcal.robustness.attacks.attacker import Attacker, warn_of_masking
+from keras_mixcal.robustness.attacks.ball import Bounds
 from keras_mixcal.robustness.attacks.gradient import FGSM, PGD
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
-from keras_mixcal.robustness.results import Example, Findings, accuracy_with_interval
-from keras_mixcal.robustness.rows import fixed_subset, gather_grouped, take
+from keras_mixcal.robustness.results import Example, Findings
+from keras_mixcal.robustness.rows import classes_of, fixed_subset, gather, take
 from keras_mixcal.tensor_types import Nested
 
 _QUERIES_OF_THE_CHECK = 1000  # when Square is not part of the attack itself
+_CHECKED_ROWS = 100  # that Square attacks alone
 _SHOWN_ROWS = 4
-
-
-@dataclass(frozen=True)
-class _Schedule:
-    """What is run at one ε. Each attack after the first gets the rows that are left."""
-
-    first: PGD
-    further: Sequence[Attack]
-    square: Square | None
 
 
 def evaluate_attacks(
@@ -40,7 +33,7 @@ def evaluate_attacks(
     y: Nested = None,
     *,
     eps: float | Sequence[float],
-    value_range: ValueRange | None,
+    value_range: Bounds,
     attack: str = "pgd",
     limit: int | None = None,
     from_logits: bool | None = None,
@@ -77,66 +70,62 @@ def evaluate_attacks(
         [0.5, 0.0]
     """
     schedules = plan_attacks(eps, value_range, attack, **options)
-    inputs, y, ids = gather_grouped(x, y, groups, limit)
+    inputs, y, ids = gather(x, y, limit, groups)
     attacker = Attacker(model, from_logits=from_logits, batch_size=batch_size)
-    last = schedules[-1].first
-    last.require_eps_in_range(last.attacked_part(inputs).shape[1:])
-    correct = attacker.run(replace(last, eps=0.0), inputs, y).correct
-    labels = as_class_ids(y, attacker.logits(take(inputs, slice(1))).shape[1], "y")
-    rounds = _Rounds(attacker, inputs, labels, ids, correct)
-
-    by_eps = []
-    warnings: dict[str, str] = {}  # each check is told once, at the largest ε where it fails
-    for schedule in schedules:
-        figures, faults = rounds.run(schedule, attack == "strong" or schedule is schedules[-1])
-        by_eps.append(figures)
-        warnings |= {
-            check: f"At ε = {figures['eps']:.4g}, {text[0].lower()}{text[1:]}"
-            for check, text in faults.items()
-        }
-    masking.warn_of(warnings.values(), stacklevel=2)
-    square = schedules[0].square
+    last, second = schedules[-1]
+    correct = attacker.check(last, inputs, y)
+    rounds = _Rounds(attacker, inputs, classes_of(y).astype(int), ids, correct)
+    by_eps = [rounds.run(*schedule) for schedule in schedules]
+    warnings = list(rounds.faults.values())
+    warn_of_masking(warnings, stacklevel=2)
+    low, high = last.value_range or (0, 0)
+    if 0 < last.eps < (high - low) / 2550:
+        tiny_eps = (
+            f"ε = {last.eps:.4g} is under a tenth of one of 255 levels between {low:g} and "
+            f"{high:g}. It is in the units of the model's input: check that it was not meant for "
+            "0 to 1."
+        )
+        warnings.insert(0, tiny_eps)
     metrics = {
         "attack": attack,
         "norm": last.norm,
         "value_range": None if last.value_range is None else list(last.value_range),
         "steps": last.moves,
         "restarts": last.restarts,
-        "queries": square.queries if square else 0,
+        "queries": second.queries if second else 0,
         "seed": last.seed,
-        "rows": len(labels),
-        "clean": accuracy_with_interval(correct, ids),
+        "rows": len(y),
+        "clean": rounds.accuracy(correct),
         "by_eps": by_eps,
-        "warnings": [*_tiny_eps(last), *warnings.values()],
+        "warnings": warnings,
     }
     return Findings("attacks", metrics, rounds.examples(last))
 
 
 def plan_attacks(
     eps: float | Sequence[float],
-    value_range: ValueRange | None,
+    value_range: Bounds,
     attack: str,
     queries: int | None = None,
     step_size: float | Callable[[float], float] | None = None,
     **options: Any,
-) -> list[_Schedule]:
-    """Check the settings of `evaluate_attacks`, and return what to run at each ε, rising."""
+) -> list[tuple[PGD, Strong | Square | None]]:
+    """Check the settings, and return for each ε, rising, an attack and one for its survivors."""
     require_among(attack, ATTACKS, "attack")
     if not np.size(eps):
         raise InputError("There is no ε. Give at least one.")
-    schedules = []
+    schedules: list[tuple[PGD, Strong | Square | None]] = []
     for radius in np.unique(eps):
         step = step_size(radius) if callable(step_size) else step_size
         first = (FGSM if attack == "fgsm" else PGD)(radius, value_range, step_size=step, **options)
         shared = {key: getattr(first, key) for key in Attack.__dataclass_fields__}
         if attack == "strong":
             strong = Strong(**shared) if queries is None else Strong(**shared, queries=queries)
-            schedules.append(_Schedule(first, *strong.searches()))
-        elif queries != 0 and first.norm == "linf":
-            square = Square(**shared, queries=queries or _QUERIES_OF_THE_CHECK)
-            schedules.append(_Schedule(first, [], square))
+            schedules.append((first, strong))
+        elif radius == np.max(eps) and queries != 0 and first.norm == "linf":
+            schedules.append((first, Square(**shared, queries=queries or _QUERIES_OF_THE_CHECK)))
         else:
-            schedules.append(_Schedule(first, [], None))
+            schedules.append((first, None))
     return schedules
 
 
@@ -151,33 +140,34 @@ class _Rounds:
     correct: np.ndarray
 
     def __post_init__(self) -> None:
+        self.faults: dict[str, str] = {}  # each check's sentence, at the largest ε where it fails
         self._unbroken = self.correct  # by any attack so far
         self._checked = np.zeros_like(self.correct)  # the rows that Square attacks alone
-        self._checked[fixed_subset(self.labels, masking.CHECKED_ROWS)] = True
+        self._checked[fixed_subset(self.labels, _CHECKED_ROWS)] = True
 
-    def run(self, schedule: _Schedule, with_square: bool) -> tuple[dict[str, Any], dict[str, str]]:
-        """Return the figures at one ε, and the sentence of each check that failed."""
-        first = schedule.first
-        left, outcome = self._attack(first, self.correct)
+    def accuracy(self, right: np.ndarray) -> dict[str, Any]:
+        """Return the accuracy and Clopper and Pearson's 95% interval, which has a width at 0%."""
+        interval = share_interval(right, self.groups)
+        return {"accuracy": float(right.mean()), "interval": list(interval)}
+
+    def run(self, first: PGD, second: Strong | Square | None) -> dict[str, Any]:
+        """Return the figures at one ε, and note the checks that fail there."""
+        left = self._attack(first, self.correct)
         figures: dict[str, Any] = {"eps": first.eps, "step_size": float(first.step_at(first.eps))}
-        figures[first.title.lower()] = accuracy_with_interval(left, self.groups)
-        faults = masking.gradient_faults(outcome, first, len(self.labels)) if outcome else {}
-        if schedule.further:
+        figures[first.title.lower()] = self.accuracy(left)
+        if isinstance(second, Strong):
+            *by_gradient, square = second.searches()
             left = left & self._unbroken
-        for attack in schedule.further:
-            left, _ = self._attack(attack, left)
-        if schedule.square is None or not with_square:
-            return figures, faults
-
-        tried = left if schedule.further else left & self._checked
-        after_square, _ = self._attack(schedule.square, tried)
-        figures["square_check"], verdict = self._square_alone(schedule.square, left, after_square)
-        faults |= verdict
-        if schedule.further:
-            self._unbroken = after_square
-            figures["strong"] = accuracy_with_interval(after_square, self.groups)
-            faults |= masking.strong_wins(after_square.mean(), figures["pgd"]["accuracy"])
-        return figures, faults
+            for attack in by_gradient:
+                left = self._attack(attack, left)
+            self._unbroken = self._attack(square, left)
+            figures["square_check"] = self._square_alone(square, left, self._unbroken)
+            figures["strong"] = self.accuracy(self._unbroken)
+            self._note(first.eps, strong_wins(self._unbroken.mean(), figures["pgd"]["accuracy"]))
+        elif second is not None:
+            after_square = self._attack(second, left & self._checked)
+            figures["square_check"] = self._square_alone(second, left, after_square)
+        return figures
 
     def examples(self, attack: Attack) -> list[Example]:
         """Return the first few rows that were right, each before and after the attack."""
@@ -198,37 +188,50 @@ class _Rounds:
             )
         ]
 
-    def _attack(self, attack: Attack, chosen: np.ndarray) -> tuple[np.ndarray, Outcome | None]:
+    def _note(self, eps: float, faults: dict[str, str]) -> None:
+        for check, text in faults.items():
+            self.faults[check] = f"At ε = {eps:.4g}, {text[0].lower()}{text[1:]}"
+
+    def _attack(self, attack: Attack, chosen: np.ndarray) -> np.ndarray:
         """Return which of all rows are among the chosen and survive."""
         survived = np.zeros_like(chosen)
-        if not chosen.any():
-            return survived, None
-        inputs, labels = take((self.inputs, self.labels), chosen)
-        outcome = self.attacker.run(attack, inputs, labels, reports_progress=True)
-        survived[chosen] = outcome.survived
-        return survived, outcome
+        if chosen.any():
+            inputs, labels = take((self.inputs, self.labels), chosen)
+            outcome = self.attacker.run(attack, inputs, labels, reports_progress=True)
+            survived[chosen] = outcome.survived
+            if isinstance(attack, PGD):
+                self._note(attack.eps, outcome.gradient_faults(attack, len(chosen)))
+        return survived
 
     def _square_alone(
-        self, square: Square, after_gradients: np.ndarray, after_square: np.ndarray
-    ) -> tuple[dict[str, Any], dict[str, str]]:
+        self, square: Attack, after_gradients: np.ndarray, after_both: np.ndarray
+    ) -> dict[str, Any]:
         """Check whether Square alone beats the gradients. No row is attacked twice."""
         checked = self._checked
         rows = int(checked.sum())
-        by_gradient, by_both = (int(a[checked].sum()) for a in (after_gradients, after_square))
+        by_gradient, by_both = (int(a[checked].sum()) for a in (after_gradients, after_both))
         figures = {"rows": rows, "left_by_gradients": by_gradient, "left_by_both": by_both}
-        if by_gradient - by_both < masking.lead_that_counts(rows):  # no other row can make it win
-            return {**figures, "left_by_square": None}, {}
-        others, _ = self._attack(square, checked & self.correct & ~after_gradients)
+        lead = math.ceil(rows / 50)  # luck alone may give Square one row in a hundred
+        if by_gradient - by_both < lead:  # no other row can make it win
+            return {**figures, "left_by_square": None}
+        others = self._attack(square, checked & self.correct & ~after_gradients)
         by_square = by_both + int(others.sum())
-        verdict = masking.square_wins(by_square, by_gradient, rows)
-        return {**figures, "left_by_square": by_square}, verdict
+        if by_gradient - by_square >= lead:
+            sentence = (
+                f"The gradient attacks leave {by_gradient} of {rows} rows right, and Square, which "
+                f"uses no gradient, leaves {by_square}. The model's gradients mislead: it is less "
+                "robust than any gradient attack shows."
+            )
+            self._note(square.eps, {"square": sentence})
+        return {**figures, "left_by_square": by_square}
 
 
-def _tiny_eps(attack: Attack) -> list[str]:
-    low, high = attack.value_range or (0, 0)
-    if not 0 < attack.eps < (high - low) / 2550:
-        return []
-    return [
-        f"ε = {attack.eps:.4g} is under a tenth of one of 255 levels between {low:g} and {high:g}. "
-        "It is in the units of the model's input: check that it was not meant for 0 to 1."
-    ]
+def strong_wins(strong: float, pgd: float) -> dict[str, str]:
+    """Name a strong figure that is 5 points below PGD's, or 2 points if that is half of PGD's."""
+    gap = round(pgd - strong, 9)
+    if gap < 0.05 and not (gap >= 0.02 and gap >= pgd / 2):
+        return {}
+    return {
+        "strong": f"The strong attack leaves {strong:.1%} right, where PGD leaves {pgd:.1%}. PGD "
+        "overstates this model's robustness: go by the strong figure."
+    }

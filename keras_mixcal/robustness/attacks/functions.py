@@ -1,15 +1,13 @@
 """Each attack as one call. Each compiles anew: for many calls, keep an `Attacker`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from keras_mixcal.metrics import RobustAccuracy as RobustAccuracy  # also public in `robustness`
-from keras_mixcal.robustness.attacks import masking
 from keras_mixcal.robustness.attacks.attack import Attack
-from keras_mixcal.robustness.attacks.attacker import Attacker
-from keras_mixcal.robustness.attacks.ball import ValueRange
+from keras_mixcal.robustness.attacks.attacker import Attacker, warn_of_masking
+from keras_mixcal.robustness.attacks.ball import Bounds
 from keras_mixcal.robustness.attacks.gradient import APGD, FGSM, PGD
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
@@ -27,7 +25,7 @@ def pgd(
     step_size: float | None = None,
     steps: int = 10,
     *,
-    value_range: ValueRange | None,
+    value_range: Bounds,
     **options: Any,
 ) -> Nested:
     """Return `x` as projected gradient descent changes it, in float32.
@@ -42,7 +40,7 @@ def pgd(
         step_size: In the same units. The default is 2.5·ε / steps.
         steps: How many.
         value_range: The lowest and highest value of an input; None if it has no bounds.
-        options: Arguments of `PGD`, such as `norm="l2"` and `restarts`, and of `Attacker`.
+        options: Arguments of the attack's class, such as `norm="l2"`, and of `Attacker`.
 
     Examples:
         >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
@@ -53,31 +51,32 @@ def pgd(
     return _run(PGD, model, x, y, eps, value_range, step_size=step_size, steps=steps, **options)
 
 
-def _as_function(kind: type[Attack]) -> Callable[..., Nested]:
-    def attack(
-        model: keras.Model,
-        x: Nested,
-        y: Nested,
-        eps: float,
-        *,
-        value_range: ValueRange | None,
-        **options: Any,
-    ) -> Nested:
-        return _run(kind, model, x, y, eps, value_range, **options)
-
-    attack.__name__ = attack.__qualname__ = kind.__name__.lower()
-    attack.__doc__ = f"Return `x` as `{kind.__name__}` changes it. Arguments are as for `pgd`."
-    return attack
+def fgsm(
+    model: keras.Model, x: Nested, y: Nested, eps: float, *, value_range: Bounds, **options: Any
+) -> Nested:
+    """Return `x` as `FGSM` changes it. Arguments: see `pgd`."""
+    return _run(FGSM, model, x, y, eps, value_range, **options)
 
 
-fgsm = _as_function(FGSM)
-"""Return `x` as `FGSM` changes it. Arguments are as for `pgd`."""
-apgd = _as_function(APGD)
-"""Return `x` as `APGD` changes it, up to each row's first mistake. See `pgd`."""
-square = _as_function(Square)
-"""Return `x` as `Square` changes it, up to each row's first mistake. See `pgd`."""
-strong = _as_function(Strong)
-"""Return `x` as `Strong` changes it, up to each row's first mistake. See `pgd`."""
+def apgd(
+    model: keras.Model, x: Nested, y: Nested, eps: float, *, value_range: Bounds, **options: Any
+) -> Nested:
+    """Return `x` as `APGD` changes it, up to each row's first mistake. Arguments: see `pgd`."""
+    return _run(APGD, model, x, y, eps, value_range, **options)
+
+
+def square(
+    model: keras.Model, x: Nested, y: Nested, eps: float, *, value_range: Bounds, **options: Any
+) -> Nested:
+    """Return `x` as `Square` changes it, up to each row's first mistake. Arguments: see `pgd`."""
+    return _run(Square, model, x, y, eps, value_range, **options)
+
+
+def strong(
+    model: keras.Model, x: Nested, y: Nested, eps: float, *, value_range: Bounds, **options: Any
+) -> Nested:
+    """Return `x` as `Strong` changes it, up to each row's first mistake. Arguments: see `pgd`."""
+    return _run(Strong, model, x, y, eps, value_range, **options)
 
 
 def _run(
@@ -85,7 +84,7 @@ def _run(
 ) -> Nested:
     running = {key: options.pop(key) for key in _FOR_THE_ATTACKER if key in options}
     attack = kind(*settings, **options)
-    inputs, labels = gather(x, y)
+    inputs, labels, _ = gather(x, y)
     outcome = Attacker(model, **running).run(attack, inputs, labels)
-    masking.warn_of(masking.gradient_faults(outcome, attack).values(), stacklevel=3)
+    warn_of_masking(outcome.gradient_faults(attack, len(labels)).values(), stacklevel=3)
     return attack.with_attacked_part(inputs, outcome.adversarial)

@@ -10,12 +10,10 @@ from keras import ops
 
 from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import Search
+from keras_mixcal.robustness.attacks.attack import LOSSES, Plan, Search, State
 from keras_mixcal.robustness.attacks.ball import Ball, by_row, select_rows
-from keras_mixcal.robustness.attacks.loop import Plan, Seen, State, cross_entropy, margin
 from keras_mixcal.tensor_types import Tensor
 
-_LOSSES = {"ce": cross_entropy, "margin": margin}
 _MOMENTUM = 0.25
 _SHARE_THAT_MUST_GAIN = 0.75
 
@@ -60,9 +58,9 @@ class PGD(Search):
     def start(self, ball: Ball, plan: Plan) -> State:
         return super().start(ball, plan) if self.random_start else {"point": ball.centre}
 
-    def move(self, state: State, seen: Seen, index: Tensor, ball: Ball, plan: Plan) -> State:
-        step = self.step_at(ball.eps) * ball.steepest(seen.gradient)
-        return {"point": ball.project(state["point"] + step)}
+    def move(self, walk: State, index: Tensor, ball: Ball, plan: Plan) -> State:
+        step = self.step_at(ball.eps) * ball.steepest(walk["gradient"])
+        return {"point": ball.project(walk["point"] + step)}
 
 
 @keras.saving.register_keras_serializable(package="keras_mixcal")
@@ -105,7 +103,7 @@ class APGD(Search):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count(self.steps, "steps")
-        if self.loss not in _LOSSES:
+        if self.loss not in LOSSES:
             raise InputError(f"`loss` must be 'ce' or 'margin'. Received: loss={self.loss!r}")
 
     @property
@@ -116,11 +114,10 @@ class APGD(Search):
     def moves(self) -> int:
         return self.steps
 
-    def objective(self, logits: Tensor, is_label: Tensor) -> Tensor:
-        return _LOSSES[self.loss](logits, is_label)
-
     def plan(self, row_shape: tuple[int, ...], rng: np.random.Generator) -> dict[str, np.ndarray]:
-        checks = checkpoints(self.steps)
+        # Progress is checked at 22% of the steps, then ever sooner, down to every 6%.
+        percents = (22, 41, 57, 70, 80, 87, 93, 99)
+        checks = sorted({math.ceil(share * self.steps / 100) for share in percents} - {self.steps})
         since_last_check = np.zeros(self.steps, np.float32)
         since_last_check[checks] = np.diff([0, *checks])
         return {**super().plan(row_shape, rng), "since_last_check": since_last_check}
@@ -138,45 +135,34 @@ class APGD(Search):
             "just_halved": zero > 0,
         }
 
-    def move(self, state: State, seen: Seen, index: Tensor, ball: Ball, plan: Plan) -> State:
-        is_best = seen.loss > state["best_loss"]
-        best = select_rows(is_best, state["point"], state["best"])
-        best_gradient = select_rows(is_best, seen.gradient, state["best_gradient"])
-        best_loss = ops.where(is_best, seen.loss, state["best_loss"])
-        gains = state["gains"] + ops.cast(seen.loss > state["last_loss"], "float32")
+    def move(self, walk: State, index: Tensor, ball: Ball, plan: Plan) -> State:
+        is_best = walk["loss"] > walk["best_loss"]
+        best = select_rows(is_best, walk["point"], walk["best"])
+        best_gradient = select_rows(is_best, walk["gradient"], walk["best_gradient"])
+        best_loss = ops.where(is_best, walk["loss"], walk["best_loss"])
+        gains = walk["gains"] + ops.cast(walk["loss"] > walk["last_loss"], "float32")
 
         window = ops.take(plan["since_last_check"], index)
         is_check = window > 0
         is_first = ops.equal(index, 0)
-        stalled = (best_loss <= state["best_at_check"]) & ~state["just_halved"]
+        stalled = (best_loss <= walk["best_at_check"]) & ~walk["just_halved"]
         halves = is_check & ((gains < _SHARE_THAT_MUST_GAIN * window) | stalled)
-        size = ops.where(halves, state["size"] / 2, state["size"])
-        point = select_rows(halves, best, state["point"])
-        gradient = select_rows(halves, best_gradient, seen.gradient)
+        size = ops.where(halves, walk["size"] / 2, walk["size"])
+        point = select_rows(halves, best, walk["point"])
+        gradient = select_rows(halves, best_gradient, walk["gradient"])
 
         plain = ball.project(point + by_row(size, point) * ball.steepest(gradient))
         momentum = ops.where(is_first, 0.0, _MOMENTUM)
-        carried = point + (1 - momentum) * (plain - point) + momentum * (point - state["previous"])
+        carried = point + (1 - momentum) * (plain - point) + momentum * (point - walk["previous"])
         return {
             "point": ball.project(carried),
             "previous": point,
             "best": best,
             "best_loss": best_loss,
-            "best_at_check": ops.where(is_check | is_first, best_loss, state["best_at_check"]),
+            "best_at_check": ops.where(is_check | is_first, best_loss, walk["best_at_check"]),
             "best_gradient": best_gradient,
-            "last_loss": seen.loss,
+            "last_loss": walk["loss"],
             "size": size,
             "gains": ops.where(is_check, 0.0, gains),
-            "just_halved": ops.where(is_check, halves, state["just_halved"]),
+            "just_halved": ops.where(is_check, halves, walk["just_halved"]),
         }
-
-
-def checkpoints(steps: int) -> list[int]:
-    """Return the steps at which progress is checked: at 22%, then ever sooner, down to every 6%.
-
-    Examples:
-        >>> checkpoints(100)
-        [22, 41, 57, 70, 80, 87, 93, 99]
-    """
-    percents = np.cumsum([22, 19, 16, 13, 10, 7, 6, 6])
-    return sorted({math.ceil(percent * steps / 100) for percent in percents} - {steps})

@@ -10,9 +10,8 @@ from keras import ops
 
 from keras_mixcal.calibration.inputs import require_count
 from keras_mixcal.errors import InputError
-from keras_mixcal.robustness.attacks.attack import Search
+from keras_mixcal.robustness.attacks.attack import Plan, Search, State
 from keras_mixcal.robustness.attacks.ball import Ball, any_in_row, select_rows
-from keras_mixcal.robustness.attacks.loop import Plan, Seen, State, margin
 from keras_mixcal.tensor_types import Tensor
 
 _FIRST_SHARE = 0.8  # of the image that a square covers
@@ -36,6 +35,7 @@ class Square(Search):
 
     queries: int = 5000
 
+    loss = "margin"
     uses_gradient: ClassVar[bool] = False
     moves_per_call: ClassVar[int] = 50
 
@@ -43,18 +43,17 @@ class Square(Search):
         super().__post_init__()
         require_count(self.queries, "queries", lowest=2)
         if self.norm != "linf":
-            raise InputError("The Square attack is for the norm 'linf'. In 'l2', use APGD or PGD.")
+            raise InputError("Square and Strong are for the norm 'linf'. In 'l2', use APGD or PGD.")
 
     @property
     def moves(self) -> int:
         return self.queries - 1
 
-    def objective(self, logits: Tensor, is_label: Tensor) -> Tensor:
-        return margin(logits, is_label)
-
     def plan(self, row_shape: tuple[int, ...], rng: np.random.Generator) -> dict[str, np.ndarray]:
         shape = np.array(row_shape)
-        spatial = _spatial_axes(len(row_shape))
+        spatial = np.ones(len(shape), bool)
+        if len(shape) >= 3:
+            spatial[0 if keras.config.image_data_format() == "channels_first" else -1] = False
         halvings = np.searchsorted(_HALVED_AFTER, np.arange(self.moves) / self.queries)
         side = (_FIRST_SHARE / 2.0**halvings * shape[spatial].prod()) ** (1 / spatial.sum())
         # Never a whole axis, or a square could not move along it.
@@ -76,31 +75,19 @@ class Square(Search):
         worst = ops.full(ops.shape(point)[:1], -math.inf, "float32")
         return {"point": point, "best": point, "best_loss": worst}
 
-    def move(self, state: State, seen: Seen, index: Tensor, ball: Ball, plan: Plan) -> State:
-        is_best = seen.loss > state["best_loss"]
-        best = select_rows(is_best, state["point"], state["best"])
+    def move(self, walk: State, index: Tensor, ball: Ball, plan: Plan) -> State:
+        is_best = walk["loss"] > walk["best_loss"]
+        best = select_rows(is_best, walk["point"], walk["best"])
         corner, end, signs = (ops.take(plan[k], index, 0) for k in ("corners", "ends", "signs"))
-        inside = _box(corner, end, tuple(best.shape[1:]))
+        inside = True
+        for axis, places in enumerate(np.indices(tuple(best.shape[1:]), np.int32, sparse=True)):
+            along = ops.convert_to_tensor(places)
+            inside = ops.logical_and(inside, (along >= corner[axis]) & (along < end[axis]))
         painted, opposite = (
             ops.where(inside, ball.project(ball.centre + side * ball.eps * signs), best)
             for side in (1.0, -1.0)
         )
         # A square that has these colours already would waste the query.
         point = select_rows(any_in_row(ops.not_equal(painted, best)), painted, opposite)
-        best_loss = ops.where(is_best, seen.loss, state["best_loss"])
+        best_loss = ops.where(is_best, walk["loss"], walk["best_loss"])
         return {"point": point, "best": best, "best_loss": best_loss}
-
-
-def _spatial_axes(rank: int) -> np.ndarray:
-    spatial = np.ones(rank, bool)
-    if rank >= 3:
-        spatial[0 if keras.config.image_data_format() == "channels_first" else -1] = False
-    return spatial
-
-
-def _box(corner: Tensor, end: Tensor, shape: tuple[int, ...]) -> Tensor:
-    inside = True
-    for axis, places in enumerate(np.indices(shape, np.int32, sparse=True)):
-        along = ops.convert_to_tensor(places)
-        inside = ops.logical_and(inside, (along >= corner[axis]) & (along < end[axis]))
-    return inside

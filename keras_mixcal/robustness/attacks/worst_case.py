@@ -1,11 +1,9 @@
 """Several attacks in turn, which few defences fool all at once."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import keras
 
-from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attacks.attack import Attack, Search
 from keras_mixcal.robustness.attacks.gradient import APGD
 from keras_mixcal.robustness.attacks.square_search import Square
@@ -28,17 +26,10 @@ class Strong(Attack):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.norm != "linf":
-            raise InputError("The strong attack is for the norm 'linf'. In 'l2', use APGD or PGD.")
-        self.searches()  # checks the budgets
+        self.searches()  # checks the norm and the budgets
 
-    def searches(self) -> tuple[list[APGD], Square]:
-        """Return the searches that follow the gradient, and the one that needs none."""
+    def searches(self) -> list[Search]:
         shared = asdict(self)
         del shared["steps"], shared["queries"]
         by_gradient = [APGD(**shared, steps=self.steps, loss=loss) for loss in ("ce", "margin")]
-        return by_gradient, Square(**shared, queries=self.queries)
-
-    def passes(self) -> Sequence[tuple[Search, int]]:
-        by_gradient, square = self.searches()
-        return [(search, 0) for search in (*by_gradient, square)]
+        return [*by_gradient, Square(**shared, queries=self.queries)]

@@ -14,13 +14,7 @@ from keras_mixcal.data.images.cifar_c import KINDS, SEVERITIES
 from keras_mixcal.errors import InputError
 from keras_mixcal.progress import report_progress
 from keras_mixcal.robustness.corruptions.sets import CorruptionSet
-from keras_mixcal.robustness.results import (
-    FIGURES,
-    Example,
-    Findings,
-    in_words,
-    interval_over_images,
-)
+from keras_mixcal.robustness.results import Example, Findings, in_words, interval_over_images
 from keras_mixcal.robustness.rows import fixed_subset
 from keras_mixcal.serving.logits_reader import peek
 from keras_mixcal.serving.post_hoc import uncalibrated
@@ -131,7 +125,7 @@ def require_corruptions(corruptions: CorruptionSet) -> None:
 def _mean(cells: list[dict[str, Any]]) -> dict[str, float | None]:
     return {
         key: None if cells[0][key] is None else float(np.mean([cell[key] for cell in cells]))
-        for key in FIGURES
+        for key in cells[0]
     }
 
 

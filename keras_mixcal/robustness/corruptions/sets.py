@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from keras_mixcal.data.images import cifar_c
 from keras_mixcal.errors import InputError
 from keras_mixcal.robustness.attacks.ball import ValueRange, as_value_range
-from keras_mixcal.robustness.corruptions.generation import as_images, corrupt, require_known
+from keras_mixcal.robustness.corruptions.effects import as_images, corrupt, require_known
 from keras_mixcal.robustness.rows import classes_of
 
 CORRUPTIONS = cifar_c.KINDS
@@ -20,7 +20,6 @@ OTHER_ORDER = (
     "The corrupted images are not in the order of the test rows, so their groups are unknown. "
     "Intervals under corruption take each image to be independent, and may be too narrow."
 )
-_OTHER_FOLDER = "Choose the corrupted copy of this test set, or generate corruptions."
 
 
 class CorruptionSet:
@@ -38,7 +37,7 @@ class CorruptionSet:
     name: str
     generated = False
     labels: np.ndarray
-    kinds: Sequence[str] = CORRUPTIONS
+    kinds: tuple[str, ...] = CORRUPTIONS
     severities: Sequence[int] = cifar_c.SEVERITIES
     value_range: ValueRange = (0.0, 255.0)
 
@@ -80,22 +79,20 @@ class CorruptionSet:
             fault = "other numbers of images in its classes than the test set"
         else:
             return
-        raise InputError(f"{self.name} has {fault}. {_OTHER_FOLDER}")
+        way_out = "Choose the corrupted copy of this test set, or generate corruptions."
+        raise InputError(f"{self.name} has {fault}. {way_out}")
 
     def _read(self, kind: str, severity: int, rows: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
 
 class GeneratedCorruptions(CorruptionSet):
-    """Corrupts your own images as they are asked for. See `corrupt`.
+    """Corrupts your own images as they are asked for. Arguments not listed are as for `corrupt`.
 
     Args:
-        images: As for `corrupt`.
         labels: Class ids or one-hot rows.
-        value_range: The values of black and white.
         kinds: The default is all 15.
         severities: The default is all five.
-        seed: For the noise, the weather and the like.
     """
 
     name = "generated corruptions"
@@ -132,15 +129,12 @@ class GeneratedCorruptions(CorruptionSet):
         return corrupt(clean, kind, severity, value_range=self.value_range, seed=self.seed)
 
 
-class _FolderCorruptions(CorruptionSet):
-    def __init__(self, path: Path) -> None:
-        self._folder = cifar_c.NpyFolder(path)
-        self.name = path.resolve().name
-        self.labels = self._folder.labels
-        self.kinds = self._folder.kinds
+class _FolderCorruptions(cifar_c.NpyFolder, CorruptionSet):
+    _read = cifar_c.NpyFolder.read
 
-    def _read(self, kind: str, severity: int, rows: np.ndarray) -> np.ndarray:
-        return self._folder.read(kind, severity, rows)
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.name = path.resolve().name
 
 
 class _TfdsCorruptions(CorruptionSet):
