@@ -200,8 +200,8 @@ def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:
     settings = experiments.EvaluationSettings(**flags)
     if settings.runs_models:
         print_device()
-    with stage_progress() as progress:
-        result = experiments.evaluate_saved(settings, out, progress.say)
+    with stage_progress() as say:
+        result = experiments.evaluate_saved(settings, out, say)
     if as_json:
         for note in dict.fromkeys(note for entry in result.entries for note in entry.notes):
             click.echo(f"Note: {note}", err=True)

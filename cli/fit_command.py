@@ -53,18 +53,18 @@ def fit(data: str, out: Path | None, resume: bool, as_json: bool, **flags: Any) 
     built in. For image files, start with no flag at all.
     """
     from keras_mixcal import devices
-    from keras_mixcal.experiments.fit import console, front_door, processes
+    from keras_mixcal.experiments.fit import console, processes, run
 
     from .summaries import print_json, print_result
 
     devices.join_processes()
     settings = experiments.RunSettings.from_flags(data, flags)
     with console.stage_progress():
-        plan = front_door.planned(settings, out, resume)
+        plan = run.planned(settings, out, resume)
     if not processes.is_first():
         experiments.assist_run(plan)
         return
-    result = front_door.execute_aloud(plan, out, resume)
+    result = run.execute_aloud(plan, out, resume)
     if as_json:
         print_json(result.metrics, result.folder)
     else:

@@ -10,7 +10,7 @@ import click
 
 from keras_mixcal.calibration.calibrators.calibrator import CALIBRATOR_KINDS
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
-from keras_mixcal.experiments.fit.network_recipe import AUGMENTATIONS, PRECISIONS
+from keras_mixcal.experiments.fit.recipe import AUGMENTATIONS, PRECISIONS
 from keras_mixcal.experiments.fit.recipes import RECIPES
 from keras_mixcal.models.backbones import BACKBONES
 

@@ -18,7 +18,7 @@ from .errors import NonFiniteLossError as NonFiniteLossError
 from .experiments.apply.run import Run as Run
 from .experiments.apply.run import load as load
 from .experiments.estimator import MixcalClassifier as MixcalClassifier
-from .experiments.fit.front_door import fit as fit
+from .experiments.fit.run import fit as fit
 from .serving import CalibratedClassifier as CalibratedClassifier
 from .serving import calibrate as calibrate
 from .serving import evaluate as evaluate

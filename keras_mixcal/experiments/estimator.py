@@ -1,16 +1,17 @@
 """A scikit-learn classifier over the heads and the cross-fitting of the recipe `transfer`."""
 
 import functools
+import operator
 import threading
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state, validation
+from sklearn.utils import check_random_state, gen_batches, validation
 from sklearn.utils.multiclass import check_classification_targets
 
 from keras_mixcal.calibration.calibrators.fitting import require_calibrator
@@ -27,24 +28,24 @@ from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.declared_groups import names_of_array
 from keras_mixcal.data.grouping import grouped
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among
-from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
 from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates
 from keras_mixcal.experiments.fit.heads.head import Examples, Head, HeadTraining
-from keras_mixcal.experiments.fit.heads.table import HEADS, candidates_for, new_head
-from keras_mixcal.experiments.fit.learned import predictions_for
+from keras_mixcal.experiments.fit.heads.table import HEADS, heads_that_suit
 from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.recipe import HeadRecipe
 from keras_mixcal.experiments.fit.recipes import TRANSFER
 from keras_mixcal.inference.ensembles import members_of
 from keras_mixcal.layers.predictions import with_every_class
 from keras_mixcal.models.published import NoNetwork
-from keras_mixcal.serving.finishing import HeldOut, finish
+from keras_mixcal.serving.finishing import finish
 
 _ROWS_AT_ONCE = 4096
 _ONE_FIT_AT_A_TIME = threading.Lock()  # for the heads that are kept
 # Compiling takes longer than training, and a search fits heads of one shape many times.
-_kept_head = functools.lru_cache(maxsize=8)(new_head)
+_kept_head = functools.lru_cache(maxsize=8)(operator.call)
 
 
+@dataclass(eq=False, repr=False)
 class MixcalClassifier(ClassifierMixin, BaseEstimator):
     """A small calibrated network for tables and embeddings, as a scikit-learn classifier.
 
@@ -79,26 +80,15 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
     # Under metadata routing, a search then hands the groups on, beside splitting by them.
     __metadata_request__fit: ClassVar = {"groups": True}
 
-    def __init__(
-        self,
-        method: str = "mit-a",
-        *,
-        head: str = "auto",
-        network: keras.Model | Callable[[int, int], keras.Model] | None = None,
-        calibrator: str | None = None,
-        epochs: int | None = None,
-        learning_rate: float = TRANSFER.learning_rate,
-        folds: int = TRANSFER.folds,
-        random_state: Any = 0,
-    ) -> None:
-        self.method = method
-        self.head = head
-        self.network = network
-        self.calibrator = calibrator
-        self.epochs = epochs
-        self.learning_rate = learning_rate
-        self.folds = folds
-        self.random_state = random_state
+    method: str = "mit-a"
+    _: KW_ONLY
+    head: str = "auto"
+    network: keras.Model | Callable[[int, int], keras.Model] | None = None
+    calibrator: str | None = None
+    epochs: int | None = None
+    learning_rate: float = TRANSFER.learning_rate
+    folds: int = TRANSFER.folds
+    random_state: Any = 0
 
     def fit(
         self,
@@ -135,22 +125,14 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
             calibrator=self.calibrator,
             folds=self.folds,
         )
-        units, row_weights = rows.units(), weights.astype(float)
         with _ONE_FIT_AT_A_TIME, no_calibration_warnings():
             candidates = self._candidates(Examples(rows.inputs, rows.labels, weights), recipe)
-            head = candidates.learn(units, row_weights)
+            head = candidates.learn(rows.units(), weights.astype(float))
             self.head_, self.out_of_fold_nll_ = head.name, head.out_of_fold.losses()
             encoder = NoNetwork("none").encoder(dataset)
-            held_out = HeldOut(
-                predictions_for(rows, head.out_of_fold.logits[head.name]),
-                rows.inputs,
-                layer=encoder.model.name,
-                weights=row_weights,
-                folds=head.out_of_fold.folds,
-            )
             self.model_, _ = finish(
                 head.after(encoder.model),
-                held_out,
+                head.held_out(rows, rows.inputs, encoder.model),
                 list(map(str, self.classes_)),
                 head.out_of_fold.calibrator,
                 column_names=getattr(self, "feature_names_in_", None),
@@ -161,9 +143,7 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the calibrated probabilities, `(rows, classes)`."""
         X = self._new_rows(X)
-        parts = (
-            np.array(X[start : start + _ROWS_AT_ONCE]) for start in range(0, len(X), _ROWS_AT_ONCE)
-        )
+        parts = (np.array(X[rows]) for rows in gen_batches(len(X), _ROWS_AT_ONCE))
         return np.concatenate([keras.ops.convert_to_numpy(self.model_(part)) for part in parts])
 
     def predict(self, X: Any) -> np.ndarray:
@@ -197,16 +177,9 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31))
         if self.network is None:
             training = HeadTraining(self.method, {}, seed, recipe.decay_per_step(len(features.x)))
-            names = None if self.head == "auto" else [self.head]
-            return candidates_for(
-                features,
-                sizes[1],
-                recipe,
-                training,
-                is_encoded=False,
-                names=names,
-                make_head=_kept_head,
-            )
+            names = heads_that_suit(sizes[0], False) if self.head == "auto" else [self.head]
+            heads = {name: _kept_head(HEADS[name], *sizes, training) for name in names}
+            return Candidates.on_features(heads, features, recipe)
         given = self.network if isinstance(self.network, keras.Model) else self.network(*sizes)
         (copy,) = members_of(given, None, None)
         if (copy.input_shape[1:], max(copy.output_shape[-1], 2)) != (sizes[:1], sizes[1]):

@@ -101,7 +101,7 @@ def monitor(
         page = out / store.evidence.REPORT
         with store.folders.new(out, "monitor", config):
             write_page("monitor.html", page, result=result, strangest=strangest, command=command)
-            store.json_file.write(out / store.findings.MONITOR, result)
+            store.json_file.write(out / store.evidence.MONITOR, result)
     return result
 
 

@@ -122,11 +122,11 @@ def _features(model: Any, rows: Split) -> np.ndarray | None:
 
 def of_data(data: str, **flags: Any) -> AuditedRows:
     """Cross-fit heads on a frozen backbone, as the recipe `transfer` does, on all the parts."""
-    from keras_mixcal.experiments.fit import planning, recipe_choice, settings  # they load Keras
+    from keras_mixcal.experiments.fit import planning, settings  # they load Keras
 
     asked = settings.RunSettings(data, recipe="transfer", **flags)
     settings.check_settings(asked)
-    _, backbone, _ = recipe_choice.choose_recipe(asked, reader_for(data).kind_at(data))
+    _, backbone, _ = planning.choose_recipe(asked, reader_for(data).kind_at(data))
     dataset = read_data(planning.request_for(asked, backbone))
     rows = dataset.all_rows()
     _require_enough(len(rows))

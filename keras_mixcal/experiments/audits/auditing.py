@@ -74,7 +74,7 @@ def audit(data: str | Path, out: Path | None = None, **settings: Any) -> dict[st
     with store.folders.new(out, "audit", {"command": command, "versions": provenance.versions()}):
         content = {"result": result, "about": described, "picture": picture, "command": command}
         write_page("audit.html", out / store.evidence.REPORT, **content)
-        store.findings.write_audit(out, result, described)
+        store.evidence.write_audit(out, result, described)
     return result
 
 

@@ -1,10 +1,11 @@
-"""Says on stderr what is about to be done, and how far the work is."""
+"""Says on stderr what is about to be done, how far the work is, and how long it will take."""
 
 import contextlib
 import math
+import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -16,10 +17,12 @@ from keras_mixcal.data import Dataset
 from keras_mixcal.data.summary import class_counts, parts_in_words
 from keras_mixcal.experiments import machine
 from keras_mixcal.experiments.fit.plan import RunPlan
-from keras_mixcal.experiments.fit.time_left import TimeLeft
 from keras_mixcal.progress import progress_reported_to
 
 _SHOWN_CLASSES = 24
+_PREDICTION_COST = 1 / 3  # of training on a row
+EPOCH_OVERHEAD = 0.1  # seconds to start the batches again, and to write a small checkpoint
+_COMPILES_AT_THE_END = 1.5  # copying, predicting and reporting, in first steps
 
 
 def print_plan(plan: RunPlan) -> None:
@@ -76,8 +79,7 @@ class _ProgressCallback(keras.callbacks.Callback):
     def __init__(self, progress: Progress, plan: RunPlan) -> None:
         super().__init__()
         self._progress, self._plan = progress, plan
-        self._epoch = 0
-        self._first_epoch: int | None = None
+        self._has_begun = False
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         self._clock = TimeLeft(self._plan, self.params["epochs"], self.params["steps"])
@@ -87,8 +89,8 @@ class _ProgressCallback(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         self._epoch = epoch
         self._clock.begin_epoch()
-        if self._first_epoch is None:
-            self._first_epoch = epoch
+        if not self._has_begun:
+            self._has_begun = True
             self._progress.reset(self._task, completed=epoch * self.params["steps"])
             if epoch:
                 self._progress.console.print(f"Resuming after epoch {epoch}.")
@@ -118,29 +120,6 @@ class _ProgressCallback(keras.callbacks.Callback):
         self._progress.stop()
 
 
-class StageProgress:
-    """Shows a bar for each stage in turn, and prints a line when one ends."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self._started = 0.0
-
-    def __call__(self, title: str, done: float, total: float) -> None:
-        if not self._progress.task_ids:
-            self._progress.add_task(title)
-            self._progress.start()
-            self._started = time.monotonic()
-        (task,) = self._progress.task_ids
-        self._progress.update(task, completed=done, total=total)
-        if done >= total:
-            self._progress.remove_task(task)
-            self.say(f"  {title}: {time.monotonic() - self._started:.0f} s")
-
-    def say(self, line: str) -> None:
-        """Print a line above the bar."""
-        self._progress.console.print(line)
-
-
 @contextlib.contextmanager
 def training_progress(plan: RunPlan) -> Iterator[keras.callbacks.Callback]:
     """Yield the callback for `fit`."""
@@ -149,10 +128,24 @@ def training_progress(plan: RunPlan) -> Iterator[keras.callbacks.Callback]:
 
 
 @contextlib.contextmanager
-def stage_progress() -> Iterator[StageProgress]:
-    """Within the block, show a bar for each stage that the library reports."""
-    with _bars() as bars, progress_reported_to(stages := StageProgress(bars)):
-        yield stages
+def stage_progress() -> Iterator[Callable[[str], None]]:
+    """Show a bar for each stage that the library reports, and yield a way to print above it."""
+    started = 0.0
+
+    def show(title: str, done: float, total: float) -> None:
+        nonlocal started
+        if not bars.task_ids:
+            bars.add_task(title)
+            bars.start()
+            started = time.monotonic()
+        (task,) = bars.task_ids
+        bars.update(task, completed=done, total=total)
+        if done >= total:
+            bars.remove_task(task)
+            bars.console.print(f"  {title}: {time.monotonic() - started:.0f} s")
+
+    with _bars() as bars, progress_reported_to(show):
+        yield bars.console.print
 
 
 @contextlib.contextmanager
@@ -176,3 +169,73 @@ def _bars() -> Iterator[Progress]:
     finally:
         if progress.live.is_started:
             progress.stop()
+
+
+class TimeLeft:
+    """A clock for steps and epochs. The first of each also compiles, and is left out.
+
+    Args:
+        plan: Gives the sizes of the parts.
+        epochs: Of the whole run.
+        steps: In one epoch.
+        clock: Gives the seconds.
+    """
+
+    def __init__(
+        self, plan: RunPlan, epochs: int, steps: int, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._epochs, self._steps, self._clock = epochs, steps, clock
+        self._every = plan.settings.validate_every or 1
+        train, validation, test = map(len, plan.dataset.parts)
+        self._validation_cost = _PREDICTION_COST * validation / train
+        self._scoring_cost = _PREDICTION_COST * (validation + test) / train
+        self._tracks_test = plan.settings.track_test
+        self._first: tuple[float, float, float] | None = None
+        self._later: dict[bool, list[float]] = {False: [], True: []}
+        self.begin_epoch()
+
+    def begin_epoch(self) -> None:
+        """Start the clock."""
+        self._began, self._step_ends = self._clock(), dict[int, float]()
+
+    def end_step(self, step: int) -> None:
+        """Note the time."""
+        self._step_ends[step] = self._clock()
+
+    def end_epoch(self, epoch: int, is_validated: bool) -> float | None:
+        """Return the seconds until the report is written, or None while nothing tells."""
+        now = self._clock()
+        if self._first is None:
+            self._first = self._of_first_epoch(now)
+        else:
+            self._later[is_validated].append(now - self._began)
+        compiling, training, validating = self._first
+        plain = statistics.fmean(self._later[False][-10:] or [0])
+        validated = statistics.fmean(self._later[True][-10:] or [0])
+        if self._tracks_test:
+            training *= 1 + self._scoring_cost
+        plain = plain or validated / (1 + self._validation_cost) or training
+        if not plain:
+            return None
+        validated = validated or plain + validating
+        left = range(epoch + 2, self._epochs + 1)
+        validations = sum(number % self._every == 0 or number == self._epochs for number in left)
+        end = _COMPILES_AT_THE_END * compiling + self._scoring_cost * plain
+        return validations * validated + (len(left) - validations) * plain + end
+
+    def _of_first_epoch(self, now: float) -> tuple[float, float, float]:
+        """Return the time to compile, and the times of a later epoch's steps and validation."""
+        ends = sorted(self._step_ends.items())
+        # A short last batch may be compiled too.
+        steady = ends[:-1] if len(ends) > 2 else ends
+        if len(steady) < 2:
+            return now - self._began, 0.0, 0.0
+        (first, started), (last, ended) = steady[len(steady) // 4], steady[-1]
+        a_step = (ended - started) / (last - first)
+        training = a_step * self._steps
+        compiling = max(ends[0][1] - self._began - a_step * (ends[0][0] + 1), 0.0)
+        return (
+            compiling,
+            training,
+            min(now - ends[-1][1], self._validation_cost * training + EPOCH_OVERHEAD),
+        )

@@ -1,20 +1,23 @@
-"""A run with nothing left open, and how it is recorded."""
+"""A run with nothing left open, how it is recorded, and what its recipe hands back."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
+import keras
 import numpy as np
 
-from keras_mixcal.data import Dataset, data_warnings
+from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.data import Dataset, Split, data_warnings
 from keras_mixcal.data.readers import DATA_OPTIONS
 from keras_mixcal.experiments import machine
 from keras_mixcal.experiments.fit.recipe import Recipe
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.provenance import command_line
 from keras_mixcal.models.backbone import Backbone
+from keras_mixcal.serving.finishing import HeldOut
 
 KindOfRecipe = TypeVar("KindOfRecipe", bound=Recipe)
 
@@ -27,7 +30,9 @@ class RunPlan(Generic[KindOfRecipe]):
         recipe_note: Why this recipe was taken and how to get the other; empty if it was asked for.
         picks_precision: Whether the device, and not the user or the recipe, decides the precision.
         trained_on: The fingerprints of the rows that the backbone has learned from.
-        inherited: The `StoredRun.inherited` of the run that this one goes on with, or joins.
+        inherited: What open settings stand for in the run that this one goes on with or joins,
+            where that is not the usual. `recipe_of_a_method` is the recipe where only a method is
+            named. `network` and `head` have fields of the backbone and of either kind of recipe.
     """
 
     settings: RunSettings
@@ -114,3 +119,39 @@ class RunPlan(Generic[KindOfRecipe]):
         settled = asdict(self.recipe) | asdict(self.backbone)
         del settled["method_options"]  # those that count are the plan's
         return settled
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A network that gives logits, with its logits on rows that it has not learned from.
+
+    Attributes:
+        dataset: The plan's data, with any groups that were found on the way.
+        calibrator: The `method` of the calibrator to fit on the `held_out` rows.
+        logits_of: Returns the network's logits for more rows, such as the test part.
+        seconds: How long the learning took.
+        cross_fitted: If the training rows are the held-out ones, returns their logits and
+            probabilities, with every choice made without the row.
+        history: What was logged in each epoch.
+        group_figures: More entries for the `groups` of `metrics.json`.
+        metrics: More entries for `metrics.json`.
+        facts: More lines for the report.
+    """
+
+    dataset: Dataset
+    logits_model: keras.Model
+    held_out: HeldOut
+    calibrator: str | None
+    logits_of: Callable[[Split], np.ndarray]
+    seconds: float
+    cross_fitted: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
+    history: dict[str, list[float]] = field(default_factory=dict)
+    group_figures: Mapping[str, Any] = field(default_factory=dict)
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+
+def predictions_for(rows: Split, logits: np.ndarray) -> Predictions:
+    """Return the logits together with the rows' labels, groups and names."""
+    predictions = Predictions.of(rows.labels, logits, groups=rows.units())
+    return replace(predictions, row_names=None if rows.names is None else rows.names.tolist())

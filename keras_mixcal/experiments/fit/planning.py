@@ -7,20 +7,23 @@ from typing import Any
 import numpy as np
 
 from keras_mixcal.data import Dataset
+from keras_mixcal.data.dataset import PAPER_DATASETS
 from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
+from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.readers import read_data, reader_for
 from keras_mixcal.data.request import Request
 from keras_mixcal.data.splitting import complete_splits, for_cross_fitting, without_trained
 from keras_mixcal.errors import InputError, advice
-from keras_mixcal.experiments import store
-from keras_mixcal.experiments.fit import recipe_choice, speed_choices
+from keras_mixcal.experiments import machine, store
+from keras_mixcal.experiments.fit import processes, speed_choices
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipes import RECIPES, RECIPES_OF_METHODS
 from keras_mixcal.experiments.fit.settings import RunSettings, check_settings
 from keras_mixcal.experiments.store.run_data import DataChangedError, StoredRun
 from keras_mixcal.models.backbone import Backbone
+from keras_mixcal.models.backbones import backbone_named
 
 
 def plan_run(
@@ -40,18 +43,20 @@ def plan_run(
             a `DataChangedError`.
     """
     check_settings(settings)
-    inherited = earlier.inherited if earlier else {}
+    inherited = earlier.config["inherited"] if earlier else {}
     if settings.method and not (settings.recipe or settings.model):
         settings = replace(settings, recipe=inherited.get("recipe_of_a_method"))
     kind = dataset.kind if dataset else reader_for(settings.data).kind_at(settings.data)
-    name, backbone, reason = recipe_choice.choose_recipe(settings, kind)
+    name, backbone, reason = choose_recipe(settings, kind)
     holds_out = RECIPES[name].holds_out
+    if not holds_out and processes.count() > 1:
+        raise InputError("The recipe transfer runs in one process. Start only one.")
     RECIPES[name].check(settings.given())
     trained_on = store.run_data.trained_on(backbone.file, settings.data) if backbone.file else None
     dataset = _split_data(settings, backbone, holds_out, trained_on, dataset, earlier)
 
     if name == "tuned" and not settings.recipe:
-        name, reason = recipe_choice.from_scratch(dataset)
+        name, reason = from_scratch(dataset)
     if holds_out and reason and reader_for(settings.data).reads_files:
         reason += " For a few hundred photos, `recipe='transfer'` is far more accurate."
     method = METHODS[settings.method_name]
@@ -62,9 +67,8 @@ def plan_run(
         backbone = replace(backbone, model=recipe.model)
 
     defaults = inherited.get("network" if holds_out else "head", {})
-    backbone = replace(
-        backbone.fitted_to(dataset, settings.image_size), **_fields(Backbone, defaults)
-    )
+    backbone = backbone.fitted_to(dataset, settings.image_size)
+    backbone = replace(backbone, **_fields(Backbone, defaults))
     if settings.class_weight:
         defaults = {**defaults, "calibrator": "temperature-bias"}
     asked = {**defaults, **settings.given(), "model": backbone.model}
@@ -109,7 +113,7 @@ def request_for(settings: RunSettings, backbone: Backbone) -> Request:
 
 def _fields(owner: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the values whose names are fields of a dataclass."""
-    return {each.name: values[each.name] for each in fields(owner) if each.name in values}
+    return {field.name: values[field.name] for field in fields(owner) if field.name in values}
 
 
 def _split_data(
@@ -121,19 +125,19 @@ def _split_data(
     earlier: StoredRun | None,
 ) -> Dataset:
     """Return the data in its parts. No held-out row is one that the backbone was `trained_on`."""
-    group_by = settings.group_by or "auto"
     if given is not None and given.grouping is not None:
         dataset = given
-    elif given is not None:
-        dataset = _newly_split(grouped(given, group_by), settings, backbone, holds_out, trained_on)
-    elif earlier is None:
-        source = read_data(request_for(settings, backbone))
-        source = grouped(source, group_by, reader_for(settings.data).is_published)
-        dataset = _newly_split(source, settings, backbone, holds_out, trained_on)
-    elif earlier.config["data"]["cross_fitted"] == holds_out:
-        raise DataChangedError
-    else:
+    elif given is None and earlier is not None:
+        if earlier.config["data"]["cross_fitted"] == holds_out:
+            raise DataChangedError
         dataset = earlier.dataset(request_for(settings, backbone), trained_on)
+    else:
+        source = given or read_data(request_for(settings, backbone))
+        is_published = given is None and reader_for(settings.data).is_published
+        source = grouped(source, settings.group_by or "auto", is_published)
+        if not holds_out:  # its scenes are found once its features are needed anyway
+            return for_cross_fitting(source, settings.train_size)
+        dataset = _held_out_anew(source, settings, backbone, trained_on)
     if not holds_out:
         return for_cross_fitting(dataset)
     is_split_for_it = earlier and earlier.config["recipe"]["model_sha256"] == backbone.model_sha256
@@ -144,15 +148,9 @@ def _split_data(
     return dataset
 
 
-def _newly_split(
-    source: Dataset,
-    settings: RunSettings,
-    backbone: Backbone,
-    holds_out: bool,
-    trained_on: np.ndarray | None,
+def _held_out_anew(
+    source: Dataset, settings: RunSettings, backbone: Backbone, trained_on: np.ndarray | None
 ) -> Dataset:
-    if not holds_out:  # its scenes are found once its features are needed anyway
-        return for_cross_fitting(source, settings.train_size)
     if backbone.is_trained and source.grouping and source.grouping.seeks_scenes:
         encoder = backbone.fitted_to(source, settings.image_size).encoder(source)
         if encoder is not None:
@@ -161,3 +159,63 @@ def _newly_split(
         lack = f"{backbone.model} has no record of its training images."
         source = replace(source, notes=[*source.notes, f"{lack} Any of these would flatter it."])
     return complete_splits(source, settings.validation_size, settings.train_size, trained_on)
+
+
+def choose_recipe(settings: RunSettings, kind: InputKind) -> tuple[str, Backbone, str]:
+    """Return a recipe's name, its backbone, and the reason if the user has named no recipe.
+
+    This needs no data but its kind. `tuned` stands for any recipe that starts from scratch, until
+    `from_scratch` or the method has settled which.
+    """
+    takes_networks = kind.default_encoder != "none"
+    if not takes_networks and (
+        settings.model not in (None, "none") or settings.recipe not in (None, "transfer")
+    ):
+        raise InputError(
+            f"The rows of {settings.data} are vectors, which take only the recipe transfer and no "
+            "model. Leave both out or, if they are flattened images, reshape them."
+        )
+    named = _backbone(settings.model, settings) if settings.model else None
+    if settings.recipe:
+        name, reason = "tuned" if settings.recipe == "paper" else settings.recipe, ""
+    elif not takes_networks:
+        name, reason = "transfer", "the rows are vectors."
+    else:
+        name, reason = _recipe_for_images(settings, named)
+    recipe = RECIPES[name]
+    backbone = named or _backbone(recipe.model or kind.default_encoder, settings)
+    if not (recipe.holds_out or backbone.can_be_frozen):
+        raise InputError(
+            f"The recipe transfer needs a published, pretrained network, and {backbone.model} is "
+            "none. Leave out `model`, or choose another recipe."
+        )
+    return name, backbone, reason
+
+
+def from_scratch(dataset: Dataset) -> tuple[str, str]:
+    """Return the recipe for a network from scratch, and the reason."""
+    if dataset.name not in PAPER_DATASETS:
+        reason = "this is not one of the papers' data sets"
+    elif not machine.has_gpu():
+        reason = "there is no GPU"
+    else:
+        return "paper", "there is a GPU. Pass `recipe='tuned'` for a run of minutes."
+    return "tuned", f"{reason}. Pass `recipe='paper'` for the paper's full schedule."
+
+
+def _recipe_for_images(settings: RunSettings, named: Backbone | None) -> tuple[str, str]:
+    if settings.unfreeze:
+        return "transfer", "blocks are to be unfrozen."
+    if named and named.prefers_frozen:
+        return "transfer", "it suits this model."
+    # A method together with a network asks for that whole network to be trained.
+    may_freeze = named is None or (named.can_be_frozen and not settings.method)
+    if may_freeze and reader_for(settings.data).reads_files:
+        return "transfer", "these are image files."
+    if named and named.is_trained:
+        return "finetune", "the model has weights. Pass `recipe='tuned'` if they are untrained."
+    return "tuned", ""
+
+
+def _backbone(model: str, settings: RunSettings) -> Backbone:
+    return backbone_named(model, **settings.given(("weights", "input_range"))).checked()

@@ -4,8 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from keras_mixcal.calibration.findings import PURE_ALPHA
-from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
-from keras_mixcal.experiments.fit.network_recipe import NetworkRecipe
+from keras_mixcal.experiments.fit.recipe import HeadRecipe, NetworkRecipe
 
 TRANSFER = HeadRecipe(
     model="",  # the kind of input names its encoder

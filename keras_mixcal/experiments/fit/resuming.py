@@ -1,8 +1,8 @@
-"""Gives a run its folder and its plan: new ones, or those of the same run where it stopped."""
+"""Gives a run its folder and its plan: new ones, or those of a stored run that it follows."""
 
 import contextlib
-import itertools
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,14 @@ from typing import Any
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit import processes
-from keras_mixcal.experiments.fit.earlier_runs import earlier_runs, plan_like
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.planning import plan_run
 from keras_mixcal.experiments.fit.settings import RunSettings
-from keras_mixcal.experiments.store.run_data import StoredRun
+from keras_mixcal.experiments.store.run_data import DataChangedError, StoredRun
 
 _SETTINGS = ("method", "seed", "track_test", "validate_every", "backend")
 _OF_THE_DATA = ("train_size", "validation_size", "image_size", "image_shape", "class_names", "rows")
+_OF_THE_SPLIT = ("train_size", "validation_size", "class_level", "label_column", "group_by")
 
 
 @contextlib.contextmanager
@@ -56,11 +56,12 @@ def working_folder(out: Path | None, plan: RunPlan, resume: bool) -> Iterator[Pa
 
 def plan_to_resume(settings: RunSettings, out: Path | None) -> RunPlan:
     """Return the plan as its run began: with its split, its defaults and its precision."""
-    runs = earlier_runs(_candidates(out), settings, any_data=out is not None)
+    runs = earlier_runs([out] if out else _likeliest_first(), settings, any_data=out is not None)
     if processes.count() > 1:  # only the first sees the folder
         first = next(runs, None) if processes.is_first() else None
-        shared = processes.bytes_of_first(first.as_bytes() if first else b"")
-        plan = plan_like(StoredRun.from_bytes(shared), settings) if shared else None
+        config = processes.bytes_of_first(json.dumps(first.config).encode() if first else b"")
+        rows = processes.bytes_of_first(first.rows if first else b"")
+        plan = plan_like(StoredRun(json.loads(config), rows), settings) if config else None
         return plan or plan_run(settings)
     for earlier in runs:
         if (plan := plan_like(earlier, settings)) is not None:
@@ -71,22 +72,15 @@ def plan_to_resume(settings: RunSettings, out: Path | None) -> RunPlan:
     return _in_its_precision(plan_run(settings), out)
 
 
-def _candidates(out: Path | None) -> list[Path]:
-    """The unfinished come first, and among those the latest."""
-    if out is not None:
-        return [out]
-    latest_first = sorted(store.folders.DEFAULT_PARENT.glob("*"), key=_started_at, reverse=True)
-    return sorted(latest_first, key=store.evidence.is_finished)
-
-
-def _started_at(folder: Path) -> float:
-    path = folder / store.config.NAME
-    return path.stat().st_mtime if path.is_file() else 0.0
+def _likeliest_first() -> list[Path]:
+    """Of all default folders, the unfinished come first, and among those the latest."""
+    configs = store.folders.DEFAULT_PARENT.glob(f"*/{store.config.NAME}")
+    latest_first = sorted(configs, key=os.path.getmtime, reverse=True)
+    return sorted((path.parent for path in latest_first), key=store.evidence.is_finished)
 
 
 def _in_its_precision(plan: RunPlan, out: Path | None) -> RunPlan:
-    defaults = itertools.takewhile(Path.exists, store.folders.defaults(plan.label))
-    return in_earlier_precision(plan, [out] if out else reversed(list(defaults)))
+    return in_earlier_precision(plan, [out] if out else store.folders.taken(plan.label)[::-1])
 
 
 def in_earlier_precision(plan: RunPlan, folders: Iterable[Path]) -> RunPlan:
@@ -141,9 +135,41 @@ def _earlier_folder(out: Path | None, label: str, config: Mapping[str, Any]) -> 
     """Without `out`: the last default folder with these settings, or else the last unfinished."""
     if out is not None:
         return out if (out / store.config.NAME).exists() else None
-    existing = itertools.takewhile(Path.exists, store.folders.defaults(label))
-    runs = [folder for folder in existing if store.folders.has_config(folder)]
+    runs = [folder for folder in store.folders.taken(label) if store.folders.has_config(folder)]
     unfinished = [folder for folder in runs if not store.evidence.is_finished(folder)]
     same = [folder for folder in runs if not changes(folder, config)]
     preferred_last = [*unfinished, *same, *(folder for folder in unfinished if folder in same)]
     return preferred_last[-1] if preferred_last else None
+
+
+def earlier_runs(
+    folders: Iterable[Path], settings: RunSettings, any_data: bool = False
+) -> Iterator[StoredRun]:
+    """Yield a run for each split that was asked for as `settings` ask, of data of the same name."""
+    seen = []
+    for folder in folders:
+        try:
+            config = store.config.read(folder)
+        except (InputError, OSError):
+            continue
+        if "recipe" not in config:  # another command wrote it
+            continue
+        source = Path(config["data"].get("path") or config["data"]["source"])
+        if not (any_data or source.resolve().name == Path(settings.data).resolve().name):
+            continue
+        if any(config["data"].get(key) != getattr(settings, key) for key in _OF_THE_SPLIT):
+            continue
+        key = (config["data"]["sha256"], config["recipe"]["name"], config["inherited"])
+        if key not in seen:
+            seen.append(key)
+            yield StoredRun.read(folder)
+
+
+def plan_like(
+    earlier: StoredRun, settings: RunSettings, paper_recipe: str | None = None
+) -> RunPlan | None:
+    """Return a plan on a stored run's split, or None if the data is no longer that run's."""
+    try:
+        return plan_run(settings, None, paper_recipe, earlier=earlier)
+    except DataChangedError:
+        return None

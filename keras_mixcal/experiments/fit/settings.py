@@ -13,7 +13,7 @@ from keras_mixcal.calibration import CALIBRATORS
 from keras_mixcal.data.readers import MAX_SIDE
 from keras_mixcal.errors import InputError, require_among
 from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD, METHOD_OPTIONS, METHODS
-from keras_mixcal.experiments.fit.network_recipe import AUGMENTATIONS, PRECISIONS
+from keras_mixcal.experiments.fit.recipe import AUGMENTATIONS, PRECISIONS
 from keras_mixcal.experiments.fit.recipes import RECIPES
 
 _POSITIVE = (

@@ -1,5 +1,6 @@
-"""Trains a run's model from its first unfinished epoch, in one process or several."""
+"""Learns by a `NetworkRecipe`: trains every layer, from the first unfinished epoch."""
 
+import functools
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,19 +13,70 @@ from keras_mixcal import calibration, devices
 from keras_mixcal.calibration.inputs import NUM_BINS
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.callbacks import CalibrationLogger
-from keras_mixcal.data import Dataset, EpochBatches, Split
-from keras_mixcal.errors import ignoring, no_calibration_warnings
+from keras_mixcal.data import Dataset, EpochBatches
+from keras_mixcal.errors import NonFiniteLossError, ignoring, no_calibration_warnings
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.fit import speed_choices
+from keras_mixcal.experiments.fit import processes, speed_choices
 from keras_mixcal.experiments.fit.methods import METHODS, adapt_mixer
-from keras_mixcal.experiments.fit.network_recipe import NetworkRecipe
-from keras_mixcal.experiments.fit.plan import RunPlan
+from keras_mixcal.experiments.fit.plan import Learned, RunPlan, predictions_for
+from keras_mixcal.experiments.fit.recipe import NetworkRecipe
+from keras_mixcal.experiments.fit.recipes import RECIPES
 from keras_mixcal.metrics import ExpectedCalibrationError
+from keras_mixcal.serving.finishing import HeldOut
 from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.training import NonFiniteLossGuard, refresh_batch_norm
 
 TEST_PREFIX = "test_"
 DIVERGED_LOSS = 1e4  # in nats; guessing among a million classes has 14
+
+
+def learn_network(
+    plan: RunPlan[NetworkRecipe], folder: Path, callbacks: Sequence[keras.callbacks.Callback]
+) -> Learned:
+    """Train on all local GPUs, and beside any other processes, which `assist_run`."""
+    validation = plan.dataset.validation
+    with devices.all_devices():
+        model, replicas = compiled_model(plan), devices.replicas()
+        with processes.telling_of_failure():
+            done, state = store.checkpoint.read(folder, model)
+            if not done.epochs:
+                store.config.write(folder, plan.config() | speed_choices.speed_settings_of(model))
+        processes.agree_on_start(plan.dataset, model, done.epochs, state)
+        del state
+        try:
+            train(plan, model, done, folder, callbacks)
+        except NonFiniteLossError as error:
+            raise _divergence(plan, folder, done.epochs) from error
+
+    model = final_model(plan, model, replicas)
+    reader = LogitsReader(model, validation.inputs[:1], from_logits=True, own_weights=True)
+    _, logits, features = reader.read_with_features(validation.batches())
+    if have_diverged(validation.labels, logits):
+        raise _divergence(plan, folder, done.epochs)
+    store.history.write(folder, done.history)
+    return Learned(
+        plan.dataset,
+        reader.model,
+        HeldOut(predictions_for(validation, logits), features),
+        plan.recipe.calibrator,
+        logits_of=lambda rows: reader.read(rows.batches())[1],
+        seconds=done.seconds,
+        history=done.history,
+    )
+
+
+def _divergence(plan: RunPlan[NetworkRecipe], folder: Path, finished: int) -> NonFiniteLossError:
+    rate = plan.recipe.learning_rate
+    way_out = f"`learning_rate={min(rate / 10, RECIPES[plan.recipe_name].learning_rate):g}`"
+    left = f"Nothing is kept in {folder}"
+    if kept := store.checkpoint.epochs_in(folder):
+        left = f"{folder} keeps the checkpoint and the history of the {kept} before that"
+        way_out = f"another `out` and {way_out}"
+    return NonFiniteLossError(
+        f"The loss became NaN, infinite or huge by epoch {min(finished + 1, plan.recipe.epochs)}: "
+        f"training diverged, at a learning rate of {rate:g}. {left}. To start again, give the same "
+        f"command with {way_out}."
+    )
 
 
 def new_network(plan: RunPlan[NetworkRecipe]) -> keras.Model:
@@ -65,19 +117,15 @@ def final_model(plan: RunPlan[NetworkRecipe], model: keras.Model, replicas: int)
     recipe = plan.recipe
     keras.utils.set_random_seed(plan.settings.seed)  # so that a resumed run augments alike below
     if replicas > 1 or recipe.precision != "float32":
-        model = _portable_copy(plan, model)
+        # A copy on one device and in float32 is fast on any machine.
+        with ignoring(UserWarning):  # they were given when the network was first built
+            copy = wrapped_model(plan.in_precision("float32"))
+        copy.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        copy.network.set_weights(model.network.get_weights())
+        model = copy
     if recipe.refresh_batch_norm:
         refresh_batch_norm(model, plan.dataset.train.inputs, batch_size=recipe.batch_size)
     return model
-
-
-def _portable_copy(plan: RunPlan[NetworkRecipe], model: keras.Model) -> keras.Model:
-    """On one device and in float32, which is fast on any machine."""
-    with ignoring(UserWarning):  # they were given when the network was first built
-        copy = wrapped_model(plan.in_precision("float32"))
-    copy.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    copy.network.set_weights(model.network.get_weights())
-    return copy
 
 
 def train(
@@ -111,7 +159,8 @@ def train(
     logger.measures_first_epoch = not done.epochs
     ours = [batches.callback, NonFiniteLossGuard(), logger]
     if keras.backend.backend() == "torch":
-        ours.append(_GlobalSeeder(settings.seed))
+        seed_epoch = functools.partial(_seed_epoch, settings.seed)
+        ours.append(keras.callbacks.LambdaCallback(on_epoch_begin=seed_epoch))
     if settings.track_test:
         ours.append(EpochScores(dataset, recipe.objective))
     if folder is not None:
@@ -150,17 +199,9 @@ class _Validator(CalibrationLogger):
         return super()._score(labels, logits)
 
 
-class _GlobalSeeder(keras.callbacks.Callback):
+def _seed_epoch(seed: int, epoch: int, logs: object) -> None:
     """On torch, dropout draws from the global generator, which no checkpoint holds."""
-
-    async_safe = True
-
-    def __init__(self, seed: int) -> None:
-        super().__init__()
-        self._seed = seed
-
-    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
-        keras.utils.set_random_seed(int(np.random.RandomState([self._seed, epoch]).randint(2**31)))
+    keras.utils.set_random_seed(int(np.random.RandomState([seed, epoch]).randint(2**31)))
 
 
 class _Checkpointer(keras.callbacks.Callback):
@@ -170,16 +211,12 @@ class _Checkpointer(keras.callbacks.Callback):
     recover. List it after the callbacks that log.
     """
 
-    async_safe = True
-
     def __init__(
         self, folder: Path, done: store.checkpoint.FinishedEpochs, validator: _Validator
     ) -> None:
         super().__init__()
         self._folder, self._done, self._validator = folder, done, validator
-
-    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        self._started = time.perf_counter() - self._done.seconds
+        self._started = time.perf_counter() - done.seconds
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         done = self._done
@@ -189,20 +226,15 @@ class _Checkpointer(keras.callbacks.Callback):
         }
         done.epochs, done.history = epoch + 1, history
         done.seconds = time.perf_counter() - self._started
-        if self._is_sound(logs):
+        if self._validator.saw_divergence or logs["loss"] >= DIVERGED_LOSS:
+            return
+        if all(np.isfinite(variable.numpy()).all() for variable in self.model.optimizer.variables):
             store.checkpoint.write(self._folder, self.model, done)
             store.history.write(self._folder, history)
-
-    def _is_sound(self, logs: dict[str, Any]) -> bool:
-        if self._validator.saw_divergence or logs["loss"] >= DIVERGED_LOSS:
-            return False
-        return all(np.isfinite(each.numpy()).all() for each in self.model.optimizer.variables)
 
 
 class EpochScores(keras.callbacks.Callback):
     """Logs `test_accuracy` and the like. Nothing in training reads them."""
-
-    async_safe = True
 
     def __init__(self, dataset: Dataset, objective: str) -> None:
         super().__init__()
@@ -213,8 +245,8 @@ class EpochScores(keras.callbacks.Callback):
         self._reader = LogitsReader(self.model, sample, from_logits=None, own_weights=False)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
-        validation = self._read(self._dataset.validation)
-        labels, logits = self._read(self._dataset.test)
+        validation = self._reader.read(self._dataset.validation.batches())
+        labels, logits = self._reader.read(self._dataset.test.batches())
         with no_calibration_warnings():
             temperature = calibration.fit_temperature(*validation, self._objective)
             optimal = calibration.fit_temperature(labels, logits, "ece")
@@ -228,6 +260,3 @@ class EpochScores(keras.callbacks.Callback):
             "optimal_ece": min(errors),
         }
         logs.update({TEST_PREFIX + key: value for key, value in figures.items()})
-
-    def _read(self, rows: Split) -> tuple[Any, Any]:
-        return self._reader.read(rows.batches())

@@ -3,8 +3,9 @@
 import functools
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,17 +14,26 @@ from keras_mixcal.data import Split
 from keras_mixcal.data.grouping import with_scenes
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
-from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates, LearnedHead
-from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining, outputs_of
-from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
+from keras_mixcal.experiments.fit.heads.cross_fitting import (
+    Candidates,
+    LearnedHead,
+    OutOfFold,
+    chained,
+)
+from keras_mixcal.experiments.fit.heads.head import (
+    Examples,
+    Head,
+    HeadTraining,
+    StepListener,
+    outputs_of,
+)
 from keras_mixcal.experiments.fit.heads.table import HEADS, candidates_for
-from keras_mixcal.experiments.fit.heads.unfrozen import UnfrozenBlocks
-from keras_mixcal.experiments.fit.learned import Learned, predictions_for
-from keras_mixcal.experiments.fit.plan import RunPlan
+from keras_mixcal.experiments.fit.plan import Learned, RunPlan
+from keras_mixcal.experiments.fit.recipe import HeadRecipe
 from keras_mixcal.experiments.fit.recipes import TRANSFER
 from keras_mixcal.models.encoder import Encoder
 from keras_mixcal.serving.finishing import HeldOut
+from keras_mixcal.surgery.copying import ModelCopier
 
 
 def learn_head(
@@ -39,12 +49,7 @@ def learn_head(
     head = candidates.learn(groups)
     store.rows.write(folder, dataset, head.out_of_fold.folds)
 
-    held_out = HeldOut(
-        predictions_for(rows, head.out_of_fold.logits[head.name]),
-        encoder.vectors(rows),
-        layer=encoder.model.name,
-        folds=head.out_of_fold.folds,
-    )
+    held_out = head.held_out(rows, encoder.vectors(rows), encoder.model)
     folds = len(head.out_of_fold.folds)
     figures = {}
     if held_out.rows.groups is not None:
@@ -152,3 +157,46 @@ def _in_words(recipe: HeadRecipe, head: str, losses: dict[str, float], folds: in
         source += f", whose last {recipe.unfreeze} blocks were trained too"
     by_head = ", ".join(f"{name} {nll:.3f}" for name, nll in losses.items())
     return f"A {HEADS[head].words} on {source}. Out-of-fold NLL in {folds} folds: {by_head}."
+
+
+@dataclass
+class UnfrozenBlocks(Head):
+    """Learns from tokens. The blocks start under a fitted head, so that no noise reaches them.
+
+    Attributes:
+        blocks: From tokens to features.
+        frozen: The heads on the features of the blocks as they were published.
+        tried: The out-of-fold logits of those heads.
+    """
+
+    blocks: keras.Model
+    frozen: Candidates
+    tried: OutOfFold
+    training: HeadTraining
+
+    def fit(
+        self,
+        examples: Examples,
+        rows: np.ndarray,
+        recipe: HeadRecipe,
+        on_step: StepListener | None = None,
+    ) -> None:
+        head = self.frozen.heads[self.tried.best(rows)]
+        head.fit(self.frozen.examples, rows, self.frozen.recipe)
+        top = chained(self.blocks, (*self.frozen.first_layers, head.as_model()), "top")
+        super().__init__(ModelCopier().copy(top), self.training)  # each fit has its own network
+        tokens = _HalfOfThePatches(examples.x, np.random.default_rng(self.training.seed))
+        super().fit(replace(examples, x=tokens), rows, recipe, on_step)
+
+
+@dataclass(frozen=True)
+class _HalfOfThePatches:
+    """Gives each batch its class tokens and a random half of its patches, which halves the cost."""
+
+    tokens: Any
+    rng: np.random.Generator
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        tokens = self.tokens[rows]
+        patches = 1 + self.rng.permutation(tokens.shape[1] - 1)[: tokens.shape[1] // 2]
+        return tokens[:, np.append(0, patches)]

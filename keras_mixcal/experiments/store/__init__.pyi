@@ -2,7 +2,6 @@ from . import calibration as calibration
 from . import checkpoint as checkpoint
 from . import config as config
 from . import evidence as evidence
-from . import findings as findings
 from . import folders as folders
 from . import history as history
 from . import json_file as json_file

@@ -1,10 +1,11 @@
 """`checkpoint.npz`: the state after a whole epoch, from which a run goes on as if unbroken."""
 
+import contextlib
 import json
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -56,21 +57,19 @@ def read(folder: Path, model: "keras.Model") -> tuple[FinishedEpochs, list[np.nd
     if not path.exists():
         return FinishedEpochs(), None
     variables = state_of(model)
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            content = json.loads(stored["progress"].item())
-            if content.pop("format") > json_file.FORMAT:
-                raise InputError(f"{path} was written by a later version. Upgrade keras-mixcal.")
-            arrays = {key: stored[key] for key in stored if key != "progress"}
-        if _shapes(arrays) != _shapes(variables):
-            raise ValueError("it holds another model's variables")
-        return FinishedEpochs(**content), [arrays[key] for key in variables]
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(
-            f"{path} is damaged, or is another run's. Restore it, or remove it to start again."
-        ) from error
+    shapes = {key: tuple(variable.shape) for key, variable in variables.items()}
+    is_later = False
+    with contextlib.suppress(*_DAMAGE), np.load(path, allow_pickle=False) as stored:
+        arrays = dict(stored)
+        content = json.loads(arrays.pop("progress").item())
+        is_later = content.pop("format") > json_file.FORMAT
+        if not is_later and {key: array.shape for key, array in arrays.items()} == shapes:
+            return FinishedEpochs(**content), [arrays[key] for key in variables]
+    if is_later:
+        raise InputError(f"{path} was written by a later version. Upgrade keras-mixcal.")
+    raise InputError(
+        f"{path} is damaged, or is another run's. Restore it, or remove it to start again."
+    )
 
 
 def epochs_in(folder: Path) -> int:
@@ -80,7 +79,3 @@ def epochs_in(folder: Path) -> int:
             return int(json.loads(stored["progress"].item())["epochs"])
     except (OSError, *_DAMAGE):
         return 0
-
-
-def _shapes(tensors: dict[str, Any]) -> dict[str, tuple[int, ...]]:
-    return {key: tuple(tensor.shape) for key, tensor in tensors.items()}

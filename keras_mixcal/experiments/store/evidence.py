@@ -1,6 +1,6 @@
-"""`metrics.json`, `report.html` and the two tables: the figures of one model, or of several."""
+"""`metrics.json`, `report.html`, `audit.json` and their tables: what a command has found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,18 @@ METRICS = "metrics.json"  # written last, because it marks a finished folder
 REPORT = "report.html"
 CLASSES = "classes.csv"
 COMPARISON = "comparison.csv"
+MONITOR, AUDIT, AUDIT_TABLE = "monitor.json", "audit.json", "audit.csv"
+_AUDIT_COLUMNS = (
+    "finding",
+    "path",
+    "part",
+    "label",
+    "suggested",
+    "confidence",
+    "label_probability",
+    "group",
+    "distance",
+)
 
 
 def write(folder: Path, entry: Entry, **more_metrics: Any) -> dict[str, Any]:
@@ -31,24 +43,19 @@ def write(folder: Path, entry: Entry, **more_metrics: Any) -> dict[str, Any]:
 
 def write_comparison(folder: Path, *entries: Entry) -> dict[str, Any]:
     """Write the table, the report and the metrics of several models; return the last."""
-    runs = {entry.name: entry.metrics for entry in entries}
-    rows = [
-        {
-            "run": name,
-            "rows": metrics["test_rows"],
-            "temperature": metrics["temperature"],
-            **metrics["test"],
-            **{
-                f"accuracy: {key}": cell["accuracy"]
-                for key, cell in compared_figures(entry).items()
-            },
-        }
-        for entry, (name, metrics) in zip(entries, runs.items(), strict=True)
-    ]
+    rows = []
+    for entry in entries:
+        metrics = entry.metrics
+        row = {"run": entry.name, "rows": metrics["test_rows"]}
+        row |= {"temperature": metrics["temperature"], **metrics["test"]}
+        row |= {f"accuracy: {k}": cell["accuracy"] for k, cell in compared_figures(entry).items()}
+        rows.append(row)
     columns = list(dict.fromkeys(key for row in rows for key in row))
     write_csv(folder / COMPARISON, columns, (map(row.get, columns) for row in rows))
     write_report(folder / REPORT, *entries)
-    return json_file.write(folder / METRICS, {"runs": runs})
+    return json_file.write(
+        folder / METRICS, {"runs": {entry.name: entry.metrics for entry in entries}}
+    )
 
 
 def is_finished(folder: Path) -> bool:
@@ -93,3 +100,20 @@ def rescore(
         **{"groups": read_metrics(folder).get("groups"), **options},
     )
     return replace(evaluation, mistake_images=predictions.read_mistake_images(folder))
+
+
+def write_audit(
+    folder: Path, audit: dict[str, Any], about: Mapping[str, Mapping[str, str]]
+) -> None:
+    """Write a line for each finding. `about` has each path's part and label."""
+    rows = [{"finding": "label", **each} for each in audit["labels"]]
+    for group, cluster in enumerate(audit["clusters"], 1):
+        shared = {"finding": "cluster", "suggested": cluster["suggested"], "group": group}
+        rows += [{**shared, **about[path]} for path in cluster["paths"]]
+    for group, paths in enumerate(audit["duplicates"], 1):
+        rows += [
+            {"finding": "duplicate", "path": path, "group": group, **about[path]} for path in paths
+        ]
+    rows += [{"finding": "outlier", **each} for each in audit["outliers"]]
+    write_csv(folder / AUDIT_TABLE, _AUDIT_COLUMNS, (map(row.get, _AUDIT_COLUMNS) for row in rows))
+    json_file.write(folder / AUDIT, audit)

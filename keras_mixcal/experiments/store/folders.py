@@ -15,7 +15,6 @@ from keras_mixcal.experiments.store import (
     checkpoint,
     config,
     evidence,
-    findings,
     history,
     model,
     predictions,
@@ -30,7 +29,7 @@ _RESULTS = (checkpoint.NAME, model.NAME, evidence.METRICS)
 _FILES = (
     *(*_RESULTS, history.NAME, rows.NAME, predictions.NAME, predictions.TABLE),
     *(evidence.CLASSES, evidence.COMPARISON, evidence.REPORT, config.NAME, LOCK),
-    *(findings.MONITOR, findings.AUDIT, findings.AUDIT_TABLE),
+    *(evidence.MONITOR, evidence.AUDIT, evidence.AUDIT_TABLE),
 )
 
 
@@ -39,7 +38,7 @@ def check_destination(out: Path | None) -> None:
     folder = DEFAULT_PARENT if out is None else out
     try:
         if out is not None and out.is_dir() and any(out.iterdir()):
-            raise _taken(out)
+            raise _not_empty(out)
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
@@ -62,7 +61,7 @@ def claim(out: Path | None, label: str, settings: dict[str, Any]) -> Path:
         except OSError as error:
             raise _unwritable(folder, error) from error
         return folder
-    raise _taken(folder)
+    raise _not_empty(folder)
 
 
 @contextlib.contextmanager
@@ -106,23 +105,22 @@ def defaults(label: str) -> Iterator[Path]:
     return (DEFAULT_PARENT / (label if n == 1 else f"{label}-{n}") for n in itertools.count(1))
 
 
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def taken(label: str) -> list[Path]:
+    """Return the `defaults` that come before the first free one."""
+    return list(itertools.takewhile(Path.exists, defaults(label)))
+
+
+def locked(folder: Path) -> contextlib.AbstractContextManager[Any]:
     """Keep other processes out of a folder. The lock ends with its process, however that ends."""
-    lock = filelock.FileLock(folder / LOCK, timeout=0)
     try:
-        lock.acquire()
+        return filelock.FileLock(folder / LOCK, timeout=0).acquire()
     except filelock.Timeout as error:
         raise InputError(
             f"Another process is working in {folder}. Wait, or choose another `out`."
         ) from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
-def _taken(folder: Path) -> InputError:
+def _not_empty(folder: Path) -> InputError:
     way_out = "Choose another `out`"
     if (folder / config.NAME).exists() and not evidence.is_finished(folder):
         way_out += ", or go on with its unfinished run by `fit` with `resume`"

@@ -1,8 +1,8 @@
 """Finds the data that a stored run was fitted on, and deals it into its parts again."""
 
 import contextlib
-import json
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -41,15 +41,6 @@ class StoredRun:
         """Read the two files of a folder."""
         return cls(config.read(folder), rows.read(folder))
 
-    @property
-    def inherited(self) -> Mapping[str, Any]:
-        """What settings that are left open stand for in this run, where that is not the usual.
-
-        `recipe_of_a_method` is the recipe where only a method is named. `network` and `head` have
-        fields of the backbone and of either kind of recipe.
-        """
-        return self.config["inherited"]
-
     def dataset(self, request: Request, trained_on: np.ndarray | None) -> Dataset:
         """Read data, and return it in the run's parts and groups, or raise if it is other data.
 
@@ -59,27 +50,12 @@ class StoredRun:
         data = self.config["data"]
         depth = request.bit_depth or data["bit_depth"]
         request = replace(request, crop=data["crop"], bit_depth=depth)
-        for dataset in self._possible_splits(request, trained_on):
-            if dataset.fingerprint() == data["sha256"]:
+        dealt = rows.dealt(read_data(request), self.rows) if self.rows else None
+        by_earlier_rules = migration.splits_by_earlier_rules(request, data, trained_on)
+        for dataset in itertools.chain([dealt], by_earlier_rules):
+            if dataset is not None and dataset.fingerprint() == data["sha256"]:
                 return dataset
         raise DataChangedError
-
-    def _possible_splits(
-        self, request: Request, trained_on: np.ndarray | None
-    ) -> Iterator[Dataset]:
-        if self.rows and (dataset := rows.dealt(read_data(request), self.rows)):
-            yield dataset
-        yield from migration.splits_by_earlier_rules(request, self.config["data"], trained_on)
-
-    def as_bytes(self) -> bytes:
-        """Return the run as one message for another process."""
-        return json.dumps(self.config).encode() + b"\n" + self.rows
-
-    @classmethod
-    def from_bytes(cls, message: bytes) -> Self:
-        """The inverse of `as_bytes`."""
-        as_json, _, stored_rows = message.partition(b"\n")
-        return cls(json.loads(as_json), stored_rows)
 
 
 def source_of(folder: Path, fitted_on: Mapping[str, Any]) -> str:

@@ -12,9 +12,9 @@ import numpy as np
 from keras_mixcal import calibration
 from keras_mixcal.errors import no_calibration_warnings
 from keras_mixcal.experiments import machine, store
+from keras_mixcal.experiments.fit.console import EPOCH_OVERHEAD
 from keras_mixcal.experiments.fit.methods import METHODS, adapt_mixer
 from keras_mixcal.experiments.fit.plan import RunPlan
-from keras_mixcal.experiments.fit.time_left import EPOCH_OVERHEAD
 from keras_mixcal.experiments.fit.training_loop import compiled_model
 from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, heads_of_run
 from keras_mixcal.experiments.studies.study import Job, Study

@@ -20,11 +20,15 @@ from keras_mixcal.data.summary import parts_in_words
 from keras_mixcal.errors import InputError, advice, first_line
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.console import training_progress
-from keras_mixcal.experiments.fit.earlier_runs import earlier_runs, plan_like
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.planning import plan_run
-from keras_mixcal.experiments.fit.resuming import changes, in_earlier_precision
+from keras_mixcal.experiments.fit.resuming import (
+    changes,
+    earlier_runs,
+    in_earlier_precision,
+    plan_like,
+)
 from keras_mixcal.experiments.fit.run import execute_run
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.store.run_data import StoredRun

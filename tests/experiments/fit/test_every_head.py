@@ -6,8 +6,9 @@ import keras
 import numpy as np
 import pytest
 
+from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates
 from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
-from keras_mixcal.experiments.fit.heads.table import HEADS, candidates_for
+from keras_mixcal.experiments.fit.heads.table import HEADS
 from keras_mixcal.experiments.fit.recipes import TRANSFER
 from keras_mixcal.keras_internals import sublayers
 from support import blobs, reloaded
@@ -23,7 +24,8 @@ def candidates(request):
         Examples(X, LABELS, np.ones(90, "float32")),
         HeadTraining("mit-a", {}, 0, 0.1),
     )
-    return candidates_for(examples, 3, RECIPE, training, is_encoded=True, names=[request.param])
+    heads = {request.param: HEADS[request.param](X.shape[1], 3, training)}
+    return Candidates.on_features(heads, examples, RECIPE)
 
 
 def test_it_learns_and_ends_as_a_model_of_stock_layers_with_the_same_logits(candidates, tmp_path):

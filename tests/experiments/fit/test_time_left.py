@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from keras_mixcal.experiments.fit.time_left import TimeLeft
+from keras_mixcal.experiments.fit.console import TimeLeft
 
 STEP, COMPILING, VALIDATION = 0.5, 20.0, 5.0
 

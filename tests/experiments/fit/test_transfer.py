@@ -13,7 +13,7 @@ import keras_mixcal as mixcal
 from keras_mixcal import InputError
 from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.experiments import RECIPES, RunSettings, execute_run, plan_run
-from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
+from keras_mixcal.experiments.fit.heads.cross_fitting import OutOfFold
 from keras_mixcal.models import encoder
 from support import blobs, read_json, run_cli, write_images, write_transformer
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from keras_mixcal import devices
 from keras_mixcal.errors import NonFiniteLossError, ignoring
-from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
 from keras_mixcal.experiments.fit.methods import METHODS, adapt_mixer
+from keras_mixcal.experiments.fit.recipe import HeadRecipe
 from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.surgery.copying import ModelCopier
 

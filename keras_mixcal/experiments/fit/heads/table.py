@@ -1,22 +1,21 @@
 """The table of heads, which runs, the estimator, audits and the shared tests read."""
 
-from collections.abc import Callable, Collection
 from typing import Any
 
-from keras_mixcal.experiments.fit.head_recipe import HeadRecipe
 from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates
-from keras_mixcal.experiments.fit.heads.head import Examples, Head, HeadTraining
+from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
 from keras_mixcal.experiments.fit.heads.hidden import HiddenHead
 from keras_mixcal.experiments.fit.heads.linear import LinearHead
 from keras_mixcal.experiments.fit.heads.whitened import WhitenedHead
+from keras_mixcal.experiments.fit.recipe import HeadRecipe
 
 # The simplest comes first, and wins a tie.
 HEADS: dict[str, Any] = {"linear": LinearHead, "hidden": HiddenHead, "whitened": WhitenedHead}
 
 
-def new_head(name: str, width: int, num_classes: int, training: HeadTraining) -> Head:
-    """Return a head of the table, for so many features and classes."""
-    return HEADS[name](width, num_classes, training)
+def heads_that_suit(width: int, is_encoded: bool) -> list[str]:
+    """Name the heads to try on so many features, which a network has or has not made."""
+    return [name for name, head in HEADS.items() if head.suits(width, is_encoded)]
 
 
 def candidates_for(
@@ -25,15 +24,9 @@ def candidates_for(
     recipe: HeadRecipe,
     training: HeadTraining,
     is_encoded: bool,
-    names: Collection[str] | None = None,
-    make_head: Callable[[str, int, int, HeadTraining], Head] = new_head,
 ) -> Candidates:
-    """Return the named heads, or else all that suit the features.
-
-    `is_encoded` says whether a network has made the features.
-    """
+    """Return a new one of each of the `heads_that_suit` the features."""
     width = features.x.shape[1]
-    if names is None:
-        names = [name for name, head in HEADS.items() if head.suits(width, is_encoded)]
-    heads = {name: make_head(name, width, num_classes, training) for name in names}
+    names = heads_that_suit(width, is_encoded)
+    heads = {name: HEADS[name](width, num_classes, training) for name in names}
     return Candidates.on_features(heads, features, recipe)
