@@ -71,11 +71,11 @@ def fit_in_two_processes(*flags, first="pass"):
 
 KEEP_THE_FIRST_EPOCH = """
 import shutil
-from mixcal_cli import progress
+from keras_mixcal.experiments.fit import console
 def keep(self, epoch, logs):
     if epoch == 0:
         shutil.copytree("run", "../stopped")
-progress._ProgressCallback.on_epoch_end = keep
+console._ProgressCallback.on_epoch_end = keep
 """
 
 
