@@ -1,7 +1,7 @@
 """Mixup with any mixing layer, from which it learns λ and the partner of each row."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras import ops
@@ -87,10 +87,11 @@ class MixupTraining(MixingWrapper):
     def mixed_pass(self, inputs: Nested, labels: Tensor, head: Head) -> MixedBatch:
         inputs = self.network_inputs(inputs)
         tensors = self._parts.run_to_mix(inputs)
-        mixture = mix_tensors(self.mixer, tensors, labels, self._parts.num_outputs)
-        (stage,) = self._parts.stages(inputs, head, self.network_lambda(mixture.lam))
-        (logits,) = stage(mixture.tensors)
-        batch = of_pairs(logits, mixture.label_share, mixture.partner)
+        mixed, lam, partner = mix_tensors(self.mixer, tensors, labels, self._parts.num_outputs)
+        (stage,) = self._parts.stages(inputs, head, self.network_lambda(lam))
+        (logits,) = stage(mixed)
+        label_share = lam if getattr(self.mixer, "mixes_labels", True) else ops.ones_like(lam)
+        batch = of_pairs(logits, label_share, partner)
         if self.gives_soft_targets:
             targets = self.mixer.soften(as_targets(labels, max(logits.shape[1], 2)))
             batch["targets"] = targets[:, -logits.shape[1] :]
@@ -109,22 +110,12 @@ class MixupTraining(MixingWrapper):
         return {**super().get_config(), "mixer": keras.saving.serialize_keras_object(self.mixer)}
 
 
-class Mixture(NamedTuple):
-    """What a mixer made of a batch. The labels follow λ unless the mixer says otherwise."""
-
-    tensors: list[Tensor]
-    lam: Tensor
-    label_share: Tensor
-    partner: Tensor
-
-
 def mix_tensors(
     mixer: keras.Layer, tensors: list[Tensor], labels: Tensor, num_outputs: int | None
-) -> Mixture:
-    """Mix the first tensor by the mixer, and blend the others with the same λ and partner."""
+) -> tuple[list[Tensor], Tensor, Tensor]:
+    """Return mixed tensors, λ and partners. The mixer takes the first, and the others follow it."""
     first, *others = tensors
-    traits = mixer if isinstance(mixer, MixingLayer) else MixingLayer  # whose defaults are mixup's
-    if others and not traits.mixes_every_input:
+    if others and not getattr(mixer, "mixes_every_input", True):
         raise InputError(f"{type(mixer).__name__} takes one input, and the model mixes several.")
     if isinstance(mixer, MixingLayer):
         batch = {"images": first}
@@ -138,11 +129,11 @@ def mix_tensors(
     partner = ops.cast(mixed["partner"], "int32")
     whole = ops.ones_like(partner, dtype="float32")
     lam = lam * whole
-    input_share = lam if traits.mixes_inputs else whole
+    input_share = lam if getattr(mixer, "mixes_inputs", True) else whole
     images = ops.cast(mixed["images"], dtype_of(first))
     carry_mask(images, first, partner, input_share)
     blended = (blend(x, take_rows(x, partner), input_share) for x in others)
-    return Mixture([images, *blended], lam, lam if traits.mixes_labels else whole, partner)
+    return [images, *blended], lam, partner
 
 
 def num_classes(mixer: MixingLayer, num_outputs: int | None) -> int | None:

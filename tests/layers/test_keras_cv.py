@@ -34,11 +34,11 @@ def test_its_mixers_give_their_lambda_and_partner_and_train(name, tmp_path):
     mixer, given = getattr(keras_cv.layers, name)(alpha=1.0), {}
     call = mixer.call
     mixer.call = lambda inputs: given.update(call(inputs)) or given
-    mixture = mix_tensors(mixer, [images], None, 12)
-    lam, partner = to_numpy(mixture.lam)[:, None], to_numpy(mixture.partner).astype(int)
+    (mixed,), lam, partner = mix_tensors(mixer, [images], None, 12)
+    lam, partner = to_numpy(lam)[:, None], to_numpy(partner).astype(int)
     own_labels = lam * np.eye(12) + (1 - lam) * np.eye(12)[partner]
     np.testing.assert_allclose(own_labels, to_numpy(given["labels"]), atol=1e-6)
-    np.testing.assert_array_equal(to_numpy(mixture.tensors[0]), to_numpy(given["images"]))
+    np.testing.assert_array_equal(to_numpy(mixed), to_numpy(given["images"]))
     assert lam.min() < 0.9
 
     model = mixcal.LambdaMixupTraining(
