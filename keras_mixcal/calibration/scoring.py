@@ -47,6 +47,7 @@ def evaluate_predictions(
     Args:
         y_true: The labels of the test rows, as class ids, one-hot rows or names.
         outputs: Their logits or probabilities.
+        from_logits: Which of the two.
         validation: The labels and outputs to fit the calibrator on. Without them, the test rows
             are cross-fitted.
         groups: A value for each test row, which rows of one patient or scene share. Folds keep

@@ -33,15 +33,13 @@ class CalibrationLogger(PeriodicLogger):
     The temperature is that of all rows. The calibrated figures are cross-fitted: no row is scored
     with a temperature that it helped to fit. The model is not changed.
 
-    List it before the callbacks that read its keys, because Keras calls them in order.
+    List it before the callbacks that read its keys, because Keras calls them in order. Other
+    arguments are as for `mixcal.calibrate`.
 
     Args:
         x: Held-out inputs; or batches of (x, y) that can be read again each epoch.
         y: Class ids or one-hot rows, when `x` holds arrays.
-        from_logits: As for `mixcal.calibrate`.
-        objective: What the temperature minimises: `"nll"` or `"ece"`.
         num_bins: The equal-width bins of the ECE.
-        batch_size: The rows in one pass, when `x` holds arrays.
         prefix: What the keys start with. Give each of several loggers its own.
         every: Measure after the first epoch, every nth and the last, and log NaN between.
         groups: A value for each row, in the order of reading. Rows that share one share a fold.

@@ -16,17 +16,13 @@ class AttackLogger(PeriodicLogger):
     """Logs any Keras classifier's accuracy under an attack, on a fixed subset.
 
     It measures after the first epoch, every `every` epochs and the last, and logs NaN between. No
-    variable of the model is changed. List it before the callbacks that read its key.
+    variable of the model is changed. List it before the callbacks that read its key. Other
+    arguments are as for `CalibrationLogger`.
 
     Args:
-        x: Held-out inputs, or batches of (x, y).
-        y: Class ids or one-hot rows, when `x` holds arrays.
         attack: Such as `mixcal.robustness.PGD(eps=8, value_range=(0, 255))`.
-        every: The epochs between measurements.
         limit: The rows of the subset; None for all. From batches, it is their first rows.
         key: Its name in the logs.
-        from_logits: As for `mixcal.calibrate`.
-        batch_size: The rows in one pass.
 
     Examples:
         >>> x, y = np.eye(2)[[0, 1] * 5], np.array([0, 1] * 5)

@@ -44,18 +44,15 @@ def evaluate_attacks(
     """Measure accuracy under attack at each ε, and check for masked gradients.
 
     Each fault that the check finds is a `MaskedGradientWarning`, and is in the result's `warnings`.
+    Other arguments are as for `mixcal.evaluate`.
 
     Args:
-        model: Any Keras classifier, wrapper or calibrated model.
-        x: Test inputs, or batches of (x, y).
         y: Class ids or one-hot rows, when `x` holds arrays.
         eps: One or several, in the units of the model's input.
         value_range: The lowest and highest value of an input; None if it has no bounds.
         attack: `"fgsm"`, `"pgd"`, or `"strong"`, which gives PGD's figure and its own. A row that
             fell to PGD, or at a smaller ε, does not count as robust in the strong figure.
         limit: Attack only a fixed subset of so many rows.
-        from_logits: As for `mixcal.calibrate`.
-        batch_size: The rows in one pass.
         groups: A value for each row. Intervals widen as far as rows that share one fare alike.
         options: `PGD`'s, whose `step_size` may be a function of ε; and `queries`, the budget of
             Square. That is 5,000 in the strong attack, and otherwise 1,000, for the check at the

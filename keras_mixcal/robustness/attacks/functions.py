@@ -30,16 +30,13 @@ def pgd(
 ) -> Nested:
     """Return `x` as projected gradient descent changes it, in float32.
 
-    A row is the last point at which the model was wrong, or else the last point of all.
+    A row is the last point at which the model was wrong, or else the last point of all. Other
+    arguments are as for `evaluate_attacks`, with `x` and `y` as arrays.
 
     Args:
-        model: Any Keras classifier, wrapper or calibrated model.
-        x: Its inputs.
-        y: Class ids or one-hot rows.
         eps: How far an input may move, in its own units: 8.0 on (0, 255), or 8 / 255 on (0, 1).
         step_size: In the same units. The default is 2.5·ε / steps.
         steps: How many.
-        value_range: The lowest and highest value of an input; None if it has no bounds.
         options: Arguments of the attack's class, such as `norm="l2"`, and of `Attacker`.
 
     Examples:

@@ -41,18 +41,14 @@ def evaluate_corruptions(
     """Measure accuracy, raw ECE and calibrated ECE for each kind and severity.
 
     The calibrator is the one fitted on clean data, as it would be in use. Each mean is the plain
-    mean over its kinds and severities.
+    mean over its kinds and severities. Other arguments are as for `mixcal.evaluate`.
 
     Args:
-        model: Any Keras classifier, wrapper or calibrated model.
         corruptions: A `GeneratedCorruptions`, or what `load_corruptions` returns.
         preprocess: Turns corrupted images into the model's inputs, such as `lambda x: x / 255`.
         validation_data: Clean model inputs and labels to fit a temperature on, for a model with no
             calibrator. Without either, the calibrated ECE is None.
         limit: Score only a fixed subset of so many rows.
-        from_logits: As for `mixcal.calibrate`.
-        num_bins: The equal-width bins of the ECE.
-        batch_size: The rows in one pass.
         groups: A value for each row of `corruptions`. Rows that share one are drawn together.
     """
     require_corruptions(corruptions)
