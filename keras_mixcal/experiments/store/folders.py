@@ -83,6 +83,8 @@ def give_up(folder: Path, keep_empty: bool = False) -> None:
             (folder / name).unlink(missing_ok=True)
         if not keep_empty:
             folder.rmdir()
+            if folder.parent == DEFAULT_PARENT:
+                DEFAULT_PARENT.rmdir()  # which fails if other runs are there
 
 
 def has_results(folder: Path) -> bool:
