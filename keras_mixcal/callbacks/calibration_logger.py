@@ -88,7 +88,10 @@ class CalibrationLogger(PeriodicLogger):
             as_class_ids(self._y, self._reader.num_classes, "y")
 
     def measure(self) -> dict[str, float]:
-        labels, logits = self._reader.read(labelled_batches(self._x, self._y, self.batch_size))
+        return self._score(*self._reader.read(labelled_batches(self._x, self._y, self.batch_size)))
+
+    def _score(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+        """A run's training loop overrides this, to see whether the logits have diverged."""
         if not np.isfinite(logits).all():
             return {}
         fitting: dict[str, Any] = {"objective": self.objective, "num_bins": self.num_bins}

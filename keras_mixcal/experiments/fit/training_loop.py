@@ -190,10 +190,6 @@ class _Validator(CalibrationLogger):
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         self.saw_divergence = False
 
-    def measure(self) -> dict[str, float]:
-        self.saw_divergence = True  # logits that are not finite are never scored
-        return super().measure()
-
     def _score(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
         self.saw_divergence = have_diverged(labels, logits)
         return super()._score(labels, logits)
