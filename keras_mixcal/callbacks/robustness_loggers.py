@@ -22,7 +22,7 @@ class AttackLogger(PeriodicLogger):
     Args:
         attack: Such as `mixcal.robustness.PGD(eps=8, value_range=(0, 255))`.
         limit: The rows of the subset; None for all. From batches, it is their first rows.
-        key: Its name in the logs.
+        key: The figure's name in the logs.
 
     Examples:
         >>> x, y = np.eye(2)[[0, 1] * 5], np.array([0, 1] * 5)

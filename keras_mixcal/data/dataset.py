@@ -191,7 +191,7 @@ class Dataset:
         grouping: None until look-alikes have been looked for.
         rows_read: How many rows the source has, with those that are left out.
         copies_left_out: How many of the source's held-out rows were copies of earlier ones.
-        column_names: Those of the table that the rows came from.
+        column_names: The columns of the table that the rows came from.
     """
 
     name: str

@@ -245,7 +245,7 @@ class LabelSmoothing(MixingLayer):
     """Spreads a share of each target evenly over all classes, and leaves the inputs alone.
 
     Args:
-        smoothing: That share, from 0 to below 1.
+        smoothing: The share that is spread, from 0 to below 1.
 
     Examples:
         >>> layer = mixcal.layers.LabelSmoothing(0.5, num_classes=2)

@@ -64,7 +64,7 @@ def whiten_stem(network: keras.Model, images: np.ndarray) -> None:
     """Set the stem of a `wide_convnet`, so that its outputs on such images are uncorrelated.
 
     Args:
-        network: Its stem gets the patches' widest directions, each with both signs.
+        network: One whose stem gets the patches' widest directions, each with both signs.
         images: A few hundred of the training images, as the network takes them.
 
     Examples:

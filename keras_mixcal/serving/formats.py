@@ -16,7 +16,7 @@ class Format:
 
     Attributes:
         ending: The ending of its files; "" for a folder.
-        exporter: Its name in `keras.Model.export`, which needs TensorFlow, or None for `save`.
+        exporter: The format's name in `Model.export`, which needs TensorFlow, or None for `save`.
         run: Takes the path, the model that was written, and its inputs.
         packages: What must be installed.
     """

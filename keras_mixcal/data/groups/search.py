@@ -35,7 +35,7 @@ class LookAlikeSearch:
 
         Args:
             labels: The class of each row.
-            features: Those of a pretrained network, to find scenes by.
+            features: A pretrained network's features, to find scenes by.
             are_guesses: Whether the labels are only a model's predictions.
         """
         runs = self.runs(labels)

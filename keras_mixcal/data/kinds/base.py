@@ -25,11 +25,11 @@ class InputForm:
     """What a model takes.
 
     Attributes:
-        shape: That of one row. None stands for any size, until the kind has `completed` the form.
+        shape: The shape of one row. None stands for any size, until the kind has `completed` the form.
         value_range: What black and white are to the model, if that is known.
         bit_depth: How many bits are in use in 16-bit files, if that is known.
         crop: Whether the model takes the centre of a picture, and not the whole.
-        column_names: Those of the table that the model was fitted on, in its order.
+        column_names: The columns of the table that the model was fitted on, in its order.
     """
 
     kind: "InputKind"

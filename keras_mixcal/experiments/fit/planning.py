@@ -11,6 +11,7 @@ from keras_mixcal.data.dataset import PAPER_DATASETS
 from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
 from keras_mixcal.data.kinds.base import InputKind
+from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.data.readers import read_data, reader_for
 from keras_mixcal.data.request import Request
 from keras_mixcal.data.splitting import complete_splits, for_cross_fitting, without_trained
@@ -167,19 +168,22 @@ def choose_recipe(settings: RunSettings, kind: InputKind) -> tuple[str, Backbone
     This needs no data but its kind. `tuned` stands for any recipe that starts from scratch, until
     `from_scratch` or the method has settled which.
     """
-    takes_networks = kind.default_encoder != "none"
-    if not takes_networks and (
-        settings.model not in (None, "none") or settings.recipe not in (None, "transfer")
-    ):
+    takes_networks = kind is IMAGES  # rows of any other kind only have heads trained on them
+    if kind.default_encoder == "none" and settings.model not in (None, "none"):
         raise InputError(
-            f"The rows of {settings.data} are vectors, which take only the recipe transfer and no "
-            "model. Leave both out or, if they are flattened images, reshape them."
+            f"The rows of {settings.data} are {kind.name}, which take no model. Leave it out or, "
+            "if they are flattened images, reshape them."
+        )
+    if not takes_networks and settings.recipe not in (None, "transfer"):
+        raise InputError(
+            f"The rows of {settings.data} are {kind.name}, which take only the recipe transfer. "
+            "Leave out `recipe` or, if they are flattened images, reshape them."
         )
     named = _backbone(settings.model, settings) if settings.model else None
     if settings.recipe:
         name, reason = "tuned" if settings.recipe == "paper" else settings.recipe, ""
     elif not takes_networks:
-        name, reason = "transfer", "the rows are vectors."
+        name, reason = "transfer", f"the rows are {kind.name}."
     else:
         name, reason = _recipe_for_images(settings, named)
     recipe = RECIPES[name]
