@@ -25,7 +25,7 @@ class InputForm:
     """What a model takes.
 
     Attributes:
-        shape: The shape of one row. None stands for any size, until the kind has `completed` the form.
+        shape: A row's shape. None stands for any size, until the kind has `completed` the form.
         value_range: What black and white are to the model, if that is known.
         bit_depth: How many bits are in use in 16-bit files, if that is known.
         crop: Whether the model takes the centre of a picture, and not the whole.
