@@ -46,7 +46,10 @@ ON_TENSORFLOW = [pytest.mark.slow, pytest.mark.tensorflow]
         ("model.keras", lambda path: store.model.write(path.parent, large_model())),
         ("arrays.npz", save_arrays),
         ("metrics.json", lambda path: store.json_file.write(path, {"x": "x" * 2**22})),
-        ("study.md", lambda path: StudyResult("x" * 2**22, [], []).write(path.parent, "study")),
+        (
+            "study.md",
+            lambda path: StudyResult([], [], title="x" * 2**22).write(path.parent, "study"),
+        ),
         ("served.keras", lambda path: mixcal.export(large_model(), path)),
         pytest.param("served", lambda p: mixcal.export(large_model(), p), marks=ON_TENSORFLOW),
         pytest.param("m.onnx", lambda p: mixcal.export(large_model(), p), marks=ON_TENSORFLOW),
