@@ -109,6 +109,8 @@ def compiled_model(plan: RunPlan[NetworkRecipe]) -> keras.Model:
         metrics=["accuracy", ExpectedCalibrationError(NUM_BINS, from_logits=True)],
         **speed_choices.compile_options(plan.settings.xla, plan.settings.steps_per_execution),
     )
+    # Now, because several JAX processes must make their variables at the same point.
+    model.optimizer.build(model.trainable_variables)
     return model
 
 

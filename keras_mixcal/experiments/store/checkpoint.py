@@ -31,8 +31,6 @@ class FinishedEpochs:
 
 def state_of(model: "keras.Model") -> dict[str, "keras.Variable"]:
     """Return, by their keys in the file, all variables that the next step depends on."""
-    if not model.optimizer.built:
-        model.optimizer.build(model.trainable_variables)
     weights = set(map(id, model.weights))
     groups = {
         "weight": model.weights,

@@ -142,9 +142,11 @@ def test_a_second_process_is_refused():
 def test_after_a_real_signal(stop):
     # The callback makes the moment certain: the tiny run would otherwise end before the signal.
     program = (
-        "import os; from mixcal_cli import program, progress; "
-        "progress._ProgressCallback.on_epoch_begin = lambda self, epoch, logs=None: "
-        f"epoch == 3 and os.kill(os.getpid(), {int(stop)}); program.main()"
+        "import os; from mixcal_cli import program; "
+        "from keras_mixcal.experiments.fit import console; "
+        "begin = console._ProgressCallback.on_epoch_begin; "
+        "console._ProgressCallback.on_epoch_begin = lambda self, epoch, logs=None: "
+        f"os.kill(os.getpid(), {int(stop)}) if epoch == 3 else begin(self, epoch); program.main()"
     )
     arguments = ["fit", "data", "--model", "tiny.keras", *FLAGS, "--out", "stopped", "--resume"]
     done = subprocess.run(
