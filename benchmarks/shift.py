@@ -173,7 +173,9 @@ def audited(plan, labels):
     encoder = plan.backbone.encoder(noisy)
     noisy, features = with_scenes(noisy, encoder.vectors), encoder.vectors(noisy.train)
     groups = noisy.train.units()
-    once = heads_of_run(replace(plan, dataset=noisy), encoder, None, groups)[0].cross_fit(groups)
+    once = heads_of_run(replace(plan, dataset=noisy), encoder, None, features, groups)[0].cross_fit(
+        groups
+    )
     return features, once, *audited_rows.cross_fitted_twice(noisy, features, is_encoded=True)
 
 

@@ -69,14 +69,17 @@ def unfreeze(photos, new, methods, seeds, blocks):
 
     import keras_mixcal as mixcal
     from keras_mixcal.experiments import RunSettings, plan_run
-    from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, heads_of_run
+    from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, features_of, heads_of_run
 
     test = mixcal.data.load_dataset(new, image_size=224, channels=3, cross_fitted=True).train
     for seed in seeds:
         for method in methods:
             plan = plan_run(RunSettings(photos, method, seed=seed, unfreeze=blocks))
             encoder, unfrozen = encoder_and_blocks(plan)
-            _, candidates = heads_of_run(plan, encoder, unfrozen, plan.dataset.train.units())
+            features = features_of(plan.dataset.train, encoder, unfrozen)
+            _, candidates = heads_of_run(
+                plan, encoder, unfrozen, features, plan.dataset.train.units()
+            )
             (head,) = candidates.heads.values()
             head.fit(candidates.examples, np.arange(len(plan.dataset.train)), plan.recipe)
             logits = head.logits(encoder.outputs(test), np.arange(len(test)))

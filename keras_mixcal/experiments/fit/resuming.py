@@ -59,15 +59,16 @@ def plan_to_resume(settings: RunSettings, out: Path | None) -> RunPlan:
     runs = earlier_runs([out] if out else _likeliest_first(), settings, any_data=out is not None)
     if processes.count() > 1:  # only the first sees the folder
         first = next(runs, None) if processes.is_first() else None
-        config = processes.bytes_of_first(json.dumps(first.config).encode() if first else b"")
+        as_json = processes.bytes_of_first(json.dumps(first.config).encode() if first else b"")
         rows = processes.bytes_of_first(first.rows if first else b"")
-        plan = plan_like(StoredRun(json.loads(config), rows), settings) if config else None
+        plan = plan_like(StoredRun(json.loads(as_json), rows), settings) if as_json else None
         return plan or plan_run(settings)
     for earlier in runs:
         if (plan := plan_like(earlier, settings)) is not None:
             plan = _in_its_precision(plan, out)
-            folder = _earlier_folder(out, plan.label, plan.config())
-            if out or (folder and not changes(folder, plan.config())):
+            config = plan.config()
+            folder = _earlier_folder(out, plan.label, config)
+            if out or (folder and not changes(folder, config)):
                 return plan
     return _in_its_precision(plan_run(settings), out)
 
@@ -162,7 +163,7 @@ def earlier_runs(
         key = (config["data"]["sha256"], config["recipe"]["name"], config["inherited"])
         if key not in seen:
             seen.append(key)
-            yield StoredRun.read(folder)
+            yield StoredRun(config, store.rows.read(folder))
 
 
 def plan_like(

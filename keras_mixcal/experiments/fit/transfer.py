@@ -1,6 +1,5 @@
 """Learns by a `HeadRecipe`: encodes the rows, finds their scenes, and cross-fits the heads."""
 
-import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -43,13 +42,19 @@ def learn_head(
     started = time.perf_counter()
     keras.utils.set_random_seed(plan.settings.seed)
     encoder, blocks = encoder_and_blocks(plan)
-    dataset = with_scenes(plan.dataset, functools.partial(_features, encoder, blocks))
+    features = features_of(plan.dataset.train, encoder, blocks)
+    dataset = with_scenes(
+        plan.dataset,
+        lambda part: features if part is plan.dataset.train else features_of(part, encoder, blocks),
+    )
     rows, groups = dataset.train, dataset.train.units()
-    frozen, candidates = heads_of_run(plan, encoder, blocks, groups)
+    frozen, candidates = heads_of_run(plan, encoder, blocks, features, groups)
     head = candidates.learn(groups)
     store.rows.write(folder, dataset, head.out_of_fold.folds)
 
-    held_out = head.held_out(rows, encoder.vectors(rows), encoder.model)
+    # Blocks that were trained give other features now, so the known data is described below them.
+    unchanged = features if blocks is None else encoder.vectors(rows)
+    held_out = head.held_out(rows, unchanged, encoder.model)
     folds = len(head.out_of_fold.folds)
     figures = {}
     if held_out.rows.groups is not None:
@@ -101,16 +106,17 @@ def heads_of_run(
     plan: RunPlan[HeadRecipe],
     encoder: Encoder,
     blocks: keras.Model | None,
+    features: np.ndarray,
     groups: np.ndarray,
 ) -> tuple[Candidates, Candidates]:
-    """Return the heads on the frozen features, and the candidates for the run's model.
+    """Return the heads on the training rows' `features`, and the candidates for the model.
 
     These are the same unless there are `blocks` to train, which start under the best frozen head.
     """
     recipe, rows = plan.recipe, plan.dataset.train
     by_class = recipe.class_weights(plan.dataset)
     weights = np.ones(len(rows)) if by_class is None else by_class[rows.labels]
-    examples = Examples(_features(encoder, blocks, rows), rows.labels, weights.astype(np.float32))
+    examples = Examples(features, rows.labels, weights.astype(np.float32))
     num_classes, is_encoded = len(plan.dataset.class_names), bool(encoder.model.weights)
     method, seed = plan.settings.method_name, plan.settings.seed
     training = HeadTraining(method, plan.method_options, seed, recipe.decay_per_step(len(rows)))
@@ -126,7 +132,7 @@ def heads_of_run(
     return frozen, Candidates(heads, replace(examples, x=encoder.outputs(rows)), recipe)
 
 
-def _features(encoder: Encoder, blocks: keras.Model | None, rows: Split) -> np.ndarray:
+def features_of(rows: Split, encoder: Encoder, blocks: keras.Model | None) -> np.ndarray:
     """Return the features that the whole backbone gives, as it was published."""
     if blocks is None:
         return encoder.vectors(rows)

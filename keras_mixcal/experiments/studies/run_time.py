@@ -16,7 +16,7 @@ from keras_mixcal.experiments.fit.console import EPOCH_OVERHEAD
 from keras_mixcal.experiments.fit.methods import METHODS, adapt_mixer
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.training_loop import compiled_model
-from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, heads_of_run
+from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, features_of, heads_of_run
 from keras_mixcal.experiments.studies.study import Job, Study
 from keras_mixcal.models.encoder import BATCH_SIZE
 from keras_mixcal.reporting import Entry
@@ -115,7 +115,8 @@ def _time_a_transfer(plan: RunPlan) -> tuple[float, float]:
         plan, dataset=replace(data, train=few), recipe=replace(recipe, epochs=_TIMED_EPOCHS)
     )
     encoder, blocks = encoder_and_blocks(short)
-    _, candidates = heads_of_run(short, encoder, blocks, few.equal_rows())
+    features = features_of(few, encoder, blocks)
+    _, candidates = heads_of_run(short, encoder, blocks, features, few.equal_rows())
     step_ends: list[float] = []
     for head in candidates.heads.values():
         rows = np.arange(len(few))
