@@ -46,27 +46,30 @@ def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: A
     if out is not None and (out.exists() or out.suffix.lower() != ".csv"):
         raise BadInput(f"--out must be a new file that ends in .csv. Received: {out}")
     from keras_mixcal.experiments.apply.run import open_predictor
+    from keras_mixcal.experiments.stage_display import stage_progress
 
-    predictor = open_predictor(experiments.PredictionSettings(**flags))
-    files = predictor.files_in(paths)
     unreadable: list[str] = []
-    if is_for_a_model(flags):
-        from keras_mixcal.experiments.fit.console import print_device
+    with stage_progress("Predicting"):
+        predictor = open_predictor(experiments.PredictionSettings(**flags))
+        files = predictor.files_in(paths)
+        if is_for_a_model(flags):
+            from keras_mixcal.experiments.fit.console import print_device
 
-        print_device()
-    click.echo(predictor.reading, err=True)
-    records = _naming_errors(predictor.predict(files), unreadable)
-    listed = list(records) if as_json else None
+            print_device()
+        click.echo(predictor.reading, err=True)
+        records = _naming_errors(predictor.predict(files), unreadable)
+        listed = list(records) if as_json else None
+        if out is not None:
+            predictor.write(out, records if listed is None else listed)
+        for record in records:  # none is left where they were written or listed
+            if "error" not in record:
+                click.echo(_in_words(record))
+            if nobody_reads():
+                break
     if out is not None:
-        predictor.write(out, records if listed is None else listed)
         click.echo(f"Saved the answers as {out}", err=as_json)
     if listed is not None:
         click.echo(json.dumps({"predictions": listed}, indent=2))
-    for record in records:  # none is left where they were written or listed
-        if "error" not in record:
-            click.echo(_in_words(record))
-        if nobody_reads():
-            break
     if unreadable:
         raise BadInput(f"{len(unreadable):,} of the {len(files):,} files cannot be read.")
 

@@ -43,11 +43,13 @@ def monitor(
     It also gives the share of unknown inputs, the accuracy to expect, and the class shares. The
     inputs are as for `predict`. Here `--group-by folder` takes the folder that each file lies in.
     """
+    from keras_mixcal.experiments.stage_display import stage_progress
     from keras_mixcal.reporting.shift_text import monitor_sentences
 
     settings = experiments.PredictionSettings(**flags)
     tell = functools.partial(click.echo, err=True)
-    result = experiments.monitor(settings, paths, out, tell, group_by=group_by)
+    with stage_progress("Monitoring"):
+        result = experiments.monitor(settings, paths, out, tell, group_by=group_by)
     _print(result, monitor_sentences(result), out, as_json)
     if fail_on_drift and result["drift"]:
         raise SystemExit(DRIFTED)
@@ -79,14 +81,10 @@ def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     DATA is as for `fit`, and is cross-fitted on a frozen backbone. A RUN brings its own held-out
     predictions. SCORES is a file as for `calibrate`, from models that had not seen their rows.
     """
+    from keras_mixcal.experiments.stage_display import stage_progress
     from keras_mixcal.reporting.shift_text import audit_sentences
 
-    if _needs_a_network({"data": data}):
-        from keras_mixcal.experiments.fit.console import stage_progress
-
-        with stage_progress():
-            result = experiments.audit(data, out, **flags)
-    else:
+    with stage_progress("Auditing"):
         result = experiments.audit(data, out, **flags)
     lists = {
         "Suspect labels": [

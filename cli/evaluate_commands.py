@@ -193,14 +193,15 @@ def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:
     With the flags of `predict` for sets, abstention and costs, it reports what they would do.
     """
 
-    from keras_mixcal.experiments.fit.console import print_device, stage_progress
+    from keras_mixcal.experiments.fit.console import print_device
+    from keras_mixcal.experiments.stage_display import stage_progress
 
     from . import summaries
 
     settings = experiments.EvaluationSettings(**flags)
     if settings.runs_models:
         print_device()
-    with stage_progress() as say:
+    with stage_progress("Evaluating") as say:
         result = experiments.evaluate_saved(settings, out, say)
     if as_json:
         for note in dict.fromkeys(note for entry in result.entries for note in entry.notes):

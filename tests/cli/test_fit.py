@@ -74,7 +74,7 @@ def test_the_recorded_command_repeats_a_run_beside_the_first(tmp_path):
 def test_an_npz_with_class_names_and_a_terminal(tmp_path, monkeypatch):
     # Without the timer that redraws the bar, what is drawn does not hang on the machine's speed.
     monkeypatch.setattr(
-        "keras_mixcal.experiments.fit.console.Progress", partial(Progress, auto_refresh=False)
+        "keras_mixcal.experiments.stage_display.Progress", partial(Progress, auto_refresh=False)
     )
     x, y = np.random.default_rng(0).random((60, 12, 9, 3)), np.arange(60) % 2
     np.savez("my data.npz", x_train=x, y_train=y, class_names=["[b]Ä", "猫"])

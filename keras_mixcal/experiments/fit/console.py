@@ -10,14 +10,14 @@ from datetime import timedelta
 from typing import Any
 
 import keras
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import Progress
 
 from keras_mixcal.data import Dataset
 from keras_mixcal.data.summary import class_counts, parts_in_words
 from keras_mixcal.experiments import machine
 from keras_mixcal.experiments.fit.plan import RunPlan
-from keras_mixcal.progress import progress_reported_to
+from keras_mixcal.experiments.stage_display import progress_bars
+from keras_mixcal.experiments.stage_display import stage_progress as stage_progress
 
 _SHOWN_CLASSES = 24
 _PREDICTION_COST = 1 / 3  # of training on a row
@@ -123,52 +123,8 @@ class _ProgressCallback(keras.callbacks.Callback):
 @contextlib.contextmanager
 def training_progress(plan: RunPlan) -> Iterator[keras.callbacks.Callback]:
     """Yield the callback for `fit`."""
-    with _bars() as progress:
+    with progress_bars() as progress:
         yield _ProgressCallback(progress, plan)
-
-
-@contextlib.contextmanager
-def stage_progress() -> Iterator[Callable[[str], None]]:
-    """Show a bar for each stage that the library reports, and yield a way to print above it."""
-    started = 0.0
-
-    def show(title: str, done: float, total: float) -> None:
-        nonlocal started
-        if not bars.task_ids:
-            bars.add_task(title)
-            bars.start()
-            started = time.monotonic()
-        (task,) = bars.task_ids
-        bars.update(task, completed=done, total=total)
-        if done >= total:
-            bars.remove_task(task)
-            bars.console.print(f"  {title}: {time.monotonic() - started:.0f} s")
-
-    with _bars() as bars, progress_reported_to(show):
-        yield bars.console.print
-
-
-@contextlib.contextmanager
-def _bars() -> Iterator[Progress]:
-    """Yield the bars, and give the terminal back however the block ends."""
-    console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
-    progress = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TextColumn("{task.percentage:3.0f}%"),
-        TimeRemainingColumn(),
-        TextColumn("left"),
-        console=console,
-        transient=True,
-        refresh_per_second=2,
-        speed_estimate_period=300,
-        disable=not console.is_terminal,
-    )
-    try:
-        yield progress
-    finally:
-        if progress.live.is_started:
-            progress.stop()
 
 
 class TimeLeft:
