@@ -1,12 +1,12 @@
 """A frozen network from inputs to features, and its outputs, which are kept on disk by row."""
 
+import contextlib
 import functools
 import hashlib
 import json
-import math
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ import numpy as np
 
 from keras_mixcal import devices
 from keras_mixcal.data import Split
-from keras_mixcal.data.images.pixel_cache import cache_folder, keeping
-from keras_mixcal.files import written_whole
+from keras_mixcal.data.cache import cache_folder, cache_limit, count_new, keeping, mark_used
+from keras_mixcal.data.digests import row_digests
 from keras_mixcal.progress import report_progress
+from keras_mixcal.serving.backbone_cut import frozen_backbone
 from keras_mixcal.surgery.copying import ModelCopier
 
 BATCH_SIZE = 8  # its activations then stay in the processor's cache
@@ -39,7 +40,8 @@ class Encoder:
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model
-        self._verified: set[Path] = set()
+        self._needed: set[Path] = set()  # the files behind the `outputs` that were handed out
+        self._weights_stamp: int | None = None
 
     @functools.cached_property
     def cache_key(self) -> str:
@@ -52,20 +54,41 @@ class Encoder:
         return digest.hexdigest()[:16]
 
     def outputs(self, rows: Split) -> "np.ndarray | CachedOutputs":
-        """Return the model's outputs on the rows, which an array of row numbers can index."""
+        """Return the model's outputs on the rows, which an array of row numbers can index.
+
+        They stay in the cache, even past its limit, for as long as this encoder writes there.
+        """
         if not self.model.weights:
             return np.asarray(rows.inputs, np.float32).reshape(len(rows), -1)
-        files, missing = self._files_of(rows), self.missing_rows(rows)
-        for start in range(0, len(missing), BATCH_SIZE):
-            batch = missing[start : start + BATCH_SIZE]
-            with devices.unsharded():  # filled up, so that one compiled pass serves all
-                outputs = self.model.predict_on_batch(rows.inputs[np.resize(batch, BATCH_SIZE)])
-            for row, output in zip(batch, outputs, strict=False):
+        files, missing = self._files_of(rows.pixel_digests), self.missing_rows(rows)
+        self._needed.update(files)
+        stage = f"Features of {len(missing):,} new images"
+        try:
+            for done, (row, output) in enumerate(self._computed(rows.inputs, missing), 1):
                 _write(files[row], output)
-            stage = f"Features of {len(missing):,} new images"
-            report_progress(stage, start + len(batch), len(missing))
-        self._verified.update(files)
-        return CachedOutputs(files, self.model.output_shape[1:])
+                report_progress(stage, done, len(missing))
+        finally:
+            count_new((files[row] for row in missing), self._needed)
+
+        def again(lost: np.ndarray) -> np.ndarray:
+            return self._fetched(rows.inputs[lost], [files[row] for row in lost], BATCH_SIZE, True)
+
+        return CachedOutputs(files, self.model.output_shape[1:], again)
+
+    def encode(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the outputs on one batch, whether or not the cache can be read or written.
+
+        Tokens are read from the cache but not added to it, because they are too large.
+        """
+        # Whoever holds the model may have trained it further since the last batch.
+        biases = (weight.numpy().tobytes() for weight in self.model.weights if weight.ndim == 1)
+        if (stamp := zlib.crc32(b"".join(biases))) != self._weights_stamp:
+            self._weights_stamp = stamp
+            with contextlib.suppress(AttributeError):
+                del self.cache_key
+        keeps = cache_limit() > 0 and len(self.model.output_shape) == 2
+        files = self._files_of(row_digests(inputs))
+        return self._fetched(inputs, files, min(len(inputs), BATCH_SIZE), keeps)
 
     def vectors(self, rows: Split) -> np.ndarray:
         """Return a vector for each row: its outputs or, where those are tokens, their mean."""
@@ -79,9 +102,9 @@ class Encoder:
         """Return the numbers of the rows whose outputs the cache lacks. Copies count once."""
         if not self.model.weights:
             return np.arange(0)
-        row_by_file = {file: row for row, file in enumerate(self._files_of(rows))}
-        unverified = (file for file in row_by_file if file not in self._verified)
-        return np.array([row_by_file[file] for file in unverified if not _is_intact(file)], int)
+        row_by_file = {file: row for row, file in enumerate(self._files_of(rows.pixel_digests))}
+        unchecked = (file for file in row_by_file if file not in self._needed)
+        return np.array([row_by_file[file] for file in unchecked if _read(file) is None], int)
 
     @property
     def block_count(self) -> int:
@@ -100,40 +123,100 @@ class Encoder:
         """`block0` gives the first block its tokens."""
         return [layer for layer in self.model.layers if re.fullmatch(r"block\d+", layer.name)]
 
-    def _files_of(self, rows: Split) -> list[Path]:
+    def _files_of(self, digests: np.ndarray) -> list[Path]:
         folder = cache_folder() / "features" / self.cache_key
-        return [folder / f"{digest:016x}" for digest in rows.pixel_digests]
+        return [folder / f"{digest:016x}" for digest in digests]
+
+    def _computed(
+        self, inputs: Any, rows: np.ndarray, batch_size: int = BATCH_SIZE
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Pass some rows through the model, and yield each one's number and output."""
+        for start in range(0, len(rows), batch_size):
+            batch = rows[start : start + batch_size]
+            with devices.unsharded():  # filled up, so that one compiled pass serves all
+                outputs = self.model.predict_on_batch(inputs[np.resize(batch, batch_size)])
+            yield from zip(batch, outputs, strict=False)
+
+    def _fetched(
+        self, inputs: np.ndarray, files: Sequence[Path], batch_size: int, keeps: bool
+    ) -> np.ndarray:
+        """Read the inputs' outputs from their `files`, and compute those that are not there."""
+        outputs, missing = _read_all(files, self.model.output_shape[1:])
+        for row, output in self._computed(inputs, missing, batch_size):
+            outputs[row] = output
+        if keeps:
+            with contextlib.suppress(OSError):
+                for row in missing:
+                    _write(files[row], outputs[row])
+            count_new((files[row] for row in missing), self._needed)
+        return outputs
+
+
+def encoder_in(model: keras.Model) -> Encoder | None:
+    """Return the frozen backbone of a calibrated classifier, if its outputs can be cached."""
+    logits_model = getattr(model, "logits_model", None)
+    backbone = None if logits_model is None else frozen_backbone(logits_model)
+    if backbone is None or not backbone.weights:
+        return None
+    try:
+        cache_folder()
+    except RuntimeError:  # the user has no home
+        return None
+    return Encoder(backbone)
 
 
 @dataclass(frozen=True)
 class CachedOutputs:
-    """Outputs of one `shape` that stay in their files. `outputs[rows]` reads some into an array."""
+    """Outputs of one `shape` that stay in their files. `outputs[rows]` reads some into an array.
+
+    Attributes:
+        compute_again: Gives the outputs of rows whose files were removed or damaged meanwhile.
+    """
 
     files: Sequence[Path]
     shape: tuple[int, ...]
+    compute_again: Callable[[np.ndarray], np.ndarray]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        values = [np.fromfile(self.files[row], _STORED, math.prod(self.shape)) for row in rows]
-        return np.array(values, np.float32).reshape(len(rows), *self.shape)
+        outputs, lost = _read_all([self.files[row] for row in rows], self.shape)
+        if len(lost):
+            outputs[lost] = self.compute_again(np.asarray(rows)[lost])
+        return outputs
 
 
 def _write(file: Path, output: np.ndarray) -> None:
+    """The file is written in place: to a reader, a part of it fails the checksum."""
     values = output.astype(_STORED).tobytes()
-    with keeping("the features", file.parent), written_whole(file, shared=True) as partial:
-        partial.write_bytes(values + _checksum(file, values))
+    with keeping("the features", file.parent):
+        file.write_bytes(values + _checksum(file, values))
 
 
 def _checksum(file: Path, values: bytes) -> bytes:
     return zlib.crc32(values, zlib.crc32(file.name.encode())).to_bytes(_CHECKSUM_BYTES)
 
 
-def _is_intact(file: Path) -> bool:
-    """A crash can leave a file of the right size that holds only zeros."""
+def _read(file: Path) -> np.ndarray | None:
+    """Return a file's values if they are whole. A crash can leave zeros of the right size."""
     try:
         stored = file.read_bytes()
     except OSError:
-        return False
-    return stored[-_CHECKSUM_BYTES:] == _checksum(file, stored[:-_CHECKSUM_BYTES])
+        return None
+    values = stored[:-_CHECKSUM_BYTES]
+    if stored[-_CHECKSUM_BYTES:] != _checksum(file, values):
+        return None
+    mark_used(file)
+    return np.frombuffer(values, _STORED)
+
+
+def _read_all(files: Sequence[Path], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return a row for each file, and the numbers of the rows that are still to be filled."""
+    outputs, missing = np.empty((len(files), *shape), np.float32), []
+    for row, values in enumerate(map(_read, files)):
+        if values is None:
+            missing.append(row)
+        else:
+            outputs[row] = values.reshape(shape)
+    return outputs, np.array(missing, int)
 
 
 def _anonymous(config: Any, numbers: dict[str, int], is_name: bool = False) -> Any:

@@ -1,7 +1,9 @@
 """Gets a classifier's logits, whatever its last layer is."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 import keras
 import numpy as np
@@ -17,6 +19,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.inference.heads import as_functional, head_of
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers.predictions import SMALLEST_PROBABILITY
+from keras_mixcal.serving.backbone_cut import Encode, above_backbone
 from keras_mixcal.surgery.copying import is_users_own
 from keras_mixcal.surgery.graph import trace
 from keras_mixcal.surgery.head import copy_to_logits, with_features
@@ -25,6 +28,21 @@ from keras_mixcal.tensor_types import Nested
 _FARTHEST_LOGIT = 1e-3 - np.log(SMALLEST_PROBABILITY)
 
 Batches = Iterator[tuple[Nested, np.ndarray]]
+
+_encode: ContextVar[Encode | None] = ContextVar("encode", default=None)
+
+
+@contextlib.contextmanager
+def reading_through(encode: Encode | None) -> Iterator[None]:
+    """Within the block, and in this thread, readers call `encode` in place of their backbone.
+
+    So the block must read only the model whose `frozen_backbone` that stands for.
+    """
+    token = _encode.set(encode)
+    try:
+        yield
+    finally:
+        _encode.reset(token)
 
 
 def peek(batches: Batches) -> tuple[Nested, Batches]:
@@ -71,8 +89,11 @@ class LogitsReader:
         self, batches: Batches, layer: str | None = None, rows: int = MAX_ROWS
     ) -> tuple[np.ndarray, np.ndarray, Sample | None]:
         """Return all labels and logits, and any features of at most so many `rows`, in one pass."""
-        tapped = with_features(self.model, layer) if rows else None
         network, sample = self.model, None
+        if (encode := _encode.get()) is not None:
+            network = above_backbone(network)
+            batches = ((encode(np.asarray(x)), y) for x, y in batches)
+        tapped = with_features(network, layer) if rows else None
         if tapped is not None and tapped.outputs[1].shape[1] <= MAX_WIDTH:
             network, sample = tapped, Sample(rows)
         parts = []

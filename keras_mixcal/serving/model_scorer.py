@@ -16,6 +16,7 @@ from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.errors import InputError
+from keras_mixcal.serving.backbone_cut import Encode, above_backbone
 from keras_mixcal.surgery.copying import fresh_inputs
 from keras_mixcal.surgery.head import with_features
 from keras_mixcal.tensor_types import Nested
@@ -64,6 +65,17 @@ class ModelScorer(Scorer):
                 f"rows, first in row {are_finite.argmin()}. Fill those in, or leave the rows out."
             )
         return ModelOutputs.of(softmax(logits), self._calibrate(logits), self.known, *features)
+
+    def outputs_through(self, encode: Encode, inputs: np.ndarray) -> ModelOutputs:
+        """Score one batch of finite values, with `encode` in place of the frozen backbone."""
+        with self._running, devices.unsharded():
+            results = keras.tree.flatten(self._above_backbone.predict_on_batch(encode(inputs)))
+        logits, *features = (result[: len(inputs)] for result in results)
+        return ModelOutputs.of(softmax(logits), self._calibrate(logits), self.known, *features)
+
+    @functools.cached_property
+    def _above_backbone(self) -> keras.Model:
+        return tapped_for(above_backbone(self._logits_model), self.known)
 
     @functools.cached_property
     def _network(self) -> keras.Model:

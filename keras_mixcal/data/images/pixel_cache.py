@@ -8,13 +8,20 @@ import math
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 import numpy as np
 
+from keras_mixcal.data.cache import (
+    cache_folder,
+    cache_limit,
+    count_new,
+    keeping,
+    mark_used,
+    source_lock,
+)
 from keras_mixcal.data.digests import file_digest
 from keras_mixcal.data.disk_images import DiskImages
 from keras_mixcal.data.image_files import Header, Unreadable, decode, header_of, read_each
@@ -22,7 +29,6 @@ from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 
-CACHE_VARIABLE = "MIXCAL_CACHE"
 LARGEST_KEPT_SIDE = 224
 _DECODING = 4  # raise it when `decode` gives other pixels
 
@@ -45,36 +51,19 @@ class Decoded(NamedTuple):
     usual_depth: int
 
 
-def cache_folder() -> Path:
-    """Return where decoded images and their features are kept."""
-    return Path(os.environ.get(CACHE_VARIABLE) or "~/.cache/keras-mixcal").expanduser()
-
-
-@contextlib.contextmanager
-def keeping(content: str, folder: Path) -> Iterator[None]:
-    """Make a folder of the cache, and give the way out if the block cannot write there."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        yield
-    except OSError as error:
-        raise OSError(
-            f"Cannot keep {content} in {folder}: {error.strerror}. Free some space, or "
-            f"set {CACHE_VARIABLE} to another folder."
-        ) from error
-
-
 def decoded(request: Request, paths: Sequence[str]) -> Decoded:
     """Decode the files, or open what an earlier call has decoded.
 
     One cache is kept for each source and shape. All are made anew when any file has changed.
     """
+    cache_limit()  # a bad one is refused before the slow work
     folder = cache_folder()
     name = _digest([request.path.resolve()])
     version = f"{name}-{_DECODING}-{_digest(map(_stamp, paths))}"
     framed = f"{version}-{'centre' if request.crop else 'whole'}"
     asked = request.size, request.channels, request.resized_side, request.bit_depth
     exact = folder / f"{framed}-{_digest(asked)}.json"
-    with keeping("the decoded images", folder), filelock.FileLock(folder / f"{name}.lock"):
+    with keeping("the decoded images", folder), source_lock(folder, name):
         for index in folder.glob(f"{framed}-*.json"):
             with contextlib.suppress(OSError, ValueError, KeyError):  # damaged
                 cached = _opened(index)
@@ -82,12 +71,20 @@ def decoded(request: Request, paths: Sequence[str]) -> Decoded:
                 has_depth = cached.bit_depth in (None, request.bit_depth)
                 fits = index == exact or (has_shape and has_depth)
                 if fits and json.loads(index.read_bytes())["checksum"] == _checksum(index):
+                    for file in _files_of(index):
+                        mark_used(file)
                     return cached
         for stale in folder.glob(f"*{name}-*"):
             if not stale.name.startswith(version):
                 stale.unlink()
         _write(exact, request, paths)
-        return _opened(exact)
+        written = _opened(exact)
+    count_new(_files_of(exact))  # the pixels are open, so they outlive their removal
+    return written
+
+
+def _files_of(index: Path) -> list[Path]:
+    return [index, index.with_suffix(".pixels"), index.with_suffix(".digests")]
 
 
 def _opened(index: Path) -> Decoded:

@@ -15,10 +15,12 @@ from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.decisions.unknown import NO_DESCRIPTION
 from keras_mixcal.calibration.inputs import class_names_or_numbers
+from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.kinds.base import InputBatch
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.apply.predictor import Batch, PredictionSettings, Predictor
+from keras_mixcal.models.encoder import encoder_in
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.serving.model_file import ModelFile, mapped_pixels
@@ -29,6 +31,8 @@ _PIXELS = (0, 255)
 
 class FilePredictor(Predictor):
     """Opens a model, unless it is given, and raises now if it cannot give what is asked for."""
+
+    scorer: ModelScorer
 
     def __init__(
         self, settings: PredictionSettings, group_by: str = "none", model: keras.Model | None = None
@@ -42,6 +46,7 @@ class FilePredictor(Predictor):
         if self._run_range != _PIXELS:
             self._form = replace(self._form, value_range=self._run_range)
         self.kind = self._form.kind
+        self._encoder = encoder_in(file.model)
 
         if isinstance(file.model, CalibratedClassifier):
             classes = len(file.model.scorer().class_names)
@@ -91,9 +96,15 @@ class FilePredictor(Predictor):
         """Score rows in memory, which messages call by a `name`."""
         return self._scored(self.kind.read_rows(rows, self._form, name))
 
+    def outputs(self, inputs: np.ndarray) -> ModelOutputs:
+        """Score one batch in the model's own scale. A frozen backbone goes by the cache."""
+        if self._encoder is None:
+            return self.scorer.outputs(inputs)
+        return self.scorer.outputs_through(self._encoder.encode, inputs)
+
     def _scored(self, batches: Iterable[InputBatch]) -> Iterator[Batch]:
         for batch in batches:
-            scored = self.scorer.outputs(self._scaled(batch.inputs)) if len(batch.inputs) else None
+            scored = self.outputs(self._scaled(batch.inputs)) if len(batch.inputs) else None
             yield Batch(batch.ids, scored, batch.errors, inputs=batch.inputs, groups=batch.groups)
 
     def _scaled(self, rows: np.ndarray) -> np.ndarray:

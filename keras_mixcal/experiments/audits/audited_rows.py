@@ -106,16 +106,17 @@ def of_run(folder: Path, data: str | None = None) -> AuditedRows:
 
 def _features(model: Any, rows: Split) -> np.ndarray | None:
     """Return a model's features of the rows. An encoder's are in the cache since its run."""
-    from keras_mixcal.models.encoder import Encoder
+    from keras_mixcal.models.encoder import encoder_in
+    from keras_mixcal.serving.backbone_cut import above_backbone
     from keras_mixcal.surgery.head import with_features
 
-    if model.known and model.known.layer:
-        return Encoder(model.logits_model.get_layer(model.known.layer)).vectors(rows)
-    if (tapped := with_features(model.logits_model)) is None:
+    encoder = encoder_in(model)
+    network = model.logits_model if encoder is None else above_backbone(model.logits_model)
+    if (tapped := with_features(network, model.known.layer if model.known else None)) is None:
         return None
     features = []
     for x, _ in rows.batches(64):
-        features.append(tapped.predict_on_batch(x)[1])
+        features.append(tapped.predict_on_batch(x if encoder is None else encoder.encode(x))[1])
         report_progress("Features", min(64 * len(features), len(rows)), len(rows))
     return np.concatenate(features)
 

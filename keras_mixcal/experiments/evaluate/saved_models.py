@@ -20,8 +20,13 @@ from keras_mixcal.files import sha256_of
 from keras_mixcal.inference import lambda_ensemble, mixup_inference
 from keras_mixcal.inference.lambdas import as_lambdas, responds_to_lambda
 from keras_mixcal.inference.pool_mixing import POOL_SIZE
+from keras_mixcal.models.encoder import encoder_in
+from keras_mixcal.progress import report_progress
 from keras_mixcal.reporting import Entry
 from keras_mixcal.serving import CalibratedClassifier, calibrate, evaluate
+from keras_mixcal.serving.logits_reader import Batches, reading_through
+
+_BATCH_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -172,17 +177,20 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     names = tested.data.class_names
     from_logits = None if job.inference else settings.from_logits
     validation_groups = tested.groups_of(tested.data.validation)
-    evaluation = evaluate(
-        job.model,
-        *tested.test(),
-        validation_data=tested.validation(),
-        from_logits=from_logits,
-        class_names=names,
-        num_bins=settings.num_bins,
-        groups=tested.groups_of(tested.data.test),
-        validation_groups=validation_groups,
-        **settings.decisions(names),
-    )
+    encoder = encoder_in(job.model)
+    # Only the clean rows go by the cache. Attacks and corruptions come after this block.
+    with reading_through(None if encoder is None else encoder.encode):
+        evaluation = evaluate(
+            job.model,
+            _reported_batches(*tested.test()),
+            validation_data=tested.validation(),
+            from_logits=from_logits,
+            class_names=names,
+            num_bins=settings.num_bins,
+            groups=tested.groups_of(tested.data.test),
+            validation_groups=validation_groups,
+            **settings.decisions(names),
+        )
     tested.require_plausible_order(evaluation.test)
     groups = evaluation.metrics["groups"]
     about_rows = {
@@ -214,6 +222,14 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     evaluation = evaluation.with_images(rows.kind.previews(rows.inputs))  # before any flattening
     entry = Entry(job.name, evaluation, facts=facts, notes=list(_notes(job)), findings=findings)
     return entry, calibrated
+
+
+def _reported_batches(x: np.ndarray, y: np.ndarray) -> Batches:
+    stage = f"Predicting {len(y):,} rows"
+    for start in range(0, len(y), _BATCH_ROWS):
+        report_progress(stage, start, len(y))
+        yield x[start : start + _BATCH_ROWS], y[start : start + _BATCH_ROWS]
+    report_progress(stage, len(y), len(y))
 
 
 def _notes(job: _Job) -> Iterator[str]:

@@ -12,7 +12,7 @@ from keras_mixcal.calibration.ranking import roc_auc
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
-from keras_mixcal.data.kinds.base import is_npz, rows_of_npz
+from keras_mixcal.data.kinds.base import BATCH_ROWS, is_npz, rows_of_npz
 from keras_mixcal.data.readers import read_data
 from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError
@@ -38,8 +38,10 @@ def score_unknown(
     held_out = scorer.known.strangeness, -scorer.held_out(Policy()).needed("answers")[0]
     known = held_out
     if tested is not None:
-        rows = tested.data.test.inputs
-        known = _scores([scorer.outputs(tested.file.as_inputs(rows[_sample(len(rows), most)]))])
+        assert isinstance(predictor, FilePredictor)
+        rows = tested.file.as_inputs(tested.data.test.inputs[_sample(len(tested.data.test), most)])
+        starts = range(0, len(rows), BATCH_ROWS)
+        known = _scores(predictor.outputs(rows[start : start + BATCH_ROWS]) for start in starts)
     unknown = _scores(batch.scored for batch in _batches(predictor, str(settings.unknown), most))
     limits = Unknown.at(scorer.known, rate).highest_strangeness, np.quantile(held_out[1], 1 - rate)
     figures = {
