@@ -302,7 +302,13 @@ def test_a_run_is_audited_from_elsewhere_and_after_its_data_has_moved(monkeypatc
     (note,) = printed("audit", "project/run")["notes"]
     assert "There is no copies" in note
     assert "--data" in note
-    monkeypatch.setattr(keras.Model, "predict_on_batch", None)  # all are cached
+    predict = keras.Model.predict_on_batch
+
+    def from_features_only(model, x):
+        assert x.ndim == 2  # all are cached
+        return predict(model, x)
+
+    monkeypatch.setattr(keras.Model, "predict_on_batch", from_features_only)
     again = printed("audit", "project/run", "--data", "moved", "--out", "page")
     assert (again["duplicates"], again["outliers"]) == (found["duplicates"], found["outliers"])
     assert "--data moved" in read_json("page/config.json")["command"]
