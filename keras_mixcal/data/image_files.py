@@ -3,17 +3,16 @@
 import contextlib
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
-from rich.console import Console
-from rich.progress import track
 
 from keras_mixcal.errors import InputError, ignoring
+from keras_mixcal.progress import report_progress
 
 MAX_PIXELS = 150_000_000
 ImageShape = tuple[int, int, int]
@@ -112,7 +111,7 @@ def decoding_in_words(
 def read_each(
     read: Callable[[Item], Result], files: Sequence[Item], title: str
 ) -> Iterator[Result | Unreadable]:
-    """Yield the result for each file in order, from several threads, with a bar on a terminal."""
+    """Yield the result for each file in order, from several threads. Many files are a stage."""
 
     def attempt(file: Item) -> Result | Unreadable:
         try:
@@ -126,16 +125,17 @@ def read_each(
             return Unreadable(getattr(error, "strerror", None) or str(error))
 
     Image.init()
-    console = Console(stderr=True)
-    starts: Iterable[int] = range(0, len(files), _FILES_IN_FLIGHT)
-    if console.is_terminal and len(files) > _FILES_IN_FLIGHT:
-        starts = track(starts, title, console=console, transient=True)
+    are_many = len(files) > _FILES_IN_FLIGHT
     with ThreadPoolExecutor(_THREADS) as pool:
-        for start in starts:
+        for start in range(0, len(files), _FILES_IN_FLIGHT):
+            if are_many:
+                report_progress(title, start, len(files))
             # Pillow warns of odd metadata, and of sizes that are within our limit.
             with ignoring(Warning, "PIL"):
                 results = list(pool.map(attempt, files[start : start + _FILES_IN_FLIGHT]))
             yield from results
+    if are_many:
+        report_progress(title, len(files), len(files))
 
 
 @contextlib.contextmanager
