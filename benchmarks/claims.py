@@ -45,13 +45,16 @@ def column(folder, run):
     )
     confidence = np.mean([record["confidence"] for record in records])
     covered = [label in record["set"] for record, label in zip(records, labels, strict=True)]
+    nll = program("evaluate", run, "--data", new, "--group-by", "none")["test"]["calibrated_nll"]
+    chosen = [row for row in metrics["transfer"]["candidates"] if row["share"]]
     low, high = metrics["intervals"]["calibrated_accuracy"]
     return {
         "photos, and their scenes": f"{metrics['test_rows']:,} in {groups['count']:,}",
-        "the head": metrics["transfer"]["head"],
+        "the heads": ", ".join(f"{row['name']} {row['share']:.0%}" for row in chosen),
         "accuracy among look-alikes": f"{groups['accuracy_among_look_alikes'] or claimed:.1%}",
         "claimed accuracy": f"{claimed:.1%} ({low:.1%} to {high:.1%})",
         "accuracy on the new photos": f"{true:.1%}",
+        "NLL on the new photos": f"{nll:.3f}",
         "claimed less true, in points": f"{100 * (claimed - true):+.1f}",
         "mean confidence less accuracy, in points": f"{100 * (confidence - true):+.1f}",
         "90% sets cover": f"{np.mean(covered):.1%}",

@@ -14,7 +14,7 @@ from rich.table import Table
 
 from keras_mixcal.calibration.verdict import Verdict
 from keras_mixcal.experiments import store
-from keras_mixcal.reporting import Entry, metrics_text, robustness_text
+from keras_mixcal.reporting import Entry, choice_text, metrics_text, robustness_text
 from keras_mixcal.reporting.tables import MEASURES
 
 if TYPE_CHECKING:  # `calibrate` prints without Keras
@@ -40,7 +40,8 @@ def print_result(plan: "RunPlan", result: "Run") -> None:
     _print_verdict(verdict)
     rows = "test rows" if plan.dataset.test else "rows, each scored by a model that had not seen it"
     click.echo(f"\nOn {len(result.evaluation.test):,} {rows}:\n")
-    _print_side_by_side("method", {plan.settings.method_name: result.metrics})
+    _print_side_by_side("method", {plan.method: result.metrics})
+    print_paragraphs(choice_text.sentences(result.metrics))
     print_paragraphs([*metrics_text.on_groups(result.metrics), verdict.notice])
     if plan.recipe.class_weight:
         balanced = (

@@ -1,8 +1,5 @@
 """A scikit-learn classifier over the heads and the cross-fitting of the recipe `transfer`."""
 
-import functools
-import operator
-import threading
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
@@ -28,10 +25,20 @@ from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.declared_groups import names_of_array
 from keras_mixcal.data.grouping import grouped
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among
-from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates
-from keras_mixcal.experiments.fit.heads.head import Examples, Head, HeadTraining
-from keras_mixcal.experiments.fit.heads.table import HEADS, heads_that_suit
-from keras_mixcal.experiments.fit.methods import METHODS
+from keras_mixcal.experiments.fit.heads.batches import MIXING
+from keras_mixcal.experiments.fit.heads.columns import scaled_columns
+from keras_mixcal.experiments.fit.heads.cross_fitting import (
+    Candidate,
+    Candidates,
+    held_out_of,
+    joined,
+)
+from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
+from keras_mixcal.experiments.fit.heads.network import NetworkTrainer
+from keras_mixcal.experiments.fit.heads.projections import every_column
+from keras_mixcal.experiments.fit.heads.table import HEADS, candidates_for, record_of_choice
+from keras_mixcal.experiments.fit.heads.threads import one_by_one
+from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD
 from keras_mixcal.experiments.fit.recipe import HeadRecipe
 from keras_mixcal.experiments.fit.recipes import TRANSFER
 from keras_mixcal.inference.ensembles import members_of
@@ -40,22 +47,20 @@ from keras_mixcal.models.published import NoNetwork
 from keras_mixcal.serving.finishing import finish
 
 _ROWS_AT_ONCE = 4096
-_ONE_FIT_AT_A_TIME = threading.Lock()  # for the heads that are kept
-# Compiling takes longer than training, and a search fits heads of one shape many times.
-_kept_head = functools.lru_cache(maxsize=8)(operator.call)
 
 
 @dataclass(eq=False, repr=False)
 class MixcalClassifier(ClassifierMixin, BaseEstimator):
     """A small calibrated network for tables and embeddings, as a scikit-learn classifier.
 
-    The columns are standardised. The head and the calibrator are chosen and fitted on out-of-fold
-    predictions, and the head then learns from every row.
+    The columns are standardised. A weighted mean of heads and the calibrator are chosen and fitted
+    on out-of-fold predictions, and those heads then learn from every row.
 
     Args:
-        method: How the head is trained: any of `experiments.METHODS` but `"cutmix"`.
-        head: `"linear"`, `"hidden"` for one hidden layer, or `"auto"` for whichever of the two has
-            the lower out-of-fold NLL. `"whitened"` suits the embeddings of photos.
+        method: How the heads are trained: any of `experiments.METHODS` but `"cutmix"`. `"auto"`
+            tries plain training, λ-mixup and MIT-A; for a named `head` or `network` it is MIT-A.
+        head: `"auto"` to choose, or one alone: `"linear"`, `"ridge"`, `"hidden"` for one hidden
+            layer, or `"whitened"`, which suits embeddings.
         network: Your own in place of the head: a Functional or Sequential classifier, which stays
             untouched, or a function that makes one from the numbers of columns and of classes.
         calibrator: A `method` of `mixcal.calibrate`, whose default it has.
@@ -66,8 +71,9 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The label of each column of `predict_proba`.
-        head_: The head that was chosen, or `"network"`.
-        out_of_fold_nll_: The NLL of each head that was tried.
+        head_: The candidate that was chosen, `"mean"` for several, or `"network"`.
+        shares_: The share of each chosen candidate in the mean of logits.
+        out_of_fold_nll_: The NLL of each candidate that was tried, and of any `"mean"`.
         model_: A `CalibratedClassifier` from the raw columns to the probabilities. It can be
             saved and exported.
 
@@ -80,7 +86,7 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
     # Under metadata routing, a search then hands the groups on, beside splitting by them.
     __metadata_request__fit: ClassVar = {"groups": True}
 
-    method: str = "mit-a"
+    method: str = "auto"
     _: KW_ONLY
     head: str = "auto"
     network: keras.Model | Callable[[int, int], keras.Model] | None = None
@@ -125,16 +131,19 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
             calibrator=self.calibrator,
             folds=self.folds,
         )
-        with _ONE_FIT_AT_A_TIME, no_calibration_warnings():
-            candidates = self._candidates(Examples(rows.inputs, rows.labels, weights), recipe)
-            head = candidates.learn(rows.units(), weights.astype(float))
-            self.head_, self.out_of_fold_nll_ = head.name, head.out_of_fold.losses()
-            encoder = NoNetwork("none").encoder(dataset)
+        examples = Examples(rows.inputs, rows.labels, weights, len(self.classes_))
+        with no_calibration_warnings():
+            candidates = self._candidates(examples, recipe)
+            evidence = candidates.tried(rows.units(), weights.astype(float))
+            choice = record_of_choice(candidates, evidence)
+            self.head_, self.out_of_fold_nll_ = choice["head"], choice["out_of_fold_nll"]
+            self.shares_ = evidence.chosen
+            encoder = NoNetwork("none").encoder(dataset).model
             self.model_, _ = finish(
-                head.after(encoder.model),
-                head.held_out(rows, rows.inputs, encoder.model),
+                joined(encoder, candidates.model_of(evidence.chosen)),
+                held_out_of(evidence, rows, rows.inputs, encoder.name),
                 list(map(str, self.classes_)),
-                head.out_of_fold.calibrator,
+                evidence.calibrator,
                 column_names=getattr(self, "feature_names_in_", None),
                 input_kind=dataset.kind.name,
             )
@@ -165,7 +174,7 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
         return validation.validate_data(self, _unmasked(X), dtype=np.float32, reset=False)
 
     def _check_parameters(self) -> None:
-        require_among(self.method, [name for name in METHODS if name != "cutmix"], "method")
+        require_among(self.method, [*MIXING, "auto"], "method")
         require_among(self.head, [*HEADS, "auto"], "head")
         require_calibrator(self.calibrator, "nll")
         require_count(self.folds, "folds", lowest=2)
@@ -175,11 +184,10 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
     def _candidates(self, features: Examples, recipe: HeadRecipe) -> Candidates:
         sizes = self.n_features_in_, len(self.classes_)
         seed = int(check_random_state(self.random_state).randint(2**31))
+        method = None if self.method == "auto" else self.method
         if self.network is None:
-            training = HeadTraining(self.method, {}, seed, recipe.decay_per_step(len(features.x)))
-            names = heads_that_suit(sizes[0], False) if self.head == "auto" else [self.head]
-            heads = {name: _kept_head(HEADS[name], *sizes, training) for name in names}
-            return Candidates.on_features(heads, features, recipe)
+            head = None if self.head == "auto" else self.head
+            return candidates_for(features, recipe, None, seed, method, head=head)
         given = self.network if isinstance(self.network, keras.Model) else self.network(*sizes)
         (copy,) = members_of(given, None, None)
         if (copy.input_shape[1:], max(copy.output_shape[-1], 2)) != (sizes[:1], sizes[1]):
@@ -188,8 +196,15 @@ class MixcalClassifier(ClassifierMixin, BaseEstimator):
                 f"{sizes[0]} columns and {sizes[1]} classes."
             )
         network = keras.Model(copy.input, with_every_class(copy.output), name="network")
-        head = Head(network, HeadTraining(self.method, {}, seed, decay=0.0))
-        return Candidates.on_features({"network": head}, features, recipe, scaled_width=sizes[0])
+        training = HeadTraining(recipe, method or DEFAULT_METHOD, {}, seed)
+        own = Candidate(
+            "network", NetworkTrainer(network, training, decay=0.0).fit, training, "all"
+        )
+        x, scaling = scaled_columns(features.x, sizes[0])
+        scaled = replace(features, x=x)
+        return Candidates(
+            {"network": own}, {"all": every_column}, scaled, recipe, scaling, one_by_one
+        )
 
 
 def _unmasked(values: Any) -> Any:

@@ -43,7 +43,7 @@ class LambdaPairSampler:
         require_positive(alpha, "alpha", or_zero=True)
         require_below_one(margin, "margin")
         self._margin = max(margin, MIN_GAP)
-        self._first, self._second = _pair_quantiles(float(alpha), float(self._margin))
+        self._first, self._second = pair_quantiles(float(alpha), float(self._margin))
 
     def __call__(self, count: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, Tensor]:
         """Return λ₁ and λ₂, each `(count,)` and float32."""
@@ -69,7 +69,7 @@ def folded_mean(alpha: float) -> float:
 
 
 @functools.lru_cache(maxsize=16)
-def _pair_quantiles(alpha: float, margin: float) -> tuple[np.ndarray, np.ndarray]:
+def pair_quantiles(alpha: float, margin: float) -> tuple[np.ndarray, np.ndarray]:
     """Return quantiles of λ₁, `(rows,)`, and of λ₂ given each of them, `(rows, columns)`."""
     rows, columns = PAIR_QUANTILES
     if alpha == 0:

@@ -136,7 +136,7 @@ class Backbone:
 
 
 def standardiser(
-    mean: Iterable[float], variance: Iterable[float], name: str = "standardise"
+    mean: Iterable[float], variance: Iterable[float], name: str | None = "standardise"
 ) -> keras.Layer:
     """Return the layer that gives each channel a mean of 0 and a variance of 1."""
     moments = {"mean": list(map(float, mean)), "variance": [float(v) or 1.0 for v in variance]}

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import json
-import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +19,6 @@ from keras_mixcal.data.cache import cache_folder, cache_limit, count_new, keepin
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.progress import report_progress
 from keras_mixcal.serving.backbone_cut import frozen_backbone
-from keras_mixcal.surgery.copying import ModelCopier
 
 BATCH_SIZE = 8  # its activations then stay in the processor's cache
 _ROWS_READ_AT_ONCE = 64
@@ -36,12 +34,22 @@ class Encoder:
 
     Args:
         model: From raw inputs to a vector or to tokens. One without weights only flattens its rows.
+        main_width: Where the vector also has features of earlier layers, how many of its first
+            columns are the last layer's. Scenes and unknown inputs are told by those alone.
     """
 
-    def __init__(self, model: keras.Model) -> None:
+    def __init__(self, model: keras.Model, main_width: int | None = None) -> None:
         self.model = model
+        self.main_width = main_width
         self._needed: set[Path] = set()  # the files behind the `outputs` that were handed out
         self._weights_stamp: int | None = None
+
+    @property
+    def last_layer_width(self) -> int | None:
+        """How many features the last layer gives, or None if the rows are their own features."""
+        if not self.model.weights:
+            return None
+        return self.main_width or self.model.output_shape[-1]
 
     @functools.cached_property
     def cache_key(self) -> str:
@@ -91,11 +99,13 @@ class Encoder:
         return self._fetched(inputs, files, min(len(inputs), BATCH_SIZE), keeps)
 
     def vectors(self, rows: Split) -> np.ndarray:
-        """Return a vector for each row: its outputs or, where those are tokens, their mean."""
+        """Return a vector for each row: its main features or, of tokens, their mean."""
         outputs, vectors = self.outputs(rows), []
         for start in range(0, len(rows), _ROWS_READ_AT_ONCE):
             values = outputs[np.arange(start, min(start + _ROWS_READ_AT_ONCE, len(rows)))]
-            vectors.append(values.mean(axis=1) if values.ndim == 3 else values)
+            vectors.append(
+                values.mean(axis=1) if values.ndim == 3 else values[:, : self.main_width]
+            )
         return np.concatenate(vectors)
 
     def missing_rows(self, rows: Split) -> np.ndarray:
@@ -105,23 +115,6 @@ class Encoder:
         row_by_file = {file: row for row, file in enumerate(self._files_of(rows.pixel_digests))}
         unchecked = (file for file in row_by_file if file not in self._needed)
         return np.array([row_by_file[file] for file in unchecked if _read(file) is None], int)
-
-    @property
-    def block_count(self) -> int:
-        """How many blocks of a transformer the model has."""
-        return max(len(self._block_ends()) - 1, 0)
-
-    def without_last_blocks(self, count: int) -> tuple["Encoder", keras.Model]:
-        """Return the encoder below the last blocks, and those blocks, for any number of tokens."""
-        cut = self._block_ends()[-1 - count].output
-        tokens = keras.Input((None, cut.shape[-1]), name="tokens")
-        features = ModelCopier().replay(keras.Model(cut, self.model.output), tokens)
-        below = Encoder(keras.Model(self.model.input, cut, name=self.model.name))
-        return below, keras.Model(tokens, features, name="blocks")
-
-    def _block_ends(self) -> list[keras.Layer]:
-        """`block0` gives the first block its tokens."""
-        return [layer for layer in self.model.layers if re.fullmatch(r"block\d+", layer.name)]
 
     def _files_of(self, digests: np.ndarray) -> list[Path]:
         folder = cache_folder() / "features" / self.cache_key

@@ -12,6 +12,7 @@ from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone
 from keras_mixcal.models.backbones import backbone_named
 from keras_mixcal.models.encoder import Encoder
+from keras_mixcal.serving.backbone_cut import BACKBONE
 
 
 class PublishedBackbone(Backbone):
@@ -34,7 +35,7 @@ class PublishedBackbone(Backbone):
 
     def encoder(self, images: Dataset) -> Encoder:
         model = self.features(images, self.resizing())
-        model.name = "backbone"
+        model.name = BACKBONE
         return Encoder(model)
 
 
@@ -69,6 +70,8 @@ def load_backbone(
     levels = np.arange(256, dtype=np.uint8)
     rows = Split(np.broadcast_to(levels, (3, image_size, image_size, 256)).T, levels)
     images = Dataset("photos", (), rows, rows, rows)
-    model = backbone.fitted_to(images, image_size).encoder(images).model
+    backbone = backbone.fitted_to(images, image_size)
+    model = backbone.features(images, backbone.resizing())
+    model.name = BACKBONE
     model.trainable = False
     return model

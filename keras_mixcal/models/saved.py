@@ -22,6 +22,7 @@ from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone, Size, as_body, as_rows_of_shape, new_head
 from keras_mixcal.models.encoder import Encoder
 from keras_mixcal.serving import CalibratedClassifier
+from keras_mixcal.serving.backbone_cut import BACKBONE
 from keras_mixcal.serving.model_file import ModelFile
 from keras_mixcal.serving.post_hoc import backbone_layer_of
 from keras_mixcal.surgery.copying import ModelCopier, fresh_inputs
@@ -80,8 +81,11 @@ class SavedNetwork(Backbone):
         file = self.file
         if not file.stored["config"].get("known") or not (layer := backbone_layer_of(file.model)):
             return None
-        frozen = file.model.logits_model.get_layer(layer)
-        return Encoder(frozen) if frozen.input_shape[1:] == images.image_shape else None
+        network = file.model.logits_model
+        frozen = network.get_layer(BACKBONE)
+        if frozen.input_shape[1:] != images.image_shape:
+            return None
+        return Encoder(frozen, network.get_layer(layer).output.shape[-1])
 
     def network(self, dataset: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
         path, file, class_names = self.model, self.file, dataset.class_names

@@ -1,5 +1,6 @@
 """DINOv2 and ViT in stock Keras layers, with the weights that `transformers` publishes."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -13,10 +14,13 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.models import hub
 from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Size, as_rows_of_shape, new_head, standardiser
+from keras_mixcal.models.encoder import Encoder
 from keras_mixcal.models.published import PublishedBackbone
+from keras_mixcal.serving.backbone_cut import BACKBONE
 from keras_mixcal.tensor_types import Tensor
 
 SIDE = 224
+_SUMMARIES = 4  # of evenly spaced blocks
 _INPUTS_FILE = "preprocessor_config.json"
 # The mean and deviation of each channel, where that file is silent.
 _MOMENTS = {"dinov2": (hub.IMAGENET_MEAN, hub.IMAGENET_DEVIATION), "vit": ((0.5,) * 3, (0.5,) * 3)}
@@ -33,7 +37,10 @@ _RENAMED = {
 
 
 class VisionTransformer(PublishedBackbone):
-    """DINOv2 or ViT. The features are the class token beside the mean of the patches' tokens."""
+    """DINOv2 or ViT. The features are the class token beside the mean of the patches' tokens.
+
+    Its encoder goes on with the patches' deviation, and with all three of some earlier blocks.
+    """
 
     prefers_frozen = True
     head = staticmethod(new_head)
@@ -87,6 +94,14 @@ class VisionTransformer(PublishedBackbone):
         return super().fitted_to(images, side).with_moments(mean, deviation, images.value_range)
 
     def features(self, images: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
+        return self._model(images, first, is_wide=False)
+
+    def encoder(self, images: Dataset) -> Encoder:
+        model = self._model(images, self.resizing(), is_wide=True)
+        model.name = BACKBONE
+        return Encoder(model, main_width=2 * model.get_layer("block0").output.shape[-1])
+
+    def _model(self, images: Dataset, first: Sequence[keras.Layer], is_wide: bool) -> keras.Model:
         config, weights = self._config, hub.read_weights(self.model)
         for theirs, ours in _RENAMED.items():
             weights = {re.sub(theirs, ours, name): value for name, value in weights.items()}
@@ -95,7 +110,7 @@ class VisionTransformer(PublishedBackbone):
         mean, deviation = 255 * np.array(_MOMENTS[config["model_type"]])
         x = standardiser(self.pixel_mean or mean, np.square(self.pixel_deviation or deviation))(x)
         try:
-            features = _Builder(config, weights).features(x)
+            features = _Builder(config, weights).features(x, is_wide)
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"The weights of {self.model} are not those that its {hub.CONFIG_FILE} describes: "
@@ -131,13 +146,28 @@ class _Builder:
     def __init__(self, config: Mapping[str, Any], weights: dict[str, np.ndarray]) -> None:
         self._config, self._weights = config, weights
 
-    def features(self, images: Tensor) -> Tensor:
-        x = self._tokens(images)
-        for index in range(self._config["num_hidden_layers"]):
-            x = self._block(x, f"encoder.layer.{index}", f"block{index + 1}")
-        x = self._norm(x, "layernorm", "norm")
-        pool = layers.GlobalAveragePooling1D(data_format="channels_last", name="pool")
-        return layers.Concatenate(name="features")([x[:, 0], pool(x[:, 1:])])
+    def features(self, images: Tensor, is_wide: bool) -> Tensor:
+        depth = self._config["num_hidden_layers"]
+        tokens = [self._tokens(images)]
+        for index in range(depth):
+            tokens.append(self._block(tokens[-1], f"encoder.layer.{index}", f"block{index + 1}"))
+        last_norm = self._pair("layernorm")
+        if not is_wide:
+            x = self._norm(tokens[-1], last_norm, "norm")
+            return layers.Concatenate(name="features")([x[:, 0], _mean_token(x[:, 1:], "pool")])
+
+        summaries = []
+        tapped = {math.ceil(depth * step / _SUMMARIES) for step in range(1, _SUMMARIES + 1)}
+        for n in sorted(tapped, reverse=True):
+            x = self._norm(tokens[n], last_norm, f"summary{n}_norm")
+            patches = x[:, 1:]
+            mean = _mean_token(patches, f"summary{n}_mean")
+            apart = layers.Subtract(name=f"summary{n}_apart")([patches, mean[:, None]])
+            squares = layers.Multiply(name=f"summary{n}_squares")([apart, apart])
+            variance = _mean_token(squares, f"summary{n}_variance")
+            deviation = keras.ops.sqrt(variance + 1e-8)  # a root has no gradient at 0
+            summaries.append(layers.Concatenate(name=f"summary{n}")([x[:, 0], mean, deviation]))
+        return layers.Concatenate(name="features")(summaries) if summaries[1:] else summaries[0]
 
     def _tokens(self, images: Tensor) -> Tensor:
         kernel, bias = self._pair("embeddings.patch_embeddings.projection")
@@ -164,20 +194,20 @@ class _Builder:
         ]
         kernel, bias = self._scaled(f"{theirs}.attention.output.dense", f"{theirs}.layer_scale1")
         attention = layers.MultiHeadAttention(heads, width // heads, name=f"{name}_attention")
-        y = self._norm(x, f"{theirs}.norm1", f"{name}_norm1")
+        y = self._norm(x, self._pair(f"{theirs}.norm1"), f"{name}_norm1")
         y = _applied(attention, [*values, kernel.reshape(heads, -1, width), bias], y, y)
         x = layers.Add(name=f"{name}_add")([x, y])
 
         kernel, bias = self._pair(f"{theirs}.mlp.fc1")
-        y = self._norm(x, f"{theirs}.norm2", f"{name}_norm2")
+        y = self._norm(x, self._pair(f"{theirs}.norm2"), f"{name}_norm2")
         y = _applied(layers.Dense(len(bias), "gelu", name=f"{name}_widen"), [kernel.T, bias], y)
         narrowed = self._scaled(f"{theirs}.mlp.fc2", f"{theirs}.layer_scale2")
         y = _applied(layers.Dense(width, name=f"{name}_narrow"), narrowed, y)
         return layers.Add(name=name)([x, y])
 
-    def _norm(self, x: Tensor, theirs: str, name: str) -> Tensor:
+    def _norm(self, x: Tensor, weights: Sequence[np.ndarray], name: str) -> Tensor:
         norm = layers.LayerNormalization(epsilon=self._config["layer_norm_eps"], name=name)
-        return _applied(norm, self._pair(theirs), x)
+        return _applied(norm, weights, x)
 
     def _scaled(self, dense: str, scale: str) -> list[np.ndarray]:
         """DINOv2 scales each channel of a branch, which its last kernel can do."""
@@ -185,6 +215,10 @@ class _Builder:
 
     def _pair(self, name: str) -> list[np.ndarray]:
         return [self._weights.pop(f"{name}.{part}") for part in ("weight", "bias")]
+
+
+def _mean_token(tokens: Tensor, name: str) -> Tensor:
+    return layers.GlobalAveragePooling1D(data_format="channels_last", name=name)(tokens)
 
 
 def _applied(layer: keras.Layer, weights: Sequence[np.ndarray], *inputs: Tensor) -> Tensor:

@@ -10,7 +10,14 @@ from keras_mixcal.calibration import Evaluation
 from keras_mixcal.calibration.verdict import MEANING
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
-from keras_mixcal.reporting import charts, metrics_text, robustness_text, shift_text, tables
+from keras_mixcal.reporting import (
+    charts,
+    choice_text,
+    metrics_text,
+    robustness_text,
+    shift_text,
+    tables,
+)
 from keras_mixcal.reporting.entry import Entry
 from keras_mixcal.version import __version__
 
@@ -50,7 +57,7 @@ def render(template: str, **content: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for module in (charts, metrics_text, robustness_text, shift_text, tables):
+    for module in (charts, choice_text, metrics_text, robustness_text, shift_text, tables):
         environment.globals[module.__name__.rpartition(".")[2]] = module
     environment.globals |= {"version": __version__, "meaning": MEANING}
     environment.filters |= {"percent": tables.percent, "thousands": "{:,}".format}

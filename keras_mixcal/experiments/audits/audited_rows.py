@@ -24,7 +24,6 @@ from keras_mixcal.data.readers import read_data, reader_for
 from keras_mixcal.data.summary import unreadable_files
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import store
-from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD, METHODS
 from keras_mixcal.experiments.fit.recipes import TRANSFER
 from keras_mixcal.progress import report_progress
 
@@ -133,38 +132,38 @@ def of_data(data: str, **flags: Any) -> AuditedRows:
     _require_enough(len(rows))
     encoder = backbone.fitted_to(dataset, asked.image_size).encoder(dataset)
     assert encoder is not None
-    features = encoder.vectors(rows)
+    every_feature = encoder.outputs(rows)[np.arange(len(rows))]
+    features = every_feature[:, : encoder.main_width]
     whole = grouped(dataset.with_parts([rows, rows.emptied(), rows.emptied()]), "auto")
     whole = with_scenes(whole, lambda _: features)
-    probs, clusters = cross_fitted_twice(whole, features, is_encoded=bool(encoder.model.weights))
+    probs, clusters = cross_fitted_twice(whole, every_feature, encoder.last_layer_width)
     notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
     return _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
 
 
 def cross_fitted_twice(
-    dataset: Dataset, features: np.ndarray, is_encoded: bool
+    dataset: Dataset, features: np.ndarray, main_width: int | None
 ) -> tuple[np.ndarray, list[Cluster]]:
     """Return the probabilities of the training rows, and the suspect clusters among them.
 
     Wrong labels mislead the heads, so they learn again without the likeliest of them.
+    `main_width` is as for `candidates_for`.
     """
-    from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
+    from keras_mixcal.experiments.fit.heads.head import Examples
     from keras_mixcal.experiments.fit.heads.table import candidates_for
 
     labels, groups = dataset.train.labels, dataset.train.units()
-    recipe = TRANSFER.adapted(dataset, {})
-    options = METHODS[DEFAULT_METHOD].options
-    training = HeadTraining(DEFAULT_METHOD, options, 0, recipe.decay_per_step(len(labels)))
-    examples = Examples(features, labels, np.ones(len(labels), np.float32))
-    candidates = candidates_for(examples, len(dataset.class_names), recipe, training, is_encoded)
+    weights = np.ones(len(labels), np.float32)
+    examples = Examples(features, labels, weights, len(dataset.class_names))
+    candidates = candidates_for(examples, TRANSFER.adapted(dataset, {}), main_width)
 
-    first = candidates.cross_fit(groups)
-    trusted = trusted_rows(labels, calibrated(labels, first.logits[first.best()]))
-    clusters = suspect_clusters(features, labels, trusted)
+    first = candidates.tried(groups)
+    trusted = trusted_rows(labels, calibrated(labels, first.mean(first.chosen)))
+    clusters = suspect_clusters(features[:, :main_width], labels, trusted)
     # A calibrator's bias could learn a cluster's label too.
     others = outside(clusters, len(trusted))
-    second = candidates.cross_fit(groups, trusted & others)
-    return calibrated(labels, second.logits[second.best(others)], others), clusters
+    second = candidates.only(first.logits, len(first.folds)).cross_fit(groups, trusted & others)
+    return calibrated(labels, second.mean(second.shares(others)), others), clusters
 
 
 def of_predictions(content: PredictionFile, note: str) -> AuditedRows:

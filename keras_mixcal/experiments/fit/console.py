@@ -37,7 +37,9 @@ def print_plan(plan: RunPlan) -> None:
     ]
     if data.train.names is not None or recipe.class_weight:
         lines += _counts_by_class(data)
-    lines.append(f"Method:  {plan.settings.method_name}{options}")
+    if plan.chooses_method:
+        options = ": plain training, λ-mixup and MIT are tried out of fold"
+    lines.append(f"Method:  {plan.method}{options}")
     lines.append(f"Recipe:  {plan.recipe_name}: {recipe.in_words()}")
     if plan.recipe_note:
         lines.append(f"         Chosen because {plan.recipe_note}")

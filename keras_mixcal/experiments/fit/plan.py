@@ -32,7 +32,8 @@ class RunPlan(Generic[KindOfRecipe]):
         trained_on: The fingerprints of the rows that the backbone has learned from.
         inherited: What open settings stand for in the run that this one goes on with or joins,
             where that is not the usual. `recipe_of_a_method` is the recipe where only a method is
-            named. `network` and `head` have fields of the backbone and of either kind of recipe.
+            named, and `method_of_heads` the method where none is. `network` and `head` have fields
+            of the backbone and of either kind of recipe.
     """
 
     settings: RunSettings
@@ -47,8 +48,18 @@ class RunPlan(Generic[KindOfRecipe]):
     inherited: Mapping[str, Any] = field(default_factory=dict)
 
     @property
+    def chooses_method(self) -> bool:
+        """Whether heads of several methods are tried, since none is named, nor an option of one."""
+        return not (self.recipe.holds_out or self.settings.method or self.settings.method_options)
+
+    @property
+    def method(self) -> str:
+        """What the run's files and its summary call the method."""
+        return "auto" if self.chooses_method else self.settings.method_name
+
+    @property
     def label(self) -> str:
-        """The name of the run's default folder."""
+        """The name of the run's default folder, which is the same whatever is chosen."""
         return f"{self.dataset.name}-{self.settings.method_name}"
 
     @functools.cached_property
@@ -72,13 +83,10 @@ class RunPlan(Generic[KindOfRecipe]):
 
     def command(self) -> str:
         """Return the command line that repeats the run on any machine."""
-        flags = {
-            "method": self.settings.method_name,
-            **self.shared_flags(),
-            **self.method_options,
-            "seed": self.settings.seed,
-            "track_test": self.settings.track_test,
-        }
+        flags = self.shared_flags()
+        if not self.chooses_method:
+            flags = {"method": self.method, **flags, **self.method_options}
+        flags |= {"seed": self.settings.seed, "track_test": self.settings.track_test}
         return command_line("fit", [self.settings.data], flags)
 
     def config(self) -> dict[str, Any]:
@@ -86,8 +94,8 @@ class RunPlan(Generic[KindOfRecipe]):
         dataset, source = self.dataset, Path(self.settings.data)
         return {
             "command": self.command(),
-            "method": self.settings.method_name,
-            "method_options": dict(self.method_options),
+            "method": self.method,
+            "method_options": {} if self.chooses_method else dict(self.method_options),
             "seed": self.settings.seed,
             "track_test": self.settings.track_test,
             "validate_every": self.settings.validate_every or 1,

@@ -53,6 +53,8 @@ def plan_run(
     if not holds_out and processes.count() > 1:
         raise InputError("The recipe transfer runs in one process. Start only one.")
     RECIPES[name].check(settings.given())
+    if not (holds_out or settings.method):
+        settings = replace(settings, method=inherited.get("method_of_heads"))
     trained_on = store.run_data.trained_on(backbone.file, settings.data) if backbone.file else None
     dataset = _split_data(settings, backbone, holds_out, trained_on, dataset, earlier)
 

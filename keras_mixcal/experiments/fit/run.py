@@ -84,7 +84,8 @@ def planned(
 def execute_aloud(plan: RunPlan, out: Path | None, resume: bool) -> Run:
     """Carry out a plan, and say on stderr what is trained and how far it is."""
     console.print_plan(plan)
-    with console.training_progress(plan) as epochs, console.stage_progress():
+    work = None if plan.recipe.holds_out else "Fitting"  # epochs have lines of their own
+    with console.training_progress(plan) as epochs, console.stage_progress(work):
         return execute_run(plan, out, [epochs], resume)
 
 
@@ -153,14 +154,14 @@ def _finished(plan: RunPlan, learned: Learned, folder: Path) -> Run:
     evaluation = _scored(learned, model, calibrator, plan.recipe.objective)
     evaluation = evaluation.with_commands(next_steps.after_fit(config["command"], folder))
     entry = Entry(
-        f"{plan.settings.method_name} on {dataset.name}",
+        dataset.name if plan.chooses_method else f"{plan.method} on {dataset.name}",
         evaluation,
         learned.history,
         commands=[config["command"]],
         facts={**learned.facts, **store.config.facts_of(config)},
         notes=[*dataset.notes, *plan.warnings],
     )
-    store.evidence.write(folder, entry, train_seconds=round(learned.seconds, 1), **learned.metrics)
+    store.evidence.write(folder, entry, train_seconds=round(learned.seconds, 1))
     return Run(folder, model, evaluation)
 
 
@@ -186,9 +187,9 @@ def _scored(
         class_names=dataset.class_names,
         groups={**_about_groups(dataset), **learned.group_figures},
     ).with_images(rows.kind.previews(rows.inputs))
-    if not dataset.copies_left_out:
-        return evaluation
-    metrics = {**evaluation.metrics, "trained_rows_left_out": dataset.copies_left_out}
+    metrics = {**learned.metrics, **evaluation.metrics}
+    if dataset.copies_left_out:
+        metrics["trained_rows_left_out"] = dataset.copies_left_out
     return replace(evaluation, metrics=metrics)
 
 

@@ -4,35 +4,34 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import keras
 import numpy as np
 
 from keras_mixcal.data import Split
 from keras_mixcal.data.grouping import with_scenes
-from keras_mixcal.errors import InputError
+from keras_mixcal.errors import ignoring
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.heads.cross_fitting import (
+    MAIN_FEATURES,
     Candidates,
-    LearnedHead,
-    OutOfFold,
-    chained,
+    held_out_of,
+    joined,
 )
-from keras_mixcal.experiments.fit.heads.head import (
-    Examples,
-    Head,
-    HeadTraining,
-    StepListener,
-    outputs_of,
-)
-from keras_mixcal.experiments.fit.heads.table import HEADS, candidates_for
+from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
+from keras_mixcal.experiments.fit.heads.network import outputs_of
+from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
+from keras_mixcal.experiments.fit.heads.table import candidates_for, record_of_choice
+from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import Learned, RunPlan
 from keras_mixcal.experiments.fit.recipe import HeadRecipe
 from keras_mixcal.experiments.fit.recipes import TRANSFER
+from keras_mixcal.experiments.fit.unfrozen import UNFROZEN, UnfrozenBlocks
 from keras_mixcal.models.encoder import Encoder
+from keras_mixcal.models.unfreezing import LastBlocks, last_blocks
+from keras_mixcal.serving.backbone_cut import BACKBONE
 from keras_mixcal.serving.finishing import HeldOut
-from keras_mixcal.surgery.copying import ModelCopier
 
 
 def learn_head(
@@ -41,168 +40,139 @@ def learn_head(
     """No `fit` is called, so nor are the callbacks. A resumed run starts again, from the cache."""
     started = time.perf_counter()
     keras.utils.set_random_seed(plan.settings.seed)
-    encoder, blocks = encoder_and_blocks(plan)
-    features = features_of(plan.dataset.train, encoder, blocks)
-    dataset = with_scenes(
-        plan.dataset,
-        lambda part: features if part is plan.dataset.train else features_of(part, encoder, blocks),
-    )
-    rows, groups = dataset.train, dataset.train.units()
-    frozen, candidates = heads_of_run(plan, encoder, blocks, features, groups)
-    head = candidates.learn(groups)
-    store.rows.write(folder, dataset, head.out_of_fold.folds)
+    _check_options(plan)
+    frozen = FrozenBackbone.of(plan)
+    encoder, features = frozen.encoder, frozen.features(plan.dataset.train)
 
-    # Blocks that were trained give other features now, so the known data is described below them.
-    unchanged = features if blocks is None else encoder.vectors(rows)
-    held_out = head.held_out(rows, unchanged, encoder.model)
-    folds = len(head.out_of_fold.folds)
+    def main_features(part: Split) -> np.ndarray:
+        of_part = features if part is plan.dataset.train else frozen.features(part)
+        return of_part[:, : encoder.main_width]
+
+    dataset = with_scenes(plan.dataset, main_features)
+    rows = dataset.train
+    candidates = candidates_of_run(plan, encoder, features)
+    evidence = tried = candidates.tried(rows.units())
+    store.rows.write(folder, dataset, tried.folds)
+    choice = record_of_choice(candidates, tried)
+
+    blocks = None
+    if frozen.transformer is not None:
+        blocks = unfrozen_blocks(plan, frozen.transformer, candidates, tried)
+        evidence = blocks.against_frozen()
+        losses = {f"{name}_nll": evidence.loss({name: 1.0}) for name in evidence.logits}
+        is_kept = UNFROZEN in evidence.chosen
+        choice["unfreeze"] = {"blocks": plan.recipe.unfreeze, "kept": is_kept, **losses}
+
+    if blocks is not None and UNFROZEN in evidence.chosen:
+        # Trained blocks give other features now, so the known data is described below them.
+        below, head = blocks.transformer.below, blocks.on_all_rows()
+        model, head_inputs = joined(below.model, head), below.outputs
+        held_out = held_out_of(evidence, rows, below.vectors(rows), BACKBONE)
+    else:
+        head = candidates.model_of(tried.chosen)
+        model, head_inputs = joined(encoder.model, head, encoder.main_width), frozen.features
+        layer = BACKBONE if encoder.main_width is None else MAIN_FEATURES
+        held_out = held_out_of(tried, rows, features[:, : encoder.main_width], layer)
+
     figures = {}
     if held_out.rows.groups is not None:
-        # Folds by row tell how the head would do if new rows resembled these.
-        stage = "Cross-fitting among look-alikes"
-        by_row = frozen.only(head.name, folds).cross_fit(rows.equal_rows(), stage=stage)
-        held_out = _with_every_class_learned(held_out, head, by_row)
-        figures["accuracy_among_look_alikes"] = by_row.accuracy(head.name)
+        # Folds by row tell how the heads would do if new rows resembled these.
+        chosen = candidates.only(tried.chosen, len(tried.folds))
+        by_row = chosen.cross_fit(rows.equal_rows(), stage="Cross-fitting among look-alikes")
+        held_out = _with_every_class_learned(held_out, tried, by_row)
+        figures["accuracy_among_look_alikes"] = by_row.accuracy(tried.chosen)
         if dataset.test:
-            figures["accuracy_on_new_groups"] = head.out_of_fold.accuracy(head.name)
+            figures["accuracy_on_new_groups"] = float(
+                np.mean(evidence.scored()[0].argmax(axis=1) == rows.labels)
+            )
 
-    def logits_of(rows: Split) -> np.ndarray:
-        top = keras.Sequential(list(head.layers))
-        return outputs_of(top, encoder.outputs(rows), np.arange(len(rows)))
-
-    losses = head.out_of_fold.losses()
     return Learned(
         dataset,
-        head.after(encoder.model),
+        model,
         held_out,
-        head.out_of_fold.calibrator,
-        logits_of,
+        evidence.calibrator,
+        lambda part: outputs_of(head, head_inputs(part), np.arange(len(part))),
         time.perf_counter() - started,
-        cross_fitted=head.out_of_fold.scored,
+        cross_fitted=evidence.scored,
         group_figures=figures,
-        metrics={"transfer": {"head": head.name, "out_of_fold_nll": losses, "folds": folds}},
-        facts={"Model": _in_words(plan.recipe, head.name, losses, folds)},
+        metrics={"transfer": choice},
+        facts={} if plan.recipe.model == "none" else {"Backbone": plan.recipe.model},
     )
 
 
-def encoder_and_blocks(plan: RunPlan[HeadRecipe]) -> tuple[Encoder, keras.Model | None]:
-    """Return the part of the backbone that stays frozen, and the blocks to train, if any."""
-    encoder, blocks = plan.backbone.encoder(plan.dataset), None
-    assert encoder is not None
-    if count := plan.recipe.unfreeze:
-        if count > encoder.block_count:
-            has = f"only {encoder.block_count}" if encoder.block_count else "none"
-            raise InputError(
-                f"`unfreeze={count}` needs as many blocks of a transformer, and "
-                f"{plan.recipe.model} has {has}. "
-                "To train a whole network, pass `recipe='finetune'`."
-            )
-        encoder, blocks = encoder.without_last_blocks(count)
-    encoder.model.trainable = False
-    return encoder, blocks
+@dataclass(frozen=True)
+class FrozenBackbone:
+    """A run's encoder and, if its last blocks are to be trained, the same in two parts."""
+
+    encoder: Encoder
+    transformer: LastBlocks | None
+
+    @classmethod
+    def of(cls, plan: RunPlan[HeadRecipe]) -> Self:
+        """Build the plan's backbone."""
+        encoder, transformer = plan.backbone.encoder(plan.dataset), None
+        assert encoder is not None
+        if plan.recipe.unfreeze:
+            transformer = last_blocks(encoder, plan.recipe.unfreeze, plan.recipe.model)
+        encoder.model.trainable = False
+        return cls(encoder, transformer)
+
+    def features(self, rows: Split) -> np.ndarray:
+        """Return all the features that the backbone gives, as it was published."""
+        if self.transformer is None:
+            return self.encoder.outputs(rows)[np.arange(len(rows))]
+        tokens = self.transformer.below.outputs(rows)
+        return outputs_of(self.transformer.blocks, tokens, np.arange(len(rows)))
 
 
-def heads_of_run(
-    plan: RunPlan[HeadRecipe],
-    encoder: Encoder,
-    blocks: keras.Model | None,
-    features: np.ndarray,
-    groups: np.ndarray,
-) -> tuple[Candidates, Candidates]:
-    """Return the heads on the training rows' `features`, and the candidates for the model.
-
-    These are the same unless there are `blocks` to train, which start under the best frozen head.
-    """
+def candidates_of_run(
+    plan: RunPlan[HeadRecipe], encoder: Encoder, features: np.ndarray
+) -> Candidates:
+    """Return the heads on the training rows' `features`, as the encoder has made them."""
     recipe, rows = plan.recipe, plan.dataset.train
     by_class = recipe.class_weights(plan.dataset)
     weights = np.ones(len(rows)) if by_class is None else by_class[rows.labels]
-    examples = Examples(features, rows.labels, weights.astype(np.float32))
-    num_classes, is_encoded = len(plan.dataset.class_names), bool(encoder.model.weights)
-    method, seed = plan.settings.method_name, plan.settings.seed
-    training = HeadTraining(method, plan.method_options, seed, recipe.decay_per_step(len(rows)))
-    if blocks is None:
-        candidates = candidates_for(examples, num_classes, recipe, training, is_encoded)
-        return candidates, candidates
-
-    usual = TRANSFER.adapted(plan.dataset, {})
-    plain = HeadTraining("erm", {}, seed, usual.decay_per_step(len(rows)))
-    frozen = candidates_for(examples, num_classes, usual, plain, is_encoded)
-    tried = frozen.cross_fit(groups, stage="Cross-fitting the frozen heads")
-    heads = {tried.best(): UnfrozenBlocks(blocks, frozen, tried, training)}
-    return frozen, Candidates(heads, replace(examples, x=encoder.outputs(rows)), recipe)
+    classes = len(plan.dataset.class_names)
+    examples = Examples(features, rows.labels, weights.astype(np.float32), classes)
+    if recipe.unfreeze:  # the other settings of the recipe are for the blocks
+        shared = {name: getattr(recipe, name) for name in ("folds", "calibrator", "unfreeze")}
+        recipe = replace(TRANSFER.adapted(plan.dataset, {}), **shared)
+    if plan.chooses_method:
+        return candidates_for(examples, recipe, encoder.last_layer_width, plan.settings.seed)
+    method = plan.settings.method_name, plan.method_options
+    return candidates_for(examples, recipe, encoder.last_layer_width, plan.settings.seed, *method)
 
 
-def features_of(rows: Split, encoder: Encoder, blocks: keras.Model | None) -> np.ndarray:
-    """Return the features that the whole backbone gives, as it was published."""
-    if blocks is None:
-        return encoder.vectors(rows)
-    return outputs_of(blocks, encoder.outputs(rows), np.arange(len(rows)))
+def unfrozen_blocks(
+    plan: RunPlan[HeadRecipe], transformer: LastBlocks, frozen: Candidates, tried: OutOfFold
+) -> UnfrozenBlocks:
+    """Return the last blocks, ready to be trained by the plan's method."""
+    settings, tokens = plan.settings, transformer.below.outputs(plan.dataset.train)
+    training = HeadTraining(plan.recipe, settings.method_name, plan.method_options, settings.seed)
+    return UnfrozenBlocks(transformer, tokens, frozen, tried, training)
 
 
-def _with_every_class_learned(held_out: HeldOut, head: LearnedHead, by_row: OutOfFold) -> HeldOut:
+def _check_options(plan: RunPlan[HeadRecipe]) -> None:
+    """The method's wrapper knows which values are wrong, and says so before the slow work."""
+    if plan.settings.method_options:
+        network = keras.Sequential([keras.Input((1,)), keras.layers.Dense(2)])
+        with ignoring(UserWarning):  # that it has no cut
+            METHODS[plan.settings.method_name].wrap(network, **plan.method_options)
+
+
+def _with_every_class_learned(held_out: HeldOut, tried: OutOfFold, by_row: OutOfFold) -> HeldOut:
     """The shipped head knows a class of one group, so its rows must not pass for strangers.
 
     In the description of the known data, such rows take their logits and folds from `by_row`.
     """
-    rows, unlearned = held_out.rows, head.out_of_fold.unlearned
+    rows, unlearned = held_out.rows, tried.unlearned
     if rows.groups is None or not unlearned.any():
         return held_out
     familiar = replace(
         rows,
-        outputs=np.where(unlearned[:, None], by_row.logits[head.name], rows.outputs),
+        outputs=np.where(unlearned[:, None], by_row.mean(tried.chosen), rows.outputs),
         groups=np.where(unlearned, len(rows) + np.arange(len(rows)), rows.groups),
     )
-    pairs = zip(by_row.folds, head.out_of_fold.folds, strict=False)
+    pairs = zip(by_row.folds, tried.folds, strict=False)
     folds = [np.where(unlearned, of_row, of_group) for of_row, of_group in pairs]
     return replace(held_out, familiar=familiar, folds=folds)
-
-
-def _in_words(recipe: HeadRecipe, head: str, losses: dict[str, float], folds: int) -> str:
-    source = "the vectors" if recipe.model == "none" else recipe.model
-    if recipe.unfreeze:
-        source += f", whose last {recipe.unfreeze} blocks were trained too"
-    by_head = ", ".join(f"{name} {nll:.3f}" for name, nll in losses.items())
-    return f"A {HEADS[head].words} on {source}. Out-of-fold NLL in {folds} folds: {by_head}."
-
-
-@dataclass
-class UnfrozenBlocks(Head):
-    """Learns from tokens. The blocks start under a fitted head, so that no noise reaches them.
-
-    Attributes:
-        blocks: From tokens to features.
-        frozen: The heads on the features of the blocks as they were published.
-        tried: The out-of-fold logits of those heads.
-    """
-
-    blocks: keras.Model
-    frozen: Candidates
-    tried: OutOfFold
-    training: HeadTraining
-
-    def fit(
-        self,
-        examples: Examples,
-        rows: np.ndarray,
-        recipe: HeadRecipe,
-        on_step: StepListener | None = None,
-    ) -> None:
-        head = self.frozen.heads[self.tried.best(rows)]
-        head.fit(self.frozen.examples, rows, self.frozen.recipe)
-        top = chained(self.blocks, (*self.frozen.first_layers, head.as_model()), "top")
-        super().__init__(ModelCopier().copy(top), self.training)  # each fit has its own network
-        tokens = _HalfOfThePatches(examples.x, np.random.default_rng(self.training.seed))
-        super().fit(replace(examples, x=tokens), rows, recipe, on_step)
-
-
-@dataclass(frozen=True)
-class _HalfOfThePatches:
-    """Gives each batch its class tokens and a random half of its patches, which halves the cost."""
-
-    tokens: Any
-    rng: np.random.Generator
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        tokens = self.tokens[rows]
-        patches = 1 + self.rng.permutation(tokens.shape[1] - 1)[: tokens.shape[1] // 2]
-        return tokens[:, np.append(0, patches)]

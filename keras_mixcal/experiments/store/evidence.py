@@ -89,6 +89,7 @@ def rescore(
     `policy` makes the decisions to try from the names of the classes.
     """
     calibrator, saved = read_calibrator(folder), predictions.read(folder)
+    stored = read_metrics(folder)
     evaluation = scoring.score(
         saved.test,
         predictions.read_calibrated(folder, saved.test),
@@ -97,9 +98,11 @@ def rescore(
         held_out=model.read_held_out(folder, calibrator["method"] == "temperature"),
         class_names=saved.class_names,
         policy=None if policy is None else policy(saved.class_names),
-        **{"groups": read_metrics(folder).get("groups"), **options},
+        **{"groups": stored.get("groups"), **options},
     )
-    return replace(evaluation, mistake_images=predictions.read_mistake_images(folder))
+    chosen = {"transfer": stored["transfer"]} if "transfer" in stored else {}
+    images = predictions.read_mistake_images(folder)
+    return replace(evaluation, metrics={**chosen, **evaluation.metrics}, mistake_images=images)
 
 
 def write_audit(

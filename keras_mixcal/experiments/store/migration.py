@@ -54,6 +54,8 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     recipe, inherited = _upgraded_recipe(config), dict[str, Any]()
     if is_first_edition:
         inherited["network"] = _FIRST_EDITION_NETWORK
+    if data["cross_fitted"]:
+        inherited["method_of_heads"] = "mit-a"
     if data["cross_fitted"] and recipe["calibrator"] == "auto":
         inherited["head"] = {"calibrator": "auto"}
     # In the releases that did not record `crop`, a method on image files stood for `tuned`.

@@ -16,7 +16,7 @@ from keras_mixcal.experiments.fit.console import EPOCH_OVERHEAD
 from keras_mixcal.experiments.fit.methods import METHODS, adapt_mixer
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.training_loop import compiled_model
-from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, features_of, heads_of_run
+from keras_mixcal.experiments.fit.transfer import FrozenBackbone, candidates_of_run, unfrozen_blocks
 from keras_mixcal.experiments.studies.study import Job, Study
 from keras_mixcal.models.encoder import BATCH_SIZE
 from keras_mixcal.reporting import Entry
@@ -114,17 +114,23 @@ def _time_a_transfer(plan: RunPlan) -> tuple[float, float]:
     short = replace(
         plan, dataset=replace(data, train=few), recipe=replace(recipe, epochs=_TIMED_EPOCHS)
     )
-    encoder, blocks = encoder_and_blocks(short)
-    features = features_of(few, encoder, blocks)
-    _, candidates = heads_of_run(short, encoder, blocks, features, few.equal_rows())
+    frozen = FrozenBackbone.of(short)
+    candidates = candidates_of_run(short, frozen.encoder, frozen.features(few))
+    tried = candidates.tried(np.arange(len(few)))
     step_ends: list[float] = []
-    for head in candidates.heads.values():
-        rows = np.arange(len(few))
-        head.fit(
-            candidates.examples, rows, short.recipe, lambda _: step_ends.append(time.perf_counter())
-        )
+
+    def on_step(share: float) -> None:
+        step_ends.append(time.perf_counter())
+
+    encoder, rows = frozen.encoder, np.arange(len(few))
+    if frozen.transformer is None:
+        candidates.branch([next(iter(candidates.by_name))], rows, on_step)
+        fits = len(candidates.by_name) * recipe.folds
+    else:
+        blocks = unfrozen_blocks(short, frozen.transformer, candidates, tried)
+        blocks.trained(tried.chosen, rows, on_step)
+        encoder, fits = frozen.transformer.below, recipe.folds
     start, a_step = time.perf_counter() - started, float(np.median(np.diff(step_ends)))
-    fits = len(candidates.heads) * recipe.folds
     steps = fits * recipe.epochs * recipe.steps_per_epoch(len(data.train))
     missing = sum(len(encoder.missing_rows(part)) for part in data.parts)
     _, a_batch = _first_and_later(lambda: encoder.model.predict_on_batch(few.inputs[:BATCH_SIZE]))

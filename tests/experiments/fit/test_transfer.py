@@ -13,7 +13,8 @@ import keras_mixcal as mixcal
 from keras_mixcal import InputError
 from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.experiments import RECIPES, RunSettings, execute_run, plan_run
-from keras_mixcal.experiments.fit.heads.cross_fitting import OutOfFold
+from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
+from keras_mixcal.experiments.fit.unfrozen import UnfrozenBlocks
 from keras_mixcal.models import encoder
 from support import blobs, read_json, run_cli, write_images, write_transformer
 
@@ -39,10 +40,16 @@ def test_every_photo_is_trained_on_and_scored_and_every_command_takes_the_run(mo
     result = run_cli("fit", "photos", *TINY, "--out", "run")
     assert "'cow' has 5" in result.stderr
     config, metrics = read_json("run/config.json"), read_json("run/metrics.json")
-    assert (config["method"], config["recipe"]["name"]) == ("mit-a", "transfer")
+    assert (config["method"], config["recipe"]["name"]) == ("auto", "transfer")
     assert (metrics["test_rows"], metrics["calibrator"]["fitted_on"]) == (29, "cross-fit")
-    losses = metrics["transfer"]["out_of_fold_nll"]
-    assert metrics["transfer"]["head"] == min(losses, key=losses.get)
+    losses, tried = metrics["transfer"]["out_of_fold_nll"], metrics["transfer"]["candidates"]
+    assert losses[metrics["transfer"]["head"]] < min(losses.values()) + 0.01
+    assert {row["method"] for row in tried} == {"erm", "lambda", "mit-a", None}
+    assert sum(row["share"] for row in tried) == pytest.approx(1)
+    assert result.stdout.count("Chosen: ") == 1
+    mixcal.reporting.write_report("page.html", mixcal.load("run").evaluation)
+    table = Path("page.html").read_text("utf-8").split('id="candidates"')[1].split("</table>")[0]
+    assert table.count("<tr>") == 1 + len(tried)
     assert metrics["test"]["accuracy"] > 0.6
     model = keras.saving.load_model("run/model.keras")
     photos = mixcal.data.load_dataset("photos", image_size=8, cross_fitted=True).train
@@ -126,18 +133,29 @@ def test_the_users_test_part_stays_apart_and_their_validation_part_is_trained_on
 
 @pytest.mark.slow
 @pytest.mark.tensorflow
-def test_unfreezing_trains_the_last_block_and_no_other_and_exports(monkeypatch):
+@pytest.mark.parametrize("is_better", [True, False])
+def test_unfreezing_keeps_the_better_model_trains_no_other_block_and_exports(
+    is_better, monkeypatch
+):
+    def against_frozen(blocks, real=UnfrozenBlocks.against_frozen):
+        evidence = real(blocks)
+        guessing = {"frozen" if is_better else "unfrozen": 0 * evidence.logits["frozen"]}
+        return replace(evidence, logits=evidence.logits | guessing)
+
+    monkeypatch.setattr(UnfrozenBlocks, "against_frozen", against_frozen)
     monkeypatch.setitem(RECIPES, "transfer", replace(RECIPES["transfer"], folds=2))
     Path("parts").mkdir()
     Path("photos").rename("parts/train")
     write_images("parts/test", CLASSES, side=32, seed=1)
-    as_json("fit", "parts", *TINY[:4], "--unfreeze", 1, "--method", "lambda", "--out", "run")
+    flags = ["--unfreeze", 1, "--method", "lambda" if is_better else "mit-a", "--out", "run"]
+    said = " ".join(run_cli("fit", "parts", *TINY[:4], *flags).stdout.split())
+    assert ("block beat the frozen" if is_better else "block did not beat the frozen") in said
     model, start = (
         keras.saving.load_model("run/model.keras"),
         mixcal.models.load_backbone("dino", 8),
     )
     trained = {layer.name: layer for layer in mixcal.keras_internals.sublayers(model)}
-    for block, moves in (("block2_attention", False), ("block3_attention", True)):
+    for block, moves in (("block2_attention", False), ("block3_attention", is_better)):
         before, after = start.get_layer(block).get_weights()[0], trained[block].get_weights()[0]
         assert (before != after).any() == moves
     probs = model.predict_on_batch(mixcal.data.load_dataset("parts", image_size=8).test.images)
@@ -156,9 +174,10 @@ def test_a_study_compares_methods_on_the_same_folds():
 @pytest.mark.parametrize(
     ("settings", "recipe", "method"),
     [
-        (RunSettings("photos", model="dino"), "transfer", "mit-a"),
-        (RunSettings("photos", model="VGG16"), "transfer", "mit-a"),
+        (RunSettings("photos", model="dino"), "transfer", "auto"),
+        (RunSettings("photos", model="VGG16"), "transfer", "auto"),
         (RunSettings("photos", "mixup", model="VGG16", group_by="none"), "finetune", "mixup"),
+        (RunSettings("photos", method_options={"alpha": 2}), "transfer", "mit-a"),
         (RunSettings("photos", "mixup"), "transfer", "mixup"),
         (RunSettings("photos", "mixup", "tuned"), "tuned", "mixup"),
         (RunSettings("photos", "mixup", model="compact"), "tuned", "mixup"),
@@ -179,6 +198,7 @@ def test_what_is_taken_where_it_is_left_open(settings, recipe, method, monkeypat
     ("asked", "message"),
     [
         ({"augment": "crop"}, "no use for `augment`"),
+        ({"method_options": {"margin": 2}, "image_size": 8}, "`margin`"),
         ({"method": "cutmix"}, "CutMix needs images"),
         ({"recipe": "transfer", "model": "compact"}, "needs a published, pretrained network"),
         ({"recipe": "tuned", "unfreeze": 1}, "`unfreeze` is for"),

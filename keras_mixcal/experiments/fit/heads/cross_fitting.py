@@ -1,100 +1,45 @@
-"""Learns from features and groups: out-of-fold logits for every row, and then the best head."""
+"""Learns from features and groups: out-of-fold logits for every row, and then the chosen heads."""
 
 import functools
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import keras
 import numpy as np
 
-from keras_mixcal.calibration.calibrators.fitting import CalibratorFitter
 from keras_mixcal.calibration.folds import deal_folds
 from keras_mixcal.calibration.groups import group_ids
-from keras_mixcal.calibration.measures import nll_by_row
-from keras_mixcal.calibration.predictions import WeightedRows
 from keras_mixcal.data import Split
-from keras_mixcal.errors import InputError, no_calibration_warnings
-from keras_mixcal.experiments.fit.heads.columns import TUNED_WIDTH, scaled_columns
-from keras_mixcal.experiments.fit.heads.head import Examples, Head
+from keras_mixcal.errors import InputError
+from keras_mixcal.experiments.fit.heads.head import (
+    Examples,
+    FitHead,
+    FittedHead,
+    HeadTraining,
+    StepListener,
+)
+from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold, Shares
+from keras_mixcal.experiments.fit.heads.projections import FindProjection, Projection
+from keras_mixcal.experiments.fit.heads.threads import side_by_side
 from keras_mixcal.experiments.fit.plan import predictions_for
 from keras_mixcal.experiments.fit.recipe import HeadRecipe
-from keras_mixcal.progress import report_progress
 from keras_mixcal.serving.finishing import HeldOut
 from keras_mixcal.surgery.copying import fresh_inputs
 
-Rows = np.ndarray | slice
-ALL_ROWS = slice(None)
+MAIN_FEATURES = "main_features"
+# The projection of one set of features, and the heads that were fitted on it, by their names.
+Branch = tuple[Projection, dict[str, FittedHead]]
 
 
 @dataclass(frozen=True)
-class OutOfFold:
-    """Each head's logits for each row, from a fit on the other folds.
+class Candidate:
+    """A `head`, by its name and its function, on the set of `features` of that name."""
 
-    Attributes:
-        logits: By the head's name.
-        folds: A mask of each fold's rows.
-        asked_calibrator: A `method` of `fit_calibrator`.
-        weights: How many rows each row counts as, for the choice and the calibrator.
-        groups: A number for each row, which the rows of a group share, if there are any.
-    """
-
-    labels: np.ndarray
-    logits: Mapping[str, np.ndarray]
-    folds: Sequence[np.ndarray]
-    asked_calibrator: str | None
-    weights: np.ndarray | None = None
-    groups: np.ndarray | None = None
-
-    def losses(self, rows: Rows = ALL_ROWS) -> dict[str, float]:
-        """Return each head's NLL under its own temperature, since it will be calibrated."""
-        losses = {}
-        with no_calibration_warnings():
-            for name in self.logits:
-                fitted_on = self._rows_of(name)[rows]
-                temperature = CalibratorFitter("temperature")(fitted_on)
-                by_row = nll_by_row(fitted_on.labels, temperature(fitted_on.logits))
-                losses[name] = float(np.average(by_row, weights=fitted_on.weights))
-        return losses
-
-    def accuracy(self, name: str) -> float:
-        """Return the accuracy of one head, before calibration."""
-        return float(np.mean(self.logits[name].argmax(axis=1) == self.labels))
-
-    def best(self, rows: Rows = ALL_ROWS) -> str:
-        """Name the head with the lowest of the `losses` on some rows."""
-        losses = self.losses(rows)
-        return min(losses, key=losses.__getitem__)
-
-    @property
-    def unlearned(self) -> np.ndarray:
-        """A mask of the rows whose class lies in one fold, so that their head never saw it."""
-        classes = np.concatenate([np.unique(self.labels[fold]) for fold in self.folds])
-        return np.bincount(classes)[self.labels] == 1
-
-    @property
-    def calibrator(self) -> str | None:
-        """The `method` of the calibrator to fit on these logits."""
-        # A bias would make up for an unlearned class, which the shipped head has learned.
-        if self.asked_calibrator in (None, "auto") and self.unlearned.any():
-            return "temperature"
-        return self.asked_calibrator
-
-    def scored(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's logits and probabilities, by the other folds' head and calibrator."""
-        logits, probs = np.empty((2, *next(iter(self.logits.values())).shape))
-        fitter = CalibratorFitter(self.calibrator)
-        with no_calibration_warnings():
-            for fold in self.folds:
-                of_best = self._rows_of(self.best(~fold))
-                logits[fold] = of_best.logits[fold]
-                probs[fold] = fitter(of_best[~fold])(logits[fold])
-        return logits, probs
-
-    def _rows_of(self, name: str) -> WeightedRows:
-        weights = np.ones(len(self.labels)) if self.weights is None else self.weights
-        return WeightedRows(self.labels, self.logits[name], weights, self.groups)
+    head: str
+    fit: FitHead
+    training: HeadTraining
+    features: str
 
 
 @dataclass(frozen=True)
@@ -102,30 +47,22 @@ class Candidates:
     """Heads to choose among, with the examples that they learn from.
 
     Attributes:
-        first_layers: They lead from the features as given to the `x` of the examples.
+        by_name: The first on each set of features tells whether the others on it are worth a try.
+        scaling: Leads from the features as given to the `x` of the examples.
+        run_jobs: `side_by_side` or, for heads that cannot share threads, `one_by_one`.
     """
 
-    heads: Mapping[str, Head]
+    by_name: Mapping[str, Candidate]
+    feature_sets: Mapping[str, FindProjection]
     examples: Examples
     recipe: HeadRecipe
-    first_layers: tuple[keras.Layer, ...] = ()
+    scaling: keras.Model | None = None
+    run_jobs: Callable[..., list[Any]] = side_by_side
 
-    @classmethod
-    def on_features(
-        cls,
-        heads: Mapping[str, Head],
-        features: Examples,
-        recipe: HeadRecipe,
-        scaled_width: int = TUNED_WIDTH,
-    ) -> Self:
-        """Return candidates that get the features standardised, as by `scaled_columns`."""
-        x, scaling = scaled_columns(features.x, scaled_width)
-        return cls(heads, replace(features, x=x), recipe, (scaling,))
-
-    def only(self, name: str, folds: int) -> Self:
-        """Return one of the candidates alone, to be cross-fitted in so many folds."""
-        recipe = replace(self.recipe, folds=folds)
-        return replace(self, heads={name: self.heads[name]}, recipe=recipe)
+    def only(self, names: Iterable[str], folds: int) -> Self:
+        """Return some of the candidates, to be cross-fitted in so many folds."""
+        by_name = {name: self.by_name[name] for name in names}
+        return replace(self, by_name=by_name, recipe=replace(self.recipe, folds=folds))
 
     def cross_fit(
         self, groups: np.ndarray, trusted: np.ndarray | None = None, stage: str = "Cross-fitting"
@@ -140,57 +77,102 @@ class Candidates:
         labels = self.examples.labels
         folds = folds_for_heads(labels, groups, self.recipe.folds)
         is_learned = np.ones(len(labels), bool) if trusted is None else trusted
-        by_fold: dict[str, list[np.ndarray]] = {name: [] for name in self.heads}
-        turns = list(itertools.product(self.heads, folds))
-        for turn, (name, fold) in enumerate(turns):
-            head, learned = self.heads[name], np.flatnonzero(is_learned & ~fold)
-            on_step = functools.partial(_report_turn, stage, turn, len(turns))
-            head.fit(self.examples, learned, self.recipe, on_step)
-            logits = head.logits(self.examples.x, np.flatnonzero(fold))
-            by_fold[name].append(_without_unseen_classes(logits, labels[learned]))
-        order = np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds]))
-        by_row = {name: np.concatenate(parts)[order] for name, parts in by_fold.items()}
+        logits = {
+            name: np.empty((len(labels), self.examples.num_classes), np.float32)
+            for name in self.by_name
+        }
+
+        def score(fold: np.ndarray, names: list[str], on_step: StepListener) -> None:
+            learned, held_out = np.flatnonzero(is_learned & ~fold), np.flatnonzero(fold)
+            projection, heads = self.branch(names, learned, on_step)
+            x = projection.of_rows(self.examples.x, held_out)
+            for name, head in heads.items():
+                logits[name][held_out] = _without_unseen_classes(head.logits(x), labels[learned])
+
+        sets = self._by_features(self.by_name)
+        self.run_jobs([functools.partial(score, f, names) for names in sets for f in folds], stage)
         shared = group_ids(groups, len(labels))
-        return OutOfFold(labels, by_row, folds, self.recipe.calibrator, groups=shared)
+        return OutOfFold(labels, logits, folds, self.recipe.calibrator, groups=shared)
 
-    def learn(self, groups: np.ndarray, weights: np.ndarray | None = None) -> "LearnedHead":
-        """Cross-fit the heads, and fit the best on every row.
+    def tried(self, groups: np.ndarray, weights: np.ndarray | None = None) -> OutOfFold:
+        """Cross-fit one head on each set of features, and the others on the sets that it needs.
 
-        `weights` say how many rows each row counts as in that choice, and for the calibrator.
+        `weights` say how many rows each row counts as in the choice, and for the calibrator.
         """
-        out_of_fold = replace(self.cross_fit(groups), weights=weights)
-        name = out_of_fold.best()
-        every_row = np.arange(len(groups))
-        on_step = functools.partial(_report_turn, "Training on all rows", 0, 1)
-        self.heads[name].fit(self.examples, every_row, self.recipe, on_step)
-        return LearnedHead(name, (*self.first_layers, self.heads[name].as_model()), out_of_fold)
+        sets, folds = self._by_features(self.by_name), self.recipe.folds
+        if len(sets) in (1, len(self.by_name)):
+            return replace(self.cross_fit(groups), weights=weights)
+        scouts = self.only([names[0] for names in sets], folds)
+        first = replace(scouts.cross_fit(groups, stage="Trying the features"), weights=weights)
+        needed = set(first.chosen).union(*first.chosen_without_each_fold)
+        others = [name for names in sets if names[0] in needed for name in names[1:]]
+        logits = {**first.logits, **self.only(others, folds).cross_fit(groups).logits}
+        return replace(
+            first, logits={name: logits[name] for name in self.by_name if name in logits}
+        )
+
+    def model_of(self, shares: Shares, rows: np.ndarray | None = None) -> keras.Model:
+        """Fit the heads of a mean on some rows or all, and return it from features to logits."""
+        rows = np.arange(len(self.examples.labels)) if rows is None else rows
+        jobs = [functools.partial(self.branch, names, rows) for names in self._by_features(shares)]
+        branches = self.run_jobs(jobs, "Training the chosen heads")
+        x = features = keras.Input(self.examples.x.shape[1:], name="features")
+        if self.scaling is not None:
+            x = self.scaling(x)
+        terms = []
+        for projection, heads in branches:
+            projected = projection.applied_to(x)
+            for name, head in heads.items():
+                weighted = keras.layers.Rescaling(shares[name], dtype="float32")
+                terms.append(weighted(head.applied_to(projected)))
+        logits = keras.layers.Add(dtype="float32")(terms) if len(terms) > 1 else terms[0]
+        return keras.Model(features, logits, name="head")
+
+    def _by_features(self, names: Iterable[str]) -> list[list[str]]:
+        sets: dict[str, list[str]] = {}
+        for name in names:
+            sets.setdefault(self.by_name[name].features, []).append(name)
+        return list(sets.values())
+
+    def branch(self, names: Sequence[str], rows: np.ndarray, on_step: StepListener) -> Branch:
+        """Fit some heads that share their features. Nothing is learned from any other row."""
+        every, features = self.examples, self.by_name[names[0]].features
+        projection = self.feature_sets[features](every.x, rows, every.labels[rows])
+        x = projection.of_rows(every.x, rows)
+        examples = Examples(x, every.labels[rows], every.weights[rows], every.num_classes)
+
+        def report(turn: int, share: float) -> None:
+            on_step((turn + share) / len(names))
+
+        heads = {}
+        for turn, name in enumerate(names):
+            candidate = self.by_name[name]
+            heads[name] = candidate.fit(
+                examples, candidate.training, functools.partial(report, turn)
+            )
+        return projection, heads
 
 
-@dataclass(frozen=True)
-class LearnedHead:
-    """The head that was chosen, as the layers from the features to logits, and the evidence."""
-
-    name: str
-    layers: tuple[keras.Layer, ...]
-    out_of_fold: OutOfFold
-
-    def after(self, first: keras.Model) -> keras.Model:
-        """Return a model from the inputs of `first`, which makes the features, to logits."""
-        return chained(first, self.layers, "logits_model")
-
-    def held_out(self, rows: Split, features: np.ndarray, first: keras.Model) -> HeldOut:
-        """Return the rows with their out-of-fold logits, and the features that `first` made."""
-        evidence = self.out_of_fold
-        predictions = predictions_for(rows, evidence.logits[self.name])
-        return HeldOut(predictions, features, first.name, evidence.weights, evidence.folds)
+def held_out_of(evidence: OutOfFold, rows: Split, features: np.ndarray, layer: str) -> HeldOut:
+    """Return the rows with the chosen mean's out-of-fold logits, and a layer's features."""
+    predictions = predictions_for(rows, evidence.mean(evidence.chosen))
+    return HeldOut(predictions, features, layer, evidence.weights, evidence.folds)
 
 
-def chained(first: keras.Model, more: tuple[keras.Layer, ...], name: str) -> keras.Model:
-    """Return a model followed by more layers."""
-    x = inputs = fresh_inputs(first)
-    for layer in (first, *more):
-        x = layer(x)
-    return keras.Model(inputs, x, name=name)
+def joined(encoder: keras.Model, head: keras.Model, main_width: int | None = None) -> keras.Model:
+    """Return a model from an encoder's inputs to logits.
+
+    With a `main_width`, so many of the first features pass through the layer `MAIN_FEATURES`,
+    where the description of the known data can read them.
+    """
+    inputs = fresh_inputs(encoder)
+    x = encoder(inputs)
+    if main_width is not None:
+        main = keras.layers.Identity(dtype="float32", name=MAIN_FEATURES)(x[:, :main_width])
+        x = keras.layers.Concatenate(dtype="float32", name="all_features")(
+            [main, x[:, main_width:]]
+        )
+    return keras.Model(inputs, head(x), name="logits_model")
 
 
 def folds_for_heads(labels: np.ndarray, groups: np.ndarray, wanted: int) -> list[np.ndarray]:
@@ -209,7 +191,3 @@ def _without_unseen_classes(logits: np.ndarray, learned_labels: np.ndarray) -> n
     is_seen = np.bincount(learned_labels, minlength=logits.shape[1]) > 0
     lowest = logits[:, is_seen].min(axis=1, keepdims=True) - 1e-3
     return np.where(is_seen, logits, np.minimum(logits, lowest))
-
-
-def _report_turn(stage: str, turn: int, turns: int, share_of_turn: float) -> None:
-    report_progress(stage, turn + share_of_turn, turns)

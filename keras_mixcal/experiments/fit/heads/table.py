@@ -1,32 +1,114 @@
-"""The table of heads, which runs, the estimator, audits and the shared tests read."""
+"""The table of heads, and the candidates that runs, the estimator and audits choose among."""
 
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from keras_mixcal.experiments.fit.heads.cross_fitting import Candidates
-from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
-from keras_mixcal.experiments.fit.heads.hidden import HiddenHead
-from keras_mixcal.experiments.fit.heads.linear import LinearHead
-from keras_mixcal.experiments.fit.heads.whitened import WhitenedHead
+from keras_mixcal.experiments.fit.heads import projections
+from keras_mixcal.experiments.fit.heads.columns import TUNED_WIDTH, scaled_columns
+from keras_mixcal.experiments.fit.heads.cross_fitting import Candidate, Candidates
+from keras_mixcal.experiments.fit.heads.descent import fit_hidden, fit_linear, fit_whitened
+from keras_mixcal.experiments.fit.heads.head import Examples, FitHead, HeadTraining
+from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
+from keras_mixcal.experiments.fit.heads.ridge import fit_ridge
+from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD, METHODS
 from keras_mixcal.experiments.fit.recipe import HeadRecipe
 
-# The simplest comes first, and wins a tie.
-HEADS: dict[str, Any] = {"linear": LinearHead, "hidden": HiddenHead, "whitened": WhitenedHead}
-
-
-def heads_that_suit(width: int, is_encoded: bool) -> list[str]:
-    """Name the heads to try on so many features, which a network has or has not made."""
-    return [name for name, head in HEADS.items() if head.suits(width, is_encoded)]
+HEADS: dict[str, FitHead] = {
+    "hidden": fit_hidden,
+    "whitened": fit_whitened,
+    "linear": fit_linear,
+    "ridge": fit_ridge,
+}
+# Each head with its method, where none is named. A mean gains by their differences.
+_CHOSEN_AMONG = (
+    ("hidden", "erm"),
+    ("hidden", "lambda"),
+    ("whitened", "mit-a"),
+    ("linear", "erm"),
+    ("ridge", "erm"),
+)
+_TRAINED_BY_ANY_METHOD = ("hidden", "whitened", "linear")
+_MOST_PLAIN_COLUMNS = 1024
+_FEWEST_TO_SCREEN = 16
 
 
 def candidates_for(
-    features: Examples,
-    num_classes: int,
+    examples: Examples,
     recipe: HeadRecipe,
-    training: HeadTraining,
-    is_encoded: bool,
+    main_width: int | None,
+    seed: int = 0,
+    method: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    head: str | None = None,
 ) -> Candidates:
-    """Return a new one of each of the `heads_that_suit` the features."""
-    width = features.x.shape[1]
-    names = heads_that_suit(width, is_encoded)
-    heads = {name: HEADS[name](width, num_classes, training) for name in names}
-    return Candidates.on_features(heads, features, recipe)
+    """Return every head that suits some features, on every set of them.
+
+    Args:
+        main_width: If a network has made the features, how many of the first are its last layer's.
+        method: The only method to train by, with any of its `options`.
+        head: The only head to fit, on all the features.
+    """
+    if head is not None:
+        pairs = [(head, method or DEFAULT_METHOD)]
+    elif method is not None:
+        pairs = [(name, method) for name in _TRAINED_BY_ANY_METHOD]
+    else:
+        pairs = list(_CHOSEN_AMONG)
+    sets = _feature_sets(examples.x.shape[1], main_width)
+    if head is not None:
+        sets = dict([sets.popitem()])
+    scaling = None
+    if main_width is None:
+        x, scaling = scaled_columns(examples.x, TUNED_WIDTH)
+        examples = replace(examples, x=x)
+
+    by_name = {}
+    keeps_gates = method == "lambda" and not recipe.unfreeze
+    for features in sets:
+        for name, trained_by in pairs:
+            all_options = {**METHODS[trained_by].options, **(options or {})}
+            training = HeadTraining(recipe, trained_by, all_options, seed, keeps_gates)
+            parts = [name]
+            if not (method or head or name == "ridge"):
+                parts.append(trained_by)
+            if len(sets) > 1:
+                parts.append(features)
+            by_name["/".join(parts)] = Candidate(name, HEADS[name], training, features)
+    return Candidates(by_name, sets, examples, recipe, scaling)
+
+
+def _feature_sets(width: int, main_width: int | None) -> dict[str, projections.FindProjection]:
+    """The last set has all the features."""
+    widest = functools.partial(projections.widest_directions, width)
+    if main_width is None:
+        every = widest if width > _MOST_PLAIN_COLUMNS else projections.every_column
+        if width < _FEWEST_TO_SCREEN:
+            return {"all": every}
+        return {"telling": projections.telling_columns, "all": every}
+    if main_width == width:
+        return {"last": widest}
+    return {"last": functools.partial(projections.widest_directions, main_width), "wide": widest}
+
+
+def record_of_choice(candidates: Candidates, evidence: OutOfFold) -> dict[str, Any]:
+    """Return what was tried and chosen, as `metrics.json` has it under `transfer`."""
+    losses, rows = {}, []
+    for name in evidence.logits:
+        candidate = candidates.by_name[name]
+        losses[name] = evidence.loss({name: 1.0})
+        row = {"name": name, "head": candidate.head, "features": candidate.features}
+        rows.append(
+            {
+                **row,
+                "method": None if candidate.head == "ridge" else candidate.training.method,
+                "accuracy": evidence.accuracy({name: 1.0}),
+                "share": evidence.chosen.get(name, 0.0),
+            }
+        )
+    head, *others = evidence.chosen
+    if others:
+        head, losses["mean"] = "mean", evidence.loss(evidence.chosen)
+    folds = len(evidence.folds)
+    return {"head": head, "out_of_fold_nll": losses, "folds": folds, "candidates": rows}
