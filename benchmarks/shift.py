@@ -33,17 +33,15 @@ from keras_mixcal.calibration.shift import suspects
 from keras_mixcal.calibration.shift.drift import Watch
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
-from keras_mixcal.data import Split, load_dataset
+from keras_mixcal.data import load_dataset
 from keras_mixcal.data.grouping import with_scenes
 from keras_mixcal.data.kinds.table import kind_of
 from keras_mixcal.experiments import RunSettings
 from keras_mixcal.experiments.apply.monitoring import BatchGroups
 from keras_mixcal.experiments.apply.predictor import Batch
 from keras_mixcal.experiments.audits import audited_rows
-from keras_mixcal.experiments.fit.transfer import heads_of_run
-from keras_mixcal.models.encoder import Encoder
-from keras_mixcal.serving.calibrated_classifier import calibrator_of
-from keras_mixcal.serving.model_scorer import tapped_for
+from keras_mixcal.experiments.fit.transfer import candidates_of_run
+from keras_mixcal.models.encoder import encoder_in
 
 BATCH = 200
 
@@ -56,21 +54,10 @@ def rows_of(data, side):
 
 def scorer(model):
     """Return a function from images to `ModelOutputs`. A frozen backbone's features are cached."""
-    tapped, (_, first, *top) = (
-        tapped_for(model.logits_model, model.known),
-        model.logits_model.layers,
-    )
-
-    def score(images):
-        if model.known.layer is None or len(first.output_shape) > 2:
-            logits, features = tapped.predict(images, batch_size=50, verbose=0)
-        else:
-            logits = features = Encoder(first).vectors(Split(images, np.zeros(len(images), int)))
-            for layer in top:
-                logits = keras.ops.convert_to_numpy(layer(logits))
-        return ModelOutputs.of(softmax(logits), calibrator_of(model)(logits), model.known, features)
-
-    return score
+    encoder, scoring = encoder_in(model), model.scorer()
+    if encoder is None:
+        return lambda images: scoring.outputs(images, batch_size=50)
+    return lambda images: scoring.outputs_through(encoder.encode, images)
 
 
 def watched(known, scored, inputs, names=None, group_by=None):
@@ -171,12 +158,13 @@ def audited(plan, labels):
     """Return the features, the first round of cross-fitting, the probabilities and the clusters."""
     noisy = replace(plan.dataset, train=replace(plan.dataset.train, labels=labels))
     encoder = plan.backbone.encoder(noisy)
-    noisy, features = with_scenes(noisy, encoder.vectors), encoder.vectors(noisy.train)
-    groups = noisy.train.units()
-    once = heads_of_run(replace(plan, dataset=noisy), encoder, None, features, groups)[0].cross_fit(
-        groups
+    noisy, every = with_scenes(noisy, encoder.vectors), encoder.outputs(noisy.train)
+    features = every[np.arange(len(labels))]
+    once = candidates_of_run(replace(plan, dataset=noisy), encoder, features).tried(
+        noisy.train.units()
     )
-    return features, once, *audited_rows.cross_fitted_twice(noisy, features, is_encoded=True)
+    twice = audited_rows.cross_fitted_twice(noisy, features, encoder.last_layer_width)
+    return features[:, : encoder.main_width], once, *twice
 
 
 def systematic(photos):
@@ -199,7 +187,7 @@ def systematic(photos):
                 changed = rng.choice(own, int(0.35 * len(own)), False)
             labels[changed] = wrong
             _, once, probs, clusters = audited(plan, labels)
-            plain = audited_rows.calibrated(labels, once.logits[once.best()])
+            plain = audited_rows.calibrated(labels, once.mean(once.chosen))
             lists = [suspects.suspect_labels(labels, each) for each in (probs, plain)]
             figures.append(
                 [np.isin(changed, each[:n]).mean() for each in lists for n in (None, len(changed))]

@@ -43,16 +43,19 @@ def timed(*arguments, **environment):
     ) / 1e9
 
 
-def command(photos):
-    with tempfile.TemporaryDirectory() as work:
-        theirs, _ = timed(__file__, "script", photos)
-        print(f"script      {theirs:5.0f} s")
-        for cache in ("cold", "warm"):
-            fit = ["-m", "mixcal_cli", "fit", photos, "--out", Path(work, cache)]
-            seconds, peak = timed(*fit, MIXCAL_CACHE=f"{work}/cache")
-            print(
-                f"{cache} cache  {seconds:5.0f} s, ratio {seconds / theirs:.2f}, peak {peak:.2f} GB"
-            )
+def command(photos, turns):
+    measured = {"cold": [], "warm": []}
+    for _ in range(turns):
+        with tempfile.TemporaryDirectory() as work:
+            theirs, _ = timed(__file__, "script", photos)
+            print(f"script {theirs:.0f} s", flush=True)
+            for cache, figures in measured.items():
+                fit = ["-m", "mixcal_cli", "fit", photos, "--out", Path(work, cache)]
+                seconds, peak = timed(*fit, MIXCAL_CACHE=f"{work}/cache")
+                figures.append((seconds, seconds / theirs, peak))
+    for cache, figures in measured.items():
+        medians = np.median(figures, axis=0)
+        print("{} cache: {:.0f} s, ratio {:.2f}, peak {:.2f} GB".format(cache, *medians))
 
 
 def memory(photos):
@@ -68,31 +71,32 @@ def unfreeze(photos, new, methods, seeds, blocks):
     """Each is trained once, on all the photos. Its temperature is cross-fitted on the new ones."""
 
     import keras_mixcal as mixcal
+    from keras_mixcal.data.grouping import with_scenes
     from keras_mixcal.experiments import RunSettings, plan_run
-    from keras_mixcal.experiments.fit.transfer import encoder_and_blocks, features_of, heads_of_run
+    from keras_mixcal.experiments.fit import transfer
+    from keras_mixcal.experiments.fit.heads.network import outputs_of
 
     test = mixcal.data.load_dataset(new, image_size=224, channels=3, cross_fitted=True).train
+
+    def score(name, model, inputs):
+        logits = outputs_of(model, inputs, np.arange(len(test)))
+        found = mixcal.calibration.evaluate_predictions(test.labels, logits, from_logits=True)
+        keys = ("accuracy", "nll", "ece", "calibrated_nll")
+        figures = {key: round(found.metrics["test"][key], 4) for key in keys}
+        print(name, json.dumps(figures), f"T {found.metrics['temperature']}", flush=True)
+
     for seed in seeds:
         for method in methods:
             plan = plan_run(RunSettings(photos, method, seed=seed, unfreeze=blocks))
-            encoder, unfrozen = encoder_and_blocks(plan)
-            features = features_of(plan.dataset.train, encoder, unfrozen)
-            _, candidates = heads_of_run(
-                plan, encoder, unfrozen, features, plan.dataset.train.units()
-            )
-            (head,) = candidates.heads.values()
-            head.fit(candidates.examples, np.arange(len(plan.dataset.train)), plan.recipe)
-            logits = head.logits(encoder.outputs(test), np.arange(len(test)))
-            found = mixcal.calibration.evaluate_predictions(test.labels, logits, from_logits=True)
-            keys = ("accuracy", "nll", "ece", "calibrated_nll")
-            figures = {key: round(found.metrics["test"][key], 4) for key in keys}
-            print(
-                method,
-                seed,
-                json.dumps(figures),
-                f"T {found.metrics['temperature']:.2f}",
-                flush=True,
-            )
+            backbone = transfer.FrozenBackbone.of(plan)
+            rows = with_scenes(plan.dataset, backbone.encoder.vectors).train
+            heads = transfer.candidates_of_run(plan, backbone.encoder, backbone.features(rows))
+            tried = heads.tried(rows.units())
+            score(f"{method} {seed} frozen", heads.model_of(tried.chosen), backbone.features(test))
+            trained = transfer.unfrozen_blocks(
+                plan, backbone.transformer, heads, tried
+            ).on_all_rows()
+            score(f"{method} {seed} unfrozen", trained, backbone.transformer.below.outputs(test))
 
 
 if __name__ == "__main__":
@@ -103,9 +107,12 @@ if __name__ == "__main__":
     parser.add_argument("--methods", nargs="+", default=["erm", "lambda", "mit-a"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--blocks", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=3, help="for `command`")
     asked = parser.parse_args()
     if asked.job == "unfreeze":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         unfreeze(asked.photos, asked.new, asked.methods, asked.seeds, asked.blocks)
+    elif asked.job == "command":
+        command(asked.photos, asked.turns)
     else:
-        {"command": command, "memory": memory, "script": script}[asked.job](asked.photos)
+        {"memory": memory, "script": script}[asked.job](asked.photos)

@@ -123,13 +123,13 @@ def test_the_ridge_is_scikit_learns_with_the_penalty_of_the_least_gcv(signal):
     np.testing.assert_allclose(head.logits(x), 8 * errors[min(errors)], atol=1e-3)
 
 
-@pytest.mark.parametrize("shape", [(280, 400), (400, 280)])
+@pytest.mark.parametrize("shape", [(540, 700), (700, 540)])
 def test_the_widest_directions_span_the_principal_components_and_none_points_at_a_row(shape):
     x = np.random.default_rng(0).normal(3, 2, shape).astype("float32")
     x[0] *= 10  # which the first principal axis points at
     kernel = projections.widest_directions(shape[1], x, np.arange(shape[0]), None).kernel
     kernel /= np.linalg.norm(kernel, axis=0)
-    axes = PCA(256, svd_solver="full").fit(scale(x.astype(float))).components_
+    axes = PCA(512, svd_solver="full").fit(scale(x.astype(float))).components_
     np.testing.assert_allclose(kernel @ kernel.T, axes.T @ axes, atol=5e-3)
     assert np.abs(axes[0] @ kernel).max() < 0.4
 

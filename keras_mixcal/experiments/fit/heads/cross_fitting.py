@@ -104,7 +104,7 @@ class Candidates:
             return replace(self.cross_fit(groups), weights=weights)
         scouts = self.only([names[0] for names in sets], folds)
         first = replace(scouts.cross_fit(groups, stage="Trying the features"), weights=weights)
-        needed = set(first.chosen).union(*first.chosen_without_each_fold)
+        needed = first.needed()
         others = [name for names in sets if names[0] in needed for name in names[1:]]
         logits = {**first.logits, **self.only(others, folds).cross_fit(groups).logits}
         return replace(

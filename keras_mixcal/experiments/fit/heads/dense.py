@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import keras
 import numpy as np
-from scipy.special import expit
 
 from keras_mixcal.experiments.fit.heads.batches import Batch, blend
 from keras_mixcal.layers import ConcatSquashDense, ConstantLambda
@@ -32,7 +31,7 @@ class Dense:
     def gate(self, lam: np.ndarray | float) -> np.ndarray:
         """Return what the gates multiply by."""
         assert self.gates is not None
-        return 2 * expit(lam * self.gates[0] + self.gates[1])
+        return 1 + np.tanh(lam * (self.gates[0] / 2) + self.gates[1] / 2)  # NumPy's fastest form
 
     def folded(self) -> "Dense":
         """Return the layer without gates that does the same at λ = 1."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -17,6 +17,9 @@ Rows = np.ndarray | slice
 ALL_ROWS = slice(None)
 Shares = Mapping[str, float]  # by the names of the heads in a mean; they add up to 1
 _LEAST_SHARE = 0.05  # a head with less is not worth its layers
+_LEAST_GAIN = 0.005  # of the NLL, for which further heads are worth their time
+_EVEN_PRIOR = 10.0  # spreads the shares over heads that few rows cannot tell apart
+_SLIGHT_PRIOR = 0.1  # keeps a temperature finite where every row is right
 # A few numbers are fitted well on a sample of this many logits, or of this many rows.
 _SAMPLED_LOGITS, _SAMPLED_ROWS = 250_000, 1000
 
@@ -65,6 +68,15 @@ class OutOfFold:
         """The `shares` by which each fold is scored."""
         return [self.shares(~fold) for fold in self.folds]
 
+    def needed(self) -> set[str]:
+        """Name the best candidate and any that add to it, by all rows or without any one fold."""
+        names = set[str]()
+        for rows in (ALL_ROWS, *(~fold for fold in self.folds)):
+            best, mean = replace(self, takes_mean=False).shares(rows), self.shares(rows)
+            gains = self.loss(mean, rows) < (1 - _LEAST_GAIN) * self.loss(best, rows)
+            names.update(mean if gains else best)
+        return names
+
     def mean(self, shares: Shares) -> np.ndarray:
         """Return the logits of a mean of candidates."""
         return np.asarray(sum(share * self.logits[name] for name, share in shares.items()))
@@ -73,7 +85,8 @@ class OutOfFold:
         """Return a mean's NLL under its own temperature, since it will be calibrated."""
         logits = self.mean(shares)
         sample = self._sample(rows)
-        (factor,) = _best_factors(logits[None, sample], self.labels[sample], self._weights[sample])
+        labels, weights = self.labels[sample], self._weights[sample]
+        (factor,) = _best_factors(logits[None, sample], labels, weights, _SLIGHT_PRIOR)
         losses, _ = _losses_and_probabilities(float(factor) * logits[rows], self.labels[rows])
         return float(np.average(losses, weights=self._weights[rows]))
 
@@ -120,17 +133,19 @@ class OutOfFold:
     def _best_factors(self, names: list[str], rows: Rows) -> np.ndarray:
         sample = self._sample(rows)
         stacked = np.stack([self.logits[name][sample] for name in names])
-        return _best_factors(stacked, self.labels[sample], self._weights[sample])
+        return _best_factors(stacked, self.labels[sample], self._weights[sample], _EVEN_PRIOR)
 
 
-def _best_factors(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _best_factors(
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, prior: float
+) -> np.ndarray:
     """Return factors of 0 or more for `(candidates, rows, classes)`, whose sum has the least NLL.
 
-    That NLL is convex. A slight penalty keeps the factors finite where every row is right.
+    That NLL is convex. `prior` is the precision of a Gaussian prior on each factor.
     """
     by_candidate = logits.reshape(len(logits), -1)
     shares = (weights / weights.sum()).astype(logits.dtype)
-    penalty = 0.1 / len(labels)
+    penalty = prior / len(labels)
 
     def loss_and_gradient(factors: np.ndarray) -> tuple[float, np.ndarray]:
         summed = (factors.astype(logits.dtype) @ by_candidate).reshape(logits.shape[1:])

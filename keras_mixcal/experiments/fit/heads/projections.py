@@ -13,7 +13,7 @@ from keras_mixcal.experiments.fit.heads.dense import Dense
 from keras_mixcal.models.backbone import standardiser
 from keras_mixcal.tensor_types import Tensor
 
-_FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 256, 768
+_FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 512, 768
 _SAMPLED_ROWS = 2000
 _MOST_TELLING = 256
 _ROWS_AT_ONCE = 1024
