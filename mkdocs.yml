@@ -62,6 +62,7 @@ nav:
       - reference/data.md
       - reference/scores.md
       - reference/models.md
+      - reference/heads.md
       - reference/calibration.md
       - reference/report.md
       - reference/answers.md

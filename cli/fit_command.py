@@ -20,7 +20,8 @@ from .startup import command
     type=one_of(METHODS),
     metavar="METHOD",
     help="`lambda` is λ-mixup; `mit-a` and `mit-l` are Mixup Inference in Training, through all "
-    f"stages or at the last layer. All are: {', '.join(METHODS)}.  [default: mit-a]",
+    f"stages or at the last layer. All are: {', '.join(METHODS)}.  [default: mit-a; "
+    "for heads on frozen features, chosen out of fold]",
 )
 @click.option("--alpha", type=float, help="λ is drawn from Beta(α, α).  [default: 1; regmixup: 10]")
 @click.option("--margin", type=float, help="MIT: the least gap between the λs.  [default: 0.5]")
@@ -59,7 +60,7 @@ def fit(data: str, out: Path | None, resume: bool, as_json: bool, **flags: Any) 
 
     devices.join_processes()
     settings = experiments.RunSettings.from_flags(data, flags)
-    with console.stage_progress():
+    with console.stage_progress("Reading the data"):
         plan = run.planned(settings, out, resume)
     if not processes.is_first():
         experiments.assist_run(plan)

@@ -10,6 +10,8 @@ import logging
 import os
 import re
 import sys
+import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -20,6 +22,7 @@ import click
 from keras_mixcal import errors
 from keras_mixcal.experiments.provenance import flag_words
 from keras_mixcal.files import NO_ROOM
+from keras_mixcal.progress import SECONDS_BETWEEN_LINES
 
 BACKENDS = ("tensorflow", "jax", "torch")
 _ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
@@ -119,10 +122,31 @@ def _load_keras(asked: str | None, onednn: bool | None, verbose: bool) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")  # TFDS's bars would fill a log file
-    with _native_stderr_discarded():
-        importlib.import_module("keras")
+    if "keras" not in sys.modules:
+        with _timed_aloud(f"Loading {backend}"), _native_stderr_discarded():
+            importlib.import_module("keras")
     for name in ("tensorflow", "absl", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+@contextlib.contextmanager
+def _timed_aloud(work: str) -> Iterator[None]:
+    """Print the time now and then and at the end, past `_native_stderr_discarded`."""
+    ended, started, stderr = threading.Event(), time.monotonic(), os.dup(2)
+
+    def print_until_ended() -> None:
+        with contextlib.suppress(OSError), open(stderr, "w", buffering=1) as file:
+            while not ended.wait(SECONDS_BETWEEN_LINES):
+                print(f"  {work}: {time.monotonic() - started:.0f} s so far", file=file)
+            print(f"  {work}: {time.monotonic() - started:.0f} s", file=file)
+
+    printer = threading.Thread(target=print_until_ended, daemon=True)
+    printer.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        printer.join()
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
+SECONDS_BETWEEN_LINES = 4.0  # for whoever shows a stage in a log
 # Is told a stage's name, how much of it is done, and how much there is.
 StageListener = Callable[[str, float, float], object]
 

@@ -16,9 +16,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from keras_mixcal.progress import progress_reported_to
-
-SECONDS_BETWEEN_LINES = 4.0
+from keras_mixcal.progress import SECONDS_BETWEEN_LINES, progress_reported_to
 
 
 class StageDisplay:

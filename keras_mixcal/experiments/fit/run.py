@@ -65,7 +65,7 @@ def fit(
     asked = RunSettings.from_flags(source, settings)
     if not verbose:
         return execute_run(planned(asked, folder, resume, dataset), folder, resume=resume)
-    with console.stage_progress():
+    with console.stage_progress("Reading the data"):
         plan = planned(asked, folder, resume, dataset)
     return execute_aloud(plan, folder, resume)
 

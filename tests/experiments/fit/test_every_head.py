@@ -105,6 +105,11 @@ def test_rows_that_are_all_the_same_give_finite_logits(main_width):
     np.testing.assert_allclose(tried.scored()[1], 1 / 3, atol=0.15)
 
 
+def test_no_ridge_is_tried_beside_a_class_of_one_row():
+    candidates = candidates_for(examples(X, np.where(ROWS, LABELS, 3)), RECIPE, None)
+    assert {each.head for each in candidates.by_name.values()} == set(HEADS) - {"ridge"}
+
+
 def test_a_fit_that_diverges_names_a_lower_rate():
     wild = replace(RECIPE, learning_rate=1e20)
     with pytest.raises(NonFiniteLossError, match="learning_rate=1e\\+19"):

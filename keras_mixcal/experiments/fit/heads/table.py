@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from keras_mixcal.calibration.shift.distance import FEWEST_GROUPS
 from keras_mixcal.experiments.fit.heads import projections
 from keras_mixcal.experiments.fit.heads.columns import TUNED_WIDTH, scaled_columns
 from keras_mixcal.experiments.fit.heads.cross_fitting import Candidate, Candidates
@@ -56,6 +59,9 @@ def candidates_for(
         pairs = [(name, method) for name in _TRAINED_BY_ANY_METHOD]
     else:
         pairs = list(_CHOSEN_AMONG)
+        # A ridge's kernel is linear in each class's mean, which would give away a very small class.
+        if np.unique(examples.labels, return_counts=True)[1].min() < FEWEST_GROUPS:
+            pairs.remove(("ridge", "erm"))
     sets = _feature_sets(examples.x.shape[1], main_width)
     if head is not None:
         sets = dict([sets.popitem()])
