@@ -14,6 +14,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+from make_pictures import PICTURES, photograph
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
@@ -77,6 +78,14 @@ def renewed(match):
     return f"```sh\nmixcal-cli {command}\n```\n\n```text\n{output}```"
 
 
+def photograph_heads(report):
+    """Take a picture of a report's table of heads alone."""
+    page = report.read_text(encoding="utf-8")
+    section = re.search(r"<h2>The heads that.*?</table></div>", page, re.DOTALL)[0]
+    Path("heads.html").write_text(page[: page.index("<h1>")] + section, encoding="utf-8")
+    photograph(Path("heads.html"), PICTURES / "heads.png", height=700)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trashnet", type=Path, help="a folder with `photos` and `new-photos`")
@@ -94,3 +103,4 @@ if __name__ == "__main__":
         page = ROOT / "docs" / name
         text = COMMAND_AND_OUTPUT.sub(renewed, page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")
+    photograph_heads(Path("runs/photos-mit-a/report.html"))

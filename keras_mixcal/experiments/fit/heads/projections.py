@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy
 
 from keras_mixcal.calibration.shift.distance import sums_by
 from keras_mixcal.experiments.fit.heads.columns import TUNED_WIDTH
@@ -81,9 +80,9 @@ def widest_directions(width: int, x: Any, rows: np.ndarray, labels: np.ndarray) 
     axes = sample.T @ (axes[:, kept] / np.sqrt(squares[kept])) if is_wide else axes[:, kept]
     # Adam overfits along narrow axes, and an axis can point at one row. Of this turned basis, only
     # the span depends on the rows.
-    turn, _ = scipy.linalg.polar(axes.T @ (rng.random(axes.shape, np.float32) - 0.5))
+    left, _, right = np.linalg.svd(axes.T @ (rng.random(axes.shape, np.float32) - 0.5))
     scale = float(np.sqrt(TUNED_WIDTH * len(sample) / squares[kept].sum()))
-    return Projection(axes @ (scale * turn), mean, deviation)
+    return Projection(axes @ (scale * left @ right), mean, deviation)
 
 
 def telling_columns(x: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> Projection:
