@@ -71,6 +71,7 @@ def _needs_a_network(flags: dict[str, Any]) -> bool:
 @click.option("--model", metavar="NAME", help="For DATA: the frozen backbone, as for `fit`.")
 @click.option("--image-size", **options.COUNT, help="For DATA: the side that the backbone gets.")
 @options.reading_options
+@options.drop_columns_option
 @options.outputs_option("For SCORES: what the file holds, where its headings or values mislead.")
 @options.class_order_option("For SCORES: the class of each output column, as the labels spell it.")
 @options.out_option("It gets a table, and a page of thumbnails.")

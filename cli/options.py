@@ -47,11 +47,14 @@ def outputs_option(help_text: str) -> Decorator:
     )
 
 
-def class_order_option(help_text: str) -> Decorator:
+def names_option(flag: str, help_text: str) -> Decorator:
     def names(context: click.Context, option: click.Parameter, text: str | None) -> Any:
         return None if text is None else tuple(next(csv.reader([text], skipinitialspace=True)))
 
-    return click.option("--class-order", metavar="NAME,...", callback=names, help=help_text)
+    return click.option(flag, metavar="NAME,...", callback=names, help=help_text)
+
+
+class_order_option = functools.partial(names_option, "--class-order")
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -148,14 +151,15 @@ reading_options = together(
     click.option("--label-column", metavar="NAME", help="A table's labels, if not `label`."),
     bit_depth_option,
 )
+drop_columns_option = names_option("--drop-columns", "The columns of a table that are no inputs.")
 
 
 training_options = together(
     click.option(
         "--recipe",
         type=one_of(("paper", *RECIPES)),
-        help="`transfer` trains on a frozen pretrained network. It is the default for vectors "
-        "and image files. `paper` is the paper's own, and the default for "
+        help="`transfer` trains on a frozen pretrained network. It is the default for image files, "
+        "vectors, texts and tables. `paper` is the paper's own, and the default for "
         "its data on a GPU. `tuned` suits a CPU, and is the default otherwise; `thorough` takes "
         "longer for more accuracy; `quick` is a plain SGD baseline; `finetune` is that of a "
         "pretrained model.",
@@ -180,7 +184,7 @@ training_options = together(
         help="Let every class count alike in training. The calibrator gets a bias for each class.",
     ),
     click.option("--epochs", **COUNT, help="Stretch the recipe's schedule over this many epochs."),
-    click.option("--batch-size", **COUNT, help="The images in one step.  [default: the recipe's]"),
+    click.option("--batch-size", **COUNT, help="The rows in one step.  [default: the recipe's]"),
     click.option("--learning-rate", type=float, help="The schedule's highest rate."),
     click.option(
         "--augment",
@@ -199,7 +203,7 @@ training_options = together(
         type=one_of(CALIBRATORS),
         help=f"{CALIBRATOR_HELP}  [default: {CALIBRATOR_DEFAULT}]",
     ),
-    click.option("--train-size", **COUNT, help="Train on a stratified subset of this many images."),
+    click.option("--train-size", **COUNT, help="Train on a stratified subset of this many rows."),
     click.option(
         "--validation-size",
         **COUNT,
@@ -207,6 +211,7 @@ training_options = together(
     ),
     click.option("--image-size", **COUNT, help="The side of the square that the network gets."),
     reading_options,
+    drop_columns_option,
     group_by_option,
     click.option(
         "--validate-every", **COUNT, help="The epochs between points of the curves.  [default: 1]"

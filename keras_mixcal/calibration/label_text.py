@@ -46,6 +46,12 @@ def require_one_class_each(
             )
 
 
+def marks_of_no_class(labels: Iterable[str]) -> set[str]:
+    """Return those of a column's labels that stand for a missing value."""
+    distinct = list(set(labels))
+    return {word for word in distinct if is_missing(word) and not _may_be_a_class(word, distinct)}
+
+
 def _may_be_a_class(word: str, labels: list[str]) -> bool:
     """The other labels tell: `NA` beside `EU` is a region, and `?` beside `!` a character."""
     others = [label for label in labels if not is_missing(label)]

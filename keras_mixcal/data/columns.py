@@ -29,6 +29,7 @@ class Columns:
         self.header = table.header
         self.keys = list(map(heading_key, table.header))
         self._rows = table.rows
+        self._unit = table.unit
         self._most_rows = most_rows
         if not self.read_next_rows():
             raise InputError(f"{self.path} has a header, but no rows.")
@@ -68,7 +69,7 @@ class Columns:
 
     def place(self, row: int) -> str:
         """Return what messages call one of the rows that are held."""
-        return f"Line {self.lines[row]}"
+        return f"{self._unit} {self.lines[row]}"
 
     def named(self, keys: Iterable[str]) -> list[int]:
         """Return the free columns that have one of the `keys`, in the order of the keys."""

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,9 @@ MAX_ROWS = 5_000_000
 TOO_LARGE = "A random sample of the rows does about as well."
 
 _SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"  # for a table of one column
 _LINES_SEARCHED = 100
+_MOST_TITLE_ROWS = 20
 _LONGEST_CELL = 2**31 - 1  # the most that `csv` takes on every platform
 _NUMBER_OR_FILE = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|[^\n]+\.[a-z]{3,4}", re.IGNORECASE)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -44,12 +47,14 @@ class Table:
 
     Attributes:
         rows_above: How many rows, such as a title, stand above the header.
+        unit: What messages call a row, before its number.
     """
 
     path: Path
     header: list[str]
     rows: Iterator[Row]
     rows_above: int
+    unit: str = "Line"
 
 
 def open_table(
@@ -70,19 +75,68 @@ def open_table(
     return Table(path, header, body, rows_above)
 
 
+def open_every_row(path: Path, is_key: Callable[[str], bool]) -> Table:
+    """Open a table of any headings, whose cells may be texts full of separators.
+
+    The separator is the one that gives most rows one width. The header is the first of the widest
+    rows, among those with a key if any has one. An empty row between others is a row of gaps, so
+    that answers stay in step with the rows.
+    """
+    content = re.sub(rb"\r\r\n|\r\n?", b"\n", content_of(path))
+    early = {
+        separator: list(itertools.islice(_rows(content, separator), _LINES_SEARCHED))
+        for separator in (*_SEPARATORS, _NO_SEPARATOR)
+    }
+    if not early[_NO_SEPARATOR]:
+        raise InputError(f"{path} is empty.")
+
+    def evenness(separator: str) -> tuple[bool, int, int]:
+        rows = [cells for _, cells in early[separator]]
+        has_key = any(len(cells) > 1 and any(map(is_key, cells)) for cells in rows[:5])
+        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        width, count = max(widths.items(), key=lambda pair: pair[::-1], default=(1, 0))
+        return has_key and count > len(rows) / 2, count, width
+
+    separator = max(_SEPARATORS, key=evenness)
+    first_line = early[_NO_SEPARATOR][0][1][0]
+    is_lone_key = is_key(first_line) and not re.search(f"[{_SEPARATORS}]", first_line)
+    if not evenness(separator)[1] or (is_lone_key and not evenness(separator)[0]):
+        separator = _NO_SEPARATOR
+
+    def merit(row: Row) -> tuple[bool, int, int]:
+        line, cells = row
+        width = max(at for at, cell in enumerate(cells) if cell)
+        return any(map(is_key, cells)) and (width > 0 or separator == _NO_SEPARATOR), width, -line
+
+    header_line, header = max(early[separator][:_MOST_TITLE_ROWS], key=merit)
+
+    def body() -> Iterator[Row]:
+        empty: list[Row] = []
+        for line, cells in _rows(content, separator, path, keeps_empty=True):
+            if line <= header_line or (cells == header and len(header) > 1):
+                continue
+            if cells or len(header) == 1:
+                empty.append((line, cells))
+            if any(cells) or cells == [""] * len(header) == [""]:  # the last is a quoted empty text
+                yield from empty
+                empty.clear()
+
+    return Table(path, header, _aligned(body(), len(header), path), 0)
+
+
 def read_rows(path: Path, is_key: Callable[[str], bool], wanted: str) -> list[Row]:
     """Return every row of a small table in which a cell `is_key`, all filled up to one length."""
     rows = list(_find_header(path, is_key, wanted, None)[0])
     return list(_aligned(rows, max(len(cells) for _, cells in rows), path))
 
 
-def require_few_rows(rows: int, path: Path) -> None:
+def require_few_rows(rows: int, path: object) -> None:
     """Raise if a file has more rows than the limit."""
     if rows > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit. {TOO_LARGE}")
 
 
-def _content_of(path: Path) -> bytes:
+def content_of(path: Path) -> bytes:
     """Return a table within the limits as UTF-8. A stream over text takes 4 bytes a character."""
     try:
         require_fits_in_memory(path.stat().st_size, str(path), TOO_LARGE, MAX_FILE_BYTES)
@@ -100,7 +154,7 @@ def _find_header(
     path: Path, is_key: Callable[[str], bool], wanted: str, or_else: Callable[[str], bool] | None
 ) -> tuple[Iterator[Row], int]:
     """Return every row under the separator that gives the best header, and that header's line."""
-    content = _content_of(path)
+    content = content_of(path)
     early = [
         (separator, line, cells)
         for separator in _SEPARATORS
@@ -139,7 +193,9 @@ def _needs_mark(text: str) -> bool:
     return not _PLAIN_INTEGER.fullmatch(text) and bool(_REINTERPRETED.fullmatch(text[:200]))
 
 
-def _rows(content: bytes, separator: str, path: Path | None = None) -> Iterator[Row]:
+def _rows(
+    content: bytes, separator: str, path: Path | None = None, keeps_empty: bool = False
+) -> Iterator[Row]:
     """Given the `path`, refuse stray quotes. They show only under the right separator."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     lines: list[str] = []  # those of the current row, and then "" if it ran past the last
@@ -161,7 +217,7 @@ def _rows(content: bytes, separator: str, path: Path | None = None) -> Iterator[
         lines.clear()
         cells = [cell.strip() for cell in row]
         cells = [c[1:] if c[:1] == "'" and _needs_mark(c[1:]) else c for c in cells]
-        if any(cells):
+        if keeps_empty or any(cells):
             yield reader.line_num, cells
 
 

@@ -28,10 +28,12 @@ _COLUMNS = ("labels", "names", "digests", "groups", "look_alikes", "places")
 class Split:
     """Rows of one kind of input, and their class ids. Images and vectors are uint8 or float32.
 
+    Texts, and the cells of a table, are `str` objects.
+
     Attributes:
         inputs: An array or, for many image files, a stand-in that reads the rows it is indexed
             with. `EpochBatches` and `batches` take either.
-        names: The file of each row, if it came from one.
+        names: The file of each row, or its id in a table.
         digests: A 64-bit digest of that file's bytes.
         groups: The patient, site or the like of each row, or "". No split parts a group.
         look_alikes: A number that the near-copies, runs or scenes which were found share.
@@ -264,6 +266,6 @@ class Dataset:
         digest = hashlib.sha256()
         for split in self.parts:
             for chunk in split.chunks():
-                digest.update(chunk.data)
+                digest.update((split.kind.digests(chunk) if chunk.dtype == object else chunk).data)
             digest.update(split.labels.astype("<i8").tobytes())
         return digest.hexdigest()

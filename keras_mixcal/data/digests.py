@@ -27,7 +27,10 @@ def from_text(text: str) -> np.ndarray:
     return np.frombuffer(base64.b64decode(text), "<u8")
 
 
-def _digest(row: np.ndarray) -> bytes:
+def _digest(row: np.ndarray | str) -> bytes:
+    if isinstance(row, str) or row.dtype == object:
+        text = row if isinstance(row, str) else "\x1f".join(row)
+        return hashlib.sha256(text.encode()).digest()[:8]
     if row.dtype != np.uint8:
         with np.errstate(invalid="ignore"):
             pixels = row.astype(np.uint8)

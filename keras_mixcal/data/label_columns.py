@@ -1,14 +1,16 @@
 """Takes a table's labels from one column, or from a column of ones and zeros for each class."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from keras_mixcal.calibration.inputs import first_row
-from keras_mixcal.calibration.label_text import is_missing
+from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
 from keras_mixcal.data.cells import as_number, key_of
 from keras_mixcal.data.columns import Columns
+from keras_mixcal.data.file_tree import as_text
 from keras_mixcal.data.part_names import part_marked_by
 from keras_mixcal.data.words import TRUTH
 from keras_mixcal.errors import InputError, listed
@@ -37,6 +39,33 @@ def require_one_truth(columns: Mapping[str, Sequence[str]]) -> None:
             f"The true labels could be {' or '.join(columns)}, which differ. Name the right one by "
             "`label_column`."
         )
+
+
+def check_labels(columns: Columns, labels: list[str], proven: Collection[str] = ()) -> list[str]:
+    """Refuse what is no class, and return a note on what may be none, unless it is `proven` one."""
+
+    def blame(label: str) -> str:
+        line = columns.place(labels.index(label))
+        return f"{line} of {columns.path} has the label {label[:50]!r}"
+
+    require_one_class_each(filter(None, labels), blame, proven)
+    distinct = set(labels)
+    notes = []
+    for label in sorted(distinct - {"", *proven}):
+        plain = unicodedata.normalize("NFKC", label).rstrip(".\0")
+        if plain in distinct and len(plain) > 2 and as_label(plain) != as_label(label):
+            raise InputError(f"{blame(label)}, beside {plain!r}. Spell them alike, or rename one.")
+        if is_missing(label):
+            notes.append(
+                f"The label {label!r} is taken for a class. If it marks rows without one, remove "
+                "them."
+            )
+    return notes
+
+
+def as_label(cell: str) -> str:
+    """Return a cell's class. A spreadsheet may save 3 as 3.0, and a space as a no-break one."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(as_text(cell).split()))
 
 
 def class_columns(columns: Columns, other_roles: Collection[str]) -> list[int]:

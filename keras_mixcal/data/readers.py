@@ -1,7 +1,7 @@
 """The table of readers, which tells what a user's name for their data stands for."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,14 +23,20 @@ from keras_mixcal.data.kinds.vectors import VECTORS
 from keras_mixcal.data.npz_arrays import holds_vectors
 from keras_mixcal.data.request import Request
 from keras_mixcal.data.splitting import complete_splits, for_cross_fitting
+from keras_mixcal.data.written_rows import holds_written_rows, read_written
 from keras_mixcal.errors import InputError
 
 MAX_SIDE = 4096
 # The arguments of `load_dataset` that a run records, to read its data again.
 DATA_OPTIONS = (
     *("train_size", "validation_size", "image_size"),
-    *("class_level", "bit_depth", "label_column", "group_by"),
+    *("class_level", "bit_depth", "label_column", "drop_columns", "group_by"),
 )
+_OPTIONS = {
+    "class_level": "a folder of images",
+    "label_column": "a table",
+    "drop_columns": "a table of texts or other values",
+}
 
 
 @dataclass(frozen=True)
@@ -42,8 +48,8 @@ class Reader:
         read: Returns the parts that the data brings, and the others empty.
         resizes: Whether the reader brings the images to the size that is asked for.
         reads_files: Whether each row is a file, which can be decoded to any shape.
-        option: The field of a `Request` that no other reader has a use for.
-        kind_at: Tells, before any row is read, the kind of the inputs under a name.
+        options: The fields of a `Request` that only some readers have a use for.
+        kind_at: Tells, before any row is read, the kind of the inputs under a name, if it can.
         is_published: Whether its parts are a benchmark's, which stay whole and declare no groups.
     """
 
@@ -51,8 +57,8 @@ class Reader:
     read: Callable[[Request], Dataset]
     resizes: bool = False
     reads_files: bool = False
-    option: str | None = None
-    kind_at: Callable[[str], InputKind] = lambda name: IMAGES
+    options: tuple[str, ...] = ()
+    kind_at: Callable[[str], InputKind | None] = lambda name: IMAGES
     is_published: bool = False
 
 
@@ -71,7 +77,7 @@ def _of_files(
     def read(request: Request) -> Dataset:
         return list_files(request).read(request)
 
-    return Reader(claims, read, resizes=True, reads_files=True, option=option)
+    return Reader(claims, read, resizes=True, reads_files=True, options=(option,))
 
 
 # The first that claims a name reads it.
@@ -82,6 +88,12 @@ READERS = {
         lambda name: name.lower().endswith(".npz"),
         read_npz,
         kind_at=lambda name: VECTORS if holds_vectors(Path(name)) else IMAGES,
+    ),
+    "written": Reader(
+        holds_written_rows,
+        read_written,
+        options=("label_column", "drop_columns"),
+        kind_at=lambda name: None,
     ),
     "folder": _of_files(os.path.isdir, list_folder, "class_level"),
     "table": _of_files(
@@ -105,9 +117,9 @@ def checked_reader(request: Request) -> Reader:
             f"Received: {image_size=}, {channels=}"
         )
     reader = reader_for(request.name)
-    for kind, other in READERS.items():
-        if other is not reader and getattr(request, other.option or "", None) is not None:
-            raise InputError(f"`{other.option}` is for a {kind} of images. Leave it out.")
+    for option, purpose in _OPTIONS.items():
+        if option not in reader.options and getattr(request, option) is not None:
+            raise InputError(f"`{option}` is for {purpose}. Leave it out.")
     if reader.is_published:
         require_no_declared_groups(request.group_by, request.name)
     if request.bit_depth not in (None, *range(8, 17)):
@@ -132,6 +144,7 @@ def load_dataset(
     resized_side: int = 64,
     class_level: int | None = None,
     label_column: str | None = None,
+    drop_columns: Sequence[str] | None = None,
     bit_depth: int | None = None,
     trained_on: np.ndarray | None = None,
     cross_fitted: bool = False,
@@ -139,13 +152,14 @@ def load_dataset(
     crop: bool = False,
     keeps_parts_whole: bool = False,
 ) -> Dataset:
-    """Read labelled images or vectors, and hold out stratified parts.
+    """Read labelled images, vectors, texts or a table, and hold out stratified parts.
 
     Near-copies, runs of alike vectors and declared groups each stay in one part.
 
     Args:
         data: `"digits"`, the name of a TFDS image set, or the path of a folder of class folders, a
-            CSV file of paths and labels, an `.npz` file or Tiny-ImageNet's folder.
+            CSV file of paths and labels, an `.npz` file or Tiny-ImageNet's folder; or that of a
+            CSV, Parquet or JSON Lines file of texts or other columns.
         validation_size: The images to hold out. The default is a fifth, and at most 5,000.
         train_size: Train on this many of the rest, with each class in proportion.
         image_size: For image files and TFDS, resize to a square of this side. Image files also
@@ -156,6 +170,7 @@ def load_dataset(
         class_level: For a folder that can be read two ways, how far below it the class folders
             are: 1 for those directly in it.
         label_column: The heading of a table's labels, if it is not `label` or the like.
+        drop_columns: The headings of a table's columns that are no inputs.
         bit_depth: How many bits of 16-bit files are in use. By default their largest value tells.
         trained_on: The fingerprints in a model which is to be trained further. Those images are
             kept out of the validation and test parts.
@@ -174,7 +189,7 @@ def load_dataset(
     name = os.fspath(data)
     group_by = group_by or "auto"
     pixels = image_size, channels, resized_side, bit_depth, crop
-    request = Request(name, *pixels, class_level, label_column, group_by)
+    request = Request(name, *pixels, class_level, label_column, group_by, drop_columns=drop_columns)
     stays_whole = keeps_parts_whole or reader_for(name).is_published
     source = grouped(read_data(request), group_by, stays_whole)
     if cross_fitted:

@@ -1,14 +1,18 @@
 """What a reader is asked for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from keras_mixcal.data.kinds.base import InputForm
 
 
 @dataclass(frozen=True)
 class Request:
     """A user's name for their data, with the arguments of `load_dataset` on how to read it.
 
-    Data that is not `to_train_on` may have any classes and parts.
+    Data that is not `to_train_on` may have any classes and parts. Texts and tables are read in the
+    `form` of a model, if one is given.
     """
 
     name: str
@@ -21,6 +25,8 @@ class Request:
     label_column: str | None = None
     group_by: str = "auto"
     to_train_on: bool = True
+    drop_columns: Sequence[str] | None = None
+    form: InputForm | None = None
 
     @property
     def path(self) -> Path:

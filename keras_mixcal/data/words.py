@@ -10,6 +10,8 @@ LABEL = (
     *("label", "labels", "class", "class_name", "category", "target", "y"),
     *("true_label", "true_class", "ground_truth", "truth", "y_true", "actual"),
 )
+LABEL_OF_A_TEXT = ("intent", "sentiment", "topic", "label_text", "label_name")
+TEXT = ("text", "texts", "message", "sentence", "utterance", "review", "tweet", "body", "content")
 # Beside a model's scores, `class` may be its answer and `category` the kind of question.
 TRUE_LABEL = (
     *("label", "labels", "y", "y_true", "true_label", "target", "targets", "true_class", "truth"),
@@ -35,6 +37,7 @@ PATH = (
     *("file", "filename", "file_name", "image_name", "image", "img", "image_id", "id"),
 )
 ROW_NAME = ("id", "path", "file", "filename", "file_name", "image", "image_id", "sample_id")
+ID = re.compile(r"(?!group_id)(.*_|customer|user|passenger|client|row|record|order|uu)?id")
 GROUP = ("group", "groups", "group_id")
 SPLIT = ("split", "set", "subset", "part", "partition")
 PLAIN_PARTS = {

@@ -26,7 +26,10 @@ from keras_mixcal.calibration.decisions.rule import Decisions
 from keras_mixcal.calibration.inputs import COVERAGE, as_probabilities, class_names_or_numbers
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.data import digests
+from keras_mixcal.data.kinds.base import InputForm
+from keras_mixcal.data.kinds.table import kind_of
 from keras_mixcal.data.kinds.vectors import in_column_order
+from keras_mixcal.data.preparation import Preparation, prepared
 from keras_mixcal.inference.heads import declared_layers
 from keras_mixcal.keras_internals import deserialize_built
 from keras_mixcal.lazy import on_demand
@@ -57,6 +60,7 @@ class CalibratedClassifier(keras.Model):
         likeliest: The held-out rows' calibrated probabilities, for abstention under other shares.
         calibrator_is_chosen: Whether the calibrator is the choice of `"auto"`.
         input_kind: The name of the kind of input that it was fitted on, such as `"images"`.
+        preparation: What turns raw texts, or a table's cells, into the input of `logits_model`.
         kwargs: Keras's `name`, and the arrays of `HeldOutScores`, on which sets and abstention are
             fitted: `label_probs`, `label_classes`, `label_groups`, `fitted_shares`, `confidences`
             and `unseen_confidences`. A confidence is negated where the answer was wrong.
@@ -76,6 +80,7 @@ class CalibratedClassifier(keras.Model):
         likeliest: Likeliest | None = None,
         calibrator_is_chosen: bool = False,
         input_kind: str | None = None,
+        preparation: Preparation | None = None,
         **kwargs: Any,
     ) -> None:
         if class_names is not None:
@@ -98,6 +103,7 @@ class CalibratedClassifier(keras.Model):
         self.crop = crop
         self.column_names = None if column_names is None else tuple(column_names)
         self.input_kind = input_kind
+        self.preparation = preparation
 
     @property
     def temperature(self) -> float | None:
@@ -148,7 +154,7 @@ class CalibratedClassifier(keras.Model):
         asked = coverage, per_class, non_empty, max_error, assurance, min_confidence, costs
         policy = Policy(*asked, unknown_rate, class_shares)
         scorer = self.scorer()
-        outputs = scorer.outputs(in_column_order(x, self.column_names), **kwargs)
+        outputs = scorer.outputs(raw_rows(self, x), **kwargs)
         return scorer.decide(outputs, policy)
 
     def scorer(self, class_names: Sequence[str] | None = None) -> ModelScorer:
@@ -162,20 +168,24 @@ class CalibratedClassifier(keras.Model):
             if self not in _SCORERS or _SCORERS[self][0] != state:
                 calibrate = calibrator_of(self) or functools.partial(_through, self.calibrator)
                 held_out = held_out_scores(self, names)
-                _SCORERS[self] = state, ModelScorer(self.logits_model, calibrate, held_out)
+                scorer = ModelScorer(self.logits_model, calibrate, held_out, self.preparation)
+                _SCORERS[self] = state, scorer
             return _SCORERS[self][1]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        inputs = [in_column_order(x, self.column_names) for x in args[:1]]
-        return super().__call__(*inputs, *args[1:], **kwargs)
+        if args and not (keras.ops.is_tensor(args[0]) or keras.backend.is_keras_tensor(args[0])):
+            args = prepared(raw_rows(self, args[0]), self.preparation), *args[1:]
+        return super().__call__(*args, **kwargs)
 
     def predict(self, x: Nested, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras, but the columns of a DataFrame are matched to `column_names`."""
-        return super().predict(in_column_order(x, self.column_names), *args, **kwargs)
+        """As in Keras, but it takes texts, and matches a DataFrame's columns to `column_names`."""
+        if self.preparation is not None:
+            return self.scorer().outputs(raw_rows(self, x)).calibrated.astype(np.float32)
+        return super().predict(raw_rows(self, x), *args, **kwargs)
 
     def predict_on_batch(self, x: Nested) -> Any:
-        """As in Keras, but the columns of a DataFrame are matched to `column_names`."""
-        return super().predict_on_batch(in_column_order(x, self.column_names))
+        """As in Keras, but it takes texts, and matches a DataFrame's columns to `column_names`."""
+        return super().predict_on_batch(prepared(raw_rows(self, x), self.preparation))
 
     def predict_sets(self, x: Nested, coverage: float = COVERAGE, **kwargs: Any) -> np.ndarray:
         """Return whether each class is in each row's conformal set, `(rows, classes)`.
@@ -212,19 +222,32 @@ class CalibratedClassifier(keras.Model):
             "crop": self.crop,
             "column_names": None if self.column_names is None else list(self.column_names),
             "input_kind": self.input_kind,
+            "preparation": None if self.preparation is None else self.preparation.as_json(),
             "name": self.name,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        arguments = _upgraded(deserialize_built(config, custom_objects))
+        arguments = _upgraded(deserialize_built(config | {"preparation": None}, custom_objects))
         if arguments.get("trained_on") is not None:
             arguments["trained_on"] = digests.from_text(arguments["trained_on"])
         if arguments.get("known") is not None:
             arguments["known"] = KnownData.from_text(arguments["known"])
         if arguments.get("likeliest") is not None:
             arguments["likeliest"] = Likeliest.from_text(arguments["likeliest"])
+        if config.get("preparation") is not None:
+            kind = kind_of((), config["input_kind"])
+            arguments["preparation"] = kind.preparation_from(config["preparation"])
         return cls(**arguments)
+
+
+def raw_rows(model: keras.Model, x: Nested) -> Nested:
+    """Return a user's texts or table as a model's raw rows, with its columns in their order."""
+    column_names = getattr(model, "column_names", None)
+    if getattr(model, "preparation", None) is None:
+        return in_column_order(x, column_names)
+    kind = kind_of((), model.input_kind)
+    return kind.as_rows(x, kind.completed(InputForm(kind, (), column_names=column_names)))
 
 
 def _through(layer: keras.Layer, logits: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.distance import MAX_ROWS
 from keras_mixcal.calibration.shift.known_data import MAX_WIDTH
 from keras_mixcal.calibration.shift.sample import Sample
+from keras_mixcal.data.preparation import Preparation, through
 from keras_mixcal.errors import InputError
 from keras_mixcal.inference.heads import as_functional, head_of
 from keras_mixcal.keras_internals import sublayers
@@ -60,11 +61,21 @@ class LogitsReader:
 
     Args:
         own_weights: Whether to copy the weights. Otherwise they follow those of `model`.
+        preparation: Where the inputs are raw texts or cells, what makes numbers of them. The
+            default is the model's own.
     """
 
     def __init__(
-        self, model: keras.Model, sample: Nested, from_logits: bool | None, own_weights: bool
+        self,
+        model: keras.Model,
+        sample: Nested,
+        from_logits: bool | None,
+        own_weights: bool,
+        preparation: Preparation | None = None,
     ) -> None:
+        self._preparation = preparation or getattr(model, "preparation", None)
+        if self._preparation is not None:
+            sample = self._preparation(sample[:1])
         classifier = as_functional(model, sample)
         self._head = head_of(model, trace(classifier), from_logits)
         self.model = copy_to_logits(classifier, self._head, own_weights)
@@ -90,16 +101,22 @@ class LogitsReader:
     ) -> tuple[np.ndarray, np.ndarray, Sample | None]:
         """Return all labels and logits, and any features of at most so many `rows`, in one pass."""
         network, sample = self.model, None
+        preparation = self._preparation
         if (encode := _encode.get()) is not None:
+            preparation = None  # the encoder has its own
             network = above_backbone(network)
             batches = ((encode(np.asarray(x)), y) for x, y in batches)
         tapped = with_features(network, layer) if rows else None
         if tapped is not None and tapped.outputs[1].shape[1] <= MAX_WIDTH:
             network, sample = tapped, Sample(rows)
+
+        def predict(x: Nested) -> list[np.ndarray]:
+            return keras.tree.flatten(network.predict_on_batch(x))
+
         parts = []
         with devices.unsharded():
             for x, y in batches:
-                logits, *features = keras.tree.flatten(network.predict_on_batch(x))
+                logits, *features = through(predict, x, preparation)
                 # Copied, because a label that is a view of its batch would keep that alive.
                 # Cut, because each replica of a TensorFlow strategy answers the whole batch.
                 parts.append((y.copy(), logits[: len(y)]))

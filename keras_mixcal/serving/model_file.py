@@ -15,6 +15,7 @@ import numpy as np
 from keras_mixcal.data.kinds.base import InputForm
 from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.data.kinds.table import kind_of_model
+from keras_mixcal.data.kinds.written import Written
 from keras_mixcal.errors import InputError
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.formats import description_path
@@ -94,7 +95,14 @@ class ModelFile:
         """Return what new inputs are brought to. With `image_size`, vectors are flat images."""
         shape = self.row_shape or ()
         stated = getattr(self.model, "input_kind", None)
-        kind = IMAGES if image_size else kind_of_model(shape, stated)
+        kind = kind_of_model(shape, stated)
+        if isinstance(kind, Written) and (image_size or bit_depth or self.input_range):
+            raise InputError(
+                f"The model takes {kind.name}. Leave out `image_size`, `input_range` and "
+                "`bit_depth`."
+            )
+        if image_size:
+            kind = IMAGES
         is_unscaled = self._preprocessing.get("kind") == "arrays" and self.input_range is None
         has_pixel_range = not is_unscaled or len(shape) < 2
         form = InputForm(
@@ -126,7 +134,9 @@ class ModelFile:
         return float(low), float(high)
 
     def as_inputs(self, x: np.ndarray) -> np.ndarray:
-        """Bring rows from the data's scale and shape to the model's."""
+        """Bring rows from the data's scale and shape to the model's. Texts and cells stay raw."""
+        if x.dtype == object:
+            return x
         if self.input_range is not None:
             if x.dtype != np.uint8:
                 raise InputError(

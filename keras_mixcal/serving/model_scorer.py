@@ -15,6 +15,7 @@ from keras_mixcal.calibration.decisions.scorer import Scorer
 from keras_mixcal.calibration.measures import softmax
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
+from keras_mixcal.data.preparation import Preparation, through
 from keras_mixcal.errors import InputError
 from keras_mixcal.serving.backbone_cut import Encode, above_backbone
 from keras_mixcal.surgery.copying import fresh_inputs
@@ -32,6 +33,7 @@ class ModelScorer(Scorer):
         logits_model: keras.Model,
         calibrate: Callable[[np.ndarray], np.ndarray],
         held_out: HeldOutScores,
+        preparation: Preparation | None = None,
     ) -> None:
         super().__init__()
         self.class_names = held_out.class_names
@@ -39,17 +41,26 @@ class ModelScorer(Scorer):
         self._logits_model = logits_model
         self._calibrate = calibrate
         self._held_out = held_out
+        self._preparation = preparation
         self._running = threading.Lock()  # Keras keeps the state of a pass in the model
 
     def held_out(self, policy: Policy) -> HeldOutScores:
         return self._held_out
 
     def outputs(self, inputs: Nested, **predict_options: Any) -> ModelOutputs:
-        """Run the network on anything that Keras's `predict` takes. Values must be finite."""
+        """Run the network on anything that Keras's `predict` takes. Values must be finite.
+
+        With a preparation, the inputs are raw rows.
+        """
+        if self._preparation is not None and not len(inputs):
+            raise InputError("There are no rows. Pass one at least.")
         # Setting up `predict` takes longer than a small network's whole pass.
         is_one_batch = isinstance(inputs, np.ndarray) and 0 < len(inputs) <= BATCH_SIZE
         with self._running:
-            if is_one_batch and not predict_options:
+            if self._preparation is not None:
+                with devices.unsharded():
+                    results = through(self._network.predict_on_batch, inputs, self._preparation)
+            elif is_one_batch and not predict_options:
                 with devices.unsharded():
                     results = self._network.predict_on_batch(inputs)
                 # Each replica of a TensorFlow strategy answers the whole batch.

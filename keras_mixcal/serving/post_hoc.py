@@ -29,12 +29,12 @@ from keras_mixcal.calibration.shift.sample import Sample
 from keras_mixcal.data.groups.search import LookAlikeSearch, merged
 from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.kinds.table import NO_KIND, kind_of
-from keras_mixcal.data.kinds.vectors import in_column_order
 from keras_mixcal.errors import CalibrationWarning, InputError
 from keras_mixcal.serving.calibrated_classifier import (
     CalibratedClassifier,
     calibrator_of,
     held_out_scores,
+    raw_rows,
 )
 from keras_mixcal.serving.finishing import HeldOut, finish
 from keras_mixcal.serving.logits_reader import Batches, LogitsReader, peek
@@ -43,7 +43,14 @@ from keras_mixcal.training.batches import as_x_and_y, labelled_batches
 
 _ALL = 2**62
 _KEPT_BYTES = 2**30
-_KNOWN_OF_TRAINING = ("trained_on", "bit_depth", "crop", "column_names", "input_kind")
+_KNOWN_OF_TRAINING = (
+    "trained_on",
+    "bit_depth",
+    "crop",
+    "column_names",
+    "input_kind",
+    "preparation",
+)
 
 
 def calibrate(
@@ -221,7 +228,7 @@ def _read_rows(
     declared = None if word else groups
     is_new: list[bool] = []
     sketches: list[np.ndarray] = []
-    x = in_column_order(x, getattr(model, "column_names", None))
+    x = raw_rows(model, x)
     sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), is_new))
     if to_ship:
         reader = LogitsReader(model, sample, from_logits, own_weights=True)
@@ -230,7 +237,8 @@ def _read_rows(
     if word != "none":
         batches = _sketched(model, batches, sketches)
     layer = backbone_layer_of(model)
-    shows_scenes = layer is not None and declared is None and word != "none"
+    has_scenes = layer is not None and _kind_for(model, sample).has_scenes
+    shows_scenes = has_scenes and declared is None and word != "none"
     feature_rows = 0
     if to_ship or shows_scenes:
         feature_rows = _ALL if layer else MAX_ROWS
@@ -282,10 +290,11 @@ def _sketched(model: keras.Model, batches: Batches, sketches: list[np.ndarray]) 
 
 
 def backbone_layer_of(model: keras.Model) -> str | None:
-    """Return the layer that gives a pretrained network's features of images, if there is one."""
+    """Return the layer that gives a pretrained network's features, if there is one."""
     if not (isinstance(model, CalibratedClassifier) and model.known):
         return None
-    return model.known.layer if _kind_for(model, model.inputs).has_scenes else None
+    is_encoded = model.preparation is not None or _kind_for(model, model.inputs).has_scenes
+    return model.known.layer if is_encoded else None
 
 
 def uncalibrated(
@@ -293,7 +302,7 @@ def uncalibrated(
 ) -> tuple[LogitsReader, Calibrator | None]:
     """Return the reader of a model's raw logits, and the calibrator that it has, if any."""
     if (calibrator := calibrator_of(model)) is not None:
-        return LogitsReader(model.logits_model, sample, True, own_weights=False), calibrator
+        return LogitsReader(model.logits_model, sample, True, False, model.preparation), calibrator
     return LogitsReader(model, sample, from_logits, own_weights=False), None
 
 

@@ -6,16 +6,40 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
 from keras_mixcal.data import declared_groups, label_columns, part_names, words
 from keras_mixcal.data.columns import Columns
-from keras_mixcal.data.csv_table import open_table
-from keras_mixcal.data.file_tree import as_text
+from keras_mixcal.data.csv_table import TABLE_ENDINGS, open_table
+from keras_mixcal.data.file_tree import as_text, is_image
 from keras_mixcal.data.images.listing import Labelled, Listing
 from keras_mixcal.data.part_columns import take_parts
 from keras_mixcal.data.request import Request
 from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, some_of
+
+_BYTES_SEARCHED = 2**16
+
+
+def names_images(path: Path) -> bool:
+    """Whether a file is a table of image files, as its first rows show. A link is no file."""
+    if path.suffix.lower() not in TABLE_ENDINGS:
+        return False
+    try:
+        with path.open("rb") as file:
+            start = file.read(_BYTES_SEARCHED).replace(b"\0", b"").decode(errors="replace")
+    except OSError:
+        return False
+    rows = [
+        [cell.strip("\"' ") for cell in re.split(r"[,;\t|]", line)] for line in start.splitlines()
+    ]
+    keys = {heading_key(cell) for row in rows[:20] for cell in row}
+    if not keys.isdisjoint(words.TEXT) and keys.isdisjoint(words.PATH[:-1]):
+        return False
+    cells = [cell for row in rows[:20] for cell in row if "://" not in cell]
+    if not keys.isdisjoint(words.PATH) and any(
+        os.path.isfile(path.parent / cell) for cell in cells
+    ):
+        return True
+    return sum(map(is_image, cells)) >= max(len(rows[:20]) / 4, 1)
 
 
 def list_table(request: Request) -> Listing:
@@ -43,7 +67,11 @@ def list_table(request: Request) -> Listing:
         notes = []
     elif (label_at := label_columns.take_label_column(columns, candidates)) is not None:
         labels, of_labels = columns.text(label_at), columns.title(label_at)
-        notes = _check_labels(columns, paths, labels)
+        pairs = zip(paths, labels, strict=True)
+        of_folders = {
+            label for cell, label in pairs if f"/{label}/" in "/" + cell.replace("\\", "/")
+        }
+        notes = label_columns.check_labels(columns, labels, of_folders)
     else:
         raise no_header
     groups, of_groups = _take_groups(columns, paths, labels, request.group_by)
@@ -60,7 +88,13 @@ def list_table(request: Request) -> Listing:
             lacking = "label" if cell else "path"
             raise InputError(f"{where} has no {lacking}. Fill it in, or remove the line.")
         name = os.path.normpath(cell.replace("\\", "/"))
-        file = Labelled(_file(path.parent, name, where), as_text(name), _label(label), part, group)
+        file = Labelled(
+            _file(path.parent, name, where),
+            as_text(name),
+            label_columns.as_label(label),
+            part,
+            group,
+        )
         first_line, first = files.setdefault(file.path, (line, file))
         if (first.label.casefold(), first.part) != (file.label.casefold(), file.part):
             raise InputError(
@@ -89,30 +123,6 @@ def _one_hot_columns(columns: Columns, candidates: list[int], request: Request) 
     # Among the letters of an alphabet, `y` is a class.
     is_letter = candidates[0] in classes and len(classes) > 2
     return classes if is_letter and label_columns.is_one_hot(columns, classes) else []
-
-
-def _check_labels(columns: Columns, paths: Sequence[str], labels: list[str]) -> list[str]:
-    """Refuse what is no class, and return a note on what may be none. A folder proves a class."""
-    pairs = zip(paths, labels, strict=True)
-    proven = {label for cell, label in pairs if f"/{label}/" in "/" + cell.replace("\\", "/")}
-
-    def blame(label: str) -> str:
-        line = columns.place(labels.index(label))
-        return f"{line} of {columns.path} has the label {label[:50]!r}"
-
-    require_one_class_each(filter(None, labels), blame, proven)
-    distinct = set(labels)
-    notes = []
-    for label in sorted(distinct - proven):
-        plain = unicodedata.normalize("NFKC", label).rstrip(".\0")
-        if plain in distinct and len(plain) > 2 and _label(plain) != _label(label):
-            raise InputError(f"{blame(label)}, beside {plain!r}. Spell them alike, or rename one.")
-        if is_missing(label):
-            notes.append(
-                f"The label {label!r} is taken for a class. If it marks rows without one, remove "
-                "them."
-            )
-    return notes
 
 
 def _take_groups(
@@ -144,11 +154,6 @@ def _parts_by_folder(paths: Sequence[str], labels: Sequence[str]) -> tuple[list[
         return ["train"] * len(paths), []
     shown = {f"{name}/": part for name, part in parts.items()}
     return [named.pop() for named in by_row], [f"In the paths, {part_names.in_words(shown)}."]
-
-
-def _label(cell: str) -> str:
-    """A spreadsheet may save the class 3 as 3.0, and a space as a no-break one."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(as_text(cell).split()))
 
 
 def _file(folder: Path, name: str, where: str) -> str:

@@ -15,6 +15,7 @@ from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.file_tree import as_text
 from keras_mixcal.data.groups.search import LookAlikeSearch
 from keras_mixcal.data.npz_arrays import Archive
+from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.errors import InputError
 
 BATCH_ROWS = 64
@@ -94,6 +95,10 @@ class InputKind:
     def previews(self, rows: Any) -> Any:
         """Return the rows as pictures `(rows, height, width, channels)`, or None."""
         return None
+
+    def preparation_from(self, stored: Mapping[str, Any]) -> Preparation:
+        """Return the preparation whose `as_json` a model has stored."""
+        raise NotImplementedError
 
     def preprocessing(self, form: InputForm) -> dict[str, Any]:
         """Return what an export's description says of how to prepare an input."""

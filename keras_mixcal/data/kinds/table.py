@@ -2,10 +2,12 @@
 
 from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.kinds.images import IMAGES
+from keras_mixcal.data.kinds.tables import TABLES
+from keras_mixcal.data.kinds.texts import TEXTS
 from keras_mixcal.data.kinds.vectors import VECTORS
 from keras_mixcal.errors import InputError
 
-INPUT_KINDS = {kind.name: kind for kind in (IMAGES, VECTORS)}
+INPUT_KINDS = {kind.name: kind for kind in (IMAGES, VECTORS, TEXTS, TABLES)}
 # For sequences and whatever else a user's own model takes.
 NO_KIND = InputKind()
 

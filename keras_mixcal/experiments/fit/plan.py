@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import Dataset, Split, data_warnings
+from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.data.readers import DATA_OPTIONS
 from keras_mixcal.experiments import machine
 from keras_mixcal.experiments.fit.recipe import Recipe
@@ -144,6 +145,7 @@ class Learned:
         group_figures: More entries for the `groups` of `metrics.json`.
         metrics: More entries for `metrics.json`.
         facts: More lines for the report.
+        preparation: What turns raw texts or cells into the network's input.
     """
 
     dataset: Dataset
@@ -157,6 +159,7 @@ class Learned:
     group_figures: Mapping[str, Any] = field(default_factory=dict)
     metrics: Mapping[str, Any] = field(default_factory=dict)
     facts: Mapping[str, str] = field(default_factory=dict)
+    preparation: Preparation | None = None
 
 
 def predictions_for(rows: Split, logits: np.ndarray) -> Predictions:

@@ -26,6 +26,8 @@ from keras_mixcal.experiments.store.run_data import DataChangedError, StoredRun
 from keras_mixcal.models.backbone import Backbone
 from keras_mixcal.models.backbones import backbone_named
 
+_READING = ("class_level", "label_column", "drop_columns", "bit_depth", "group_by")
+
 
 def plan_run(
     settings: RunSettings,
@@ -47,7 +49,9 @@ def plan_run(
     inherited = earlier.config["inherited"] if earlier else {}
     if settings.method and not (settings.recipe or settings.model):
         settings = replace(settings, recipe=inherited.get("recipe_of_a_method"))
-    kind = dataset.kind if dataset else reader_for(settings.data).kind_at(settings.data)
+    kind, source = (dataset.kind, dataset) if dataset else kind_and_rows(settings)
+    if earlier is None:
+        dataset = source
     name, backbone, reason = choose_recipe(settings, kind)
     holds_out = RECIPES[name].holds_out
     if not holds_out and processes.count() > 1:
@@ -72,6 +76,10 @@ def plan_run(
     defaults = inherited.get("network" if holds_out else "head", {})
     backbone = backbone.fitted_to(dataset, settings.image_size)
     backbone = replace(backbone, **_fields(Backbone, defaults))
+    if remarks := [
+        s for s in getattr(backbone, "reading", lambda _: [])(dataset) if s not in dataset.reading
+    ]:
+        dataset = replace(dataset, reading=[*dataset.reading, *remarks])
     if settings.class_weight:
         defaults = {**defaults, "calibrator": "temperature-bias"}
     asked = {**defaults, **settings.given(), "model": backbone.model}
@@ -97,10 +105,18 @@ def plan_run(
     )
 
 
+def kind_and_rows(settings: RunSettings) -> tuple[InputKind, Dataset | None]:
+    """Return the kind of the settings' data, and the data too if only reading it can tell."""
+    if kind := reader_for(settings.data).kind_at(settings.data):
+        return kind, None
+    source = read_data(Request(settings.data, **settings.given((*_READING, "image_size"))))
+    return source.kind, source
+
+
 def request_for(settings: RunSettings, backbone: Backbone) -> Request:
     """Return how to read the settings' data, so that the backbone can take it."""
     file, reader = backbone.file, reader_for(settings.data)
-    reading = settings.given(("class_level", "label_column", "bit_depth", "group_by"))
+    reading = settings.given(_READING)
     if file:
         reading["crop"] = file.crop
         reading.setdefault("bit_depth", file.stored["config"].get("bit_depth"))
@@ -177,9 +193,10 @@ def choose_recipe(settings: RunSettings, kind: InputKind) -> tuple[str, Backbone
             "if they are flattened images, reshape them."
         )
     if not takes_networks and settings.recipe not in (None, "transfer"):
+        or_else = " or, if they are flattened images, reshape them" if kind.row_axes else ""
         raise InputError(
             f"The rows of {settings.data} are {kind.name}, which take only the recipe transfer. "
-            "Leave out `recipe` or, if they are flattened images, reshape them."
+            f"Leave out `recipe`{or_else}."
         )
     named = _backbone(settings.model, settings) if settings.model else None
     if settings.recipe:

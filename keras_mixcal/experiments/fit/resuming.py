@@ -17,7 +17,14 @@ from keras_mixcal.experiments.store.run_data import DataChangedError, StoredRun
 
 _SETTINGS = ("method", "seed", "track_test", "validate_every", "backend")
 _OF_THE_DATA = ("train_size", "validation_size", "image_size", "image_shape", "class_names", "rows")
-_OF_THE_SPLIT = ("train_size", "validation_size", "class_level", "label_column", "group_by")
+_OF_THE_SPLIT = (
+    "train_size",
+    "validation_size",
+    "class_level",
+    "label_column",
+    "drop_columns",
+    "group_by",
+)
 
 
 @contextlib.contextmanager

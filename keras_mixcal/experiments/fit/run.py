@@ -148,6 +148,7 @@ def _finished(plan: RunPlan, learned: Learned, folder: Path) -> Run:
         crop=dataset.crop,
         column_names=dataset.column_names,
         input_kind=dataset.kind.name,
+        preparation=learned.preparation,
     )
     store.model.write(folder, model)  # now, so that no fault in the test rows can lose it
 

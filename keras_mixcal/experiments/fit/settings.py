@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -54,6 +54,7 @@ class RunSettings:
     bit_depth: int | None = None
     unfreeze: int | None = None
     group_by: str | None = None
+    drop_columns: Sequence[str] | None = None
 
     @classmethod
     def from_flags(cls, data: str, flags: Mapping[str, Any]) -> Self:
@@ -61,7 +62,7 @@ class RunSettings:
         known = [each.name for each in fields(cls) if each.name not in ("data", "method_options")]
         for name in flags:
             require_among(name, [*known, *METHOD_OPTIONS], "setting")
-        given = {name: _as_typed(value) for name, value in flags.items() if value is not None}
+        given = {name: _as_typed(name, value) for name, value in flags.items() if value is not None}
         options = {name: given.pop(name) for name in METHOD_OPTIONS if name in given}
         return cls(data, method_options=options, **given)
 
@@ -76,8 +77,10 @@ class RunSettings:
         return {name: value for name, value in values.items() if value is not None}
 
 
-def _as_typed(value: Any) -> Any:
+def _as_typed(name: str, value: Any) -> Any:
     """Python may give paths, lists and NumPy's numbers, where the command has plain values."""
+    if name == "drop_columns":
+        return [value] if isinstance(value, str) else list(map(str, value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple | np.ndarray):

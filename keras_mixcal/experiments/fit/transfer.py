@@ -97,6 +97,7 @@ def learn_head(
         group_figures=figures,
         metrics={"transfer": choice},
         facts={} if plan.recipe.model == "none" else {"Backbone": plan.recipe.model},
+        preparation=getattr(encoder, "preparation", None),
     )
 
 

@@ -98,7 +98,7 @@ def training_rows(folder: Path, trained_on: np.ndarray) -> Split | None:
 
 def _request(source: str, fitted_on: Mapping[str, Any]) -> Request:
     """Return the request that gives the inputs which a run saw."""
-    names = ("class_level", "label_column", "bit_depth", "group_by", "crop")
+    names = ("class_level", "label_column", "drop_columns", "bit_depth", "group_by", "crop")
     reading = {name: fitted_on[name] for name in names if fitted_on.get(name) is not None}
     reader = reader_for(source)
     if reader.reads_files and len(fitted_on["image_shape"]) == 3:
