@@ -296,6 +296,54 @@ def context_of(command, words):
     return main.commands[command].make_context(command, list(words), program)
 
 
+def write_text_encoder(folder, kind="bert", width=16, window=12, **files):
+    """A tiny one with random weights, which knows each letter and digit and a few words.
+
+    `files` are more settings, by the names of their JSON files.
+    """
+    from safetensors.numpy import save_file
+    from tokenizers import BertWordPieceTokenizer
+
+    signs = [*"abcdefghijklmnopqrstuvwxyz0123456789"]
+    pieces = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        *["my", "card", "is", "lost", "money", "the", "where"],
+    ]
+    pieces += [*signs, *(f"##{sign}" for sign in signs)]
+    tables = {"word": len(pieces), "position": window + (kind == "roberta"), "token_type": 2}
+    shapes = {f"embeddings.{k}_embeddings.weight": (rows, width) for k, rows in tables.items()}
+    kernels = {"embeddings.LayerNorm": (width,)}
+    for block in ("encoder.layer.0", "encoder.layer.1"):
+        for part in ("self.query", "self.key", "self.value", "output.dense"):
+            kernels[f"{block}.attention.{part}"] = (width, width)
+        kernels[f"{block}.intermediate.dense"] = (2 * width, width)
+        kernels[f"{block}.output.dense"] = (width, 2 * width)
+        kernels |= {f"{block}.{part}output.LayerNorm": (width,) for part in ("attention.", "")}
+    for name, shape in kernels.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    rng = np.random.default_rng(0)
+    weights = {
+        name: rng.normal(name.endswith("Norm.weight"), 1 if "word" in name else 0.2, shape)
+        for name, shape in shapes.items()
+    }
+    folder = Path(folder)
+    folder.mkdir(exist_ok=True)
+    save_file({k: v.astype("float32") for k, v in weights.items()}, folder / "model.safetensors")
+    tokenizer = BertWordPieceTokenizer({piece: at for at, piece in enumerate(pieces)})
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {"model_type": kind, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config |= {"vocab_size": len(pieces), "max_position_embeddings": tables["position"]}
+    config |= {"hidden_size": width, "intermediate_size": 2 * width, "pad_token_id": 0}
+    files["config"] = config | files.get("config", {})
+    for name, settings in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / f"{name}.json").write_text(json.dumps(settings))
+    return str(folder)
+
+
 def write_transformer(folder, kind="dinov2", width=8, depth=3, patch=4, grid=3):
     """A tiny one with random weights, as `transformers` saves it."""
     from safetensors.numpy import save_file

@@ -38,6 +38,7 @@ class Backbone:
         takes: Which of `weights` and `input_range` a user may set.
         prefers_frozen: Whether the network is meant for the recipe `transfer`, whatever the method.
         takes_precision: Whether its layers follow the global dtype policy.
+        takes_texts: Whether it reads texts, and nothing else.
     """
 
     model: str
@@ -51,6 +52,7 @@ class Backbone:
     takes = frozenset[str]()
     prefers_frozen = False
     takes_precision = True
+    takes_texts = False
 
     def claims_its_name(self) -> bool:
         """Whether `model` names a network of this kind."""
@@ -63,6 +65,10 @@ class Backbone:
     def encoder(self, images: Dataset) -> Encoder | None:
         """Return the part of the network whose features were learned without these classes."""
         return None
+
+    def reading(self, dataset: Dataset) -> list[str]:
+        """Return sentences for a run's summary, on what `fitted_to` has made of the data."""
+        return []
 
     def resizing(self) -> list[keras.Layer]:
         """Return the layer that brings images to `resize_to`, if they need one."""

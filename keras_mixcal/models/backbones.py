@@ -25,6 +25,12 @@ ENCODERS: dict[str, Callable[..., "Backbone"]] = {
         "models.applications:Application"
     ),
     "none, for rows that are vectors already": on_demand("models.published:NoNetwork"),
+    "minilm, the English or the multilingual MiniLM, as the texts need": on_demand(
+        "models.text_encoders:MiniLM"
+    ),
+    "a BERT or RoBERTa for texts, such as intfloat/e5-small-v2, or its folder": on_demand(
+        "models.text_encoders:TextEncoder"
+    ),
     "DINOv2 or ViT, such as facebook/dinov2-small, or its folder": on_demand(
         "models.vision_transformer:VisionTransformer"
     ),

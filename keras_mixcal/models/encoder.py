@@ -17,6 +17,7 @@ from keras_mixcal import devices
 from keras_mixcal.data import Split
 from keras_mixcal.data.cache import cache_folder, cache_limit, count_new, keeping, mark_used
 from keras_mixcal.data.digests import row_digests
+from keras_mixcal.data.tokens import Tokenisation
 from keras_mixcal.progress import report_progress
 from keras_mixcal.serving.backbone_cut import frozen_backbone
 
@@ -36,11 +37,15 @@ class Encoder:
         model: From raw inputs to a vector or to tokens. One without weights only flattens its rows.
         main_width: Where the vector also has features of earlier layers, how many of its first
             columns are the last layer's. Scenes and unknown inputs are told by those alone.
+        preparation: What turns raw rows into the model's input, unless they are numbers already.
     """
 
-    def __init__(self, model: keras.Model, main_width: int | None = None) -> None:
+    def __init__(
+        self, model: keras.Model, main_width: int | None = None, preparation: Any = None
+    ) -> None:
         self.model = model
         self.main_width = main_width
+        self.preparation = preparation
         self._needed: set[Path] = set()  # the files behind the `outputs` that were handed out
         self._weights_stamp: int | None = None
 
@@ -53,12 +58,14 @@ class Encoder:
 
     @functools.cached_property
     def cache_key(self) -> str:
-        """A digest of the model's weights, its layers' settings and how they are connected."""
+        """A digest of the preparation, the weights, the layers' settings and their connections."""
         graph = _anonymous(keras.saving.serialize_keras_object(self.model), {})
         content = json.dumps([self.model.input_shape[1:], graph], default=repr)
         digest = hashlib.sha256(content.encode())
+        if self.preparation is not None:
+            digest.update(json.dumps(self.preparation.as_json()).encode())
         for weight in self.model.weights:
-            digest.update(weight.numpy().tobytes())
+            digest.update(np.ascontiguousarray(weight.numpy()).view(np.uint8))
         return digest.hexdigest()[:16]
 
     def outputs(self, rows: Split) -> "np.ndarray | CachedOutputs":
@@ -67,10 +74,11 @@ class Encoder:
         They stay in the cache, even past its limit, for as long as this encoder writes there.
         """
         if not self.model.weights:
-            return np.asarray(rows.inputs, np.float32).reshape(len(rows), -1)
+            inputs = rows.inputs if self.preparation is None else self.preparation(rows.inputs)
+            return np.asarray(inputs, np.float32).reshape(len(rows), -1)
         files, missing = self._files_of(rows.pixel_digests), self.missing_rows(rows)
         self._needed.update(files)
-        stage = f"Features of {len(missing):,} new images"
+        stage = f"Features of {len(missing):,} new {rows.kind.row_word}s"
         try:
             for done, (row, output) in enumerate(self._computed(rows.inputs, missing), 1):
                 _write(files[row], output)
@@ -124,11 +132,24 @@ class Encoder:
         self, inputs: Any, rows: np.ndarray, batch_size: int = BATCH_SIZE
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Pass some rows through the model, and yield each one's number and output."""
-        for start in range(0, len(rows), batch_size):
-            batch = rows[start : start + batch_size]
-            with devices.unsharded():  # filled up, so that one compiled pass serves all
-                outputs = self.model.predict_on_batch(inputs[np.resize(batch, batch_size)])
-            yield from zip(batch, outputs, strict=False)
+        for batch, x in self._batches(inputs, rows, batch_size):
+            with devices.unsharded():
+                outputs = self.model.predict_on_batch(x)
+            yield from dict(zip(batch, outputs, strict=False)).items()
+
+    def _batches(
+        self, inputs: Any, rows: np.ndarray, batch_size: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield rows' numbers and the model's input, filled up so that few passes are compiled."""
+        if self.preparation is None:
+            for start in range(0, len(rows), batch_size):
+                batch = rows[start : start + batch_size]
+                yield batch, inputs[np.resize(batch, batch_size)]
+            return
+        if isinstance(self.preparation, Tokenisation):  # what was cut once is cut in the cache too
+            self.preparation.warn_of_cuts(np.delete(inputs, rows))
+        for numbers, x in self.preparation.batches(inputs[rows]):
+            yield rows[numbers], x
 
     def _fetched(
         self, inputs: np.ndarray, files: Sequence[Path], batch_size: int, keeps: bool
@@ -155,7 +176,7 @@ def encoder_in(model: keras.Model) -> Encoder | None:
         cache_folder()
     except RuntimeError:  # the user has no home
         return None
-    return Encoder(backbone)
+    return Encoder(backbone, preparation=getattr(model, "preparation", None))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ def file_of(source: str | Path, file: str) -> Path | None:
         is_unreached = isinstance(error, errors.LocalEntryNotFoundError)
         if isinstance(error, errors.EntryNotFoundError) and not is_unreached:
             return None
+        if file != CONFIG_FILE and _status_of(error.__cause__) == 404:  # a mirror says no more
+            return None
         # The cache also remembers the files that the hub did not have.
         with contextlib.suppress(OSError, ValueError):
             remembered = huggingface_hub.try_to_load_from_cache(str(source), file)
@@ -58,9 +61,13 @@ def cached_file_of(source: str | Path, file: str) -> Path | None:
     return None
 
 
+def _status_of(answer: object) -> int | None:
+    return getattr(getattr(answer, "response", None), "status_code", None)
+
+
 def _why_not(source: str | Path, file: str, error: Exception) -> str:
     answer = error if hasattr(error, "response") else error.__cause__  # it wraps most of them
-    status = getattr(getattr(answer, "response", None), "status_code", None)
+    status = _status_of(answer)
     if isinstance(answer, errors.GatedRepoError):
         return (
             f"{source} is a gated repository. Ask for access at https://huggingface.co/{source}, "
@@ -99,13 +106,27 @@ def read_weights(source: str | Path) -> dict[str, np.ndarray]:
         raise InputError(f"Cannot read {path}: {error}. Fetch it again, as float32.") from error
 
 
-def read_json(source: str | Path, file: str) -> dict[str, Any]:
+def read_json(source: str | Path, file: str, container: type = dict) -> Any:
     """Return a file's settings, which are none if the model has no such file."""
     path = file_of(source, file)
     try:
-        return dict(json.loads(path.read_bytes())) if path else {}
+        return container(json.loads(path.read_bytes()) if path else ())
     except (TypeError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}. Fetch it again.") from error
+
+
+@contextlib.contextmanager
+def matching_its_config(source: str | Path) -> Iterator[None]:
+    """Give the cause if the block misses a weight or a setting, or meets another shape."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"The weights of {source} are not those that its {CONFIG_FILE} describes: {error}. "
+            "Fetch both again."
+        ) from error
 
 
 def checked_moments(mean: Any, deviation: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -32,6 +32,11 @@ class LastBlocks:
 
 def last_blocks(encoder: Encoder, count: int, name: str) -> LastBlocks:
     """Cut off so many blocks of the backbone of this name, or raise if it has fewer."""
+    if encoder.preparation is not None:
+        raise InputError(
+            "`unfreeze` trains the last blocks of a transformer for images. Texts and tables only "
+            "have heads trained on them. Leave it out."
+        )
     model = encoder.model
     outputs = {layer.name: layer.output for layer in model.layers}
     depth = sum(bool(re.fullmatch(r"block[1-9]\d*", layer_name)) for layer_name in outputs)

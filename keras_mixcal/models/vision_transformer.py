@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -16,6 +16,7 @@ from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Size, as_rows_of_shape, new_head, standardiser
 from keras_mixcal.models.encoder import Encoder
 from keras_mixcal.models.published import PublishedBackbone
+from keras_mixcal.models.transformer_layers import TransformerBuilder, applied
 from keras_mixcal.serving.backbone_cut import BACKBONE
 from keras_mixcal.tensor_types import Tensor
 
@@ -109,13 +110,9 @@ class VisionTransformer(PublishedBackbone):
         x = as_rows_of_shape(x, (None, None, 3), self.model)
         mean, deviation = 255 * np.array(_MOMENTS[config["model_type"]])
         x = standardiser(self.pixel_mean or mean, np.square(self.pixel_deviation or deviation))(x)
-        try:
-            features = _Builder(config, weights).features(x, is_wide)
-        except (KeyError, ValueError) as error:
-            raise InputError(
-                f"The weights of {self.model} are not those that its {hub.CONFIG_FILE} describes: "
-                f"{error}. Fetch both again."
-            ) from error
+        with hub.matching_its_config(self.model):
+            builder = _Builder(weights, config["num_attention_heads"], config["layer_norm_eps"])
+            features = builder.features(x, config["num_hidden_layers"], is_wide)
         return keras.Model(inputs, features)
 
     def _moments(self) -> list[list[float]]:
@@ -140,26 +137,22 @@ class VisionTransformer(PublishedBackbone):
         )
 
 
-class _Builder:
-    """Applies each layer and gives it its weights. A block's last layer is `block1`, `block2`…"""
+class _Builder(TransformerBuilder):
+    """A block's last layer is `block1`, `block2`…"""
 
-    def __init__(self, config: Mapping[str, Any], weights: dict[str, np.ndarray]) -> None:
-        self._config, self._weights = config, weights
-
-    def features(self, images: Tensor, is_wide: bool) -> Tensor:
-        depth = self._config["num_hidden_layers"]
+    def features(self, images: Tensor, depth: int, is_wide: bool) -> Tensor:
         tokens = [self._tokens(images)]
         for index in range(depth):
             tokens.append(self._block(tokens[-1], f"encoder.layer.{index}", f"block{index + 1}"))
-        last_norm = self._pair("layernorm")
+        last_norm = self.pair("layernorm")
         if not is_wide:
-            x = self._norm(tokens[-1], last_norm, "norm")
+            x = self.norm(tokens[-1], last_norm, "norm")
             return layers.Concatenate(name="features")([x[:, 0], _mean_token(x[:, 1:], "pool")])
 
         summaries = []
         tapped = {math.ceil(depth * step / _SUMMARIES) for step in range(1, _SUMMARIES + 1)}
         for n in sorted(tapped, reverse=True):
-            x = self._norm(tokens[n], last_norm, f"summary{n}_norm")
+            x = self.norm(tokens[n], last_norm, f"summary{n}_norm")
             patches = x[:, 1:]
             mean = _mean_token(patches, f"summary{n}_mean")
             apart = layers.Subtract(name=f"summary{n}_apart")([patches, mean[:, None]])
@@ -170,12 +163,12 @@ class _Builder:
         return layers.Concatenate(name="features")(summaries) if summaries[1:] else summaries[0]
 
     def _tokens(self, images: Tensor) -> Tensor:
-        kernel, bias = self._pair("embeddings.patch_embeddings.projection")
-        width, _, patch, _ = kernel.shape
+        kernel, bias = self.pair("embeddings.patch_embeddings.projection")
+        patch, _, _, width = kernel.shape
         conv = layers.Conv2D(width, patch, patch, data_format="channels_last", name="patches")
-        x = _applied(conv, [kernel.transpose(2, 3, 1, 0), bias], images)
-        stored = self._weights["embeddings.position_embeddings"][0]
-        class_row = stored[:1] + self._weights["embeddings.cls_token"][0]
+        x = applied(conv, [kernel.swapaxes(0, 1), bias], images)
+        stored = self.weights["embeddings.position_embeddings"][0]
+        class_row = stored[:1] + self.weights["embeddings.cls_token"][0]
         places = np.vstack([class_row, _resized(stored[1:], x.shape[1:3])])
         x = layers.Reshape((-1, width), name="patch_rows")(x)
         x = layers.ZeroPadding1D((1, 0), data_format="channels_last", name="class_row")(x)
@@ -183,48 +176,26 @@ class _Builder:
         add = layers.EinsumDense(
             "bnc,cd->bnd", places.shape, bias_axes="nd", trainable=False, name="block0"
         )
-        return _applied(add, [np.eye(width), places], x)
+        return applied(add, [np.eye(width), places], x)
 
     def _block(self, x: Tensor, theirs: str, name: str) -> Tensor:
-        heads, width = self._config["num_attention_heads"], x.shape[-1]
-        values = [
-            part.T.reshape(*part.shape[1:], heads, -1)
-            for role in ("query", "key", "value")
-            for part in self._pair(f"{theirs}.attention.attention.{role}")
-        ]
-        kernel, bias = self._scaled(f"{theirs}.attention.output.dense", f"{theirs}.layer_scale1")
-        attention = layers.MultiHeadAttention(heads, width // heads, name=f"{name}_attention")
-        y = self._norm(x, self._pair(f"{theirs}.norm1"), f"{name}_norm1")
-        y = _applied(attention, [*values, kernel.reshape(heads, -1, width), bias], y, y)
+        output = self._scaled(f"{theirs}.attention.output.dense", f"{theirs}.layer_scale1")
+        y = self.norm(x, self.pair(f"{theirs}.norm1"), f"{name}_norm1")
+        y = self.attention(y, f"{theirs}.attention.attention", output, f"{name}_attention")
         x = layers.Add(name=f"{name}_add")([x, y])
 
-        kernel, bias = self._pair(f"{theirs}.mlp.fc1")
-        y = self._norm(x, self._pair(f"{theirs}.norm2"), f"{name}_norm2")
-        y = _applied(layers.Dense(len(bias), "gelu", name=f"{name}_widen"), [kernel.T, bias], y)
+        y = self.norm(x, self.pair(f"{theirs}.norm2"), f"{name}_norm2")
+        y = self.dense(y, self.pair(f"{theirs}.mlp.fc1"), f"{name}_widen", "gelu")
         narrowed = self._scaled(f"{theirs}.mlp.fc2", f"{theirs}.layer_scale2")
-        y = _applied(layers.Dense(width, name=f"{name}_narrow"), narrowed, y)
-        return layers.Add(name=name)([x, y])
-
-    def _norm(self, x: Tensor, weights: Sequence[np.ndarray], name: str) -> Tensor:
-        norm = layers.LayerNormalization(epsilon=self._config["layer_norm_eps"], name=name)
-        return _applied(norm, weights, x)
+        return layers.Add(name=name)([x, self.dense(y, narrowed, f"{name}_narrow")])
 
     def _scaled(self, dense: str, scale: str) -> list[np.ndarray]:
         """DINOv2 scales each channel of a branch, which its last kernel can do."""
-        return [part.T * self._weights.get(f"{scale}.lambda1", 1) for part in self._pair(dense)]
-
-    def _pair(self, name: str) -> list[np.ndarray]:
-        return [self._weights.pop(f"{name}.{part}") for part in ("weight", "bias")]
+        return [part * self.weights.get(f"{scale}.lambda1", 1) for part in self.pair(dense)]
 
 
 def _mean_token(tokens: Tensor, name: str) -> Tensor:
     return layers.GlobalAveragePooling1D(data_format="channels_last", name=name)(tokens)
-
-
-def _applied(layer: keras.Layer, weights: Sequence[np.ndarray], *inputs: Tensor) -> Tensor:
-    outputs = layer(*inputs)
-    layer.set_weights([weight.astype(np.float32) for weight in weights])
-    return outputs
 
 
 def _resized(places: np.ndarray, grid: Size) -> np.ndarray:

@@ -39,7 +39,12 @@ NAMES = {
 }
 
 
-@pytest.fixture(params=[type(make("")) for make in BACKBONES.values()], ids=lambda c: c.__name__)
+def for_pixels(table):
+    """Those for texts are in test_text_encoders.py."""
+    return [type(make("")) for make in table.values() if not make("").takes_texts]
+
+
+@pytest.fixture(params=for_pixels(BACKBONES), ids=lambda c: c.__name__)
 def asked(request, in_empty_folder):
     write_images("photos", {"ant": 10, "bee": 10}, side=12)
     fields = NAMES[request.param.__name__]()
@@ -72,7 +77,7 @@ def test_a_setting_reaches_its_backbone_or_is_refused_by_name(asked, field, valu
             plan_run(settings)
 
 
-@pytest.mark.parametrize("kind", [type(make("")).__name__ for make in ENCODERS.values()])
+@pytest.mark.parametrize("kind", [kind.__name__ for kind in for_pixels(ENCODERS)])
 def test_an_encoder_gives_what_its_networks_head_gets_and_keeps_its_key_in_a_file(
     kind, monkeypatch
 ):

@@ -1,0 +1,109 @@
+"""Turns texts into the ids of their tokens, in windows of the length that an encoder takes."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+MOST_TOKENS = 16_384  # of one text: about 12,000 English words
+_BATCH_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class Tokenisation:
+    """The `Preparation` of texts. It gives int32 ids of the shape `(rows, windows, tokens)`.
+
+    Attributes:
+        tokenizer: The content of a `tokenizer.json` that cuts a text into windows, and pads those.
+    """
+
+    tokenizer: str
+
+    @property
+    def pad_id(self) -> int:
+        """The id of the places that hold no token."""
+        return _loaded(self.tokenizer).padding["pad_id"]
+
+    @property
+    def window(self) -> int:
+        """How many tokens the encoder takes at once."""
+        return _loaded(self.tokenizer).truncation["max_length"]
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        texts = self._ids(rows)
+        shapes = np.array([ids.shape for ids in texts], int).reshape(-1, 2)
+        return self._stacked(texts, *shapes.max(axis=0, initial=1))
+
+    def batches(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the numbers and the ids of texts of about one length, the longest first.
+
+        The batches have few shapes, since a backend may compile the network anew for each.
+        """
+        texts = self._ids(rows)
+        waiting = np.argsort([-ids.size for ids in texts], kind="stable")
+        while len(waiting):
+            windows, tokens = map(_rounded_up, texts[waiting[0]].shape)
+            tokens = min(tokens, self.window)
+            count = min(max(_BATCH_TOKENS // (windows * tokens), 1), _rounded_up(len(waiting)))
+            numbers, waiting = np.resize(waiting[:count], count), waiting[count:]
+            yield numbers, self._stacked([texts[row] for row in numbers], windows, tokens)
+
+    def warn_of_cuts(self, rows: np.ndarray) -> None:
+        """Warn of the texts that pass the limit, as preparing them would."""
+        self._ids(rows[[len(text) > MOST_TOKENS // 4 for text in rows]])
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what a model keeps, and the constructor takes."""
+        return asdict(self)
+
+    def for_export(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """Return the steps from a text to the model's input, and the file that they need."""
+        windows = MOST_TOKENS // self.window
+        steps = [
+            "Trim the text, and encode it with the tokenizer's file and the library `tokenizers`.",
+            f"The encoding and those in its `overflowing` are the windows. Keep {windows} at most.",
+            "Pass their ids as int32, in the shape (rows, windows, tokens).",
+            f"To pass several texts at once, fill both axes up with {self.pad_id}.",
+        ]
+        sizes = {"window": self.window, "most_windows": windows, "pad_id": self.pad_id}
+        return {"kind": "texts", **sizes, "steps": steps}, {"tokenizer.json": self.tokenizer}
+
+    def _ids(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Return an array `(windows, tokens)` for each text."""
+        tokenizer, most_windows = _loaded(self.tokenizer), MOST_TOKENS // self.window
+        texts, cut = [], []
+        for text in rows:
+            first = tokenizer.encode(text)
+            windows = [first, *first.overflowing]
+            if len(windows) > most_windows:
+                cut.append(text)
+            texts.append(np.array([window.ids for window in windows[:most_windows]], np.int32))
+        if cut:
+            warnings.warn(
+                f"Only the first {MOST_TOKENS:,} tokens of a text are read. That cuts {len(cut):,} "
+                f"short, such as the one that starts with {cut[0][:40]!r}. Split such texts.",
+                stacklevel=2,
+            )
+        return texts
+
+    def _stacked(self, texts: list[np.ndarray], windows: int, tokens: int) -> np.ndarray:
+        batch = np.full((len(texts), windows, tokens), self.pad_id, np.int32)
+        for place, ids in zip(batch, texts, strict=True):
+            place[: len(ids), : ids.shape[1]] = ids
+        return batch
+
+
+@functools.lru_cache(maxsize=2)
+def _loaded(tokenizer: str) -> tokenizers.Tokenizer:
+    """A multilingual tokenizer takes 300 MB, so the copies of a model share it."""
+    return tokenizers.Tokenizer.from_str(tokenizer)
+
+
+def _rounded_up(count: int) -> int:
+    """Return the next of 1 to 8, 10, 12, 14, 16, 20, 24, 28, 32, 40 and so on."""
+    step = 1 << max(count.bit_length() - 3, 0)
+    return -(-count // step) * step

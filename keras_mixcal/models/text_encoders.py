@@ -1,0 +1,167 @@
+"""Text encoders of the BERT family, as `transformers` and sentence-transformers publish them."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any, Self
+
+import keras
+import tokenizers
+from tokenizers import normalizers
+
+from keras_mixcal.data import Dataset
+from keras_mixcal.data.language import is_english
+from keras_mixcal.data.tokens import Tokenisation
+from keras_mixcal.errors import InputError, advice, first_line
+from keras_mixcal.models import hub
+from keras_mixcal.models.bert import MODEL_TYPES, POOLINGS, bert, first_position
+from keras_mixcal.models.encoder import Encoder
+from keras_mixcal.models.published import PublishedBackbone
+from keras_mixcal.serving.backbone_cut import BACKBONE
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# Other values would need other layers.
+_PLAIN = {
+    "hidden_act": "gelu",
+    "activation": "gelu",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "auto_map": None,
+}
+_WORD_PIECES = ("BertTokenizer", "BertTokenizerFast", "DistilBertTokenizer")
+
+
+class TextEncoder(PublishedBackbone):
+    """A model with its own tokenizer, length and pooling, which is the mean unless stated."""
+
+    prefers_frozen = True
+    takes_texts = True
+
+    @property
+    def _config(self) -> dict[str, Any]:
+        return hub.read_json(self.model, hub.CONFIG_FILE)
+
+    def claims_its_name(self) -> bool:
+        """Any model with a vocabulary is claimed, so that `checked` can refuse it as what it is."""
+        with contextlib.suppress(InputError):  # the next row of the table says why
+            return hub.names_source(self.model) and "vocab_size" in self._config
+        return False
+
+    def checked(self) -> Self:
+        if (kind := self._config.get("model_type")) not in MODEL_TYPES:
+            raise self._unsupported(f"is a model of the type {kind}")
+        for key, plain in _PLAIN.items():
+            if (value := self._config.get(key, plain)) != plain:
+                raise self._unsupported(f"sets {key} to {value}")
+        self._pooling()
+        self._tokenizer_file()
+        return super().checked()
+
+    def fitted_to(self, images: Dataset, side: int | None) -> Self:
+        if side is not None:
+            raise InputError("Texts have no `image_size`. Leave it out.")
+        return self
+
+    def features(self, images: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
+        return self.encoder(images).model
+
+    def encoder(self, images: Dataset | None = None) -> Encoder:
+        preparation, pooling = self._tokenisation(), self._pooling()
+        with hub.matching_its_config(self.model):
+            model = bert(self._config, hub.read_weights(self.model), preparation.pad_id, *pooling)
+        model.name = BACKBONE
+        return Encoder(model, preparation=preparation)
+
+    def _pooling(self) -> tuple[list[str], bool]:
+        """Return the ways in which the model pools its tokens, and whether it then normalises."""
+        steps = {}
+        for module in hub.read_json(self.model, "modules.json", list):
+            steps[module["type"].rpartition(".")[2]] = module["path"]
+        if others := sorted(steps.keys() - {"Transformer", "Pooling", "Normalize"}):
+            raise self._unsupported(f"has a module of the type {others[0]}")
+        if "Pooling" not in steps:
+            return ["mean"], "Normalize" in steps
+        stated = hub.read_json(self.model, str(PurePosixPath(steps["Pooling"], hub.CONFIG_FILE)))
+        modes = stated.get("pooling_mode") or sorted(
+            key.removeprefix("pooling_mode_").removesuffix("s").removesuffix("_token")
+            for key, is_on in stated.items()
+            if key.startswith("pooling_mode_") and is_on
+        )
+        modes = [modes] if isinstance(modes, str) else modes
+        if others := [mode for mode in modes if mode not in POOLINGS]:
+            raise self._unsupported(f"pools by {others[0]}")
+        return modes or ["mean"], "Normalize" in steps
+
+    def _tokenizer_file(self) -> str:
+        path = hub.file_of(self.model, "tokenizer.json")
+        kind = hub.read_json(self.model, "tokenizer_config.json").get("tokenizer_class")
+        if path is None and kind in (None, *_WORD_PIECES):
+            path = hub.file_of(self.model, "vocab.txt")
+        if path is None:
+            raise InputError(
+                f"{self.model} has no tokenizer.json. Name a folder in which the `save_pretrained` "
+                "of transformers has written one beside the weights."
+            )
+        return str(path)
+
+    def _tokenizer(self) -> tokenizers.Tokenizer:
+        path, stated = self._tokenizer_file(), hub.read_json(self.model, "tokenizer_config.json")
+        try:
+            if path.endswith(".json"):
+                tokenizer = tokenizers.Tokenizer.from_file(path)
+            else:
+                pieces = tokenizers.BertWordPieceTokenizer(path)
+                tokenizer = tokenizers.Tokenizer.from_str(pieces.to_str())
+        except Exception as error:  # the library raises no narrower one
+            raise InputError(f"Cannot read {path}: {first_line(error)}. Fetch it again.") from error
+        if isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
+            normalizer.lowercase = stated.get("do_lower_case", normalizer.lowercase)
+            normalizer.strip_accents = stated.get("strip_accents", normalizer.strip_accents)
+        return tokenizer
+
+    def _tokenisation(self) -> Tokenisation:
+        config, tokenizer = self._config, self._tokenizer()
+        stated = hub.read_json(self.model, "sentence_bert_config.json")
+        if stated.get("do_lower_case"):
+            steps = filter(None, [normalizers.Lowercase(), tokenizer.normalizer])
+            tokenizer.normalizer = normalizers.Sequence(list(steps))
+        positions = config.get("max_position_embeddings", 512) - first_position(config)
+        of_tokenizer = hub.read_json(self.model, "tokenizer_config.json").get("model_max_length")
+        window = min(stated.get("max_seq_length") or of_tokenizer or positions, positions)
+        tokenizer.enable_truncation(int(window))
+        # The multilingual MiniLM's config names the id of another token for padding.
+        pad_token = "<pad>" if tokenizer.token_to_id("[PAD]") is None else "[PAD]"
+        if (pad_id := tokenizer.token_to_id(pad_token)) is None:
+            raise self._unsupported("pads with neither [PAD] nor <pad>")
+        tokenizer.enable_padding(pad_id=pad_id, pad_token=pad_token)
+        return Tokenisation(tokenizer.to_str())
+
+    def _unsupported(self, trait: str) -> InputError:
+        return InputError(
+            f"{self.model} {trait}, which is not supported. For texts, choose a plain BERT, "
+            f"DistilBERT, RoBERTa or XLM-RoBERTa, such as {ENGLISH}."
+        )
+
+
+class MiniLM(TextEncoder):
+    """The default for texts, which becomes the English or the multilingual model by the data."""
+
+    def claims_its_name(self) -> bool:
+        return self.model == "minilm"
+
+    def checked(self) -> Self:
+        return PublishedBackbone.checked(self)
+
+    def fitted_to(self, images: Dataset, side: int | None) -> Self:
+        super().fitted_to(images, side)
+        words = TextEncoder(ENGLISH).checked()._tokenizer().get_vocab()
+        model = ENGLISH if is_english(images.train.inputs, words) else MULTILINGUAL
+        return replace(self, model=model)
+
+    def reading(self, dataset: Dataset) -> list[str]:
+        if self.model != MULTILINGUAL:
+            return []
+        choice = f"Many of the texts are not English, so the encoder is multilingual: {self.model}."
+        return [advice(f"{choice} `model` names another.")]
