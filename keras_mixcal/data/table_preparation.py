@@ -1,0 +1,166 @@
+"""Turns a table's cells into a model's input, by rules that are settled once and stored."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from keras_mixcal.data.column_code import fewest_rows
+from keras_mixcal.data.column_rules import COLUMN_TYPES, Category, Column, FreeText
+from keras_mixcal.data.column_types import counts_of, decimal_marks, doubt_about, type_of
+from keras_mixcal.data.words import TRUTH
+from keras_mixcal.data.written_values import GAPS, WORD_PATTERN, key_of, words_in
+from keras_mixcal.errors import InputError, capital, some_of
+
+_MOST_VALUES = 5000
+_MOST_WORDS, _MOST_WORD_FLAGS = 600, 20_000_000  # over all columns; the latter over all rows too
+_ROWS_AT_ONCE = 1024
+_NAMED = 40
+
+
+@dataclass(frozen=True)
+class TablePreparation:
+    """The `Preparation` of a table: the values of its `columns`, one after the other."""
+
+    columns: Sequence[Column]
+
+    @classmethod
+    def of(cls, names: Sequence[str], rows: np.ndarray, learned: np.ndarray) -> Self:
+        """Tell the types from all the `rows`, and list what is common among the `learned` ones."""
+        columns = column_types(names, rows)
+        texts = sum(isinstance(column, FreeText) for column in columns)
+        words = min(_MOST_WORDS, _MOST_WORD_FLAGS // len(rows)) // max(texts, 1)
+        pairs = zip(columns, learned.T, strict=True)
+        return cls([_with_common_values(column, cells, words) for column, cells in pairs])
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        """Read what `as_json` gave."""
+        rules = map(dict, record["columns"])
+        return cls([COLUMN_TYPES[rule.pop("type")](**rule) for rule in rules])
+
+    def as_json(self) -> dict[str, Any]:
+        """Return each column's rule."""
+        return {"columns": [{"type": column.type, **asdict(column)} for column in self.columns]}
+
+    def for_export(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """Return all that it takes to prepare a row without this package. That needs no file."""
+        steps = [
+            "Take the cell of each of the `columns`, by its name.",
+            "Bring it to Unicode's NFKC and to lower case (casefold), with single spaces between "
+            "its words. If it is then one of the `gaps`, it is a gap.",
+            "Turn it into values by the one of the `rules` that its column's `type` names.",
+            "Join the values in the order of the columns, as float32.",
+        ]
+        record = {
+            "kind": "tables",
+            "steps": steps,
+            "rules": {name: column.rule for name, column in COLUMN_TYPES.items()},
+            "gaps": sorted(GAPS),
+            "true": [word for word, is_true in TRUTH.items() if is_true],
+            "false": [word for word, is_true in TRUTH.items() if word and not is_true],
+            "word": WORD_PATTERN,
+        }
+        return record | self.as_json(), {}
+
+    @property
+    def roles(self) -> list[str]:
+        """What each value of a prepared row is."""
+        return [role for column in self.columns for role in column.roles]
+
+    def by_column(self, x: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
+        """Yield each column that gives values, with its part of some prepared rows."""
+        start = 0
+        for column in self.columns:
+            if column.roles:
+                yield column, x[:, start : start + len(column.roles)]
+            start += len(column.roles)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """Return the values of some rows, or refuse the first that cannot be read."""
+        x, faults = self._read(rows)
+        if faults:
+            raise InputError(f"Row {min(faults)} cannot be read: {faults[min(faults)]}.")
+        return x
+
+    def faults(self, rows: np.ndarray) -> dict[int, str]:
+        """Say why some of the rows cannot be read, by their places."""
+        return self._read(rows)[1]
+
+    def batches(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the numbers of some rows and their values, until each row has had its turn."""
+        x = self(rows)
+        for start in range(0, len(x), _ROWS_AT_ONCE):
+            numbers = np.arange(start, min(start + _ROWS_AT_ONCE, len(x)))
+            yield numbers, x[numbers]
+
+    def reading(self, rows: np.ndarray) -> list[str]:
+        """Say how each column of the rows is read."""
+        sentences = []
+        for kind in COLUMN_TYPES.values():
+            titles = [_title(column) for column in self.columns if type(column) is kind]
+            if titles and kind is Column:
+                sentences.append(
+                    f"Left out, as constant or with no common value: {some_of(titles, _NAMED)}."
+                )
+            elif titles:
+                sentences.append(f"{capital(kind.noun)}: {some_of(titles, _NAMED)}.")
+        pairs = zip(self.columns, rows.T, strict=True)
+        doubts = (doubt_about(column, counts_of(cells)) for column, cells in pairs)
+        return [*sentences, *filter(None, doubts)]
+
+    def _read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
+        parts, faults = [], {}
+        for column, cells in zip(self.columns, rows.T, strict=True):
+            places: dict[str, int] = {}  # each distinct cell is read once
+            ids = np.array([places.setdefault(cell, len(places)) for cell in cells], int)
+            values = np.zeros((len(places), len(column.roles)), np.float32)
+            is_faulty = np.zeros(len(places), bool)
+            for cell, place in places.items():
+                try:
+                    values[place] = column.values_of(key_of(cell))
+                except ValueError:
+                    is_faulty[place] = True
+            for row in np.flatnonzero(is_faulty[ids]).tolist():
+                faults.setdefault(
+                    row, f"{cells[row][:40]!r} is not like the {column.noun} under {_title(column)}"
+                )
+            parts.append(values[ids])
+        return np.concatenate(parts, axis=1), faults
+
+
+def column_types(names: Sequence[str], rows: np.ndarray) -> list[Column]:
+    """Return the rule of each column, as yet without categories or words."""
+    counts = [counts_of(cells) for cells in rows.T]
+    # What 1,234 means in one column, the others may show.
+    shown = {mark for cells in counts if len(marks := decimal_marks(cells)) == 1 for mark in marks}
+    mark = "," if shown == {","} else "."
+    return [type_of(name, cells, mark) for name, cells in zip(names, counts, strict=True)]
+
+
+def _with_common_values(column: Column, cells: np.ndarray, most_words: int) -> Column:
+    """Return the column with its categories or words, or as unused if it tells no rows apart."""
+    keys = Counter[str]()
+    for cell, count in Counter(cells).items():
+        keys[Category.value_in(key_of(cell))] += count
+    least = fewest_rows(len(cells))
+    if len(keys) < 2:
+        return Column(column.name)
+    if isinstance(column, FreeText):
+        words = Counter(word for key in keys for word in set(words_in(key)))
+        return replace(column, words=_commonest(words, least)[:most_words])
+    if isinstance(column, Category):
+        values = _commonest(keys, least)[:_MOST_VALUES]
+        return replace(column, values=values) if values else Column(column.name)
+    return column
+
+
+def _commonest(counts: Counter[str], least: int) -> list[str]:
+    common = sorted(value for value, count in counts.items() if count >= least)
+    return sorted(common, key=counts.__getitem__, reverse=True)
+
+
+def _title(column: Column) -> str:
+    return f"{column.name!r} ({column.remark})" if column.remark else repr(column.name)
