@@ -305,13 +305,7 @@ def write_text_encoder(folder, kind="bert", width=16, window=12, **files):
     from tokenizers import BertWordPieceTokenizer
 
     signs = [*"abcdefghijklmnopqrstuvwxyz0123456789"]
-    pieces = [
-        "[PAD]",
-        "[UNK]",
-        "[CLS]",
-        "[SEP]",
-        *["my", "card", "is", "lost", "money", "the", "where"],
-    ]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "my", "card", "is", "lost", "the", "where"]
     pieces += [*signs, *(f"##{sign}" for sign in signs)]
     tables = {"word": len(pieces), "position": window + (kind == "roberta"), "token_type": 2}
     shapes = {f"embeddings.{k}_embeddings.weight": (rows, width) for k, rows in tables.items()}

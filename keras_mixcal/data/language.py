@@ -8,10 +8,11 @@ import numpy as np
 
 _SAMPLED, _CHARACTERS_READ = 2000, 1000
 _MOST_OTHERS = 0.1  # of the texts
+_TERSE = 12  # words
 # Common in English, and no common word of another language.
 _ENGLISH_WORD = re.compile(
     r"the|and|with|for|from|this|that|it|you|your|my|not|are|have|has|been|can|how|what|why|when"
-    r"|where|but|they|our|she|his|would|does|did|about|after|please|i'm|\w+n't"
+    r"|where|but|they|our|she|his|would|does|did|about|after|of|please|i'm|\w+n't"
 )
 _WORD = re.compile(r"(?<![\w@#/.])[^\W\d_]+(?:'[a-z]+)?(?![\w@/]|\.\w)")
 
@@ -46,5 +47,8 @@ def _is_other(text: str, vocabulary: Container[str]) -> bool:
     words = [word for word in every_word if word.islower()]
     if words and every_word[0].istitle():
         words.append(every_word[0].lower())
-    unknown = sum(word.partition("'")[0] not in vocabulary for word in words)
-    return unknown >= max(2, len(words) / 3)
+    known = [word for word in words if word.partition("'")[0] in vocabulary]
+    # Terse notes have no short words, but some long English one. Other languages share few.
+    if len(words) < _TERSE and any(len(word) > 6 for word in known):
+        return False
+    return len(words) - len(known) >= max(2, len(words) / 3)

@@ -9,6 +9,8 @@ import numpy as np
 from keras import layers
 
 from keras_mixcal.data import Dataset
+from keras_mixcal.data.kinds.base import InputKind
+from keras_mixcal.data.kinds.texts import TEXTS
 from keras_mixcal.errors import InputError
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.models import residual_blocks as blocks
@@ -95,6 +97,15 @@ class Backbone:
         """Return the size and the channels that images must have, given the user's `side`."""
         size = (side, side) if side else None
         return size, None
+
+    def require_kind(self, kind: InputKind) -> None:
+        """Raise if the network is for texts and the rows are none, or the other way round."""
+        if self.takes_texts != (kind is TEXTS):
+            takes = "only texts" if self.takes_texts else "no texts"
+            raise InputError(
+                f"The rows are {kind.name}, and the model {self.model} takes {takes}. Leave out "
+                "`model`, or name another."
+            )
 
     def checked(self) -> Self:
         """Return the backbone with all that is known without data, or raise if a field is wrong."""

@@ -17,6 +17,7 @@ from keras_mixcal import devices
 from keras_mixcal.data import Split
 from keras_mixcal.data.cache import cache_folder, cache_limit, count_new, keeping, mark_used
 from keras_mixcal.data.digests import row_digests
+from keras_mixcal.data.preparation import Preparation, prepared
 from keras_mixcal.data.tokens import Tokenisation
 from keras_mixcal.progress import report_progress
 from keras_mixcal.serving.backbone_cut import frozen_backbone
@@ -38,10 +39,18 @@ class Encoder:
         main_width: Where the vector also has features of earlier layers, how many of its first
             columns are the last layer's. Scenes and unknown inputs are told by those alone.
         preparation: What turns raw rows into the model's input, unless they are numbers already.
+
+    Attributes:
+        roles: For a table, what each output is.
     """
 
+    roles: Sequence[str] | None = None
+
     def __init__(
-        self, model: keras.Model, main_width: int | None = None, preparation: Any = None
+        self,
+        model: keras.Model,
+        main_width: int | None = None,
+        preparation: Preparation | None = None,
     ) -> None:
         self.model = model
         self.main_width = main_width
@@ -74,7 +83,7 @@ class Encoder:
         They stay in the cache, even past its limit, for as long as this encoder writes there.
         """
         if not self.model.weights:
-            inputs = rows.inputs if self.preparation is None else self.preparation(rows.inputs)
+            inputs = prepared(rows.inputs, self.preparation)
             return np.asarray(inputs, np.float32).reshape(len(rows), -1)
         files, missing = self._files_of(rows.pixel_digests), self.missing_rows(rows)
         self._needed.update(files)
