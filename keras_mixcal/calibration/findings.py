@@ -1,6 +1,7 @@
 """What is wrong with a model, worst first, and what to do next about each thing."""
 
 import math
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,7 +57,7 @@ IN_PYTHON = Commands(
 
 def findings_of(metrics: Mapping[str, Any], commands: Commands) -> list[Finding]:
     """Return the findings on the content of a `metrics.json`, after calibration."""
-    sources = _of_the_model, _of_single_scenes, _of_the_calibrator, _of_too_few_rows, _of_the_mixing
+    sources = (_of_leaks, _of_the_model, _of_single_scenes, _of_the_calibrator, _of_too_few_rows, _of_the_mixing)
     return [finding for source in sources for finding in source(metrics, commands)]
 
 
@@ -85,6 +86,36 @@ def rows_in_words(metrics: Mapping[str, Any], needed: int | None = None) -> str:
     if needed:
         groups = round_up(math.ceil(needed * groups / metrics["test_rows"]))
     return f"{rows:,} rows in {'one group' if groups == 1 else f'{groups:,} groups'}"
+
+
+def _of_leaks(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
+    if not (leaks := metrics.get("leaks")):
+        return
+    texts = []
+    for leak in leaks[:_NAMED]:
+        how = "by where its gaps are" if leak["by"] == "gaps" else "by its values"
+        texts.append(
+            f"The column {leak['column']!r} gives the label away {how}: alone it is right "
+            f"{leak['accuracy']:.0%} of the time."
+        )
+    if others := [repr(leak["column"]) for leak in leaks[_NAMED:]]:
+        texts.append(f"The same goes for {some_of(others, 12)}.")
+    yield Finding(
+        "leak",
+        " ".join(texts),
+        "If that is known only once the label is, these figures will not hold for new rows. Fit "
+        f"without it: {_dropping(commands.again, [leak['column'] for leak in leaks])}",
+    )
+
+
+def _dropping(command: str, columns: list[str]) -> str:
+    """Return a `fit` command that drops these columns too."""
+    words = shlex.split(command)
+    if "--drop-columns" not in words:
+        return shlex.join([*words, "--drop-columns", ",".join(columns)])
+    at = words.index("--drop-columns") + 1
+    words[at] = ",".join([words[at], *columns])
+    return shlex.join(words)
 
 
 def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ from keras_mixcal.data.column_rules import GAP, INDEX, NUMBER, WORD
 _COMMON = 0.02  # the share of the rows that a category or word needs, to tell an unknown input
 _REACH = 100  # how many times its range a number is followed beyond it, to the same end
 _MOST_QUANTILES = 48
+_FEW_PATTERNS = 100
 _ROWS_AT_ONCE = 1024
 
 
@@ -73,9 +74,11 @@ def learned_code(x: np.ndarray, roles: Sequence[str], width: int, is_curved: boo
     """Return a code of about `width` units at most. Unless `is_curved`, a number has one."""
     count = int(np.clip(np.sqrt(len(x)) / 4, 2, _MOST_QUANTILES)) if is_curved else 1
 
+    distinct = _without_copies(x)
+
     def steps_of(at: int, most: int) -> np.ndarray:
         if roles[at] == NUMBER:
-            return knots(x[x[:, at + 1] == 0, at], min(count, max(most // 2, 1)))
+            return knots(distinct[distinct[:, at + 1] == 0, at], min(count, max(most // 2, 1)))
         return _frequent(x[:, at], roles[at], fewest_rows(len(x)))[:most]
 
     # The widest columns give way, until all fit.
@@ -87,10 +90,10 @@ def learned_code(x: np.ndarray, roles: Sequence[str], width: int, is_curved: boo
 def describing_code(x: np.ndarray, roles: Sequence[str]) -> Code:
     """Return a code in which the distance from other rows tells an unknown input."""
     least = max(fewest_rows(len(x)), _COMMON * len(x))
-    steps = []
+    distinct, steps = _without_copies(x), []
     for at, role in enumerate(roles):
         if role == NUMBER:
-            ends = knots(x[x[:, at + 1] == 0, at], 1)
+            ends = knots(distinct[distinct[:, at + 1] == 0, at], 1)
             reach = _REACH * np.ptp(ends) if len(ends) else 0
             steps.append(np.unique(np.append(ends[:1] - reach, ends[-1:] + reach)))
         else:
@@ -117,6 +120,12 @@ def knots(values: np.ndarray, count: int) -> np.ndarray:
     step = 2 ** np.floor(np.log2(np.maximum(high - low, 1e-30)))
     roundest = np.where(high > low, np.round((low + high) / 2 / step) * step, low)
     return np.unique(roundest.astype(np.float32)).astype(float)
+
+
+def _without_copies(x: np.ndarray) -> np.ndarray:
+    """A row that was saved five times must not make a knot. A few patterns do come again."""
+    firsts = {row.tobytes(): at for at, row in enumerate(x)}
+    return x[list(firsts.values())] if len(firsts) > _FEW_PATTERNS else x
 
 
 def _frequent(values: np.ndarray, role: str, least: float) -> np.ndarray:

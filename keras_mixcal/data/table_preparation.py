@@ -1,30 +1,33 @@
 """Turns a table's cells into a model's input, by rules that are settled once and stored."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from keras_mixcal.calibration.shift.known_columns import KnownColumn
+from keras_mixcal.data.column_bins import bins_of, known_column
 from keras_mixcal.data.column_code import fewest_rows
 from keras_mixcal.data.column_rules import COLUMN_TYPES, Category, Column, FreeText
 from keras_mixcal.data.column_types import counts_of, decimal_marks, doubt_about, type_of
+from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.data.words import TRUTH
 from keras_mixcal.data.written_values import GAPS, WORD_PATTERN, key_of, words_in
 from keras_mixcal.errors import InputError, capital, some_of
 
 _MOST_VALUES = 5000
 _MOST_WORDS, _MOST_WORD_FLAGS = 600, 20_000_000  # over all columns; the latter over all rows too
-_ROWS_AT_ONCE = 1024
 _NAMED = 40
 
 
 @dataclass(frozen=True)
-class TablePreparation:
+class TablePreparation(Preparation):
     """The `Preparation` of a table: the values of its `columns`, one after the other."""
 
     columns: Sequence[Column]
+    known: Sequence[KnownColumn] = ()
 
     @classmethod
     def of(cls, names: Sequence[str], rows: np.ndarray, learned: np.ndarray) -> Self:
@@ -36,14 +39,15 @@ class TablePreparation:
         return cls([_with_common_values(column, cells, words) for column, cells in pairs])
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> Self:
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
         """Read what `as_json` gave."""
         rules = map(dict, record["columns"])
-        return cls([COLUMN_TYPES[rule.pop("type")](**rule) for rule in rules])
+        columns = [COLUMN_TYPES[rule.pop("type")](**rule) for rule in rules]
+        return cls(columns, [KnownColumn(**known) for known in record.get("known", ())])
 
     def as_json(self) -> dict[str, Any]:
-        """Return each column's rule."""
-        return {"columns": [{"type": column.type, **asdict(column)} for column in self.columns]}
+        rules = [{"type": column.type, **asdict(column)} for column in self.columns]
+        return {"columns": rules, "known": list(map(asdict, self.known))}
 
     def for_export(self) -> tuple[dict[str, Any], dict[str, str]]:
         """Return all that it takes to prepare a row without this package. That needs no file."""
@@ -62,8 +66,9 @@ class TablePreparation:
             "true": [word for word, is_true in TRUTH.items() if is_true],
             "false": [word for word, is_true in TRUTH.items() if word and not is_true],
             "word": WORD_PATTERN,
+            "columns": self.as_json()["columns"],
         }
-        return record | self.as_json(), {}
+        return record, {}
 
     @property
     def roles(self) -> list[str]:
@@ -80,21 +85,24 @@ class TablePreparation:
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """Return the values of some rows, or refuse the first that cannot be read."""
-        x, faults = self._read(rows)
+        x, faults = self.read(rows)
         if faults:
             raise InputError(f"Row {min(faults)} cannot be read: {faults[min(faults)]}.")
         return x
 
     def faults(self, rows: np.ndarray) -> dict[int, str]:
         """Say why some of the rows cannot be read, by their places."""
-        return self._read(rows)[1]
+        return self.read(rows)[1]
 
-    def batches(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the numbers of some rows and their values, until each row has had its turn."""
-        x = self(rows)
-        for start in range(0, len(x), _ROWS_AT_ONCE):
-            numbers = np.arange(start, min(start + _ROWS_AT_ONCE, len(x)))
-            yield numbers, x[numbers]
+    def known_from(self, rows: np.ndarray, groups: np.ndarray) -> Self:
+        """Return the preparation with what `monitor` needs to know of the training rows."""
+        known = [known_column(*column, groups) for column in self._cells_and_values(rows)]
+        return replace(self, known=known)
+
+    def bins(self, rows: np.ndarray) -> np.ndarray:
+        """Return each row's bin in each of the `known` columns."""
+        pairs = zip(self.known, self._cells_and_values(rows), strict=True)
+        return np.column_stack([bins_of(known, *column) for known, column in pairs])
 
     def reading(self, rows: np.ndarray) -> list[str]:
         """Say how each column of the rows is read."""
@@ -111,7 +119,8 @@ class TablePreparation:
         doubts = (doubt_about(column, counts_of(cells)) for column, cells in pairs)
         return [*sentences, *filter(None, doubts)]
 
-    def _read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
+    def read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
+        """Return the values of some rows, with zeros for any faulty cell, and the `faults`."""
         parts, faults = [], {}
         for column, cells in zip(self.columns, rows.T, strict=True):
             places: dict[str, int] = {}  # each distinct cell is read once
@@ -129,6 +138,11 @@ class TablePreparation:
                 )
             parts.append(values[ids])
         return np.concatenate(parts, axis=1), faults
+
+    def _cells_and_values(self, rows: np.ndarray) -> Iterator[tuple[Column, Any, np.ndarray]]:
+        cells = {column.name: cells for column, cells in zip(self.columns, rows.T, strict=True)}
+        for column, values in self.by_column(self(rows)):
+            yield column, cells[column.name], values
 
 
 def column_types(names: Sequence[str], rows: np.ndarray) -> list[Column]:

@@ -31,6 +31,7 @@ ENCODERS: dict[str, Callable[..., "Backbone"]] = {
     "a BERT or RoBERTa for texts, such as intfloat/e5-small-v2, or its folder": on_demand(
         "models.text_encoders:TextEncoder"
     ),
+    "columns, for a table": on_demand("models.columns:TableColumns"),
     "DINOv2 or ViT, such as facebook/dinov2-small, or its folder": on_demand(
         "models.vision_transformer:VisionTransformer"
     ),

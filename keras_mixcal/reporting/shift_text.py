@@ -12,6 +12,7 @@ TESTS = {
     "least_familiar": "more of them are very unfamiliar",
     "predicted_classes": "the predicted classes have other shares",
     "features": "their mean features have moved",
+    "columns": "some columns have moved",
 }
 _MOVED = 0.03
 _MANY_UNKNOWN = 0.1
@@ -27,6 +28,9 @@ def monitor_sentences(result: Mapping[str, Any]) -> Iterator[str]:
         signs = [TESTS[name] for name, p in tests.items() if p * len(tests) < LEVEL]
         yield f"The data has drifted ({chance}, on {rows})."
         yield f"The signs are that {'; '.join(signs)}. Label some rows, and evaluate on them."
+        if columns := result.get("moved_columns"):
+            words = "{name!r} ({what} from {known_share:.0%} to {share:.0%} of the rows)"
+            yield f"The columns that moved: {some_of((words.format(**c) for c in columns), 10)}."
     else:
         clear = "clear " if result["foreign_share"] else ""
         yield f"There is no {clear}sign of drift ({chance}, on {rows})."

@@ -1,5 +1,6 @@
 """Compares a stream of unlabelled rows with the known data, and estimates its accuracy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import scipy
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.shift.class_shares import adapted, estimated_shares, held_to_shares
 from keras_mixcal.calibration.shift.distance import MAX_ROWS
+from keras_mixcal.calibration.shift.known_columns import KnownColumn
 from keras_mixcal.calibration.shift.known_data import ROUNDING, KnownData
 from keras_mixcal.calibration.shift.luck import companions, correlation, group_directions
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
@@ -55,9 +57,13 @@ class _Design:
     def effective_rows(self, sampled: np.ndarray, held: np.ndarray) -> np.ndarray:
         """Return how many independent rows the batch and the held-out rows are each worth."""
         shared = correlation(held, self._known.groups)
-        observed = self._observed * correlation(sampled, self._groups, held.var(axis=0).sum())
-        batch = self.rows / (1 + max(observed, self._assumed * shared))
+        batch = self.worth(sampled, shared, held.var(axis=0).sum())
         return np.array([batch, len(held) / (1 + self._held * shared)])
+
+    def worth(self, sampled: np.ndarray, shared: float, variance: float) -> float:
+        """Return the batch's effective rows, where known groups share this part of a variance."""
+        observed = self._observed * correlation(sampled, self._groups, variance)
+        return self.rows / (1 + max(observed, self._assumed * shared))
 
     def variances_of_gap(self, sampled: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Return the variances of the gap between the mean vectors, given the held-out rows'.
@@ -89,8 +95,9 @@ class Watch:
         sample_size: The size of the `Sample` of rows whose groups `result` takes.
     """
 
-    def __init__(self, known: KnownData, unknown_rate: float) -> None:
+    def __init__(self, known: KnownData, unknown_rate: float, columns: Sequence[KnownColumn] = ()) -> None:
         self._known = known
+        self._columns = columns
         self._rate = unknown_rate
         self._classes = len(known.class_shares)
         self._held_out = known.strangeness if known.distances is None else known.distances
@@ -99,10 +106,13 @@ class Watch:
         self.sample_size = min(MAX_ROWS, _KEPT_VALUES // (self._classes + width))
         self._answers = Sample(_KEPT_VALUES // self._classes)
         self._signs = Sample(self.sample_size)
+        self._bins = Sample(self.sample_size)
         self._sums: dict[str, Any] = {}
 
-    def add(self, rows: ModelOutputs) -> None:
-        """Count some more rows."""
+    def add(self, rows: ModelOutputs, bins: np.ndarray | None = None) -> None:
+        """Count some more rows. Those of a table come with their `bins` in its known columns."""
+        if bins is not None:
+            self._bins.add(bins.astype(np.uint8))
         known = self._known
         ranked = rows.strangeness
         probs = np.where(np.isfinite(rows.calibrated), rows.calibrated, 1 / self._classes)
@@ -153,6 +163,9 @@ class Watch:
             **self._tail_test(rows, *by_tail),
             **self._feature_test(design, signs[:, 3:]),
         }
+        columns = self._column_tests(design)
+        if columns:
+            tests["columns"] = columns[0]["p_value"]
         p_value = min(len(tests) * min(tests.values()), 1.0)
         answers = self._answers.taken()[1]
         return {
@@ -160,12 +173,25 @@ class Watch:
             "drift": bool(p_value < LEVEL),
             "p_value": p_value,
             "tests": tests,
+            "moved_columns": [test for test in columns if len(tests) * test["p_value"] < LEVEL],
             "unknown_share": float(self._sums["unknown"] / rows),
             "unknown_rate": self._rate,
             "mean_confidence": float(self._sums["confidence"] / rows),
             "effective_rows": round(by_rank[0]),
             **_estimates(self._known, answers[:, 1:], answers[:, 0], np.sum(1 / by_rank)),
         }
+
+    def _column_tests(self, design: _Design) -> list[dict[str, Any]]:
+        """Return each column's test, the lowest p-value first. That allows for their number."""
+        if not self._columns:
+            return []
+        tests = []
+        for column, bins in zip(self._columns, self._bins.taken()[1].T, strict=True):
+            marks = column.marks(bins)
+            worth = design.worth(marks, column.shared, 1 - np.sum(np.square(column.shares)))
+            test = column.compared(marks.mean(axis=0, dtype=float), min(worth, len(bins)))
+            tests.append({**test, "p_value": min(len(self._columns) * test["p_value"], 1.0)})
+        return sorted(tests, key=lambda test: test["p_value"])
 
     def _ranks(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the share of held-out rows below each score, and whether it is in each tail."""

@@ -1,7 +1,7 @@
 """The table of heads, and the candidates that runs, the estimator and audits choose among."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from keras_mixcal.experiments.fit.heads.descent import fit_hidden, fit_linear, f
 from keras_mixcal.experiments.fit.heads.head import Examples, FitHead, HeadTraining
 from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
 from keras_mixcal.experiments.fit.heads.ridge import fit_ridge
+from keras_mixcal.experiments.fit.heads.table_code import sets_of_a_table
 from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD, METHODS
 from keras_mixcal.experiments.fit.recipe import HeadRecipe
 
@@ -34,7 +35,6 @@ _CHOSEN_AMONG = (
 )
 _TRAINED_BY_ANY_METHOD = ("hidden", "whitened", "linear")
 _MOST_PLAIN_COLUMNS = 1024
-_FEWEST_TO_SCREEN = 16
 
 
 def candidates_for(
@@ -45,6 +45,7 @@ def candidates_for(
     method: str | None = None,
     options: Mapping[str, Any] | None = None,
     head: str | None = None,
+    roles: Sequence[str] | None = None,
 ) -> Candidates:
     """Return every head that suits some features, on every set of them.
 
@@ -52,6 +53,7 @@ def candidates_for(
         main_width: If a network has made the features, how many of the first are its last layer's.
         method: The only method to train by, with any of its `options`.
         head: The only head to fit, on all the features.
+        roles: If the features are a table's prepared values, what each of them is.
     """
     if head is not None:
         pairs = [(head, method or DEFAULT_METHOD)]
@@ -62,11 +64,11 @@ def candidates_for(
         # A ridge's kernel is linear in each class's mean, which would give away a very small class.
         if np.unique(examples.labels, return_counts=True)[1].min() < FEWEST_GROUPS:
             pairs.remove(("ridge", "erm"))
-    sets = _feature_sets(examples.x.shape[1], main_width)
+    sets = sets_of_a_table(roles) if roles else _feature_sets(examples.x.shape[1], main_width)
     if head is not None:
         sets = dict([sets.popitem()])
     scaling = None
-    if main_width is None:
+    if main_width is None and not roles:
         x, scaling = scaled_columns(examples.x, TUNED_WIDTH)
         examples = replace(examples, x=x)
 
@@ -90,7 +92,7 @@ def _feature_sets(width: int, main_width: int | None) -> dict[str, projections.F
     widest = functools.partial(projections.widest_directions, width)
     if main_width is None:
         every = widest if width > _MOST_PLAIN_COLUMNS else projections.every_column
-        if width < _FEWEST_TO_SCREEN:
+        if width < projections.FEWEST_TO_SCREEN:
             return {"all": every}
         return {"telling": projections.telling_columns, "all": every}
     if main_width == width:

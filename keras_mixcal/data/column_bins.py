@@ -1,0 +1,62 @@
+"""Sorts each column's cells into a few bins, whose shares tell `monitor` that the column moved."""
+
+import zlib
+from collections.abc import Sequence
+from datetime import date, timedelta
+
+import numpy as np
+
+from keras_mixcal.calibration.shift.known_columns import KnownColumn
+from keras_mixcal.data.column_code import knots
+from keras_mixcal.data.column_rules import NUMBER, Category, Column, Date, FreeText, Truth
+from keras_mixcal.data.written_values import key_of, words_in
+
+_QUANTILES = 5
+_MOST_BINS = 30
+_RARE = 0.01
+
+
+def known_column(
+    column: Column, cells: Sequence[str], values: np.ndarray, groups: np.ndarray
+) -> KnownColumn:
+    """Describe a column's training cells, of which `values` are the prepared form."""
+    edges = None
+    if column.roles[0] == NUMBER:
+        edges = knots(values[values[:, 1] == 0, 0], _QUANTILES).tolist()
+        words = ["gaps", "values", *(_over(column, edge) for edge in edges)]
+    elif (
+        isinstance(column, Category)
+        and len(column.values) <= _MOST_BINS
+        and np.mean(values == 0) < _RARE
+    ):
+        words = ["other values", *(repr(value) if value else "gaps" for value in column.values)]
+    else:
+        words = ["gaps", *[""] * _MOST_BINS]
+    known = KnownColumn(column.name, words, edges)
+    return known.counting(bins_of(known, column, cells, values), groups)
+
+
+def bins_of(
+    known: KnownColumn, column: Column, cells: Sequence[str], values: np.ndarray
+) -> np.ndarray:
+    """Return the bin of each cell."""
+    if known.edges is not None:
+        return np.where(values[:, 1], 0, 1 + np.searchsorted(known.edges, values[:, 0]))
+    if all(known.words):
+        return values[:, 0].astype(int)
+    # Values that were common by luck would seem to fall. A hash owes nothing to their counts.
+    bins = {cell: _hashed(column, Category.value_in(key_of(cell))) for cell in set(cells)}
+    return np.array([bins[cell] for cell in cells], int)
+
+
+def _hashed(column: Column, key: str) -> int:
+    if not key:
+        return 0
+    pieces = words_in(key) if isinstance(column, FreeText) else [key]
+    return 1 + min((zlib.crc32(piece.encode()) for piece in pieces), default=0) % _MOST_BINS
+
+
+def _over(column: Column, edge: float) -> str:
+    if isinstance(column, Date):
+        return f"dates after {date(1970, 1, 1) + timedelta(edge)}"
+    return "true" if isinstance(column, Truth) else f"values over {edge:.6g}"

@@ -1,0 +1,74 @@
+"""Finds the columns of a table that give the label away."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.tree import DecisionTreeClassifier
+
+from keras_mixcal.calibration.shift.distance import some_rows
+from keras_mixcal.data.column_rules import GAP, Category, Column
+from keras_mixcal.data.table_preparation import TablePreparation
+
+# Shares of the mistakes of always naming the commonest class, which one column alone avoids.
+_NEARLY_ALL, _MOST, _ORDINARY = 0.98, 0.9, 0.5
+_FEWEST_ROWS = 10
+_IMPURITY = 0.02  # the share of the other classes among some rows, over their share among all
+
+
+def leaks_among(
+    preparation: TablePreparation, rows: np.ndarray, labels: np.ndarray, folds: Sequence[np.ndarray]
+) -> list[dict[str, Any]]:
+    """Return the `leaks` of `metrics.json`. A column `by` its gaps or values tells the class.
+
+    A strong measurement has others near it. So a column that avoids most mistakes, but not nearly
+    all, counts only if the rest are far behind.
+    """
+    sample = some_rows(len(labels))
+    x, labels = preparation(rows[sample]), labels[sample]
+    half = np.any(folds[::2], axis=0)[sample]
+    mistakes = len(labels) - np.bincount(labels).max()
+    if mistakes < _FEWEST_ROWS or half.all() or not half.any():
+        return []
+    columns = list(preparation.by_column(x))
+    errors = np.array([_errors_alone(values, labels, half) for _, values in columns])
+    avoided = 1 - errors / mistakes
+    stands_out = len(columns) > 1 and not np.any((avoided > _ORDINARY) & (avoided < _MOST))
+    leaks = []
+    for (column, values), share, wrong in zip(columns, avoided, errors, strict=True):
+        record = {"column": column.name, "accuracy": 1 - float(wrong) / len(labels)}
+        if _gaps_tell(_gaps_in(column, values), labels):
+            leaks.append({**record, "by": "gaps"})
+        elif share >= (_MOST if stands_out else _NEARLY_ALL):
+            leaks.append({**record, "by": "values"})
+    return sorted(leaks, key=lambda leak: -leak["accuracy"])
+
+
+def _errors_alone(values: np.ndarray, labels: np.ndarray, half: np.ndarray) -> int:
+    """Count the mistakes of a tree on one column, where each half of the rows tests the other."""
+    errors = 0
+    for learned in (half, ~half):
+        tree = DecisionTreeClassifier(min_samples_leaf=2, min_impurity_decrease=2e-4)
+        tree.set_params(random_state=0).fit(values[learned], labels[learned])
+        errors += int(np.sum(tree.predict(values[~learned]) != labels[~learned]))
+    return errors
+
+
+def _gaps_in(column: Column, values: np.ndarray) -> np.ndarray:
+    if isinstance(column, Category):
+        return values[:, 0] == (column.values_of("")[0] or -1)
+    return values[:, column.roles.index(GAP)] == 1
+
+
+def _gaps_tell(is_gap: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the empty cells, or the filled ones, mark a third of a class and hardly any other."""
+    counts = np.bincount(labels)
+    for side in (labels[is_gap], labels[~is_gap]):
+        if len(side) < _FEWEST_ROWS:
+            continue
+        marked = np.bincount(side).argmax()
+        share, strays = counts[marked] / len(labels), np.sum(side != marked)
+        is_pure = strays <= _IMPURITY * (1 - share) * len(side)
+        if is_pure and len(side) >= counts[marked] / 3 and share ** len(side) < 1e-6:
+            return True
+    return False
