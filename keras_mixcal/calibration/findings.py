@@ -57,7 +57,14 @@ IN_PYTHON = Commands(
 
 def findings_of(metrics: Mapping[str, Any], commands: Commands) -> list[Finding]:
     """Return the findings on the content of a `metrics.json`, after calibration."""
-    sources = (_of_leaks, _of_the_model, _of_single_scenes, _of_the_calibrator, _of_too_few_rows, _of_the_mixing)
+    sources = (
+        _of_leaks,
+        _of_the_model,
+        _of_single_scenes,
+        _of_the_calibrator,
+        _of_too_few_rows,
+        _of_the_mixing,
+    )
     return [finding for source in sources for finding in source(metrics, commands)]
 
 

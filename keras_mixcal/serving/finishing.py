@@ -16,6 +16,7 @@ from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.sample import Sample
 from keras_mixcal.data.kinds.table import kind_of
+from keras_mixcal.data.kinds.tables import TABLES
 from keras_mixcal.data.kinds.vectors import VECTORS
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, calibrator_of, layer_of
 
@@ -83,7 +84,7 @@ def _known_data(
         calibrator(rows.logits[taken]),
         features,
         # A vector's outliers differ in size too.
-        by_direction=kind_of(model.inputs[0].shape[1:], model.input_kind) is not VECTORS,
+        by_direction=kind_of(model.inputs[0].shape[1:], model.input_kind) not in (VECTORS, TABLES),
         groups=None if rows.groups is None else rows.groups[taken],
         folds=held_out.folds,
         layer=held_out.layer,

@@ -95,7 +95,9 @@ class Watch:
         sample_size: The size of the `Sample` of rows whose groups `result` takes.
     """
 
-    def __init__(self, known: KnownData, unknown_rate: float, columns: Sequence[KnownColumn] = ()) -> None:
+    def __init__(
+        self, known: KnownData, unknown_rate: float, columns: Sequence[KnownColumn] = ()
+    ) -> None:
         self._known = known
         self._columns = columns
         self._rate = unknown_rate

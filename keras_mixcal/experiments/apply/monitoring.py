@@ -19,6 +19,7 @@ from keras_mixcal.calibration.shift.sample import Sample
 from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.data.kinds.vectors import VECTORS
+from keras_mixcal.data.table_preparation import TablePreparation
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.apply.predictor import Batch, PredictionSettings
@@ -56,7 +57,9 @@ def monitor(
     if tell is not None:
         tell(predictor.reading)
     names = predictor.class_names
-    watch = Watch(known, settings.unknown_rate or UNKNOWN_RATE)
+    preparation = getattr(getattr(predictor, "model", None), "preparation", None)
+    table = preparation if isinstance(preparation, TablePreparation) else None
+    watch = Watch(known, settings.unknown_rate or UNKNOWN_RATE, table.known if table else ())
     groups = BatchGroups(group_by, watch.sample_size, predictor.kind)
     unreadable = 0
     strangest: list[_StrangeRow] = []
@@ -67,7 +70,7 @@ def monitor(
                 tell(f"{batch.ids[at]} cannot be read: {cause}.")
         if (rows := batch.scored) is None:
             continue
-        watch.add(rows)
+        watch.add(rows, table.bins(batch.inputs) if table else None)
         groups.add(batch)
         familiarity = known.familiarity(rows.strangeness)
         paths_read = batch.readable
@@ -142,8 +145,8 @@ class BatchGroups:
 
 
 def _narrowed(rows: np.ndarray) -> np.ndarray:
-    """Return at most `_WIDEST` finite columns of each row. Records, such as thumbnails, stay."""
-    if rows.ndim == 1:
+    """Return at most `_WIDEST` finite columns of each row. Thumbnails and cells stay."""
+    if rows.ndim == 1 or rows.dtype == object:
         return rows
     x = rows.reshape(len(rows), -1)
     step = math.ceil(x.shape[1] / _WIDEST)

@@ -4,13 +4,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import keras
 import numpy as np
 
 from keras_mixcal.data import Split
 from keras_mixcal.data.grouping import with_scenes
+from keras_mixcal.data.table_preparation import TablePreparation
 from keras_mixcal.errors import ignoring
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.heads.cross_fitting import (
@@ -23,6 +24,7 @@ from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
 from keras_mixcal.experiments.fit.heads.network import outputs_of
 from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
 from keras_mixcal.experiments.fit.heads.table import candidates_for, record_of_choice
+from keras_mixcal.experiments.fit.leaks import leaks_among
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import Learned, RunPlan
 from keras_mixcal.experiments.fit.recipe import HeadRecipe
@@ -86,6 +88,9 @@ def learn_head(
                 np.mean(evidence.scored()[0].argmax(axis=1) == rows.labels)
             )
 
+    metrics: dict[str, Any] = {"transfer": choice}
+    if isinstance(encoder.preparation, TablePreparation):
+        metrics["leaks"] = leaks_among(encoder.preparation, rows.inputs, rows.labels, tried.folds)
     return Learned(
         dataset,
         model,
@@ -95,8 +100,8 @@ def learn_head(
         time.perf_counter() - started,
         cross_fitted=evidence.scored,
         group_figures=figures,
-        metrics={"transfer": choice},
-        facts={} if plan.recipe.model == "none" else {"Backbone": plan.recipe.model},
+        metrics=metrics,
+        facts={"Backbone": plan.recipe.model} if encoder.model.weights else {},
         preparation=getattr(encoder, "preparation", None),
     )
 
@@ -138,10 +143,9 @@ def candidates_of_run(
     if recipe.unfreeze:  # the other settings of the recipe are for the blocks
         shared = {name: getattr(recipe, name) for name in ("folds", "calibrator", "unfreeze")}
         recipe = replace(TRANSFER.adapted(plan.dataset, {}), **shared)
-    if plan.chooses_method:
-        return candidates_for(examples, recipe, encoder.last_layer_width, plan.settings.seed)
-    method = plan.settings.method_name, plan.method_options
-    return candidates_for(examples, recipe, encoder.last_layer_width, plan.settings.seed, *method)
+    method = () if plan.chooses_method else (plan.settings.method_name, plan.method_options)
+    width, seed = encoder.last_layer_width, plan.settings.seed
+    return candidates_for(examples, recipe, width, seed, *method, roles=encoder.roles)
 
 
 def unfrozen_blocks(
