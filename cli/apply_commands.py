@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from keras_mixcal import experiments
+from keras_mixcal.errors import count_of
 from keras_mixcal.serving.formats import FORMATS
 
 from . import options
@@ -37,11 +38,12 @@ def is_for_a_model(flags: dict[str, Any]) -> bool:
 @click.option("--out", type=options.PATH, metavar="FILE.csv", help="Write a new CSV file.")
 @functools.partial(command, needs_keras=is_for_a_model)
 def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: Any) -> None:
-    """Classify image files, and the images in folders, with calibrated confidence.
+    """Classify images, texts or the rows of a table, with calibrated confidence.
 
-    An image that cannot be read is named, the others go on, and the exit status is 2. Arrays and
-    vectors come as `x` in an .npz file. A CALIBRATION, which is a folder that
-    `calibrate` wrote, takes .csv or .npz files of new scores.
+    Images come as files and folders, vectors as `x` in an .npz file, and texts and tables as CSV,
+    Parquet or JSON Lines. An input that cannot be read is named, the others go on, and the exit
+    status is 2. A CALIBRATION, which is a folder that `calibrate` wrote, takes .csv or .npz files
+    of new scores.
     """
     if out is not None and (out.exists() or out.suffix.lower() != ".csv"):
         raise BadInput(f"--out must be a new file that ends in .csv. Received: {out}")
@@ -71,7 +73,10 @@ def predict(paths: tuple[Path, ...], out: Path | None, as_json: bool, **flags: A
     if listed is not None:
         click.echo(json.dumps({"predictions": listed}, indent=2))
     if unreadable:
-        raise BadInput(f"{len(unreadable):,} of the {len(files):,} files cannot be read.")
+        count = f"{len(unreadable):,} of the {len(files):,} files"
+        if predictor.preparation is not None:
+            count = count_of(len(unreadable), predictor.kind.row_word)
+        raise BadInput(f"{count} cannot be read.")
 
 
 def _naming_errors(records: Iterable[dict[str, Any]], named: list[str]) -> Iterator[dict[str, Any]]:
@@ -130,6 +135,9 @@ def export(target: Path, out: Path, as_json: bool, **flags: Any) -> None:
         return
     check = described["check"]
     click.echo(f"Saved the model as {out}, and its class names as {out}.json")
+    if "input_kind" in described:
+        files = "".join(f", with {name}" for name in described["preprocessing"]["files"].values())
+        click.echo(f"That file also says how to prepare {described['input_kind']}{files}.")
     click.echo(
         f"On {check['rows']} inputs its probabilities are within {check['difference']:.0e} of "
         "the source's."

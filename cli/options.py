@@ -47,14 +47,14 @@ def outputs_option(help_text: str) -> Decorator:
     )
 
 
-def names_option(flag: str, help_text: str) -> Decorator:
+def names_option(flag: str, container: type, help_text: str) -> Decorator:
     def names(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-        return None if text is None else tuple(next(csv.reader([text], skipinitialspace=True)))
+        return None if text is None else container(next(csv.reader([text], skipinitialspace=True)))
 
     return click.option(flag, metavar="NAME,...", callback=names, help=help_text)
 
 
-class_order_option = functools.partial(names_option, "--class-order")
+class_order_option = functools.partial(names_option, "--class-order", tuple)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -151,7 +151,9 @@ reading_options = together(
     click.option("--label-column", metavar="NAME", help="A table's labels, if not `label`."),
     bit_depth_option,
 )
-drop_columns_option = names_option("--drop-columns", "The columns of a table that are no inputs.")
+drop_columns_option = names_option(
+    "--drop-columns", list, "The columns of a table that are no inputs."
+)
 
 
 training_options = together(

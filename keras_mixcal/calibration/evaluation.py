@@ -28,6 +28,7 @@ class Evaluation:
         metrics: The content of `metrics.json`.
         validation: The rows that the calibrator was fitted on, where they are others.
         mistake_images: The inputs of `confident_mistakes()`, where they are images.
+        mistake_texts: The start of each, where they are texts or the rows of a table.
     """
 
     test: Predictions
@@ -37,6 +38,7 @@ class Evaluation:
     metrics: Mapping[str, Any]
     validation: Predictions | None = None
     mistake_images: np.ndarray | None = None
+    mistake_texts: np.ndarray | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -63,9 +65,11 @@ class Evaluation:
         return confident_mistakes(self.test.labels, self.tops[1], SHOWN_MISTAKES)
 
     def with_images(self, pictures: np.ndarray | None) -> Self:
-        """Return a copy that keeps its mistakes' pictures, given one for each test row or None."""
+        """Return a copy that keeps its mistakes' pictures or texts, given one for each test row."""
         if pictures is None:
             return self
+        if pictures.dtype == np.dtype(object):
+            return replace(self, mistake_texts=pictures[self.confident_mistakes()].astype(str))
         return replace(self, mistake_images=pictures[self.confident_mistakes()])
 
     def by_class(self) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from keras_mixcal.errors import InputError
 
 # What pandas, R, spreadsheets, databases and people write where there is no value.
-_MISSING = {
+MISSING = {
     *("", "nan", "none", "null", "na", "n/a", "<na>", "nat", "\\n", "?", "-", "--"),
     *("#n/a", "#nv", "#value!", "#ref!", "#name?", "#div/0!", "#num!", "#null!"),
 }
@@ -16,7 +16,7 @@ _ALSO_CLASSES = {"none", "None", "NONE", "-", "--", "Na", "na", "nat", "Nat", "N
 
 def is_missing(text: str) -> bool:
     """Whether a text is blank, or a word for a missing value in any letter case."""
-    return text.strip().casefold() in _MISSING
+    return text.strip().casefold() in MISSING
 
 
 def is_surely_missing(text: str) -> bool:

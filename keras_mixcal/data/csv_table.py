@@ -56,6 +56,10 @@ class Table:
     rows_above: int
     unit: str = "Line"
 
+    def name_of(self, number: int, source: str) -> str:
+        """Return what a row without an id goes by: `new.csv:2` for a line, or else `inputs[0]`."""
+        return f"{source}:{number}" if self.unit == "Line" else f"{source}[{number}]"
+
 
 def open_table(
     path: Path,

@@ -9,6 +9,7 @@ from keras_mixcal.calibration.shift.distance import sums_by
 from keras_mixcal.data.dataset import PAPER_DATASETS, PART_NAMES, Dataset, Grouping, Split
 from keras_mixcal.data.groups.scenes import find_scenes
 from keras_mixcal.data.groups.search import LookAlikeSearch, count_distinct, merged
+from keras_mixcal.data.kinds.vectors import VECTORS
 from keras_mixcal.errors import InputError
 
 
@@ -169,8 +170,9 @@ def _with_shared_runs(train: Split, validation: Split) -> list[Split]:
     """Link the two ends of a run that the user's split has cut, for folds that join the parts."""
     rows = train.joined(validation)
     _, first, ids = np.unique(_look_alikes(rows), return_index=True, return_inverse=True)
-    means = sums_by(ids, rows.inputs / np.bincount(ids)[ids, None])
-    linked = _with_look_alikes(rows, rows.kind.search(means).copies(rows.labels[first])[ids])
+    vectors = rows.kind.search(rows.kind.sketches(rows.inputs)).sketches
+    means = sums_by(ids, vectors / np.bincount(ids)[ids, None])
+    linked = _with_look_alikes(rows, VECTORS.search(means).copies(rows.labels[first])[ids])
     return [linked.take(part) for part in np.split(np.arange(len(rows)), [len(train)])]
 
 

@@ -22,7 +22,8 @@ _OTHER_DATA = "Choose the data that the model was made for."
 def load_held_out(request: Request, with_train: bool = False) -> tuple[Dataset, str | None]:
     """Return the data, and what was taken to test on if it has no test part.
 
-    That is `"a fixed fifth"`, the one that `fit` holds out, or `"all"` of a set of image files.
+    That is `"a fixed fifth"`, the one that `fit` holds out, or `"all"` of a set of image files,
+    of texts or of a table.
     No validation rows are cut from a training part: somebody else's model may have trained on them.
     An `.npz` may name no classes, and its training part is read only on request.
     """
@@ -32,7 +33,7 @@ def load_held_out(request: Request, with_train: bool = False) -> tuple[Dataset, 
     if reader is READERS["npz"] and (arrays := read_held_out_npz(request, with_train)):
         return arrays, None
     data, taken = reader.read(request), None
-    if not (data.test or reader.reads_files):
+    if not (data.test or reader.reads_files or reader is READERS["written"]):
         split = complete_splits(grouped(data, request.group_by))
         taken = "a fixed fifth"
         data = replace(data, train=split.train, test=split.test)

@@ -23,6 +23,10 @@ class Preparation(Protocol):
             numbers = np.arange(start, min(start + BATCH_ROWS, len(rows)))
             yield numbers, self(rows[numbers])
 
+    def faults(self, rows: np.ndarray) -> dict[int, str]:
+        """Return why some rows cannot be prepared, by their places."""
+        return {}
+
     def as_json(self) -> dict[str, Any]:
         """Return what a model's config keeps of the preparation."""
 

@@ -117,6 +117,11 @@ def checked_reader(request: Request) -> Reader:
             f"Received: {image_size=}, {channels=}"
         )
     reader = reader_for(request.name)
+    if request.form is not None and reader is not READERS["written"]:
+        raise InputError(
+            f"The model takes {request.form.kind.name}, and {request.name} is no CSV, Parquet or "
+            "JSON Lines file of such."
+        )
     for option, purpose in _OPTIONS.items():
         if option not in reader.options and getattr(request, option) is not None:
             raise InputError(f"`{option}` is for {purpose}. Leave it out.")

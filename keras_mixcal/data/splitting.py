@@ -74,7 +74,8 @@ def complete_splits(
         validation, train = _held_out(train, validation_size, "validation", trained_on, split)
     dataset = source.with_parts([train, validation, test])
     if lacking:
-        held = f"The {' and '.join(lacking)} images are held out from the training images."
+        noun = f"{source.kind.row_word}s"
+        held = f"The {' and '.join(lacking)} {noun} are held out from the training {noun}."
         dataset = replace(dataset, reading=[*source.reading, held])
     return _with_train_size(without_trained(dataset, trained_on), train_size, split)
 
@@ -117,7 +118,7 @@ def _with_train_size(dataset: Dataset, size: int | None, split: Splitter) -> Dat
     classes = len(np.unique(train.labels))
     if not classes <= size <= len(train):
         raise InputError(
-            f"The training size must be from {classes}, one image a class, to {len(train)}, "
+            f"The training size must be from {classes}, one {train.kind.row_word} a class, to {len(train)}, "
             f"all that are not held out. Received: {size}"
         )
     _, train = split(train, len(train) - size, None, None)
@@ -138,11 +139,11 @@ def without_trained(
         known += int(dataset.train.is_among(trained_on).sum())
     if not known:
         return dataset
-    seen = f"The model was trained on {known:,} of these images"
+    seen = f"The model was trained on {known:,} of these {dataset.kind.row_word}s"
     if (~test).sum() < 2 or (to_train_on and (~validation).sum() < 2):
         uses = "calibrate and test" if to_train_on else "test"
         raise InputError(
-            f"{seen}, which leaves too few to {uses} it on. Add images that it has not seen."
+            f"{seen}, which leaves too few to {uses} it on. Add others that it has not seen."
         )
     loss = f", which lose {dropped:,} by that" if 0 < dropped < known else ""
     note = f"{seen}. They are left out of the validation and test parts{loss}."

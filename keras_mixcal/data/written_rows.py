@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,7 +47,9 @@ def holds_written_rows(name: str) -> bool:
 
 def read_written(request: Request, in_memory: Table | None = None) -> Dataset:
     """Read the request's file or folder, or else a table that is `in_memory`."""
-    files = _files_of_parts(request.path) if request.path.is_dir() else {request.path: "train"}
+    files: Mapping[Path, str | None] = {request.path: None}
+    if in_memory is None and request.path.is_dir():
+        files = _files_of_parts(request.path)
     readings: list[_Reading] = []
     notes = []
     for path, part in files.items():
@@ -63,12 +65,16 @@ def read_written(request: Request, in_memory: Table | None = None) -> Dataset:
     if len(readings) > 1:
         sentences.append(f"{in_words({r.columns.path.name: r.parts[0] for r in readings})}.")
     rows = functools.reduce(Split.joined, (reading.rows for reading in readings))
+    if len(np.unique(rows.names)) < len(rows):  # each file may count from 1
+        rows = replace(rows, names=np.concatenate([reading.places for reading in readings]))
     class_names, labels = _numbered(list(rows.labels))
     if request.to_train_on and len(class_names) < 2:
         raise InputError(
             f"A classifier needs two classes or more, and {first.columns.path} has only "
             f"{class_names[0]!r} under {first.label_heading!r}."
         )
+    if rows.groups is not None and not any(rows.groups):
+        rows = replace(rows, groups=None)
     parts = np.concatenate([reading.parts for reading in readings])
     if request.to_train_on and "train" not in parts:
         raise InputError(f"No row of {request.name} is in the training part.")
@@ -91,58 +97,64 @@ class _Reading:
     Attributes:
         rows: The rows that have a label, which is still its text.
         parts: The part of each of the `rows`.
+        places: What each of the `rows` goes by without its id.
     """
 
-    def __init__(self, table: Table, request: Request, part: str) -> None:
+    def __init__(self, table: Table, request: Request, part: str | None) -> None:
+        """`part` is that of the whole file, if its name tells one."""
         self.columns = columns = Columns(table)
         self.notes: list[str] = []
         self.sentences: list[str] = []
-        inputs = []
-        if request.form is not None:
-            inputs = places_of(request.form.column_names or (), table)
-        elif request.drop_columns:
-            inputs = places_of(request.drop_columns, table, "to drop")
-        columns.free = [at for at in columns.free if at not in inputs]
-        label_at = self._take_label_column(request.label_column, table)
+        known = [] if request.form is None else places_of(request.form.column_names or (), table)
+        dropped = [] if request.form else places_of(request.drop_columns or (), table, "to drop")
+        columns.free = [at for at in columns.free if at not in known + dropped]
+        label_at = self._take_label_column(request, table)
         self.label_heading = columns.header[label_at]
         labels = self._labels(label_at)
         groups = self._take_groups(request.group_by)
-        parts = self._take_parts() if request.path.is_file() or not request.path.exists() else []
-        if request.form is None:
-            inputs, self.form = self._take_inputs(labels, request.group_by)
-        else:
-            self.form = request.form
+        parts = self._take_parts() if part is None else [part] * len(labels)
+        inputs, self.form = known, request.form
+        if self.form is None:
+            inputs, self.form = _take_inputs(columns, labels, self.notes)
+            if request.group_by == "auto" and not groups:
+                self.notes += filter(None, [declared_groups.offer(columns, columns.free, labels)])
         of_inputs = f"and {count_of(len(inputs), 'other')} the inputs"
         if self.form.kind is TEXTS:
             of_inputs = f"and {columns.title(inputs[0])} the text"
         self.sentences.insert(0, f"The column {columns.title(label_at)} is the class, {of_inputs}.")
 
-        cells = np.empty((len(labels), len(inputs)), object)
-        for column, at in enumerate(inputs):
-            cells[:, column] = list(map(sys.intern, columns.text(at)))  # most cells repeat
+        places = np.array(
+            [table.name_of(n, as_text(table.path.name)) for n in columns.lines], object
+        )
+        id_at = id_column({columns.keys[at]: at for at in columns.free})
         rows = Split(
-            cells.reshape(len(labels), *self.form.shape),
+            _cells_of(columns, inputs, self.form),
             np.array(labels, object),
-            names=np.array(self._ids(), object),
-            groups=np.array(groups, object) if any(groups) else None,
+            names=places if id_at is None else np.array(columns.text(id_at), object),
+            groups=np.array(groups or [""] * len(labels), object),
             input_kind=self.form.kind.name,
         )
         has_label = rows.labels != ""
         self.rows = rows.take(has_label)
-        self.parts = np.array(parts or [part] * len(labels))[has_label]
+        self.parts = np.array(parts)[has_label]
+        self.places = places[has_label]
+        if self.form.preparation and (faults := self.form.preparation.faults(self.rows.inputs)):
+            row = min(faults)
+            raise InputError(f"{self.places[row]} cannot be read: {faults[row]}. Correct it.")
 
-    def _take_label_column(self, stated: str | None, table: Table) -> int:
-        columns = self.columns
+    def _take_label_column(self, request: Request, table: Table) -> int:
+        columns, stated = self.columns, request.label_column
         if stated is not None:
-            candidates = places_of([stated], table, "to take the labels from")
+            candidates = places_of([stated], table, "to take the labels from (`label_column`)")
             if candidates[0] not in columns.free:
-                raise InputError(f"The column {stated!r} cannot be the labels, and be dropped too.")
+                raise InputError(f"The column {stated!r} is an input or is dropped, and no label.")
         elif not (candidates := columns.named(_SURELY_LABEL)[:1] or columns.named(_LABEL)):
-            spare = [at for at in columns.free if not self._is_id(at)]
-            if len(spare) <= 2 and len(columns.header) > 1:
-                candidates = [at for at in spare if _has_few_values(columns.text(at))]
-            texts = [at for at in spare if at not in candidates and self._is_text(at)]
-            if len(candidates) != 1 or len(spare) != len(texts) + 1:
+            # The text is an input, and a model has taken its inputs already.
+            spare = [at for at in columns.free if not _is_id(columns, at)]
+            candidates = spare
+            if request.form is None:
+                candidates = [at for at in spare if not _is_text(columns, at)]
+            if len(candidates) != 1 or len(spare) != (1 if request.form else 2):
                 raise InputError(
                     f"No column of {columns.path} is called `label` or the like. Name the labels' "
                     f"column by `label_column`. It has {listed(map(columns.title, columns.free))}."
@@ -212,58 +224,67 @@ class _Reading:
         self.sentences += sentences
         return parts
 
-    def _take_inputs(self, labels: list[str], group_by: str) -> tuple[list[int], InputForm]:
-        columns = self.columns
-        texts = [at for at in columns.free if columns.header[at] and self._is_text(at)]
-        ids = [at for at in columns.free if at not in texts and self._is_id(at)]
-        inputs = [at for at in columns.free if at not in ids]
-        if ids:
-            titles = some_of(map(columns.title, ids), 12)
-            self.notes.append(f"Left out, because an id says nothing of a new row: {titles}.")
-            if group_by == "auto":
-                self.notes += filter(None, [declared_groups.offer(columns, ids, labels)])
-        if not inputs:
-            raise InputError(f"{columns.path} has no column to learn from, beside its labels.")
-        others = [at for at in inputs if at not in texts]
-        kind = TABLES
-        if len(texts) == 1 and all(_adds_nothing(columns.text(at), labels) for at in others):
-            kind, inputs = TEXTS, texts
-            if others:
-                titles = some_of(map(columns.title, others), 12)
-                self.notes.append(
-                    f"Left out, as constant or as the label in other words: {titles}."
-                )
-        elif len(texts) == 1 and len(others) <= 5:
-            dropped = [columns.header[at] for at in others]
-            self.notes.append(
-                advice(
-                    f"In a table, only the frequent words of {columns.title(texts[0])} count. To "
-                    f"read it with a language model, pass `drop_columns={dropped!r}`."
-                )
+
+def inputs_in(table: Table, labels: list[str]) -> tuple[np.ndarray, InputForm, list[str]]:
+    """Return the raw rows of a table that has only inputs and ids, their form, and any notes."""
+    columns, notes = Columns(table), list[str]()
+    inputs, form = _take_inputs(columns, labels, notes)
+    return _cells_of(columns, inputs, form), form, notes
+
+
+def _cells_of(columns: Columns, inputs: list[int], form: InputForm) -> np.ndarray:
+    cells = np.empty((len(columns.lines), len(inputs)), object)
+    for column, at in enumerate(inputs):
+        cells[:, column] = list(map(sys.intern, columns.text(at)))  # most cells repeat
+    return cells.reshape(len(cells), *form.shape)
+
+
+def _take_inputs(
+    columns: Columns, labels: list[str], notes: list[str]
+) -> tuple[list[int], InputForm]:
+    """Take the free columns but the ids, and add to the `notes` what is left out."""
+    texts = [at for at in columns.free if columns.header[at] and _is_text(columns, at)]
+    ids = [at for at in columns.free if at not in texts and _is_id(columns, at)]
+    inputs = [at for at in columns.free if at not in ids]
+    if ids:
+        titles = some_of(map(columns.title, ids), 12)
+        notes.append(f"Left out, because an id says nothing of a new row: {titles}.")
+    if not inputs:
+        raise InputError(f"{columns.path} has no column to learn from, beside its labels.")
+    others = [at for at in inputs if at not in texts]
+    kind = TABLES
+    if len(texts) == 1 and all(_adds_nothing(columns.text(at), labels) for at in others):
+        kind, inputs = TEXTS, texts
+        if others:
+            titles = some_of(map(columns.title, others), 12)
+            notes.append(f"Left out, as constant or as the label in other words: {titles}.")
+    elif len(texts) == 1 and len(others) <= 5:
+        dropped = [columns.header[at] for at in others]
+        notes.append(
+            advice(
+                f"In a table, only the frequent words of {columns.title(texts[0])} count. To "
+                f"read it with a language model, pass `drop_columns={dropped!r}`."
             )
-        names = [columns.header[at] for at in inputs]
-        if twice := [repr(name) for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"Two columns of {columns.path} are named {some_of(twice)}. Keep one.")
-        columns.free = [at for at in columns.free if at not in inputs]
-        return inputs, kind.form_of(names)
+        )
+    names = [columns.header[at] for at in inputs]
+    if twice := [repr(name) for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Two columns of {columns.path} are named {some_of(twice)}. Keep one.")
+    columns.free = [at for at in columns.free if at not in inputs]
+    return inputs, kind.form_of(names)
 
-    def _is_id(self, at: int) -> bool:
-        """New rows could not be matched to a column without a heading, such as an index."""
-        heading = self.columns.header[at]
-        return not heading or is_id(heading, self.columns.text(at))
 
-    def _is_text(self, at: int) -> bool:
-        """Under a heading such as `text`, single words are texts too."""
-        cells = self.columns.text(at)
-        if self.columns.keys[at] in words.TEXT and len(set(cells)) > 1:
-            return any(cell and as_number(cell) is None for cell in cells[:1000])
-        return is_free_text(cells)
+def _is_id(columns: Columns, at: int) -> bool:
+    """New rows could not be matched to a column without a heading, such as an index."""
+    heading = columns.header[at]
+    return not heading or is_id(heading, columns.text(at))
 
-    def _ids(self) -> list[str]:
-        columns = self.columns
-        at = id_column({columns.keys[at]: at for at in columns.free})
-        ids = [""] * len(columns.lines) if at is None else columns.text(at)
-        return [name or f"{as_text(columns.path.name)}[{row}]" for row, name in enumerate(ids)]
+
+def _is_text(columns: Columns, at: int) -> bool:
+    """Under a heading such as `text`, single words are texts too."""
+    cells = columns.text(at)
+    if columns.keys[at] in words.TEXT and len(set(cells)) > 1:
+        return any(cell and as_number(cell) is None for cell in cells[:1000])
+    return is_free_text(cells)
 
 
 def _files_of_parts(folder: Path) -> dict[Path, str]:
@@ -293,10 +314,6 @@ def _is_key(request: Request, heading: str) -> bool:
     """Whether a cell shows that its row is the header. `Y` is more often a truth value."""
     is_key = _is_label(request, heading) or heading_key(heading) in words.TEXT
     return is_key and heading.casefold() not in words.TRUTH
-
-
-def _has_few_values(cells: list[str]) -> bool:
-    return len(set(cells)) <= len(cells) / 2
 
 
 def _adds_nothing(cells: list[str], labels: list[str]) -> bool:

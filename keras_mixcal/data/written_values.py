@@ -5,7 +5,7 @@ import re
 import unicodedata
 from datetime import datetime, timedelta
 
-from keras_mixcal.calibration.label_text import _MISSING as MISSING
+from keras_mixcal.calibration.label_text import MISSING as MISSING
 
 # In the spelling of `key_of`.
 GAPS = frozenset({*MISSING, ".", "n.a.", "missing", "unknown", "inf", "-inf", "\N{EM DASH}"})

@@ -15,6 +15,15 @@ from keras_mixcal.training.batches import labelled_batches
 _ALL_AT_ONCE = 2**62
 
 
+def require_no_written_rows(model: object) -> None:
+    """Raise if a model takes texts or a table, whose words and categories have no small changes."""
+    if getattr(model, "preparation", None) is not None:
+        raise InputError(
+            "Attacks, corruptions and other ways of inference change or mix pixels and numbers, and "
+            "this model takes texts or a table. To test it on other rows, evaluate it on those."
+        )
+
+
 def fixed_subset(labels: np.ndarray, limit: int | None) -> np.ndarray:
     """Return at most `limit` row numbers, with each class in proportion. Always the same."""
     rows = np.arange(len(labels))

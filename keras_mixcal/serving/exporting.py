@@ -1,5 +1,6 @@
 """Writes a classifier for a server that does not have this package, and checks what it wrote."""
 
+import contextlib
 import json
 import os
 import tempfile
@@ -19,14 +20,25 @@ from keras_mixcal.calibration.shift.known_data import KnownData
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
 from keras_mixcal.data.kinds.base import InputForm
 from keras_mixcal.data.kinds.table import NO_KIND, kind_of_model
+from keras_mixcal.data.kinds.texts import TEXTS
+from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
 from keras_mixcal.inference.heads import declared_layers, head_of
 from keras_mixcal.inference.lambdas import constant_lambdas, lambda_network
 from keras_mixcal.keras_internals import sublayers
 from keras_mixcal.layers import CalibratorLayer, TemperatureScaling
-from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier, held_out_scores
-from keras_mixcal.serving.export_check import inputs_to_check, naming_the_layer, require_same
+from keras_mixcal.serving.calibrated_classifier import (
+    CalibratedClassifier,
+    held_out_scores,
+    raw_rows,
+)
+from keras_mixcal.serving.export_check import (
+    CHECKED_ROWS,
+    inputs_to_check,
+    naming_the_layer,
+    require_same,
+)
 from keras_mixcal.serving.formats import Format, description_path, format_for
 from keras_mixcal.serving.model_scorer import tapped_for
 from keras_mixcal.serving.plain_model import deciding_model, plain_model, require_declared
@@ -39,6 +51,7 @@ from keras_mixcal.version import __version__
 DESCRIPTION_FORMAT = 1
 TOLERANCE = 1e-3
 HALF_PRECISION_TOLERANCE = 0.1  # the source's own rounding; the export is float32
+_WORDS = ["Is", "this", "the", "1st", "text,", "or", "a", "longer", "one?", "It", "has", "words", "of", "all", "sorts."] * 3
 _USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
 
 
@@ -64,7 +77,7 @@ def export(
         format: `"keras"`, `"onnx"`, `"litert"` or `"saved-model"`. The default follows the ending:
             `.keras`, `.onnx`, `.tflite` or none.
         sample: A batch of inputs for the check. The default is random values, and words of the
-            model's vocabulary.
+            model's vocabulary. For a model of texts or a table, they are raw rows.
         input_range: The values of black and white for a model of images, which the JSON file
             states. The default is what `sample` shows, and without one 0 and 255.
         decisions: Settings of `CalibratedClassifier.decide`. The outputs are then `probabilities`,
@@ -79,7 +92,7 @@ def export(
         >>> mixcal.export(mixcal.LambdaMixupTraining(base)).count_params()
         15
     """
-    if input_range is None:
+    if input_range is None and getattr(model, "preparation", None) is None:
         input_range = (0, 255) if sample is None else _range_shown_by(sample)
     return export_described(model, path, lam, format, sample, Policy(**decisions), input_range)
 
@@ -120,6 +133,8 @@ def export_described(
     rule = Rule.fit(held_out_scores(model), policy) if policy.asks_anything else Rule({})
     known = model.known if "unknown" in rule.decisions else None
     _require_no_lone_row(known)
+    if (preparation := getattr(model, "preparation", None)) is not None:
+        sample = _prepared_sample(model, sample)
     inputs = inputs_to_check(classifier, sample)
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in sublayers(model))
     tolerance = HALF_PRECISION_TOLERANCE if is_half else TOLERANCE
@@ -147,8 +162,41 @@ def export_described(
     if path is not None and destination is not None:
         described = _description(model, lam, input_range) | dict(stated or {})
         described |= {"asked": policy.asked(), "rule": rule.get_config()}
-        write_checked(plain, Path(path), destination, inputs, expected, described, tolerance)
+        with contextlib.ExitStack() as beside:
+            if preparation is not None:
+                described["input_kind"] = model.input_kind
+                described["preprocessing"] = _write_preparation(preparation, Path(path), beside)
+            write_checked(plain, Path(path), destination, inputs, expected, described, tolerance)
     return plain
+
+
+def _prepared_sample(model: CalibratedClassifier, sample: Nested) -> np.ndarray:
+    """Return the numbers of the user's raw rows, or else of some that are made up."""
+    assert model.preparation is not None
+    if sample is not None:
+        return model.preparation(raw_rows(model, sample)[:CHECKED_ROWS])
+    if kind_of_model((), model.input_kind) is TEXTS:
+        texts = [" ".join(_WORDS[:count]) for count in range(CHECKED_ROWS)]
+        return model.preparation(np.array(texts, object))
+    gaps = model.preparation(np.full((1, len(model.column_names or ())), "", object))
+    (random_rows,) = inputs_to_check(model, None)
+    return np.concatenate([gaps, random_rows])
+
+
+def _write_preparation(
+    preparation: Preparation, path: Path, pending: contextlib.ExitStack
+) -> dict[str, Any]:
+    """Return the `preprocessing`. Its files are in place once `pending` ends without an error."""
+    preprocessing, texts = preparation.for_export()
+    files = {name: path.with_name(f"{path.stem}.{name}") for name in texts}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for name, file in files.items():
+        content = texts[name].encode()
+        if not file.exists():
+            pending.enter_context(written_whole(file)).write_bytes(content)
+        elif file.read_bytes() != content:  # exports in several formats share it
+            raise InputError(f"{file} exists, and an export never overwrites. Choose another name.")
+    return preprocessing | {"files": {name: file.name for name, file in files.items()}}
 
 
 def _require_no_lone_row(known: KnownData | None) -> None:

@@ -15,7 +15,6 @@ import numpy as np
 from keras_mixcal.data.kinds.base import InputForm
 from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.data.kinds.table import kind_of_model
-from keras_mixcal.data.kinds.written import Written
 from keras_mixcal.errors import InputError
 from keras_mixcal.serving.calibrated_classifier import CalibratedClassifier
 from keras_mixcal.serving.formats import description_path
@@ -69,9 +68,20 @@ class ModelFile:
         if not (described := description_path(self.path)).exists():
             return {}
         try:
-            return {"bit_depth": 16, **json.loads(described.read_bytes())}
+            description = {"bit_depth": 16, **json.loads(described.read_bytes())}
         except (ValueError, TypeError) as error:
             raise InputError(f"{described} is damaged. Export the model again.") from error
+        if kind := description.get("input_kind"):
+            raise InputError(
+                f"{self.path} is an export, which takes numbers in place of {kind}, as "
+                f"{described.name} says. Name the run's folder."
+            )
+        return description
+
+    @property
+    def takes_written_rows(self) -> bool:
+        """Whether the model takes texts or the rows of a table."""
+        return getattr(self.model, "preparation", None) is not None
 
     @property
     def crop(self) -> bool:
@@ -96,7 +106,7 @@ class ModelFile:
         shape = self.row_shape or ()
         stated = getattr(self.model, "input_kind", None)
         kind = kind_of_model(shape, stated)
-        if isinstance(kind, Written) and (image_size or bit_depth or self.input_range):
+        if self.takes_written_rows and (image_size or bit_depth or self.input_range):
             raise InputError(
                 f"The model takes {kind.name}. Leave out `image_size`, `input_range` and "
                 "`bit_depth`."
@@ -112,6 +122,7 @@ class ModelFile:
             bit_depth=bit_depth or self.description.get("bit_depth"),
             crop=self.crop,
             column_names=getattr(self.model, "column_names", None),
+            preparation=getattr(self.model, "preparation", None),
         )
         return kind.completed(form, image_size)
 

@@ -188,10 +188,14 @@ def evaluate(
                 model, *more, batch_size, validation_groups, from_logits, names
             ).predictions
         result = scoring.calibrate_and_score(test, validation, **options)
+    if y is not None and getattr(model, "preparation", None) is not None:
+        x = raw_rows(model, x)
     if not isinstance(x, np.ndarray):
         return result
     used = x if rows.is_new.all() else x[rows.is_new]
-    return result.with_images(_kind_for(model, x).previews(used))
+    return result.with_images(
+        _kind_for(model, x).previews(used, getattr(model, "column_names", None))
+    )
 
 
 @dataclass(frozen=True)
@@ -228,8 +232,13 @@ def _read_rows(
     declared = None if word else groups
     is_new: list[bool] = []
     sketches: list[np.ndarray] = []
-    x = raw_rows(model, x)
-    sample, batches = peek(_unseen_rows(model, labelled_batches(x, y, batch_size), is_new))
+    if y is not None:
+        batches = labelled_batches(raw_rows(model, x), y, batch_size)
+    else:
+        batches = (
+            (raw_rows(model, rows), labels) for rows, labels in labelled_batches(x, y, batch_size)
+        )
+    sample, batches = peek(_unseen_rows(model, batches, is_new))
     if to_ship:
         reader = LogitsReader(model, sample, from_logits, own_weights=True)
     else:
@@ -324,8 +333,10 @@ def _unseen_rows(model: keras.Model, batches: Batches, is_new: list[bool]) -> Ba
         elif unseen.any():
             yield keras.tree.map_structure(lambda a, rows=unseen: np.asarray(a)[rows], (x, y))
     seen, rows = is_new.count(False), len(is_new)
-    if seen == rows > 0:
-        raise InputError(f"The model was trained on all {rows:,} of these images. Pass others.")
-    if seen:
-        text = f"The model was trained on {seen:,} of these {rows:,} images, which are left out."
-        warnings.warn(text, CalibrationWarning, stacklevel=2)
+    if not seen:
+        return
+    noun = f"{_kind_for(model, x).row_word}s"
+    if seen == rows:
+        raise InputError(f"The model was trained on all {rows:,} of these {noun}. Pass others.")
+    text = f"The model was trained on {seen:,} of these {rows:,} {noun}, which are left out."
+    warnings.warn(text, CalibrationWarning, stacklevel=2)

@@ -31,6 +31,7 @@ class InputForm:
         bit_depth: How many bits are in use in 16-bit files, if that is known.
         crop: Whether the model takes the centre of a picture, and not the whole.
         column_names: The columns of the table that the model was fitted on, in its order.
+        preparation: What makes numbers of its texts or cells.
     """
 
     kind: "InputKind"
@@ -39,6 +40,7 @@ class InputForm:
     bit_depth: int | None = None
     crop: bool = False
     column_names: Sequence[str] | None = None
+    preparation: Preparation | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,8 @@ class InputKind:
         """Return as little of each row as `search` needs."""
         return self.digests(rows)
 
-    def previews(self, rows: Any) -> Any:
-        """Return the rows as pictures `(rows, height, width, channels)`, or None."""
+    def previews(self, rows: Any, column_names: Sequence[str] | None = None) -> Any:
+        """Return the rows as pictures `(rows, height, width, channels)`, as texts, or None."""
         return None
 
     def preparation_from(self, stored: Mapping[str, Any]) -> Preparation:
@@ -150,7 +152,7 @@ class InputKind:
         for place in map(Path, places):
             if not (place.is_dir() or place.is_file()):
                 raise InputError(f"{place} is no file or folder.")
-            if place.suffix.lower() in TABLE_ENDINGS[:2]:
+            if place.suffix.lower() in (*TABLE_ENDINGS[:2], ".parquet", ".jsonl"):
                 raise InputError(
                     f"The model takes images or vectors, and {place} is a table. For a file of "
                     "scores, name a folder from `calibrate`."

@@ -53,7 +53,7 @@ class Images(InputKind):
     def sketches(self, rows: np.ndarray) -> np.ndarray:
         return thumbnails(rows)
 
-    def previews(self, rows: Any) -> Any:
+    def previews(self, rows: Any, column_names: Sequence[str] | None = None) -> Any:
         height, width, channels = rows.shape[1:]
         return rows if channels in _CHANNELS and min(height, width) > 1 else None
 

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from keras_mixcal.data.preparation import BATCH_ROWS
 from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, some_of
 
+_SHOWN_LETTERS = 600
 _FILES = "a CSV, Parquet or JSON Lines file"
 
 
@@ -37,7 +39,17 @@ class Written(InputKind):
         return InputForm(self, shape, value_range=None, column_names=column_names)
 
     def completed(self, form: InputForm, image_size: int | None = None) -> InputForm:
-        return self.form_of(_names(form))
+        return replace(self.form_of(_names(form)), preparation=form.preparation)
+
+    def previews(self, rows: Any, column_names: Sequence[str] | None = None) -> np.ndarray:
+        texts = rows
+        if not self.is_one_text:
+            names = column_names or range(1, rows.shape[1] + 1)
+            texts = ("; ".join(map("{}: {:.80}".format, names, row)) for row in rows)
+        cut = [
+            text[:_SHOWN_LETTERS] + "…" if len(text) > _SHOWN_LETTERS else text for text in texts
+        ]
+        return np.array(cut, object)
 
     def reading(self, form: InputForm) -> str:
         names = some_of(map(repr, _names(form)), 12)
@@ -49,7 +61,7 @@ class Written(InputKind):
         return np.full((1, *form.shape), "", object)
 
     def read(self, inputs: Any, form: InputForm, group_by: str = "none") -> Iterator[InputBatch]:
-        """A row goes by its id, or else by its file's name with its number in brackets."""
+        """A row goes by its id, or else by its file's name with its line or number."""
         if isinstance(inputs, Iterator):
             inputs = list(inputs)
         if not (paths := _paths_among(inputs)):
@@ -68,7 +80,8 @@ class Written(InputKind):
         return [os.fspath(place) for place in places]
 
     def as_rows(self, inputs: Any, form: InputForm) -> np.ndarray:
-        batches = self._batches(self._table_of(inputs, form), form, "none", "inputs")
+        # No row may go missing here, so it is left to the preparation to refuse one.
+        batches = self.read_rows(inputs, replace(form, preparation=None), "inputs")
         return np.concatenate([self.blank_rows(form)[:0], *(batch.inputs for batch in batches)])
 
     def read_rows(
@@ -123,17 +136,20 @@ class Written(InputKind):
         group_at = next((keys[k] for k in declared_groups.group_words(group_by) if k in keys), None)
         if group_at is None and group_by not in ("auto", "none"):
             (group_at,) = places_of([group_by], table, "to take the groups from")
-        numbered = enumerate(cells for _, cells in table.rows)
-        while batch := list(itertools.islice(numbered, BATCH_ROWS)):
-            ids = [
-                id_prefix + cells[id_at] if id_at is not None and cells[id_at] else f"{name}[{n}]"
-                for n, cells in batch
-            ]
-            rows = np.array([cells for _, cells in batch], object)
+        while batch := list(itertools.islice(table.rows, BATCH_ROWS)):
+            ids = [table.name_of(number, name) for number, _ in batch]
+            cells = np.array([row for _, row in batch], object)
+            if id_at is not None:
+                pairs = zip(cells[:, id_at], ids, strict=True)
+                ids = [id_prefix + cell if cell else by_number for cell, by_number in pairs]
+            rows = cells[:, places].reshape(len(cells), *form.shape)
+            errors = {} if form.preparation is None else form.preparation.faults(rows)
+            is_read = np.isin(np.arange(len(rows)), list(errors), invert=True)
             groups = None
             if group_at is not None:
-                groups = np.array(declared_groups.names_of_cells(list(rows[:, group_at])), object)
-            yield InputBatch(ids, rows[:, places].reshape(len(rows), *form.shape), groups=groups)
+                names = declared_groups.names_of_cells(list(cells[is_read, group_at]))
+                groups = np.array(names, object)
+            yield InputBatch(ids, rows[is_read], errors, groups)
 
 
 def places_of(

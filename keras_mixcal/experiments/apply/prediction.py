@@ -41,24 +41,26 @@ class FilePredictor(Predictor):
         self._completing = threading.Lock()
         path = store.model.path_of(settings.target)
         self._file = file = ModelFile(path, settings.input_range, model)
-        self._form = file.input_form(settings.image_size, settings.bit_depth)
+        self.form = file.input_form(settings.image_size, settings.bit_depth)
         self._run_range = _PIXELS if settings.input_range else range_of_run(settings.target)
         if self._run_range != _PIXELS:
-            self._form = replace(self._form, value_range=self._run_range)
-        self.kind = self._form.kind
+            self.form = replace(self.form, value_range=self._run_range)
+        self.kind = self.form.kind
+        self.column_names = self.form.column_names
+        self.preparation = self.form.preparation
         self._encoder = encoder_in(file.model)
 
         if isinstance(file.model, CalibratedClassifier):
             classes = len(file.model.scorer().class_names)
         else:
-            sample = file.as_inputs(self.kind.blank_rows(self._form))
+            sample = file.as_inputs(self.kind.blank_rows(self.form))
             reader = LogitsReader(file.model, sample, settings.from_logits, own_weights=False)
             classes = reader.num_classes
         stated_names = file.description.get("class_names")
         if settings.class_order is not None:
             stated_names = stated_order(settings.class_order, classes)
         names = class_names_or_numbers(stated_names, classes)
-        reading = self.kind.reading(self._form)
+        reading = self.kind.reading(self.form)
         if stated_names:
             reading += f" The outputs are {some_of(names, 12)}."
         else:
@@ -90,11 +92,11 @@ class FilePredictor(Predictor):
 
     def batches(self, inputs: Any) -> Iterator[Batch]:
         """A row of an `.npz` goes by the file's name, with its number in brackets."""
-        return self._scored(self.kind.read(inputs, self._form, self._group_by))
+        return self._scored(self.kind.read(inputs, self.form, self._group_by))
 
     def of_arrays(self, rows: np.ndarray, name: str) -> Iterator[Batch]:
         """Score rows in memory, which messages call by a `name`."""
-        return self._scored(self.kind.read_rows(rows, self._form, name))
+        return self._scored(self.kind.read_rows(rows, self.form, name))
 
     def outputs(self, inputs: np.ndarray) -> ModelOutputs:
         """Score one batch in the model's own scale. A frozen backbone goes by the cache."""

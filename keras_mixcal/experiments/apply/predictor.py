@@ -20,6 +20,7 @@ from keras_mixcal.data.csv_table import write_csv
 from keras_mixcal.data.kinds.base import InputKind, as_list, is_path
 from keras_mixcal.data.kinds.table import NO_KIND
 from keras_mixcal.data.predictions.new_scores import read_new_scores
+from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings, some_of
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.decision_settings import DecisionSettings
@@ -76,10 +77,14 @@ class Predictor:
 
     Attributes:
         kind: The kind of input that a model takes. Scores have none.
+        column_names: The columns that a model takes.
+        preparation: What makes numbers of its texts or cells.
         reading: Sentences on how the inputs and the outputs are understood.
     """
 
     kind: InputKind = NO_KIND
+    column_names: Sequence[str] | None = None
+    preparation: Preparation | None = None
 
     def __init__(self, scorer: Scorer, settings: PredictionSettings, reading: str) -> None:
         self.scorer = scorer

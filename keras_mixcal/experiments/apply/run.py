@@ -124,7 +124,8 @@ class Run:
 
         Args:
             inputs: For a model, one or several paths of images, folders or `.npz` files, one or
-                several PIL images, an array or a DataFrame. For a calibration, files, an array or
+                several PIL images, an array, a DataFrame, or one or several texts or files of
+                texts or rows. For a calibration, files, an array or
                 a DataFrame of scores.
             top_k: Also name this many of each row's likeliest classes.
             settings: Those of `CalibratedClassifier.decide`, such as `max_error=0.05`, where

@@ -13,6 +13,7 @@ from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import Dataset, Split, held_out
 from keras_mixcal.data.grouping import without_near_copies
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
+from keras_mixcal.data.kinds.written import Written
 from keras_mixcal.data.npz_arrays import numbered
 from keras_mixcal.data.readers import reader_for
 from keras_mixcal.data.request import Request
@@ -20,6 +21,7 @@ from keras_mixcal.data.splitting import without_trained
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.evaluate.settings import READING_OPTIONS, EvaluationSettings
+from keras_mixcal.robustness.rows import require_no_written_rows
 from keras_mixcal.serving.logits_reader import LogitsReader
 from keras_mixcal.serving.model_file import ModelFile
 
@@ -43,9 +45,12 @@ class ModelUnderTest:
         self.file = file = ModelFile(store.model.path_of(target), settings.input_range)
         self._data_sets = data_sets
         self._group_by = settings.group_by or "auto"
+        if settings.tests_robustness:
+            require_no_written_rows(file.model)
         # Of the files or vectors that the run was fitted on, only its own test rows may be scored.
         needs_split = (
             settings.tests_robustness
+            or file.takes_written_rows
             or reader_for(settings.data or "digits").reads_files
             or (len(file.row_shape or ()) == 1 and Path(settings.data or "").is_file())
         )
@@ -59,7 +64,11 @@ class ModelUnderTest:
             raise InputError(f"{target} does not say what it was fitted on. Pass `data`.")
         self.trained_on = store.run_data.trained_on(file, self.source)
         runs_split = self._as_split_by_run(fitted_on) if fitted_on else None
-        data, self.unsplit = self._held_out() if runs_split is None else (runs_split, None)
+        data, self.unsplit = self._held_out(fitted_on) if runs_split is None else (runs_split, None)
+        if isinstance(data.kind, Written) and not file.takes_written_rows:
+            raise InputError(
+                f"The model takes images or vectors, and {self.source} is read as {data.kind.name}."
+            )
         data, self.model_ids = self._numbered_as_outputs(data)
         store.model.complete(target, file.model, settings.policy(data.class_names))
         self.data = without_trained(data, self.trained_on, to_train_on=False)
@@ -100,7 +109,7 @@ class ModelUnderTest:
             return self.data.grouping.by
         return by if self._group_by == "auto" else self._group_by
 
-    def _held_out(self) -> tuple[Dataset, str | None]:
+    def _held_out(self, fitted_on: Mapping[str, Any] | None) -> tuple[Dataset, str | None]:
         """Read the source in the shape that the model takes, as `load_held_out` does."""
         settings = self.settings
         shape = self.file.row_shape
@@ -117,6 +126,10 @@ class ModelUnderTest:
             group_by=self._group_by,
             to_train_on=False,
         )
+        if self.file.takes_written_rows:
+            label_column = settings.label_column or (fitted_on or {}).get("label_column")
+            form = self.file.input_form(bit_depth=settings.bit_depth)
+            request = replace(request, image_size=None, label_column=label_column, form=form)
         if request not in self._data_sets:
             self._data_sets[request] = held_out.load_held_out(request, bool(settings.inference))
         return self._data_sets[request]
@@ -164,8 +177,8 @@ class ModelUnderTest:
                 "figures."
             )
         reading = (
-            f"This is the run's own data, so its {len(dataset.test):,} test images are scored, "
-            f"and the {len(dataset.train):,} that it was trained on are left out."
+            f"This is the run's own data, so its {len(dataset.test):,} test {dataset.kind.row_word}s "
+            f"are scored, and the {len(dataset.train):,} that it was trained on are left out."
         )
         return replace(dataset, notes=(), reading=[reading], already_trained_on=0)
 

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mixcal.data import preparation
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import next_steps, provenance, store
 from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest
@@ -219,16 +220,21 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     if job.inference:
         facts["Inference"] = job.inference
     rows = tested.data.test
-    evaluation = evaluation.with_images(rows.kind.previews(rows.inputs))  # before any flattening
+    # These are the inputs before any flattening.
+    evaluation = evaluation.with_images(rows.kind.previews(rows.inputs, tested.data.column_names))
+    if tested.file.takes_written_rows and rows.names is not None:
+        test = replace(evaluation.test, row_names=rows.names.tolist())
+        evaluation = replace(evaluation, test=test)
     entry = Entry(job.name, evaluation, facts=facts, notes=list(_notes(job)), findings=findings)
     return entry, calibrated
 
 
 def _reported_batches(x: np.ndarray, y: np.ndarray) -> Batches:
     stage = f"Predicting {len(y):,} rows"
-    for start in range(0, len(y), _BATCH_ROWS):
+    size = preparation.BATCH_ROWS if x.dtype == object else _BATCH_ROWS
+    for start in range(0, len(y), size):
         report_progress(stage, start, len(y))
-        yield x[start : start + _BATCH_ROWS], y[start : start + _BATCH_ROWS]
+        yield x[start : start + size], y[start : start + size]
     report_progress(stage, len(y), len(y))
 
 
@@ -243,9 +249,10 @@ def _notes(job: _Job) -> Iterator[str]:
         yield advice("`inference` does not apply to this model, so it predicts as it was saved.")
     yield from tested.data.notes
     if tested.data.already_trained_on and tested.unsplit:
+        noun = f"{tested.data.kind.row_word}s"
         yield (
-            "The other images may include those that its calibrator was fitted on, which would "
-            "flatter the calibrated figures a little. New images give the cleanest test."
+            f"The other {noun} may include those that its calibrator was fitted on, which would "
+            f"flatter the calibrated figures a little. New {noun} give the cleanest test."
         )
     elif (taken := tested.unsplit) and tested.trained_on is None:
         yield (

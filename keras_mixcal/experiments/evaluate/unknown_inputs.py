@@ -67,7 +67,11 @@ def _batches(predictor: Predictor, source: str, most: int) -> Iterable[Batch]:
     """Score all of a file of scores, or at `most` so many inputs of a model."""
     if not isinstance(predictor, FilePredictor):
         return predictor.batches(source)
-    if not Path(source).exists() or Path(source).suffix.lower() in TABLE_ENDINGS:
+    if predictor.preparation is not None:
+        batches = predictor.kind.read(Path(source), predictor.form)
+        no_rows = predictor.kind.blank_rows(predictor.form)[:0]
+        rows = np.concatenate([no_rows, *(batch.inputs for batch in batches)])
+    elif not Path(source).exists() or Path(source).suffix.lower() in TABLE_ENDINGS:
         data = read_data(Request(source, to_train_on=False))
         rows = (data.test or data.train).inputs
     elif is_npz(source):

@@ -113,7 +113,7 @@ def changes(folder: Path, config: Mapping[str, Any]) -> list[str]:
         raise InputError(f"{folder} was not written by `fit`. Choose another `out`.")
     old, new = _decisive(stored), _decisive(json.loads(json.dumps(config)))
     changed = [key for key in old if old[key] != new.get(key, old[key])]
-    contents = {"model_sha256": "the model's file", "sha256": "the images or labels"}
+    contents = {"model_sha256": "the model's file", "sha256": "the inputs or labels"}
     named = [
         f"{key.replace('_', ' ')} was {_shown(old[key])} and is now {_shown(new[key])}"
         for key in changed

@@ -187,7 +187,7 @@ def _scored(
         held_out=held_out_scores(model),
         class_names=dataset.class_names,
         groups={**_about_groups(dataset), **learned.group_figures},
-    ).with_images(rows.kind.previews(rows.inputs))
+    ).with_images(rows.kind.previews(rows.inputs, dataset.column_names))
     metrics = {**learned.metrics, **evaluation.metrics}
     if dataset.copies_left_out:
         metrics["trained_rows_left_out"] = dataset.copies_left_out

@@ -101,8 +101,12 @@ def rescore(
         **{"groups": stored.get("groups"), **options},
     )
     chosen = {"transfer": stored["transfer"]} if "transfer" in stored else {}
-    images = predictions.read_mistake_images(folder)
-    return replace(evaluation, metrics={**chosen, **evaluation.metrics}, mistake_images=images)
+    return replace(
+        evaluation,
+        metrics={**chosen, **evaluation.metrics},
+        mistake_images=predictions.read_mistake_images(folder),
+        mistake_texts=predictions.read_mistake_texts(folder),
+    )
 
 
 def write_audit(

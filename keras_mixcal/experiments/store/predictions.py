@@ -46,6 +46,8 @@ def write(folder: Path, evaluation: Evaluation) -> None:
                 arrays[f"{part}_groups"] = ids + (len(evaluation.test) if part == "val" else 0)
     if evaluation.mistake_images is not None:
         arrays["mistake_images"] = evaluation.mistake_images
+    if evaluation.mistake_texts is not None:
+        arrays["mistake_texts"] = evaluation.mistake_texts
     if evaluation.test.row_names is not None:
         arrays["test_names"] = np.array(evaluation.test.row_names)
     with written_whole(folder / NAME) as partial:
@@ -85,6 +87,11 @@ def read_calibrated(folder: Path, test: Predictions) -> np.ndarray:
 def read_mistake_images(target: Path) -> np.ndarray | None:
     """Return the pictures of the most confident mistakes, if the target is a folder with any."""
     return _array(target, "mistake_images") if (target / NAME).is_file() else None
+
+
+def read_mistake_texts(folder: Path) -> np.ndarray | None:
+    """Return the texts or rows of the most confident mistakes, if the folder has any."""
+    return _array(folder, "mistake_texts")
 
 
 def _array(folder: Path, key: str) -> np.ndarray | None:
