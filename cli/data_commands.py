@@ -59,7 +59,7 @@ def _needs_a_network(flags: dict[str, Any]) -> bool:
     from keras_mixcal.experiments.audits.auditing import what_is_at
 
     try:
-        kind = what_is_at(path := Path(flags["data"]))
+        kind = what_is_at(path := Path(flags["data"]), flags)
     except InputError:  # the command says it
         return False
     return kind == "data" or (kind == "run" and is_for_a_model({"target": path}))
@@ -74,7 +74,7 @@ def _needs_a_network(flags: dict[str, Any]) -> bool:
 @options.drop_columns_option
 @options.outputs_option("For SCORES: what the file holds, where its headings or values mislead.")
 @options.class_order_option("For SCORES: the class of each output column, as the labels spell it.")
-@options.out_option("It gets a table, and a page of thumbnails.")
+@options.out_option("It gets a table, and a page that shows the rows.")
 @functools.partial(command, needs_keras=_needs_a_network)
 def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     """List suspect labels, near-duplicates and outliers. None of your files is changed.

@@ -49,9 +49,10 @@ def fit(data: str, out: Path | None, resume: bool, as_json: bool, **flags: Any) 
     """Train on DATA, calibrate, and write the model and its evidence to a folder.
 
     DATA is a folder of class folders, with or without train, val and test above them; a CSV file
-    with the columns path and label; an .npz file with x_train and y_train, as images or as rows of
-    features; a TFDS image set such as `cifar10`; Tiny-ImageNet's folder; or `digits`, which is
-    built in. For image files, start with no flag at all.
+    with the columns path and label; a CSV, Parquet or JSON Lines file of texts or other columns,
+    or a folder with one for train and one for test; an .npz file with x_train and y_train, as
+    images or as rows of features; a TFDS image set such as `cifar10`; Tiny-ImageNet's folder; or
+    `digits`, which is built in. Start with no flag at all.
     """
     from keras_mixcal import devices
     from keras_mixcal.experiments.fit import console, processes, run

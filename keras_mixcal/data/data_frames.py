@@ -1,26 +1,28 @@
-"""Takes a DataFrame as data to train on: as a table of image files, or as labelled vectors."""
+"""Takes a DataFrame, or a list of texts, as data to train on."""
 
 import hashlib
 import os
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_mixcal.calibration.inputs import as_float32_columns
-from keras_mixcal.calibration.label_text import require_one_class_each
-from keras_mixcal.data import declared_groups, words
-from keras_mixcal.data.dataset import Dataset, Split
+from keras_mixcal.data import records, words
+from keras_mixcal.data.csv_table import Table
+from keras_mixcal.data.dataset import Dataset
 from keras_mixcal.data.file_tree import is_image
 from keras_mixcal.data.images.pixel_cache import cache_folder
+from keras_mixcal.data.kinds.texts import TEXTS
+from keras_mixcal.data.request import Request
+from keras_mixcal.data.written_rows import read_written
 from keras_mixcal.errors import InputError, some_of
 from keras_mixcal.files import written_whole
 
 _NAME = "dataframe"
-# These number the rows. They measure nothing, and give the class away where rows are sorted by it.
-_ROW_NUMBER = re.compile(r"id|sample_id|index|unnamed_0(_\d+)?")
+_STAND_IN = "mixcal vector"
 
 
 def as_table_of_files(frame: Any) -> Path | None:
@@ -33,9 +35,9 @@ def as_table_of_files(frame: Any) -> Path | None:
     if frame.columns.has_duplicates:
         raise InputError("Two columns of the DataFrame have one name. Rename one.")
     of_files = [
-        name for name in frame if any(map(is_image, map(str, frame[name].dropna().head(1))))
+        name for name in frame if any(map(_is_image_file, map(str, frame[name].dropna().head(1))))
     ]
-    if not of_files:
+    if not any(words.heading_key(str(name)) in words.PATH for name in of_files):
         return None
     table = frame.copy()
     for name in of_files:
@@ -49,59 +51,67 @@ def as_table_of_files(frame: Any) -> Path | None:
     return path
 
 
-def as_vectors(frame: Any, label_column: str | None, group_by: str | None) -> Dataset:
-    """Return a frame's rows, whose columns are numbers but for the labels and the groups."""
-    group_by = group_by or "auto"
-    keys = words.LABEL if label_column is None else [words.heading_key(str(label_column))]
-    label_columns = [label_column] if label_column in frame else _columns_called(frame, keys)
-    if len(label_columns) != 1:
-        raise InputError(
-            f"Name the DataFrame's column of labels by `label_column`. It has {_titles(frame)}."
-        )
-    group_columns = _columns_called(frame, declared_groups.group_words(group_by))[:1]
-    if not group_columns and group_by not in ("auto", "none"):
-        raise InputError(f"The DataFrame has no column {group_by!r}, only {_titles(frame)}.")
-    unused_groups = _columns_called(frame, words.GROUP)  # a group's number is no measurement
-    row_numbers = [name for name in frame if _ROW_NUMBER.fullmatch(words.heading_key(str(name)))]
-    numbers = frame.drop(columns=[*label_columns, *group_columns, *unused_groups, *row_numbers])
-    others = numbers.select_dtypes(exclude=["number", "bool"])
-    if others.shape[1] or numbers.empty:
-        raise InputError(
-            "Beside its labels, a DataFrame needs rows with a column of image files, or with only "
-            f"columns of numbers. Drop or encode the others: {_titles(others) or 'it has none'}."
-        )
-    x = numbers.to_numpy(np.float64, na_value=np.nan)
-    is_gap = np.column_stack([~np.isfinite(x), frame[label_columns].isna()])
-    if is_gap.any():
-        row, column = np.argwhere(is_gap)[0]
-        name = [*numbers, *label_columns][column]
-        raise InputError(f"Row {frame.index[row]} has no value under {name!r}. Fill in or drop it.")
+def as_dataset(frame: Any, request: Request) -> Dataset:
+    """Return a frame's rows as its file would be read. Floats without a gap are vectors."""
+    if request.label_column is not None:
+        request = replace(request, label_column=str(request.label_column))
+    floats = frame.select_dtypes("floating")
+    # Such columns may be thousands, as those of embeddings are, and so never become text.
+    roles = [request.label_column or "", *(request.drop_columns or ())]
+    roles += [*words.LABEL, *words.GROUP, *words.ROW_NAME, request.group_by]
+    keys = set(map(words.heading_key, roles))
+    names = [name for name in floats if words.heading_key(str(name)) not in keys]
+    x = floats[names].to_numpy(np.float64, na_value=np.nan)
+    if names and np.isfinite(x).all():
+        stand_in = frame.drop(columns=names).assign(**{_STAND_IN: np.arange(len(frame)) + 0.5})
+        dataset = _read(records.table_of_frame(stand_in), request)
+        if dataset.column_names == (_STAND_IN,):
+            return _with_vectors(dataset, as_float32_columns(x, "the DataFrame"), names)
+    return _read(records.table_of_frame(frame), request)
 
-    labels, classes = frame[label_columns[0]].factorize(sort=True)
-    class_names = tuple(map(str, classes))
-    require_one_class_each(class_names, lambda label: f"The DataFrame has the label {label!r}")
-    if len(class_names) < 2:
-        raise InputError("A classifier needs two classes or more, and these rows have one class.")
-    groups = None
-    if group_columns:
-        values = frame[group_columns[0]].to_numpy()
-        groups = declared_groups.names_of_array(values, len(frame), group_columns[0])
-    rows = Split(as_float32_columns(x, "the DataFrame"), labels, groups=groups)
-    reading = [
-        f"The labels are under {label_columns[0]!r}, and the inputs under {_titles(numbers)}."
-    ]
-    names = tuple(numbers) if all(isinstance(name, str) for name in numbers) else None
-    parts = rows, rows.emptied(), rows.emptied()
-    return Dataset(_NAME, class_names, *parts, reading=reading, column_names=names)
+
+def as_texts(texts: Any, labels: Any, request: Request) -> Dataset:
+    """Return a list of texts with their labels."""
+    if not are_texts(texts):
+        raise InputError(
+            "`data` is a name, a path, a DataFrame or a list of texts. Received: "
+            f"{type(texts).__name__}. For arrays, use `MixcalClassifier`, or save them as an .npz."
+        )
+    if np.ndim(labels) != 1 or len(labels) != len(texts):
+        raise InputError(f"Pass `labels`, with one class for each of the {len(texts):,} texts.")
+    table = records.table_of_rows(["text", "label"], zip(texts, labels, strict=True), "`data`")
+    return _read(table, replace(request, form=TEXTS.form_of(["text"])))
+
+
+def are_texts(values: Any) -> bool:
+    """Whether a list or a column holds texts, and perhaps gaps."""
+    if not (isinstance(values, list | tuple) or getattr(values, "ndim", 0) == 1):
+        return False
+    others = (value for value in values if not isinstance(value, str))
+    return not any(map(records.as_cell, others)) and any(isinstance(v, str) for v in values)
+
+
+def _read(table: Table, request: Request) -> Dataset:
+    return replace(read_written(request, table), name=_NAME)
+
+
+def _with_vectors(dataset: Dataset, x: np.ndarray, names: Sequence[Any]) -> Dataset:
+    """Put the vectors in place of the stand-in, whose cells are the numbers of their rows."""
+    parts = []
+    for part in dataset.parts:
+        rows = part.inputs[:, 0].astype(float).astype(int)
+        parts.append(replace(part, inputs=x[rows], names=None, input_kind=None))
+    of_inputs = f"The inputs are the vectors under {some_of(map(repr, names), 12)}."
+    return replace(
+        dataset.with_parts(parts),
+        reading=[dataset.reading[0].partition(", and ")[0] + ".", of_inputs, *dataset.reading[1:]],
+        column_names=tuple(names) if all(isinstance(name, str) for name in names) else None,
+    )
+
+
+def _is_image_file(cell: str) -> bool:
+    return is_image(cell) and "://" not in cell
 
 
 def _absolute(path: Any) -> str:
     return os.path.abspath(os.path.expanduser(str(path))) if path else ""
-
-
-def _columns_called(frame: Any, keys: Sequence[str]) -> list[Any]:
-    return [name for key in keys for name in frame if words.heading_key(str(name)) == key]
-
-
-def _titles(frame: Any) -> str:
-    return some_of(map(repr, frame), 12)

@@ -118,8 +118,8 @@ def _with_train_size(dataset: Dataset, size: int | None, split: Splitter) -> Dat
     classes = len(np.unique(train.labels))
     if not classes <= size <= len(train):
         raise InputError(
-            f"The training size must be from {classes}, one {train.kind.row_word} a class, to {len(train)}, "
-            f"all that are not held out. Received: {size}"
+            f"The training size must be from {classes}, one {train.kind.row_word} a class, to "
+            f"{len(train)}, all that are not held out. Received: {size}"
         )
     _, train = split(train, len(train) - size, None, None)
     return replace(dataset, train=train)

@@ -19,8 +19,8 @@ def require_no_written_rows(model: object) -> None:
     """Raise if a model takes texts or a table, whose words and categories have no small changes."""
     if getattr(model, "preparation", None) is not None:
         raise InputError(
-            "Attacks, corruptions and other ways of inference change or mix pixels and numbers, and "
-            "this model takes texts or a table. To test it on other rows, evaluate it on those."
+            "Attacks, corruptions and other ways of inference change or mix pixels and numbers, "
+            "and this model takes texts or a table. To test it on other rows, evaluate it on those."
         )
 
 

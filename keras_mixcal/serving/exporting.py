@@ -51,7 +51,7 @@ from keras_mixcal.version import __version__
 DESCRIPTION_FORMAT = 1
 TOLERANCE = 1e-3
 HALF_PRECISION_TOLERANCE = 0.1  # the source's own rounding; the export is float32
-_WORDS = ["Is", "this", "the", "1st", "text,", "or", "a", "longer", "one?", "It", "has", "words", "of", "all", "sorts."] * 3
+_MADE_UP = "Is this the 1st text, or a longer one? It has words of all sorts. " * 2
 _USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
 
 
@@ -176,7 +176,7 @@ def _prepared_sample(model: CalibratedClassifier, sample: Nested) -> np.ndarray:
     if sample is not None:
         return model.preparation(raw_rows(model, sample)[:CHECKED_ROWS])
     if kind_of_model((), model.input_kind) is TEXTS:
-        texts = [" ".join(_WORDS[:count]) for count in range(CHECKED_ROWS)]
+        texts = [_MADE_UP[: 4 * row] for row in range(CHECKED_ROWS)]
         return model.preparation(np.array(texts, object))
     gaps = model.preparation(np.full((1, len(model.column_names or ())), "", object))
     (random_rows,) = inputs_to_check(model, None)

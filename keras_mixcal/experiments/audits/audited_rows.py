@@ -20,7 +20,8 @@ from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.predictions.rows import PredictionFile
-from keras_mixcal.data.readers import read_data, reader_for
+from keras_mixcal.data.preparation import BATCH_ROWS, through
+from keras_mixcal.data.readers import read_data
 from keras_mixcal.data.summary import unreadable_files
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import store
@@ -51,6 +52,7 @@ class AuditedRows:
     features: np.ndarray | None = None
     notes: Sequence[str] = ()
     clusters: Sequence[Cluster] = ()
+    column_names: Sequence[str] | None = None
 
     def about(self, row: int) -> dict[str, str]:
         """Return a row's path, part and label."""
@@ -114,9 +116,13 @@ def _features(model: Any, rows: Split) -> np.ndarray | None:
     if (tapped := with_features(network, model.known.layer if model.known else None)) is None:
         return None
     features = []
-    for x, _ in rows.batches(64):
-        features.append(tapped.predict_on_batch(x if encoder is None else encoder.encode(x))[1])
-        report_progress("Features", min(64 * len(features), len(rows)), len(rows))
+    size = 64 if model.preparation is None else BATCH_ROWS
+    for x, _ in rows.batches(size):
+        if encoder is None:
+            features.append(through(tapped.predict_on_batch, x, model.preparation)[1])
+        else:
+            features.append(tapped.predict_on_batch(encoder.encode(x))[1])
+        report_progress("Features", min(size * len(features), len(rows)), len(rows))
     return np.concatenate(features)
 
 
@@ -126,8 +132,9 @@ def of_data(data: str, **flags: Any) -> AuditedRows:
 
     asked = settings.RunSettings(data, recipe="transfer", **flags)
     settings.check_settings(asked)
-    _, backbone, _ = planning.choose_recipe(asked, reader_for(data).kind_at(data))
-    dataset = read_data(planning.request_for(asked, backbone))
+    kind, dataset = planning.kind_and_rows(asked)
+    _, backbone, _ = planning.choose_recipe(asked, kind)
+    dataset = dataset or read_data(planning.request_for(asked, backbone))
     rows = dataset.all_rows()
     _require_enough(len(rows))
     encoder = backbone.fitted_to(dataset, asked.image_size).encoder(dataset)
@@ -200,6 +207,7 @@ def _of_dataset(dataset: Dataset, rows: Split, probs: np.ndarray, **more: Any) -
         paths += list(numbered if part.names is None else map(str, part.names))
         parts += [name if len(named) > 1 else ""] * len(part)
     scored = np.arange(len(rows))[-len(probs) :]
+    more["column_names"] = dataset.column_names
     return AuditedRows(dataset.class_names, paths, parts, rows.labels, scored, probs, rows, **more)
 
 

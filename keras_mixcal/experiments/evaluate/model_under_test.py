@@ -177,8 +177,9 @@ class ModelUnderTest:
                 "figures."
             )
         reading = (
-            f"This is the run's own data, so its {len(dataset.test):,} test {dataset.kind.row_word}s "
-            f"are scored, and the {len(dataset.train):,} that it was trained on are left out."
+            f"This is the run's own data, so its {len(dataset.test):,} test "
+            f"{dataset.kind.row_word}s are scored, and the {len(dataset.train):,} that it was "
+            "trained on are left out."
         )
         return replace(dataset, notes=(), reading=[reading], already_trained_on=0)
 

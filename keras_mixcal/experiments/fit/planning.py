@@ -76,9 +76,7 @@ def plan_run(
     defaults = inherited.get("network" if holds_out else "head", {})
     backbone = backbone.fitted_to(dataset, settings.image_size)
     backbone = replace(backbone, **_fields(Backbone, defaults))
-    if remarks := [
-        s for s in getattr(backbone, "reading", lambda _: [])(dataset) if s not in dataset.reading
-    ]:
+    if remarks := [remark for remark in backbone.reading(dataset) if remark not in dataset.reading]:
         dataset = replace(dataset, reading=[*dataset.reading, *remarks])
     if settings.class_weight:
         defaults = {**defaults, "calibrator": "temperature-bias"}
@@ -109,8 +107,13 @@ def kind_and_rows(settings: RunSettings) -> tuple[InputKind, Dataset | None]:
     """Return the kind of the settings' data, and the data too if only reading it can tell."""
     if kind := reader_for(settings.data).kind_at(settings.data):
         return kind, None
-    source = read_data(Request(settings.data, **settings.given((*_READING, "image_size"))))
+    source = read_data(request_of(settings))
     return source.kind, source
+
+
+def request_of(settings: RunSettings) -> Request:
+    """Return how to read texts or a table, whose form no backbone decides."""
+    return Request(settings.data, **settings.given((*_READING, "image_size")))
 
 
 def request_for(settings: RunSettings, backbone: Backbone) -> Request:
@@ -199,6 +202,8 @@ def choose_recipe(settings: RunSettings, kind: InputKind) -> tuple[str, Backbone
             f"Leave out `recipe`{or_else}."
         )
     named = _backbone(settings.model, settings) if settings.model else None
+    if named:
+        named.require_kind(kind)
     if settings.recipe:
         name, reason = "tuned" if settings.recipe == "paper" else settings.recipe, ""
     elif not takes_networks:

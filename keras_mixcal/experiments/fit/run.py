@@ -12,15 +12,14 @@ import numpy as np
 
 from keras_mixcal import devices
 from keras_mixcal.calibration import Calibrator, Evaluation, scoring
-from keras_mixcal.data import Dataset
-from keras_mixcal.data.data_frames import as_table_of_files, as_vectors
+from keras_mixcal.data import Dataset, data_frames
 from keras_mixcal.data.grouping import single_group_classes
 from keras_mixcal.errors import InputError, NonFiniteLossError
 from keras_mixcal.experiments import next_steps, store
 from keras_mixcal.experiments.apply.run import Run
 from keras_mixcal.experiments.fit import console, processes, training_loop
 from keras_mixcal.experiments.fit.plan import Learned, RunPlan, predictions_for
-from keras_mixcal.experiments.fit.planning import plan_run
+from keras_mixcal.experiments.fit.planning import plan_run, request_of
 from keras_mixcal.experiments.fit.resuming import plan_to_resume, working_folder
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.reporting import Entry
@@ -32,6 +31,7 @@ def fit(
     data: Any,
     out: str | os.PathLike[str] | None = None,
     *,
+    labels: Any = None,
     resume: bool = False,
     verbose: bool = True,
     **settings: Any,
@@ -41,28 +41,29 @@ def fit(
     This seeds the global random generators. Among several JAX processes, use the command.
 
     Args:
-        data: A name or a path, as the command takes it; or a DataFrame with a column of labels,
-            and either a column of image files or columns of numbers.
+        data: A name or a path, as the command takes it; a DataFrame with a column of labels, which
+            is read as its file would be; or a list of texts.
         out: A new or empty folder. The default is the first free `runs/<data>-<method>`.
+        labels: The class of each text of a list.
         resume: Go on with the run in the folder, if there is one. A finished one is only read.
         verbose: Whether to say on stderr what is trained, and how far it is.
         settings: The command's flags, such as `method="lambda"`, `alpha=0.4` or `epochs=20`.
     """
+    asked = RunSettings.from_flags(store.run_data.IN_MEMORY, settings)
     dataset = None
-    if not hasattr(data, "columns"):
-        if not isinstance(data, str | os.PathLike):
-            raise InputError(
-                f"`data` is a name, a path or a DataFrame. Received: {type(data).__name__}. For "
-                "arrays, use `MixcalClassifier`, or save them as an .npz file."
-            )
-        source = os.path.expanduser(data)
-    elif table := as_table_of_files(data):
-        source = str(table)
+    if isinstance(data, str | os.PathLike):
+        if labels is not None:
+            raise InputError("A file holds its own labels. Name their column by `label_column`.")
+        asked = replace(asked, data=os.path.expanduser(data))
+    elif not hasattr(data, "columns"):
+        dataset = data_frames.as_texts(data, labels, request_of(asked))
+    elif labels is not None:
+        raise InputError("A DataFrame holds its own labels. Name their column by `label_column`.")
+    elif table := data_frames.as_table_of_files(data):
+        asked = replace(asked, data=str(table))
     else:
-        source = store.run_data.IN_MEMORY
-        dataset = as_vectors(data, settings.get("label_column"), settings.get("group_by"))
+        dataset = data_frames.as_dataset(data, request_of(asked))
     folder = None if out is None else Path(out).expanduser()
-    asked = RunSettings.from_flags(source, settings)
     if not verbose:
         return execute_run(planned(asked, folder, resume, dataset), folder, resume=resume)
     with console.stage_progress("Reading the data"):

@@ -19,7 +19,13 @@ from keras_mixcal.robustness.attacks.gradient import FGSM, PGD
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
 from keras_mixcal.robustness.results import Example, Findings
-from keras_mixcal.robustness.rows import classes_of, fixed_subset, gather, take
+from keras_mixcal.robustness.rows import (
+    classes_of,
+    fixed_subset,
+    gather,
+    require_no_written_rows,
+    take,
+)
 from keras_mixcal.tensor_types import Nested
 
 _QUERIES_OF_THE_CHECK = 1000  # when Square is not part of the attack itself
@@ -67,6 +73,7 @@ def evaluate_attacks(
         [0.5, 0.0]
     """
     schedules = plan_attacks(eps, value_range, attack, **options)
+    require_no_written_rows(model)
     inputs, y, ids = gather(x, y, limit, groups)
     attacker = Attacker(model, from_logits=from_logits, batch_size=batch_size)
     last, second = schedules[-1]

@@ -11,7 +11,7 @@ from keras_mixcal.robustness.attacks.ball import Bounds
 from keras_mixcal.robustness.attacks.gradient import APGD, FGSM, PGD
 from keras_mixcal.robustness.attacks.square_search import Square
 from keras_mixcal.robustness.attacks.worst_case import Strong
-from keras_mixcal.robustness.rows import gather
+from keras_mixcal.robustness.rows import gather, require_no_written_rows
 from keras_mixcal.tensor_types import Nested
 
 _FOR_THE_ATTACKER = ("from_logits", "batch_size", "jit_compile")
@@ -81,6 +81,7 @@ def _run(
 ) -> Nested:
     running = {key: options.pop(key) for key in _FOR_THE_ATTACKER if key in options}
     attack = kind(*settings, **options)
+    require_no_written_rows(model)
     inputs, labels, _ = gather(x, y)
     outcome = Attacker(model, **running).run(attack, inputs, labels)
     warn_of_masking(outcome.gradient_faults(attack, len(labels)).values(), stacklevel=3)
