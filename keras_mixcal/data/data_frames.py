@@ -1,5 +1,6 @@
 """Takes a DataFrame, or a list of texts, as data to train on."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Sequence
@@ -64,9 +65,10 @@ def as_dataset(frame: Any, request: Request) -> Dataset:
     x = floats[names].to_numpy(np.float64, na_value=np.nan)
     if names and np.isfinite(x).all():
         stand_in = frame.drop(columns=names).assign(**{_STAND_IN: np.arange(len(frame)) + 0.5})
-        dataset = _read(records.table_of_frame(stand_in), request)
-        if dataset.column_names == (_STAND_IN,):
-            return _with_vectors(dataset, as_float32_columns(x, "the DataFrame"), names)
+        with contextlib.suppress(InputError):  # it comes again below, with the true headings
+            dataset = _read(records.table_of_frame(stand_in), request)
+            if dataset.column_names == (_STAND_IN,):
+                return _with_vectors(dataset, as_float32_columns(x, "the DataFrame"), names)
     return _read(records.table_of_frame(frame), request)
 
 

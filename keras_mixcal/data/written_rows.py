@@ -148,7 +148,7 @@ class _Reading:
             candidates = places_of([stated], table, "to take the labels from (`label_column`)")
             if candidates[0] not in columns.free:
                 raise InputError(f"The column {stated!r} is an input or is dropped, and no label.")
-        elif not (candidates := columns.named(_SURELY_LABEL)[:1] or columns.named(_LABEL)):
+        elif not (candidates := columns.named(_SURELY_LABEL) or columns.named(_LABEL)):
             # The text is an input, and a model has taken its inputs already.
             spare = [at for at in columns.free if not _is_id(columns, at)]
             candidates = spare

@@ -24,6 +24,12 @@ def table():
     return "photos.csv"
 
 
+def written():
+    lines = [f"Is this the text number {row}?,{row % 2}" for row in range(30)]
+    np.savetxt("texts.csv", ["text,label", *lines], "%s")
+    return "texts.csv"
+
+
 def npz():
     pixels = np.random.default_rng(0).integers(0, 256, (30, 8, 8), "uint8")
     np.savez("data.npz", x_train=pixels, y_train=np.arange(30) % 2)
@@ -42,7 +48,7 @@ def tiny_imagenet():
 
 
 SAMPLES = {"digits": lambda: "digits", "folder": folder, "table": table, "npz": npz}
-SAMPLES["tiny-imagenet"] = tiny_imagenet
+SAMPLES |= {"tiny-imagenet": tiny_imagenet, "written": written}
 
 
 # TFDS needs TensorFlow and a prepared set, which `images/test_tfds.py` has.
@@ -56,13 +62,15 @@ def sample(request, in_empty_folder):
 def test_the_three_parts_hold_each_row_once_and_every_class(sample):
     brought, data = reader_for(sample).read(Request(sample)), load_dataset(sample)
     before, after = (np.concatenate([p.pixel_digests for p in d.parts]) for d in (brought, data))
+    is_written = reader_for(sample) is READERS["written"]
     assert sorted(before) == sorted(after)
     for part in data.parts:
         assert part.images.shape == (len(part), *data.image_shape)
         assert set(part.labels) == set(range(len(data.class_names)))
-        assert (part.names is not None) == reader_for(sample).reads_files
-    black, white = data.value_range
-    assert black <= data.train.images.min() < white / 2 < data.train.images.max() <= white
+        assert (part.names is not None) == (reader_for(sample).reads_files or is_written)
+    if not is_written:
+        black, white = data.value_range
+        assert black <= data.train.images.min() < white / 2 < data.train.images.max() <= white
     assert load_dataset(sample).fingerprint() == data.fingerprint()
 
 
@@ -76,7 +84,7 @@ def test_it_resizes_or_says_that_it_does_not(sample):
 
 @pytest.mark.parametrize(("option", "value"), [("class_level", 1), ("label_column", "label")])
 def test_it_takes_its_own_option_and_no_other(sample, option, value):
-    if reader_for(sample).option == option:
+    if option in reader_for(sample).options:
         assert (
             load_dataset(sample, **{option: value}).fingerprint()
             == load_dataset(sample).fingerprint()

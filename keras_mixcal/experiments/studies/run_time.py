@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal import calibration
+from keras_mixcal.data.preparation import prepared
 from keras_mixcal.errors import no_calibration_warnings
 from keras_mixcal.experiments import machine, store
 from keras_mixcal.experiments.fit.console import EPOCH_OVERHEAD
@@ -133,7 +134,8 @@ def _time_a_transfer(plan: RunPlan) -> tuple[float, float]:
     start, a_step = time.perf_counter() - started, float(np.median(np.diff(step_ends)))
     steps = fits * recipe.epochs * recipe.steps_per_epoch(len(data.train))
     missing = sum(len(encoder.missing_rows(part)) for part in data.parts)
-    _, a_batch = _first_and_later(lambda: encoder.model.predict_on_batch(few.inputs[:BATCH_SIZE]))
+    x = prepared(few.inputs[:BATCH_SIZE], encoder.preparation)
+    _, a_batch = _first_and_later(lambda: encoder.model.predict_on_batch(x))
     return missing / BATCH_SIZE * a_batch, 2 * start + steps * a_step
 
 

@@ -15,7 +15,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.progress import report_progress
 from keras_mixcal.robustness.corruptions.sets import CorruptionSet
 from keras_mixcal.robustness.results import Example, Findings, in_words, interval_over_images
-from keras_mixcal.robustness.rows import fixed_subset
+from keras_mixcal.robustness.rows import fixed_subset, require_no_written_rows
 from keras_mixcal.serving.logits_reader import peek
 from keras_mixcal.serving.post_hoc import uncalibrated
 from keras_mixcal.tensor_types import Nested
@@ -53,6 +53,7 @@ def evaluate_corruptions(
     """
     require_corruptions(corruptions)
     require_binning(num_bins, "width")
+    require_no_written_rows(model)
     rows = fixed_subset(corruptions.labels, limit)
     cells = corruptions.cells()
     ids = groups_among(group_ids(groups, len(corruptions.labels)), rows)

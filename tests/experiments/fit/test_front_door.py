@@ -9,7 +9,8 @@ import pytest
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError
-from keras_mixcal.data.data_frames import as_table_of_files, as_vectors
+from keras_mixcal.data.data_frames import as_dataset, as_table_of_files
+from keras_mixcal.data.request import Request
 from support import blobs, read_json, run_cli, write_images, write_transformer
 
 pd = pytest.importorskip("pandas")
@@ -62,14 +63,11 @@ def test_a_frame_of_files_is_a_table_that_the_runs_command_finds_again(monkeypat
 @pytest.mark.parametrize(
     ("change", "asked", "message"),
     [
-        (lambda f: f.assign(town="Ulm"), {}, "Drop or encode the others: 'town'"),
         (lambda f: f.drop(columns="Label"), {}, "`label_column`. It has 'size 0'"),
         (lambda f: f.assign(target=1), {}, "`label_column`"),
-        (lambda f: f.mask(f == f.iloc[7, 1]), {}, "Row 7 has no value under 'size 1'"),
-        (lambda f: f.assign(Label=f["Label"].where(f.index != 3)), {}, "Row 3 .* 'Label'"),
         (lambda f: f.assign(Label="ant"), {}, "two classes"),
-        (lambda f: f[:0], {}, "needs rows"),
-        (lambda f: f, {"group_by": "site"}, "no column 'site'"),
+        (lambda f: f[:0], {}, "no rows"),
+        (lambda f: f, {"group_by": "site"}, "no spare column 'site'"),
         (lambda f: f, {"epoch": 3}, "Unknown setting 'epoch'"),
         (lambda f: f, {"epochs": 2.5}, "whole number"),
         (lambda f: f, {"margin": 0.1, "method": "erm"}, "erm has no margin"),
@@ -84,15 +82,25 @@ def test_what_cannot_be_fitted_is_refused_by_name_and_leaves_nothing(change, ask
     assert not Path("run").exists()
 
 
+def test_a_frame_with_a_category_or_a_gap_is_a_table_and_rows_without_a_label_are_left_out():
+    frame = measurements()
+    assert as_dataset(frame.assign(town="Ulm"), Request("")).kind.name == "tables"
+    with_gap = as_dataset(frame.mask(frame == frame.iloc[7, 1]), Request(""))
+    assert with_gap.train.inputs[7, 1] == ""
+    data = as_dataset(frame.assign(Label=frame["Label"].where(frame.index != 3)), Request(""))
+    np.testing.assert_array_equal(data.train.inputs, frame.drop(3).iloc[:, :-1])
+    assert "no label: 1 row of DataFrame, from row 3" in data.notes[0]
+
+
 def test_columns_that_number_the_rows_are_not_learned_from():
     frame = measurements().sort_values("Label", ignore_index=True)
     frame.assign(Id=range(60)).to_csv("saved.csv")
-    assert as_vectors(pd.read_csv("saved.csv"), None, None).column_names == tuple(frame)[:-1]
+    assert as_dataset(pd.read_csv("saved.csv"), Request("")).column_names == tuple(frame)[:-1]
 
 
 def test_a_frame_without_headings_has_its_label_column_named_by_number():
     frame = pd.DataFrame([["ant", 1.0, 2.0], ["bee", 3.0, 4.0]])
-    data = as_vectors(frame, 0, None)
+    data = as_dataset(frame, Request("", label_column=0))
     assert (data.class_names, data.train.inputs.tolist()) == (("ant", "bee"), [[1, 2], [3, 4]])
 
 
