@@ -40,8 +40,9 @@ NAMES = {
 
 
 def for_pixels(table):
-    """Those for texts are in test_text_encoders.py."""
-    return [type(make("")) for make in table.values() if not make("").takes_texts]
+    """Those for texts and tables have test files of their own."""
+    kinds = [type(make("")) for make in table.values()]
+    return [kind for kind in kinds if not kind.takes_texts and kind.__name__ != "TableColumns"]
 
 
 @pytest.fixture(params=for_pixels(BACKBONES), ids=lambda c: c.__name__)
