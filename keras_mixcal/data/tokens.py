@@ -1,13 +1,16 @@
 """Turns texts into the ids of their tokens, in windows of the length that an encoder takes."""
 
 import functools
+import json
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tokenizers
+
+from keras_mixcal.errors import InputError, first_line
 
 MOST_TOKENS = 16_384  # of one text: about 12,000 English words
 _BATCH_TOKENS = 512
@@ -22,6 +25,15 @@ class Tokenisation:
     """
 
     tokenizer: str
+
+    @classmethod
+    def in_windows(cls, tokenizer: dict[str, Any], window: int, pad: dict[str, Any]) -> Self:
+        """Take a `tokenizer.json`, and set its length and which of its `added_tokens` pads."""
+        truncation = {"max_length": window, "strategy": "LongestFirst", "stride": 0}
+        padding = {"strategy": "BatchLongest", "direction": "Right", "pad_to_multiple_of": None}
+        padding |= {"pad_id": pad["id"], "pad_type_id": 0, "pad_token": pad["content"]}
+        content = tokenizer | {"truncation": truncation, "padding": padding}
+        return cls(json.dumps(content, ensure_ascii=False, separators=(",", ":")))
 
     @property
     def pad_id(self) -> int:
@@ -100,7 +112,13 @@ class Tokenisation:
 @functools.lru_cache(maxsize=2)
 def _loaded(tokenizer: str) -> tokenizers.Tokenizer:
     """A multilingual tokenizer takes 300 MB, so the copies of a model share it."""
-    return tokenizers.Tokenizer.from_str(tokenizer)
+    try:
+        return tokenizers.Tokenizer.from_str(tokenizer)
+    except Exception as error:  # the library raises no narrower one
+        raise InputError(
+            f"Cannot read the model's tokenizer: {first_line(error)}. Fetch it again, or upgrade "
+            "the package tokenizers."
+        ) from error
 
 
 def _rounded_up(count: int) -> int:

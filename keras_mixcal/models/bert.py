@@ -13,6 +13,7 @@ from keras_mixcal.tensor_types import Tensor
 
 MODEL_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
 POOLINGS = ("cls", "max", "mean")  # in the order in which sentence-transformers joins them
+_LARGEST_TABLE = 2**24  # values
 # What BERT calls the parts of the others, and of its own early files.
 _RENAMED = {
     r"^(bert|distilbert|roberta)\.": "",
@@ -89,7 +90,10 @@ class _Builder(TransformerBuilder):
         positions = self.weights["embeddings.position_embeddings.weight"][first_position:]
         if (types := self.weights.get("embeddings.token_type_embeddings.weight")) is not None:
             positions = positions.astype(np.float32) + types[0]
-        x = looked_up(self.weights.pop("embeddings.word_embeddings.weight"), ids, "words")
+        # Keras holds three more copies of a weight while it loads or saves it.
+        words = self.weights.pop("embeddings.word_embeddings.weight")
+        parts = np.array_split(words, 1 + words.size // _LARGEST_TABLE, axis=1)
+        x = ops.concatenate([looked_up(t, ids, f"words{n}") for n, t in enumerate(parts)], axis=2)
         x += looked_up(positions, ops.cumsum(ops.ones_like(ids), axis=1) - 1, "positions")
         return self.norm(x, self.pair("embeddings.LayerNorm"), "embedded")
 

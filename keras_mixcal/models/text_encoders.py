@@ -1,6 +1,7 @@
 """Text encoders of the BERT family, as `transformers` and sentence-transformers publish them."""
 
 import contextlib
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -8,12 +9,11 @@ from typing import Any, Self
 
 import keras
 import tokenizers
-from tokenizers import normalizers
 
 from keras_mixcal.data import Dataset
 from keras_mixcal.data.language import is_english
 from keras_mixcal.data.tokens import Tokenisation
-from keras_mixcal.errors import InputError, advice, first_line
+from keras_mixcal.errors import InputError, advice
 from keras_mixcal.models import hub
 from keras_mixcal.models.bert import MODEL_TYPES, POOLINGS, bert, first_position
 from keras_mixcal.models.encoder import Encoder
@@ -30,6 +30,7 @@ _PLAIN = {
     "is_decoder": False,
     "auto_map": None,
 }
+_PADS = ("[PAD]", "<pad>")
 _WORD_PIECES = ("BertTokenizer", "BertTokenizerFast", "DistilBertTokenizer")
 
 
@@ -56,7 +57,6 @@ class TextEncoder(PublishedBackbone):
             if (value := self._config.get(key, plain)) != plain:
                 raise self._unsupported(f"sets {key} to {value}")
         self._pooling()
-        self._tokenizer_file()
         return super().checked()
 
     def fitted_to(self, images: Dataset, side: int | None) -> Self:
@@ -68,9 +68,10 @@ class TextEncoder(PublishedBackbone):
         return self.encoder(images).model
 
     def encoder(self, images: Dataset | None = None) -> Encoder:
-        preparation, pooling = self._tokenisation(), self._pooling()
+        preparation = self._tokenisation()
+        options = preparation.pad_id, *self._pooling()
         with hub.matching_its_config(self.model):
-            model = bert(self._config, hub.read_weights(self.model), preparation.pad_id, *pooling)
+            model = bert(self._config, hub.read_weights(self.model), *options)
         model.name = BACKBONE
         return Encoder(model, preparation=preparation)
 
@@ -94,49 +95,36 @@ class TextEncoder(PublishedBackbone):
             raise self._unsupported(f"pools by {others[0]}")
         return modes or ["mean"], "Normalize" in steps
 
-    def _tokenizer_file(self) -> str:
-        path = hub.file_of(self.model, "tokenizer.json")
+    def _tokenizer(self) -> dict[str, Any]:
+        """Return the content of `tokenizer.json`, or of the one that a `vocab.txt` stands for."""
+        if tokenizer := hub.read_json(self.model, "tokenizer.json"):
+            return tokenizer
         kind = hub.read_json(self.model, "tokenizer_config.json").get("tokenizer_class")
-        if path is None and kind in (None, *_WORD_PIECES):
-            path = hub.file_of(self.model, "vocab.txt")
-        if path is None:
-            raise InputError(
-                f"{self.model} has no tokenizer.json. Name a folder in which the `save_pretrained` "
-                "of transformers has written one beside the weights."
-            )
-        return str(path)
-
-    def _tokenizer(self) -> tokenizers.Tokenizer:
-        path, stated = self._tokenizer_file(), hub.read_json(self.model, "tokenizer_config.json")
-        try:
-            if path.endswith(".json"):
-                tokenizer = tokenizers.Tokenizer.from_file(path)
-            else:
-                pieces = tokenizers.BertWordPieceTokenizer(path)
-                tokenizer = tokenizers.Tokenizer.from_str(pieces.to_str())
-        except Exception as error:  # the library raises no narrower one
-            raise InputError(f"Cannot read {path}: {first_line(error)}. Fetch it again.") from error
-        if isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
-            normalizer.lowercase = stated.get("do_lower_case", normalizer.lowercase)
-            normalizer.strip_accents = stated.get("strip_accents", normalizer.strip_accents)
-        return tokenizer
+        if kind in (None, *_WORD_PIECES) and (path := hub.file_of(self.model, "vocab.txt")):
+            return json.loads(tokenizers.BertWordPieceTokenizer(str(path)).to_str())
+        raise InputError(
+            f"{self.model} has no tokenizer.json. Name a folder in which the `save_pretrained` "
+            "of transformers has written one beside the weights."
+        )
 
     def _tokenisation(self) -> Tokenisation:
         config, tokenizer = self._config, self._tokenizer()
-        stated = hub.read_json(self.model, "sentence_bert_config.json")
-        if stated.get("do_lower_case"):
-            steps = filter(None, [normalizers.Lowercase(), tokenizer.normalizer])
-            tokenizer.normalizer = normalizers.Sequence(list(steps))
+        of_tokenizer = hub.read_json(self.model, "tokenizer_config.json")
+        of_sentences = hub.read_json(self.model, "sentence_bert_config.json")
+        normalizer = tokenizer.get("normalizer") or {}
+        if normalizer.get("type") == "BertNormalizer":
+            normalizer["lowercase"] = of_tokenizer.get("do_lower_case", normalizer["lowercase"])
+        if of_sentences.get("do_lower_case"):
+            steps = [{"type": "Lowercase"}, normalizer] if normalizer else [{"type": "Lowercase"}]
+            tokenizer["normalizer"] = {"type": "Sequence", "normalizers": steps}
+
         positions = config.get("max_position_embeddings", 512) - first_position(config)
-        of_tokenizer = hub.read_json(self.model, "tokenizer_config.json").get("model_max_length")
-        window = min(stated.get("max_seq_length") or of_tokenizer or positions, positions)
-        tokenizer.enable_truncation(int(window))
+        stated = of_sentences.get("max_seq_length") or of_tokenizer.get("model_max_length")
         # The multilingual MiniLM's config names the id of another token for padding.
-        pad_token = "<pad>" if tokenizer.token_to_id("[PAD]") is None else "[PAD]"
-        if (pad_id := tokenizer.token_to_id(pad_token)) is None:
-            raise self._unsupported("pads with neither [PAD] nor <pad>")
-        tokenizer.enable_padding(pad_id=pad_id, pad_token=pad_token)
-        return Tokenisation(tokenizer.to_str())
+        pads = [token for token in tokenizer.get("added_tokens", ()) if token["content"] in _PADS]
+        if not pads:
+            raise self._unsupported(f"pads with neither {' nor '.join(_PADS)}")
+        return Tokenisation.in_windows(tokenizer, int(min(stated or positions, positions)), pads[0])
 
     def _unsupported(self, trait: str) -> InputError:
         return InputError(
@@ -156,7 +144,7 @@ class MiniLM(TextEncoder):
 
     def fitted_to(self, images: Dataset, side: int | None) -> Self:
         super().fitted_to(images, side)
-        words = TextEncoder(ENGLISH).checked()._tokenizer().get_vocab()
+        words = TextEncoder(ENGLISH).checked()._tokenizer()["model"]["vocab"]
         model = ENGLISH if is_english(images.train.inputs, words) else MULTILINGUAL
         return replace(self, model=model)
 
