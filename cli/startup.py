@@ -9,6 +9,7 @@ import io
 import logging
 import os
 import re
+import shlex
 import sys
 import threading
 import time
@@ -181,7 +182,7 @@ def in_flags(text: str) -> str:
         if name not in flags or value is None:
             return flags.get(name, match[0])
         try:
-            return " ".join(flag_words(name, ast.literal_eval(value)))
+            return shlex.join(flag_words(name, ast.literal_eval(value)))
         except (ValueError, SyntaxError):  # such as `inf`, or a user's own text
             return f"{flags[name]} {re.sub('[(,)]', '', value)}"
 

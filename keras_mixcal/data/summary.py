@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from keras_mixcal.data.dataset import PART_NAMES, Dataset, Split
+from keras_mixcal.data.kinds.tables import TABLES
 from keras_mixcal.errors import some_of
 
 _SHOWN_FILES = 20
@@ -38,7 +39,8 @@ def data_warnings(dataset: Dataset) -> list[str]:
 
 def contradictions(parts: Mapping[str, Split], class_names: Sequence[str]) -> Iterator[str]:
     """Name a row that stands under two classes, and count such rows."""
-    if any(rows.repeats_are_chance for rows in parts.values()):
+    # Two customers may have equal cells, and still do different things.
+    if any(rows.kind is TABLES or rows.repeats_are_chance for rows in parts.values()):
         return
     digests = np.concatenate([rows.pixel_digests for rows in parts.values()])
     labels = np.concatenate([rows.labels for rows in parts.values()])

@@ -35,6 +35,7 @@ _LABEL = (*words.LABEL, *words.LABEL_OF_A_TEXT)
 _SURELY_LABEL = ("label", "labels", "target")  # beside these, a `category` is an input
 _FEWEST_GROUPS = 5  # one for each fold. With fewer, `group` is a category such as a treatment
 _FEW_CLASSES = 20
+_FEW_COLUMNS = 10
 
 
 def holds_written_rows(name: str) -> bool:
@@ -116,8 +117,12 @@ class _Reading:
         inputs, self.form = known, request.form
         if self.form is None:
             inputs, self.form = _take_inputs(columns, labels, self.notes)
+            self.notes += _on_a_text_in_a_table(columns, inputs)
             if request.group_by == "auto" and not groups:
-                self.notes += filter(None, [declared_groups.offer(columns, columns.free, labels)])
+                ids = [
+                    at for at in [*columns.free, *inputs] if words.ID.fullmatch(columns.keys[at])
+                ]
+                self.notes += filter(None, [declared_groups.offer(columns, ids, labels)])
         of_inputs = f"and {count_of(len(inputs), 'other')} the inputs"
         if self.form.kind is TEXTS:
             of_inputs = f"and {columns.title(inputs[0])} the text"
@@ -258,19 +263,27 @@ def _take_inputs(
         if others:
             titles = some_of(map(columns.title, others), 12)
             notes.append(f"Left out, as constant or as the label in other words: {titles}.")
-    elif len(texts) == 1 and len(others) <= 5:
-        dropped = [columns.header[at] for at in others]
-        notes.append(
-            advice(
-                f"In a table, only the frequent words of {columns.title(texts[0])} count. To "
-                f"read it with a language model, pass `drop_columns={dropped!r}`."
-            )
-        )
     names = [columns.header[at] for at in inputs]
     if twice := [repr(name) for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Two columns of {columns.path} are named {some_of(twice)}. Keep one.")
     columns.free = [at for at in columns.free if at not in inputs]
     return inputs, kind.form_of(names)
+
+
+def _on_a_text_in_a_table(columns: Columns, inputs: list[int]) -> list[str]:
+    """Return a note if a few other columns have made a table of what may be meant as texts."""
+    texts = (
+        [at for at in inputs if _is_text(columns, at)] if 1 < len(inputs) <= _FEW_COLUMNS else []
+    )
+    if len(texts) != 1:
+        return []
+    others = [columns.header[at] for at in inputs if at not in texts]
+    return [
+        advice(
+            f"In a table, only the frequent words of {columns.title(texts[0])} count. To read it "
+            f"with a language model, pass `drop_columns={others!r}`."
+        )
+    ]
 
 
 def _is_id(columns: Columns, at: int) -> bool:

@@ -28,6 +28,7 @@ FIELDS = [
     if field.name not in NO_FLAGS
 ]
 LISTS = {"class_order": ["a,b", "c"], "eps": [0.5, 8.0], "inference": ["mi", "lam=0.8"]}
+LISTS["drop_columns"] = ["Sample Number", "a,b"]
 
 
 def value_for(option):

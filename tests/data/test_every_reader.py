@@ -25,7 +25,8 @@ def table():
 
 
 def written():
-    lines = [f"Is this the text number {row}?,{row % 2}" for row in range(30)]
+    words = np.random.default_rng(0).choice(list("abcdefghij"), (30, 4, 6))
+    lines = [f"{' '.join(map(''.join, text))},{row % 2}" for row, text in enumerate(words)]
     np.savetxt("texts.csv", ["text,label", *lines], "%s")
     return "texts.csv"
 

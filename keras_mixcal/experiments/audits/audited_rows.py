@@ -19,6 +19,7 @@ from keras_mixcal.calibration.shift.suspects import (
 from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.grouping import grouped, with_scenes
+from keras_mixcal.data.kinds.tables import TABLES
 from keras_mixcal.data.predictions.rows import PredictionFile
 from keras_mixcal.data.preparation import BATCH_ROWS, through
 from keras_mixcal.data.readers import read_data
@@ -98,7 +99,7 @@ def of_run(folder: Path, data: str | None = None) -> AuditedRows:
         notes.append(f"The run left some copies out. To list them, audit {source}.")
     features, probs = _features(file.model, rows), saved.probs.copy()
     clusters: list[Cluster] = []
-    if features is not None:
+    if features is not None and rows.kind is not TABLES:
         own = features[trained:], saved.labels, trusted_rows(saved.labels, probs)
         if clusters := suspect_clusters(*own):  # the run's heads have learned their labels
             probs[~outside(clusters, len(probs))] = probabilities_of(clusters, *own, probs.shape[1])
@@ -143,18 +144,22 @@ def of_data(data: str, **flags: Any) -> AuditedRows:
     features = every_feature[:, : encoder.main_width]
     whole = grouped(dataset.with_parts([rows, rows.emptied(), rows.emptied()]), "auto")
     whole = with_scenes(whole, lambda _: features)
-    probs, clusters = cross_fitted_twice(whole, every_feature, encoder.last_layer_width)
+    width = encoder.last_layer_width
+    probs, clusters = cross_fitted_twice(whole, every_feature, width, encoder.roles)
     notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
     return _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
 
 
 def cross_fitted_twice(
-    dataset: Dataset, features: np.ndarray, main_width: int | None
+    dataset: Dataset,
+    features: np.ndarray,
+    main_width: int | None,
+    roles: Sequence[str] | None = None,
 ) -> tuple[np.ndarray, list[Cluster]]:
     """Return the probabilities of the training rows, and the suspect clusters among them.
 
     Wrong labels mislead the heads, so they learn again without the likeliest of them.
-    `main_width` is as for `candidates_for`.
+    `main_width` and `roles` are as for `candidates_for`.
     """
     from keras_mixcal.experiments.fit.heads.head import Examples
     from keras_mixcal.experiments.fit.heads.table import candidates_for
@@ -162,11 +167,12 @@ def cross_fitted_twice(
     labels, groups = dataset.train.labels, dataset.train.units()
     weights = np.ones(len(labels), np.float32)
     examples = Examples(features, labels, weights, len(dataset.class_names))
-    candidates = candidates_for(examples, TRANSFER.adapted(dataset, {}), main_width)
+    candidates = candidates_for(examples, TRANSFER.adapted(dataset, {}), main_width, roles=roles)
 
     first = candidates.tried(groups)
     trusted = trusted_rows(labels, calibrated(labels, first.mean(first.chosen)))
-    clusters = suspect_clusters(features[:, :main_width], labels, trusted)
+    # A table's rows form no clusters by distance, since most of its columns may tell nothing.
+    clusters = [] if roles else suspect_clusters(features[:, :main_width], labels, trusted)
     # A calibrator's bias could learn a cluster's label too.
     others = outside(clusters, len(trusted))
     second = candidates.only(first.logits, len(first.folds)).cross_fit(groups, trusted & others)

@@ -60,7 +60,8 @@ def audit(data: str | Path, out: Path | None = None, **settings: Any) -> dict[st
         rows = audited_rows.of_run(Path(data), moved_to)
     copies, pictures = [], None
     if rows.inputs is not None:
-        copies = suspects.rows_of_repeated_keys(near_copies([rows.inputs]))
+        if rows.inputs.kind is not TABLES or not rows.inputs.repeats_are_chance:
+            copies = suspects.rows_of_repeated_keys(near_copies([rows.inputs]))
         pictures = rows.inputs.kind.previews(rows.inputs.inputs, rows.column_names)
     # A network's features of images and texts differ by their direction.
     is_encoded = pictures is not None and rows.inputs is not None and rows.inputs.kind is not TABLES
