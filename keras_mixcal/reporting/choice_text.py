@@ -15,6 +15,8 @@ FEATURES = {
     "wide": "wide features",
     "telling": "telling columns",
     "all": "all columns",
+    "straight": "plain columns",
+    "coded": "coded columns",
 }
 
 

@@ -23,6 +23,11 @@ EXAMPLES = {
     "images": np.random.default_rng(0).integers(0, 256, (ROWS, 12, 10, 3), np.uint8),
     "vectors": np.random.default_rng(0).normal(size=(ROWS, 6)).astype(np.float32),
 }
+_WORDS = np.random.default_rng(0).integers(16**5, 16**6, (ROWS, 4))
+EXAMPLES["texts"] = np.array([" ".join(map("{:x}".format, row)) for row in _WORDS], object)
+EXAMPLES["tables"] = EXAMPLES["vectors"].astype(str).astype(object)
+COLUMNS = {"texts": ("text",), "tables": tuple("abcdef")}
+of_arrays = pytest.mark.parametrize("kind", ["images", "vectors"], indirect=True)
 IMAGES, VECTORS = INPUT_KINDS["images"], INPUT_KINDS["vectors"]
 
 
@@ -38,7 +43,7 @@ def rows(kind):
 
 @pytest.fixture
 def form(kind, rows):
-    return kind.completed(InputForm(kind, rows.shape[1:]))
+    return kind.completed(InputForm(kind, rows.shape[1:], column_names=COLUMNS.get(kind.name)))
 
 
 def read(inputs, form):
@@ -46,7 +51,7 @@ def read(inputs, form):
 
 
 def test_a_data_set_knows_its_kind_in_every_part(kind, rows):
-    part = Split(rows, np.arange(ROWS) % 2)
+    part = Split(rows, np.arange(ROWS) % 2, input_kind=kind.name if kind.name in COLUMNS else None)
     data = Dataset("rows", ("a", "b"), part, part.emptied(), part.take(np.arange(3)))
     assert {data.kind, data.validation.kind, data.all_rows().kind} == {kind}
 
@@ -58,7 +63,7 @@ def test_a_stated_kind_counts_and_not_the_shape(kind):
 
 def test_rows_in_memory_come_back_in_order_with_ids(kind, rows, form):
     batches = list(kind.read(rows, form))
-    assert [len(batch.ids) for batch in batches] == [64, 6]
+    assert [len(batch.ids) for batch in batches] == ([ROWS] if kind.name in COLUMNS else [64, 6])
     assert [name for batch in batches for name in batch.ids] == [
         f"inputs[{row}]" for row in range(ROWS)
     ]
@@ -69,6 +74,7 @@ def test_rows_in_memory_come_back_in_order_with_ids(kind, rows, form):
     assert kind.blank_rows(form).shape == rows[:1].shape
 
 
+@of_arrays
 def test_a_file_gives_its_rows_and_declared_groups(kind, rows, form, tmp_path):
     np.savez(path := tmp_path / "new.npz", x=rows, site=np.arange(ROWS) // 10)
     np.testing.assert_array_equal(read(path, form), rows)
@@ -80,6 +86,7 @@ def test_a_file_gives_its_rows_and_declared_groups(kind, rows, form, tmp_path):
     assert next(kind.read(path, form)).groups is None
 
 
+@of_arrays
 def test_what_is_no_input_is_refused(kind, form, tmp_path):
     with pytest.raises(InputError, match="is no file or folder"):
         read(tmp_path / "absent.npz", form)
@@ -103,7 +110,7 @@ def test_copies_are_the_only_groups_among_independent_rows(kind, rows):
     ids, by = kind.search(kind.sketches(rows[order])).groups(labels)
     assert by == "copies"
     np.testing.assert_array_equal(ids[:, None] == ids, order[:, None] == order)
-    part = Split(rows[order], labels)
+    part = Split(rows[order], labels, input_kind=kind.name)
     data = grouped(Dataset("rows", ("a", "b"), part, part.emptied(), part.emptied()), "auto")
     np.testing.assert_array_equal(data.train.look_alikes, order)
     assert data.grouping.seeks_scenes == kind.has_scenes
@@ -114,7 +121,10 @@ def test_a_kind_describes_itself(kind, rows, form):
     assert description["kind"]
     assert all(text.endswith(".") for text in (*description["steps"], kind.reading(form)))
     previews = kind.previews(rows[:3])
-    assert previews is None or (previews.ndim, len(previews)) == (4, 3)
+    assert previews is None or (previews.ndim, len(previews)) == (
+        1 if kind.name in COLUMNS else 4,
+        3,
+    )
 
 
 def test_the_table_loads_no_keras():

@@ -29,9 +29,9 @@ def print_plan(plan: RunPlan) -> None:
     """Say on stderr what is about to be trained."""
     data, recipe = plan.dataset, plan.recipe
     options = "".join(f", {name} {value}" for name, value in plan.method_options.items())
-    shape = "x".join(map(str, data.image_shape))
+    inputs = f"{'x'.join(map(str, data.image_shape))} {data.kind.noun}".lstrip()
     lines = [
-        f"Data:    {data.name}, {len(data.class_names)} classes of {shape} {data.kind.noun}: "
+        f"Data:    {data.name}, {len(data.class_names)} classes of {inputs}: "
         f"{parts_in_words(data)}",
         *(f"         {sentence}" for sentence in data.reading),
     ]
