@@ -18,7 +18,7 @@ from keras_mixcal.data.written_values import GAPS, WORD_PATTERN, key_of, words_i
 from keras_mixcal.errors import InputError, capital, some_of
 
 _MOST_VALUES = 5000
-_MOST_WORDS, _MOST_WORD_FLAGS = 600, 20_000_000  # over all columns; the latter over all rows too
+_MOST_WORDS, _MOST_WORD_FLAGS = 600, 15_000_000  # over all columns; the latter over all rows too
 _NAMED = 40
 
 

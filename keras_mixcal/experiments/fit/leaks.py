@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
 from keras_mixcal.calibration.shift.distance import some_rows
-from keras_mixcal.data.column_rules import GAP, Category, Column
+from keras_mixcal.data.column_rules import GAP, Category, Column, Number
 from keras_mixcal.data.table_preparation import TablePreparation
 
 # Shares of the mistakes of always naming the commonest class, which one column alone avoids.
@@ -21,8 +21,8 @@ def leaks_among(
 ) -> list[dict[str, Any]]:
     """Return the `leaks` of `metrics.json`. A column `by` its gaps or values tells the class.
 
-    A strong measurement has others near it. So a column that avoids most mistakes, but not nearly
-    all, counts only if the rest are far behind.
+    A strong measurement has others near it. So one that avoids most mistakes, but not nearly all,
+    counts only if the other columns are far behind.
     """
     sample = some_rows(len(labels))
     x, labels = preparation(rows[sample]), labels[sample]
@@ -33,13 +33,14 @@ def leaks_among(
     columns = list(preparation.by_column(x))
     errors = np.array([_errors_alone(values, labels, half) for _, values in columns])
     avoided = 1 - errors / mistakes
-    stands_out = len(columns) > 1 and not np.any((avoided > _ORDINARY) & (avoided < _MOST))
+    has_no_rival = len(columns) > 1 and np.sum((avoided > _ORDINARY) & (avoided < _NEARLY_ALL)) < 2
     leaks = []
     for (column, values), share, wrong in zip(columns, avoided, errors, strict=True):
         record = {"column": column.name, "accuracy": 1 - float(wrong) / len(labels)}
+        is_measured = isinstance(column, Number) and len(np.unique(values)) > labels.max() + 3
         if _gaps_tell(_gaps_in(column, values), labels):
             leaks.append({**record, "by": "gaps"})
-        elif share >= (_MOST if stands_out else _NEARLY_ALL):
+        elif share >= (_NEARLY_ALL if is_measured and not has_no_rival else _MOST):
             leaks.append({**record, "by": "values"})
     return sorted(leaks, key=lambda leak: -leak["accuracy"])
 

@@ -20,7 +20,7 @@ from keras_mixcal.models.columns import coded
 from keras_mixcal.tensor_types import Tensor
 
 _MOST_UNITS = 1024
-_MOST_VALUES = 30_000_000  # of the code of all rows, which each thread holds a few times
+_MOST_VALUES = 40_000_000  # of the code of all rows, which each thread holds a few times
 _FEWEST_UNITS = 256
 _FLAG_VARIANCE = 0.25
 
