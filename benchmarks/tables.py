@@ -53,7 +53,12 @@ def fit(frame, label, work):
     _, status, usage = os.wait4(program.pid, 0)
     assert status == 0
     seconds = time.perf_counter() - started
-    return mixcal.load(work / "run"), seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+    return (
+        mixcal.load(work / "run"),
+        seconds,
+        usage.ru_utime + usage.ru_stime,
+        usage.ru_maxrss / 1e6,
+    )
 
 
 def loss_of_trees(train, test, label, unused):
@@ -62,7 +67,9 @@ def loss_of_trees(train, test, label, unused):
     x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
     losses = []
     for method in ("sigmoid", "isotonic"):
-        trees = CalibratedClassifierCV(HistGradientBoostingClassifier(random_state=0), method=method)
+        trees = CalibratedClassifierCV(
+            HistGradientBoostingClassifier(random_state=0), method=method
+        )
         trees.fit(x[: len(train)], train[label])
         losses.append(log_loss(test[label], trees.predict_proba(x[len(train) :])))
     return min(losses)

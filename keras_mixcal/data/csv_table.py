@@ -87,6 +87,7 @@ def open_every_row(path: Path, is_key: Callable[[str], bool]) -> Table:
     that answers stay in step with the rows.
     """
     content = re.sub(rb"\r\r\n|\r\n?", b"\n", content_of(path))
+    content = re.sub(rb"\Asep=.(?=\n)", b"", content)  # a hint for Excel
     early = {
         separator: list(itertools.islice(_rows(content, separator), _LINES_SEARCHED))
         for separator in (*_SEPARATORS, _NO_SEPARATOR)

@@ -4,7 +4,6 @@ Every value becomes the cell that a CSV file would have, so that one reading ser
 """
 
 import datetime
-import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -83,7 +82,7 @@ def _require_few_cells(rows: int, columns: int, name: object) -> None:
 def _open_json_lines(path: Path) -> Table:
     """A file may also be one JSON list of such objects."""
     content = csv_table.content_of(path).strip()
-    lines = [content] if content.startswith(b"[") else io.BytesIO(content)
+    lines = [content] if content.startswith(b"[") else content.splitlines()
     records: list[Any] = []
     for number, line in enumerate(lines, 1):
         if not line.strip():

@@ -256,13 +256,14 @@ def _take_inputs(
         notes.append(f"Left out, because an id says nothing of a new row: {titles}.")
     if not inputs:
         raise InputError(f"{columns.path} has no column to learn from, beside its labels.")
+    texts = [at for at in texts if not _adds_nothing(columns.text(at), labels)] or texts
     others = [at for at in inputs if at not in texts]
     kind = TABLES
     if len(texts) == 1 and all(_adds_nothing(columns.text(at), labels) for at in others):
         kind, inputs = TEXTS, texts
         if others:
             titles = some_of(map(columns.title, others), 12)
-            notes.append(f"Left out, as constant or as the label in other words: {titles}.")
+            notes.append(f"Left out, as nearly empty, constant or the label again: {titles}.")
     names = [columns.header[at] for at in inputs]
     if twice := [repr(name) for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Two columns of {columns.path} are named {some_of(twice)}. Keep one.")
@@ -272,18 +273,18 @@ def _take_inputs(
 
 def _on_a_text_in_a_table(columns: Columns, inputs: list[int]) -> list[str]:
     """Return a note if a few other columns have made a table of what may be meant as texts."""
-    texts = (
-        [at for at in inputs if _is_text(columns, at)] if 1 < len(inputs) <= _FEW_COLUMNS else []
-    )
-    if len(texts) != 1:
+    if not 1 < len(inputs) <= _FEW_COLUMNS:
         return []
-    others = [columns.header[at] for at in inputs if at not in texts]
-    return [
-        advice(
-            f"In a table, only the frequent words of {columns.title(texts[0])} count. To read it "
-            f"with a language model, pass `drop_columns={others!r}`."
-        )
-    ]
+    letters = {at: sum(map(len, columns.text(at))) for at in inputs if _is_text(columns, at)}
+    if not letters:
+        return []
+    longest = max(letters, key=letters.__getitem__)
+    others = [columns.header[at] for at in inputs if at != longest]
+    note = (
+        f"In a table, only the frequent words of {columns.title(longest)} count. To read it with "
+        f"a language model, pass `drop_columns={others!r}`."
+    )
+    return [advice(note)]
 
 
 def _is_id(columns: Columns, at: int) -> bool:
@@ -330,7 +331,9 @@ def _is_key(request: Request, heading: str) -> bool:
 
 
 def _adds_nothing(cells: list[str], labels: list[str]) -> bool:
-    """Whether a column is constant, or has one value for each class, as a `label_name` does."""
+    """Whether a column is nearly empty, is constant, or has a value for each class."""
+    if sum(map(bool, cells)) < len(cells) / 10:
+        return True
     pairs = {pair for pair in zip(cells, labels, strict=True) if pair[1]}
     values, classes = map(set, zip(*pairs, strict=True))
     return len(values) == 1 or len(pairs) == len(values) == len(classes)

@@ -101,6 +101,8 @@ def test_ids_groups_parts_and_twins_of_the_label_leave_a_file_texts():
     assert as_table.kind is TABLES
     assert "drop_columns=['name', 'user', 'source']" in as_table.notes[-1]
     assert read(frame, drop_columns=["user"]).kind is TEXTS
+    rarely_noted = pd.concat([frame[["text", "label"]]] * 2).assign(note=["call back"] + [""] * 15)
+    assert read(rarely_noted).kind is TEXTS
 
 
 def test_a_column_is_an_input_unless_its_cells_fit_the_role_of_its_heading():
