@@ -104,6 +104,16 @@ def test_new_rows_are_evaluated_monitored_and_shown_as_text(fitted):
     assert "no CSV, Parquet or" in run_cli("evaluate", run, "--data", "digits").stderr
 
 
+@pytest.mark.usefixtures("undrawn_reports")
+def test_methods_are_compared_on_a_table_which_takes_no_model():
+    customers(40, 0).to_csv("data.csv", index=False)
+    flags = ["data.csv", "--label-column", "queue", "--drop-columns", "since,plan", "--epochs", "2"]
+    printed("compare", *flags, "--methods", "erm,mixup", "--seeds", "1", "--out", "study")
+    commands = [read_json(path)["command"] for path in Path("study").glob("runs/*/config.json")]
+    assert ["--drop-columns since,plan" in command for command in commands] == [True, True]
+    assert "takes no model" in run_cli("fit", *flags, "--model", "none").stderr
+
+
 def test_an_audit_names_the_wrong_label(fitted):
     run, _, model = fitted
     of_run = printed("audit", run, "--out", "of-run")

@@ -164,8 +164,9 @@ def places_of(
             places_by_key.setdefault(heading_key(heading), []).append(at)
     places = {n: places_by_heading.get(n) or places_by_key.get(heading_key(n), []) for n in names}
     if missing := [repr(name) for name in names if not places[name]]:
+        noun = "column" if len(missing) == 1 else "columns"
         raise InputError(
-            f"{table.path} lacks the column {some_of(missing, 12)} {purpose}. Its columns are "
+            f"{table.path} lacks the {noun} {some_of(missing, 12)} {purpose}. Its columns are "
             f"{some_of((repr(heading[:40]) for heading in table.header), 12)}."
         )
     if twice := [repr(name) for name in names if len(places[name]) > 1]:

@@ -12,6 +12,7 @@ from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
 from keras_mixcal.data.kinds.base import InputKind
 from keras_mixcal.data.kinds.images import IMAGES
+from keras_mixcal.data.kinds.tables import TABLES
 from keras_mixcal.data.readers import read_data, reader_for
 from keras_mixcal.data.request import Request
 from keras_mixcal.data.splitting import complete_splits, for_cross_fitting, without_trained
@@ -194,6 +195,11 @@ def choose_recipe(settings: RunSettings, kind: InputKind) -> tuple[str, Backbone
         raise InputError(
             f"The rows of {settings.data} are {kind.name}, which take no model. Leave it out or, "
             "if they are flattened images, reshape them."
+        )
+    if kind is TABLES and settings.model not in (None, kind.default_encoder):
+        raise InputError(
+            f"{settings.data} is read as a table, which takes no model. Leave out `model` or, for "
+            "a column of texts, leave out the other columns by `drop_columns`."
         )
     if not takes_networks and settings.recipe not in (None, "transfer"):
         or_else = " or, if they are flattened images, reshape them" if kind.row_axes else ""

@@ -147,8 +147,12 @@ class Study:
             plan = plan_run(seeded, self._dataset, paper_recipe, earlier=self._earlier)
             plans.append(in_earlier_precision(plan, self._run_folders()))
             self._dataset = plan.dataset
-        if (backbone := plans[0].backbone).model not in self._readable_networks:
-            backbone.network(plans[0].dataset, backbone.resizing())
+        backbone, dataset = plans[0].backbone, plans[0].dataset
+        if backbone.model not in self._readable_networks:
+            if plans[0].recipe.holds_out:
+                backbone.network(dataset, backbone.resizing())
+            else:
+                backbone.encoder(dataset)
             self._readable_networks.add(backbone.model)
         pairs = (f"{k}={v:g}" if isinstance(v, float) else f"{k}={v}" for k, v in options.items())
         name = ":".join([method, *pairs])
