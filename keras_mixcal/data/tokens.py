@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import tokenizers
 
+from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.errors import InputError, first_line
 
 MOST_TOKENS = 16_384  # of one text: about 12,000 English words
@@ -17,8 +18,8 @@ _BATCH_TOKENS = 512
 
 
 @dataclass(frozen=True)
-class Tokenisation:
-    """The `Preparation` of texts. It gives int32 ids of the shape `(rows, windows, tokens)`.
+class Tokenisation(Preparation):
+    """Gives int32 ids of the shape `(rows, windows, tokens)`.
 
     Attributes:
         tokenizer: The content of a `tokenizer.json` that cuts a text into windows, and pads those.
