@@ -32,7 +32,8 @@ class TableSearch(VectorSearch):
         classes = np.unique(labels, return_inverse=True)[1]
         steps = np.diff(self.sketches[np.argsort(classes, kind="stable")], axis=0)
         fewer, more = np.sort([np.sum(steps > 0, axis=0), np.sum(steps < 0, axis=0)], axis=0)
-        is_key = (more > 0) & (fewer <= classes.max() + more / 30)
+        # A category that comes in long stretches is as good as sorted.
+        is_key = (more > 0) & ((fewer <= classes.max() + more / 30) | (more < len(labels) / 30))
         is_key &= np.mean(self.sketches == np.median(self.sketches, axis=0), axis=0) < _RARELY_OTHER
         is_inside, is_change = np.diff(runs) == 0, np.diff(classes) != 0
         if not (is_key.any() and is_inside.any()):
