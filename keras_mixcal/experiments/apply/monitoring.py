@@ -1,5 +1,6 @@
 """Says whether new inputs, without labels, are still like a model's known data."""
 
+import copy
 import heapq
 import math
 from collections import defaultdict
@@ -57,7 +58,7 @@ def monitor(
     if tell is not None:
         tell(predictor.reading)
     names = predictor.class_names
-    preparation = getattr(getattr(predictor, "model", None), "preparation", None)
+    preparation = predictor.preparation
     table = preparation if isinstance(preparation, TablePreparation) else None
     watch = Watch(known, settings.unknown_rate or UNKNOWN_RATE, table.known if table else ())
     groups = BatchGroups(group_by, watch.sample_size, predictor.kind)
@@ -74,7 +75,7 @@ def monitor(
         groups.add(batch)
         familiarity = known.familiarity(rows.strangeness)
         paths_read = batch.readable
-        pictures = predictor.kind.previews(batch.inputs)
+        pictures = predictor.kind.previews(batch.inputs, predictor.column_names)
         for row in np.argsort(-rows.strangeness)[:_SHOWN]:
             record = {
                 "path": paths_read[row],
@@ -82,7 +83,7 @@ def monitor(
                 "confidence": round(float(rows.calibrated[row].max()), 6),
                 "familiarity": round(float(familiarity[row]), 6),
             }
-            picture = None if pictures is None else pictures[row].copy()
+            picture = None if pictures is None else copy.copy(pictures[row])
             strangest.append((float(rows.strangeness[row]), record, picture))
         strangest = heapq.nlargest(_SHOWN, strangest, key=lambda strange: strange[0])
 
