@@ -134,7 +134,7 @@ def what_is_at(path: Path, settings: Mapping[str, Any]) -> str:
         return "data" if "x_train" in map(str.lower, Archive(path).names) else "scores"
     if path.suffix.lower() not in TABLE_ENDINGS:
         return "data"
-    if any(settings.get(name) is not None for name in ("drop_columns", "model")):
+    if settings.get("drop_columns") is not None:
         return "data"
     if names_images(path):
         table = open_table(path, bool, "table.")
