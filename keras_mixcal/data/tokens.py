@@ -23,9 +23,11 @@ class Tokenisation(Preparation):
 
     Attributes:
         tokenizer: The content of a `tokenizer.json` that cuts a text into windows, and pads those.
+        most_tokens: How many of a text are read. A warning names a text that has more.
     """
 
     tokenizer: str
+    most_tokens: int
 
     @classmethod
     def in_windows(cls, tokenizer: dict[str, Any], window: int, pad: dict[str, Any]) -> Self:
@@ -34,7 +36,7 @@ class Tokenisation(Preparation):
         padding = {"strategy": "BatchLongest", "direction": "Right", "pad_to_multiple_of": None}
         padding |= {"pad_id": pad["id"], "pad_type_id": 0, "pad_token": pad["content"]}
         content = tokenizer | {"truncation": truncation, "padding": padding}
-        return cls(json.dumps(content, ensure_ascii=False, separators=(",", ":")))
+        return cls(json.dumps(content, ensure_ascii=False, separators=(",", ":")), MOST_TOKENS)
 
     @property
     def pad_id(self) -> int:
@@ -67,7 +69,7 @@ class Tokenisation(Preparation):
 
     def warn_of_cuts(self, rows: np.ndarray) -> None:
         """Warn of the texts that pass the limit, as preparing them would."""
-        self._ids(rows[[len(text) > MOST_TOKENS // 4 for text in rows]])
+        self._ids(rows[[len(text) > self.most_tokens // 4 for text in rows]])
 
     def as_json(self) -> dict[str, Any]:
         """Return what a model keeps, and the constructor takes."""
@@ -75,7 +77,7 @@ class Tokenisation(Preparation):
 
     def for_export(self) -> tuple[dict[str, Any], dict[str, str]]:
         """Return the steps from a text to the model's input, and the file that they need."""
-        windows = MOST_TOKENS // self.window
+        windows = self.most_tokens // self.window
         steps = [
             "Trim the text, and encode it with the tokenizer's file and the library `tokenizers`.",
             f"The encoding and those in its `overflowing` are the windows. Keep {windows} at most.",
@@ -87,7 +89,7 @@ class Tokenisation(Preparation):
 
     def _ids(self, rows: np.ndarray) -> list[np.ndarray]:
         """Return an array `(windows, tokens)` for each text."""
-        tokenizer, most_windows = _loaded(self.tokenizer), MOST_TOKENS // self.window
+        tokenizer, most_windows = _loaded(self.tokenizer), self.most_tokens // self.window
         texts, cut = [], []
         for text in rows:
             first = tokenizer.encode(text)
@@ -97,8 +99,9 @@ class Tokenisation(Preparation):
             texts.append(np.array([window.ids for window in windows[:most_windows]], np.int32))
         if cut:
             warnings.warn(
-                f"Only the first {MOST_TOKENS:,} tokens of a text are read. That cuts {len(cut):,} "
-                f"short, such as the one that starts with {cut[0][:40]!r}. Split such texts.",
+                f"Only the first {self.most_tokens:,} tokens of a text are read. That cuts "
+                f"{len(cut):,} short, such as the one that starts with {cut[0][:40]!r}. Split "
+                "such texts.",
                 stacklevel=2,
             )
         return texts

@@ -119,7 +119,8 @@ def _times_count(pooling: str, x: Tensor, present: Tensor, counts: Tensor) -> Te
 
 def _windows_as_rows(texts: Tensor) -> Tensor:
     """Join the first two axes. `Reshape` keeps one open axis, so the tokens' goes first."""
-    return ops.transpose(layers.Reshape((-1,))(ops.transpose(texts, (2, 0, 1))), (1, 0))
+    joined = layers.Reshape((-1,), name="windows")(ops.transpose(texts, (2, 0, 1)))
+    return ops.transpose(joined, (1, 0))
 
 
 def _owners_of_windows(texts: Tensor) -> Tensor:
