@@ -1,5 +1,6 @@
 """The types of a table's columns. Each turns a cell into some of the model's input values."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -8,7 +9,14 @@ from typing import ClassVar
 
 from keras_mixcal.data.cells import plain
 from keras_mixcal.data.words import TRUTH
-from keras_mixcal.data.written_values import DATE_FORMATS, GAPS, moment_in, number_in, words_in
+from keras_mixcal.data.written_values import (
+    DATE_FORMATS,
+    GAPS,
+    PLAIN_NUMBER,
+    moment_in,
+    number_in,
+    words_in,
+)
 
 # The roles of input values. A GAP follows each NUMBER, and is 1 where that is missing.
 NUMBER, GAP, INDEX, WORD = "number", "gap", "index", "word"
@@ -47,17 +55,23 @@ class Column:
 
 @dataclass(frozen=True)
 class Number(Column):
-    """Measurements, counts and amounts. `codes`, such as -9999, stand for gaps."""
+    """Measurements, counts and amounts. `codes`, such as -9999, stand for gaps.
+
+    A DataFrame or a Parquet file has a decimal point, whatever the training rows had. So 1.234 is
+    over a thousand only if the column `has_thousands_points`.
+    """
 
     decimal_mark: str = "."
     unit: str = ""
     codes: Sequence[float] = ()
+    has_thousands_points: bool = False
 
     type = "number"
     noun = "numbers"
     rule = (
         "Two values: the number and 0; or 0 and 1 for a gap or one of the `codes`. Drop the "
-        "`unit`, currency signs and marks between thousands. 12% is 0.12, and (5) is -5."
+        "`unit`, currency signs and marks between thousands. 12% is 0.12, and (5) is -5. A "
+        "`decimal_mark` is a point or a comma."
     )
 
     @property
@@ -74,7 +88,9 @@ class Number(Column):
     def values_of(self, key: str) -> Sequence[float]:
         if key in GAPS:
             return 0, 1
-        number = number_in(key.removesuffix(self.unit), self.decimal_mark)
+        is_thousands = self.has_thousands_points and re.fullmatch(r"-?[1-9]\d?\d?\.\d{3}", key)
+        mark = "." if PLAIN_NUMBER.fullmatch(key) and not is_thousands else self.decimal_mark
+        number = number_in(key.removesuffix(self.unit), mark)
         return (0, 1) if number in self.codes else (number, 0)
 
 
@@ -182,8 +198,15 @@ class FreeText(Column):
         return f"by {len(self.words):,} frequent words"
 
     def values_of(self, key: str) -> Sequence[float]:
-        present = set(words_in(key))
-        return [key in GAPS, *(word in present for word in self.words)]
+        flags = bytearray(1 + len(self.words))
+        flags[0] = key in GAPS
+        for word in self._places.keys() & words_in(key):
+            flags[self._places[word]] = 1
+        return flags
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {word: place for place, word in enumerate(self.words, 1)}
 
 
 COLUMN_TYPES = {rule.type: rule for rule in (Number, Truth, Date, Category, FreeText, Column)}

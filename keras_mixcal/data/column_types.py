@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,8 @@ _FEW_LEVELS = 12
 _FEWEST_ROWS = 20  # to tell a running number from a measurement
 _SAMPLE = 200
 _ID_HEADING = re.compile(r"(.*_)?(id|uuid|guid)|index|unnamed_0(_\d+)?|row_?(number|num|no)?|")
+# Two numbers with a point between them are one number.
+_DATE = re.compile(r"\d+[-/]\d|\d+\.\d+\.|(\d+\W+)?[a-z]{3,9}\W+\d|(19|20)\d{6}$")
 _CODE = re.compile(r"-9{2,}(\.9+)?|9{3,}")
 
 
@@ -93,9 +95,9 @@ def type_of(name: str, counts: Counts, decimal_mark: str = ".") -> Column:
     return Category(name)
 
 
-def decimal_marks(counts: Counts) -> list[str]:
+def decimal_marks(counts: Iterable[str]) -> list[str]:
     """Return the decimal mark under which more cells are numbers, or both if that is a tie."""
-    marked = [key for key in counts if "," in key or "." in key]
+    marked = _sample([key for key in counts if "," in key or "." in key], 5 * _SAMPLE)
     read = {mark: len(_read(marked, partial(number_in, decimal_mark=mark))) for mark in ".,"}
     return [mark for mark in read if read[mark] == max(read.values())]
 
@@ -131,7 +133,7 @@ def _as_number(name: str, counts: Counts, decimal_mark: str) -> Number | None:
         _read((bare[key] for key in sample), partial(number_in, decimal_mark=m)) for m in ".,"
     ):
         return None
-    marks = decimal_marks(dict.fromkeys(bare.values(), 1))
+    marks = decimal_marks(bare.values())
     mark = decimal_mark if decimal_mark in marks else marks[0]
     numbers = _read(counts, lambda key: number_in(bare[key], mark))
     others = counts.keys() - numbers.keys()
@@ -142,7 +144,8 @@ def _as_number(name: str, counts: Counts, decimal_mark: str) -> Number | None:
         return None
     if words and len(numbers) <= _FEW_LEVELS and min(counts[key] for key in words) > 2:
         return None  # levels such as 1, 2 and 3+
-    return Number(name, mark, unit, _codes(np.unique(list(numbers.values()))))
+    has_points = mark == "," and any("." in key for key in numbers)
+    return Number(name, mark, unit, _codes(np.unique(list(numbers.values()))), has_points)
 
 
 def _codes(numbers: np.ndarray) -> tuple[float, ...]:
@@ -176,16 +179,10 @@ def _as_date(name: str, counts: Counts) -> Date | None:
 
 def _date_formats(counts: Counts) -> list[str]:
     """Return the formats under which the most cells are dates, if nearly all are under any."""
-    sample, read = _sample(counts)[:20], {}
+    sample, read = [key for key in _sample(counts, 20) if _DATE.match(key)], {}
     for date_format in DATE_FORMATS:
-        if date_format == "%Y%m%d":
-            shape = r"(19|20)\d{6}"
-        elif date_format.count("%") == 2 and "%m" in date_format:
-            shape = r"\d+[-/]\d+"  # 2020.10 is a number
-        else:
-            shape = r".*\d.*"
         parse = partial(moment_in, date_format=date_format)
-        if _read((key for key in sample if re.fullmatch(shape, key)), parse):
+        if _read(sample, parse):
             read[date_format] = _read(counts, parse).keys()
     others = counts.keys() - set().union(*read.values())
     if not _are_few(others, counts) or (others and list(read) == ["%Y%m%d"]):
@@ -198,8 +195,8 @@ def _are_few(keys: Iterable[str], counts: Counts) -> bool:
     return sum(counts[key] for key in keys) <= (1 - _MOST) * sum(counts.values()) + 1e-9
 
 
-def _sample(counts: Counts) -> list[str]:
-    return list(itertools.islice(counts, 0, None, 1 + len(counts) // _SAMPLE))
+def _sample(keys: Collection[str], size: int = _SAMPLE) -> list[str]:
+    return list(itertools.islice(keys, 0, None, 1 + len(keys) // size))
 
 
 def _read(keys: Iterable[str], parse: Callable[[str], Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from keras_mixcal.calibration.shift.known_columns import KnownColumn
 from keras_mixcal.data.column_bins import bins_of, known_column
 from keras_mixcal.data.column_code import fewest_rows
-from keras_mixcal.data.column_rules import COLUMN_TYPES, Category, Column, FreeText
+from keras_mixcal.data.column_rules import COLUMN_TYPES, Category, Column, Date, FreeText, Number
 from keras_mixcal.data.column_types import counts_of, decimal_marks, doubt_about, type_of
 from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.data.words import TRUTH
@@ -92,16 +92,17 @@ class TablePreparation(Preparation):
 
     def faults(self, rows: np.ndarray) -> dict[int, str]:
         """Say why some of the rows cannot be read, by their places."""
-        return self.read(rows)[1]
+        strict = [at for at, column in enumerate(self.columns) if isinstance(column, Number | Date)]
+        return TablePreparation([self.columns[at] for at in strict]).read(rows[:, strict])[1]
 
-    def known_from(self, rows: np.ndarray, groups: np.ndarray) -> Self:
-        """Return the preparation with what `monitor` needs to know of the training rows."""
-        known = [known_column(*column, groups) for column in self._cells_and_values(rows)]
+    def known_from(self, rows: np.ndarray, x: np.ndarray, groups: np.ndarray) -> Self:
+        """Return the preparation with what `monitor` needs to know of the training rows, `x`."""
+        known = [known_column(*column, groups) for column in self._cells_and_values(rows, x)]
         return replace(self, known=known)
 
     def bins(self, rows: np.ndarray) -> np.ndarray:
         """Return each row's bin in each of the `known` columns."""
-        pairs = zip(self.known, self._cells_and_values(rows), strict=True)
+        pairs = zip(self.known, self._cells_and_values(rows, self(rows)), strict=True)
         return np.column_stack([bins_of(known, *column) for known, column in pairs])
 
     def reading(self, rows: np.ndarray) -> list[str]:
@@ -121,7 +122,8 @@ class TablePreparation(Preparation):
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
         """Return the values of some rows, with zeros for any faulty cell, and the `faults`."""
-        parts, faults = [], {}
+        parts = [np.empty((len(rows), 0), np.float32)]
+        faults: dict[int, str] = {}
         for column, cells in zip(self.columns, rows.T, strict=True):
             places: dict[str, int] = {}  # each distinct cell is read once
             ids = np.array([places.setdefault(cell, len(places)) for cell in cells], int)
@@ -139,9 +141,11 @@ class TablePreparation(Preparation):
             parts.append(values[ids])
         return np.concatenate(parts, axis=1), faults
 
-    def _cells_and_values(self, rows: np.ndarray) -> Iterator[tuple[Column, Any, np.ndarray]]:
+    def _cells_and_values(
+        self, rows: np.ndarray, x: np.ndarray
+    ) -> Iterator[tuple[Column, Any, np.ndarray]]:
         cells = {column.name: cells for column, cells in zip(self.columns, rows.T, strict=True)}
-        for column, values in self.by_column(self(rows)):
+        for column, values in self.by_column(x):
             yield column, cells[column.name], values
 
 

@@ -16,6 +16,7 @@ DATE_FORMATS = (
     *("%Y %m %d", "%m %d %Y", "%d %m %Y", "%m %d %y", "%d %m %y", "%d %b %Y", "%d %B %Y"),
     *("%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %m", "%m %Y", "%b %Y", "%B %Y", "%Y%m%d"),
 )
+PLAIN_NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?(e-\d+)?")
 _DIGITS = {
     mark: re.compile(
         rf"[-+]?(\d*|[1-9]\d{{0,2}}([{others} ']\d{{2,3}})*[{others} ']\d{{3}})"
@@ -34,6 +35,8 @@ def key_of(cell: str) -> str:
 
 def number_in(key: str, decimal_mark: str = ".") -> float:
     """Read a number such as 1,234.5, 12%, $5 or (5), or raise a `ValueError`."""
+    if decimal_mark == "." and PLAIN_NUMBER.fullmatch(key):  # the quick way
+        return float(key)
     text = key.translate(_SIGNS).strip().removeprefix("'")
     if text.startswith("(") and text.endswith(")"):  # as accountants write a loss
         text = f"-{text[1:-1]}"

@@ -19,9 +19,8 @@ from keras_mixcal.experiments.fit.heads.projections import (
 from keras_mixcal.models.columns import coded
 from keras_mixcal.tensor_types import Tensor
 
-_MOST_UNITS = 1024
+_FEWEST_UNITS, _MOST_UNITS = 256, 1024
 _MOST_VALUES = 40_000_000  # of the code of all rows, which each thread holds a few times
-_FEWEST_UNITS = 256
 _FLAG_VARIANCE = 0.25
 
 
@@ -50,7 +49,7 @@ def sets_of_a_table(roles: Sequence[str]) -> dict[str, FindProjection]:
     sets: dict[str, FindProjection] = {}
     if roles.count(NUMBER) + roles.count(WORD) >= FEWEST_TO_SCREEN:
         sets["telling"] = functools.partial(_telling, roles)
-    if NUMBER in roles:
+    if NUMBER in roles and WORD not in roles:  # among many words it would differ too little
         sets["straight"] = functools.partial(_coded, roles, False)
     return {**sets, "coded": functools.partial(_coded, roles, True)}
 
@@ -58,7 +57,9 @@ def sets_of_a_table(roles: Sequence[str]) -> dict[str, FindProjection]:
 def _coded(
     roles: Sequence[str], is_curved: bool, x: np.ndarray, rows: np.ndarray, labels: np.ndarray
 ) -> CodedRows:
-    width = int(np.clip(_MOST_VALUES // len(x), _FEWEST_UNITS, _MOST_UNITS))
+    width = _FEWEST_UNITS
+    if is_curved:
+        width = int(np.clip(_MOST_VALUES // len(x), _FEWEST_UNITS, _MOST_UNITS))
     learned = x[rows]
     code = learned_code(learned, roles, width, is_curved)
     units = code(learned)
