@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,16 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.calibration.label_text import marks_of_no_class
-from keras_mixcal.data import declared_groups, label_columns, words
+from keras_mixcal.data import declared_groups, input_columns, label_columns, words
 from keras_mixcal.data.cells import as_number
-from keras_mixcal.data.column_types import is_free_text, is_id
 from keras_mixcal.data.columns import Columns
 from keras_mixcal.data.csv_table import Table
 from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.file_tree import as_text
 from keras_mixcal.data.images.table import names_images
-from keras_mixcal.data.kinds.base import InputForm
-from keras_mixcal.data.kinds.tables import TABLES
 from keras_mixcal.data.kinds.texts import TEXTS
 from keras_mixcal.data.kinds.written import id_column, places_of
 from keras_mixcal.data.part_columns import take_parts
@@ -29,13 +25,12 @@ from keras_mixcal.data.part_names import PARTS, in_words, part_named, parts_amon
 from keras_mixcal.data.records import RECORD_ENDINGS, open_records
 from keras_mixcal.data.request import Request
 from keras_mixcal.data.words import heading_key
-from keras_mixcal.errors import InputError, advice, count_of, listed, some_of
+from keras_mixcal.errors import InputError, count_of, listed
 
 _LABEL = (*words.LABEL, *words.LABEL_OF_A_TEXT)
 _SURELY_LABEL = ("label", "labels", "target")  # beside these, a `category` is an input
 _FEWEST_GROUPS = 5  # one for each fold. With fewer, `group` is a category such as a treatment
 _FEW_CLASSES = 20
-_FEW_COLUMNS = 10
 
 
 def holds_written_rows(name: str) -> bool:
@@ -66,7 +61,8 @@ def read_written(request: Request, in_memory: Table | None = None) -> Dataset:
     if len(readings) > 1:
         sentences.append(f"{in_words({r.columns.path.name: r.parts[0] for r in readings})}.")
     rows = functools.reduce(Split.joined, (reading.rows for reading in readings))
-    if len(np.unique(rows.names)) < len(rows):  # each file may count from 1
+    assert rows.names is not None
+    if len(set(rows.names)) < len(rows):  # each file may count from 1
         rows = replace(rows, names=np.concatenate([reading.places for reading in readings]))
     class_names, labels = _numbered(list(rows.labels))
     if request.to_train_on and len(class_names) < 2:
@@ -114,10 +110,11 @@ class _Reading:
         labels = self._labels(label_at)
         groups = self._take_groups(request.group_by)
         parts = self._take_parts() if part is None else [part] * len(labels)
-        inputs, self.form = known, request.form
-        if self.form is None:
-            inputs, self.form = _take_inputs(columns, labels, self.notes)
-            self.notes += _on_a_text_in_a_table(columns, inputs)
+        if request.form is not None:
+            inputs, self.form = known, request.form
+        else:
+            inputs, self.form = input_columns.take_inputs(columns, labels, self.notes)
+            self.notes += input_columns.notes_on_texts_in_a_table(columns, inputs)
             if request.group_by == "auto" and not groups:
                 ids = [
                     at for at in [*columns.free, *inputs] if words.ID.fullmatch(columns.keys[at])
@@ -133,7 +130,7 @@ class _Reading:
         )
         id_at = id_column({columns.keys[at]: at for at in columns.free})
         rows = Split(
-            _cells_of(columns, inputs, self.form),
+            input_columns.cells_of(columns, inputs, self.form),
             np.array(labels, object),
             names=places if id_at is None else np.array(columns.text(id_at), object),
             groups=np.array(groups or [""] * len(labels), object),
@@ -155,10 +152,10 @@ class _Reading:
                 raise InputError(f"The column {stated!r} is an input or is dropped, and no label.")
         elif not (candidates := columns.named(_SURELY_LABEL) or columns.named(_LABEL)):
             # The text is an input, and a model has taken its inputs already.
-            spare = [at for at in columns.free if not _is_id(columns, at)]
+            spare = [at for at in columns.free if not input_columns.holds_ids(columns, at)]
             candidates = spare
             if request.form is None:
-                candidates = [at for at in spare if not _is_text(columns, at)]
+                candidates = [at for at in spare if not input_columns.holds_texts(columns, at)]
             if len(candidates) != 1 or len(spare) != (1 if request.form else 2):
                 raise InputError(
                     f"No column of {columns.path} is called `label` or the like. Name the labels' "
@@ -230,77 +227,6 @@ class _Reading:
         return parts
 
 
-def inputs_in(table: Table, labels: list[str]) -> tuple[np.ndarray, InputForm, list[str]]:
-    """Return the raw rows of a table that has only inputs and ids, their form, and any notes."""
-    columns, notes = Columns(table), list[str]()
-    inputs, form = _take_inputs(columns, labels, notes)
-    return _cells_of(columns, inputs, form), form, notes
-
-
-def _cells_of(columns: Columns, inputs: list[int], form: InputForm) -> np.ndarray:
-    cells = np.empty((len(columns.lines), len(inputs)), object)
-    for column, at in enumerate(inputs):
-        cells[:, column] = list(map(sys.intern, columns.text(at)))  # most cells repeat
-    return cells.reshape(len(cells), *form.shape)
-
-
-def _take_inputs(
-    columns: Columns, labels: list[str], notes: list[str]
-) -> tuple[list[int], InputForm]:
-    """Take the free columns but the ids, and add to the `notes` what is left out."""
-    texts = [at for at in columns.free if columns.header[at] and _is_text(columns, at)]
-    ids = [at for at in columns.free if at not in texts and _is_id(columns, at)]
-    inputs = [at for at in columns.free if at not in ids]
-    if ids:
-        titles = some_of(map(columns.title, ids), 12)
-        notes.append(f"Left out, because an id says nothing of a new row: {titles}.")
-    if not inputs:
-        raise InputError(f"{columns.path} has no column to learn from, beside its labels.")
-    texts = [at for at in texts if not _adds_nothing(columns.text(at), labels)] or texts
-    others = [at for at in inputs if at not in texts]
-    kind = TABLES
-    if len(texts) == 1 and all(_adds_nothing(columns.text(at), labels) for at in others):
-        kind, inputs = TEXTS, texts
-        if others:
-            titles = some_of(map(columns.title, others), 12)
-            notes.append(f"Left out, as nearly empty, constant or the label again: {titles}.")
-    names = [columns.header[at] for at in inputs]
-    if twice := [repr(name) for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Two columns of {columns.path} are named {some_of(twice)}. Keep one.")
-    columns.free = [at for at in columns.free if at not in inputs]
-    return inputs, kind.form_of(names)
-
-
-def _on_a_text_in_a_table(columns: Columns, inputs: list[int]) -> list[str]:
-    """Return a note if a few other columns have made a table of what may be meant as texts."""
-    if not 1 < len(inputs) <= _FEW_COLUMNS:
-        return []
-    letters = {at: sum(map(len, columns.text(at))) for at in inputs if _is_text(columns, at)}
-    if not letters:
-        return []
-    longest = max(letters, key=letters.__getitem__)
-    others = [columns.header[at] for at in inputs if at != longest]
-    note = (
-        f"In a table, only the frequent words of {columns.title(longest)} count. To read it with "
-        f"a language model, pass `drop_columns={others!r}`."
-    )
-    return [advice(note)]
-
-
-def _is_id(columns: Columns, at: int) -> bool:
-    """New rows could not be matched to a column without a heading, such as an index."""
-    heading = columns.header[at]
-    return not heading or is_id(heading, columns.text(at))
-
-
-def _is_text(columns: Columns, at: int) -> bool:
-    """Under a heading such as `text`, single words are texts too."""
-    cells = columns.text(at)
-    if columns.keys[at] in words.TEXT and len(set(cells)) > 1:
-        return any(cell and as_number(cell) is None for cell in cells[:1000])
-    return is_free_text(cells)
-
-
 def _files_of_parts(folder: Path) -> dict[Path, str]:
     """Return a folder's files such as `train.csv` and `test.csv` with their parts, in order."""
     files: dict[str, Path] = {}
@@ -328,15 +254,6 @@ def _is_key(request: Request, heading: str) -> bool:
     """Whether a cell shows that its row is the header. `Y` is more often a truth value."""
     is_key = _is_label(request, heading) or heading_key(heading) in words.TEXT
     return is_key and heading.casefold() not in words.TRUTH
-
-
-def _adds_nothing(cells: list[str], labels: list[str]) -> bool:
-    """Whether a column is nearly empty, is constant, or has a value for each class."""
-    if sum(map(bool, cells)) < len(cells) / 10:
-        return True
-    pairs = {pair for pair in zip(cells, labels, strict=True) if pair[1]}
-    values, classes = map(set, zip(*pairs, strict=True))
-    return len(values) == 1 or len(pairs) == len(values) == len(classes)
 
 
 def _numbered(labels: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:

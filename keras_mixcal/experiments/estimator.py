@@ -26,9 +26,9 @@ from keras_mixcal.calibration.label_text import require_one_class_each
 from keras_mixcal.data import Dataset, Split, data_frames, records
 from keras_mixcal.data.declared_groups import names_of_array
 from keras_mixcal.data.grouping import grouped
+from keras_mixcal.data.input_columns import inputs_in
 from keras_mixcal.data.kinds.base import InputForm
 from keras_mixcal.data.kinds.texts import TEXTS
-from keras_mixcal.data.written_rows import inputs_in
 from keras_mixcal.errors import InputError, no_calibration_warnings, require_among
 from keras_mixcal.experiments.fit.heads.batches import MIXING
 from keras_mixcal.experiments.fit.heads.columns import scaled_columns

@@ -248,7 +248,8 @@ def _notes(job: _Job) -> Iterator[str]:
     if tested.settings.inference and not job.inference:
         yield advice("`inference` does not apply to this model, so it predicts as it was saved.")
     yield from tested.data.notes
-    if tested.data.already_trained_on and tested.unsplit:
+    # The calibrator of texts or a table has seen only rows that the model was trained on.
+    if tested.data.already_trained_on and tested.unsplit and not tested.file.takes_written_rows:
         noun = f"{tested.data.kind.row_word}s"
         yield (
             f"The other {noun} may include those that its calibrator was fitted on, which would "

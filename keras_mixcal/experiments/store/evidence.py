@@ -100,7 +100,7 @@ def rescore(
         policy=None if policy is None else policy(saved.class_names),
         **{"groups": stored.get("groups"), **options},
     )
-    chosen = {key: stored[key] for key in ("transfer", "leaks") if key in stored}
+    chosen: dict[str, Any] = {key: stored[key] for key in ("transfer", "leaks") if key in stored}
     return replace(
         evaluation,
         metrics={**chosen, **evaluation.metrics},
