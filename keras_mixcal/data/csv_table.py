@@ -111,7 +111,13 @@ def open_every_row(path: Path, is_key: Callable[[str], bool]) -> Table:
     def merit(row: Row) -> tuple[bool, int, int]:
         line, cells = row
         width = max(at for at, cell in enumerate(cells) if cell)
-        return any(map(is_key, cells)) and (width > 0 or separator == _NO_SEPARATOR), width, -line
+        # A word that other rows have in the same place is a value, such as the label `review`.
+        others = [other for _, other in early[separator] if other != cells]
+        has_key = any(
+            is_key(cell) and not any(other[at : at + 1] == [cell] for other in others)
+            for at, cell in enumerate(cells)
+        )
+        return has_key and (width > 0 or separator == _NO_SEPARATOR), width, -line
 
     header_line, header = max(early[separator][:_MOST_TITLE_ROWS], key=merit)
 

@@ -17,6 +17,7 @@ from keras_mixcal.data.kinds.written import Written
 from keras_mixcal.errors import InputError, advice, some_of
 
 _FEW_COLUMNS = 10
+_FEW_CATEGORIES = 20
 
 
 def inputs_in(table: Table, labels: list[str]) -> tuple[np.ndarray, InputForm, list[str]]:
@@ -39,6 +40,7 @@ def take_inputs(
 ) -> tuple[list[int], InputForm]:
     """Take the free columns but the ids, and add to the `notes` what is left out."""
     texts = [at for at in columns.free if columns.header[at] and holds_texts(columns, at)]
+    texts = texts or _lone_phrases(columns)
     ids = [at for at in columns.free if at not in texts and holds_ids(columns, at)]
     inputs = [at for at in columns.free if at not in ids]
     if ids:
@@ -65,7 +67,9 @@ def notes_on_texts_in_a_table(columns: Columns, inputs: list[int]) -> list[str]:
     """Return a note if a few other columns have made a table of what may be meant as texts."""
     if not 1 < len(inputs) <= _FEW_COLUMNS:
         return []
-    letters = {at: sum(map(len, columns.text(at))) for at in inputs if holds_texts(columns, at)}
+    letters = {
+        at: sum(map(len, columns.text(at))) for at in inputs if is_free_text(columns.text(at))
+    }
     if not letters:
         return []
     longest = max(letters, key=letters.__getitem__)
@@ -89,6 +93,17 @@ def holds_texts(columns: Columns, at: int) -> bool:
     if columns.keys[at] in words.TEXT and len(set(cells)) > 1:
         return any(cell and as_number(cell) is None for cell in cells[:1000])
     return is_free_text(cells)
+
+
+def _lone_phrases(columns: Columns) -> list[int]:
+    """Return the only column beside the ids if it has many names, such as those of products."""
+    named = [
+        at for at in columns.free if columns.keys[at] and not words.ID.fullmatch(columns.keys[at])
+    ]
+    if len(named) != 1:
+        return []
+    phrases = {cell for cell in columns.text(named[0]) if any(map(str.isalpha, cell))}
+    return named if len(phrases) > max(_FEW_CATEGORIES, len(columns.lines) / 5) else []
 
 
 def _adds_nothing(cells: list[str], labels: list[str]) -> bool:

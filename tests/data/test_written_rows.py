@@ -87,8 +87,15 @@ def test_two_columns_need_no_known_headings():
     texts = [
         f"this is what the customer number {n} wrote; it has, say, {n} words" for n in range(8)
     ]
-    data = read(pd.DataFrame({"queue": LABELS, "what they wrote": texts}))
+    data = read(pd.DataFrame({"queue": ["review", "class"] * 4, "what they wrote": texts}))
     assert (data.kind, data.train.inputs.tolist()) == (TEXTS, texts)
+
+
+def test_a_lone_column_of_short_names_holds_texts_and_no_ids():
+    names = [f"{colour}-{thing}" for colour in ("red", "blue", "tan") for thing in "abcdefgh"]
+    assert (
+        read(pd.DataFrame({"id": range(24), "product": names, "label": LABELS * 3})).kind is TEXTS
+    )
 
 
 def test_ids_groups_parts_and_twins_of_the_label_leave_a_file_texts():
@@ -136,6 +143,7 @@ def test_image_files_make_a_table_of_images_but_links_and_mentions_do_not():
     for cells, reader in (("a.png,b.png", "table"), ("http://x/a.png,http://x/b.png", "written")):
         saved(pd.DataFrame({"image": cells.split(","), "label": LABELS[:2]}), "a.csv")
         assert reader_for("a.csv") is READERS[reader]
+    assert read(CUSTOMERS.assign(id=range(6), avatar="a.png"), label_column="Churn").kind is TABLES
     assert read("text,label\nsee a.png,x\nb.png,y\n").kind is TEXTS
 
 

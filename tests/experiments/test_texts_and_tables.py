@@ -11,6 +11,7 @@ import pytest
 
 import keras_mixcal as mixcal
 from keras_mixcal import InputError
+from keras_mixcal.experiments import store
 from keras_mixcal.serving.calibrated_classifier import raw_rows
 from support import read_json, run_cli, write_text_encoder
 
@@ -45,7 +46,9 @@ def fitted(request, tmp_path_factory):
     make(80, 0).assign(**{"a, note": 1}).to_csv(folder / "train.csv", index=False)
     model = {"model": write_text_encoder(folder / "bert", window=32)} if make is messages else {}
     asked = {"label_column": "queue", "drop_columns": "a, note", **model, **QUICK}
-    mixcal.fit(folder / "train.csv", folder / "run", verbose=False, **asked)
+    with pytest.MonkeyPatch.context() as patch:  # drawing is slow, and `evaluate` has the same page
+        patch.setattr(store.evidence, "write_report", lambda path, *entries: path.touch())
+        mixcal.fit(folder / "train.csv", folder / "run", verbose=False, **asked)
     return folder / "run", make(40, 1), model
 
 
@@ -99,11 +102,12 @@ def test_new_rows_are_evaluated_monitored_and_shown_as_text(fitted):
     assert (metrics["test_rows"], metrics["trained_rows_left_out"]) == (40, 3)
     assert metrics["unknown"]["rows"] == 40
     assert printed("monitor", run, "new.csv", "--out", "watched")["rows"] == 40
-    assert all(shows_rows_as_text(Path(out, "report.html")) for out in (run, "scored", "watched"))
+    assert all(shows_rows_as_text(Path(out, "report.html")) for out in ("scored", "watched"))
     assert "takes texts or a table" in run_cli("evaluate", run, "--attack", "pgd").stderr
     assert "no CSV, Parquet or" in run_cli("evaluate", run, "--data", "digits").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("undrawn_reports")
 def test_methods_are_compared_on_a_table_which_takes_no_model():
     customers(40, 0).to_csv("data.csv", index=False)

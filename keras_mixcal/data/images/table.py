@@ -17,6 +17,7 @@ from keras_mixcal.data.words import heading_key
 from keras_mixcal.errors import InputError, some_of
 
 _BYTES_SEARCHED = 2**16
+_ROWS_SEARCHED = 20
 
 
 def names_images(path: Path) -> bool:
@@ -28,18 +29,16 @@ def names_images(path: Path) -> bool:
             start = file.read(_BYTES_SEARCHED).replace(b"\0", b"").decode(errors="replace")
     except OSError:
         return False
-    rows = [
-        [cell.strip("\"' ") for cell in re.split(r"[,;\t|]", line)] for line in start.splitlines()
-    ]
-    keys = {heading_key(cell) for row in rows[:20] for cell in row}
-    if not keys.isdisjoint(words.TEXT) and keys.isdisjoint(words.PATH[:-1]):
-        return False
-    cells = [cell for row in rows[:20] for cell in row if "://" not in cell]
-    if not keys.isdisjoint(words.PATH) and any(
-        os.path.isfile(path.parent / cell) for cell in cells
-    ):
+    rows = [re.split(r"[,;\t|]", line) for line in start.splitlines()[:_ROWS_SEARCHED]]
+    cells = [cell.strip("\"' ") for row in rows for cell in row if "://" not in cell]
+    keys = set(map(heading_key, cells))
+    files = [cell for cell in cells if not cell.lower().endswith(TABLE_ENDINGS)]
+    if not keys.isdisjoint(words.PATH) and any(os.path.isfile(path.parent / c) for c in files):
         return True
-    return sum(map(is_image, cells)) >= max(len(rows[:20]) / 4, 1)
+    # The files are missing, or their heading is. `list_table` says which.
+    has_heading = not keys.isdisjoint(set(words.PATH) - {"id"})
+    is_narrow = keys.isdisjoint(words.TEXT) and len(cells) <= 3 * len(rows)
+    return (has_heading or is_narrow) and sum(map(is_image, cells)) >= max(len(rows) / 4, 1)
 
 
 def list_table(request: Request) -> Listing:

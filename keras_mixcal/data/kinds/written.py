@@ -100,7 +100,8 @@ class Written(InputKind):
     def _table_of(self, inputs: Any, form: InputForm) -> Table:
         """Values without the names of their columns are taken in the model's order."""
         names = _names(form)
-        if any(isinstance(heading, str) for heading in getattr(inputs, "columns", ())):
+        headings = list(getattr(inputs, "columns", ()))
+        if any(isinstance(heading, str) or str(heading) in names for heading in headings):
             return records.table_of_frame(inputs)
         if hasattr(inputs, "to_frame") and not self.is_one_text:  # one row of a DataFrame
             inputs = dict(inputs)

@@ -143,9 +143,10 @@ def candidates_of_run(
     if recipe.unfreeze:  # the other settings of the recipe are for the blocks
         shared = {name: getattr(recipe, name) for name in ("folds", "calibrator", "unfreeze")}
         recipe = replace(TRANSFER.adapted(plan.dataset, {}), **shared)
-    method = () if plan.chooses_method else (plan.settings.method_name, plan.method_options)
+    method = None if plan.chooses_method else plan.settings.method_name
+    options = None if plan.chooses_method else plan.method_options
     width, seed = encoder.last_layer_width, plan.settings.seed
-    return candidates_for(examples, recipe, width, seed, *method, roles=encoder.roles)
+    return candidates_for(examples, recipe, width, seed, method, options, roles=encoder.roles)
 
 
 def unfrozen_blocks(
