@@ -106,7 +106,7 @@ def knots(values: np.ndarray, count: int) -> np.ndarray:
 
     No knot is one row's value: each is the roundest number among a few neighbouring values.
     """
-    if not len(values):
+    if len(values) < fewest_rows(0):
         return np.empty(0)
     values = np.sort(values).astype(float)
     near = min(fewest_rows(len(values)), len(values)) // 2

@@ -170,6 +170,10 @@ class Watch:
             tests["columns"] = columns[0]["p_value"]
         p_value = min(len(tests) * min(tests.values()), 1.0)
         answers = self._answers.taken()[1]
+        luck = np.sum(1 / by_rank)
+        # A customer of a new kind still leaves or stays, so a table of two classes has no third.
+        is_closed = bool(self._columns) and self._classes == 2
+        foreign = 0.0 if is_closed else _foreign_share(self._known, answers[:, 0], luck)
         return {
             "rows": rows,
             "drift": bool(p_value < LEVEL),
@@ -180,7 +184,7 @@ class Watch:
             "unknown_rate": self._rate,
             "mean_confidence": float(self._sums["confidence"] / rows),
             "effective_rows": round(by_rank[0]),
-            **_estimates(self._known, answers[:, 1:], answers[:, 0], np.sum(1 / by_rank)),
+            **_estimates(self._known, answers[:, 1:], answers[:, 0], luck, foreign),
         }
 
     def _column_tests(self, design: _Design) -> list[dict[str, Any]]:
@@ -253,13 +257,12 @@ class Watch:
 
 
 def _estimates(
-    known: KnownData, probs: np.ndarray, strangeness: np.ndarray, luck: float
+    known: KnownData, probs: np.ndarray, strangeness: np.ndarray, luck: float, foreign: float
 ) -> dict[str, Any]:
     """Return the estimates. `luck` is the variance of a gap in means, over that of one row.
 
-    The rows that are taken to be of no known class count as mistakes, and have no part in the rest.
+    The `foreign` share of the rows, of no known class, are mistakes, and have no part in the rest.
     """
-    foreign = _foreign_share(known, strangeness, luck)
     native = np.argsort(strangeness)[: max(round((1 - foreign) * len(probs)), _FEW_ROWS)]
     probs = probs[native]
     predicted = probs.argmax(axis=1)
