@@ -94,7 +94,7 @@ def real(folder, name, seed, work):
         "claimed accuracy": f"{claimed:.1%} ({low:.1%} to {high:.1%})",
         "accuracy on the test rows": f"{is_right.mean():.1%}",
         "90% sets cover": f"{answers.sets[np.arange(len(test)), labels].mean():.1%}",
-        "answered under `--max-error 0.05`": f"{is_given.mean():.1%}, of which {wrong:.1%} are wrong",
+        "answered under `--max-error 0.05`": f"{is_given.mean():.1%}, {wrong:.1%} of them wrongly",
         "columns said to give the label away": str(len(run.metrics["leaks"])),
         "seconds to fit": f"{seconds:.0f}",
     }
@@ -119,7 +119,7 @@ def watch(folder, name, seed, work, batches=40):
         "rows in a batch": str(size),
         "ordinary batches with drift": f"{sum(r['drift'] for r in same)} of {batches}",
         "and with a column named": f"{sum(bool(r['moved_columns']) for r in same)} of {batches}",
-        "a number moved by its deviation is named alone": f"{moved.count([number])} of {len(moved)}",
+        "a number one deviation off is named alone": f"{moved.count([number])} of {len(moved)}",
         "ordinary rows flagged as unknown, at a rate of 1%": f"{unknown[0]:.1%}",
         "and with that number 20 deviations off": f"{unknown[1]:.1%}",
     }
