@@ -33,8 +33,8 @@ class Tokenisation(Preparation):
     def in_windows(cls, tokenizer: dict[str, Any], window: int, pad: dict[str, Any]) -> Self:
         """Take a `tokenizer.json`, and set its length and which of its `added_tokens` pads."""
         truncation = {"max_length": window, "strategy": "LongestFirst", "stride": 0}
-        padding = {"strategy": "BatchLongest", "direction": "Right", "pad_to_multiple_of": None}
-        padding |= {"pad_id": pad["id"], "pad_type_id": 0, "pad_token": pad["content"]}
+        padding = {"strategy": "BatchLongest", "direction": "Right", "pad_id": pad["id"]}
+        padding |= {"pad_to_multiple_of": None, "pad_type_id": 0, "pad_token": pad["content"]}
         content = tokenizer | {"truncation": truncation, "padding": padding}
         return cls(json.dumps(content, ensure_ascii=False, separators=(",", ":")), MOST_TOKENS)
 
@@ -114,7 +114,7 @@ class Tokenisation(Preparation):
 
 
 @functools.lru_cache(maxsize=2)
-def _loaded(tokenizer: str) -> tokenizers.Tokenizer:
+def _loaded(tokenizer: str) -> Any:
     """A multilingual tokenizer takes 300 MB, so the copies of a model share it."""
     try:
         return tokenizers.Tokenizer.from_str(tokenizer)

@@ -74,7 +74,7 @@ class Encoder:
         if self.preparation is not None:
             digest.update(json.dumps(self.preparation.as_json()).encode())
         for weight in self.model.weights:
-            digest.update(np.ascontiguousarray(weight.numpy()).view(np.uint8))
+            digest.update(np.ascontiguousarray(weight.numpy()).view(np.uint8).data)
         return digest.hexdigest()[:16]
 
     def outputs(self, rows: Split) -> "np.ndarray | CachedOutputs":

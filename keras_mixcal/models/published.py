@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from keras_mixcal.data import Dataset, Split
+from keras_mixcal.data.kinds.images import IMAGES
 from keras_mixcal.errors import InputError
 from keras_mixcal.models import residual_blocks as blocks
 from keras_mixcal.models.backbone import Backbone
@@ -66,6 +67,7 @@ def load_backbone(
     backbone = backbone_named(str(name), weights=weights).checked()
     if not (isinstance(backbone, PublishedBackbone) and backbone.can_be_frozen):
         raise InputError(f"{name} is no published network. Name one such as facebook/dinov2-small.")
+    backbone.require_kind(IMAGES)
     # Nothing is known of the photos, so each 8-bit level is as likely.
     levels = np.arange(256, dtype=np.uint8)
     rows = Split(np.broadcast_to(levels, (3, image_size, image_size, 256)).T, levels)

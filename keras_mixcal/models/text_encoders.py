@@ -1,14 +1,8 @@
 """Text encoders of the BERT family, as `transformers` and sentence-transformers publish them."""
 
 import contextlib
-import json
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
 from typing import Any, Self
-
-import keras
-import tokenizers
 
 from keras_mixcal.data import Dataset
 from keras_mixcal.data.language import is_english
@@ -31,7 +25,7 @@ _PLAIN = {
     "auto_map": None,
 }
 _PADS = ("[PAD]", "<pad>")
-_WORD_PIECES = ("BertTokenizer", "BertTokenizerFast", "DistilBertTokenizer")
+_TOKENIZER_FILE = "tokenizer.json"
 
 
 class TextEncoder(PublishedBackbone):
@@ -64,9 +58,6 @@ class TextEncoder(PublishedBackbone):
             raise InputError("Texts have no `image_size`. Leave it out.")
         return self
 
-    def features(self, images: Dataset, first: Sequence[keras.Layer]) -> keras.Model:
-        return self.encoder(images).model
-
     def encoder(self, images: Dataset | None = None) -> Encoder:
         preparation = self._tokenisation()
         options = preparation.pad_id, *self._pooling()
@@ -77,14 +68,13 @@ class TextEncoder(PublishedBackbone):
 
     def _pooling(self) -> tuple[list[str], bool]:
         """Return the ways in which the model pools its tokens, and whether it then normalises."""
-        steps = {}
-        for module in hub.read_json(self.model, "modules.json", list):
-            steps[module["type"].rpartition(".")[2]] = module["path"]
+        modules = hub.read_json(self.model, "modules.json", list)
+        steps = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
         if others := sorted(steps.keys() - {"Transformer", "Pooling", "Normalize"}):
             raise self._unsupported(f"has a module of the type {others[0]}")
-        if "Pooling" not in steps:
-            return ["mean"], "Normalize" in steps
-        stated = hub.read_json(self.model, str(PurePosixPath(steps["Pooling"], hub.CONFIG_FILE)))
+        stated = {}
+        if "Pooling" in steps:
+            stated = hub.read_json(self.model, f"{steps['Pooling']}/{hub.CONFIG_FILE}")
         modes = stated.get("pooling_mode") or sorted(
             key.removeprefix("pooling_mode_").removesuffix("s").removesuffix("_token")
             for key, is_on in stated.items()
@@ -95,20 +85,13 @@ class TextEncoder(PublishedBackbone):
             raise self._unsupported(f"pools by {others[0]}")
         return modes or ["mean"], "Normalize" in steps
 
-    def _tokenizer(self) -> dict[str, Any]:
-        """Return the content of `tokenizer.json`, or of the one that a `vocab.txt` stands for."""
-        if tokenizer := hub.read_json(self.model, "tokenizer.json"):
-            return tokenizer
-        kind = hub.read_json(self.model, "tokenizer_config.json").get("tokenizer_class")
-        if kind in (None, *_WORD_PIECES) and (path := hub.file_of(self.model, "vocab.txt")):
-            return json.loads(tokenizers.BertWordPieceTokenizer(str(path)).to_str())
-        raise InputError(
-            f"{self.model} has no tokenizer.json. Name a folder in which the `save_pretrained` "
-            "of transformers has written one beside the weights."
-        )
-
     def _tokenisation(self) -> Tokenisation:
-        config, tokenizer = self._config, self._tokenizer()
+        config, tokenizer = self._config, hub.read_json(self.model, _TOKENIZER_FILE)
+        if not tokenizer:
+            raise InputError(
+                f"{self.model} has no {_TOKENIZER_FILE}. Name a folder in which the "
+                "`save_pretrained` of transformers has written one beside the weights."
+            )
         of_tokenizer = hub.read_json(self.model, "tokenizer_config.json")
         of_sentences = hub.read_json(self.model, "sentence_bert_config.json")
         normalizer = tokenizer.get("normalizer") or {}
@@ -144,7 +127,8 @@ class MiniLM(TextEncoder):
 
     def fitted_to(self, images: Dataset, side: int | None) -> Self:
         super().fitted_to(images, side)
-        words = TextEncoder(ENGLISH).checked()._tokenizer()["model"]["vocab"]
+        TextEncoder(ENGLISH).checked()  # which gives the cause if the hub is out of reach
+        words = hub.read_json(ENGLISH, _TOKENIZER_FILE)["model"]["vocab"]
         model = ENGLISH if is_english(images.train.inputs, words) else MULTILINGUAL
         return replace(self, model=model)
 

@@ -100,11 +100,9 @@ def test_a_models_own_pooling_length_and_first_position_hold():
 
 
 @pytest.mark.parametrize(("lowers", "card"), [(True, 5), (False, 1)])
-def test_a_models_own_letter_case_holds_also_with_only_a_vocabulary(lowers, card):
+def test_a_models_own_letter_case_holds(lowers, card):
     cased = {"tokenizer_config": {"do_lower_case": False}}
     write_text_encoder("tiny", sentence_bert_config={"do_lower_case": lowers}, **cased)
-    Tokenizer.from_file("tiny/tokenizer.json").model.save("tiny")
-    Path("tiny/tokenizer.json").unlink()
     preparation = backbone_named("tiny")._tokenisation()
     assert preparation(np.array(["CARD"], object)).tolist() == [[[2, card, 3]]]
 

@@ -36,18 +36,12 @@ class TextSearch(LookAlikeSearch):
     """A search among the texts themselves."""
 
     def copies(self, labels: np.ndarray | None = None) -> np.ndarray:
-        by_wording: dict[int, int] = {}
-        texts, wordings = [], []
-        for text in self.sketches:
-            wordings.append(by_wording.setdefault(_key(_wording(text)), len(by_wording)))
-            if len(texts) < len(by_wording):
-                texts.append(text)
-        templates = np.array([_key(_template(text)) for text in self.sketches])
-        ids = merged(np.array(wordings), templates)
-
-        signed = np.array([*_signed_pairs(texts, by_wording)], int).reshape(-1, 2).T
-        id_of_wording = ids[np.unique(wordings, return_index=True)[1]]
-        pairs = id_of_wording[np.hstack([signed, _overlapping_pairs(texts)])]
+        wordings = np.array([_key(_wording(text)) for text in self.sketches])
+        ids = merged(wordings, np.array([_key(_template(text)) for text in self.sketches]))
+        keys, rows = np.unique(wordings, return_index=True)
+        texts = self.sketches[rows].tolist()
+        signed = np.array([*_signed_pairs(texts, keys)], int).reshape(-1, 2).T
+        pairs = ids[rows[np.hstack([signed, _overlapping_pairs(texts)])]]
         linked = components(ids.max() + 1, *pairs)
         is_crowd = np.bincount(linked)[linked] > _CROWD
         return merged(np.where(is_crowd, len(linked) + np.arange(len(linked)), linked)[ids])
@@ -86,8 +80,9 @@ def _template(text: str) -> list[str]:
     return words if len(words) - blanks >= max(_FEWEST_FIXED + 1, 2 * blanks) else _wording(text)
 
 
-def _signed_pairs(texts: Sequence[str], by_wording: dict[int, int]) -> Iterator[tuple[int, int]]:
+def _signed_pairs(texts: Sequence[str], wordings: np.ndarray) -> Iterator[tuple[int, int]]:
     """Yield each text that is another one followed by a few words, together with that one."""
+    by_wording = {key: row for row, key in enumerate(wordings.tolist())}
     for row, text in enumerate(texts):
         for sign_off in reversed([*_SIGN_OFF.finditer(text)]):
             if len(_words(text[sign_off.end() :])) > _MOST_SIGNED:
