@@ -1,15 +1,14 @@
 """Sorts each column's cells into a few bins, whose shares tell `monitor` that the column moved."""
 
 import zlib
-from collections.abc import Sequence
 from datetime import date, timedelta
 
 import numpy as np
 
 from keras_mixcal.calibration.shift.known_columns import KnownColumn
+from keras_mixcal.data import column_rules as rules
 from keras_mixcal.data.column_code import knots
 from keras_mixcal.data.column_rules import NUMBER, Category, Column, Date, FreeText, Truth
-from keras_mixcal.data.written_values import key_of, words_in
 
 _QUANTILES = 5
 _MOST_BINS = 30
@@ -17,7 +16,7 @@ _RARE = 0.01
 
 
 def known_column(
-    column: Column, cells: Sequence[str], values: np.ndarray, groups: np.ndarray
+    column: Column, cells: np.ndarray, values: np.ndarray, groups: np.ndarray
 ) -> KnownColumn:
     """Describe a column's training cells, of which `values` are the prepared form."""
     edges = None
@@ -37,7 +36,7 @@ def known_column(
 
 
 def bins_of(
-    known: KnownColumn, column: Column, cells: Sequence[str], values: np.ndarray
+    known: KnownColumn, column: Column, cells: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
     """Return the bin of each cell."""
     if known.edges is not None:
@@ -45,14 +44,14 @@ def bins_of(
     if all(known.words):
         return values[:, 0].astype(int)
     # Values that were common by luck would seem to fall. A hash owes nothing to their counts.
-    bins = {cell: _hashed(column, Category.value_in(key_of(cell))) for cell in set(cells)}
+    bins = {cell: _hashed(column, Category.value_in(rules.key_of(cell))) for cell in set(cells)}
     return np.array([bins[cell] for cell in cells], int)
 
 
 def _hashed(column: Column, key: str) -> int:
     if not key:
         return 0
-    pieces = words_in(key) if isinstance(column, FreeText) else [key]
+    pieces = rules.words_in(key) if isinstance(column, FreeText) else [key]
     return 1 + min((zlib.crc32(piece.encode()) for piece in pieces), default=0) % _MOST_BINS
 
 

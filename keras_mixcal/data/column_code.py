@@ -53,8 +53,7 @@ class Code:
             for start, end in itertools.pairwise(points):
                 mean = np.clip(present, start, end).mean()
                 units.append((at, start, 1 / (end - start), 0, at + 1, mean))
-        table = np.array(units or [(0, 0, 0, 0, 0, 0)], np.float32).T
-        code = cls(*table)
+        code = cls(*np.array(units or [(0, 0, 0, 0, 0, 0)], np.float32).T)
         return replace(code, sources=code.sources.astype(int), gaps=code.gaps.astype(int))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

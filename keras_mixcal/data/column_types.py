@@ -10,16 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from keras_mixcal.data import column_rules as rules
 from keras_mixcal.data.column_rules import Category, Column, Date, FreeText, Number, Truth
 from keras_mixcal.data.words import TRUTH, heading_key
-from keras_mixcal.data.written_values import (
-    DATE_FORMATS,
-    GAPS,
-    key_of,
-    moment_in,
-    number_in,
-    words_in,
-)
 
 Counts = Mapping[str, int]  # how often a column has each cell but the gaps, as `key_of` spells it
 _MOST = 0.9  # if this share of the cells are numbers or dates, the others are mistakes
@@ -28,7 +21,7 @@ _FEWEST_ROWS = 20  # to tell a running number from a measurement
 _SAMPLE = 200
 _ID_HEADING = re.compile(r"(.*_)?(id|uuid|guid)|index|unnamed_0(_\d+)?|row_?(number|num|no)?|")
 # Two numbers with a point between them are one number.
-_DATE = re.compile(r"\d+[-/]\d|\d+\.\d+\.|(\d+\W+)?[a-z]{3,9}\W+\d|(19|20)\d{6}$")
+_DATE = re.compile(r"\d+[-/]\d|\d+\.\d+\.|(\d+\W+)?[a-z]{3,9}\W+\d")
 _CODE = re.compile(r"-9{2,}(\.9+)?|9{3,}")
 
 
@@ -49,7 +42,7 @@ def is_id(heading: str, cells: Sequence[str]) -> bool:
         return True
     if filled < _FEWEST_ROWS:
         return False
-    numbers = np.array([float(key) for key in map(key_of, cells) if key in counts])
+    numbers = np.array([float(key) for key in map(rules.key_of, cells) if key in counts])
     # The count may start again, as in files that were joined; but so does the hour of the day.
     if np.mean(np.diff(numbers) == 1) > _MOST and len(counts) > filled / 4:
         return True
@@ -66,7 +59,7 @@ def counts_of(cells: Iterable[str]) -> Counter[str]:
     """Count a column's cells but for the gaps, as `key_of` spells them."""
     counts = Counter[str]()
     for cell, count in Counter(cells).items():
-        if (key := key_of(cell)) not in GAPS:
+        if (key := rules.key_of(cell)) not in rules.GAPS:
             counts[key] += count
     return counts
 
@@ -80,12 +73,9 @@ def type_of(name: str, counts: Counts, decimal_mark: str = ".") -> Column:
         return Column(name)
     if counts.keys() <= TRUTH.keys() and len({TRUTH[key] for key in counts}) == 2:
         return Truth(name)
-    date = _as_date(name, counts)
-    if date is not None and date.format == "%Y%m%d":
-        return date
-    if column := _as_number(name, counts, decimal_mark) or date:
+    if column := _as_number(name, counts, decimal_mark) or _as_date(name, counts):
         return column
-    words = np.mean([len(words_in(key)) for key in _sample(counts)])
+    words = np.mean([len(rules.words_in(key)) for key in _sample(counts)])
     is_varied = len(counts) > max(sum(counts.values()) / 5, _FEW_LEVELS)
     is_unique = len(counts) > _MOST * sum(counts.values())
     if (words >= 2.5 and (is_varied or is_unique)) or (
@@ -98,7 +88,7 @@ def type_of(name: str, counts: Counts, decimal_mark: str = ".") -> Column:
 def decimal_marks(counts: Iterable[str]) -> list[str]:
     """Return the decimal mark under which more cells are numbers, or both if that is a tie."""
     marked = _sample([key for key in counts if "," in key or "." in key], 5 * _SAMPLE)
-    read = {mark: len(_read(marked, partial(number_in, decimal_mark=mark))) for mark in ".,"}
+    read = {mark: len(_read(marked, partial(rules.number_in, decimal_mark=mark))) for mark in ".,"}
     return [mark for mark in read if read[mark] == max(read.values())]
 
 
@@ -129,17 +119,15 @@ def _as_number(name: str, counts: Counts, decimal_mark: str) -> Number | None:
     if unit in ("%", ")") or units[unit] < _MOST * len(sample) or len(counts) <= _FEW_LEVELS:
         unit = ""
     bare = {key: key.removesuffix(unit) for key in counts}
-    if not any(
-        _read((bare[key] for key in sample), partial(number_in, decimal_mark=m)) for m in ".,"
-    ):
+    if not any(re.match(r"[\W\d]", key) for key in sample):
         return None
     marks = decimal_marks(bare.values())
     mark = decimal_mark if decimal_mark in marks else marks[0]
-    numbers = _read(counts, lambda key: number_in(bare[key], mark))
+    numbers = _read(counts, lambda key: rules.number_in(bare[key], mark))
     others = counts.keys() - numbers.keys()
     # Numbers with the other mark count, so that a column of both is refused, and not misread.
     other_mark = "," if mark == "." else "."
-    words = others - _read(others, lambda key: number_in(bare[key], other_mark)).keys()
+    words = others - _read(others, lambda key: rules.number_in(bare[key], other_mark)).keys()
     if not _are_few(words, counts):
         return None
     if words and len(numbers) <= _FEW_LEVELS and min(counts[key] for key in words) > 2:
@@ -167,7 +155,7 @@ def _as_date(name: str, counts: Counts) -> Date | None:
         return None
 
     def span(date_format: str) -> Any:
-        moments = _read(counts, partial(moment_in, date_format=date_format)).values()
+        moments = _read(counts, partial(rules.moment_in, date_format=date_format)).values()
         return max(moments) - min(moments)
 
     if "." in next(iter(counts)).split()[0]:  # where dots set the parts apart, the day is first
@@ -180,12 +168,12 @@ def _as_date(name: str, counts: Counts) -> Date | None:
 def _date_formats(counts: Counts) -> list[str]:
     """Return the formats under which the most cells are dates, if nearly all are under any."""
     sample, read = [key for key in _sample(counts, 20) if _DATE.match(key)], {}
-    for date_format in DATE_FORMATS:
-        parse = partial(moment_in, date_format=date_format)
+    for date_format in rules.DATE_FORMATS:
+        parse = partial(rules.moment_in, date_format=date_format)
         if _read(sample, parse):
             read[date_format] = _read(counts, parse).keys()
     others = counts.keys() - set().union(*read.values())
-    if not _are_few(others, counts) or (others and list(read) == ["%Y%m%d"]):
+    if not _are_few(others, counts):
         return []
     most = max(map(len, read.values()))
     return [date_format for date_format, keys in read.items() if len(keys) == most]

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from keras_mixcal.calibration.shift.known_columns import KnownColumn
+from keras_mixcal.data import column_rules as rules
 from keras_mixcal.data.column_bins import bins_of, known_column
 from keras_mixcal.data.column_code import fewest_rows
-from keras_mixcal.data.column_rules import COLUMN_TYPES, Category, Column, Date, FreeText, Number
+from keras_mixcal.data.column_rules import COLUMN_TYPES, Category, Column, FreeText
 from keras_mixcal.data.column_types import counts_of, decimal_marks, doubt_about, type_of
 from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.data.words import TRUTH
-from keras_mixcal.data.written_values import GAPS, WORD_PATTERN, key_of, words_in
 from keras_mixcal.errors import InputError, capital, some_of
 
 _MOST_VALUES = 5000
@@ -41,13 +41,12 @@ class TablePreparation(Preparation):
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         """Read what `as_json` gave."""
-        rules = map(dict, record["columns"])
-        columns = [COLUMN_TYPES[rule.pop("type")](**rule) for rule in rules]
-        return cls(columns, [KnownColumn(**known) for known in record.get("known", ())])
+        columns = [COLUMN_TYPES[rule.pop("type")](**rule) for rule in map(dict, record["columns"])]
+        return cls(columns, [KnownColumn(**known) for known in record["known"]])
 
     def as_json(self) -> dict[str, Any]:
-        rules = [{"type": column.type, **asdict(column)} for column in self.columns]
-        return {"columns": rules, "known": list(map(asdict, self.known))}
+        columns = [{"type": column.type, **asdict(column)} for column in self.columns]
+        return {"columns": columns, "known": list(map(asdict, self.known))}
 
     def for_export(self) -> tuple[dict[str, Any], dict[str, str]]:
         """Return all that it takes to prepare a row without this package. That needs no file."""
@@ -62,10 +61,10 @@ class TablePreparation(Preparation):
             "kind": "tables",
             "steps": steps,
             "rules": {name: column.rule for name, column in COLUMN_TYPES.items()},
-            "gaps": sorted(GAPS),
+            "gaps": sorted(rules.GAPS),
             "true": [word for word, is_true in TRUTH.items() if is_true],
             "false": [word for word, is_true in TRUTH.items() if word and not is_true],
-            "word": WORD_PATTERN,
+            "word": rules.WORD_PATTERN,
             "columns": self.as_json()["columns"],
         }
         return record, {}
@@ -75,78 +74,46 @@ class TablePreparation(Preparation):
         """What each value of a prepared row is."""
         return [role for column in self.columns for role in column.roles]
 
-    def by_column(self, x: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
-        """Yield each column that gives values, with its part of some prepared rows."""
-        start = 0
-        for column in self.columns:
+    def by_column(self, rows: np.ndarray) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:
+        """Yield each column that is used, with its cells among the rows and their values."""
+        for column, cells in zip(self.columns, rows.T, strict=True):
             if column.roles:
-                yield column, x[:, start : start + len(column.roles)]
-            start += len(column.roles)
+                yield column, cells, column.read(cells)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """Return the values of some rows, or refuse the first that cannot be read."""
-        x, faults = self.read(rows)
-        if faults:
-            raise InputError(f"Row {min(faults)} cannot be read: {faults[min(faults)]}.")
+        x = np.hstack([values for _, _, values in self.by_column(rows)])
+        if np.isnan(x).any():
+            row, fault = min(self.faults(rows).items())
+            raise InputError(f"Row {row} cannot be read: {fault}.")
         return x
 
     def faults(self, rows: np.ndarray) -> dict[int, str]:
         """Say why some of the rows cannot be read, by their places."""
-        strict = [at for at, column in enumerate(self.columns) if isinstance(column, Number | Date)]
-        return TablePreparation([self.columns[at] for at in strict]).read(rows[:, strict])[1]
+        return {
+            row: f"{cells[row][:40]!r} is not like the {column.noun} under {_title(column)}"
+            for column, cells, values in self.by_column(rows)
+            for row in np.flatnonzero(np.isnan(values[:, 0])).tolist()
+        }
 
-    def known_from(self, rows: np.ndarray, x: np.ndarray, groups: np.ndarray) -> Self:
-        """Return the preparation with what `monitor` needs to know of the training rows, `x`."""
-        known = [known_column(*column, groups) for column in self._cells_and_values(rows, x)]
-        return replace(self, known=known)
+    def known_from(self, rows: np.ndarray, groups: np.ndarray) -> Self:
+        """Return the preparation with what `monitor` needs to know of the training rows."""
+        return replace(self, known=[known_column(*used, groups) for used in self.by_column(rows)])
 
     def bins(self, rows: np.ndarray) -> np.ndarray:
         """Return each row's bin in each of the `known` columns."""
-        pairs = zip(self.known, self._cells_and_values(rows, self(rows)), strict=True)
-        return np.column_stack([bins_of(known, *column) for known, column in pairs])
+        pairs = zip(self.known, self.by_column(rows), strict=True)
+        return np.column_stack([bins_of(known, *used) for known, used in pairs])
 
     def reading(self, rows: np.ndarray) -> list[str]:
         """Say how each column of the rows is read."""
         sentences = []
         for kind in COLUMN_TYPES.values():
-            titles = [_title(column) for column in self.columns if type(column) is kind]
-            if titles and kind is Column:
-                sentences.append(
-                    f"Left out, as constant or with no common value: {some_of(titles, _NAMED)}."
-                )
-            elif titles:
+            if titles := [_title(column) for column in self.columns if type(column) is kind]:
                 sentences.append(f"{capital(kind.noun)}: {some_of(titles, _NAMED)}.")
         pairs = zip(self.columns, rows.T, strict=True)
         doubts = (doubt_about(column, counts_of(cells)) for column, cells in pairs)
         return [*sentences, *filter(None, doubts)]
-
-    def read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
-        """Return the values of some rows, with zeros for any faulty cell, and the `faults`."""
-        parts = [np.empty((len(rows), 0), np.float32)]
-        faults: dict[int, str] = {}
-        for column, cells in zip(self.columns, rows.T, strict=True):
-            places: dict[str, int] = {}  # each distinct cell is read once
-            ids = np.array([places.setdefault(cell, len(places)) for cell in cells], int)
-            values = np.zeros((len(places), len(column.roles)), np.float32)
-            is_faulty = np.zeros(len(places), bool)
-            for cell, place in places.items():
-                try:
-                    values[place] = column.values_of(key_of(cell))
-                except ValueError:
-                    is_faulty[place] = True
-            for row in np.flatnonzero(is_faulty[ids]).tolist():
-                faults.setdefault(
-                    row, f"{cells[row][:40]!r} is not like the {column.noun} under {_title(column)}"
-                )
-            parts.append(values[ids])
-        return np.concatenate(parts, axis=1), faults
-
-    def _cells_and_values(
-        self, rows: np.ndarray, x: np.ndarray
-    ) -> Iterator[tuple[Column, Any, np.ndarray]]:
-        cells = {column.name: cells for column, cells in zip(self.columns, rows.T, strict=True)}
-        for column, values in self.by_column(x):
-            yield column, cells[column.name], values
 
 
 def column_types(names: Sequence[str], rows: np.ndarray) -> list[Column]:
@@ -162,12 +129,12 @@ def _with_common_values(column: Column, cells: np.ndarray, most_words: int) -> C
     """Return the column with its categories or words, or as unused if it tells no rows apart."""
     keys = Counter[str]()
     for cell, count in Counter(cells).items():
-        keys[Category.value_in(key_of(cell))] += count
+        keys[Category.value_in(rules.key_of(cell))] += count
     least = fewest_rows(len(cells))
     if len(keys) < 2:
         return Column(column.name)
     if isinstance(column, FreeText):
-        words = Counter(word for key in keys for word in set(words_in(key)))
+        words = Counter(word for key in keys for word in set(rules.words_in(key)))
         return replace(column, words=_commonest(words, least)[:most_words])
     if isinstance(column, Category):
         values = _commonest(keys, least)[:_MOST_VALUES]

@@ -74,12 +74,11 @@ class TableEncoder(Encoder):
             # New rows have later dates, and are not unknown for that.
             is_date = isinstance(column, Date)
             roles += [role if role == GAP or not is_date else "" for role in column.roles]
-        x = preparation(learned.inputs)
-        self._code = describing_code(x, roles)
+        self._code = describing_code(preparation(learned.inputs), roles)
         values = keras.Input((len(roles),), name="rows")
         features = layers.Concatenate(dtype="float32")([coded(values, self._code), values])
         model = keras.Model(values, features, name=BACKBONE)
-        preparation = preparation.known_from(learned.inputs, x, learned.units())
+        preparation = preparation.known_from(learned.inputs, learned.units())
         super().__init__(model, len(self._code.sources), preparation)
         self.roles = [""] * len(self._code.sources) + preparation.roles
 

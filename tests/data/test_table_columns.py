@@ -97,7 +97,7 @@ def test_nothing_that_one_row_alone_has_is_kept():
     amounts = np.append(rng.lognormal(size=299), 123456.7).astype(np.float32)
     notes = [f"called about bill {n}" for n in range(299)] + ["called about Zelenka"]
     preparation, rows = prepared(amounts, ["Oslo", "Rome"] * 149 + ["Vaduz"] * 2, notes)
-    stored = json.dumps(preparation.known_from(rows, preparation(rows), np.arange(300)).as_json())
+    stored = json.dumps(preparation.known_from(rows, np.arange(300)).as_json())
     assert [word in stored for word in ("oslo", "bill", "vaduz", "zelenka")] == [1, 1, 0, 0]
     code = learned_code(np.repeat(preparation(rows), 5, axis=0), preparation.roles, 100, True)
     ramps = code.sources == 0

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_mixcal.data.column_rules import NUMBER, Category, Column, Date
+from keras_mixcal.data.column_rules import NUMBER, Category, Column, Date, key_of
 from keras_mixcal.data.groups.vectors import VectorSearch, repeats_are_chance
 from keras_mixcal.data.kinds.written import Written
 from keras_mixcal.data.table_preparation import TablePreparation, column_types
-from keras_mixcal.data.written_values import key_of
 
 _RARELY_OTHER = 0.95  # a column with one value in this share of the rows is in order by chance
 _GIANT = 0.1
@@ -72,7 +71,7 @@ def _as_numbers(rows: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
     numbers = np.zeros(rows.shape, np.float32)
     for at, column in enumerate(columns):
         if column.roles[:1] == (NUMBER,):
-            values, is_gap = TablePreparation([column]).read(rows[:, [at]])[0].T[:2]
+            values, is_gap = np.nan_to_num(column.read(rows[:, at])).T[:2]
             numbers[:, at] = np.where(is_gap, np.median(values[is_gap == 0]), values)
         else:
             keys = {cell: Category.value_in(key_of(cell)) for cell in set(rows[:, at])}

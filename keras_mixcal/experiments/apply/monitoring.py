@@ -71,7 +71,7 @@ def monitor(
                 tell(f"{batch.ids[at]} cannot be read: {cause}.")
         if (rows := batch.scored) is None:
             continue
-        watch.add(rows, table.bins(batch.inputs) if table else None)
+        watch.add(rows, None if table is None or batch.inputs is None else table.bins(batch.inputs))
         groups.add(batch)
         familiarity = known.familiarity(rows.strangeness)
         paths_read = batch.readable

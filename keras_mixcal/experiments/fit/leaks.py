@@ -25,12 +25,12 @@ def leaks_among(
     counts only if the other columns are far behind.
     """
     sample = some_rows(len(labels))
-    x, labels = preparation(rows[sample]), labels[sample]
+    labels = labels[sample]
     half = np.any(folds[::2], axis=0)[sample]
     mistakes = len(labels) - np.bincount(labels).max()
     if mistakes < _FEWEST_ROWS or half.all() or not half.any():
         return []
-    columns = list(preparation.by_column(x))
+    columns = [(column, values) for column, _, values in preparation.by_column(rows[sample])]
     errors = np.array([_errors_alone(values, labels, half) for _, values in columns])
     avoided = 1 - errors / mistakes
     has_no_rival = len(columns) > 1 and np.sum((avoided > _ORDINARY) & (avoided < _NEARLY_ALL)) < 2

@@ -71,7 +71,8 @@ class OutOfFold:
     def needed(self) -> set[str]:
         """Name the best candidate and any that add to it, by all rows or without any one fold."""
         names = set[str]()
-        for rows in (ALL_ROWS, *(~fold for fold in self.folds)):
+        parts: list[Rows] = [ALL_ROWS, *(~fold for fold in self.folds)]
+        for rows in parts:
             best, mean = replace(self, takes_mean=False).shares(rows), self.shares(rows)
             gains = self.loss(mean, rows) < (1 - _LEAST_GAIN) * self.loss(best, rows)
             names.update(mean if gains else best)
