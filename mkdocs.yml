@@ -40,11 +40,12 @@ nav:
   - Guide:
       - Getting started: index.md
       - guide/photos.md
+      - guide/texts.md
+      - guide/vectors.md
       - guide/how-it-works.md
       - guide/own-data.md
       - guide/choosing.md
       - guide/own-model.md
-      - guide/vectors.md
       - guide/runs.md
       - guide/python.md
       - guide/calibration.md
@@ -85,6 +86,7 @@ nav:
           - reference/api/errors.md
   - Results:
       - results/transfer.md
+      - results/texts-and-tables.md
       - results/verdicts.md
       - results/shift.md
       - results/paper-results.md

@@ -158,13 +158,12 @@ def audited(plan, labels):
     """Return the features, the first round of cross-fitting, the probabilities and the clusters."""
     noisy = replace(plan.dataset, train=replace(plan.dataset.train, labels=labels))
     encoder = plan.backbone.encoder(noisy)
-    noisy, every = with_scenes(noisy, encoder.vectors), encoder.outputs(noisy.train)
-    features = every[np.arange(len(labels))]
+    noisy, features = with_scenes(noisy, encoder.vectors), encoder.vectors(noisy.train)
     once = candidates_of_run(replace(plan, dataset=noisy), encoder, features).tried(
         noisy.train.units()
     )
     twice = audited_rows.cross_fitted_twice(noisy, features, encoder.last_layer_width)
-    return features[:, : encoder.main_width], once, *twice
+    return features, once, *twice
 
 
 def systematic(photos):

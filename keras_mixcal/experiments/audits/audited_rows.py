@@ -140,12 +140,11 @@ def of_data(data: str, **flags: Any) -> AuditedRows:
     _require_enough(len(rows))
     encoder = backbone.fitted_to(dataset, asked.image_size).encoder(dataset)
     assert encoder is not None
-    every_feature = encoder.outputs(rows)[np.arange(len(rows))]
-    features = every_feature[:, : encoder.main_width]
+    # Wide features would learn the look of a wrongly labelled kind, and so clear it.
+    features = encoder.vectors(rows)
     whole = grouped(dataset.with_parts([rows, rows.emptied(), rows.emptied()]), "auto")
     whole = with_scenes(whole, lambda _: features)
-    width = encoder.last_layer_width
-    probs, clusters = cross_fitted_twice(whole, every_feature, width, encoder.roles)
+    probs, clusters = cross_fitted_twice(whole, features, encoder.last_layer_width, encoder.roles)
     notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
     return _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
 
@@ -172,7 +171,7 @@ def cross_fitted_twice(
     first = candidates.tried(groups)
     trusted = trusted_rows(labels, calibrated(labels, first.mean(first.chosen)))
     # A table's rows form no clusters by distance, since most of its columns may tell nothing.
-    clusters = [] if roles else suspect_clusters(features[:, :main_width], labels, trusted)
+    clusters = [] if roles else suspect_clusters(features, labels, trusted)
     # A calibrator's bias could learn a cluster's label too.
     others = outside(clusters, len(trusted))
     second = candidates.only(first.logits, len(first.folds)).cross_fit(groups, trusted & others)
