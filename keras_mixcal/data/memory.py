@@ -1,4 +1,7 @@
-"""The limit on the data that is read into memory."""
+"""The limit on the data that is read into memory, and the return of what was freed."""
+
+import ctypes
+import platform
 
 from keras_mixcal.errors import InputError
 
@@ -15,3 +18,9 @@ def require_fits_in_memory(
             f"{name} takes {num_bytes / 2**30:.1f} GiB in memory, and the limit is "
             f"{limit / 2**30:g} GiB. {way_out}"
         )
+
+
+def return_freed_memory() -> None:
+    """Hand freed memory to the system. glibc keeps small pieces, and those of ended threads."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import tokenizers
 
+from keras_mixcal.data.memory import return_freed_memory
 from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.errors import InputError, first_line
 
@@ -111,6 +112,12 @@ class Tokenisation(Preparation):
         for place, ids in zip(batch, texts, strict=True):
             place[: len(ids), : ids.shape[1]] = ids
         return batch
+
+
+def release_tokenizers() -> None:
+    """Give the memory of the loaded tokenizers back, until one is needed again."""
+    _loaded.cache_clear()
+    return_freed_memory()
 
 
 @functools.lru_cache(maxsize=2)

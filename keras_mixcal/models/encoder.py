@@ -18,12 +18,13 @@ from keras_mixcal.data import Split
 from keras_mixcal.data.cache import cache_folder, cache_limit, count_new, keeping, mark_used
 from keras_mixcal.data.digests import row_digests
 from keras_mixcal.data.preparation import Preparation, prepared
-from keras_mixcal.data.tokens import Tokenisation
+from keras_mixcal.data.tokens import Tokenisation, release_tokenizers
 from keras_mixcal.progress import report_progress
 from keras_mixcal.serving.backbone_cut import frozen_backbone
 
 BATCH_SIZE = 8  # its activations then stay in the processor's cache
 _ROWS_READ_AT_ONCE = 64
+_MANY_ROWS = 20_000
 _STORED = np.dtype("<f4")
 _CHECKSUM_BYTES = 4  # they follow the values
 # The keys of a Keras config that hold layers' names, and the endings of those that no output feels.
@@ -94,6 +95,8 @@ class Encoder:
                 report_progress(stage, done, len(missing))
         finally:
             count_new((files[row] for row in missing), self._needed)
+        if len(rows) > _MANY_ROWS:  # their heads need the room
+            release_tokenizers()
 
         def again(lost: np.ndarray) -> np.ndarray:
             return self._fetched(rows.inputs[lost], [files[row] for row in lost], BATCH_SIZE, True)
