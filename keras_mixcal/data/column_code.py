@@ -95,8 +95,10 @@ def describing_code(x: np.ndarray, roles: Sequence[str]) -> Code:
             ends = knots(distinct[distinct[:, at + 1] == 0, at], 1)
             reach = _REACH * np.ptp(ends) if len(ends) else 0
             steps.append(np.unique(np.append(ends[:1] - reach, ends[-1:] + reach)))
+        elif role == GAP and not x[:, at].any():  # a first gap counts, and a rare one is left out
+            steps.append(np.ones(1))
         else:
-            steps.append(np.ones(1) if role == GAP else _frequent(x[:, at], role, least))
+            steps.append(_frequent(x[:, at], role, least))
     return Code.of(steps, roles, x)
 
 
