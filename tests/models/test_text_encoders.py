@@ -222,7 +222,8 @@ def test_an_export_takes_any_number_of_rows_windows_and_tokens(format):
     ],
 )
 def test_the_hubs_weights_give_the_features_of_transformers(name, window, normalises):
-    import torch
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("transformers")
     from transformers import AutoModel, AutoTokenizer
 
     x = AutoTokenizer.from_pretrained(name)(list(TEXTS), padding=True, return_tensors="pt")

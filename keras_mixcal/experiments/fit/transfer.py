@@ -35,6 +35,8 @@ from keras_mixcal.models.unfreezing import LastBlocks, last_blocks
 from keras_mixcal.serving.backbone_cut import BACKBONE
 from keras_mixcal.serving.finishing import HeldOut
 
+_NEARLY_ALL = 0.99  # with so many groups for each row, folds by row would tell nothing new
+
 
 def learn_head(
     plan: RunPlan[HeadRecipe], folder: Path, callbacks: Sequence[keras.callbacks.Callback]
@@ -77,7 +79,8 @@ def learn_head(
         held_out = held_out_of(tried, rows, features[:, : encoder.main_width], layer)
 
     figures = {}
-    if held_out.rows.groups is not None:
+    are_alike = len(np.unique(rows.units())) < _NEARLY_ALL * len(rows)
+    if held_out.rows.groups is not None and (are_alike or tried.unlearned.any()):
         # Folds by row tell how the heads would do if new rows resembled these.
         chosen = candidates.only(tried.chosen, len(tried.folds))
         by_row = chosen.cross_fit(rows.equal_rows(), stage="Cross-fitting among look-alikes")

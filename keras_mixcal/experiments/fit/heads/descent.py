@@ -43,8 +43,10 @@ def whitening(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return the kernel that evens out the spread within classes. Rows keep their mean length."""
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     means = sums_by(classes, x) / counts[:, None].astype(np.float32)
-    residuals = x - means[classes]
+    residuals = means[classes]
+    residuals -= x
     variances, directions = np.linalg.eigh((residuals.T @ residuals).astype(float) / len(x))
+    del residuals  # with many rows, these copies are most of a run's memory
     shrunk = (1 - _SHRINKAGE) * variances + _SHRINKAGE * variances.mean()
     kernel = ((directions / np.sqrt(np.maximum(shrunk, 1e-12))) @ directions.T).astype(np.float32)
     return kernel * (np.linalg.norm(x) / max(np.linalg.norm(x @ kernel), np.float32(1e-30)))

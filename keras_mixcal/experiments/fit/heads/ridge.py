@@ -18,9 +18,11 @@ def fit_ridge(examples: Examples, training: HeadTraining, on_step: StepListener)
     x = examples.x - centre
     shares = np.bincount(labels, weights[:, 0], examples.num_classes) / rows
     class_sums = np.zeros((examples.num_classes, x.shape[1]))
-    class_sums[: labels.max() + 1] = sums_by(labels, weights * x)
+    x *= np.sqrt(weights)  # in place, since another copy of many rows is much memory
+    squares, directions = np.linalg.eigh((x.T @ x).astype(float))
+    x *= np.sqrt(weights)
+    class_sums[: labels.max() + 1] = sums_by(labels, x)
 
-    squares, directions = np.linalg.eigh(((weights * x).T @ x).astype(float))
     squares = np.maximum(squares, 0)
     along = directions.T @ class_sums.T
     explained, to_explain = np.sum(along**2, axis=1), rows * (1 - shares @ shares)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from keras_mixcal.data.memory import return_freed_memory
 from keras_mixcal.experiments.fit.heads.head import StepListener
 from keras_mixcal.progress import report_progress
 
@@ -53,6 +54,7 @@ def side_by_side(jobs: Sequence[Job[Result]], stage: str) -> list[Result]:
             finally:  # after an error or Ctrl-C, the others end at their next step
                 is_stopped = True
                 pool.shutdown(cancel_futures=True)
+    return_freed_memory()
     report_progress(stage, len(jobs), len(jobs))
     return [future.result() for future in futures]
 
