@@ -14,6 +14,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 from make_pictures import PICTURES, photograph
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
@@ -34,6 +35,27 @@ def write_photos(trashnet):
         shutil.copy(path, folder)
     shutil.copy(min(Path("new-photos/glass").iterdir()), "bottle.jpg")
     Image.fromarray(load_sample_images().images[1]).save("flower.jpg")
+
+
+def write_texts(banking77):
+    messages = pd.read_csv(banking77).set_axis(["text", "label"], axis=1)
+    messages.groupby("label").sample(10, random_state=0).to_csv("messages.csv", index=False)
+    new = [
+        "My card has still not arrived",
+        "I paid twice for one coffee",
+        "How long do I boil an egg?",
+    ]
+    pd.DataFrame({"text": new}).to_csv("inbox.csv", index=False)
+
+
+def write_tables(telco):
+    customers = pd.read_csv(telco)
+    customers[:6000].to_csv("customers.csv", index=False)
+    new = customers[6000:].drop(columns="Churn")
+    new.to_csv("new-customers.csv", index=False)
+    later = new.replace({"Contract": {"Two year": "24 months"}})
+    later["MonthlyCharges"] *= 1.15
+    later.to_csv("later-customers.csv", index=False)
 
 
 def write_digits():
@@ -89,17 +111,22 @@ def photograph_heads(report):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trashnet", type=Path, help="a folder with `photos` and `new-photos`")
+    parser.add_argument("banking77", type=Path, help="its training part, as texts and labels")
+    parser.add_argument("telco", type=Path, help="IBM's table of a telephone company's customers")
+    parser.add_argument("--pages", nargs="+", help="renew only these, such as guide/photos.md")
     parser.add_argument("--work", type=Path, default="runs/outputs", help="a new folder to run in")
     asked = parser.parse_args()
-    trashnet = asked.trashnet.resolve()
+    trashnet, banking77, telco = map(Path.resolve, (asked.trashnet, asked.banking77, asked.telco))
     asked.work.mkdir(parents=True)
     os.chdir(asked.work)
     write_photos(trashnet)
+    write_texts(banking77)
+    write_tables(telco)
     write_digits()
     write_scores()
     # In the order of the manual, since later pages use the runs of earlier ones.
     contents = (ROOT / "mkdocs.yml").read_text(encoding="utf-8")
-    for name in re.findall(r"index\.md|guide/\S+\.md", contents):
+    for name in asked.pages or re.findall(r"index\.md|guide/\S+\.md", contents):
         page = ROOT / "docs" / name
         text = COMMAND_AND_OUTPUT.sub(renewed, page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")

@@ -140,11 +140,13 @@ def of_data(data: str, **flags: Any) -> AuditedRows:
     _require_enough(len(rows))
     encoder = backbone.fitted_to(dataset, asked.image_size).encoder(dataset)
     assert encoder is not None
-    # Wide features would learn the look of a wrongly labelled kind, and so clear it.
-    features = encoder.vectors(rows)
+    every_feature = encoder.outputs(rows)[np.arange(len(rows))]
+    features = every_feature[:, : encoder.main_width]
     whole = grouped(dataset.with_parts([rows, rows.emptied(), rows.emptied()]), "auto")
     whole = with_scenes(whole, lambda _: features)
-    probs, clusters = cross_fitted_twice(whole, features, encoder.last_layer_width, encoder.roles)
+    # Wide features would learn the look of a wrongly labelled kind, and so clear it.
+    learned = every_feature if encoder.roles else features
+    probs, clusters = cross_fitted_twice(whole, learned, encoder.last_layer_width, encoder.roles)
     notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
     return _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
 

@@ -116,7 +116,7 @@ def test_a_finished_run_is_only_read():
     [
         (["--epochs", 5, "--margin", 0.2], None, "margin was 0.5 and is now 0.2; epochs was 4 and"),
         (["--class-weight", "balanced"], None, "class weight was not given and is now balanced"),
-        ([], lambda: write_images("data", {"a": 1}, seed=9), "the images or labels changed"),
+        ([], lambda: write_images("data", {"a": 1}, seed=9), "the inputs or labels changed"),
         ([], lambda: write_images("data", {"a": 21}), "rows was 39 train"),
         ([], lambda: pixel_classifier().save("tiny.keras"), "the model's file changed"),
         ([], lambda: Path("stopped/checkpoint.npz").write_bytes(b"PK\3\4"), "is damaged"),
