@@ -127,8 +127,7 @@ def _loaded(tokenizer: str) -> Any:
         return tokenizers.Tokenizer.from_str(tokenizer)
     except Exception as error:  # the library raises no narrower one
         raise InputError(
-            f"Cannot read the model's tokenizer: {first_line(error)}. Fetch it again, or upgrade "
-            "the package tokenizers."
+            f"Cannot read the model's tokenizer: {first_line(error)}. Fetch it again."
         ) from error
 
 
