@@ -213,7 +213,7 @@ def choose_recipe(settings: RunSettings, kind: InputKind) -> tuple[str, Backbone
     if settings.recipe:
         name, reason = "tuned" if settings.recipe == "paper" else settings.recipe, ""
     elif not takes_networks:
-        name, reason = "transfer", f"the rows are {kind.name}."
+        name, reason = "transfer", f"no other recipe takes {kind.name}."
     else:
         name, reason = _recipe_for_images(settings, named)
     recipe = RECIPES[name]
