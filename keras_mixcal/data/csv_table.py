@@ -266,9 +266,12 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) 
         partial.open("w", encoding="utf-8-sig", newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(map(_as_text, header))
-        writer.writerows([_as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
+        writer.writerow(map(as_safe_cell, header))
+        writer.writerows(
+            [as_safe_cell(c) if isinstance(c, str) else c for c in row] for row in rows
+        )
 
 
-def _as_text(text: str) -> str:
+def as_safe_cell(text: str) -> str:
+    """Return a text with an apostrophe before it, if a spreadsheet would not leave it as text."""
     return f"'{text}" if _needs_mark(text) else text
