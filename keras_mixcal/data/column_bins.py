@@ -1,7 +1,6 @@
 """Sorts each column's cells into a few bins, whose shares tell `monitor` that the column moved."""
 
 import zlib
-from datetime import date, timedelta
 
 import numpy as np
 
@@ -19,8 +18,10 @@ def known_column(
     column: Column, cells: np.ndarray, values: np.ndarray, groups: np.ndarray
 ) -> KnownColumn:
     """Describe a column's training cells, of which `values` are the prepared form."""
-    edges = None
-    if column.roles[0] == NUMBER:
+    edges: list[float] | None = None
+    if isinstance(column, Date):  # new rows are always later ones, so only the gaps are watched
+        edges, words = [], ["gaps", "dates"]
+    elif column.roles[0] == NUMBER:
         edges = knots(values[values[:, 1] == 0, 0], _QUANTILES).tolist()
         words = ["gaps", "values", *(_over(column, edge) for edge in edges)]
     elif (
@@ -56,6 +57,4 @@ def _hashed(column: Column, key: str) -> int:
 
 
 def _over(column: Column, edge: float) -> str:
-    if isinstance(column, Date):
-        return f"dates after {date(1970, 1, 1) + timedelta(edge)}"
     return "true" if isinstance(column, Truth) else f"values over {edge:.6g}"

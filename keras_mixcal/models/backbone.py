@@ -103,7 +103,7 @@ class Backbone:
         if self.takes_texts != (kind is TEXTS):
             takes = "only texts" if self.takes_texts else "no texts"
             raise InputError(
-                f"The rows are {kind.name}, and the model {self.model} takes {takes}. Leave out "
+                f"The model {self.model} takes {takes}, and was given {kind.name}. Leave out "
                 "`model`, or name another."
             )
 

@@ -23,15 +23,19 @@ FEATURES = {
 def candidates(metrics: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return each candidate with words for its parts and with its NLL, the lowest NLL first."""
     choice = metrics.get("transfer", {})
+    tried = choice.get("candidates", ())
+    # An encoder's features are only its last ones beside others.
+    is_alone = all(row["features"] == "last" for row in tried)
+    features = {"last": "pretrained features"} if is_alone else FEATURES
     rows = [
         {
             **row,
             "head": HEADS.get(row["head"], row["head"]),
             "method": METHODS.get(row["method"], row["method"]),
-            "features": FEATURES.get(row["features"], row["features"]),
+            "features": features.get(row["features"], row["features"]),
             "nll": choice["out_of_fold_nll"][row["name"]],
         }
-        for row in choice.get("candidates", ())
+        for row in tried
     ]
     return sorted(rows, key=lambda row: row["nll"])
 

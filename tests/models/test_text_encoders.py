@@ -164,6 +164,7 @@ def test_the_language_picks_the_encoder_unless_one_is_named(words, named, model,
     settings = mixcal.experiments.RunSettings(write_messages(words), model=named)
     plan = mixcal.experiments.plan_run(settings)
     assert plan.config()["recipe"]["model"] == model
+    assert plan.recipe_note == "no other recipe takes texts."
     assert ("not English" in " ".join(plan.dataset.reading)) == (model == "multilingual")
 
 
@@ -219,6 +220,7 @@ def test_an_export_takes_any_number_of_rows_windows_and_tokens(format):
         (MULTILINGUAL, 128, False),
         ("distilbert/distilbert-base-uncased", 512, False),
         ("FacebookAI/roberta-base", 512, False),
+        ("FacebookAI/xlm-roberta-base", 512, False),
     ],
 )
 def test_the_hubs_weights_give_the_features_of_transformers(name, window, normalises):

@@ -98,6 +98,25 @@ def test_monitor_names_the_columns_that_moved_and_no_others(run, tmp_path):
     assert "<bdi>spent</bdi>" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.usefixtures("in_empty_folder", "undrawn_reports")
+def test_later_dates_are_no_drift_but_missing_ones_are():
+    def orders(first_day, seed):
+        days = np.datetime64(first_day) + np.random.default_rng(seed).integers(365, size=400)
+        return customers(400, seed)[["age", "plan", "left"]].assign(ordered=days.astype(str))
+
+    def watched(frame):
+        frame.to_csv("new.csv", index=False)
+        return monitor(PredictionSettings(run.folder), [Path("new.csv")])
+
+    run = mixcal.fit(orders("2023-01-01", 0), "run", label_column="left", method="erm")
+    later = orders("2024-01-01", 1)
+    result = watched(later)
+    assert (result["drift"], result["moved_columns"]) == (False, [])
+    later.loc[::3, "ordered"] = ""
+    (moved,) = watched(later)["moved_columns"]
+    assert (moved["name"], moved["what"], moved["known_share"]) == ("ordered", "gaps", 0)
+
+
 @pytest.mark.parametrize(("known_rows", "rows"), [(100, 1000), (3000, 30), (1000, 300)])
 def test_a_columns_test_keeps_its_level(known_rows, rows):
     rng, shares = np.random.default_rng(0), 0.6 ** np.arange(12)
