@@ -12,10 +12,10 @@ import numpy as np
 
 from keras_mixcal.calibration.inputs import as_float32_columns
 from keras_mixcal.data import records, words
+from keras_mixcal.data.cache import cache_folder
 from keras_mixcal.data.csv_table import Table
 from keras_mixcal.data.dataset import Dataset
 from keras_mixcal.data.file_tree import is_image
-from keras_mixcal.data.images.pixel_cache import cache_folder
 from keras_mixcal.data.kinds.texts import TEXTS
 from keras_mixcal.data.request import Request
 from keras_mixcal.data.written_rows import read_written

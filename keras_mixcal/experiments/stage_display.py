@@ -7,14 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    Progress,
-    SpinnerColumn,
-    TaskID,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import BarColumn, Progress, SpinnerColumn, Task, TextColumn, TimeRemainingColumn
 
 from keras_mixcal.progress import SECONDS_BETWEEN_LINES, progress_reported_to
 
@@ -26,35 +19,32 @@ class StageDisplay:
         self._bars = bars
         self._work = work
         self._started = time.monotonic()
-        self._unfinished: dict[str, tuple[TaskID, float]] = {}  # each one's bar, and its start
-        self._latest: dict[str, float] = {}  # the share that is done; the last report comes last
+        self._unfinished: dict[str, Task] = {}  # the one that reported last comes last
         self._changing = threading.Lock()
 
     def report(self, stage: str, done: float, total: float) -> None:
         """Take a report of `report_progress`."""
         with self._changing:
             if stage not in self._unfinished:
-                self._unfinished[stage] = self._bars.add_task(stage), time.monotonic()
+                self._bars.add_task(stage)
+                self._unfinished[stage] = self._bars.tasks[-1]
                 self._bars.start()
-            task, started = self._unfinished[stage]
-            self._bars.update(task, completed=done, total=total)
-            self._latest.pop(stage, None)
+            task = self._unfinished.pop(stage)
+            self._bars.update(task.id, completed=done, total=total)
             if done < total:
-                self._latest[stage] = done / total
-                return
-            self._bars.remove_task(task)
-            del self._unfinished[stage]
-            self._bars.console.print(f"  {stage}: {time.monotonic() - started:.0f} s")
+                self._unfinished[stage] = task
+            else:
+                self._bars.remove_task(task.id)
+                self._bars.console.print(f"  {stage}: {task.elapsed:.0f} s")
 
     def print_state(self) -> None:
         """Say what is going on, unless a bar shows it."""
         console = self._bars.console
         with self._changing:
-            if self._latest and not console.is_terminal:
-                stage, share = list(self._latest.items())[-1]
-                seconds = time.monotonic() - self._unfinished[stage][1]
-                console.print(f"  {stage}: {share:.0%} after {seconds:.0f} s")
-            elif self._work and not self._latest:
+            if self._unfinished and not console.is_terminal:
+                stage, task = list(self._unfinished.items())[-1]
+                console.print(f"  {stage}: {task.percentage:.0f}% after {task.elapsed:.0f} s")
+            elif self._work and not self._unfinished:
                 console.print(f"  {self._work}: {time.monotonic() - self._started:.0f} s so far")
 
 

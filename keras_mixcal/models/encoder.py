@@ -17,7 +17,7 @@ from keras_mixcal import devices
 from keras_mixcal.data import Split
 from keras_mixcal.data.cache import cache_folder, cache_limit, count_new, keeping, mark_used
 from keras_mixcal.data.digests import row_digests
-from keras_mixcal.data.preparation import Preparation, prepared
+from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.data.tokens import Tokenisation, release_tokenizers
 from keras_mixcal.progress import report_progress
 from keras_mixcal.serving.backbone_cut import frozen_backbone
@@ -84,8 +84,7 @@ class Encoder:
         They stay in the cache, even past its limit, for as long as this encoder writes there.
         """
         if not self.model.weights:
-            inputs = prepared(rows.inputs, self.preparation)
-            return np.asarray(inputs, np.float32).reshape(len(rows), -1)
+            return np.asarray(rows.inputs, np.float32).reshape(len(rows), -1)
         files, missing = self._files_of(rows.pixel_digests), self.missing_rows(rows)
         self._needed.update(files)
         stage = f"Features of {len(missing):,} new {rows.kind.row_word}s"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
 from keras_mixcal.calibration.shift.distance import some_rows
@@ -47,12 +48,8 @@ def leaks_among(
 
 def _errors_alone(values: np.ndarray, labels: np.ndarray, half: np.ndarray) -> int:
     """Count the mistakes of a tree on one column, where each half of the rows tests the other."""
-    errors = 0
-    for learned in (half, ~half):
-        tree = DecisionTreeClassifier(min_samples_leaf=2, min_impurity_decrease=2e-4)
-        tree.set_params(random_state=0).fit(values[learned], labels[learned])
-        errors += int(np.sum(tree.predict(values[~learned]) != labels[~learned]))
-    return errors
+    tree = DecisionTreeClassifier(min_samples_leaf=2, min_impurity_decrease=2e-4, random_state=0)
+    return int(np.sum(cross_val_predict(tree, values, labels, cv=PredefinedSplit(half)) != labels))
 
 
 def _gaps_in(column: Column, values: np.ndarray) -> np.ndarray:
