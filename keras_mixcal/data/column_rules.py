@@ -24,6 +24,7 @@ DATE_FORMATS = (
     *("%Y %m %d", "%m %d %Y", "%d %m %Y", "%m %d %y", "%d %m %y", "%d %b %Y", "%d %B %Y"),
     *("%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %m", "%m %Y", "%b %Y", "%B %Y"),
 )
+_UNMISTAKABLE_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 PLAIN_NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?(e-\d+)?")
 _DIGITS = {
     mark: re.compile(
@@ -46,12 +47,14 @@ class Column:
     Attributes:
         type: What an export's description calls the type, whose `rule` it also has.
         noun: What the summary calls the type.
+        example: A cell that every rule of the type reads, for the message on one that it does not.
     """
 
     name: str
 
     type: ClassVar = "unused"
     noun: ClassVar = "left out, as constant or with no common value"
+    example: ClassVar = ""
     rule: ClassVar = "No values."
 
     @property
@@ -94,6 +97,7 @@ class Number(Column):
 
     type = "number"
     noun = "numbers"
+    example = "1234.5"
     roles = NUMBER, GAP
     rule = (
         "Two values: the number and 0; or 0 and 1 for a gap or one of the `codes`. Drop the "
@@ -135,12 +139,13 @@ class Truth(Column):
 
 @dataclass(frozen=True)
 class Date(Column):
-    """Days or moments. A cell that starts with its year is understood under any `format`."""
+    """Days or moments. Under any `format`, a cell may start with its year or name its month."""
 
     format: str = DATE_FORMATS[0]
 
     type = "date"
     noun = "dates"
+    example = "2024-12-31"
     roles = NUMBER, GAP, INDEX, INDEX, INDEX
     rule = (
         "Five values: the days since 1970 with the time as their fraction, 0, the month (1 to 12), "
@@ -155,12 +160,12 @@ class Date(Column):
     def values_of(self, key: str) -> Sequence[float]:
         if key in GAPS:
             return 0, 1, 0, 0, 0
-        try:
-            moment = moment_in(key, self.format)
-        except ValueError:
-            moment = moment_in(key, DATE_FORMATS[0])
-        days = (moment - _EPOCH) / timedelta(days=1)
-        return days, 0, moment.month, moment.isoweekday(), moment.hour
+        for date_format in (self.format, *_UNMISTAKABLE_DATES):
+            with contextlib.suppress(ValueError):
+                moment = moment_in(key, date_format)
+                days = (moment - _EPOCH) / timedelta(days=1)
+                return days, 0, moment.month, moment.isoweekday(), moment.hour
+        raise ValueError(key)
 
 
 @dataclass(frozen=True)

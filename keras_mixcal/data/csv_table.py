@@ -126,7 +126,7 @@ def open_every_row(path: Path, is_key: Callable[[str], bool]) -> Table:
         for line, cells in _rows(content, separator, path, keeps_empty=True):
             if line <= header_line or (cells == header and len(header) > 1):
                 continue
-            if cells or len(header) == 1:
+            if any(cells) or len(cells) > 1 or len(header) == 1:  # spaces alone are a blank line
                 empty.append((line, cells))
             if any(cells) or cells == [""] * len(header) == [""]:  # the last is a quoted empty text
                 yield from empty

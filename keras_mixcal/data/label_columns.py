@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_mixcal.calibration.inputs import first_row
 from keras_mixcal.calibration.label_text import is_missing, require_one_class_each
-from keras_mixcal.data.cells import as_number, key_of
+from keras_mixcal.data.cells import as_number, key_of, plain
 from keras_mixcal.data.columns import Columns
 from keras_mixcal.data.file_tree import as_text
 from keras_mixcal.data.part_names import part_marked_by
@@ -52,9 +52,9 @@ def check_labels(columns: Columns, labels: list[str], proven: Collection[str] = 
     distinct = set(labels)
     notes = []
     for label in sorted(distinct - {"", *proven}):
-        plain = unicodedata.normalize("NFKC", label).rstrip(".\0")
-        if plain in distinct and len(plain) > 2 and as_label(plain) != as_label(label):
-            raise InputError(f"{blame(label)}, beside {plain!r}. Spell them alike, or rename one.")
+        bare = unicodedata.normalize("NFKC", label).rstrip(".\0")
+        if bare in distinct and len(bare) > 2 and as_label(bare) != as_label(label):
+            raise InputError(f"{blame(label)}, beside {bare!r}. Spell them alike, or rename one.")
         if is_missing(label):
             notes.append(
                 f"The label {label!r} is taken for a class. If it marks rows without one, remove "
@@ -65,7 +65,7 @@ def check_labels(columns: Columns, labels: list[str], proven: Collection[str] = 
 
 def as_label(cell: str) -> str:
     """Return a cell's class. A spreadsheet may save 3 as 3.0, and a space as a no-break one."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(as_text(cell).split()))
+    return plain(" ".join(as_text(cell).split()))
 
 
 def class_columns(columns: Columns, other_roles: Collection[str]) -> list[int]:

@@ -91,7 +91,8 @@ class TablePreparation(Preparation):
     def faults(self, rows: np.ndarray) -> dict[int, str]:
         """Say why some of the rows cannot be read, by their places."""
         return {
-            row: f"{cells[row][:40]!r} is not like the {column.noun} under {_title(column)}"
+            row: f"{cells[row][:40]!r} is not like the {column.noun} under {_title(column)}, "
+            f"which can be written as {column.example}"
             for column, cells, values in self.by_column(rows)
             for row in np.flatnonzero(np.isnan(values[:, 0])).tolist()
         }

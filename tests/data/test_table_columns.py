@@ -63,6 +63,13 @@ def test_new_rows_are_read_by_the_stored_rules():
         preparation(wrong)
 
 
+def test_a_new_date_in_another_form_is_read_unless_its_order_is_open():
+    preparation, _ = prepared(["1970-01-13", "1970-03-02"])
+    assert preparation(cells(["2 Feb 1970", "February 3, 1970"]))[:, 0].tolist() == [32, 33]
+    with pytest.raises(InputError, match=r"'02/03/1970' .* written as 2024-12-31"):
+        preparation(cells(["02/03/1970"]))
+
+
 def test_what_could_be_read_otherwise_is_said_and_a_mixture_is_a_fault():
     preparation, rows = prepared(["1,234", "5,678"], ["01/02/2020", "03/02/2020"], "xx")
     said = " ".join(preparation.reading(rows))

@@ -83,6 +83,39 @@ def test_each_format_gives_a_table_the_same_cells(name):
     assert "'customerID'" in data.notes[0]
 
 
+LINES = ["plan,age,label", "Café,31,yes", "gold,45,no", "basic,28,yes"]
+OBJECTS = [
+    json.dumps(dict(zip(LINES[0].split(","), line.split(","), strict=True)), ensure_ascii=False)
+    for line in LINES[1:]
+]
+SAVED_OTHERWISE = {
+    "doubled-returns.csv": "\r\r\n".join(LINES).encode(),
+    "returns.csv": "\r".join(LINES).encode(),
+    "hint.csv": "\r\n".join(["sep=;", *(line.replace(",", ";") for line in LINES)]).encode(),
+    "title.csv": "\n".join(["Customers,,", "", *LINES]).encode(),
+    "joined.csv": "\n".join([*LINES[:2], LINES[0], *LINES[2:]]).encode(),
+    "spaces.csv": "\n".join([*LINES[:2], "   ", *LINES[2:], ",,"]).encode(),
+    "windows.csv": "\r\n".join(LINES).encode("cp1252"),
+    "unicode.txt": "\r\n".join(LINES).replace(",", "\t").encode("utf-16"),
+    "marked.JSONL": "\r\n\r\n".join(OBJECTS).encode("utf-8-sig"),
+    "list.json": ("[\n" + ",\n".join(OBJECTS) + "\n]").encode(),
+    "tab.jsonl": "\n".join(OBJECTS).replace("gold", "gold\t").encode(),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_OTHERWISE)
+def test_a_file_as_people_save_it_gives_the_rows_of_a_clean_one(name):
+    Path(name).write_bytes(SAVED_OTHERWISE[name])
+    rows = [["Café", "31"], ["gold", "45"], ["basic", "28"]]
+    train = read_data(Request(name)).train
+    assert (train.inputs.tolist(), train.labels.tolist()) == (rows, [1, 0, 1])
+    assert new_rows(name, TABLES.form_of(["plan", "age"]))[1] == rows
+
+
+def test_a_negative_label_is_one_class_with_or_without_decimals():
+    assert read("text,label\none,-1.0\ntwo,1.0\nthree,-1\n").class_names == ("-1", "1")
+
+
 def test_two_columns_need_no_known_headings():
     texts = [
         f"this is what the customer number {n} wrote; it has, say, {n} words" for n in range(8)
