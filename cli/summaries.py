@@ -12,9 +12,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from keras_mixcal.calibration.verdict import Verdict
+from keras_mixcal.calibration import Evaluation
 from keras_mixcal.experiments import store
-from keras_mixcal.reporting import Entry, choice_text, metrics_text, robustness_text
+from keras_mixcal.reporting import Entry, choice_text, metrics_text, opening_text, robustness_text
 from keras_mixcal.reporting.tables import MEASURES
 
 if TYPE_CHECKING:  # `calibrate` prints without Keras
@@ -37,7 +37,7 @@ def print_result(plan: "RunPlan", result: "Run") -> None:
     """Print a run's test figures, its verdict and where its files are."""
     verdict = result.evaluation.verdict
     test = result.metrics["test"]
-    _print_verdict(verdict)
+    _print_opening(result.evaluation)
     rows = "test rows" if plan.dataset.test else "rows, each scored by a model that had not seen it"
     click.echo(f"\nOn {len(result.evaluation.test):,} {rows}:\n")
     _print_side_by_side("method", {plan.method: result.metrics})
@@ -57,7 +57,7 @@ def print_result(plan: "RunPlan", result: "Run") -> None:
 def print_evaluation(entry: Entry) -> None:
     """Print one model's figures before and after calibration, and the verdict."""
     metrics, verdict = entry.evaluation.metrics, entry.evaluation.verdict
-    _print_verdict(verdict)
+    _print_opening(entry.evaluation)
     rows = []
     for key in (key for key in _SHOWN_MEASURES if metrics["test"][key] is not None):
         measure = MEASURES[key]
@@ -77,9 +77,11 @@ def print_evaluation(entry: Entry) -> None:
     print_paragraphs(entry.remarks)
 
 
-def _print_verdict(verdict: Verdict) -> None:
+def _print_opening(evaluation: Evaluation) -> None:
     """A command has a line of its own, and is never broken, so that it can be pasted."""
-    print_paragraphs([verdict.headline])
+    verdict = evaluation.verdict
+    lines = [opening_text.on_accuracy(evaluation), *opening_text.on_use(evaluation)]
+    print_paragraphs(["\n".join(lines), verdict.headline])
     for number, finding in enumerate(verdict.findings, 1):
         words, _, command = finding.next_step.partition(": ")
         print_paragraphs([f"{number}. {finding.text} {words}:"])

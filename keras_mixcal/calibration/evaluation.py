@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_mixcal.calibration.findings import Commands
+from keras_mixcal.calibration.findings import IN_PYTHON, Commands
 from keras_mixcal.calibration.measures import of_label
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.calibration.top_label import Top, top_of
@@ -29,6 +29,7 @@ class Evaluation:
         validation: The rows that the calibrator was fitted on, where they are others.
         mistake_images: The inputs of `confident_mistakes()`, where they are images.
         mistake_texts: The start of each, where they are texts or the rows of a table.
+        commands: How the reader does each next step.
     """
 
     test: Predictions
@@ -39,6 +40,7 @@ class Evaluation:
     validation: Predictions | None = None
     mistake_images: np.ndarray | None = None
     mistake_texts: np.ndarray | None = None
+    commands: Commands = IN_PYTHON
 
     @property
     def verdict(self) -> Verdict:
@@ -58,7 +60,8 @@ class Evaluation:
     def with_commands(self, commands: Commands) -> Self:
         """Return a copy whose findings name these as the next steps."""
         others = {key: value for key, value in self.metrics.items() if key != "verdict"}
-        return replace(self, metrics={"verdict": verdict_as_json(others, commands), **others})
+        metrics = {"verdict": verdict_as_json(others, commands), **others}
+        return replace(self, metrics=metrics, commands=commands)
 
     def confident_mistakes(self) -> np.ndarray:
         """Return the rows, at most 24, where the calibrated model is wrong and most sure."""

@@ -13,6 +13,7 @@ from keras_mixcal.errors import some_of
 
 FEW_MISTAKES = 10
 PURE_ALPHA = 0.2  # with which most blends are nearly pure, so λ-mixup trains where it predicts
+CALIBRATOR, RATE = "<calibrator>", "<rate>"
 _NAMED = 3
 
 
@@ -34,6 +35,7 @@ class Commands:
         decide: Gives sets that cover each class.
         again: Repeats what has just been done, once its inputs are mended.
         refit: Fits the calibrator on more rows than it had.
+        abstain: Answers new rows at an error rate, for which it has a place.
         mix_less: Trains λ-mixup again with a smaller α, if that is how the model was trained.
     """
 
@@ -42,10 +44,10 @@ class Commands:
     decide: str
     again: str
     refit: str
+    abstain: str = f"calibrated.decide(x, max_error={RATE})"
     mix_less: str | None = None
 
 
-CALIBRATOR = "<calibrator>"
 IN_PYTHON = Commands(
     calibrate=f"mixcal.calibrate(model, x_val, y_val, method='{CALIBRATOR}')",
     evaluate="mixcal.evaluate(calibrated, x_more, y_more)",

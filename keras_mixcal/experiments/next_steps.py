@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from keras_mixcal.calibration.findings import CALIBRATOR, IN_PYTHON, PURE_ALPHA, Commands
+from keras_mixcal.calibration.findings import CALIBRATOR, IN_PYTHON, PURE_ALPHA, RATE, Commands
 from keras_mixcal.experiments import store
 
 _DECIDE = "--coverage 0.9 --per-class"
@@ -33,6 +33,7 @@ def after_calibrate(command: str, file: Path, out: Path | None) -> Commands:
         decide=f"{saved}mixcal-cli predict {folder} {shlex.quote(str(file))} {_DECIDE}",
         again=command,
         refit=more,
+        abstain=saved + _abstaining(out or Path("calibrated")),
     )
 
 
@@ -47,12 +48,18 @@ def after_fit(command: str, folder: Path) -> Commands:
         decide=f"mixcal-cli evaluate {run} {_DECIDE}",
         again=command,
         refit=_with_more_rows(command),
+        abstain=_abstaining(folder),
         mix_less=f"{_without(command, 'alpha')} --alpha {PURE_ALPHA}" if mixes_much else None,
     )
 
 
-def after_evaluate(command: str, target: Path, scored: Path | None) -> Commands:
-    """Return the next steps for a model or folder. `scored` keeps its predictions on new data."""
+def after_evaluate(
+    command: str, target: Path, scored: Path | None, shipped: Path | None = None
+) -> Commands:
+    """Return the next steps for a model or folder. `scored` keeps its predictions on new data.
+
+    `shipped` is the model or folder from which `predict` takes the thresholds that were scored.
+    """
     saved = shlex.quote(str((scored or target) / store.predictions.NAME))
     more = f"evaluate {shlex.quote(str(target))} --data NEW-DATA"
     if store.calibration.is_one(target):
@@ -72,7 +79,12 @@ def after_evaluate(command: str, target: Path, scored: Path | None) -> Commands:
         decide=f"{_without(command, 'coverage')} {_DECIDE}",
         again=made_by if was_fitted and scored is None else command,
         refit=_with_more_rows(made_by) if was_fitted else IN_PYTHON.refit,
+        abstain=_abstaining(shipped) if shipped else IN_PYTHON.abstain,
     )
+
+
+def _abstaining(target: Path) -> str:
+    return f"mixcal-cli predict {shlex.quote(str(target))} NEW-INPUTS --max-error {RATE}"
 
 
 def _with_more_rows(command: str) -> str:

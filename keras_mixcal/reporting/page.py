@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from keras_mixcal.calibration import Evaluation
+from keras_mixcal.calibration.findings import RATE
 from keras_mixcal.calibration.verdict import MEANING
 from keras_mixcal.errors import InputError
 from keras_mixcal.files import written_whole
@@ -14,6 +15,7 @@ from keras_mixcal.reporting import (
     charts,
     choice_text,
     metrics_text,
+    opening_text,
     robustness_text,
     shift_text,
     tables,
@@ -57,9 +59,10 @@ def render(template: str, **content: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for module in (charts, choice_text, metrics_text, robustness_text, shift_text, tables):
+    texts = choice_text, metrics_text, opening_text, robustness_text, shift_text
+    for module in (charts, tables, *texts):
         environment.globals[module.__name__.rpartition(".")[2]] = module
-    environment.globals |= {"version": __version__, "meaning": MEANING}
+    environment.globals |= {"version": __version__, "meaning": MEANING, "rate": RATE}
     environment.filters |= {"percent": tables.percent, "thousands": "{:,}".format}
     environment.filters["unbroken"] = lambda sentence: sentence.replace(" = ", "\xa0=\xa0")
     return environment.get_template(template).render(content)

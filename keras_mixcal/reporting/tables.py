@@ -11,7 +11,6 @@ from keras_mixcal.calibration import Evaluation
 from keras_mixcal.reporting.charts import SHOWN_CLASSES
 from keras_mixcal.reporting.entry import Entry
 
-_THRESHOLDS = (0.5, 0.8, 0.9, 0.95, 0.99)
 _FLAGGED_FROM = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 TOP_LABEL_ONLY = (
     "Only the confidence of the predicted class is known. NLL, the Brier score, class-wise ECE and "
@@ -54,13 +53,13 @@ def percent(value: float | None, digits: int = 1) -> str:
     return "–" if value is None else f"{value:.{digits}%}"
 
 
-def answering(evaluation: Evaluation) -> Iterator[tuple[float, float, float | None]]:
-    """Yield round calibrated confidences, the share of rows that reach each, and their errors."""
-    predicted, confidence = evaluation.tops[1]
-    wrong = predicted != evaluation.test.labels
-    for threshold in _THRESHOLDS:
-        answered = confidence >= threshold
-        yield threshold, answered.mean(), wrong[answered].mean() if answered.any() else None
+def least_automated_first(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Order the classes that have rows by how many of those the loosest threshold gets right."""
+    loosest = evaluation.metrics["operating_points"][-1]["by_class"]
+    rows = [
+        row | loosest[k] | {"id": k} for k, row in enumerate(evaluation.by_class()) if row["rows"]
+    ]
+    return sorted(rows, key=lambda row: row["answered"] * (1 - (row["error"] or 0)))
 
 
 def flagging(evaluation: Evaluation) -> Iterator[dict[str, Any]]:

@@ -232,7 +232,7 @@ def test_the_page_opens_in_chromium_and_fits_a_phone(browser, classes, models, f
 
         ask("document.querySelectorAll('details').forEach(part => part.open = true)")
         assert ask("document.documentElement.scrollWidth") <= width
-        assert ask("document.getElementById('verdict').getBoundingClientRect().top") < 400
+        assert ask("document.querySelector('.verdict').getBoundingClientRect().top") < 400
         assert min(ask("[...document.images].map(image => image.naturalWidth)")) > 0
         assert ask("performance.getEntriesByType('resource')") == []
         assert ODD_NAMES[0] in ask("document.body.innerText")

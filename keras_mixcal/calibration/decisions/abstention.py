@@ -140,6 +140,11 @@ class ErrorRecord:
             return None
         return 0.0 if passed[-1] == len(chance) - 1 else float(self.confidence[passed[-1]])
 
+    def lowest_rate(self, assurance: float | None) -> float | None:
+        """Return the lowest error rate, in thousandths, for which there is a threshold."""
+        mille = _first(range(1, 1000), lambda n: self.least_confidence(n / 1000, assurance))
+        return mille and mille / 1000
+
     def _hopeful_starts(self, all_missed: np.ndarray, max_error: float, doubt: float) -> np.ndarray:
         """Groups are scarce, so no doubt goes to a start that is too unsure or has too few.
 
@@ -196,6 +201,12 @@ def _passed_in_turn(chance: np.ndarray, starts: np.ndarray, doubt: float) -> np.
     return np.flatnonzero(passed)
 
 
+def fewest_answers(max_error: float, assurance: float | None = None) -> int:
+    """Return how many independent answers show a rate, if all of them are right."""
+    doubt = (1 - assurance) / len(_STARTS) if assurance else _DOUBT
+    return math.ceil(math.log(doubt) / math.log1p(-max_error))
+
+
 def _what_it_takes(
     record: ErrorRecord | None, rows: int, max_error: float, assurance: float | None
 ) -> str:
@@ -203,8 +214,7 @@ def _what_it_takes(
     failure = f"No confidence keeps the error below {max_error:g} on the {rows:,} held-out rows"
     if record is None:
         return f"{failure}. Every row abstains."
-    doubt = (1 - assurance) / len(_STARTS) if assurance else _DOUBT
-    fewest = math.ceil(math.log(doubt) / math.log1p(-max_error))
+    fewest = fewest_answers(max_error, assurance)
     takes = f"{fewest:,} right answers at the top, or more"
     if record.groups is not None:
         count = int(record.groups[-1])
@@ -216,8 +226,8 @@ def _what_it_takes(
         takes = f"right answers at the top in {fewest:,} groups, or more"
         if needed:
             takes = f"about {needed:,} groups like these"
-    rate = _first(range(1, 1000), lambda mille: record.least_confidence(mille / 1000, assurance))
-    way_out = f" The lowest rate that can be had is `max_error={rate / 1000:g}`." if rate else ""
+    rate = record.lowest_rate(assurance)
+    way_out = f" The lowest rate that can be had is `max_error={rate:g}`." if rate else ""
     return f"{failure}: that takes {takes}. Every row abstains.{way_out}"
 
 

@@ -87,6 +87,8 @@ def try_policy(
             ]
         order = np.argsort(np.concatenate(list(map(np.flatnonzero, parts))))
         answers = {key: np.concatenate([a[key] for a in by_fold])[order] for key in rule.decisions}
+        if "abstain" in answers and rule.get_config()["abstain"]["least_confidence"] is None:
+            answers["abstain"][:] = True  # whatever the folds would do, `predict` answers nothing
     truth = Truth(test.labels, top.predicted, groups)
     return answers, {
         key: fitted | rule.decisions[key].outcome(answers[key], truth)

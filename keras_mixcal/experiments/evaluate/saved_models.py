@@ -141,7 +141,10 @@ def evaluate_saved(
         kept_in = folder if settings.runs_models and len(scored) == 1 else None
         entries = []
         for target, entry in scored:
-            commands = next_steps.after_evaluate(config["command"], target, kept_in)
+            # A model that has run brings its thresholds, and saved predictions bring theirs.
+            is_of_model = entry.metrics["calibrator"]["fitted_on"] == "model"
+            shipped = target if is_of_model == settings.runs_models else kept_in
+            commands = next_steps.after_evaluate(config["command"], target, kept_in, shipped)
             entries.append(replace(entry, evaluation=entry.evaluation.with_commands(commands)))
         write = store.evidence.write_comparison if len(entries) > 1 else store.evidence.write
         return EvaluationResult(folder, entries, write(folder, *entries))

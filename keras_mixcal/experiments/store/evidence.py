@@ -101,9 +101,12 @@ def rescore(
         **{"groups": stored.get("groups"), **options},
     )
     chosen: dict[str, Any] = {key: stored[key] for key in ("transfer", "leaks") if key in stored}
+    metrics = {**chosen, **evaluation.metrics}
+    if calibrator["fitted_on"] == "model" and "operating_points" in stored:
+        metrics["operating_points"] = stored["operating_points"]  # only that model has their rows
     return replace(
         evaluation,
-        metrics={**chosen, **evaluation.metrics},
+        metrics=metrics,
         mistake_images=predictions.read_mistake_images(folder),
         mistake_texts=predictions.read_mistake_texts(folder),
     )
