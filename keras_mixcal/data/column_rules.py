@@ -34,7 +34,8 @@ _DIGITS = {
     for mark, others in ((".", ","), (",", "."))
 }
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'", "$€£¥₹₩₽₺₪₫฿")
-_TIME = re.compile(r"[ t](\d\d?):(\d\d)(?::(\d\d)[.\d]*)? ?([ap]m)? ?(?:z|utc|[-+]\d\d:?\d\d)?$")
+_TIME = re.compile(r"[ t](\d\d?):(\d\d)(?::(\d\d)[.\d]*)? ?([ap]m)? ?(?:z|utc|gmt|[-+][\d:]+)?$")
+_WEEKDAY_OR_SEPARATOR = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|[-/., ]+")
 # The roles of input values. A GAP follows each NUMBER, and is 1 where that is missing.
 NUMBER, GAP, INDEX, WORD = "number", "gap", "index", "word"
 _EPOCH = datetime(1970, 1, 1)
@@ -150,7 +151,7 @@ class Date(Column):
     rule = (
         "Five values: the days since 1970 with the time as their fraction, 0, the month (1 to 12), "
         "the weekday (Monday is 1) and the hour (0 to 23); or 0, 1, 0, 0, 0 for a gap. `format` is "
-        "strptime's, with a space for each separator. A time zone is ignored."
+        "strptime's, with a space for each separator. A weekday's name and a time zone are ignored."
     )
 
     @property
@@ -271,4 +272,4 @@ def words_in(key: str) -> list[str]:
 
 @functools.lru_cache(2**14)
 def _day(text: str, date_format: str) -> datetime:
-    return datetime.strptime(re.sub(r"[-/., ]+", " ", text).strip(), date_format)
+    return datetime.strptime(_WEEKDAY_OR_SEPARATOR.sub(" ", text).strip(), date_format)

@@ -21,7 +21,7 @@ _FEWEST_ROWS = 20  # to tell a running number from a measurement
 _SAMPLE = 200
 _ID_HEADING = re.compile(r"(.*_)?(id|uuid|guid)|index|unnamed_0(_\d+)?|row_?(number|num|no)?|")
 # Two numbers with a point between them are one number.
-_DATE = re.compile(r"\d+[-/]\d|\d+\.\d+\.|(\d+\W+)?[a-z]{3,9}\W+\d")
+_DATE = re.compile(r"\d+[-/]\d|\d+\.\d+\.|(\w+\W+)?[a-z]{3,9}\W+\d")
 _CODE = re.compile(r"-9{2,}(\.9+)?|9{3,}")
 
 
