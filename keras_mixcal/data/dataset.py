@@ -21,7 +21,7 @@ PART_NAMES = ("training", "validation", "test")
 _CHUNK_VALUES = 2**22
 PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
 _STREAMED_ROWS_FOR_MOMENTS = 2000
-_COLUMNS = ("labels", "names", "digests", "groups", "look_alikes", "places")
+_COLUMNS = ("labels", "names", "digests", "groups", "look_alikes", "places", "segments")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Split:
         look_alikes: A number that the near-copies, runs or scenes which were found share.
         places: The position of each row among all that were read.
         input_kind: The name of their kind, where the shape of a row does not show it.
+        segments: Each row's cell in the column that figures are given `by`.
     """
 
     inputs: Any
@@ -49,6 +50,7 @@ class Split:
     look_alikes: np.ndarray | None = None
     places: np.ndarray | None = None
     input_kind: str | None = None
+    segments: np.ndarray | None = None
 
     @property
     def kind(self) -> InputKind:

@@ -27,6 +27,7 @@ class Request:
     to_train_on: bool = True
     drop_columns: Sequence[str] | None = None
     form: InputForm | None = None
+    by: str | None = None
 
     @property
     def path(self) -> Path:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixcal.calibration.label_text import marks_of_no_class
-from keras_mixcal.data import declared_groups, input_columns, label_columns, words
+from keras_mixcal.data import by_column, declared_groups, input_columns, label_columns, words
 from keras_mixcal.data.cells import as_number
 from keras_mixcal.data.columns import Columns
 from keras_mixcal.data.csv_table import Table
@@ -135,6 +135,7 @@ class _Reading:
             names=places if id_at is None else np.array(columns.text(id_at), object),
             groups=np.array(groups or [""] * len(labels), object),
             input_kind=self.form.kind.name,
+            segments=by_column.cells_of(columns, request.by),
         )
         has_label = rows.labels != ""
         self.rows = rows.take(has_label)

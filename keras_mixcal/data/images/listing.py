@@ -27,6 +27,7 @@ class Labelled(NamedTuple):
     label: str
     part: str
     group: str = ""
+    segment: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Listing:
             np.array([file.name for file in files], object),
             pixels.digests,
             groups if any(groups) else None,
+            segments=np.array([file.segment for file in files], object) if request.by else None,
         )
         parts = np.array([file.part for file in files])
         train, validation, test = (rows.take(parts == part) for part in PARTS)

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_mixcal.calibration.inputs import as_class_ids, as_float32_columns, require_finite
 from keras_mixcal.calibration.label_text import require_one_class_each
+from keras_mixcal.data.by_column import values_of
 from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.declared_groups import counted, take_array
 from keras_mixcal.data.npz_arrays import Archive, numbered
@@ -37,7 +38,7 @@ def read_npz(request: Request) -> Dataset:
                 f"Only one of x_train and x_{part} holds 8-bit pixels, so their scales may "
                 "differ. Save both in one type."
             )
-    return _dataset(archive, splits, class_names, "train", request.group_by)
+    return _dataset(archive, splits, class_names, "train", request)
 
 
 def read_held_out_npz(request: Request, with_train: bool) -> Dataset | None:
@@ -52,7 +53,7 @@ def read_held_out_npz(request: Request, with_train: bool) -> Dataset | None:
         if part != "train" and (x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0):
             raise InputError(f"x_{part} must hold rows of numbers. Received: {x.dtype}, {x.shape}")
         splits[part] = Split(x, np.atleast_1d(y))
-    return _dataset(archive, splits, archive.take_class_names() or (), "test", request.group_by)
+    return _dataset(archive, splits, archive.take_class_names() or (), "test", request)
 
 
 def labelled_part(x: np.ndarray, y: np.ndarray, part: str, class_names: Sequence[str]) -> Split:
@@ -93,9 +94,14 @@ def _take_parts(archive: Archive, needed: str) -> dict[str, tuple[np.ndarray, np
 
 
 def _dataset(
-    archive: Archive, splits: dict[str, Split], classes: tuple[str, ...], main: str, group_by: str
+    archive: Archive,
+    splits: dict[str, Split],
+    classes: tuple[str, ...],
+    main: str,
+    request: Request,
 ) -> Dataset:
     """Give the parts their groups, which the `main` one must have if the user names them."""
+    group_by = request.group_by
     declared: dict[str, np.ndarray] = {}
     for part, split in splits.items():
         # An array that the user names may lack the ending of the training part.
@@ -104,6 +110,7 @@ def _dataset(
         names, _ = take_array(archive, endings, len(split.inputs), group_by, required)
         if names is not None:
             declared[part] = names
+        splits[part] = replace(split, segments=values_of(archive, part, len(split), request.by))
     if declared and main == "train" and main not in declared:
         raise InputError(
             f"{archive.path} has groups, but none for x_train. Add them, or pass `group_by='none'`."

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_mixcal.data import declared_groups, label_columns, part_names, words
+from keras_mixcal.data import by_column, declared_groups, label_columns, part_names, words
 from keras_mixcal.data.columns import Columns
 from keras_mixcal.data.csv_table import TABLE_ENDINGS, open_table
 from keras_mixcal.data.file_tree import as_text, is_image
@@ -79,8 +79,9 @@ def list_table(request: Request) -> Listing:
         parts, of_parts = _parts_by_folder(paths, labels)
 
     files: dict[str, tuple[int, Labelled]] = {}
-    for line, cell, label, part, group in zip(
-        columns.lines, paths, labels, parts, groups, strict=True
+    segments = by_column.cells_of(columns, request.by)
+    for row, (line, cell, label, part, group) in enumerate(
+        zip(columns.lines, paths, labels, parts, groups, strict=True)
     ):
         where = f"Line {line} of {path}"
         if not (cell and label):
@@ -93,6 +94,7 @@ def list_table(request: Request) -> Listing:
             label_columns.as_label(label),
             part,
             group,
+            "" if segments is None else segments[row],
         )
         first_line, first = files.setdefault(file.path, (line, file))
         if (first.label.casefold(), first.part) != (file.label.casefold(), file.part):

@@ -74,13 +74,15 @@ def source_of(folder: Path, fitted_on: Mapping[str, Any]) -> str:
     return source
 
 
-def as_split_by_run(folder: Path, source: str, trained_on: np.ndarray | None) -> Dataset:
+def as_split_by_run(
+    folder: Path, source: str, trained_on: np.ndarray | None, by: str | None = None
+) -> Dataset:
     """Read `source` as the run in `folder` did, or raise unless it is the same data.
 
     `trained_on` has the fingerprints that the run's model keeps.
     """
     run = StoredRun.read(folder)
-    return run.dataset(_request(source, run.config["data"]), trained_on)
+    return run.dataset(replace(_request(source, run.config["data"]), by=by), trained_on)
 
 
 def training_rows(folder: Path, trained_on: np.ndarray) -> Split | None:
