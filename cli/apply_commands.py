@@ -1,7 +1,8 @@
-"""`mixcal-cli predict` and `mixcal-cli export`."""
+"""`mixcal-cli predict`, `mixcal-cli serve` and `mixcal-cli export`."""
 
 import functools
 import json
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,20 @@ from typing import Any
 import click
 
 from keras_mixcal import experiments
-from keras_mixcal.errors import count_of
+from keras_mixcal.errors import count_of, spelling
 from keras_mixcal.serving.formats import FORMATS
 
 from . import options
 from .startup import BadInput, command, quietly
 from .streams import nobody_reads
+
+_top_k = click.option("--top-k", **options.COUNT, default=1, help="Give the N likeliest classes.")
+_policy_options = options.together(
+    options.coverage_option,
+    options.decision_options,
+    options.unknown_rate_option,
+    options.class_shares_option,
+)
 
 
 def is_for_a_model(flags: dict[str, Any]) -> bool:
@@ -27,13 +36,8 @@ def is_for_a_model(flags: dict[str, Any]) -> bool:
 @click.command()
 @options.target_argument
 @options.paths_argument
-@click.option(
-    "--top-k", type=click.IntRange(1), default=1, metavar="K", help="Give the K likeliest classes."
-)
-@options.coverage_option
-@options.decision_options
-@options.unknown_rate_option
-@options.class_shares_option
+@_top_k
+@_policy_options
 @options.input_options
 @click.option("--out", type=options.PATH, metavar="FILE.csv", help="Write a new CSV file.")
 @functools.partial(command, needs_keras=is_for_a_model)
@@ -105,6 +109,34 @@ def _in_words(record: dict[str, Any]) -> str:
 
 @click.command()
 @options.target_argument
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option("--log", type=options.PATH, metavar="FILE", help="Append what `monitor` needs.")
+@_top_k
+@_policy_options
+@options.input_options
+@functools.partial(command, needs_keras=is_for_a_model)
+def serve(host: str, port: int, log: Path | None, as_json: bool, **flags: Any) -> None:
+    """Answer as `predict --json` does, at POST /predict. It asks for no password.
+
+    A request uploads files, or is the JSON {"inputs": [...]}. GET /health names the classes.
+    """
+    try:
+        from keras_mixcal.experiments.apply import server
+    except ImportError as error:
+        raise BadInput(f"{error}. Install the extra `serve`: keras-mixcal[serve].") from error
+    with server.listener_on(host, port) as listener:
+        answerer = server.Answerer(experiments.PredictionSettings(**flags), log)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        click.echo(json.dumps({"url": url}) if as_json else f"Serving on {url}. Ctrl-C stops it.")
+        spelling.set(str)  # flags are spelled by click's context, which the server's threads lack
+        warnings.showwarning = lambda text, *_: click.echo(f"Warning: {text}", err=True)
+        warnings.filterwarnings("always", module="keras_mixcal")  # or each one's text is kept
+        server.server_of(answerer).run([listener])
+
+
+@click.command()
+@options.target_argument
 @click.option(
     "--out",
     required=True,
@@ -114,10 +146,7 @@ def _in_words(record: dict[str, Any]) -> str:
 )
 @click.option("--format", type=options.one_of(FORMATS), help="[default: by the ending of --out]")
 @click.option("--lam", type=float, help="λ-mixup: the λ to fold in.  [default: the model's own]")
-@options.coverage_option
-@options.decision_options
-@options.unknown_rate_option
-@options.class_shares_option
+@_policy_options
 @options.input_range_option
 @command
 def export(target: Path, out: Path, as_json: bool, **flags: Any) -> None:
@@ -127,7 +156,6 @@ def export(target: Path, out: Path, as_json: bool, **flags: Any) -> None:
     the model, and FILE.json has the class names and says how to prepare an input. The flags of
     `predict` add its answers as outputs. A CALIBRATION becomes a small model that takes scores.
     """
-
     with quietly():
         described = experiments.export_saved(target, out, **flags)
     if as_json:

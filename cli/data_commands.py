@@ -41,7 +41,7 @@ def monitor(
     """Say whether new inputs have drifted from a model's known data. They need no labels.
 
     It also gives the share of unknown inputs, the accuracy to expect, and the class shares. The
-    inputs are as for `predict`. Here `--group-by folder` takes the folder that each file lies in.
+    inputs are as for `predict`, or logs of `serve`. `--group-by folder` takes each file's folder.
     """
     from keras_mixcal.experiments.stage_display import stage_progress
     from keras_mixcal.reporting.shift_text import monitor_sentences

@@ -2,7 +2,7 @@
 
 import click
 
-from .apply_commands import export, predict
+from .apply_commands import export, predict, serve
 from .data_commands import audit, monitor
 from .evaluate_commands import calibrate, evaluate
 from .fit_command import fit
@@ -30,5 +30,6 @@ def main() -> None:
     """
 
 
-for command in (fit, predict, export, calibrate, evaluate, monitor, audit, compare, reproduce):
+COMMANDS = (fit, predict, serve, export, calibrate, evaluate, monitor, audit, compare, reproduce)
+for command in COMMANDS:
     main.add_command(command)

@@ -22,9 +22,8 @@ from support import context_of, read_json
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 GUIDE = [ROOT / "docs/index.md", *sorted(ROOT.glob("docs/guide/*.md"))]
-# The code for a server needs an export, and tests/serving/test_server_code.py gives it one.
-SERVER_PAGE = ROOT / "docs/reference/exports.md"
-TEXTS_PAGE = ROOT / "docs/guide/texts.md"  # likewise, in tests/models/test_text_encoders.py
+# Its code needs an export, and tests/models/test_text_encoders.py gives it one.
+TEXTS_PAGE = ROOT / "docs/guide/texts.md"
 MODULES = [module.name for module in pkgutil.walk_packages(mixcal.__path__, "keras_mixcal.")]
 
 
@@ -92,7 +91,7 @@ def test_an_example_learns_its_task(example, tmp_path, monkeypatch, capsys):
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page, "python") and page not in (SERVER_PAGE, TEXTS_PAGE)],
+    [page for page in PAGES if blocks(page, "python") and page != TEXTS_PAGE],
     ids=lambda page: page.stem,
 )
 def test_a_pages_python_runs_and_ends_with_a_calibrated_model(page, tmp_path, monkeypatch):

@@ -51,9 +51,10 @@ class Images(InputKind):
     search = ImageSearch
 
     def sketches(self, rows: np.ndarray) -> np.ndarray:
-        return thumbnails(rows)
+        return rows if rows.dtype.names else thumbnails(rows)  # a log holds thumbnails already
 
     def previews(self, rows: Any, column_names: Sequence[str] | None = None) -> Any:
+        rows = rows["grey"][..., None] if rows.dtype.names else rows
         height, width, channels = rows.shape[1:]
         return rows if channels in _CHANNELS and min(height, width) > 1 else None
 
@@ -115,7 +116,7 @@ class Images(InputKind):
         return paths
 
     def read(self, inputs: Any, form: InputForm, group_by: str = "none") -> Iterator[InputBatch]:
-        """A list may mix paths, PIL images and arrays of 8-bit pixels, in any sizes."""
+        """A list may mix paths, files' bytes, PIL images and 8-bit arrays, in any sizes."""
         inputs = [inputs] if isinstance(inputs, Image.Image) else as_list(inputs)
         if not (isinstance(inputs, list) and all(map(_is_source, inputs))):
             yield from super().read(inputs, form, group_by)
@@ -169,14 +170,14 @@ def _are_pixels(value: object) -> bool:
 
 
 def _is_source(value: object) -> bool:
-    return is_path(value) or isinstance(value, Image.Image) or _are_pixels(value)
+    return is_path(value) or isinstance(value, Image.Image | bytes) or _are_pixels(value)
 
 
 def _decodable(source: Any) -> Any:
     """Return what `decode` takes. A PIL image that is still unread is decoded as its file is."""
     if isinstance(source, np.ndarray):
         return Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
-    if is_path(source):
+    if is_path(source) or isinstance(source, bytes):
         return source
     with _SHARED_IMAGES:
         if not getattr(source, "tile", None) or source.tell() > 0:

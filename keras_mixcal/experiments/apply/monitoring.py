@@ -24,6 +24,7 @@ from keras_mixcal.data.table_preparation import TablePreparation
 from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.apply.predictor import Batch, PredictionSettings
+from keras_mixcal.experiments.apply.request_log import RequestLog, is_log
 from keras_mixcal.experiments.apply.run import open_predictor
 from keras_mixcal.reporting.page import write_page
 
@@ -51,7 +52,10 @@ def monitor(
     if out is not None:
         store.folders.check_destination(out)
     predictor = open_predictor(settings, group_by or "auto")
-    files = predictor.files_in(paths)
+    if not any(map(is_log, paths)):
+        batches = predictor.batches(predictor.files_in(paths))
+    else:
+        batches = (b for path in paths for b in RequestLog(predictor, path).batches(group_by))
     if (known := predictor.scorer.known) is None:
         is_folder = store.calibration.is_one(settings.target)
         raise InputError(_NEEDS_SCORES if is_folder else NO_DESCRIPTION)
@@ -64,7 +68,7 @@ def monitor(
     groups = BatchGroups(group_by, watch.sample_size, predictor.kind)
     unreadable = 0
     strangest: list[_StrangeRow] = []
-    for batch in predictor.batches(files):
+    for batch in batches:
         unreadable += len(batch.errors)
         if tell is not None:
             for at, cause in batch.errors.items():

@@ -100,7 +100,7 @@ class FilePredictor(Predictor):
 
     def outputs(self, inputs: np.ndarray) -> ModelOutputs:
         """Score one batch in the model's own scale. A frozen backbone goes by the cache."""
-        if self._encoder is None:
+        if self._encoder is None or not self.uses_cache:
             return self.scorer.outputs(inputs)
         return self.scorer.outputs_through(self._encoder.encode, inputs)
 

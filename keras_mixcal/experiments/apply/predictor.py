@@ -16,7 +16,7 @@ from keras_mixcal.calibration.decisions.unknown import too_few_for
 from keras_mixcal.calibration.inputs import as_scores, require_count
 from keras_mixcal.calibration.shift.known_data import UNKNOWN_RATE
 from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
-from keras_mixcal.data.csv_table import write_csv
+from keras_mixcal.data.csv_table import Table, write_csv
 from keras_mixcal.data.kinds.base import InputKind, as_list, is_path
 from keras_mixcal.data.kinds.table import NO_KIND
 from keras_mixcal.data.predictions.new_scores import read_new_scores
@@ -79,12 +79,14 @@ class Predictor:
         kind: The kind of input that a model takes. Scores have none.
         column_names: The columns that a model takes.
         preparation: What makes numbers of its texts or cells.
+        uses_cache: Whether a frozen backbone's features go through the cache on disk.
         reading: Sentences on how the inputs and the outputs are understood.
     """
 
     kind: InputKind = NO_KIND
     column_names: Sequence[str] | None = None
     preparation: Preparation | None = None
+    uses_cache = True
 
     def __init__(self, scorer: Scorer, settings: PredictionSettings, reading: str) -> None:
         self.scorer = scorer
@@ -126,7 +128,10 @@ class Predictor:
 
     def predict(self, paths: Any) -> Iterator[dict[str, Any]]:
         """Yield a record for each row, in order. An unreadable row's has only an `error`."""
-        batches = self.batches(paths)
+        return self.records(self.batches(paths))
+
+    def records(self, batches: Iterable[Batch]) -> Iterator[dict[str, Any]]:
+        """Yield the records of rows that are scored already."""
         # Shares are estimated from all the rows. Other policies answer each batch as it comes.
         parts = [batches] if self._policy.estimates_shares else ([batch] for batch in batches)
         for part in parts:
@@ -137,8 +142,9 @@ class Predictor:
         if decisions.familiarity is not None:
             answers["familiarity"] = decisions.familiarity.round(6)
         for row, probs in enumerate(decisions.probabilities):
-            if row in decisions.errors:
-                yield {"path": decisions.ids[row], "error": decisions.errors[row]}
+            if np.isnan(probs).any():
+                cause = decisions.errors.get(row, "its values overflow in the model")
+                yield {"path": decisions.ids[row], "error": cause}
                 continue
             # One probability is the confidence of the predicted class, where no other is known.
             names = self.class_names if len(probs) > 1 else [decisions.classes[row]]
@@ -207,9 +213,11 @@ class ScorePredictor(Predictor):
     def _of_table(self, table: Any) -> Iterator[Batch]:
         """An array or a DataFrame is read as its file would be, with every check of that."""
         with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "inputs.csv")
             if any(isinstance(column, str) for column in getattr(table, "columns", ())):
-                path = Path(folder, "inputs.csv")
                 table.to_csv(path, index_label=None if "id" in table or table.index.name else "id")
+            elif isinstance(table, Table):
+                write_csv(path, table.header, (cells for _, cells in table.rows))
             else:
                 path = Path(folder, "inputs.npz")
                 np.savez(path, scores=self._as_rows(table))
