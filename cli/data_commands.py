@@ -72,9 +72,10 @@ def _needs_a_network(flags: dict[str, Any]) -> bool:
 @click.option("--image-size", **options.COUNT, help="For DATA: the side that the backbone gets.")
 @options.reading_options
 @options.drop_columns_option
+@options.labels_option
 @options.outputs_option("For SCORES: what the file holds, where its headings or values mislead.")
 @options.class_order_option("For SCORES: the class of each output column, as the labels spell it.")
-@options.out_option("It gets a table, and a page that shows the rows.")
+@options.out_option("It gets a table, a report, and a page to review the suspects on.")
 @functools.partial(command, needs_keras=_needs_a_network)
 def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     """List suspect labels, near-duplicates and outliers. None of your files is changed.
@@ -105,6 +106,9 @@ def audit(data: str, out: Path | None, as_json: bool, **flags: Any) -> None:
         shown = [*lines[:_LISTED], "…"] if len(lines) > _LISTED else lines
         if shown:
             paragraphs.append("\n  ".join([f"{title}:", *shown]))
+    if result.get("next"):
+        page = f"Review the suspects on {out}/label.html, or in labels.csv beside it."
+        paragraphs.append(f"{page} Then run:\n   {result['next']}")
     _print(result, paragraphs, out, as_json)
 
 

@@ -154,7 +154,13 @@ reading_options = together(
 drop_columns_option = names_option(
     "--drop-columns", list, "The columns of a table that are no inputs."
 )
-
+labels_option = click.option(
+    "--labels",
+    multiple=True,
+    callback=lambda context, option, files: list(files) or None,
+    metavar="FILE",
+    help="A filled-in labels.csv from `label` or `audit`. Repeat it for each, the oldest first.",
+)
 
 training_options = together(
     click.option(
@@ -214,6 +220,7 @@ training_options = together(
     click.option("--image-size", **COUNT, help="The side of the square that the network gets."),
     reading_options,
     drop_columns_option,
+    labels_option,
     group_by_option,
     click.option(
         "--validate-every", **COUNT, help="The epochs between points of the curves.  [default: 1]"

@@ -21,7 +21,10 @@ PART_NAMES = ("training", "validation", "test")
 _CHUNK_VALUES = 2**22
 PAPER_DATASETS = ("cifar10", "cifar100", "svhn_cropped", "tiny-imagenet")
 _STREAMED_ROWS_FOR_MOMENTS = 2000
-_COLUMNS = ("labels", "names", "digests", "groups", "look_alikes", "places", "segments")
+_COLUMNS = (
+    *("labels", "names", "digests", "groups", "look_alikes", "places"),
+    *("segments", "only_trains"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Split:
         places: The position of each row among all that were read.
         input_kind: The name of their kind, where the shape of a row does not show it.
         segments: Each row's cell in the column that figures are given `by`.
+        only_trains: Whether each row was picked for being hard, and so is unlike new rows.
     """
 
     inputs: Any
@@ -51,6 +55,7 @@ class Split:
     places: np.ndarray | None = None
     input_kind: str | None = None
     segments: np.ndarray | None = None
+    only_trains: np.ndarray | None = None
 
     @property
     def kind(self) -> InputKind:
@@ -66,6 +71,14 @@ class Split:
     def is_streamed(self) -> bool:
         """Whether the images stay on disk."""
         return isinstance(self.inputs, DiskImages)
+
+    @property
+    def is_ordinary(self) -> np.ndarray:
+        """A mask of the rows that calibration and claims may rest on."""
+        if self.only_trains is None:
+            return np.ones(len(self), bool)
+        equal = self.equal_rows()  # a user may have copied a picked file to its class's folder
+        return ~np.isin(equal, equal[self.only_trains])
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -270,4 +283,6 @@ class Dataset:
             for chunk in split.chunks():
                 digest.update((split.kind.digests(chunk) if chunk.dtype == object else chunk).data)
             digest.update(split.labels.astype("<i8").tobytes())
+            if split.only_trains is not None:
+                digest.update(split.only_trains.tobytes())
         return digest.hexdigest()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_mixcal.data.added_rows import with_labels
 from keras_mixcal.data.csv_table import TABLE_ENDINGS
 from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.declared_groups import require_no_declared_groups
@@ -30,7 +31,7 @@ MAX_SIDE = 4096
 # The arguments of `load_dataset` that a run records, to read its data again.
 DATA_OPTIONS = (
     *("train_size", "validation_size", "image_size"),
-    *("class_level", "bit_depth", "label_column", "drop_columns", "group_by"),
+    *("class_level", "bit_depth", "label_column", "drop_columns", "group_by", "labels"),
 )
 _OPTIONS = {
     "class_level": "a folder of images",
@@ -75,7 +76,7 @@ def _of_files(
     claims: Callable[[str], bool], list_files: Callable[[Request], Listing], option: str
 ) -> Reader:
     def read(request: Request) -> Dataset:
-        return list_files(request).read(request)
+        return list_files(request).with_labels(request.labels).read(request)
 
     return Reader(claims, read, resizes=True, reads_files=True, options=(option,))
 
@@ -136,7 +137,9 @@ def checked_reader(request: Request) -> Reader:
 
 def read_data(request: Request) -> Dataset:
     """Return the parts that the data brings, and the others empty."""
-    return replace(checked_reader(request).read(request), crop=request.crop)
+    reader = checked_reader(request)
+    data = replace(reader.read(request), crop=request.crop)
+    return data if reader.reads_files else with_labels(data, request.labels)
 
 
 def load_dataset(
@@ -156,6 +159,7 @@ def load_dataset(
     group_by: str | None = None,
     crop: bool = False,
     keeps_parts_whole: bool = False,
+    labels: Sequence[str] | None = None,
 ) -> Dataset:
     """Read labelled images, vectors, texts or a table, and hold out stratified parts.
 
@@ -185,6 +189,7 @@ def load_dataset(
             the folders inside each class's; or `"none"`, to keep only exact copies together.
         crop: Keep only the centre of an image of other proportions, and do not squeeze it.
         keeps_parts_whole: Leave copies of training rows in the data's own held-out parts.
+        labels: Files as `label` and `audit` write them, which add, correct and drop rows.
 
     Examples:
         >>> digits = mixcal.data.load_dataset("digits")
@@ -194,7 +199,8 @@ def load_dataset(
     name = os.fspath(data)
     group_by = group_by or "auto"
     pixels = image_size, channels, resized_side, bit_depth, crop
-    request = Request(name, *pixels, class_level, label_column, group_by, drop_columns=drop_columns)
+    request = Request(name, *pixels, class_level, label_column, group_by)
+    request = replace(request, drop_columns=drop_columns, labels=labels)
     stays_whole = keeps_parts_whole or reader_for(name).is_published
     source = grouped(read_data(request), group_by, stays_whole)
     if cross_fitted:

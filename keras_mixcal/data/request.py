@@ -28,6 +28,7 @@ class Request:
     drop_columns: Sequence[str] | None = None
     form: InputForm | None = None
     by: str | None = None
+    labels: Sequence[str] | None = None
 
     @property
     def path(self) -> Path:

@@ -67,10 +67,10 @@ def complete_splits(
     if validation and validation_size is not None:
         raise InputError(f"{source.name} has its own validation part. Leave out its size.")
     if not test:
-        test, train = _held_out(train, max(len(train) // 5, 1), "test", trained_on, split)
+        test, train = _held_out(train, _fifth_of(train), "test", trained_on, split)
     if not validation:
         if validation_size is None:
-            validation_size = min(max(len(train) // 5, 1), MAX_VALIDATION_ROWS)
+            validation_size = min(_fifth_of(train), MAX_VALIDATION_ROWS)
         validation, train = _held_out(train, validation_size, "validation", trained_on, split)
     dataset = source.with_parts([train, validation, test])
     if lacking:
@@ -85,12 +85,28 @@ def for_cross_fitting(source: Dataset, train_size: int | None = None) -> Dataset
     if source.validation:
         train = source.train.joined(source.validation)
         source = source.with_parts([train, train.emptied(), source.test])
-    return _with_train_size(source, train_size, stratified_split)
+    if source.train.only_trains is not None:  # the rows that get predictions are always the last
+        order = np.argsort(source.train.is_ordinary, kind="stable")
+        source = replace(source, train=source.train.take(order))
+    source = _with_train_size(source, train_size, stratified_split)
+    if source.train.only_trains is not None and source.train.is_ordinary.sum() < 2:
+        raise InputError("The rows were all picked for being hard. Add some that were not.")
+    return source
+
+
+def _fifth_of(train: Split) -> int:
+    return max(int(train.is_ordinary.sum()) // 5, 1)
 
 
 def _held_out(
     train: Split, size: int, part: str, trained_on: np.ndarray | None, split: Splitter
 ) -> tuple[Split, Split]:
+    if not (is_ordinary := train.is_ordinary).all():
+        held, _ = _held_out(train.take(is_ordinary), size, part, trained_on, split)
+        assert train.places is not None
+        assert held.places is not None
+        groups = train.units()  # a hard row goes unused if it belongs with held-out ones
+        return held, train.take(~np.isin(groups, groups[np.isin(train.places, held.places)]))
     classes = len(np.unique(train.labels))
     if not 0 < size <= len(train) - classes:
         raise InputError(

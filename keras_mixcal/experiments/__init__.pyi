@@ -16,6 +16,7 @@ from .fit.recipes import RECIPES as RECIPES
 from .fit.run import assist_run as assist_run
 from .fit.run import execute_run as execute_run
 from .fit.settings import RunSettings as RunSettings
+from .labelling.asking import label as label
 from .papers.reproducing import EXPERIMENTS as EXPERIMENTS
 from .papers.reproducing import Reproduction as Reproduction
 from .papers.reproducing import ReproductionSettings as ReproductionSettings

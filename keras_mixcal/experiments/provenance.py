@@ -26,6 +26,8 @@ def flag_words(name: str, value: Any) -> list[str]:
         return ["--outputs", "logits" if value else "probs"]
     if value is None or value is False or value == []:
         return []
+    if name == "labels":  # the flag is repeated
+        return [word for file in value for word in ("--labels", str(file))]
     if isinstance(value, list):
         csv.writer(text := io.StringIO(), lineterminator="").writerow(value)
         value = text.getvalue()

@@ -29,6 +29,7 @@ FIELDS = [
 ]
 LISTS = {"class_order": ["a,b", "c"], "eps": [0.5, 8.0], "inference": ["mi", "lam=0.8"]}
 LISTS["drop_columns"] = ["Sample Number", "a,b"]
+LISTS["labels"] = ["round 1/labels.csv", "a,b.csv"]
 
 
 def value_for(option):

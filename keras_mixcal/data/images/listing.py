@@ -1,6 +1,7 @@
 """Image files with their labels, before any of them is opened."""
 
 import collections
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from keras_mixcal.data.dataset import Dataset, Split
 from keras_mixcal.data.file_tree import as_text
 from keras_mixcal.data.images.pixel_cache import decoded
 from keras_mixcal.data.part_names import PARTS
+from keras_mixcal.data.relabelling import Relabelling, Row
 from keras_mixcal.data.request import Request
 from keras_mixcal.errors import InputError, advice, some_of
 
@@ -28,6 +30,7 @@ class Labelled(NamedTuple):
     part: str
     group: str = ""
     segment: str = ""
+    only_trains: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,26 @@ class Listing:
     files: Sequence[Labelled]
     notes: Sequence[str]
     reading: Sequence[str]
+
+    def with_labels(self, label_files: Sequence[str] | None) -> "Listing":
+        """Return the listing with the files that some files of labels add, correct and drop."""
+        if not label_files:
+            return self
+        edit = Relabelling(
+            [Row(file.name, os.path.realpath(file.path), file.label) for file in self.files],
+            lambda answer: answer.file if os.path.isfile(answer.file) else None,
+        )
+        edit.apply(label_files)
+        files = list(self.files)
+        for row in edit.rows:
+            if answer := row.added_by:
+                files.append(Labelled(answer.file, row.name, "", "train", answer.group))
+        kept = [
+            file._replace(label=row.label, only_trains=row.only_trains)
+            for file, row in zip(files, edit.rows, strict=True)
+            if row.label
+        ]
+        return Listing(kept, [*self.notes, *edit.notes()], [*self.reading, *edit.reading])
 
     def read(self, request: Request) -> Dataset:
         """Decode the files as the request asks."""
@@ -77,6 +100,7 @@ class Listing:
             pixels.digests,
             groups if any(groups) else None,
             segments=np.array([file.segment for file in files], object) if request.by else None,
+            only_trains=np.array([file.only_trains for file in files]) if request.labels else None,
         )
         parts = np.array([file.part for file in files])
         train, validation, test = (rows.take(parts == part) for part in PARTS)

@@ -1,5 +1,6 @@
 """Gets probabilities for labelled rows from models that have not seen them."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +21,8 @@ from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.dataset import PART_NAMES
 from keras_mixcal.data.grouping import grouped, with_scenes
 from keras_mixcal.data.kinds.tables import TABLES
+from keras_mixcal.data.kinds.written import Written
+from keras_mixcal.data.label_files import SUSPECT, Question
 from keras_mixcal.data.predictions.rows import PredictionFile
 from keras_mixcal.data.preparation import BATCH_ROWS, through
 from keras_mixcal.data.readers import read_data
@@ -27,6 +30,7 @@ from keras_mixcal.data.summary import unreadable_files
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import store
 from keras_mixcal.experiments.fit.recipes import TRANSFER
+from keras_mixcal.experiments.provenance import command_line
 from keras_mixcal.progress import report_progress
 
 FEWEST_ROWS = 10
@@ -41,6 +45,7 @@ class AuditedRows:
         inputs: The rows themselves, unless there are only their scores.
         clusters: Groups that seem to be labelled wrongly as a whole. Their rows count among the
             `scored` ones.
+        fit_command: The `fit` that reads these rows.
     """
 
     class_names: Sequence[str]
@@ -54,6 +59,21 @@ class AuditedRows:
     notes: Sequence[str] = ()
     clusters: Sequence[Cluster] = ()
     column_names: Sequence[str] | None = None
+    fit_command: str = "mixcal-cli fit DATA"
+
+    def question(self, at: int) -> Question:
+        """Return one of the `scored` rows as a suspect, for a person to decide on."""
+        row, probs, rows = self.scored[at], self.probs[at], self.inputs
+        cells, picture, path = (), None, self.paths[row]
+        if rows is not None and isinstance(rows.kind, Written):
+            cells = tuple(rows.inputs[row : row + 1].flat)
+        elif rows is not None:
+            if rows.kind.previews(x := rows.inputs[row : row + 1]) is not None:
+                picture = x[0]
+            if rows.names is None:  # as `fit` numbers the rows of arrays
+                path = f"row {row if rows.places is None else rows.places[row]}"
+        shown = {"cells": cells, "picture": picture, "labelled": self.about(row)["label"]}
+        return Question.of(path, probs, self.class_names, chosen=SUSPECT, **shown)
 
     def about(self, row: int) -> dict[str, str]:
         """Return a row's path, part and label."""
@@ -91,9 +111,10 @@ def of_run(folder: Path, data: str | None = None) -> AuditedRows:
     rows = dataset.all_rows()
     notes = []
     if trained := len(rows) - len(saved.labels):
+        with_labels = " with the run's files of labels" if fitted_on.get("labels") else ""
         notes.append(
             f"The run was trained on {trained:,} of the rows, so only the labels of the others "
-            f"are checked. To check them all, audit {source}."
+            f"are checked. To check them all, audit {source}{with_labels}."
         )
     if dataset.copies_left_out:
         notes.append(f"The run left some copies out. To list them, audit {source}.")
@@ -103,7 +124,10 @@ def of_run(folder: Path, data: str | None = None) -> AuditedRows:
         own = features[trained:], saved.labels, trusted_rows(saved.labels, probs)
         if clusters := suspect_clusters(*own):  # the run's heads have learned their labels
             probs[~outside(clusters, len(probs))] = probabilities_of(clusters, *own, probs.shape[1])
-    return _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
+    found = _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
+    words = shlex.split(store.config.fit_command(folder))
+    words[2] = source  # the data may have moved
+    return replace(found, fit_command=shlex.join(words))
 
 
 def _features(model: Any, rows: Split) -> np.ndarray | None:
@@ -148,7 +172,8 @@ def of_data(data: str, **flags: Any) -> AuditedRows:
     learned = every_feature if encoder.roles else features
     probs, clusters = cross_fitted_twice(whole, learned, encoder.last_layer_width, encoder.roles)
     notes = [*unreadable_files(dataset.unreadable), *dataset.notes]
-    return _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
+    found = _of_dataset(dataset, rows, probs, features=features, notes=notes, clusters=clusters)
+    return replace(found, fit_command=command_line("fit", [data], flags))
 
 
 def cross_fitted_twice(

@@ -15,6 +15,7 @@ from keras_mixcal.data.csv_table import TABLE_ENDINGS, open_every_row, open_tabl
 from keras_mixcal.data.grouping import near_copies
 from keras_mixcal.data.images.table import names_images
 from keras_mixcal.data.kinds.tables import TABLES
+from keras_mixcal.data.label_files import MOST_QUESTIONS
 from keras_mixcal.data.npz_arrays import Archive
 from keras_mixcal.data.predictions.outputs import parse_heading
 from keras_mixcal.errors import InputError
@@ -26,7 +27,10 @@ from keras_mixcal.experiments.audits.audited_rows import AuditedRows
 _SETTINGS = {
     "run": ["run_data"],
     "scores": ["from_logits", "class_order", "label_column"],
-    "data": ["label_column", "drop_columns", "model", "image_size", "class_level", "bit_depth"],
+    "data": [
+        *("label_column", "drop_columns", "labels"),
+        *("model", "image_size", "class_level", "bit_depth"),
+    ],
 }
 _FRACTION = re.compile(r"-?\d*[.,]\d+(e.?\d+)?%?")
 _OUTPUT_WORDS = (*words.SCORE, *words.CONFIDENCE)
@@ -37,8 +41,8 @@ def audit(data: str | Path, out: Path | None = None, **settings: Any) -> dict[st
     """Do what `mixcal-cli audit` does, and return its JSON. Its files go to `out`, if given.
 
     `data` is as for `fit`, or a run's folder, or a file of scores. Data takes the `settings`
-    `label_column`, `drop_columns`, `model`, `image_size`, `class_level` and `bit_depth`, as in
-    `RunSettings`. Scores take `from_logits`, `class_order` and `label_column`. For a run,
+    `label_column`, `drop_columns`, `labels`, `model`, `image_size`, `class_level` and `bit_depth`,
+    as in `RunSettings`. Scores take `from_logits`, `class_order` and `label_column`. For a run,
     `run_data` says where its data is now, if it has moved.
     """
     if out is not None:
@@ -80,10 +84,22 @@ def audit(data: str | Path, out: Path | None = None, **settings: Any) -> dict[st
         return None if pictures is None else pictures[np.array([row_of_path[path]])][0]
 
     with store.folders.new(out, "audit", {"command": command, "versions": provenance.versions()}):
+        result["next"] = _write_questions(out, rows)
         content = {"result": result, "about": described, "picture": picture, "command": command}
         write_page("audit.html", out / store.evidence.REPORT, **content)
         store.evidence.write_audit(out, result, described)
     return result
+
+
+def _write_questions(out: Path, rows: AuditedRows) -> str | None:
+    """Return the command that takes the answers, or None if there is nothing to ask."""
+    doubtful = suspects.suspect_labels(rows.labels[rows.scored], rows.probs)
+    places = dict.fromkeys(np.concatenate([doubtful, *(c.rows for c in rows.clusters)]))
+    questions = [rows.question(at) for at in list(places)[:MOST_QUESTIONS]]
+    if not questions:
+        return None
+    columns = rows.column_names if questions[0].cells else None
+    return store.questions.write(out, questions, rows.class_names, columns or (), rows.fit_command)
 
 
 def _findings(rows: AuditedRows, copies: list[np.ndarray], is_encoded: bool) -> dict[str, Any]:
@@ -134,7 +150,7 @@ def what_is_at(path: Path, settings: Mapping[str, Any]) -> str:
         return "data" if "x_train" in map(str.lower, Archive(path).names) else "scores"
     if path.suffix.lower() not in TABLE_ENDINGS:
         return "data"
-    if settings.get("drop_columns") is not None:
+    if settings.get("drop_columns") is not None or settings.get("labels"):
         return "data"
     if names_images(path):
         table = open_table(path, bool, "table.")

@@ -90,11 +90,18 @@ class RunPlan(Generic[KindOfRecipe]):
         flags |= {"seed": self.settings.seed, "track_test": self.settings.track_test}
         return command_line("fit", [self.settings.data], flags)
 
+    def short_command(self) -> str:
+        """Return the command line with only what was asked, which suits more data too."""
+        flags = self.settings.given() | {"seed": self.settings.seed or None}
+        data, options = flags.pop("data"), flags.pop("method_options")
+        return command_line("fit", [data], {**flags, **options})
+
     def config(self) -> dict[str, Any]:
         """Return the content of `config.json`."""
         dataset, source = self.dataset, Path(self.settings.data)
         return {
             "command": self.command(),
+            "short_command": self.short_command(),
             "method": self.method,
             "method_options": {} if self.chooses_method else dict(self.method_options),
             "seed": self.settings.seed,
@@ -108,6 +115,7 @@ class RunPlan(Generic[KindOfRecipe]):
                 "name": dataset.name,
                 "kind": dataset.kind.name,
                 **{name: getattr(self.settings, name) for name in DATA_OPTIONS},
+                "label_paths": [str(Path(file).resolve()) for file in self.settings.labels or ()],
                 "bit_depth": dataset.bit_depth,
                 "crop": dataset.crop,
                 "cross_fitted": not self.recipe.holds_out,
@@ -139,8 +147,8 @@ class Learned:
         calibrator: The `method` of the calibrator to fit on the `held_out` rows.
         logits_of: Returns the network's logits for more rows, such as the test part.
         seconds: How long the learning took.
-        cross_fitted: If the training rows are the held-out ones, returns their logits and
-            probabilities, with every choice made without the row.
+        cross_fitted: If the ordinary training rows are the held-out ones, returns their logits
+            and probabilities, with every choice made without the row.
         history: What was logged in each epoch.
         group_figures: More entries for the `groups` of `metrics.json`.
         metrics: More entries for `metrics.json`.
@@ -162,7 +170,8 @@ class Learned:
     preparation: Preparation | None = None
 
 
-def predictions_for(rows: Split, logits: np.ndarray) -> Predictions:
-    """Return the logits together with the rows' labels, groups and names."""
-    predictions = Predictions.of(rows.labels, logits, groups=rows.units())
-    return replace(predictions, row_names=None if rows.names is None else rows.names.tolist())
+def predictions_for(rows: Split, logits: np.ndarray, taken: Any = slice(None)) -> Predictions:
+    """Return the logits together with the rows' labels, groups and names, for the `taken` rows."""
+    predictions = Predictions.of(rows.labels[taken], logits[taken], groups=rows.units()[taken])
+    names = None if rows.names is None else rows.names[taken].tolist()
+    return replace(predictions, row_names=names)

@@ -27,7 +27,7 @@ from keras_mixcal.experiments.store.run_data import DataChangedError, StoredRun
 from keras_mixcal.models.backbone import Backbone
 from keras_mixcal.models.backbones import backbone_named
 
-_READING = ("class_level", "label_column", "drop_columns", "bit_depth", "group_by")
+_READING = ("class_level", "label_column", "drop_columns", "bit_depth", "group_by", "labels")
 
 
 def plan_run(

@@ -24,6 +24,7 @@ _OF_THE_SPLIT = (
     "label_column",
     "drop_columns",
     "group_by",
+    "labels",
 )
 
 

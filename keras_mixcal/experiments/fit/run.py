@@ -13,8 +13,9 @@ import numpy as np
 from keras_mixcal import devices
 from keras_mixcal.calibration import Calibrator, Evaluation, scoring
 from keras_mixcal.data import Dataset, data_frames
+from keras_mixcal.data.added_rows import with_labels
 from keras_mixcal.data.grouping import single_group_classes
-from keras_mixcal.errors import InputError, NonFiniteLossError
+from keras_mixcal.errors import NonFiniteLossError
 from keras_mixcal.experiments import next_steps, store
 from keras_mixcal.experiments.apply.run import Run
 from keras_mixcal.experiments.fit import console, processes, training_loop
@@ -44,25 +45,25 @@ def fit(
         data: A name or a path, as the command takes it; a DataFrame with a column of labels, which
             is read as its file would be; or a list of texts.
         out: A new or empty folder. The default is the first free `runs/<data>-<method>`.
-        labels: The class of each text of a list.
+        labels: One or several files of labels, which add, correct and drop rows. For a list of
+            texts, it is the class of each.
         resume: Go on with the run in the folder, if there is one. A finished one is only read.
         verbose: Whether to say on stderr what is trained, and how far it is.
         settings: The command's flags, such as `method="lambda"`, `alpha=0.4` or `epochs=20`.
     """
+    is_list = not (isinstance(data, str | os.PathLike) or hasattr(data, "columns"))
+    if not is_list:
+        settings["labels"] = labels
     asked = RunSettings.from_flags(store.run_data.IN_MEMORY, settings)
     dataset = None
     if isinstance(data, str | os.PathLike):
-        if labels is not None:
-            raise InputError("A file holds its own labels. Name their column by `label_column`.")
         asked = replace(asked, data=os.path.expanduser(data))
-    elif not hasattr(data, "columns"):
+    elif is_list:
         dataset = data_frames.as_texts(data, labels, request_of(asked))
-    elif labels is not None:
-        raise InputError("A DataFrame holds its own labels. Name their column by `label_column`.")
     elif table := data_frames.as_table_of_files(data):
         asked = replace(asked, data=str(table))
     else:
-        dataset = data_frames.as_dataset(data, request_of(asked))
+        dataset = with_labels(data_frames.as_dataset(data, request_of(asked)), asked.labels)
     folder = None if out is None else Path(out).expanduser()
     if not verbose:
         return execute_run(planned(asked, folder, resume, dataset), folder, resume=resume)
@@ -179,6 +180,8 @@ def _scored(
     else:
         assert learned.cross_fitted is not None
         rows, validation, fitted_on = dataset.train, None, "cross-fit"
+        if rows.only_trains is not None:
+            rows = rows.take(rows.is_ordinary)
         logits, probs = learned.cross_fitted()
     evaluation = scoring.score(
         predictions_for(rows, logits),

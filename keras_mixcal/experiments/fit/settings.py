@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from keras_mixcal.calibration import CALIBRATORS
+from keras_mixcal.data.kinds.base import is_path
 from keras_mixcal.data.readers import MAX_SIDE
 from keras_mixcal.errors import InputError, require_among
 from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD, METHOD_OPTIONS, METHODS
@@ -55,6 +56,7 @@ class RunSettings:
     unfreeze: int | None = None
     group_by: str | None = None
     drop_columns: Sequence[str] | None = None
+    labels: Sequence[str] | None = None
 
     @classmethod
     def from_flags(cls, data: str, flags: Mapping[str, Any]) -> Self:
@@ -81,6 +83,11 @@ def _as_typed(name: str, value: Any) -> Any:
     """Python may give paths, lists and NumPy's numbers, where the command has plain values."""
     if name == "drop_columns":
         return [value] if isinstance(value, str) else list(map(str, value))
+    if name == "labels":
+        files = [value] if is_path(value) else list(value)
+        if not all(map(is_path, files)):
+            raise InputError("`labels` names files of labels. Name a column by `label_column`.")
+        return [os.path.expanduser(file) for file in files] or None
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple | np.ndarray):

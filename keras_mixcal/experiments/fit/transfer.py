@@ -22,7 +22,7 @@ from keras_mixcal.experiments.fit.heads.cross_fitting import (
 )
 from keras_mixcal.experiments.fit.heads.head import Examples, HeadTraining
 from keras_mixcal.experiments.fit.heads.network import outputs_of
-from keras_mixcal.experiments.fit.heads.out_of_fold import OutOfFold
+from keras_mixcal.experiments.fit.heads.out_of_fold import ALL_ROWS, OutOfFold
 from keras_mixcal.experiments.fit.heads.table import candidates_for, record_of_choice
 from keras_mixcal.experiments.fit.leaks import leaks_among
 from keras_mixcal.experiments.fit.methods import METHODS
@@ -55,7 +55,8 @@ def learn_head(
     dataset = with_scenes(plan.dataset, main_features)
     rows = dataset.train
     candidates = candidates_of_run(plan, encoder, features)
-    evidence = tried = candidates.tried(rows.units())
+    counted = ALL_ROWS if rows.only_trains is None else rows.is_ordinary
+    evidence = tried = replace(candidates.tried(rows.units()), counted=counted)
     store.rows.write(folder, dataset, tried.folds)
     choice = record_of_choice(candidates, tried)
 
@@ -84,11 +85,12 @@ def learn_head(
         # Folds by row tell how the heads would do if new rows resembled these.
         chosen = candidates.only(tried.chosen, len(tried.folds))
         by_row = chosen.cross_fit(rows.equal_rows(), stage="Cross-fitting among look-alikes")
+        by_row = replace(by_row, counted=counted)
         held_out = _with_every_class_learned(held_out, tried, by_row)
         figures["accuracy_among_look_alikes"] = by_row.accuracy(tried.chosen)
         if dataset.test:
             figures["accuracy_on_new_groups"] = float(
-                np.mean(evidence.scored()[0].argmax(axis=1) == rows.labels)
+                np.mean(evidence.scored()[0].argmax(axis=1) == rows.labels[counted])
             )
 
     metrics: dict[str, Any] = {"transfer": choice}
@@ -174,14 +176,15 @@ def _with_every_class_learned(held_out: HeldOut, tried: OutOfFold, by_row: OutOf
 
     In the description of the known data, such rows take their logits and folds from `by_row`.
     """
-    rows, unlearned = held_out.rows, tried.unlearned
+    counted = tried.counted
+    rows, unlearned = held_out.rows, tried.unlearned[counted]
     if rows.groups is None or not unlearned.any():
         return held_out
     familiar = replace(
         rows,
-        outputs=np.where(unlearned[:, None], by_row.mean(tried.chosen), rows.outputs),
+        outputs=np.where(unlearned[:, None], by_row.mean(tried.chosen)[counted], rows.outputs),
         groups=np.where(unlearned, len(rows) + np.arange(len(rows)), rows.groups),
     )
-    pairs = zip(by_row.folds, tried.folds, strict=False)
-    folds = [np.where(unlearned, of_row, of_group) for of_row, of_group in pairs]
+    pairs = zip(by_row.folds, held_out.folds, strict=False)
+    folds = [np.where(unlearned, of_row[counted], of_group) for of_row, of_group in pairs]
     return replace(held_out, familiar=familiar, folds=folds)

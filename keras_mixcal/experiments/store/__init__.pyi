@@ -8,5 +8,6 @@ from . import json_file as json_file
 from . import migration as migration
 from . import model as model
 from . import predictions as predictions
+from . import questions as questions
 from . import rows as rows
 from . import run_data as run_data

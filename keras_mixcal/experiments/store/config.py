@@ -27,6 +27,14 @@ def fitted_on(target: Path) -> Mapping[str, Any] | None:
     return data if "source" in data else None
 
 
+def fit_command(target: Path) -> str:
+    """Return the command that fits a run or a model again, as far as that is known."""
+    config = read(target)
+    if "recipe" not in config:
+        return "mixcal-cli fit DATA"
+    return str(config.get("short_command", config["command"]))
+
+
 def facts_of(config: Mapping[str, Any]) -> dict[str, str]:
     """Return what a report shows of a config."""
     facts, data = {}, config.get("data", {})

@@ -18,6 +18,7 @@ from keras_mixcal.experiments.store import (
     history,
     model,
     predictions,
+    questions,
     rows,
 )
 from keras_mixcal.files import PARTIAL
@@ -29,7 +30,7 @@ _RESULTS = (checkpoint.NAME, model.NAME, evidence.METRICS)
 _FILES = (
     *(*_RESULTS, history.NAME, rows.NAME, predictions.NAME, predictions.TABLE),
     *(evidence.CLASSES, evidence.COMPARISON, evidence.REPORT, config.NAME, LOCK),
-    *(evidence.MONITOR, evidence.AUDIT, evidence.AUDIT_TABLE),
+    *(evidence.MONITOR, evidence.AUDIT, evidence.AUDIT_TABLE, questions.TABLE, questions.PAGE),
 )
 
 

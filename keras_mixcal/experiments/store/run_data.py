@@ -68,7 +68,8 @@ def source_of(folder: Path, fitted_on: Mapping[str, Any]) -> str:
     for place in [Path(path), *places] if path else places:
         if place.exists():
             return source if place.resolve() == Path(source).resolve() else str(place)
-    had_files = path or predictions.read(folder).test.row_names is not None
+    has_names = predictions.read(folder).test.row_names is not None
+    had_files = path or (has_names and not fitted_on.get("labels"))
     if had_files or not reader_for(source).is_published:
         raise InputError(f"There is no {path or source} any more.")
     return source
@@ -87,15 +88,26 @@ def as_split_by_run(
 
 def training_rows(folder: Path, trained_on: np.ndarray) -> Split | None:
     """Return what a run has learned from, as far as its data is still where it was."""
+    every_row = labelled_rows(folder)
+    return None if every_row is None else every_row.take(every_row.is_among(trained_on))
+
+
+def labelled_rows(folder: Path) -> Split | None:
+    """Return all of a run's own data, if it is still where it was."""
     with contextlib.suppress(InputError, OSError):  # it is no run's folder, or the data is gone
         fitted_on = config.fitted_on(folder)
         if fitted_on is None or fitted_on["name"] in PAPER_DATASETS:
             return None
         source = source_of(folder, fitted_on)
         if not reader_for(source).is_published:
-            every_row = read_data(_request(source, fitted_on)).all_rows()
-            return every_row.take(every_row.is_among(trained_on))
+            return read_data(_request(source, fitted_on)).all_rows()
     return None
+
+
+def label_files(fitted_on: Mapping[str, Any]) -> list[str]:
+    """Return a run's files of labels where they were or, if they have moved, as they were typed."""
+    pairs = zip(fitted_on.get("label_paths", ()), fitted_on.get("labels") or (), strict=True)
+    return [path if Path(path).exists() else typed for path, typed in pairs]
 
 
 def _request(source: str, fitted_on: Mapping[str, Any]) -> Request:
@@ -108,7 +120,7 @@ def _request(source: str, fitted_on: Mapping[str, Any]) -> Request:
         reading |= {"image_size": (height, width), "channels": channels}
     elif reader.resizes:  # otherwise the model did
         reading["image_size"] = fitted_on["image_size"]
-    return Request(source, **reading)
+    return Request(source, labels=label_files(fitted_on), **reading)
 
 
 def trained_on(file: "ModelFile", data: str) -> np.ndarray | None:

@@ -154,9 +154,12 @@ class Candidates:
 
 
 def held_out_of(evidence: OutOfFold, rows: Split, features: np.ndarray, layer: str) -> HeldOut:
-    """Return the rows with the chosen mean's out-of-fold logits, and a layer's features."""
-    predictions = predictions_for(rows, evidence.mean(evidence.chosen))
-    return HeldOut(predictions, features, layer, evidence.weights, evidence.folds)
+    """Return the counted rows with the chosen mean's out-of-fold logits, and a layer's features."""
+    counted = evidence.counted
+    predictions = predictions_for(rows, evidence.mean(evidence.chosen), counted)
+    weights = None if evidence.weights is None else evidence.weights[counted]
+    folds = [fold[counted] for fold in evidence.folds]
+    return HeldOut(predictions, features[counted], layer, weights, folds)
 
 
 def joined(encoder: keras.Model, head: keras.Model, main_width: int | None = None) -> keras.Model:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy
@@ -35,6 +35,7 @@ class OutOfFold:
         weights: How many rows each row counts as, for the choice and the calibrator.
         groups: A number for each row, which the rows of a group share, if there are any.
         takes_mean: Whether several candidates may be chosen together.
+        counted: The rows that calibration and claims rest on. All rows have a say in the choice.
     """
 
     labels: np.ndarray
@@ -44,6 +45,7 @@ class OutOfFold:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     takes_mean: bool = True
+    counted: Rows = field(default_factory=lambda: ALL_ROWS)
 
     def shares(self, rows: Rows = ALL_ROWS) -> dict[str, float]:
         """Return the weighted mean of logits that, after a temperature, fits some rows best."""
@@ -93,7 +95,7 @@ class OutOfFold:
 
     def accuracy(self, shares: Shares) -> float:
         """Return a mean's accuracy, before calibration."""
-        return float(np.mean(self.mean(shares).argmax(axis=1) == self.labels))
+        return float(np.mean((self.mean(shares).argmax(axis=1) == self.labels)[self.counted]))
 
     @property
     def unlearned(self) -> np.ndarray:
@@ -105,22 +107,25 @@ class OutOfFold:
     def calibrator(self) -> str | None:
         """The `method` of the calibrator to fit on these logits."""
         # A bias would make up for an unlearned class, which the shipped head has learned.
-        if self.asked_calibrator in (None, "auto") and self.unlearned.any():
+        # It would also silence a class that no counted row has.
+        lacks_class = not np.isin(self.labels, self.labels[self.counted]).all()
+        if self.asked_calibrator in (None, "auto") and (self.unlearned.any() or lacks_class):
             return "temperature"
         return self.asked_calibrator
 
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's logits and probabilities, by the other folds' mean and calibrator."""
+        """Return the counted rows' logits and probabilities, by the other folds' choices."""
         logits, probs = np.empty((2, *next(iter(self.logits.values())).shape))
         fitter = CalibratorFitter(self.calibrator)
         with no_calibration_warnings():
             for turn, fold in enumerate(self.folds):
                 mean = self.mean(self.chosen_without_each_fold[turn])
-                others = WeightedRows(self.labels, mean, self._weights, self.groups)[~fold]
+                rows = WeightedRows(self.labels, mean, self._weights, self.groups)[self.counted]
+                others = rows[~fold[self.counted]]
                 logits[fold] = mean[fold]
                 probs[fold] = fitter(others)(logits[fold])
                 report_progress("Calibrating", turn + 1, len(self.folds))
-        return logits, probs
+        return logits[self.counted], probs[self.counted]
 
     @property
     def _weights(self) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Labelling: which rows of a pool to put before a person."""
