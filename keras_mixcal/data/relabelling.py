@@ -58,7 +58,10 @@ class Relabelling:
                 for row in self._rows_of(answer):
                     first = earlier.setdefault(id(row), answer)
                     if first.label != answer.label:
-                        raise InputError(f"{answer.where} contradicts {first.where}. Keep one.")
+                        raise InputError(
+                            f"{answer.where} contradicts {first.where}, which has the same input. "
+                            "Keep one."
+                        )
                     done[self._changed(row, answer)] += 1
             self.reading.append(
                 f"{file} adds {count_of(done['added'], 'row')}, corrects {done['corrected']:,} and "
