@@ -6,6 +6,7 @@ from .apply_commands import export, predict, serve
 from .data_commands import audit, monitor
 from .evaluate_commands import calibrate, evaluate
 from .fit_command import fit
+from .label_command import label
 from .streams import steady_streams
 from .study_commands import compare, reproduce
 
@@ -30,6 +31,9 @@ def main() -> None:
     """
 
 
-COMMANDS = (fit, predict, serve, export, calibrate, evaluate, monitor, audit, compare, reproduce)
+COMMANDS = (
+    *(fit, calibrate, evaluate, label, audit),
+    *(predict, serve, export, monitor, compare, reproduce),
+)
 for command in COMMANDS:
     main.add_command(command)

@@ -2,8 +2,6 @@
 
 import base64
 import html.parser
-import os
-import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -194,26 +192,6 @@ def test_a_spreadsheet_gets_a_mark_on_what_it_would_not_leave_as_text(tmp_path):
     rows = read_csv(tmp_path / "file.csv")
     assert [row["'=name"] for row in rows] == [f"'{name}" for name in marked] + plain
     assert {row["n"] for row in rows} == {"-1.5"}
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    from selenium import webdriver
-
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert None not in (program, driver), "Put chromium and chromedriver on the PATH."
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    flags = ["headless", "no-first-run", f"user-data-dir={tmp_path_factory.mktemp('profile')}"]
-    unused = ("gpu", "quic", "background-networking", "component-update", "sync")
-    flags += [f"disable-{feature}" for feature in unused]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("no-sandbox")  # Chromium does not start as root with it
-    for flag in flags:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chromium:
-        yield chromium
 
 
 @pytest.mark.browser
