@@ -14,6 +14,10 @@ from . import options
 from .options import one_of
 from .startup import command
 
+_by_option = click.option(
+    "--by", metavar="COLUMN|folder", help="Add figures for each value of a column, such as a site."
+)
+
 
 def _number(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
     try:
@@ -58,6 +62,7 @@ def _numbers(
     "not checked against the figures."
 )
 @options.group_by_option
+@_by_option
 @options.scoring_options
 @options.out_option("It gets the report, the metrics and the calibrated probabilities.")
 @functools.partial(command, needs_keras=False)
@@ -108,6 +113,7 @@ def calibrate(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None
 )
 @options.reading_options
 @options.group_by_option
+@_by_option
 @options.class_order_option("The class of each output, for a model that keeps no names.")
 @options.input_range_option
 @options.outputs_option("What the model returns, where its last layer does not tell.")
@@ -187,7 +193,7 @@ def evaluate(out: Path | None, as_json: bool, **flags: Any) -> None:
 
     A RUN is a folder that `fit` or `calibrate` wrote. Without --data, the predictions that it keeps
     are scored. A .keras file needs --data. One that holds no calibrator is scored with the
-    default one, to show how well it could be calibrated.
+    default one, to show how well it could be calibrated. Given OLD and NEW, it says which to ship.
 
     --attack, --corruptions and --inference run the model. A run of `fit` then needs no --data.
     With the flags of `predict` for sets, abstention and costs, it reports what they would do.

@@ -77,20 +77,23 @@ def print_evaluation(entry: Entry) -> None:
     print_paragraphs(entry.remarks)
 
 
-def _print_opening(evaluation: Evaluation) -> None:
+def _print_opening(evaluation: Evaluation, name: str = "") -> None:
     """A command has a line of its own, and is never broken, so that it can be pasted."""
     verdict = evaluation.verdict
-    lines = [opening_text.on_accuracy(evaluation), *opening_text.on_use(evaluation)]
-    print_paragraphs(["\n".join(lines), verdict.headline])
-    for number, finding in enumerate(verdict.findings, 1):
+    print_paragraphs([name + "\n".join(opening_text.on_use(evaluation)), name + verdict.headline])
+    for number, finding in enumerate(() if name else verdict.findings, 1):  # or else as cautions
         words, _, command = finding.next_step.partition(": ")
         print_paragraphs([f"{number}. {finding.text} {words}:"])
         click.echo(f"   {command}")
+    if "segments" in evaluation.metrics:
+        _print_text_table(opening_text.segments(evaluation.metrics, most=20))
 
 
 def print_comparison(entries: Sequence[Entry]) -> None:
     """Print a row for each model, and which is best by each figure."""
-    print_paragraphs(f"{entry.name}: {entry.evaluation.verdict.headline}" for entry in entries)
+    print_paragraphs(["\n".join(opening_text.on_pair(entries))])
+    for entry in entries:
+        _print_opening(entry.evaluation, f"{entry.name}: ")
     click.echo()
     _print_side_by_side("run", {entry.name: entry.evaluation.metrics for entry in entries})
     print_paragraphs(["\n".join(metrics_text.on_the_best(entries))])

@@ -38,6 +38,7 @@ class Tallies:
     variance: np.ndarray
     rows: float | np.ndarray
     are_classes: bool = True
+    false_alarm: float = _FALSE_ALARM
 
     def discounted(self, effects: np.ndarray | Sequence[float] | float) -> Self:
         """Return the tallies on as many rows as they are worth, given the design effect of each."""
@@ -56,7 +57,7 @@ class Tallies:
         excess = self.observed - self.expected
         edge = np.where(excess > 0, above, below)
         chance = _chance_of(np.abs(excess) - edge, self.variance + edge)
-        return chance < _FALSE_ALARM / (2 * len(excess))
+        return chance < self.false_alarm / (2 * len(excess))
 
     @property
     def is_clear(self) -> np.ndarray:
@@ -140,9 +141,10 @@ def _share_of(k: int, labels: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray
 
 
 def run_checks(
-    labels: np.ndarray, stage: Stage, names: Sequence[str], groups: np.ndarray | None = None
+    labels: np.ndarray, stage: Stage, names: Sequence[str], groups: Any = None, parts: int = 1
 ) -> dict[str, Any]:
     """Return the `status`, and its evidence. Without `probs`, only the `top` label is tested."""
+    alarm = _FALSE_ALARM / parts  # where these rows are one of several parts that are all checked
     top, probs = stage
     rows, classes = len(labels), len(names)
     groups = groups_among(groups, slice(None))
@@ -155,12 +157,12 @@ def run_checks(
         for column in (correct, confidence, confidence * (1 - confidence))
     )
     totals = [sums.sum(keepdims=True) for sums in (hits, promised, variance)]
-    signed = Tallies(totals[0], totals[1], totals[2], rows, are_classes=False).discounted(effect)
-    answers = Tallies(hits, promised, variance, rows)
+    signed = Tallies(totals[0], totals[1], totals[2], rows, False, alarm).discounted(effect)
+    answers = Tallies(hits, promised, variance, rows, false_alarm=alarm)
     if groups is not None:
         by_answer = (top.predicted == k for k in range(classes))
         answers = answers.discounted([design_effect(residuals[r], groups[r]) for r in by_answer])
-    shares = answers if probs is None else class_tallies(labels, probs)
+    shares = answers if probs is None else replace(class_tallies(labels, probs), false_alarm=alarm)
     expected = shares.expected
     if groups is not None and probs is not None:
         by_class = (_share_of(k, labels, probs) for k in range(classes))
@@ -171,7 +173,10 @@ def run_checks(
     floor = _floor(bins, correct, groups)
     # Noise lowers a binned error by no more than it moves one sum over the rows.
     margin = _Z * math.sqrt(effect * (variance.sum() / rows + LIMIT) / rows)
-    is_error_off = error > TOLERANCE + np.quantile(floor, 1 - _FALSE_ALARM)
+    is_error_off = error > TOLERANCE + np.quantile(floor, 1 - alarm)
+    if parts > 1:  # the draws are too few to show so small a chance
+        excess = (error - TOLERANCE - floor.mean()) * signed.rows
+        is_error_off &= _chance_of(excess, signed.variance + TOLERANCE * signed.rows)[0] < alarm
 
     def listed(among: np.ndarray, rank: np.ndarray, **values: np.ndarray) -> dict[str, Any]:
         order = np.flatnonzero(among)[np.argsort(-rank[among], kind="stable")]
@@ -195,6 +200,7 @@ def run_checks(
         "status": "miscalibrated" if is_off else "calibrated" if is_clear else "inconclusive",
         "rows_needed": None if is_off or is_clear else round_up(rows * growth),
         "ece": error,
+        "signed_ece": float(-residuals.mean()),
         "ece_bound": min(error + margin, 1.0),
         "is_ece_off": bool(is_error_off),
         "is_gap_off": bool(signed.is_off.any()),

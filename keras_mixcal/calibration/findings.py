@@ -70,10 +70,9 @@ def findings_of(metrics: Mapping[str, Any], commands: Commands) -> list[Finding]
     return [finding for source in sources for finding in source(metrics, commands)]
 
 
-def fault_of(metrics: Mapping[str, Any], when: str) -> str:
-    """Say how confidence as a whole is off `"before"` or `"after"` calibration, if it is."""
-    checks = metrics["checks"][when]
-    signed = metrics["test"]["signed_ece" if when == "before" else "calibrated_signed_ece"]
+def fault_of(checks: Mapping[str, Any]) -> str:
+    """Say how confidence as a whole is off, if it is."""
+    signed = checks["signed_ece"]
     if checks["is_ece_off"] and abs(signed) < checks["ece"] / 2:  # gaps that mostly cancel
         return f"off by {100 * checks['ece']:.1f} points in both directions"
     if checks["is_ece_off"] or checks["is_gap_off"]:
@@ -149,7 +148,7 @@ def _of_the_model(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Fi
     share = "{name} gets {promised:.1%} of the probability, and has {share:.1%} of the rows"
     if off := _for_classes(checks["class_share"], share, metrics["test_rows"]):
         yield Finding("class_share", f"The class {off}.", _remedy(metrics, commands, True))
-    if fault := fault_of(metrics, "after"):
+    if fault := fault_of(checks):
         yield Finding(
             "confidence",
             f"The model is {fault}: it is {test['calibrated_mean_confidence']:.1%} sure on "
@@ -217,7 +216,7 @@ def _of_too_few_rows(metrics: Mapping[str, Any], commands: Commands) -> Iterator
 
 
 def _of_the_mixing(metrics: Mapping[str, Any], commands: Commands) -> Iterator[Finding]:
-    fault = fault_of(metrics, "before")
+    fault = fault_of(metrics["checks"]["before"])
     if commands.mix_less and fault.startswith("under"):
         yield Finding(
             "lambda_under_confident",

@@ -66,6 +66,16 @@ def share_interval(hits: np.ndarray, groups: np.ndarray | None = None) -> Interv
     return exact_interval(hits.sum() / effect, len(hits) / effect)
 
 
+def difference_interval(fixed: int, broken: int, rows: int, effect: float = 1.0) -> Interval:
+    """Return the 95% interval of (fixed − broken) / rows, given the design `effect` of groups.
+
+    It is that of McNemar's test with its correction for continuity. One more row of each kind
+    gives it a width where few rows change, and 2.1 for 1.96 allows for an estimated `effect`.
+    """
+    reach = 2.1 * np.sqrt(effect * (fixed + broken + 2 * effect)) + effect
+    return Interval(*np.clip((fixed - broken + np.array([-reach, reach])) / rows, -1, 1).tolist())
+
+
 def mean_recall_interval(
     labels: np.ndarray, correct: np.ndarray, groups: np.ndarray | None = None
 ) -> Interval:

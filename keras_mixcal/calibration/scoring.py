@@ -11,13 +11,13 @@ from keras_mixcal.calibration import inputs, ranking
 from keras_mixcal.calibration.calibrators.calibrator import Calibrator
 from keras_mixcal.calibration.calibrators.fitting import IDENTITY, CalibratorFitter, out_of_fold
 from keras_mixcal.calibration.checks import run_checks
-from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy, Truth
+from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
 from keras_mixcal.calibration.decisions.held_out import scores_of, try_policy
 from keras_mixcal.calibration.decisions.operating_points import operating_points
 from keras_mixcal.calibration.evaluation import Evaluation
 from keras_mixcal.calibration.figures import score_before_and_after
 from keras_mixcal.calibration.findings import IN_PYTHON
-from keras_mixcal.calibration.groups import count_groups, groups_among
+from keras_mixcal.calibration.groups import count_groups
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.measures import brier
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
@@ -201,8 +201,7 @@ def score(
         threshold = conformal.pop("least_probability")
         conformal = {"target": policy.coverage, "threshold": threshold, **conformal}
     at_zero = np.flatnonzero(test.at_zero)
-    truth = Truth(test.labels, after.top.predicted, groups_among(test.groups, slice(None)))
-    points = operating_points(truth, after.top.confidence, held_out, is_cross_fitted)
+    points = operating_points(test, calibrated, after.top, held_out, is_cross_fitted)
     metrics = {
         "num_bins": num_bins,
         "temperature": temperature,
@@ -225,7 +224,7 @@ def score(
         },
         "conformal": conformal,
         "decisions": {"asked": policy.asked(), **decisions},
-        "operating_points": points,
+        "operating_points": list(points),
         "calibrator": dict(calibrator),
     }
     sets = answers.get("set", np.zeros((len(test), 0), bool))

@@ -80,7 +80,7 @@ def judge(metrics: Mapping[str, Any]) -> Verdict:
 
 def _headline(metrics: Mapping[str, Any]) -> str:
     checks = metrics["checks"]["after"]
-    before, after = _fault(metrics, "before"), _fault(metrics, "after")
+    before, after = all_faults(metrics["checks"]["before"]), all_faults(checks)
     what = "the top label's confidence" if metrics["top_label_only"] else "confidence"
     bound = f"{what} is right to within {100 * checks['ece_bound']:.1f} points on average"
     if after:
@@ -99,9 +99,9 @@ def _headline(metrics: Mapping[str, Any]) -> str:
     return f"{now} Before calibration it was {before}." if before and before != after else now
 
 
-def _fault(metrics: Mapping[str, Any], when: str) -> str:
-    checks = metrics["checks"][when]
-    overall = fault_of(metrics, when)
+def all_faults(checks: Mapping[str, Any]) -> str:
+    """Say how confidence is off, as a whole and in classes, if it is."""
+    overall = fault_of(checks)
     off = checks["class_share" if overall or checks["class_share"]["count"] else "class_confidence"]
     if not off["count"]:
         return overall

@@ -36,7 +36,7 @@ def values_of(archive: Archive, part: str, rows: int, by: str | None) -> np.ndar
     return values.ravel().astype(str).astype(object)
 
 
-def segments_of(cells: Any, by: str, paths: Any, classes: Sequence[str]) -> dict[str, np.ndarray]:
+def segments_of(cells: Any, by: str, paths: Any, classes: Sequence[str]) -> dict[str, list[int]]:
     """Return the rows of each value, by its first spelling. A measurement is cut into fifths."""
     if by == "folder" and paths is not None and (cells is None or not any(cells)):
         with contextlib.suppress(InputError):
@@ -46,25 +46,22 @@ def segments_of(cells: Any, by: str, paths: Any, classes: Sequence[str]) -> dict
             f"The scored rows have no {by!r}. Set `by` to a column, to an .npz file's array with "
             "a value for each of them, or to `folder` for the folders inside each class's."
         )
-    spelled = [" ".join(plain(cell).split()) for cell in cells]
-    spelled = ["(blank)" if cell.casefold() in ("", "nan") else cell for cell in spelled]
-    folded = np.array([cell.casefold() for cell in spelled], object)
-    keys, first, ids = np.unique(folded, return_index=True, return_inverse=True)
-    numbers = np.array(list(map(as_number, keys)), float)
-    names = np.array(spelled, object)[first]
-    is_number = np.isfinite(numbers)
+    names = [" ".join(plain(cell).split()) for cell in cells]
+    numbers = np.array(list(map(as_number, names)), float)
+    values = np.unique(numbers[np.isfinite(numbers)])
     most = np.clip(len(cells) / 2, _FEW_VALUES, _MOST_SEGMENTS)
-    is_measured = is_number.sum() > _FEW_VALUES and not ID.fullmatch(heading_key(by))
-    if is_measured and (len(keys) > most or (numbers[is_number] % 1).any()):
-        cuts = np.quantile(numbers[ids][is_number[ids]], [0.2, 0.4, 0.6, 0.8])
-        fifths = np.where(is_number, np.searchsorted(cuts, numbers), -1)
-        for fifth in np.unique(fifths[is_number]):
-            within = numbers[fifths == fifth]
-            names[fifths == fifth] = f"{within.min():.10g} to {within.max():.10g}"
-    ordered = dict.fromkeys(names[np.argsort(numbers, kind="stable")])
-    if len(ordered) > most:
+    few = _FEW_VALUES if (values % 1).any() else most  # whole numbers that repeat may name sites
+    if len(values) > few and not ID.fullmatch(heading_key(by)):
+        for fifth in np.array_split(values, 5):
+            for row in np.flatnonzero(np.isin(numbers, fifth)).tolist():
+                names[row] = f"{fifth[0]:.10g} to {fifth[-1]:.10g}"
+    spellings = {"": "(blank)", "nan": "(blank)"}
+    segments: dict[str, list[int]] = {}
+    for row, name in enumerate(names):
+        segments.setdefault(spellings.setdefault(name.casefold(), name), []).append(row)
+    if len(segments) > most:
         raise InputError(
-            f"{by!r} has {len(keys):,} different values in {len(cells):,} rows, as ids do. Set "
+            f"{by!r} has {len(segments):,} different values in {len(cells):,} rows, as ids do. Set "
             f"`by` to a column whose values repeat, and that has at most {_MOST_SEGMENTS:,}."
         )
-    return {name: np.flatnonzero((names == name)[ids]) for name in ordered}
+    return segments

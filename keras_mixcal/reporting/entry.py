@@ -18,6 +18,8 @@ class Entry:
         facts: Data, versions and the like, by heading.
         notes: Shown beside the verdict's cautions.
         findings: What `evaluate_attacks`, `evaluate_corruptions` and `sweep_lambda` returned.
+        paired: On the second of two entries, that key of `metrics.json`.
+        changed_rows: Some of the rows that it has `fixed` and `broken`.
     """
 
     name: str
@@ -27,6 +29,8 @@ class Entry:
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     findings: Sequence[Findings] = ()
+    paired: Mapping[str, Any] | None = None
+    changed_rows: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
 
     @property
     def metrics(self) -> dict[str, Any]:

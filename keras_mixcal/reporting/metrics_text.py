@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_mixcal.calibration import Evaluation
 from keras_mixcal.reporting.entry import Entry
+from keras_mixcal.reporting.samples import OverSeeds, of_the_best
 from keras_mixcal.reporting.tables import MEASURES, TOP_LABEL_ONLY
 
 # By `groups.by`: what the groups are called, the rows of a new one, and the rows of a known one.
@@ -18,10 +19,10 @@ _WORDS = {
 _MANY_COPIES = 0.95
 _DECLARED = ("groups", "rows of new groups", "more rows of these same groups")
 _BEST = {
-    "calibrated_ece": "the lowest calibrated ECE",
-    "calibrated_nll": "the lowest calibrated NLL",
-    "calibrated_accuracy": "the highest accuracy",
-    "ece": "the lowest raw ECE",
+    "calibrated_ece": "calibrated ECE",
+    "calibrated_nll": "calibrated NLL",
+    "calibrated_accuracy": "accuracy",
+    "ece": "raw ECE",
 }
 
 
@@ -115,27 +116,17 @@ def _interval(figures: dict) -> str:
 def on_the_best(entries: Sequence[Entry]) -> list[str]:
     """Say which entries are best by each figure as shown, and which are too close to tell."""
     runs = {entry.name: entry.evaluation.metrics for entry in entries}
-    known = [key for key in _BEST if all(run["test"][key] is not None for run in runs.values())]
-    return [_best_by(key, runs) for key in known]
-
-
-def _best_by(key: str, runs: Mapping[str, Mapping[str, Any]]) -> str:
-    values = {name: run["test"][key] for name, run in runs.items()}
-    ends = {name: run["intervals"][key] for name, run in runs.items()}
-    best, *others = sorted(values, key=values.__getitem__, reverse=key.endswith("accuracy"))
-    show = MEASURES[key.removeprefix("calibrated_")].show
-    words = f"{_BEST[key]}, {show(values[best])}"
-    leaders = [name for name in values if show(values[name]) == show(values[best])]
-    low, high = ends[best]
-    close = [n for n in others if n not in leaders and ends[n][0] <= high and ends[n][1] >= low]
-    if len(leaders) > 1:
-        rest = f", and their intervals overlap that of {' and '.join(close)}" if close else ""
-        return f"{', '.join(leaders[:-1])} and {leaders[-1]} tie for {words}{rest}."
-    if not close:
-        return f"{best} has {words}, and no other interval overlaps its own."
-    if len(close) == len(others) > 1:
-        return f"{best} has {words}, but its interval overlaps all the others."
-    return f"{best} has {words}, but its interval overlaps that of {' and '.join(close)}."
+    said = []
+    for key, words in _BEST.items():
+        is_settled = words == "accuracy" and entries[-1].paired
+        if not is_settled and all(run["test"][key] is not None for run in runs.values()):
+            style = MEASURES[key.removeprefix("calibrated_")].style
+            samples = {
+                name: OverSeeds([run["test"][key]], style, np.ptp(run["intervals"][key]) / 2)
+                for name, run in runs.items()
+            }
+            said += of_the_best(samples, words, highest=words == "accuracy")
+    return said
 
 
 def cautions_of(entries: Sequence[Entry]) -> list[str]:
@@ -146,7 +137,7 @@ def cautions_of(entries: Sequence[Entry]) -> list[str]:
             about.setdefault(caution, []).append(entry.name)
     sentences = [f"{', '.join(names)}: {caution}" for caution, names in about.items()]
     first, *others = (entry.evaluation.test.labels for entry in entries)
-    if all(np.array_equal(first, labels) for labels in others):
+    if entries[-1].paired or all(np.array_equal(first, labels) for labels in others):
         return sentences
     differ = "The test rows differ between these models, so their figures may not be comparable."
     return [differ, *sentences]

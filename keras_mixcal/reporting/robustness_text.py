@@ -77,7 +77,7 @@ def side_by_side(entries: Sequence[Entry]) -> list[TextTable]:
     tables = []
     if attacked:
         attacks = dict.fromkeys(key for row in attacked.values() for key in row if "ε" in key)
-        rows = [[key, *(_accuracy(row.get(key)) for row in attacked.values())] for key in attacks]
+        rows = [[key, *(accuracy_of(row.get(key)) for row in attacked.values())] for key in attacks]
         tables.append(TextTable(["accuracy under", *attacked], rows))
     if corrupted:
         first = next(iter(corrupted.values()))
@@ -85,7 +85,7 @@ def side_by_side(entries: Sequence[Entry]) -> list[TextTable]:
         for name, findings in corrupted.items():
             source, mean = findings.metrics["source"], findings.metrics["mean"]
             lead = _lead(findings, first)
-            rows.append([f"{name}\n{source}", _accuracy(mean), lead, *_eces(mean)])
+            rows.append([f"{name}\n{source}", accuracy_of(mean), lead, *_eces(mean)])
         headings = ["accuracy", "minus the\nfirst", "raw\nECE", "cal.\nECE"]
         tables.append(TextTable(["mean under\ncorruptions", *headings], rows))
     return tables
@@ -143,16 +143,16 @@ def _of_sweep(metrics: Metrics) -> str:
 
 def _by_eps(metrics: Metrics) -> TextTable:
     keys = attacks_in(metrics)
-    rows = [[f"{r['eps']:.4g}", *(_accuracy(r[key]) for key in keys)] for r in metrics["by_eps"]]
+    rows = [[f"{r['eps']:.4g}", *(accuracy_of(r[key]) for key in keys)] for r in metrics["by_eps"]]
     if metrics["by_eps"][0]["eps"] != 0:
-        rows.insert(0, ["0", *[_accuracy(metrics["clean"])] * len(keys)])
+        rows.insert(0, ["0", *[accuracy_of(metrics["clean"])] * len(keys)])
     return TextTable(["ε", *(ATTACK_NAMES[key] for key in keys)], rows)
 
 
 def _by_severity(metrics: Metrics) -> TextTable:
     cells = metrics["by_severity"]
     rows = [[key, percent(cell["accuracy"]), *_eces(cell)] for key, cell in cells.items()]
-    rows.append(["mean", _accuracy(metrics["mean"]), *_eces(metrics["mean"])])
+    rows.append(["mean", accuracy_of(metrics["mean"]), *_eces(metrics["mean"])])
     return TextTable(["severity", "accuracy", "raw ECE", "calibrated ECE"], rows)
 
 
@@ -173,7 +173,8 @@ def _eces(cell: Metrics) -> list[str]:
     return [percent(cell["ece"]), percent(cell["calibrated_ece"])]
 
 
-def _accuracy(figure: Metrics | None) -> str:
+def accuracy_of(figure: Metrics | None) -> str:
+    """Return an accuracy above its interval."""
     if figure is None:
         return "–"
     low, high = figure["interval"]

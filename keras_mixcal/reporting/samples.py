@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from scipy import stats
+import scipy
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def noise_between(first: OverSeeds, second: OverSeeds, everyone: Sequence[OverSe
     over_seeds = 0.0
     if variance > 0:
         freedom = variance**2 / sum(part**2 / freedom for part, freedom in parts)
-        over_seeds = float(stats.t.ppf(0.975, freedom)) * math.sqrt(variance)
+        over_seeds = float(scipy.special.stdtrit(freedom, 0.975)) * math.sqrt(variance)
     return max(over_seeds, first.row_noise, second.row_noise)
 
 

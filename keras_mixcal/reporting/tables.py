@@ -53,15 +53,6 @@ def percent(value: float | None, digits: int = 1) -> str:
     return "–" if value is None else f"{value:.{digits}%}"
 
 
-def least_automated_first(evaluation: Evaluation) -> list[dict[str, Any]]:
-    """Order the classes that have rows by how many of those the loosest threshold gets right."""
-    loosest = evaluation.metrics["operating_points"][-1]["by_class"]
-    rows = [
-        row | loosest[k] | {"id": k} for k, row in enumerate(evaluation.by_class()) if row["rows"]
-    ]
-    return sorted(rows, key=lambda row: row["answered"] * (1 - (row["error"] or 0)))
-
-
 def flagging(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
     """For two classes, yield what flagging the positive one from some probabilities on gives."""
     positive = evaluation.metrics["binary"]["positive"]
@@ -101,13 +92,14 @@ def confusion(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def mistakes(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
-    """Yield the most confident mistakes."""
+def mistakes(evaluation: Evaluation, rows: np.ndarray, previews: Any) -> Iterator[dict[str, Any]]:
+    """Yield what was said of some rows, with the picture or text of each if there are any."""
     top = evaluation.tops[1]
     names = evaluation.class_names
-    for row in evaluation.confident_mistakes():
+    for at, row in enumerate(rows):
         yield {
-            "row": evaluation.test.name_of(row),
+            "preview": None if previews is None else previews[at],
+            "path": evaluation.test.name_of(row),
             "label": names[evaluation.test.labels[row]],
             "predicted": names[top.predicted[row]],
             "confidence": top.confidence[row],

@@ -38,7 +38,7 @@ def test_a_threshold_comes_from_the_validation_rows_and_its_figures_from_the_tes
         answered, wrong = probs.max(axis=1) >= least, probs.argmax(axis=1) != y
         assert point["least_confidence"] == pytest.approx(least)
         assert (point["answered"], point["error"]) == (answered.mean(), wrong[answered].mean())
-        assert point["by_class"][2] == {
+        assert point["by_class"]["2"] == {
             "answered": answered[y == 2].mean(),
             "error": wrong[answered & (y == 2)].mean(),
         }
@@ -71,7 +71,7 @@ def test_where_nothing_can_be_promised_the_opening_says_why(rows, spread, size, 
     y, logits = drawn(rows // size, spread=spread)
     groups = np.repeat(np.arange(len(y)), size)
     result = evaluate_predictions(y[groups], logits[groups], from_logits=True, groups=groups)
-    point, line = result.metrics["operating_points"][0], opening_text.on_use(result)[0]
+    point, line = result.metrics["operating_points"][0], opening_text.on_use(result)[1]
     assert (point["least_confidence"], point["answered"], point["error"]) == (None, 0, None)
     assert line.startswith("At 1% error, nothing can be promised")
     assert cause in line
@@ -95,7 +95,7 @@ def test_a_promise_that_new_rows_break_is_not_repeated():
         model.abstention_threshold(0.05)
     )
     result = mixcal.evaluate(model, logits, np.where(np.arange(1500) % 4, y, 0), groups="none")
-    assert all("the promise fails on these rows" in s for s in opening_text.on_use(result)[:3])
+    assert all("the promise fails on these rows" in s for s in opening_text.on_use(result)[1:4])
 
 
 @pytest.mark.usefixtures("in_empty_folder")

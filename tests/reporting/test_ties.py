@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from keras_mixcal.reporting import metrics_text
+from keras_mixcal.reporting import Entry, metrics_text
 from keras_mixcal.reporting.samples import OverSeeds, against, of_the_best
 
 
@@ -13,7 +13,7 @@ def accuracy_sentence(**accuracies):
             "test": {**test, "calibrated_accuracy": accuracy},
             "intervals": {"calibrated_accuracy": [accuracy - 0.01, accuracy + 0.01]},
         }
-        return SimpleNamespace(name=name, evaluation=SimpleNamespace(metrics=metrics))
+        return Entry(name, SimpleNamespace(metrics=metrics))
 
     (sentence,) = metrics_text.on_the_best([entry(*each) for each in accuracies.items()])
     return sentence
@@ -31,7 +31,7 @@ def test_a_lead_that_the_figures_do_not_show_is_a_tie():
     tie = "old and new tie for the highest accuracy, 95.71%"
     assert accuracy_sentence(old=0.95708, far=0.5, new=0.95712) == f"{tie}."
     assert accuracy_sentence(old=0.9571, new=0.9571, near=0.95) == (
-        f"{tie}, and their intervals overlap that of near."
+        f"{tie}, and are within noise of near."
     )
     assert accuracy_sentence(old=0.9571, new=0.9572).startswith("new has the highest accuracy")
-    assert accuracy_sentence(a=0.957, b=0.956, c=0.955).endswith("overlaps all the others.")
+    assert accuracy_sentence(a=0.957, b=0.956, c=0.955).endswith("but is within noise of b, c.")

@@ -1,56 +1,38 @@
 """How much of the work a model can take over, at each of a few error rates."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from keras_mixcal.calibration.decisions.abstention import Abstention, ErrorRecord, fewest_answers
-from keras_mixcal.calibration.decisions.decision import HeldOutScores, Truth
-from keras_mixcal.calibration.folds import deal_folds
-from keras_mixcal.calibration.groups import groups_among
-from keras_mixcal.calibration.shift.model_outputs import ModelOutputs
-
-ERROR_RATES = (0.01, 0.03, 0.05)
+from keras_mixcal.calibration.decisions.abstention import ErrorRecord, fewest_answers
+from keras_mixcal.calibration.decisions.decision import HeldOutScores, Policy
+from keras_mixcal.calibration.decisions.held_out import try_policy
+from keras_mixcal.calibration.predictions import Predictions
+from keras_mixcal.calibration.top_label import Top
+from keras_mixcal.errors import no_calibration_warnings
 
 
 def operating_points(
-    truth: Truth, confidence: np.ndarray, held_out: HeldOutScores, is_cross_fitted: bool
-) -> list[dict[str, Any]]:
-    """Return the threshold that `predict` takes for each rate, and what it does on the test rows.
-
-    Where those are the `held_out` rows, each fold is answered by a threshold from the others.
-    """
-    correct = truth.predicted == truth.labels
-    shipped = ErrorRecord.of(held_out.needed("answers"), held_out.groups, None)
-    records = [(np.ones(len(correct), bool), shipped)]
-    if is_cross_fitted:
-        records = []
-        for fold in deal_folds(truth.labels, truth.groups):
-            others = confidence[~fold], correct[~fold]
-            records.append((fold, ErrorRecord.of(others, groups_among(truth.groups, ~fold), None)))
-    points = []
-    for max_error in ERROR_RATES:
-        rule = Abstention(shipped.least_confidence(max_error, None))
-        abstains = np.ones(len(correct), bool)
-        if rule.least_confidence is not None:
-            for rows, record in records:
-                top = confidence[rows, None]
-                of_rows = Abstention(record.least_confidence(max_error, None))
-                abstains[rows] = of_rows(ModelOutputs(top, top))
-        points.append(
-            {
-                "max_error": max_error,
-                "least_confidence": rule.least_confidence,
-                **rule.outcome(abstains, truth),
-                "reason": _why_none(shipped, rule, max_error) if abstains.all() else None,
-                "by_class": _by_class(truth, ~abstains, len(held_out.class_names)),
-            }
-        )
-    return points
+    test: Predictions, calibrated: np.ndarray, top: Top, held_out: HeldOutScores, in_folds: bool
+) -> Iterator[dict[str, Any]]:
+    """Yield the threshold that `predict` takes for each rate, and what it does on the test rows."""
+    record = ErrorRecord.of(held_out.needed("answers"), held_out.groups, None)
+    for max_error in (0.01, 0.03, 0.05):
+        policy = Policy(max_error=max_error)
+        by_fold = in_folds and record.least_confidence(max_error, None) is not None
+        with no_calibration_warnings():
+            answers, tried = try_policy(policy, test, calibrated, top, held_out, by_fold)
+        yield {
+            "max_error": max_error,
+            **tried["abstain"],
+            "reason": _why_none(record, max_error) if answers["abstain"].all() else None,
+            "by_class": _by_class(test.labels, top, ~answers["abstain"], held_out.class_names),
+        }
 
 
-def _why_none(record: ErrorRecord, rule: Abstention, max_error: float) -> str:
-    if rule.least_confidence is not None:
+def _why_none(record: ErrorRecord, max_error: float) -> str:
+    if record.least_confidence(max_error, None) is not None:
         return "the held-out rows only just give a threshold, and no test row bears it out"
     fewest, worth = fewest_answers(max_error), int(record.answered.max())
     if worth < fewest:
@@ -61,14 +43,11 @@ def _why_none(record: ErrorRecord, rule: Abstention, max_error: float) -> str:
     return f"too few of the surest held-out answers are right{shown}"
 
 
-def _by_class(truth: Truth, is_answered: np.ndarray, classes: int) -> list[dict[str, Any]]:
-    """A class counts the rows that are labelled so. A figure is None where it has none."""
-    is_wrong = is_answered & (truth.predicted != truth.labels)
-    counts = (np.bincount(truth.labels, rows, classes) for rows in (None, is_answered, is_wrong))
-    return [
-        {
-            "answered": float(answered / rows) if rows else None,
-            "error": float(wrong / answered) if answered else None,
-        }
-        for rows, answered, wrong in zip(*counts, strict=True)
-    ]
+def _by_class(labels: np.ndarray, top: Top, is_answered: np.ndarray, names: Sequence[str]) -> dict:
+    is_wrong = is_answered & (top.predicted != labels)
+    counts = (np.bincount(labels, rows, len(names)) for rows in (None, is_answered, is_wrong))
+    return {
+        name: {"answered": answered / rows, "error": wrong / answered if answered else None}
+        for name, rows, answered, wrong in zip(names, *counts, strict=True)
+        if rows
+    }

@@ -80,6 +80,7 @@ def list_table(request: Request) -> Listing:
 
     files: dict[str, tuple[int, Labelled]] = {}
     segments = by_column.cells_of(columns, request.by)
+    columns.take_first(columns.named([heading_key(request.by)] if request.by else []))
     for row, (line, cell, label, part, group) in enumerate(
         zip(columns.lines, paths, labels, parts, groups, strict=True)
     ):

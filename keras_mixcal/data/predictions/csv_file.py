@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from keras_mixcal.calibration.label_text import is_missing
-from keras_mixcal.data import declared_groups, label_columns, part_columns, words
+from keras_mixcal.data import by_column, declared_groups, label_columns, part_columns, words
 from keras_mixcal.data.cells import as_number, key_of
 from keras_mixcal.data.columns import Columns
 from keras_mixcal.data.csv_table import open_table
@@ -57,6 +57,12 @@ class Roles:
         early_rows = columns.early_rows(_SAMPLED)
         sample = np.array([list(map(as_number, row)) for row in early_rows], float)
         sample[np.isinf(sample)] = np.nan
+        for at in columns.named([heading_key(stated.by)] if stated.by else []):
+            if parse_heading(heading := columns.header[at])[1] in ("", *classes):
+                raise InputError(
+                    f"{heading!r} holds the model's output. Set `by` to another column."
+                )
+            columns.free.remove(at)
         headings = {at: columns.header[at] for at in columns.free if at not in groups}
         self.outputs, self.kind = choose_outputs(headings, sample, classes, stated)
         columns.free = [at for at in columns.free if at not in self.outputs]
@@ -138,6 +144,7 @@ def read_prediction_csv(stated: Stated) -> PredictionFile:
     _require_no_training_rows(columns)
     rows = roles.rows()
     rows.labels = labels
+    rows.segments = by_column.cells_of(columns, stated.by)
     rows.reading["Labels"] = of_labels
     may_offer = stated.group_by == "auto" and rows.groups is None
     if may_offer and (offer := declared_groups.offer(columns, columns.free, labels)):

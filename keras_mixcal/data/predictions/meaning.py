@@ -111,8 +111,9 @@ def _as_file(rows: Rows, classes: Classes, whole: Predictions) -> PredictionFile
     is_numbered = tuple(classes.names) == numbered(len(classes.names))
     order = classes.spellings if is_numbered or not isinstance(whole, TopPredictions) else ()
     validation = parts[0] if len(parts) > 1 else None
+    segments = None if rows.segments is None else rows.segments[mask]
     return PredictionFile(
-        parts[-1], validation, classes.names, reading, rows.doubts, order, list(rows.names)
+        parts[-1], validation, classes.names, reading, rows.doubts, order, [*rows.names], segments
     )
 
 

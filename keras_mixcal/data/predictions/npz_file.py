@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_mixcal.calibration import inputs
 from keras_mixcal.calibration.predictions import Predictions
-from keras_mixcal.data import declared_groups, words
+from keras_mixcal.data import by_column, declared_groups, words
 from keras_mixcal.data.csv_table import MAX_FILE_BYTES, require_few_rows
 from keras_mixcal.data.label_columns import require_one_truth
 from keras_mixcal.data.npz_arrays import Archive, numbered
@@ -106,6 +106,9 @@ def _rows(
     if len(keys) > 1:
         rows.reading["Split"] = "{} is for validation, and {} for the test".format(*keys.values())
     _take_groups(archive, rows, dict(zip(keys, sizes, strict=True)))
+    cells = by_column.values_of(archive, [*keys][-1], sizes[-1], stated.by)
+    if cells is not None:  # only the test rows need it
+        rows.segments = np.pad(cells, (sum(sizes[:-1]), 0))
     names = _class_names(archive, count)
     if count > 1 and (label_words or names is not None):
         rows.names = inputs.class_names_or_numbers(names, count)

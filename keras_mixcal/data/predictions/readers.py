@@ -18,6 +18,7 @@ def load_predictions(
     label_column: str | None = None,
     class_order: Sequence[str] | None = None,
     group_by: str | None = None,
+    by: str | None = None,
 ) -> PredictionFile:
     """Read labels with logits or probabilities from an `.npz` or CSV file.
 
@@ -30,13 +31,14 @@ def load_predictions(
         class_order: The class of each output column, as the labels spell it.
         group_by: The column or array that tells which rows belong together, as a patient's do, if
             it is not `group`; `"folder"` for the folders of a table's paths; or `"none"`.
+        by: A column or array to keep as the `segments`. It is never taken for an output.
     """
     path = Path(path)
     if path.suffix.lower() not in (".npz", *TABLE_ENDINGS):
         raise InputError(f"Cannot read {path}: predictions come as .npz or .csv. Save it as one.")
     order = None if class_order is None else [str(name) for name in class_order]
     read = read_prediction_npz if path.suffix.lower() == ".npz" else read_prediction_csv
-    content = read(Stated(path, from_logits, order, group_by or "auto", label_column))
+    content = read(Stated(path, from_logits, order, group_by or "auto", label_column, by=by))
     for doubt in content.doubts:
         warn(doubt)
     return content

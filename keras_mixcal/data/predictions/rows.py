@@ -24,6 +24,7 @@ class Stated:
     group_by: str = "auto"
     label_column: str | None = None
     is_stored: bool = False
+    by: str | None = None
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Rows:
         kind: What `source` calls the outputs: "logits", "probs", "confidence", or "".
         place: Says where a row is, as `label_place` does for its label.
         predicted: The class that the model named in each row, under `predicted_heading`.
-        groups: The name of each row's group, or "".
+        groups: The name of each row's group, or "". `segments` has its cell under `by`.
         reading: As in `PredictionFile`, like `doubts`.
         classes: The classes, where the file itself ties them to the labels.
     """
@@ -51,6 +52,7 @@ class Rows:
     predicted: Sequence[str] = ()
     predicted_heading: str = ""
     groups: np.ndarray | None = None
+    segments: np.ndarray | None = None
     row_names: Sequence[str] = ()
     labels: Sequence[str] = ()
     label_place: Callable[[int], str] | None = None
@@ -97,6 +99,7 @@ class PredictionFile:
         doubts: Signs that it was meant otherwise.
         class_order: The class of each output as the labels spell it, which `class_order` can set.
         headings: The class that each output's heading names, as it is written there.
+        segments: The cell of each test row in the column `by`.
     """
 
     test: Predictions
@@ -106,6 +109,7 @@ class PredictionFile:
     doubts: Sequence[str] = ()
     class_order: Sequence[str] = ()
     headings: Sequence[str] = ()
+    segments: np.ndarray | None = None
 
     @property
     def parts(self) -> list[Predictions]:

@@ -11,7 +11,7 @@ import numpy as np
 from keras_mixcal.calibration.class_order import require_plausible_order, stated_order
 from keras_mixcal.calibration.predictions import Predictions
 from keras_mixcal.data import Dataset, Split, held_out
-from keras_mixcal.data.grouping import without_near_copies
+from keras_mixcal.data.grouping import with_places, without_near_copies
 from keras_mixcal.data.images.pixel_cache import LARGEST_KEPT_SIDE
 from keras_mixcal.data.kinds.written import Written
 from keras_mixcal.data.npz_arrays import numbered
@@ -30,20 +30,24 @@ class ModelUnderTest:
     """A saved model and its `data`, whose labels are numbered as the model's outputs are.
 
     Making one raises if the two do not go together. Models that share `data_sets`, an empty dict
-    at first, read each data set once.
+    at first, read each data set and each model once.
 
     Attributes:
         source: What the data is called, as `data` names it.
         model_ids: The model's output for each of the data's own class ids.
         unsplit: What was taken to test on, if the data has no test part.
         trained_on: The fingerprints of its training images, if they are known.
+        all_classes: Its own, and then those that only its `rival` has. `keep` drops their rows.
+        offered: How many test rows there were, with those that it was trained on.
     """
 
-    def __init__(self, target: Path, settings: EvaluationSettings, data_sets: dict) -> None:
+    def __init__(
+        self, target: Path, settings: EvaluationSettings, data_sets: dict, rival: Path | None = None
+    ) -> None:
         self.target = target
         self.settings = settings
-        self.file = file = ModelFile(store.model.path_of(target), settings.input_range)
         self._data_sets = data_sets
+        self.file = file = self._file_of(target)
         self._group_by = settings.group_by or "auto"
         if settings.tests_robustness:
             require_no_written_rows(file.model)
@@ -58,23 +62,42 @@ class ModelUnderTest:
         if settings.data is not None:
             self.source = settings.data
         elif fitted_on:
-            with _asking_for_data(fitted_on["source"]):
+            with asking_for_data(fitted_on["source"]):
                 self.source = store.run_data.source_of(target, fitted_on)
         else:
             raise InputError(f"{target} does not say what it was fitted on. Pass `data`.")
         self.trained_on = store.run_data.trained_on(file, self.source)
         runs_split = self._as_split_by_run(fitted_on) if fitted_on else None
         data, self.unsplit = self._held_out(fitted_on) if runs_split is None else (runs_split, None)
+        data = data if data.rows_read else with_places(data)
         if isinstance(data.kind, Written) and not file.takes_written_rows:
             raise InputError(
                 f"The model takes images or vectors, and {self.source} is read as {data.kind.name}."
             )
-        data, self.model_ids = self._numbered_as_outputs(data)
+        data, self.model_ids = self._numbered_as_outputs(data, rival)
+        self.offered = len(data.test)
+        if data.test.repeats_are_chance:  # `evaluate` would drop equal rows behind our back
+            file.model.trained_on = None
         store.model.complete(target, file.model, settings.policy(data.class_names))
         self.data = without_trained(data, self.trained_on, to_train_on=False)
         if runs_split is None and self.trained_on is not None and self._group_by != "none":
             training_rows = store.run_data.training_rows(file.path.parent, self.trained_on)
             self.data = without_near_copies(self.data, training_rows)
+
+    def keep(self, is_kept: np.ndarray) -> np.ndarray:
+        """Keep only some test rows, as far as the model has their class, and return which."""
+        train, validation, test = self.data.parts
+        classes = len(self.data.class_names)
+        is_kept = is_kept & (test.labels < classes)
+        if is_kept.sum() < 2:
+            raise InputError(f"{self.source} has too few rows of the classes of {self.target}.")
+        parts = train, validation.take(validation.labels < classes), test.take(is_kept)
+        self.data = self.data.with_parts(parts)
+        return is_kept
+
+    def previews(self, rows: np.ndarray | slice) -> Any:
+        """Return the pictures or texts of some test rows, from before any flattening."""
+        return self.data.test.kind.previews(self.data.test.inputs[rows], self.data.column_names)
 
     def require_plausible_order(self, test: Predictions) -> None:
         """Raise if the model's outputs on the test rows speak for another order of the classes."""
@@ -109,6 +132,10 @@ class ModelUnderTest:
             return self.data.grouping.by
         return by if self._group_by == "auto" else self._group_by
 
+    def _file_of(self, target: Path) -> ModelFile:
+        file = ModelFile(store.model.path_of(target), self.settings.input_range)
+        return self._data_sets.setdefault(target, file)
+
     def _held_out(self, fitted_on: Mapping[str, Any] | None) -> tuple[Dataset, str | None]:
         """Read the source in the shape that the model takes, as `load_held_out` does."""
         settings = self.settings
@@ -125,6 +152,7 @@ class ModelUnderTest:
             label_column=settings.label_column,
             group_by=self._group_by,
             to_train_on=False,
+            by=settings.by,
         )
         if self.file.takes_written_rows:
             label_column = settings.label_column or (fitted_on or {}).get("label_column")
@@ -134,7 +162,7 @@ class ModelUnderTest:
             self._data_sets[request] = held_out.load_held_out(request, bool(settings.inference))
         return self._data_sets[request]
 
-    def _numbered_as_outputs(self, data: Dataset) -> tuple[Dataset, np.ndarray]:
+    def _numbered_as_outputs(self, data: Dataset, rival: Path | None) -> tuple[Dataset, np.ndarray]:
         """Return the `data` and the `model_ids`, and note where the classes' order comes from."""
         settings = self.settings
         sample = self.file.as_inputs(data.test.inputs[:1])
@@ -148,7 +176,14 @@ class ModelUnderTest:
             self._order_from = "user"
             if not data.class_names and set(names) == set(numbered(classes)):
                 data = replace(data, class_names=numbered(classes))  # the names are the labels
-        return held_out.for_classes(data, classes, names)
+        theirs = (self._file_of(rival).description.get("class_names") or ()) if rival else ()
+        ours = {name.casefold() for name in names or ()}
+        lacked = [name for name in theirs if name.casefold() not in ours]
+        if len(lacked) < len(theirs):  # with no name in common, they may only call them otherwise
+            names = [*(names or ()), *lacked]
+        data, ids = held_out.for_classes(data, max(len(names or ()), classes), names)
+        self.all_classes = data.class_names
+        return replace(data, class_names=data.class_names[:classes]), ids
 
     def _as_split_by_run(self, fitted_on: Mapping[str, Any]) -> Dataset | None:
         """If this is the very data of the run, read as it was, its validation rows are known."""
@@ -160,9 +195,9 @@ class ModelUnderTest:
         source = self.source
         key = source, fitted_on["sha256"]
         try:
-            with _asking_for_data(source):
+            with asking_for_data(source):
                 dataset = self._data_sets.get(key) or store.run_data.as_split_by_run(
-                    self.target, source, self.trained_on
+                    self.target, source, self.trained_on, self.settings.by
                 )
         except InputError:
             if self.settings.data is not None:
@@ -185,7 +220,8 @@ class ModelUnderTest:
 
 
 @contextlib.contextmanager
-def _asking_for_data(source: str) -> Iterator[None]:
+def asking_for_data(source: str) -> Iterator[None]:
+    """Say what settles it, if a run's own data cannot be read within the block."""
     try:
         yield
     except InputError as error:

@@ -11,7 +11,9 @@ from keras_mixcal.calibration.class_order import require_plausible_order
 from keras_mixcal.calibration.inputs import COVERAGE, NUM_BINS
 from keras_mixcal.calibration.predictions import Predictions, TopPredictions
 from keras_mixcal.calibration.scoring import calibrate_and_score
+from keras_mixcal.calibration.segments import with_segments
 from keras_mixcal.data import load_predictions
+from keras_mixcal.data.by_column import segments_of
 from keras_mixcal.data.predictions.rows import GRADES, PredictionFile
 from keras_mixcal.errors import listed
 from keras_mixcal.experiments import next_steps, provenance, store
@@ -32,6 +34,7 @@ def calibrate_file(
     class_order: Sequence[str] | None = None,
     announce: Callable[[str], Any] | None = None,
     group_by: str | None = None,
+    by: str | None = None,
 ) -> Entry:
     """Do what `mixcal-cli calibrate` does. Files go to `out`, a new or empty folder, if given.
 
@@ -43,7 +46,7 @@ def calibrate_file(
     if out is not None:
         store.folders.check_destination(out)
     reading: dict[str, Any] = {"from_logits": from_logits, "label_column": label_column}
-    reading |= {"class_order": class_order, "group_by": group_by}
+    reading |= {"class_order": class_order, "group_by": group_by, "by": by}
     content = load_predictions(path, **reading)
     if announce is not None:
         announce(_how_it_was_read(content))
@@ -62,6 +65,9 @@ def calibrate_file(
         groups={"by": group_by} if has_named_groups else None,
         **settings,
     )
+    if by is not None:
+        segments = segments_of(content.segments, by, content.test.row_names, content.class_names)
+        evaluation = with_segments(evaluation, by, segments)
     flags = {**settings, "num_bins": num_bins, **reading, "class_order": list(class_order or ())}
     parts = {"validation": content.validation, "test": content.test}
     config: dict[str, Any] = {

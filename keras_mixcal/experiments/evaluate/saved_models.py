@@ -10,10 +10,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_mixcal.data import preparation
+from keras_mixcal.calibration.segments import with_segments
+from keras_mixcal.data import Dataset, preparation
+from keras_mixcal.data.by_column import segments_of
 from keras_mixcal.errors import InputError, advice, no_calibration_warnings
 from keras_mixcal.experiments import next_steps, provenance, store
-from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest
+from keras_mixcal.experiments.evaluate import pairing
+from keras_mixcal.experiments.evaluate.model_under_test import ModelUnderTest, asking_for_data
 from keras_mixcal.experiments.evaluate.robustness_checks import RobustnessChecks
 from keras_mixcal.experiments.evaluate.settings import EvaluationSettings
 from keras_mixcal.experiments.evaluate.unknown_inputs import score_unknown
@@ -112,8 +115,16 @@ def evaluate_saved(
     store.folders.check_destination(out)
     scored: list[tuple[Path, Entry]] = []
     new_model = None
+    keys, all_tested = None, []
     if settings.runs_models:
-        jobs = _plan(settings, inferences)
+        # Every target is opened first, so that a fault of the last does not waste an hour.
+        is_paired = len(settings.targets) == 2 and settings.data is not None and not inferences
+        rivals = settings.targets[::-1] if is_paired else [None] * len(settings.targets)
+        data_sets: dict = {}
+        for target, rival in zip(settings.targets, rivals, strict=True):
+            all_tested.append(ModelUnderTest(target, settings, data_sets, rival))
+        keys = pairing.on_shared_rows(all_tested) if is_paired else None
+        jobs = _plan(all_tested, inferences)
         for job in jobs:
             target = job.tested.target
             if tell is not None:
@@ -146,6 +157,10 @@ def evaluate_saved(
             shipped = target if is_of_model == settings.runs_models else kept_in
             commands = next_steps.after_evaluate(config["command"], target, kept_in, shipped)
             entries.append(replace(entry, evaluation=entry.evaluation.with_commands(commands)))
+        if len(entries) == 2 and not settings.runs_models:
+            keys = pairing.stored_keys(settings.targets, entries)
+        if keys is not None:
+            entries[1] = pairing.paired(entries, keys, all_tested)
         write = store.evidence.write_comparison if len(entries) > 1 else store.evidence.write
         return EvaluationResult(folder, entries, write(folder, *entries))
 
@@ -156,16 +171,13 @@ def _names(targets: Sequence[Path]) -> list[str]:
     return short if len(set(short)) == len(short) else list(map(str, targets))
 
 
-def _plan(settings: EvaluationSettings, inferences: Sequence[Inference]) -> list[_Job]:
-    """Every target is opened first, so that a fault of the last does not waste an hour."""
-    data_sets: dict = {}
-    all_tested = [ModelUnderTest(target, settings, data_sets) for target in settings.targets]
+def _plan(all_tested: Sequence[ModelUnderTest], inferences: Sequence[Inference]) -> list[_Job]:
     for inference in inferences:
         if not any(map(inference.suits, all_tested)):
             inference.apply(all_tested[0])  # raises, and says why
     jobs = []
-    for name, tested in zip(_names(settings.targets), all_tested, strict=True):
-        checks = RobustnessChecks(tested, settings)
+    for name, tested in zip(_names([each.target for each in all_tested]), all_tested, strict=True):
+        checks = RobustnessChecks(tested, tested.settings)
         suited = [inference for inference in inferences if inference.suits(tested)]
         if not suited:
             jobs.append(_Job(name, tested, checks, tested.file.model))
@@ -222,11 +234,9 @@ def _run(job: _Job, settings: EvaluationSettings) -> tuple[Entry, CalibratedClas
     }
     if job.inference:
         facts["Inference"] = job.inference
-    rows = tested.data.test
-    # These are the inputs before any flattening.
-    evaluation = evaluation.with_images(rows.kind.previews(rows.inputs, tested.data.column_names))
-    if tested.file.takes_written_rows and rows.names is not None:
-        test = replace(evaluation.test, row_names=rows.names.tolist())
+    evaluation = evaluation.with_images(tested.previews(slice(None)))
+    if (row_names := tested.data.test.names) is not None:
+        test = replace(evaluation.test, row_names=row_names.tolist())
         evaluation = replace(evaluation, test=test)
     entry = Entry(job.name, evaluation, facts=facts, notes=list(_notes(job)), findings=findings)
     return entry, calibrated
@@ -265,10 +275,24 @@ def _notes(job: _Job) -> Iterator[str]:
         )
 
 
+def _own_data(run: Path, by: str) -> Dataset:
+    """Read a run's data again, for a column that its predictions do not keep."""
+    if "recipe" not in (config := store.config.read(run)):
+        raise InputError(f"{run} keeps no columns. Give `by` to the command that wrote it.")
+    with asking_for_data(config["data"]["source"]):
+        source = store.run_data.source_of(run, config["data"])
+        return store.run_data.as_split_by_run(run, source, None, by)
+
+
 def _completed(
     entry: Entry, target: Path, settings: EvaluationSettings, tested: ModelUnderTest | None
 ) -> Entry:
-    """Add the figures on unknown inputs, if they are asked for, and where the target came from."""
+    """Add the figures on segments and unknown inputs, if asked for, and the target's origin."""
+    if settings.by is not None:
+        data = tested.data if tested else _own_data(target, settings.by)
+        rows = data.test or data.train.take(np.arange(-len(entry.evaluation.test), 0))
+        segments = segments_of(rows.segments, settings.by, rows.names, data.class_names)
+        entry = replace(entry, evaluation=with_segments(entry.evaluation, settings.by, segments))
     if settings.unknown is not None:
         metrics = {**entry.evaluation.metrics, "unknown": score_unknown(target, settings, tested)}
         entry = replace(entry, evaluation=replace(entry.evaluation, metrics=metrics))

@@ -55,6 +55,7 @@ class EvaluationSettings(DecisionSettings):
     bit_depth: int | None = None
     unknown: str | None = None
     group_by: str | None = None
+    by: str | None = None
     class_shares: ClassVar[None] = None  # type: ignore[misc]  # test rows have their own shares
 
     @property

@@ -53,9 +53,9 @@ def write_comparison(folder: Path, *entries: Entry) -> dict[str, Any]:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     write_csv(folder / COMPARISON, columns, (map(row.get, columns) for row in rows))
     write_report(folder / REPORT, *entries)
-    return json_file.write(
-        folder / METRICS, {"runs": {entry.name: entry.metrics for entry in entries}}
-    )
+    paired = {"paired": entries[-1].paired} if entries[-1].paired else {}
+    runs = {entry.name: entry.metrics for entry in entries}
+    return json_file.write(folder / METRICS, {**paired, "runs": runs})
 
 
 def is_finished(folder: Path) -> bool:
@@ -100,15 +100,14 @@ def rescore(
         policy=None if policy is None else policy(saved.class_names),
         **{"groups": stored.get("groups"), **options},
     )
-    chosen: dict[str, Any] = {key: stored[key] for key in ("transfer", "leaks") if key in stored}
-    metrics = {**chosen, **evaluation.metrics}
-    if calibrator["fitted_on"] == "model" and "operating_points" in stored:
-        metrics["operating_points"] = stored["operating_points"]  # only that model has their rows
+    kept = ["transfer", "leaks", "by", "segments"]
+    if calibrator["fitted_on"] == "model":  # which alone has the rows behind its thresholds
+        kept.append("operating_points")
     return replace(
         evaluation,
-        metrics=metrics,
+        metrics={**evaluation.metrics, **{key: stored[key] for key in kept if key in stored}},
         mistake_images=predictions.read_mistake_images(folder),
-        mistake_texts=predictions.read_mistake_texts(folder),
+        mistake_texts=predictions.read_array(folder, "mistake_texts"),
     )
 
 

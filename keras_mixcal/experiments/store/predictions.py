@@ -70,7 +70,7 @@ def write_table(folder: Path, evaluation: Evaluation) -> None:
 def read(folder: Path) -> PredictionFile:
     """Return the raw outputs on the validation and test rows."""
     saved = read_prediction_npz(Stated(folder / NAME, is_stored=True))
-    names = _array(folder, "test_names")
+    names = read_array(folder, "test_names")
     return replace(
         saved, test=replace(saved.test, row_names=None if names is None else names.tolist())
     )
@@ -78,7 +78,7 @@ def read(folder: Path) -> PredictionFile:
 
 def read_calibrated(folder: Path, test: Predictions) -> np.ndarray:
     """Return what calibration made of the test rows."""
-    calibrated = _array(folder, key := calibrated_key(test))
+    calibrated = read_array(folder, key := calibrated_key(test))
     if calibrated is None or calibrated.shape != test.outputs.shape:
         raise InputError(f"{folder / NAME} lacks {key} for its test rows. Pass `data`.")
     return calibrated
@@ -86,13 +86,9 @@ def read_calibrated(folder: Path, test: Predictions) -> np.ndarray:
 
 def read_mistake_images(target: Path) -> np.ndarray | None:
     """Return the pictures of the most confident mistakes, if the target is a folder with any."""
-    return _array(target, "mistake_images") if (target / NAME).is_file() else None
+    return read_array(target, "mistake_images") if (target / NAME).is_file() else None
 
 
-def read_mistake_texts(folder: Path) -> np.ndarray | None:
-    """Return the texts or rows of the most confident mistakes, if the folder has any."""
-    return _array(folder, "mistake_texts")
-
-
-def _array(folder: Path, key: str) -> np.ndarray | None:
+def read_array(folder: Path, key: str) -> np.ndarray | None:
+    """Return one of the arrays, if the folder has it."""
     return Archive(folder / NAME).take_like(key)
