@@ -72,7 +72,7 @@ def monitor(
         unreadable += len(batch.errors)
         if tell is not None:
             for at, cause in batch.errors.items():
-                tell(f"{batch.ids[at]} cannot be read: {cause}.")
+                tell(f"{batch.ids[at]} cannot be read: {cause.rstrip('.')}.")
         if (rows := batch.scored) is None:
             continue
         watch.add(rows, None if table is None or batch.inputs is None else table.bins(batch.inputs))
