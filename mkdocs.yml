@@ -42,6 +42,7 @@ nav:
       - guide/photos.md
       - guide/texts.md
       - guide/vectors.md
+      - guide/loop.md
       - guide/how-it-works.md
       - guide/own-data.md
       - guide/choosing.md
@@ -67,6 +68,7 @@ nav:
       - reference/calibration.md
       - reference/report.md
       - reference/answers.md
+      - reference/labels.md
       - reference/exports.md
       - reference/robustness.md
       - reference/methods.md
@@ -87,6 +89,7 @@ nav:
   - Results:
       - results/transfer.md
       - results/texts-and-tables.md
+      - results/loop.md
       - results/verdicts.md
       - results/shift.md
       - results/paper-results.md
