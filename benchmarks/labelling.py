@@ -2,7 +2,8 @@
 
 Each argument is a folder with `photos` and `new-photos`, or with `train.csv` and `test.csv`. The
 larger part is the pool, whose true labels stand in for a person's, and the other is the test.
-Each draw starts from a few labels of each class, and then labels and fits in rounds.
+Each draw starts from a few labels of each class, and then labels and fits in rounds. A last
+round spends the labels that were saved on random picks.
 """
 
 import argparse
@@ -72,12 +73,16 @@ def draw(folder, work, seed):
     many = pd.concat([first, shuffled.drop(first.index)]).head(random_labels)
     yield f"{random_labels} at random", figures(fit(many, "random"), test)
     run, files = fit(first, "first"), []
-    for turn, count in enumerate(rounds):
-        asked = mixcal.experiments.label(run.folder, unlabelled, work / f"l{turn}", count=count)
+    rest = random_labels - len(first) - sum(rounds)
+    for turn, count in enumerate([*rounds, rest]):
+        flags = {"count": count} if turn < len(rounds) else {"count": count, "random_share": 1}
+        asked = mixcal.experiments.label(run.folder, unlabelled, work / f"l{turn}", **flags)
         fill_in(asked["labels"], pool)
         files.append(asked["labels"])
         run = fit(first, f"run{turn}", labels=files)
-        yield f"{len(first) + sum(rounds[: turn + 1])} by `label`", figures(run, test)
+        if turn == len(rounds) - 1:
+            yield f"{random_labels - rest} by `label`", figures(run, test)
+    yield f"and {rest} more at random", figures(run, test)
 
 
 if __name__ == "__main__":

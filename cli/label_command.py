@@ -9,6 +9,7 @@ import click
 
 from keras_mixcal import experiments
 from keras_mixcal.errors import count_of
+from keras_mixcal.experiments.labelling.picking import RANDOM_SHARE
 
 from . import options
 from .startup import command
@@ -18,6 +19,12 @@ from .startup import command
 @click.argument("run", metavar="RUN", type=options.PATH)
 @click.argument("pool", metavar="POOL...", nargs=-1, required=True, type=options.PATH)
 @click.option("--count", **options.COUNT, default=100, show_default=True, help="The rows to pick.")
+@click.option(
+    "--random-share",
+    default=RANDOM_SHARE,
+    show_default=True,
+    help="The share to pick at random. Only those labels make the figures surer.",
+)
 @options.labels_option
 @options.group_by_option
 @options.out_option(" [default: the first free runs/labels]")
@@ -25,7 +32,7 @@ from .startup import command
 def label(run: Path, pool: tuple[Path, ...], out: Path | None, as_json: bool, **flags: Any) -> None:
     """Pick the inputs that are most worth labelling, and write a table and a page to do it on.
 
-    POOL has unlabelled inputs, as for `predict`. Four picks in five are those that the model is
+    POOL has unlabelled inputs, as for `predict`. Most picks are those that the model is
     least sure of, and the others are random. Rows that the run or a file of --labels has are left
     out, with their copies. `fit --labels` takes the result.
     """

@@ -69,7 +69,8 @@ class Relabelling:
             )
         if hard := sum(row.only_trains for row in self.rows if row.label):
             self.reading.append(
-                f"Picked for being hard, and so only trained on: {count_of(hard, 'row')}."
+                f"Picked for being hard, and so only trained on: {count_of(hard, 'row')}. "
+                "The figures rest on the others, and tend to be too low."
             )
 
     def notes(self) -> Iterator[str]:

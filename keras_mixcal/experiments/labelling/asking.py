@@ -21,7 +21,7 @@ from keras_mixcal.errors import InputError
 from keras_mixcal.experiments import provenance, store
 from keras_mixcal.experiments.apply.predictor import PredictionSettings
 from keras_mixcal.experiments.apply.run import Run, open_predictor
-from keras_mixcal.experiments.labelling.picking import pick
+from keras_mixcal.experiments.labelling.picking import RANDOM_SHARE, pick
 from keras_mixcal.experiments.labelling.pool import Pool
 
 
@@ -31,6 +31,7 @@ def label(
     out: str | Path | None = None,
     *,
     count: int = 100,
+    random_share: float = RANDOM_SHARE,
     labels: Sequence[str] | None = None,
     group_by: str | None = None,
     tell: Callable[[str], Any] = lambda sentence: None,
@@ -42,6 +43,7 @@ def label(
         pool: Files or folders of unlabelled inputs, as for `predict`.
         out: A new or empty folder. The default is the first free `runs/labels`.
         count: How many rows to pick, of at most 5,000.
+        random_share: The share of those that is picked at random.
         labels: Files of labels that the run was not fitted with, whose rows are left out too.
         group_by: Where the pool declares its groups. The default is as in the run's data.
         tell: Is told of each input that cannot be read.
@@ -50,6 +52,8 @@ def label(
     places = [Path(pool)] if isinstance(pool, str | Path) else list(map(Path, pool))
     if not 0 < count <= MOST_QUESTIONS:
         raise InputError(f"`count` must be from 1 to {MOST_QUESTIONS:,}. Received: {count}")
+    if not 0 <= random_share <= 1:
+        raise InputError(f"`random_share` must be from 0 to 1. Received: {random_share}")
     if store.calibration.is_one(run):
         raise InputError(f"{run} holds no model to pick by. Name a folder from `fit`.")
     store.folders.check_destination(out)
@@ -70,14 +74,14 @@ def label(
     if not len(free):
         raise InputError("Every row of the pool is labelled already, or is a copy of such a row.")
     second, first = np.partition(rows.probs[free], -2, axis=1)[:, -2:].T
-    unsure, random = pick(first - second, rows.features[free], lots, count)
+    unsure, random = pick(first - second, rows.features[free], lots, count, random_share)
     # Shuffled, so that whoever stops early has labelled some of each.
     picks = np.random.default_rng(0).permutation(np.append(unsure, random))
     questions = [
         _question(rows, free[at], names, RANDOM if at in random else UNSURE) for at in picks
     ]
 
-    flags = {"count": count, "labels": labels, "group_by": group_by}
+    flags = {"count": count, "random_share": random_share, "labels": labels, "group_by": group_by}
     command = provenance.command_line("label", [run, *places], flags)
     bit_depth = fitted_on.get("bit_depth")
     config = {"command": command, "versions": provenance.versions()}

@@ -4,12 +4,17 @@ import numpy as np
 
 from keras_mixcal.errors import ignoring
 
-RANDOM_ONE_IN = 5
+RANDOM_SHARE = 0.2
+_SET_ASIDE_ONE_IN = 5
 _CANDIDATES_FOR_EACH = 3
 
 
 def pick(
-    margins: np.ndarray, features: np.ndarray, lots: np.ndarray, count: int
+    margins: np.ndarray,
+    features: np.ndarray,
+    lots: np.ndarray,
+    count: int,
+    random_share: float = RANDOM_SHARE,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows that are picked for being hard, and those that are picked at random.
 
@@ -21,10 +26,11 @@ def pick(
         features: `(rows, width)`, in which rows that are alike lie close together.
         lots: A random whole number for each row, which is the same in every round.
         count: How many rows to pick in all, if there are so many.
+        random_share: The share of those to pick at random, as far as the rows set aside last.
     """
-    is_set_aside = lots % RANDOM_ONE_IN == 0
+    is_set_aside = lots % _SET_ASIDE_ONE_IN == 0
     set_aside, others = np.flatnonzero(is_set_aside), np.flatnonzero(~is_set_aside)
-    wanted = max(round(count / RANDOM_ONE_IN), count - len(others))
+    wanted = max(round(count * random_share), count - len(others))
     random = set_aside[np.argsort(lots[set_aside], kind="stable")][:wanted]
     count = min(count - len(random), len(others))
     candidates = others[np.argsort(margins[others], kind="stable")][: _CANDIDATES_FOR_EACH * count]

@@ -25,6 +25,7 @@ def test_four_in_five_are_among_the_least_sure():
     assert (len(unsure), len(random)) == (40, 10)
     assert margins[unsure].max() < 0.04  # 120 candidates among 4,000 uniform margins
     assert margins[random].mean() > 0.2
+    assert list(map(len, pick(margins, features, lots, 50, random_share=1))) == [0, 50]
 
 
 def test_the_least_sure_of_each_cluster_is_taken_and_not_one_cluster_whole():
