@@ -92,7 +92,8 @@ class RunPlan(Generic[KindOfRecipe]):
 
     def short_command(self) -> str:
         """Return the command line with only what was asked, which suits more data too."""
-        flags = self.settings.given() | {"seed": self.settings.seed or None}
+        flags = self.settings.given()
+        flags["seed"] = self.settings.seed or None
         data, options = flags.pop("data"), flags.pop("method_options")
         return command_line("fit", [data], {**flags, **options})
 
