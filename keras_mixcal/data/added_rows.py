@@ -53,6 +53,7 @@ def with_labels(data: Dataset, files: Sequence[str] | None) -> Dataset:
         np.array([row.name for row in edit.rows], object),
         groups=np.array(groups, object) if any(groups) else None,
         input_kind=old.input_kind,
+        segments=None if old.segments is None else np.append(old.segments, [""] * len(added)),
         only_trains=np.array([row.only_trains for row in edit.rows]),
     )
     part = np.repeat([0, 1, 2, 0], [*map(len, data.parts), len(added)])

@@ -22,7 +22,7 @@ def cells_of(columns: Columns, by: str | None) -> np.ndarray | None:
         return np.array(columns.text(columns.keys.index(heading_key(by))), object)
     if by in (None, "folder"):
         return None
-    raise InputError(f"{columns.path} has no column {by!r} for `by`: {listed(columns.header)}.")
+    raise InputError(f"{columns.path} has no column {by!r}, only {listed(columns.header)}.")
 
 
 def values_of(archive: Archive, part: str, rows: int, by: str | None) -> np.ndarray | None:

@@ -121,8 +121,8 @@ def on_the_best(entries: Sequence[Entry]) -> list[str]:
         is_settled = words == "accuracy" and entries[-1].paired
         if not is_settled and all(run["test"][key] is not None for run in runs.values()):
             style = MEASURES[key.removeprefix("calibrated_")].style
-            samples = {
-                name: OverSeeds([run["test"][key]], style, np.ptp(run["intervals"][key]) / 2)
+            samples = {  # with this margin, a lead is noise while two like intervals overlap
+                name: OverSeeds([run["test"][key]], style, np.ptp(run["intervals"][key]) / 2**0.5)
                 for name, run in runs.items()
             }
             said += of_the_best(samples, words, highest=words == "accuracy")

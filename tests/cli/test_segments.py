@@ -90,7 +90,7 @@ def test_a_column_keeps_its_other_role_and_the_class_gets_no_status():
 @pytest.mark.parametrize(
     ("by", "message"),
     [
-        ("stie", "has no column 'stie' for --by: label, prob_a, prob_b, site, id, note"),
+        ("stie", "has no column 'stie', only label, prob_a, prob_b, site, id, note"),
         ("id", "60 different values in 60 rows"),
         ("note", "The scored rows have no 'note'"),
         ("folder", "The scored rows have no 'folder'"),

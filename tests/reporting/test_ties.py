@@ -34,4 +34,6 @@ def test_a_lead_that_the_figures_do_not_show_is_a_tie():
         f"{tie}, and are within noise of near."
     )
     assert accuracy_sentence(old=0.9571, new=0.9572).startswith("new has the highest accuracy")
+    assert accuracy_sentence(a=0.957, b=0.938).endswith("but is within noise of b.")
+    assert accuracy_sentence(a=0.957, b=0.936).endswith("and its lead is beyond noise.")
     assert accuracy_sentence(a=0.957, b=0.956, c=0.955).endswith("but is within noise of b, c.")
