@@ -4,6 +4,7 @@ An output may be wrapped, and shortened with "…". One that has changed is put 
 """
 
 import argparse
+import atexit
 import os
 import re
 import shlex
@@ -22,7 +23,10 @@ from sklearn.datasets import load_digits, load_sample_images
 from keras_mixcal.data import load_dataset
 
 ROOT = Path(__file__).resolve().parents[1]
-COMMAND_AND_OUTPUT = re.compile(r"```sh\nmixcal-cli ([^\n]+)\n```\n\n```text\n(.*?)```", re.DOTALL)
+COMMAND_AND_OUTPUT = re.compile(
+    r"```sh\n((?:mixcal-cli|curl) [^\n]+)\n```\n\n```text\n(.*?)```", re.DOTALL
+)
+POOL_LABELS = {}
 
 
 def write_photos(trashnet):
@@ -35,6 +39,20 @@ def write_photos(trashnet):
         shutil.copy(path, folder)
     shutil.copy(min(Path("new-photos/glass").iterdir()), "bottle.jpg")
     Image.fromarray(load_sample_images().images[1]).save("flower.jpg")
+
+
+def write_pool(trashnet):
+    """Half of the new photos lose their labels, and a table lists the others with their light."""
+    Path("pool").mkdir()
+    rows = []
+    for number, path in enumerate(sorted(trashnet.glob("new-photos/*/*"))):
+        if number % 2:
+            shutil.copy(path, pooled := Path("pool", f"{number * 7919 % 10_000:04}.jpg"))
+            POOL_LABELS[pooled.name] = path.parent.name
+        else:
+            light = "dim" if np.mean(Image.open(path)) < 150 else "bright"
+            rows.append((path, path.parent.name, light))
+    pd.DataFrame(rows, columns=["path", "label", "light"]).to_csv("test.csv", index=False)
 
 
 def write_texts(banking77):
@@ -78,16 +96,31 @@ def write_scores():
 
 
 def output_of(command):
-    done = subprocess.run(
-        [sys.executable, "-m", "mixcal_cli", *shlex.split(command)],
+    """Run a command, and do what its reader would do next."""
+    program, *words = shlex.split(command)
+    process = subprocess.Popen(
+        [*([sys.executable, "-m", "mixcal_cli"] if program == "mixcal-cli" else [program]), *words],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         env={**os.environ, "COLUMNS": "100", "PYTHONUNBUFFERED": "1"},
     )
-    if done.returncode != 0:
-        sys.exit(f"mixcal-cli {command}\n{done.stdout}")
-    return re.sub(r" +\n", "\n", done.stdout)
+    output = ""
+    for line in process.stdout:
+        output += re.sub(r" +\n", "\n", line.rstrip("\n") + "\n")
+        if words[0] == "serve" and "http://" in line:
+            atexit.register(process.terminate)
+            return output
+    if process.wait() != 0:
+        sys.exit(f"{command}\n{output}")
+    if words[0] == "label":
+        rows = pd.read_csv(file := Path(words[-1], "labels.csv"))
+        rows["label"] = [POOL_LABELS[Path(path).name] for path in rows["path"]]
+        rows.to_csv(file, index=False)
+    if program == "curl":  # so that the server's log has something to monitor
+        files = (f"-Ffile=@{path}" for path in sorted(Path("new-photos").glob("*/*")))
+        subprocess.run(["curl", *files, words[-1]], capture_output=True, check=True)
+    return output
 
 
 def renewed(match):
@@ -96,8 +129,8 @@ def renewed(match):
     pieces = (re.escape(" ".join(piece.split())) for piece in shown.split("…"))
     if re.fullmatch(".*".join(pieces), " ".join(output.split())):
         return match[0]
-    print(f"Renewed: mixcal-cli {command}")
-    return f"```sh\nmixcal-cli {command}\n```\n\n```text\n{output}```"
+    print(f"Renewed: {command}")
+    return f"```sh\n{command}\n```\n\n```text\n{output}```"
 
 
 def photograph_heads(report):
@@ -120,6 +153,7 @@ if __name__ == "__main__":
     asked.work.mkdir(parents=True)
     os.chdir(asked.work)
     write_photos(trashnet)
+    write_pool(trashnet)
     write_texts(banking77)
     write_tables(telco)
     write_digits()
@@ -131,3 +165,7 @@ if __name__ == "__main__":
         text = COMMAND_AND_OUTPUT.sub(renewed, page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")
     photograph_heads(Path("runs/photos-mit-a/report.html"))
+    if Path("round-1").exists():
+        photograph(Path("runs/photos-mit-a/report.html"), PICTURES / "opening.png", height=900)
+        photograph(Path("round-1/label.html"), PICTURES / "label.png", height=500)
+        photograph(Path("old-and-new/report.html"), PICTURES / "paired.png", height=900)
