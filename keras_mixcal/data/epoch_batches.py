@@ -24,6 +24,8 @@ class EpochBatches(keras.utils.PyDataset):
         replicas: Each batch is filled up to a multiple of this, with the epoch's first rows.
         share: This process's index and the number of processes, each of which takes an equal
             part of every batch.
+        one_shape: Whether a short last batch is filled up to the size of the others, so that a
+            compiled step serves it too.
 
     Examples:
         >>> batches = mixcal.data.EpochBatches(mixcal.data.load_dataset("digits").train, 128)
@@ -38,6 +40,7 @@ class EpochBatches(keras.utils.PyDataset):
     class_weights: np.ndarray | None = None
     replicas: int = 1
     share: tuple[int, int] = (0, 1)
+    one_shape: bool = False
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -55,6 +58,8 @@ class EpochBatches(keras.utils.PyDataset):
         rows = order[index * self.batch_size :][: self.batch_size]
         if not rows.size:
             raise IndexError(index)
+        if self.one_shape and index > 0:
+            rows = np.append(rows, order[: self.batch_size - len(rows)])
         rows = np.append(rows, np.resize(order[: self.replicas], -len(rows) % self.replicas))
         process, processes = self.share
         rows = np.split(rows, processes)[process]

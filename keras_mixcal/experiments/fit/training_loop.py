@@ -149,6 +149,7 @@ def train(
         class_weights=recipe.class_weights(dataset),
         replicas=devices.replicas(),
         share=devices.share(),
+        one_shape=keras.backend.backend() == "jax",
     )
     # It stands in for `validation_data`, which would pass the same rows through the network again.
     logger = _Validator(

@@ -6,7 +6,8 @@ import pytest
 from keras import layers
 
 import keras_mixcal as mixcal
-from keras_mixcal.experiments import METHODS
+from keras_mixcal.experiments import METHODS, RunSettings, plan_run, store
+from keras_mixcal.experiments.fit import training_loop
 from keras_mixcal.layers.blending import dtype_of
 from keras_mixcal.metrics import ExpectedCalibrationError
 from support import (
@@ -136,3 +137,23 @@ def test_saved_models_predict_and_train_in_a_new_process(tmp_path):
         model.save(tmp_path / f"{name}.keras")
         np.savez(tmp_path / name, x=x, y=y, outputs=to_numpy(model(x)))
     assert sorted(run_python("-c", RELOAD, cwd=tmp_path).stdout.splitlines()) == sorted(expected)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="only JAX compiles for each shape")
+def test_on_jax_a_short_last_batch_costs_no_second_compilation(monkeypatch, tmp_path):
+    x, y = stripes(60)
+    np.savez(tmp_path / "data.npz", x_train=x, y_train=y)
+    plan = plan_run(RunSettings(str(tmp_path / "data.npz"), "erm", epochs=2, batch_size=16))
+    assert len(plan.dataset.train) % 16
+    network = keras.Sequential([keras.Input((8, 8, 1)), layers.Flatten(), layers.Dense(3)])
+    monkeypatch.setattr(training_loop, "new_network", lambda _: network)
+    model, traced = training_loop.compiled_model(plan), []
+    step = model.train_step
+
+    def noting_step(state, batch):
+        traced.append(len(batch[0]))
+        return step(state, batch)
+
+    model.train_step = noting_step
+    training_loop.train(plan, model, store.checkpoint.FinishedEpochs(), None)
+    assert traced == [16]
