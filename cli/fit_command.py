@@ -23,7 +23,11 @@ from .startup import command
     f"stages or at the last layer. All are: {', '.join(METHODS)}.  [default: mit-a; "
     "for heads on frozen features, chosen out of fold]",
 )
-@click.option("--alpha", type=float, help="λ is drawn from Beta(α, α).  [default: 1; regmixup: 10]")
+@click.option(
+    "--alpha",
+    type=float,
+    help="λ is drawn from Beta(α, α).  [default: 1; lambda in a short run: 0.2; regmixup: 10]",
+)
 @click.option("--margin", type=float, help="MIT: the least gap between the λs.  [default: 0.5]")
 @click.option(
     "--pairing",

@@ -197,14 +197,14 @@ training_options = together(
     click.option(
         "--augment",
         type=one_of(AUGMENTATIONS),
-        help="The default is crop-flip, but digits and MNIST are not flipped, and SVHN gets none. "
-        "`strong` adds warps, changes of tone, blur and noise.",
+        help="The default is crop for your own images and for characters, none for SVHN, and "
+        "crop-flip for other published sets. `strong` adds warps, changes of tone, blur and noise.",
     ),
     click.option(
-        "--refresh-batch-norm",
-        is_flag=True,
+        "--refresh-batch-norm/--no-refresh-batch-norm",
         default=None,
-        help="After training, take its statistics again on unmixed images. This suits MIT.",
+        help="After training, take its statistics again on unmixed images. "
+        " [default: for mit-a under `tuned`, from 30 epochs]",
     ),
     click.option(
         "--calibrator",

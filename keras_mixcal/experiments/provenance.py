@@ -24,6 +24,8 @@ def flag_words(name: str, value: Any) -> list[str]:
     """Return the words that give a setting this value. A tuple is several, and a list is one."""
     if name == "from_logits" and value is not None:
         return ["--outputs", "logits" if value else "probs"]
+    if name == "refresh_batch_norm" and value is False:
+        return ["--no-refresh-batch-norm"]
     if value is None or value is False or value == []:
         return []
     if name == "labels":  # the flag is repeated

@@ -34,7 +34,9 @@ class RunPlan(Generic[KindOfRecipe]):
         inherited: What open settings stand for in the run that this one goes on with or joins,
             where that is not the usual. `recipe_of_a_method` is the recipe where only a method is
             named, and `method_of_heads` the method where none is. `network` and `head` have fields
-            of the backbone and of either kind of recipe.
+            of the backbone and of either kind of recipe. With `flips_own_images` all data is
+            mirrored, and with `same_at_any_length` no setting follows from the epochs.
+        usual_augment: The augmentation that suits the data, where none is named.
     """
 
     settings: RunSettings
@@ -47,6 +49,7 @@ class RunPlan(Generic[KindOfRecipe]):
     picks_precision: bool = False
     trained_on: np.ndarray | None = field(default=None, compare=False)
     inherited: Mapping[str, Any] = field(default_factory=dict)
+    usual_augment: str = "crop"
 
     @property
     def chooses_method(self) -> bool:
@@ -80,6 +83,7 @@ class RunPlan(Generic[KindOfRecipe]):
             "recipe": self.recipe_name,
             **{name: settled[name] for name in names},
             **self.settings.given((*DATA_OPTIONS, "validate_every")),
+            "refresh_batch_norm": self.settings.refresh_batch_norm,  # its default is by method
         }
 
     def command(self) -> str:

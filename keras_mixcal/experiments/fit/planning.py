@@ -21,7 +21,8 @@ from keras_mixcal.experiments import machine, store
 from keras_mixcal.experiments.fit import processes, speed_choices
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
-from keras_mixcal.experiments.fit.recipes import RECIPES, RECIPES_OF_METHODS
+from keras_mixcal.experiments.fit.recipe import augmentation_for
+from keras_mixcal.experiments.fit.recipes import RECIPES, RECIPES_OF_METHODS, for_its_length
 from keras_mixcal.experiments.fit.settings import RunSettings, check_settings
 from keras_mixcal.experiments.store.run_data import DataChangedError, StoredRun
 from keras_mixcal.models.backbone import Backbone
@@ -81,7 +82,12 @@ def plan_run(
         dataset = replace(dataset, reading=[*dataset.reading, *remarks])
     if settings.class_weight:
         defaults = {**defaults, "calibrator": "temperature-bias"}
-    asked = {**defaults, **settings.given(), "model": backbone.model}
+    is_known = dataset.name in PAPER_DATASETS or reader_for(settings.data).is_published
+    augment = augmentation_for(dataset.name, is_known or "flips_own_images" in inherited)
+    if name == "tuned" and not (backbone.file or "same_at_any_length" in inherited):
+        epochs = settings.epochs or recipe.epochs_for(len(dataset.train))
+        recipe = for_its_length(recipe, settings.method_name, epochs)
+    asked = {"augment": augment, **defaults, **settings.given(), "model": backbone.model}
     options = {**method.options, **recipe.method_options, **asked.pop("method_options")}
     recipe = recipe.adapted(dataset, _fields(recipe, asked))
     picks_precision = recipe.precision == "auto"
@@ -101,6 +107,7 @@ def plan_run(
         picks_precision=picks_precision,
         trained_on=trained_on,
         inherited=inherited,
+        usual_augment=augment,
     )
 
 

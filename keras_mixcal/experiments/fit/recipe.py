@@ -17,7 +17,7 @@ from keras_mixcal.lazy import on_demand
 if TYPE_CHECKING:
     import keras
 
-AUGMENTATIONS = ("none", "crop", "crop-flip", "strong")
+AUGMENTATIONS = ("none", "crop", "crop-flip", "strong", "strong-flip")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 _ROWS_TUNED_ON = 45_000
 # A mirrored character is another character, or none.
@@ -136,8 +136,7 @@ class NetworkRecipe(Recipe):
             raise InputError("`unfreeze` is for `recipe='transfer'`. Leave out one of the two.")
 
     def adapted(self, dataset: Dataset, asked: Mapping[str, Any]) -> Self:
-        epochs, augment = self.epochs_for(len(dataset.train)), augmentation_for(dataset.name)
-        recipe = replace(self, **{"epochs": epochs, "augment": augment, **asked})
+        recipe = replace(self, **{"epochs": self.epochs_for(len(dataset.train)), **asked})
         if recipe.calibrator in (None, "temperature"):
             return recipe
         return replace(recipe, objective="nll")  # which is all that the others can minimise
@@ -183,16 +182,16 @@ class NetworkRecipe(Recipe):
             warmup_steps=warmup_steps,
         )
 
-    def augmentation(self, dataset: Dataset) -> list[keras.Layer]:
-        """Return the layers that the data's raw pixels pass through first, in training."""
+    def augmentation(self, dataset: Dataset, usual: str) -> list[keras.Layer]:
+        """Return the layers that raw pixels pass through first. `strong` flips if `usual` does."""
         if self.augment == "none":
             return []
-        usual = augmentation_for(dataset.name) if self.augment == "strong" else self.augment
+        flips = (usual if self.augment == "strong" else self.augment).endswith("-flip")
         padding = math.ceil(min(dataset.image_shape[:2]) // 8 * self.shift_share)
         shift = mixcal.layers.RandomCropFlip(
-            padding, usual == "crop-flip", reflect=self.reflect, dtype="float32", name="augment"
+            padding, flips, reflect=self.reflect, dtype="float32", name="augment"
         )
-        if self.augment != "strong":
+        if not self.augment.startswith("strong"):
             return [shift]
         if (value_range := dataset.value_range) is None:
             raise InputError(
@@ -201,12 +200,12 @@ class NetworkRecipe(Recipe):
         return [shift, mixcal.layers.RandomDistortion(value_range, dtype="float32", name="distort")]
 
 
-def augmentation_for(dataset_name: str) -> str:
-    """Return the augmentation that suits a data set."""
+def augmentation_for(dataset_name: str, is_known: bool) -> str:
+    """Return the augmentation that suits a data set. A user's own may show text or arrows."""
     name = dataset_name.lower()
     if name.startswith("svhn"):
         return "none"
-    return "crop" if name.startswith(_CHARACTER_DATASETS) else "crop-flip"
+    return "crop-flip" if is_known and not name.startswith(_CHARACTER_DATASETS) else "crop"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -96,3 +96,14 @@ RECIPES_OF_METHODS = {
     # No `gate_rate`: batch norm cancels a constant gate, whose gradient is then rounding alone.
     ("thorough", "one-mixup"): _THOROUGH_WITH_GATES,
 }
+_LONG_RUN = 30  # epochs, which `tuned` takes on 15,000 images or fewer
+
+
+def for_its_length(recipe: NetworkRecipe, method: str, epochs: int) -> NetworkRecipe:
+    """Return the recipe `tuned` with what a method needs in a run of so many epochs."""
+    # In a short run, too few of α = 1's blends are near λ = 1, where the model predicts.
+    if method in ("lambda", "one-mixup") and epochs < _LONG_RUN:
+        return replace(recipe, method_options={"alpha": PURE_ALPHA})
+    if method == "mit-a" and epochs >= _LONG_RUN:
+        return replace(recipe, refresh_batch_norm=True)
+    return recipe

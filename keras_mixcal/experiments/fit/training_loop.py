@@ -81,7 +81,7 @@ def _divergence(plan: RunPlan[NetworkRecipe], folder: Path, finished: int) -> No
 
 def new_network(plan: RunPlan[NetworkRecipe]) -> keras.Model:
     """Return a network that takes the data's raw pixels, and augments and scales them."""
-    first = [*plan.recipe.augmentation(plan.dataset), *plan.backbone.resizing()]
+    first = [*plan.recipe.augmentation(plan.dataset, plan.usual_augment), *plan.backbone.resizing()]
     return plan.backbone.network(plan.dataset, first)
 
 

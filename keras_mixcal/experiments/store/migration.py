@@ -52,6 +52,8 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
         return config | {"data": data}
 
     recipe, inherited = _upgraded_recipe(config), dict[str, Any]()
+    if not data["cross_fitted"]:
+        inherited |= {"flips_own_images": True, "same_at_any_length": True}
     if is_first_edition:
         inherited["network"] = _FIRST_EDITION_NETWORK
     if data["cross_fitted"]:

@@ -87,6 +87,35 @@ def test_characters_are_never_flipped(plan, data, augment):
     assert plan(data).recipe.augment == augment
 
 
+@pytest.mark.parametrize(
+    ("augment", "flips"),
+    [(None, False), ("strong", False), ("crop-flip", True), ("strong-flip", True)],
+)
+def test_a_users_own_images_are_flipped_only_on_request(plan, augment, flips, tmp_path):
+    planned = plan(str(tmp_path), recipe="tuned", augment=augment)
+    assert new_network(planned).get_layer("augment").flip == flips
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "alpha", "refreshes"),
+    [
+        ("lambda", {"epochs": 10}, 0.2, False),
+        ("lambda", {"epochs": 30}, 1, False),
+        ("lambda", {"epochs": 10, "recipe": "quick"}, 1, False),
+        ("mit-a", {"epochs": 10}, 1, False),
+        ("mit-a", {"epochs": 30}, 1, True),
+        ("mit-a", {"epochs": 30, "refresh_batch_norm": False}, 1, False),
+    ],
+)
+def test_tuned_suits_a_method_to_the_length_of_its_run(plan, method, settings, alpha, refreshes):
+    planned = plan("cifar10", method, **settings)
+    assert (planned.method_options["alpha"], planned.recipe.refresh_batch_norm) == (
+        alpha,
+        refreshes,
+    )
+    assert ("--no-refresh-batch-norm" in planned.command()) == ("refresh_batch_norm" in settings)
+
+
 def test_the_network_pads_by_four_and_standardises_raw_pixels(plan):
     planned = plan("cifar10", recipe="quick")
     network = new_network(planned)
