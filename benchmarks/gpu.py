@@ -1,14 +1,18 @@
-"""Measures on a GPU, in calls that are each complete and take under nine minutes.
+"""Measures on a GPU, in calls that each take under nine minutes.
 
-    python benchmarks/gpu.py speed --out DIR
+    python benchmarks/gpu.py papers cifar100.npz --work WORK --out DIR
     python benchmarks/gpu.py train mit-a cifar10.npz --out DIR
+    python benchmarks/gpu.py speed --out DIR
 
-It runs on TensorFlow, or on JAX without it, and writes only `figures.json` and `logits.npz`.
+Repeat `papers` until it says that it is done: each call goes on from the checkpoints in WORK.
+It runs on TensorFlow, or on JAX without it. DIR gets only `figures.json` and files of logits.
 Without a GPU it runs on the CPU, and its figures say so.
 """
 
 import argparse
+import contextlib
 import json
+import shutil
 import sys
 import time
 from dataclasses import replace
@@ -21,6 +25,60 @@ from turns import prepare_process
 LONGEST_CALL = 480
 _SCORING_SECONDS = 15  # to compile prediction, and to calibrate
 _SAFETY = 0.93  # for epochs that are slower than the timed one
+# In the order of their worth. `halves` lets every method take one pass a step.
+PAPER_METHODS = {"lambda": {}, "erm": {}, "mit-a": {"pairing": "halves"}, "mixup": {}}
+
+
+class TimeIsUp(Exception):
+    """The call has no time for its next step."""
+
+
+def papers(asked: argparse.Namespace, began: float) -> dict[str, Any]:
+    """Train and attack each method in turn, and return the figures of all that are finished."""
+    prepare_process(training_speed.DEFAULT_BACKEND)
+    import keras
+    import numpy as np
+
+    from keras_mixcal import experiments
+    from keras_mixcal.experiments import store
+    from keras_mixcal.experiments.fit.run import planned
+
+    has_worked = False
+
+    def go_on(*_: Any) -> None:
+        """Every call takes one step at least, which is an epoch or an attack."""
+        nonlocal has_worked
+        if has_worked and time.monotonic() > began + asked.seconds:
+            raise TimeIsUp
+        has_worked = True
+
+    figures: dict[str, Any] = {"done": False, "methods": {}}
+    clock = keras.callbacks.LambdaCallback(on_epoch_begin=go_on)
+    sizes = {name: getattr(asked, name) for name in ("model", "epochs", "batch_size")}
+    with contextlib.suppress(TimeIsUp):
+        for method in asked.methods:
+            run, attacked = asked.work / method, asked.work / f"{method}-attacked"
+            if not store.evidence.is_finished(run):
+                flags = {"method": method, "recipe": "lambda-paper", "validate_every": 20}
+                flags |= {**PAPER_METHODS[method], **sizes}
+                settings = experiments.RunSettings.from_flags(asked.data, flags)
+                experiments.execute_run(planned(settings, run, True), run, [clock], resume=True)
+            found = {"config": store.config.read(run), "metrics": store.evidence.read_metrics(run)}
+            figures["methods"][method] = found
+            with np.load(run / store.predictions.NAME) as saved:
+                kept = {key: saved[key] for key in saved if key.endswith(("_logits", "_labels"))}
+            np.savez_compressed(asked.out / f"{method}.npz", **kept)
+            if not store.evidence.is_finished(attacked):
+                go_on()
+                shutil.rmtree(attacked, ignore_errors=True)  # a killed call leaves a part
+                attack = {"attack": "pgd", "queries": 0, "limit": asked.attacked_rows}
+                experiments.evaluate_saved(
+                    experiments.EvaluationSettings([run], **attack), attacked
+                )
+            found["attacks"] = store.evidence.read_metrics(attacked)["attacks"]
+        figures["done"] = True
+    print("It is done." if figures["done"] else "Call it again, with the same --work.")
+    return figures
 
 
 def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
@@ -105,17 +163,26 @@ def main() -> None:
     training.add_argument("--learning-rate", type=float, default=0.3)
     training.add_argument("--epochs", type=int, help="so many, however long they take")
     training.add_argument("--most-epochs", type=int, default=350)
-    for command, seconds in ((speed, 400), (training, 300)):
+    full = commands.add_parser("papers", help="the λ-mixup paper's schedule and PGD, in turns")
+    full.add_argument("data", help="as for `train`")
+    full.add_argument("--work", type=Path, required=True, help="where the runs are kept")
+    full.add_argument("--methods", nargs="+", choices=PAPER_METHODS, default=list(PAPER_METHODS))
+    full.add_argument("--attacked-rows", type=int, default=2000)
+    for flag, kind in (("--model", str), ("--epochs", int), ("--batch-size", int)):
+        full.add_argument(flag, type=kind, help="in place of the paper's")
+    for command, seconds in ((speed, 400), (training, 300), (full, 420)):
         command.add_argument("--seconds", type=int, default=seconds, help="for the whole call")
         command.add_argument("--out", type=Path, required=True)
     asked = parser.parse_args()
     if asked.seconds > LONGEST_CALL:
         parser.error(f"--seconds is at most {LONGEST_CALL}")
     asked.out.mkdir(parents=True, exist_ok=True)
-    if any(asked.out.iterdir()):
+    if asked.command != "papers" and any(asked.out.iterdir()):
         parser.error(f"{asked.out} is not empty")
-    is_speed = asked.command == "speed"
-    figures = training_speed.measure(asked, asked.seconds) if is_speed else train(asked, began)
+    if asked.command == "speed":
+        figures = training_speed.measure(asked, asked.seconds)
+    else:
+        figures = {"train": train, "papers": papers}[asked.command](asked, began)
     figures["seconds"] = time.monotonic() - began
     (asked.out / "figures.json").write_text(json.dumps(figures, indent=2))
 

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import pytest
 
-from support import read_json, run_python, write_images
+from support import read_csv, read_json, run_python, write_images
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 pytestmark = pytest.mark.slow
@@ -34,6 +34,23 @@ def test_training_writes_figures_that_its_logits_bear_out(tmp_path):
     assert figures["metrics"]["test"]["accuracy"] == pytest.approx(accuracy)
     assert accuracy > 0.5
     assert "--epochs 4" in figures["config"]["command"]
+
+
+def test_the_papers_schedule_goes_on_from_call_to_call(tmp_path):
+    data, out = write_images(tmp_path / "data", dict.fromkeys("ab", 20)), tmp_path / "out"
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(2)]
+    keras.Sequential([keras.Input((8, 8, 3)), *layers]).save(tmp_path / "tiny.keras")
+    call = ["papers", data, "--work", tmp_path / "work", "--model", tmp_path / "tiny.keras"]
+    call += ["--methods", "erm", "--epochs", 3]
+    assert figures_of(out, *call, "--seconds", 0)["methods"] == {}
+    first_epoch = read_csv(tmp_path / "work/erm/history.csv")
+    figures = figures_of(out, *call)
+    history = read_csv(tmp_path / "work/erm/history.csv")
+    assert (figures["done"], len(history), history[:1]) == (True, 3, first_epoch)
+    found, saved = figures["methods"]["erm"], np.load(out / "erm.npz")
+    accuracy = np.mean(saved["test_logits"].argmax(axis=1) == saved["test_labels"])
+    assert found["metrics"]["test"]["accuracy"] == pytest.approx(accuracy)
+    assert [each["eps"] for each in found["attacks"]["by_eps"]] == [4, 6, 8]
 
 
 @pytest.mark.tensorflow
