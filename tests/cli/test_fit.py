@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from functools import partial
 
@@ -32,8 +33,9 @@ def test_the_main_job_writes_a_folder_whose_files_agree(tmp_path):
     assert test["accuracy"] > 0.9
     for figure in ("accuracy", "ece", "calibrated_ece"):
         assert f"{test[figure]:.2%}" in done.stdout
-    ours = ("Data:", "Method:", "Recipe:", "   ", "epoch ", "Warning: ")
-    assert [line for line in done.stderr.splitlines() if not line.startswith(ours)] == []
+    of_a_stage = r"  [\w -]+: (\d+% after )?\d+ s( so far)?$"
+    ours = re.compile(f"Data:|Method:|Recipe:|   |epoch |Warning: |{of_a_stage}")
+    assert [line for line in done.stderr.splitlines() if not ours.match(line)] == []
     assert "--recipe paper" in done.stderr
     assert (config["format"], metrics["format"], config["recipe"]["epochs"]) == (2, 2, 6)
     history = read_csv(folder / "history.csv")
