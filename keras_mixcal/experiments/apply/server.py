@@ -20,6 +20,7 @@ from keras_mixcal.experiments.apply.predictor import ScorePredictor
 MAX_BODY_BYTES = 32 * 2**20
 MAX_ROWS = 10_000
 _MOST_JOINED = 1024
+_PAUSE_SECONDS, _MOST_PAUSES = 0.002, 5
 
 
 class _Queue:
@@ -39,6 +40,12 @@ class _Queue:
 
     async def _take_turn(self, rows: Named) -> list[dict]:
         async with self._busy:
+            # Clients that were just answered are about to ask again, and small batches are slow.
+            for _ in range(_MOST_PAUSES):
+                before = len(rows)
+                await asyncio.sleep(_PAUSE_SECONDS)
+                if len(rows) == before:
+                    break
             if rows is self._rows:
                 self._rows = []
             return await asyncio.to_thread(self._answerer.of_rows, rows)
