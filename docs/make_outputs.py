@@ -44,6 +44,7 @@ def write_photos(trashnet):
 def write_pool(trashnet):
     """Half of the new photos lose their labels, and a table lists the others with their light."""
     Path("pool").mkdir()
+    Path("test").mkdir()
     rows = []
     for number, path in enumerate(sorted(trashnet.glob("new-photos/*/*"))):
         if number % 2:
@@ -51,7 +52,7 @@ def write_pool(trashnet):
             POOL_LABELS[pooled.name] = path.parent.name
         else:
             light = "dim" if np.mean(Image.open(path)) < 150 else "bright"
-            rows.append((path, path.parent.name, light))
+            rows.append((shutil.copy(path, "test"), path.parent.name, light))
     pd.DataFrame(rows, columns=["path", "label", "light"]).to_csv("test.csv", index=False)
 
 
@@ -103,7 +104,7 @@ def output_of(command):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
-        env={**os.environ, "COLUMNS": "100", "PYTHONUNBUFFERED": "1"},
+        env={**os.environ, "COLUMNS": "100", "PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "3"},
     )
     output = ""
     for line in process.stdout:
@@ -133,12 +134,22 @@ def renewed(match):
     return f"```sh\n{command}\n```\n\n```text\n{output}```"
 
 
-def photograph_heads(report):
-    """Take a picture of a report's table of heads alone."""
-    page = report.read_text(encoding="utf-8")
-    section = re.search(r"<h2>The heads that.*?</table></div>", page, re.DOTALL)[0]
-    Path("heads.html").write_text(page[: page.index("<h1>")] + section, encoding="utf-8")
-    photograph(Path("heads.html"), PICTURES / "heads.png", height=700)
+def photograph_part(report, title, name, height):
+    """Take a picture of a report from one of its headings on."""
+    page = Path(report, "report.html").read_text(encoding="utf-8")
+    part = page[re.search(f"<h2[^>]*>{title}", page).start() :]
+    shown = page[: page.index("<h1>")] + part[: part.index("<h2", 1)]
+    Path("part.html").write_text(shown, encoding="utf-8")
+    photograph(Path("part.html"), PICTURES / name, height)
+
+
+def photograph_pages():
+    photograph(Path("runs/photos-mit-a/report.html"), PICTURES / "report.png", height=820)
+    photograph_part("runs/photos-mit-a", "The heads that", "heads.png", 700)
+    photograph_part("runs/photos-mit-a", "How much can", "automated.png", 800)
+    if Path("old-and-new").exists():
+        photograph(Path("round-1/label.html"), PICTURES / "label.png", height=560)
+        photograph_part("old-and-new", "Fixed", "fixed.png", 600)
 
 
 if __name__ == "__main__":
@@ -164,8 +175,4 @@ if __name__ == "__main__":
         page = ROOT / "docs" / name
         text = COMMAND_AND_OUTPUT.sub(renewed, page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")
-    photograph_heads(Path("runs/photos-mit-a/report.html"))
-    if Path("round-1").exists():
-        photograph(Path("runs/photos-mit-a/report.html"), PICTURES / "opening.png", height=900)
-        photograph(Path("round-1/label.html"), PICTURES / "label.png", height=500)
-        photograph(Path("old-and-new/report.html"), PICTURES / "paired.png", height=900)
+    photograph_pages()

@@ -17,9 +17,7 @@ from matplotlib.patches import FancyBboxPatch
 from keras_mixcal import calibration, load, reporting
 from keras_mixcal.experiments import (
     Comparison,
-    EvaluationSettings,
     RunSettings,
-    evaluate_saved,
     store,
 )
 from keras_mixcal.reporting.plot_style import COLOURS, GREY, as_percent, label_corners, style_axes
@@ -199,7 +197,7 @@ def photograph_notebook(path):
         page.write_text(
             f'<meta charset="utf-8"><body style="font-family: sans-serif">{cell}', "utf-8"
         )
-        photograph(page, path, height=640)
+        photograph(page, path, height=790)
 
 
 if __name__ == "__main__":
@@ -218,7 +216,4 @@ if __name__ == "__main__":
         "architecture": architecture(),
     }.items():
         figure.savefig(PICTURES / f"{name}.png", dpi=130)
-    with tempfile.TemporaryDirectory() as work:  # the run's own page may be from older code
-        evaluate_saved(EvaluationSettings([runs["mit-a"]]), Path(work))
-        photograph(Path(work, store.evidence.REPORT), PICTURES / "report.png")
     photograph_notebook(PICTURES / "notebook.png")

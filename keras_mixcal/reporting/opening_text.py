@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keras_mixcal.calibration import Evaluation
+from keras_mixcal.calibration.sampling_noise import difference_interval
 from keras_mixcal.data.predictions.rows import GRADES
 from keras_mixcal.errors import advice, count_of
 from keras_mixcal.reporting.entry import Entry
@@ -58,6 +59,11 @@ def on_pair(entries: Sequence[Entry]) -> list[str]:
         choice = f"Ship {paired['better']}: it is the more accurate, by more than chance explains."
     elif fixed == broken:
         choice = f"Keep {old}: the two tie, with as many rows right."
+    elif difference_interval(max(fixed, broken), min(fixed, broken), rows).low > 0:
+        choice = advice(
+            f"No winner yet: {new if fixed > broken else old} leads, but in too few groups to rule "
+            "out luck. If new rows will come from these same groups, pass `group_by='none'`."
+        )
     low, high = (f"{100 * end:+.1f}" for end in paired["accuracy_difference"])
     said = [
         f"On the same {rows:,} rows, {new} fixes {fixed:,} and breaks {broken:,}. That changes the "

@@ -161,3 +161,14 @@ def test_graded_answers_are_paired_by_their_ids():
         pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
         run_cli("calibrate", f"{name}.csv", "--out", name)
     assert evaluate("old", "new")["paired"].items() >= counts(*grades.values()).items()
+
+
+@undrawn
+def test_a_lead_within_one_group_names_no_winner_but_is_named_as_a_lead():
+    y = np.arange(200) % 2
+    for name, is_wrong in (("old", np.arange(200) < 24), ("new", np.arange(200) // 4 == 5)):
+        rows = {"id": range(200), "group": np.arange(200) // 20, "label": y}
+        rows["prob_1"] = np.where(is_wrong ^ (y == 1), 0.8, 0.2)
+        pd.DataFrame(rows).assign(prob_0=1 - rows["prob_1"]).to_csv(f"{name}.csv", index=False)
+        run_cli("calibrate", f"{name}.csv", "--method", "temperature", "--out", name)
+    assert "No winner yet: new leads" in run_cli("evaluate", "old", "new").stdout

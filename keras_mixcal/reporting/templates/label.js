@@ -44,7 +44,7 @@ function contentOf(item) {
   if (item.picture) return Object.assign(new Image(), { src: item.picture, alt: item.path });
   if (columns.length < 2) return element("blockquote", item.cells[0] ?? item.path);
   const list = document.createElement("dl");
-  columns.forEach((name, at) => list.append(element("dt", name), element("dd", item.cells[at])));
+  columns.forEach((heading, at) => list.append(element("dt", heading), element("dd", item.cells[at])));
   return list;
 }
 
@@ -53,7 +53,8 @@ function showRow() {
   const done = answers().size;
   const last = state.steps.at(-1);
   byId("row").replaceChildren(contentOf(item));
-  byId("path").textContent = (item?.path ?? "") + (answers().get(state.at) === null ? " (dropped)" : "");
+  const name = item?.picture ? item.path.split(/[\\/]/).pop() : (item?.path ?? "");
+  byId("path").textContent = name + (answers().get(state.at) === null ? " (dropped)" : "");
   byId("place").textContent = item ? `Row ${state.at + 1}` : "The end";
   byId("count").textContent = `${done} of ${items.length} done`;
   byId("last").textContent = last ? `Row ${last[0] + 1}: ${inWords(last[1])}` : "";
