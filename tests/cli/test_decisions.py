@@ -206,7 +206,7 @@ def test_a_rare_class_gets_its_bias_unless_a_temperature_is_named_whose_next_ste
     assert "also has a bias" in default.stdout
     assert read_json("default/metrics.json")["calibrator"]["method"] == "temperature-bias"
     named = run_cli("calibrate", "my scores.csv", "--method", "temperature", "--out", "named")
-    assert named.stdout.strip().startswith("Miscalibrated")
+    assert named.stdout.split("\n\n")[1].startswith("Miscalibrated")  # it follows the opening
     step = read_json("named/metrics.json")["verdict"]["findings"][0]["next_step"]
     assert (command := step.partition(": ")[2]) in named.stdout
     assert printed(*shlex.split(command)[1:])["verdict"]["status"] == "calibrated"
