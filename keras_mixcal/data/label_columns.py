@@ -68,6 +68,11 @@ def as_label(cell: str) -> str:
     return plain(" ".join(as_text(cell).split()))
 
 
+def class_key(label: str) -> str:
+    """Return what the spellings of one class share. `Spam` is `spam`, but `A` is not `a`."""
+    return label.casefold() if len(label) > 1 else label
+
+
 def class_columns(columns: Columns, other_roles: Collection[str]) -> list[int]:
     """Return the free columns of truth values, but for `other_roles` and the likes of `is_test`."""
     marking = []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keras_mixcal.calibration.label_text import require_one_class_each
+from keras_mixcal.data.label_columns import class_key
 from keras_mixcal.data.label_files import SUSPECT, UNSURE, Answer, read_answers
 from keras_mixcal.errors import InputError, count_of, some_of
 
@@ -46,7 +47,7 @@ class Relabelling:
         for row in rows:
             self._by_key[row.key].append(row)
         self._old_classes = list(dict.fromkeys(row.label for row in rows if row.label))
-        self._spellings = {_folded(name): name for name in self._old_classes}
+        self._spellings = {class_key(name): name for name in self._old_classes}
         self._dropped_suspects = 0
 
     def apply(self, files: Sequence[str], column_names: Sequence[str] = ()) -> None:
@@ -98,7 +99,7 @@ class Relabelling:
         spelled, blame = [], dict[str, str]()
         for answer in answers:
             if (label := answer.label) and label not in self._old_classes:
-                label = self._spellings.setdefault(_folded(label), label)
+                label = self._spellings.setdefault(class_key(label), label)
                 answer = replace(answer, label=label)
                 blame.setdefault(label, f"{answer.where} has the label {label[:50]!r}")
             spelled.append(answer)
@@ -139,8 +140,3 @@ class Relabelling:
             self._dropped_suspects += answer.chosen == SUSPECT
             return "dropped"
         return "added" if before is None else "corrected"
-
-
-def _folded(label: str) -> str:
-    """`Spam` is `spam`, but `A` is not `a`."""
-    return label.casefold() if len(label) > 1 else label

@@ -258,10 +258,10 @@ def _is_key(request: Request, heading: str) -> bool:
 
 
 def _numbered(labels: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
-    """Return the classes in order, and each row's. `Spam` is `spam`, but `A` is not `a`."""
+    """Return the classes in order, and each row's."""
     spellings: dict[str, str] = {}
     names = {
-        label: spellings.setdefault(label.casefold() if len(label) > 1 else label, label)
+        label: spellings.setdefault(label_columns.class_key(label), label)
         for label, _ in Counter(labels).most_common()
     }
     classes = sorted(spellings.values())

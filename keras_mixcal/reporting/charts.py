@@ -68,7 +68,7 @@ class Chart(NamedTuple):
             warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
             metadata = dict.fromkeys(("Date", "Creator", "Type", "Format"))
             self.figure.savefig(content, format="svg", metadata=metadata)
-        return _data_url("image/svg+xml", content)
+        return data_url("image/svg+xml", content)
 
 
 def reliability_charts(evaluation: Evaluation) -> Iterator[Chart]:
@@ -229,9 +229,10 @@ def picture_urls(images: np.ndarray, white: float | None = None) -> list[str]:
         picture = Image.fromarray(pixels)
         picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         picture.save(content := io.BytesIO(), "png")
-        urls.append(_data_url("image/png", content))
+        urls.append(data_url("image/png", content))
     return urls
 
 
-def _data_url(media_type: str, content: io.BytesIO) -> str:
+def data_url(media_type: str, content: io.BytesIO) -> str:
+    """Return a file as an address, by which a page can hold it."""
     return f"data:{media_type};base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -1,6 +1,5 @@
 """Writes the page on which rows are labelled by keyboard."""
 
-import base64
 import hashlib
 import io
 import json
@@ -14,6 +13,7 @@ from PIL import Image
 from keras_mixcal.data.csv_table import as_safe_cell
 from keras_mixcal.data.image_files import Unreadable, decode, header_of, read_each
 from keras_mixcal.data.label_files import Question, as_table
+from keras_mixcal.reporting.charts import data_url
 from keras_mixcal.reporting.page import write_page
 from keras_mixcal.reporting.plots import as_pixels
 
@@ -67,4 +67,4 @@ def _picture_url(source: np.ndarray | str | None, bit_depth: int | None) -> str 
         pixels = as_pixels(source[None])[0]
     form = "jpeg" if max(pixels.shape) > 128 else "png"  # a small picture is shown enlarged
     Image.fromarray(pixels).save(content := io.BytesIO(), form, quality=85)
-    return f"data:image/{form};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return data_url(f"image/{form}", content)
