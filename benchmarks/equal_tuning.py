@@ -1,7 +1,7 @@
 """Compares plain training, mixup, λ-mixup and MIT-A at equal compute and with equal tuning.
 
-Each method takes the same five weight decays on seed 0. The most accurate on the validation images
-is kept, and is run on the further seeds. Runs that `--out` holds already are not trained again.
+Each method tries the same settings on seed 0. The most accurate on the validation images is kept,
+and is run on every seed. What `--out` holds already is not trained again.
 """
 
 import argparse
@@ -15,9 +15,11 @@ import keras
 import numpy as np
 
 from keras_mixcal.experiments import RunSettings, execute_run, plan_run, store
+from keras_mixcal.experiments.fit import training_loop
+from keras_mixcal.experiments.fit.recipes import RECIPES
 
 METHODS = ("erm", "lambda", "mit-a", "mixup")
-DECAYS = (1, 6, 12, 24, 48)  # factors on the recipe's weight decays
+STYLES = {"accuracy": ".1%", "ece": ".1%", "calibrated_ece": ".1%", "calibrated_nll": ".3f"}
 
 
 def with_random_labels(data, share):
@@ -28,40 +30,93 @@ def with_random_labels(data, share):
     return replace(data, train=replace(data.train, labels=labels))
 
 
-def run(settings, data, out, method, decay, seed):
-    """Return a run's validation accuracy and its test figures."""
-    folder = out / f"{method}-{decay}-seed{seed}"
+def with_decay(plan, factor):
+    """The factor is on the recipe's own decays, whatever it gives to a single method."""
+    recipe = RECIPES[plan.recipe_name]
+    muon = {**plan.recipe.muon, "kernel_decay": factor * recipe.muon["kernel_decay"]}
+    return replace(plan, recipe=replace(plan.recipe, l2=factor * recipe.l2, muon=muon))
+
+
+def planned(settings, data, method, setting, seed):
+    decay, _, alpha = setting.partition(",")
+    options = {"alpha": float(alpha)} if alpha else {}
+    plan = plan_run(replace(settings, method=method, seed=seed, method_options=options), data)
+    return with_decay(plan, float(decay))
+
+
+def finished(plan, folder):
     if not store.evidence.is_finished(folder):
-        plan = plan_run(replace(settings, method=method, seed=seed), data)
-        muon = {**plan.recipe.muon, "kernel_decay": decay * plan.recipe.muon["kernel_decay"]}
-        recipe = replace(plan.recipe, l2=decay * plan.recipe.l2, muon=muon)
-        execute_run(replace(plan, recipe=recipe), folder, resume=True)
+        execute_run(plan, folder, resume=True)
         keras.backend.clear_session()
-    validation = store.predictions.read(folder).validation
-    accuracy = np.mean(validation.logits.argmax(axis=1) == validation.labels)
-    print(f"{folder.name}: {accuracy:.2%} on the validation images", flush=True)
-    return accuracy, store.evidence.read_metrics(folder)["test"]
+    return folder
 
 
-if __name__ == "__main__":
+def accuracy_of_whole_run(plan, folder):
+    validation = store.predictions.read(finished(plan, folder)).validation
+    return np.mean(validation.logits.argmax(axis=1) == validation.labels)
+
+
+def accuracy_of_short_run(plan, rows, file):
+    """It takes as many passes over fewer rows, and so a decay that is as much stronger."""
+    if not file.exists():
+        train = plan.dataset.train
+        few = train.take(np.random.default_rng(0).permutation(len(train))[:rows])
+        recipe = replace(plan.recipe, l2=plan.recipe.l2 * len(train) / rows)
+        short = replace(plan, dataset=replace(plan.dataset, train=few), recipe=recipe)
+        model = training_loop.compiled_model(short)
+        training_loop.train(short, model, store.checkpoint.FinishedEpochs(), None)
+        file.write_text(str(model.history.history["val_accuracy"][-1]))
+        keras.backend.clear_session()
+    return float(file.read_text())
+
+
+def best_setting(asked, settings, data, method):
+    tried = asked.settings
+    if method == "erm":  # which has no α
+        tried = list(dict.fromkeys(setting.partition(",")[0] for setting in tried))
+    accuracies = {}
+    for setting in tried:
+        plan, name = planned(settings, data, method, setting, 0), f"{method}-{setting}"
+        if asked.screen_size:
+            accuracy = accuracy_of_short_run(plan, asked.screen_size, asked.out / f"{name}.txt")
+        else:
+            accuracy = accuracy_of_whole_run(plan, asked.out / f"{name}-seed0")
+        print(f"{name}: {accuracy:.2%} on the validation images", flush=True)
+        accuracies[setting] = accuracy
+    return max(accuracies, key=accuracies.get)
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--recipe", choices=["tuned", "thorough"], default="tuned")
+    parser.add_argument(
+        "--settings",
+        nargs="+",
+        default=["1", "6", "12", "24", "48"],
+        help="each a factor on the weight decay, or FACTOR,ALPHA",
+    )
+    parser.add_argument("--screen-size", type=int, help="try the settings on so many images")
     parser.add_argument("--train-size", type=int)
     parser.add_argument("--random-labels", type=float, default=0.0, help="their share")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--seeds", type=int, default=2)
     asked = parser.parse_args()
-    shared = RunSettings(
-        asked.data, recipe="tuned", train_size=asked.train_size, validate_every=100
+    asked.out.mkdir(parents=True, exist_ok=True)
+    settings = RunSettings(
+        asked.data, recipe=asked.recipe, train_size=asked.train_size, validate_every=100
     )
-    dataset = with_random_labels(plan_run(shared).dataset, asked.random_labels)
-    lines = []
-    for name in asked.methods:
-        tried = [run(shared, dataset, asked.out, name, each, 0) for each in DECAYS]
-        best = DECAYS[int(np.argmax([accuracy for accuracy, _ in tried]))]
-        tests = [run(shared, dataset, asked.out, name, best, s)[1] for s in range(asked.seeds)]
-        styles = {"accuracy": ".1%", "ece": ".1%", "calibrated_ece": ".1%", "calibrated_nll": ".3f"}
-        cells = [", ".join(format(test[key], styles[key]) for test in tests) for key in styles]
-        lines.append(f"| `{name}` | {best} | {' | '.join(cells)} |")
-    print(*lines, sep="\n")
+    data = with_random_labels(plan_run(settings).dataset, asked.random_labels)
+    for method in asked.methods:
+        best, tests = best_setting(asked, settings, data, method), []
+        for seed in range(asked.seeds):
+            plan = planned(settings, data, method, best, seed)
+            folder = finished(plan, asked.out / f"{method}-{best}-seed{seed}")
+            tests.append(store.evidence.read_metrics(folder)["test"])
+        cells = [", ".join(format(test[key], STYLES[key]) for test in tests) for key in STYLES]
+        print(f"| `{method}` | {best} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

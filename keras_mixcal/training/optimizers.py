@@ -93,6 +93,7 @@ class ConvMuon(CoupledSGD):
             strong `l2` would otherwise hold them at 0, and the network would ignore λ.
             Leave it out where λ is constant, as in 1-mixup: before a batch norm it would blow
             rounding errors up to full steps.
+        dense_rate: What the gradients of the kernels of `Dense` layers are multiplied by.
 
     Examples:
         >>> model = mixcal.MixupInferenceTraining(mixcal.models.small_resnet((32, 32, 3), 10))
@@ -114,6 +115,7 @@ class ConvMuon(CoupledSGD):
         renormalise: bool = False,
         offset_rate: float = 1.0,
         gate_rate: float | None = None,
+        dense_rate: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, momentum, nesterov, l2, **kwargs)
@@ -121,6 +123,7 @@ class ConvMuon(CoupledSGD):
         require_positive(kernel_decay, "kernel_decay", or_zero=True)
         require_below_one(kernel_momentum or 0, "kernel_momentum")
         require_positive(offset_rate, "offset_rate")
+        require_positive(dense_rate, "dense_rate")
         if gate_rate is not None:
             require_positive(gate_rate, "gate_rate")
         self.kernel_rate = kernel_rate
@@ -129,6 +132,7 @@ class ConvMuon(CoupledSGD):
         self.renormalise = renormalise
         self.offset_rate = offset_rate
         self.gate_rate = gate_rate
+        self.dense_rate = dense_rate
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         gradient = ops.cast(gradient, variable.dtype)
@@ -142,6 +146,8 @@ class ConvMuon(CoupledSGD):
             direction = self._with_momentum(gradient, variable, self.momentum)
             step = direction * ops.rsqrt(ops.mean(ops.square(direction)) + 1e-20)
             self.assign_sub(variable, rate * self.gate_rate * step)
+        elif name == "kernel" and len(shape) == 2:
+            super().update_step(gradient * self.dense_rate, variable, rate)
         else:
             gradient = gradient * self.offset_rate if name == "beta" else gradient
             super().update_step(gradient, variable, rate)
@@ -162,7 +168,7 @@ class ConvMuon(CoupledSGD):
 
     def get_config(self) -> dict[str, Any]:
         names = ["kernel_rate", "kernel_decay", "kernel_momentum", "renormalise"]
-        names += ["offset_rate", "gate_rate"]
+        names += ["offset_rate", "gate_rate", "dense_rate"]
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 

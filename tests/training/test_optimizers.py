@@ -69,6 +69,15 @@ def test_muon_leaves_other_weights_to_sgd(shape):
     np.testing.assert_allclose(weight.numpy(), expected, atol=1e-5)
 
 
+def test_the_dense_rate_multiplies_the_gradient_of_a_dense_kernel_alone():
+    shapes = [("kernel", (2, 3)), ("bias", (3,)), ("kernel", (3, 3, 2, 1))]
+    weights = [keras.Variable(np.ones(shape, "float32"), name=name) for name, shape in shapes]
+    optimizer = ConvMuon.from_config(ConvMuon(0.5, 0.0, l2=0.25, dense_rate=8).get_config())
+    optimizer.apply([keras.ops.ones(shape) for _, shape in shapes], weights)
+    for weight, rate in zip(weights, (8, 1, 1), strict=True):
+        np.testing.assert_allclose(weight.numpy(), 1 - 0.5 * (rate + 0.25))
+
+
 def test_a_gate_takes_steps_of_one_size_whatever_its_gradient_and_does_not_decay():
     gate = LambdaGate(initializer="ones")
     gate.build([(None, 2), (None, 1)])
