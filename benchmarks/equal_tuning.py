@@ -37,10 +37,13 @@ def with_decay(plan, factor):
     return replace(plan, recipe=replace(plan.recipe, l2=factor * recipe.l2, muon=muon))
 
 
-def planned(settings, data, method, setting, seed):
+def planned(asked, settings, data, method, setting, seed):
     decay, _, alpha = setting.partition(",")
     options = {"alpha": float(alpha)} if alpha else {}
     plan = plan_run(replace(settings, method=method, seed=seed, method_options=options), data)
+    if asked.dense_rate:
+        muon = {**plan.recipe.muon, "dense_rate": asked.dense_rate}
+        plan = replace(plan, recipe=replace(plan.recipe, muon=muon))
     return with_decay(plan, float(decay))
 
 
@@ -76,7 +79,7 @@ def best_setting(asked, settings, data, method):
         tried = list(dict.fromkeys(setting.partition(",")[0] for setting in tried))
     accuracies = {}
     for setting in tried:
-        plan, name = planned(settings, data, method, setting, 0), f"{method}-{setting}"
+        plan, name = planned(asked, settings, data, method, setting, 0), f"{method}-{setting}"
         if asked.screen_size:
             accuracy = accuracy_of_short_run(plan, asked.screen_size, asked.out / f"{name}.txt")
         else:
@@ -98,10 +101,11 @@ def main():
         help="each a factor on the weight decay, or FACTOR,ALPHA",
     )
     parser.add_argument("--screen-size", type=int, help="try the settings on so many images")
+    parser.add_argument("--dense-rate", type=float, help="in place of the recipe's")
     parser.add_argument("--train-size", type=int)
     parser.add_argument("--random-labels", type=float, default=0.0, help="their share")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=2, help="0 only tries the settings")
     asked = parser.parse_args()
     asked.out.mkdir(parents=True, exist_ok=True)
     settings = RunSettings(
@@ -111,7 +115,7 @@ def main():
     for method in asked.methods:
         best, tests = best_setting(asked, settings, data, method), []
         for seed in range(asked.seeds):
-            plan = planned(settings, data, method, best, seed)
+            plan = planned(asked, settings, data, method, best, seed)
             folder = finished(plan, asked.out / f"{method}-{best}-seed{seed}")
             tests.append(store.evidence.read_metrics(folder)["test"])
         cells = [", ".join(format(test[key], STYLES[key]) for test in tests) for key in STYLES]

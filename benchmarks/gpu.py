@@ -1,10 +1,12 @@
 """Measures on a GPU, in calls that each take under nine minutes.
 
-    python benchmarks/gpu.py papers cifar100.npz --work WORK --out DIR
+    python benchmarks/gpu.py papers cifar100.npz --cifar10 NPZ --photos FOLDER --work WORK --out DIR
     python benchmarks/gpu.py train mit-a cifar10.npz --out DIR
     python benchmarks/gpu.py speed --out DIR
+    python benchmarks/gpu.py transfer photos --out DIR
 
-Repeat `papers` until it says that it is done: each call goes on from the checkpoints in WORK.
+Repeat `papers` until it says that it is done: each call goes on from what WORK holds. It trains and
+attacks the four methods, and then gives one call to each of the other three commands.
 It runs on TensorFlow, or on JAX without it. DIR gets only `figures.json` and files of logits.
 Without a GPU it runs on the CPU, and its figures say so.
 """
@@ -12,8 +14,11 @@ Without a GPU it runs on the CPU, and its figures say so.
 import argparse
 import contextlib
 import json
+import os
 import shutil
+import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +39,48 @@ class TimeIsUp(Exception):
 
 
 def papers(asked: argparse.Namespace, began: float) -> dict[str, Any]:
+    """Go on with the first part that is unfinished, and return the figures of all so far."""
+    parts, kept = later_parts(asked), asked.work / "figures"
+    kept.mkdir(parents=True, exist_ok=True)
+    record = kept / "figures.json"
+    figures = json.loads(record.read_text()) if record.exists() else {}
+    if not all("attacks" in figures.get("methods", {}).get(name, {}) for name in asked.methods):
+        figures["methods"] = figures.get("methods", {}) | paper_methods(asked, began, kept)
+    elif name := next((name for name in parts if name not in figures), None):
+        # In a process of its own, since this one must leave the GPU's memory free.
+        out = asked.work / name
+        shutil.rmtree(out, ignore_errors=True)  # a killed call leaves a part
+        subprocess.run([sys.executable, __file__, *map(str, parts[name]), "--out", out], check=True)
+        figures[name] = json.loads((out / "figures.json").read_text())
+        if (out / "logits.npz").exists():
+            shutil.copy(out / "logits.npz", kept / f"{name}.npz")
+    attacked = ["attacks" in figures["methods"].get(name, {}) for name in asked.methods]
+    figures["done"] = all(attacked) and all(name in figures for name in parts)
+    record.write_text(json.dumps(figures))
+    shutil.copytree(kept, asked.out, dirs_exist_ok=True)
+    print("It is done." if figures["done"] else "Call it again, with the same --work.")
+    return figures
+
+
+def later_parts(asked: argparse.Namespace) -> dict[str, list[Any]]:
+    """Return the arguments of the commands that follow the methods, in the order of their worth."""
+
+    def given(*names: str) -> list[str]:
+        values = {name.replace("_", "-"): getattr(asked, name) for name in names}
+        return [f"--{flag}={value}" for flag, value in values.items() if value is not None]
+
+    parts: dict[str, list[Any]] = {}
+    if asked.cifar10:
+        sizes = given("model", "epochs", "batch_size")
+        parts["five_minutes"] = ["train", "mit-a", asked.cifar10, *sizes]
+    methods = ["--methods", *asked.methods]
+    parts["step_cost"] = ["speed", "--tables", "steps", *methods, *given("batch_size", "turns")]
+    if asked.photos:
+        parts["transfer"] = ["transfer", asked.photos, *given("backbone")]
+    return parts
+
+
+def paper_methods(asked: argparse.Namespace, began: float, logits: Path) -> dict[str, Any]:
     """Train and attack each method in turn, and return the figures of all that are finished."""
     prepare_process(training_speed.DEFAULT_BACKEND)
     import keras
@@ -52,7 +99,7 @@ def papers(asked: argparse.Namespace, began: float) -> dict[str, Any]:
             raise TimeIsUp
         has_worked = True
 
-    figures: dict[str, Any] = {"done": False, "methods": {}}
+    figures: dict[str, Any] = {}
     clock = keras.callbacks.LambdaCallback(on_epoch_begin=go_on)
     sizes = {name: getattr(asked, name) for name in ("model", "epochs", "batch_size")}
     with contextlib.suppress(TimeIsUp):
@@ -64,10 +111,10 @@ def papers(asked: argparse.Namespace, began: float) -> dict[str, Any]:
                 settings = experiments.RunSettings.from_flags(asked.data, flags)
                 experiments.execute_run(planned(settings, run, True), run, [clock], resume=True)
             found = {"config": store.config.read(run), "metrics": store.evidence.read_metrics(run)}
-            figures["methods"][method] = found
+            figures[method] = found
             with np.load(run / store.predictions.NAME) as saved:
                 kept = {key: saved[key] for key in saved if key.endswith(("_logits", "_labels"))}
-            np.savez_compressed(asked.out / f"{method}.npz", **kept)
+            np.savez_compressed(logits / f"{method}.npz", **kept)
             if not store.evidence.is_finished(attacked):
                 go_on()
                 shutil.rmtree(attacked, ignore_errors=True)  # a killed call leaves a part
@@ -76,9 +123,19 @@ def papers(asked: argparse.Namespace, began: float) -> dict[str, Any]:
                     experiments.EvaluationSettings([run], **attack), attacked
                 )
             found["attacks"] = store.evidence.read_metrics(attacked)["attacks"]
-        figures["done"] = True
-    print("It is done." if figures["done"] else "Call it again, with the same --work.")
     return figures
+
+
+def transfer(asked: argparse.Namespace, began: float) -> dict[str, Any]:
+    """Run the recipe `transfer` with an empty cache, so that the call's seconds are all of it."""
+    prepare_process(training_speed.DEFAULT_BACKEND)
+    import keras_mixcal as mixcal
+    from keras_mixcal.experiments import store
+
+    with tempfile.TemporaryDirectory() as work:
+        os.environ["MIXCAL_CACHE"] = f"{work}/cache"
+        run = mixcal.fit(asked.photos, f"{work}/run", recipe="transfer", model=asked.backbone)
+        return {"config": store.config.read(run.folder), "metrics": run.metrics}
 
 
 def train(asked: argparse.Namespace, began: float) -> dict[str, Any]:
@@ -163,8 +220,15 @@ def main() -> None:
     training.add_argument("--learning-rate", type=float, default=0.3)
     training.add_argument("--epochs", type=int, help="so many, however long they take")
     training.add_argument("--most-epochs", type=int, default=350)
-    full = commands.add_parser("papers", help="the λ-mixup paper's schedule and PGD, in turns")
+    frozen = commands.add_parser("transfer", help="the recipe transfer, on a folder of photos")
+    frozen.add_argument("photos")
+    full = commands.add_parser("papers", help="the λ-mixup paper's schedule and PGD, then the rest")
     full.add_argument("data", help="as for `train`")
+    full.add_argument("--cifar10", help="the data for `train`, which is left out without it")
+    full.add_argument("--photos", help="the data for `transfer`, which is left out without it")
+    full.add_argument("--turns", type=int, help="for `speed`")
+    for command in (frozen, full):
+        command.add_argument("--backbone", help="for `transfer`: a folder, if no hub is reached")
     full.add_argument("--work", type=Path, required=True, help="where the runs are kept")
     full.add_argument("--methods", nargs="+", choices=PAPER_METHODS, default=list(PAPER_METHODS))
     full.add_argument("--attacked-rows", type=int, default=2000)
@@ -172,9 +236,10 @@ def main() -> None:
         full.add_argument(flag, type=kind, help="in place of the paper's")
     for command, seconds in ((speed, 400), (training, 300), (full, 420)):
         command.add_argument("--seconds", type=int, default=seconds, help="for the whole call")
+    for command in (speed, training, frozen, full):
         command.add_argument("--out", type=Path, required=True)
     asked = parser.parse_args()
-    if asked.seconds > LONGEST_CALL:
+    if vars(asked).get("seconds", 0) > LONGEST_CALL:
         parser.error(f"--seconds is at most {LONGEST_CALL}")
     asked.out.mkdir(parents=True, exist_ok=True)
     if asked.command != "papers" and any(asked.out.iterdir()):
@@ -182,7 +247,8 @@ def main() -> None:
     if asked.command == "speed":
         figures = training_speed.measure(asked, asked.seconds)
     else:
-        figures = {"train": train, "papers": papers}[asked.command](asked, began)
+        measures = {"train": train, "transfer": transfer, "papers": papers}
+        figures = measures[asked.command](asked, began)
     figures["seconds"] = time.monotonic() - began
     (asked.out / "figures.json").write_text(json.dumps(figures, indent=2))
 

@@ -2,7 +2,7 @@
 
 `command` races the whole command against a script of `transformers` and scikit-learn.
 `memory` gives the command's peak alone.
-`unfreeze` compares the methods inside a transformer.
+`frozen` compares the methods on frozen features, and `unfreeze` inside a transformer.
 """
 
 import argparse
@@ -67,6 +67,24 @@ def memory(photos):
         )
 
 
+def frozen(photos, new, methods, seeds):
+    """Each method chooses among the same heads and features out of fold, as `fit --method` does."""
+    import keras_mixcal as mixcal
+    from keras_mixcal.experiments import EvaluationSettings, evaluate_saved, store
+
+    for seed in seeds:
+        for method in methods:
+            with tempfile.TemporaryDirectory() as work:
+                run = mixcal.fit(photos, f"{work}/run", method=method, seed=seed, verbose=False)
+                settings = EvaluationSettings([run.folder], data=new, group_by="none")
+                evaluate_saved(settings, Path(work, "new"))
+                test = store.evidence.read_metrics(Path(work, "new"))["test"]
+                findings = [finding["kind"] for finding in run.metrics["verdict"]["findings"]]
+            keys = ("calibrated_accuracy", "ece", "calibrated_ece", "calibrated_nll")
+            figures = {key: round(test[key], 4) for key in keys}
+            print(method, seed, json.dumps(figures), *findings, flush=True)
+
+
 def unfreeze(photos, new, methods, seeds, blocks):
     """Each is trained once, on all the photos. Its temperature is cross-fitted on the new ones."""
 
@@ -101,10 +119,10 @@ def unfreeze(photos, new, methods, seeds, blocks):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["command", "memory", "unfreeze", "script"])
+    parser.add_argument("job", choices=["command", "memory", "frozen", "unfreeze", "script"])
     parser.add_argument("photos")
-    parser.add_argument("new", nargs="?", help="for `unfreeze`: the photos to test on")
-    parser.add_argument("--methods", nargs="+", default=["erm", "lambda", "mit-a"])
+    parser.add_argument("new", nargs="?", help="the photos to compare the methods on")
+    parser.add_argument("--methods", nargs="+", default=["erm", "mixup", "lambda", "mit-a"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--blocks", type=int, default=2)
     parser.add_argument("--turns", type=int, default=3, help="for `command`")
@@ -112,6 +130,8 @@ if __name__ == "__main__":
     if asked.job == "unfreeze":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         unfreeze(asked.photos, asked.new, asked.methods, asked.seeds, asked.blocks)
+    elif asked.job == "frozen":
+        frozen(asked.photos, asked.new, asked.methods, asked.seeds)
     elif asked.job == "command":
         command(asked.photos, asked.turns)
     else:

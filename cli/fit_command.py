@@ -20,8 +20,8 @@ from .startup import command
     type=one_of(METHODS),
     metavar="METHOD",
     help="`lambda` is λ-mixup; `mit-a` and `mit-l` are Mixup Inference in Training, through all "
-    f"stages or at the last layer. All are: {', '.join(METHODS)}.  [default: mit-a; "
-    "for heads on frozen features, chosen out of fold]",
+    f"stages or at the last layer. All are: {', '.join(METHODS)}.  [default: from scratch, by "
+    "the amount of data; on frozen features, chosen out of fold; otherwise mit-a]",
 )
 @click.option(
     "--alpha",

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import pytest
 
-from support import read_csv, read_json, run_python, write_images
+from support import read_csv, read_json, run_python, write_images, write_transformer
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 pytestmark = pytest.mark.slow
@@ -41,25 +41,30 @@ def test_the_papers_schedule_goes_on_from_call_to_call(tmp_path):
     layers = [keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(2)]
     keras.Sequential([keras.Input((8, 8, 3)), *layers]).save(tmp_path / "tiny.keras")
     call = ["papers", data, "--work", tmp_path / "work", "--model", tmp_path / "tiny.keras"]
-    call += ["--methods", "erm", "--epochs", 3]
+    call += ["--methods", "erm", "--epochs", 3, "--batch-size", 2, "--turns", 1]
+    write_transformer(tmp_path / "dino")
+    call += ["--cifar10", data, "--photos", data, "--backbone", tmp_path / "dino"]
     assert figures_of(out, *call, "--seconds", 0)["methods"] == {}
     first_epoch = read_csv(tmp_path / "work/erm/history.csv")
     figures = figures_of(out, *call)
     history = read_csv(tmp_path / "work/erm/history.csv")
-    assert (figures["done"], len(history), history[:1]) == (True, 3, first_epoch)
+    assert (figures["done"], len(history), history[:1]) == (False, 3, first_epoch)
     found, saved = figures["methods"]["erm"], np.load(out / "erm.npz")
     accuracy = np.mean(saved["test_logits"].argmax(axis=1) == saved["test_labels"])
     assert found["metrics"]["test"]["accuracy"] == pytest.approx(accuracy)
     assert [each["eps"] for each in found["attacks"]["by_eps"]] == [4, 6, 8]
 
-
-@pytest.mark.tensorflow
-def test_the_speed_table_holds_ratios_within_turns(tmp_path):
-    tiny = ["--methods", "mit-a", "--batch-size", 2, "--turns", 1]
-    figures = figures_of(tmp_path, "speed", "--tables", "steps", *tiny)
-    stock, ours = figures["steps"]["stock"], figures["steps"]["mit-a"]
+    for part in ("five_minutes", "step_cost", "transfer"):
+        assert not figures["done"]
+        before, figures = figures, figures_of(out, *call)
+        assert figures.keys() - before.keys() == {part}
+    assert (figures["done"], figures["methods"]["erm"]) == (True, found)
+    assert "--epochs 3" in figures["five_minutes"]["config"]["command"]
+    assert (out / "five_minutes.npz").exists()
+    stock, ours = (figures["step_cost"]["steps"][name] for name in ("stock", "erm"))
     assert ours["time"]["median"] == ours["step_seconds"][0] / stock["step_seconds"][0]
     assert ours["memory"] == ours["peak_bytes"] / stock["peak_bytes"]
+    assert figures["transfer"]["config"]["recipe"]["name"] == "transfer"
 
 
 @pytest.mark.tensorflow

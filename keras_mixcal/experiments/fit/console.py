@@ -40,6 +40,8 @@ def print_plan(plan: RunPlan) -> None:
     if plan.chooses_method:
         options = ": plain training, λ-mixup and MIT are tried out of fold"
     lines.append(f"Method:  {plan.method}{options}")
+    if plan.method_note:
+        lines.append(f"         Chosen because {plan.method_note}")
     lines.append(f"Recipe:  {plan.recipe_name}: {recipe.in_words()}")
     if plan.recipe_note:
         lines.append(f"         Chosen because {plan.recipe_note}")

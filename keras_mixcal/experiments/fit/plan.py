@@ -14,6 +14,7 @@ from keras_mixcal.data import Dataset, Split, data_warnings
 from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.data.readers import DATA_OPTIONS
 from keras_mixcal.experiments import machine
+from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD
 from keras_mixcal.experiments.fit.recipe import Recipe
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.provenance import command_line
@@ -29,13 +30,14 @@ class RunPlan(Generic[KindOfRecipe]):
 
     Attributes:
         recipe_note: Why this recipe was taken and how to get the other; empty if it was asked for.
+        method_note: Why the method suits the amount of data; empty if that did not choose it.
         picks_precision: Whether the device, and not the user or the recipe, decides the precision.
         trained_on: The fingerprints of the rows that the backbone has learned from.
         inherited: What open settings stand for in the run that this one goes on with or joins,
             where that is not the usual. `recipe_of_a_method` is the recipe where only a method is
             named, and `method_of_heads` the method where none is. `network` and `head` have fields
             of the backbone and of either kind of recipe. With `flips_own_images` all data is
-            mirrored, and with `same_at_any_length` no setting follows from the epochs.
+            mirrored, and with `same_for_any_data` no setting follows from its size or classes.
         usual_augment: The augmentation that suits the data, where none is named.
     """
 
@@ -46,6 +48,7 @@ class RunPlan(Generic[KindOfRecipe]):
     backbone: Backbone
     method_options: Mapping[str, Any]
     recipe_note: str = ""
+    method_note: str = ""
     picks_precision: bool = False
     trained_on: np.ndarray | None = field(default=None, compare=False)
     inherited: Mapping[str, Any] = field(default_factory=dict)
@@ -64,7 +67,8 @@ class RunPlan(Generic[KindOfRecipe]):
     @property
     def label(self) -> str:
         """The name of the run's default folder, which is the same whatever is chosen."""
-        return f"{self.dataset.name}-{self.settings.method_name}"
+        method = DEFAULT_METHOD if self.method_note else self.settings.method_name
+        return f"{self.dataset.name}-{method}"
 
     @functools.cached_property
     def warnings(self) -> list[str]:
@@ -98,6 +102,8 @@ class RunPlan(Generic[KindOfRecipe]):
         """Return the command line with only what was asked, which suits more data too."""
         flags = self.settings.given()
         flags["seed"] = self.settings.seed or None
+        if self.method_note:
+            del flags["method"]
         data, options = flags.pop("data"), flags.pop("method_options")
         return command_line("fit", [data], {**flags, **options})
 

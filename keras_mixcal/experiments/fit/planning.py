@@ -22,7 +22,13 @@ from keras_mixcal.experiments.fit import processes, speed_choices
 from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipe import augmentation_for
-from keras_mixcal.experiments.fit.recipes import RECIPES, RECIPES_OF_METHODS, for_its_length
+from keras_mixcal.experiments.fit.recipes import (
+    RECIPES,
+    RECIPES_OF_METHODS,
+    for_its_classes,
+    for_its_length,
+    method_for,
+)
 from keras_mixcal.experiments.fit.settings import RunSettings, check_settings
 from keras_mixcal.experiments.store.run_data import DataChangedError, StoredRun
 from keras_mixcal.models.backbone import Backbone
@@ -68,6 +74,10 @@ def plan_run(
         name, reason = from_scratch(dataset)
     if holds_out and reason and reader_for(settings.data).reads_files:
         reason += " For a few hundred photos, `recipe='transfer'` is far more accurate."
+    follows_data, method_note = "same_for_any_data" not in inherited, ""
+    if follows_data and name in ("tuned", "thorough") and _leaves_method_open(settings, backbone):
+        chosen, method_note = method_for(len(dataset.train))
+        settings = replace(settings, method=chosen)
     method = METHODS[settings.method_name]
     if "paper" in (name, settings.recipe):
         name = paper_recipe or method.paper_recipe
@@ -84,9 +94,11 @@ def plan_run(
         defaults = {**defaults, "calibrator": "temperature-bias"}
     is_known = dataset.name in PAPER_DATASETS or reader_for(settings.data).is_published
     augment = augmentation_for(dataset.name, is_known or "flips_own_images" in inherited)
-    if name == "tuned" and not (backbone.file or "same_at_any_length" in inherited):
+    if follows_data and name == "tuned" and not backbone.file:
         epochs = settings.epochs or recipe.epochs_for(len(dataset.train))
         recipe = for_its_length(recipe, settings.method_name, epochs)
+    if follows_data and (name, backbone.model) == ("thorough", "wide"):
+        recipe = for_its_classes(recipe, settings.method_name, len(dataset.class_names))
     asked = {"augment": augment, **defaults, **settings.given(), "model": backbone.model}
     options = {**method.options, **recipe.method_options, **asked.pop("method_options")}
     recipe = recipe.adapted(dataset, _fields(recipe, asked))
@@ -104,11 +116,18 @@ def plan_run(
         backbone,
         method_options={key: options[key] for key in method.options},
         recipe_note=advice(reason),
+        method_note=method_note,
         picks_precision=picks_precision,
         trained_on=trained_on,
         inherited=inherited,
         usual_augment=augment,
     )
+
+
+def _leaves_method_open(settings: RunSettings, backbone: Backbone) -> bool:
+    """An option without a method stands for MIT-A. So do the papers' recipes, and old weights."""
+    is_named = settings.method or settings.method_options or settings.refresh_batch_norm
+    return not (is_named or settings.recipe == "paper" or backbone.is_trained)
 
 
 def kind_and_rows(settings: RunSettings) -> tuple[InputKind, Dataset | None]:

@@ -96,7 +96,28 @@ RECIPES_OF_METHODS = {
     # No `gate_rate`: batch norm cancels a constant gate, whose gradient is then rounding alone.
     ("thorough", "one-mixup"): _THOROUGH_WITH_GATES,
 }
-_LONG_RUN = 30  # epochs, which `tuned` takes on 15,000 images or fewer
+FEW_IMAGES = 15_000
+_MANY_CLASSES = 32  # which is as far from 10 as from 100, by their ratio
+_LONG_RUN = 30  # epochs, which `tuned` takes on few images
+
+
+def method_for(rows: int) -> tuple[str, str]:
+    """Return the method for a network that starts from scratch on so many images, and why."""
+    if rows <= FEW_IMAGES:
+        return "mit-a", f"a network overfits {FEW_IMAGES:,} images or fewer, and mixing then pays."
+    return "lambda", f"on over {FEW_IMAGES:,} images it is as accurate, and the best calibrated."
+
+
+def for_its_classes(recipe: NetworkRecipe, method: str, classes: int) -> NetworkRecipe:
+    """Return the recipe `thorough`, which was tuned on ten classes, as it suits more."""
+    if recipe.muon is None or classes <= 10:
+        return recipe
+    # Each class's weights get only its share of the gradient. Over 100 classes are unmeasured.
+    recipe = replace(recipe, muon={**recipe.muon, "dense_rate": min(classes, 100) / 10})
+    if classes < _MANY_CLASSES:
+        return recipe
+    options = {"alpha": PURE_ALPHA} if method in ("mixup", "mit-a") else recipe.method_options
+    return replace(recipe, l2=RECIPES["thorough"].l2 / 4, method_options=options)
 
 
 def for_its_length(recipe: NetworkRecipe, method: str, epochs: int) -> NetworkRecipe:

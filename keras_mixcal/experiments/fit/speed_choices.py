@@ -26,16 +26,20 @@ def choose_precision(images_trained_on: int) -> str:
     return "mixed_bfloat16" if has_kernels and machine.has_cpu_bfloat16() else "float32"
 
 
-def compile_options(xla: bool | None, steps_per_execution: int | None) -> dict[str, Any]:
-    """Return the arguments of `compile`, with whatever is None chosen."""
+def compile_options(
+    xla: bool | None, steps_per_execution: int | None, steps: int = GPU_STEPS_PER_EXECUTION
+) -> dict[str, Any]:
+    """Return the arguments of `compile` for epochs of so many steps, with each None chosen."""
+    # JAX would compile once more for the steps that are left over.
+    divisors = [size for size in range(8, 33) if steps % size == 0] or [GPU_STEPS_PER_EXECUTION]
+    bundle = min(divisors, key=lambda size: abs(size - GPU_STEPS_PER_EXECUTION))
     in_bundles = (
         machine.has_gpu() and keras.backend.backend() != "torch" and devices.replicas() == 1
     )
     return {
         # Keras takes XLA on JAX, and on TensorFlow with one GPU. On a CPU, oneDNN is faster.
         "jit_compile": "auto" if xla is None else xla,
-        "steps_per_execution": steps_per_execution
-        or (GPU_STEPS_PER_EXECUTION if in_bundles else 1),
+        "steps_per_execution": steps_per_execution or (bundle if in_bundles else 1),
     }
 
 

@@ -102,12 +102,14 @@ def wrapped_model(plan: RunPlan[NetworkRecipe]) -> keras.Model:
 def compiled_model(plan: RunPlan[NetworkRecipe]) -> keras.Model:
     """Return the `wrapped_model`, seeded and ready for `fit`."""
     keras.utils.set_random_seed(plan.settings.seed)
-    model = wrapped_model(plan)
+    model, steps = wrapped_model(plan), plan.recipe.steps_per_epoch(len(plan.dataset.train))
     model.compile(
         optimizer=plan.recipe.make_optimizer(len(plan.dataset.train)),
         loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         metrics=["accuracy", ExpectedCalibrationError(NUM_BINS, from_logits=True)],
-        **speed_choices.compile_options(plan.settings.xla, plan.settings.steps_per_execution),
+        **speed_choices.compile_options(
+            plan.settings.xla, plan.settings.steps_per_execution, steps
+        ),
     )
     # Now, because several JAX processes must make their variables at the same point.
     model.optimizer.build(model.trainable_variables)

@@ -53,7 +53,7 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
 
     recipe, inherited = _upgraded_recipe(config), dict[str, Any]()
     if not data["cross_fitted"]:
-        inherited |= {"flips_own_images": True, "same_at_any_length": True}
+        inherited |= {"flips_own_images": True, "same_for_any_data": True}
     if is_first_edition:
         inherited["network"] = _FIRST_EDITION_NETWORK
     if data["cross_fitted"]:

@@ -8,25 +8,27 @@ from keras_mixcal import InputError
 from keras_mixcal.calibration import evaluate_predictions
 from keras_mixcal.data import Dataset, Split
 from keras_mixcal.data.dataset import Grouping
-from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run
+from keras_mixcal.experiments import RECIPES, RunSettings, machine, plan_run, store
 from keras_mixcal.experiments.fit import training_loop
 from keras_mixcal.experiments.fit.training_loop import compiled_model, new_network, wrapped_model
 from keras_mixcal.experiments.next_steps import after_fit
+from keras_mixcal.experiments.store.run_data import StoredRun
 from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.training import ConvMuon, CoupledSGD
-from support import mlp, reloaded, to_numpy
+from support import FIXTURES, mlp, reloaded, to_numpy
 
 
 @pytest.fixture
 def plan(monkeypatch):
     """Plans a run on made-up images that bear the given name."""
 
-    def plan_for(data, method="erm", gpu=False, **settings):
+    def plan_for(data, method="erm", gpu=False, rows=10, classes=2, earlier=None, **settings):
         images = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), "uint8")
-        split = Split(images, np.arange(10) % 2)
-        dataset = Dataset(data, ("a", "b"), split, split, split, grouping=Grouping())
+        split, names = Split(images, np.arange(10) % 2), tuple(map(str, range(classes)))
+        train = split.take(np.arange(rows) % 10)
+        dataset = Dataset(data, names, train, split, split, grouping=Grouping())
         monkeypatch.setattr(machine, "has_gpu", lambda: gpu)
-        return plan_run(RunSettings(data, method, **settings), dataset)
+        return plan_run(RunSettings(data, method, **settings), dataset, earlier=earlier)
 
     return plan_for
 
@@ -150,6 +152,75 @@ def test_strong_augmentation_comes_on_top_and_the_stem_is_whitened(plan, data, f
     )
     plus, minus = np.split(to_numpy(stem(standardise(planned.dataset.train.images))), 2, axis=-1)
     np.testing.assert_allclose((plus - minus).std(axis=(0, 1, 2)), 1, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "method", "is_chosen"),
+    [
+        (15_000, {}, "mit-a", True),
+        (15_001, {}, "lambda", True),
+        (15_001, {"recipe": "thorough"}, "lambda", True),
+        (15_001, {"model": "resnet18"}, "lambda", True),
+        (15_001, {"method_options": {"margin": 0.0}}, "mit-a", False),
+        (15_001, {"refresh_batch_norm": True}, "mit-a", False),
+        (15_001, {"recipe": "quick"}, "mit-a", False),
+        (15_001, {"recipe": "paper"}, "mit-a", False),
+        (15_001, {"gpu": True, "precision": "float32"}, "mit-a", False),
+    ],
+)
+def test_from_scratch_an_open_method_follows_the_amount_of_data(
+    plan, rows, settings, method, is_chosen
+):
+    planned = plan("cifar10", None, rows=rows, **settings)
+    assert (planned.config()["method"], planned.label) == (method, "cifar10-mit-a")
+    assert f"--method {method} " in planned.command()
+    assert "--method" not in planned.short_command()
+    assert ("15,000 images" in planned.method_note) == is_chosen
+
+
+def test_a_chosen_method_trains_as_if_it_were_named(plan):
+    chosen, named = (plan("cifar10", method, rows=45_000) for method in (None, "lambda"))
+    assert (chosen.recipe, chosen.command()) == (named.recipe, named.command())
+    assert (chosen.method_options["alpha"], named.label) == (0.2, "cifar10-lambda")
+
+
+@pytest.mark.parametrize(
+    ("classes", "settings", "rate"),
+    [
+        (2, {}, 1),
+        (10, {}, 1),
+        (35, {}, 3.5),
+        (1000, {}, 10),
+        (35, {"model": "small"}, 1),
+        (35, {"recipe": "tuned"}, 1),
+    ],
+)
+def test_the_head_of_thorough_learns_faster_with_more_classes(plan, classes, settings, rate):
+    planned = plan("beans", "lambda", classes=classes, **{"recipe": "thorough", **settings})
+    assert planned.recipe.make_optimizer(10).dense_rate == rate
+
+
+@pytest.mark.parametrize(
+    ("method", "classes", "l2", "alpha"),
+    [
+        ("mit-a", 31, 3e-3, 1),
+        ("mit-a", 32, 7.5e-4, 0.2),
+        ("mixup", 100, 7.5e-4, 0.2),
+        ("lambda", 100, 7.5e-4, 0.2),
+        ("regmixup", 100, 7.5e-4, 10),
+        ("erm", 100, 7.5e-4, None),
+    ],
+)
+def test_thorough_decays_and_mixes_less_on_many_classes(plan, method, classes, l2, alpha):
+    planned = plan("beans", method, classes=classes, recipe="thorough")
+    assert (planned.recipe.l2, planned.method_options.get("alpha")) == (l2, alpha)
+
+
+def test_a_run_of_format_1_goes_on_with_the_method_and_the_rates_that_it_had(plan):
+    earlier = StoredRun(store.config.read(FIXTURES / "format-1/stopped"), b"")
+    planned = plan("beans", None, rows=15_001, classes=35, earlier=earlier, recipe="thorough")
+    assert (planned.method, planned.recipe.muon) == ("mit-a", RECIPES["thorough"].muon)
+    assert (planned.recipe.l2, planned.method_options["alpha"]) == (3e-3, 1)
 
 
 def test_thorough_gives_lambda_mixup_alone_a_smaller_alpha(plan):

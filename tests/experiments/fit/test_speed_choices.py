@@ -78,6 +78,13 @@ def test_steps_are_bundled_on_a_gpu_only(device):
     assert speed_choices.compile_options(None, None)["steps_per_execution"] == (16 if XLA else 1)
 
 
+@pytest.mark.parametrize(("steps", "bundle"), [(352, 16), (90, 15), (40, 20), (9, 9), (353, 16)])
+def test_a_bundle_leaves_no_step_over_where_a_divisor_is_near(device, steps, bundle):
+    device(gpu_generation=9)
+    options = speed_choices.compile_options(None, None, steps)
+    assert options["steps_per_execution"] == (bundle if XLA else 1)
+
+
 @pytest.mark.usefixtures("_quick_network")
 @pytest.mark.slow
 def test_overrides_are_recorded_and_change_no_result():
