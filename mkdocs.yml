@@ -87,13 +87,13 @@ nav:
           - reference/api/experiments.md
           - reference/api/errors.md
   - Results:
+      - results/where-mixing-pays.md
       - results/transfer.md
       - results/texts-and-tables.md
       - results/loop.md
       - results/verdicts.md
       - results/shift.md
       - results/paper-results.md
-      - results/cifar10.md
       - results/tuning.md
       - results/robustness-results.md
       - results/papers.md

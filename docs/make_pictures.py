@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -69,6 +70,42 @@ def methods_compared(runs):
     figure.supxlabel(
         "Before any calibration, after training on 5,120 images of CIFAR-10", size=10, color=GREY
     )
+    return figure
+
+
+def figures_of_the_page():
+    """Return the table of the page that compares the methods, by case and method."""
+    page = (PICTURES.parent / "results/where-mixing-pays.md").read_text(encoding="utf-8")
+    table = page[page.index("| case |") :].partition("\n\n")[0].splitlines()[2:]
+    cases, case = {}, ""
+    for line in table:
+        named, method, untuned, _, accuracy, ece, *_ = (c.strip(" `") for c in line.split("|")[1:])
+        case = named or case
+        figures = [[float(x) for x in re.findall(r"[\d.]+", c)] for c in (untuned, accuracy, ece)]
+        cases.setdefault(case, {})[method] = figures
+    return cases
+
+
+def where_mixing_pays():
+    figure, cases = Figure((9, 4.6), layout="constrained"), figures_of_the_page()
+    gains, errors = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+    colours = GREY, COLOURS[0], COLOURS[1], COLOURS[2]
+    for place, ((method, title), colour) in enumerate(zip(METHODS.items(), colours, strict=True)):
+        for row, case in enumerate(cases.values()):
+            (untuned, accuracy, ece), plain = case[method], case["erm"]
+            y, label = row + 0.18 * (place - 1.5), None if row else title
+            gains.plot(np.array(accuracy) - np.mean(plain[1]), [y] * len(accuracy), "o", c=colour)
+            if untuned and method != "erm":
+                gains.plot(untuned[0] - plain[0][0], y, "D", c=colour, fillstyle="none")
+            errors.barh(y, ece, 0.16, color=colour, label=label)
+    gains.axvline(0, color=GREY, linewidth=1)
+    gains.plot([], [], "o", c="black", label="each seed")
+    gains.plot([], [], "D", c="black", fillstyle="none", label="with no method tuned")
+    gains.set_yticks(range(len(cases)), list(cases))
+    gains.invert_yaxis()
+    style_axes(gains, "points", None, "Accuracy over plain training")
+    style_axes(errors, "percent", None, "ECE before calibration")
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
@@ -211,6 +248,7 @@ if __name__ == "__main__":
     PICTURES.mkdir(exist_ok=True)
     for name, figure in {
         "methods-compared": methods_compared(runs),
+        "where-mixing-pays": where_mixing_pays(),
         "reliability": reliability(runs["erm"]),
         "how-they-work": how_they_work(),
         "architecture": architecture(),

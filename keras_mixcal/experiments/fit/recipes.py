@@ -96,16 +96,17 @@ RECIPES_OF_METHODS = {
     # No `gate_rate`: batch norm cancels a constant gate, whose gradient is then rounding alone.
     ("thorough", "one-mixup"): _THOROUGH_WITH_GATES,
 }
-FEW_IMAGES = 15_000
+_FEW_IMAGES = 15_000
 _MANY_CLASSES = 32  # which is as far from 10 as from 100, by their ratio
 _LONG_RUN = 30  # epochs, which `tuned` takes on few images
 
 
 def method_for(rows: int) -> tuple[str, str]:
     """Return the method for a network that starts from scratch on so many images, and why."""
-    if rows <= FEW_IMAGES:
-        return "mit-a", f"a network overfits {FEW_IMAGES:,} images or fewer, and mixing then pays."
-    return "lambda", f"on over {FEW_IMAGES:,} images it is as accurate, and the best calibrated."
+    if rows <= _FEW_IMAGES:
+        return "mit-a", f"a network overfits {_FEW_IMAGES:,} images or fewer, and mixing then pays."
+    merits = "it is as accurate as any, and hardly needs calibrating"
+    return "lambda", f"on over {_FEW_IMAGES:,} images {merits}."
 
 
 def for_its_classes(recipe: NetworkRecipe, method: str, classes: int) -> NetworkRecipe:
