@@ -31,7 +31,7 @@ def with_random_labels(data, share):
 
 
 def with_decay(plan, factor):
-    """The factor is on the recipe's own decays, whatever it gives to a single method."""
+    """The factor is on the decays in the table of recipes, whatever the task makes of them."""
     recipe = RECIPES[plan.recipe_name]
     muon = {**plan.recipe.muon, "kernel_decay": factor * recipe.muon["kernel_decay"]}
     return replace(plan, recipe=replace(plan.recipe, l2=factor * recipe.l2, muon=muon))

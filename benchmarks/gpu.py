@@ -42,9 +42,13 @@ def papers(asked: argparse.Namespace, began: float) -> dict[str, Any]:
     """Go on with the first part that is unfinished, and return the figures of all so far."""
     parts, kept = later_parts(asked), asked.work / "figures"
     kept.mkdir(parents=True, exist_ok=True)
-    record = kept / "figures.json"
+    record = asked.work / "figures.json"  # what the next call goes on from
     figures = json.loads(record.read_text()) if record.exists() else {}
-    if not all("attacks" in figures.get("methods", {}).get(name, {}) for name in asked.methods):
+
+    def are_all_attacked() -> bool:
+        return all("attacks" in figures.get("methods", {}).get(name, {}) for name in asked.methods)
+
+    if not are_all_attacked():
         figures["methods"] = figures.get("methods", {}) | paper_methods(asked, began, kept)
     elif name := next((name for name in parts if name not in figures), None):
         # In a process of its own, since this one must leave the GPU's memory free.
@@ -54,8 +58,7 @@ def papers(asked: argparse.Namespace, began: float) -> dict[str, Any]:
         figures[name] = json.loads((out / "figures.json").read_text())
         if (out / "logits.npz").exists():
             shutil.copy(out / "logits.npz", kept / f"{name}.npz")
-    attacked = ["attacks" in figures["methods"].get(name, {}) for name in asked.methods]
-    figures["done"] = all(attacked) and all(name in figures for name in parts)
+    figures["done"] = are_all_attacked() and all(name in figures for name in parts)
     record.write_text(json.dumps(figures))
     shutil.copytree(kept, asked.out, dirs_exist_ok=True)
     print("It is done." if figures["done"] else "Call it again, with the same --work.")

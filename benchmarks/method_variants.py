@@ -2,9 +2,10 @@
 
     python benchmarks/method_variants.py cifar10 --seeds 0 1 2
 
-Each trains with the recipe `tuned` on 5,120 images, at equal compute, and is scored on 20,000 other
-training images. The test images are never scored. Every run is also scored with its weights
-averaged, and with its batch-norm statistics taken again on unmixed images.
+Each trains with the recipe `tuned` on 5,120 images, at equal compute and the weight decay of many
+images, and is scored on 20,000 other training images. The test images are never scored. Every run
+is also scored with its weights averaged, and with its batch-norm statistics taken again on unmixed
+images.
 """
 
 import argparse
@@ -16,6 +17,7 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 import keras
 import numpy as np
+from equal_tuning import with_decay
 from keras import ops
 from scipy.special import softmax
 
@@ -125,6 +127,7 @@ def main():
     asked = parser.parse_args()
     sizes = {name: getattr(asked, name) for name in ("epochs", "train_size", "validation_size")}
     plan = plan_run(RunSettings(asked.data, "mit-a", "tuned", precision="float32", **sizes))
+    plan = with_decay(plan, 1)
     for seed in asked.seeds:
         for name in asked.variants:
             print(

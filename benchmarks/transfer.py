@@ -67,22 +67,24 @@ def memory(photos):
         )
 
 
-def frozen(photos, new, methods, seeds):
+def frozen(photos, new, methods, seeds, alpha):
     """Each method chooses among the same heads and features out of fold, as `fit --method` does."""
     import keras_mixcal as mixcal
     from keras_mixcal.experiments import EvaluationSettings, evaluate_saved, store
 
+    keys = ("calibrated_accuracy", "ece", "calibrated_ece", "calibrated_nll")
+    options = {"verbose": False, "alpha": alpha} if alpha else {"verbose": False}
     for seed in seeds:
         for method in methods:
             with tempfile.TemporaryDirectory() as work:
-                run = mixcal.fit(photos, f"{work}/run", method=method, seed=seed, verbose=False)
+                run = mixcal.fit(photos, f"{work}/run", method=method, seed=seed, **options)
                 settings = EvaluationSettings([run.folder], data=new, group_by="none")
                 evaluate_saved(settings, Path(work, "new"))
                 test = store.evidence.read_metrics(Path(work, "new"))["test"]
                 findings = [finding["kind"] for finding in run.metrics["verdict"]["findings"]]
-            keys = ("calibrated_accuracy", "ece", "calibrated_ece", "calibrated_nll")
-            figures = {key: round(test[key], 4) for key in keys}
-            print(method, seed, json.dumps(figures), *findings, flush=True)
+            for rows, found in (("out of fold", run.metrics["test"]), ("new", test)):
+                figures = {key: round(found[key], 4) for key in keys}
+                print(method, seed, rows, json.dumps(figures), *findings, flush=True)
 
 
 def unfreeze(photos, new, methods, seeds, blocks):
@@ -124,6 +126,7 @@ if __name__ == "__main__":
     parser.add_argument("new", nargs="?", help="the photos to compare the methods on")
     parser.add_argument("--methods", nargs="+", default=["erm", "mixup", "lambda", "mit-a"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--alpha", type=float, help="for `frozen`")
     parser.add_argument("--blocks", type=int, default=2)
     parser.add_argument("--turns", type=int, default=3, help="for `command`")
     asked = parser.parse_args()
@@ -131,7 +134,7 @@ if __name__ == "__main__":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         unfreeze(asked.photos, asked.new, asked.methods, asked.seeds, asked.blocks)
     elif asked.job == "frozen":
-        frozen(asked.photos, asked.new, asked.methods, asked.seeds)
+        frozen(asked.photos, asked.new, asked.methods, asked.seeds, asked.alpha)
     elif asked.job == "command":
         command(asked.photos, asked.turns)
     else:

@@ -100,7 +100,7 @@ def where_mixing_pays():
             errors.barh(y, ece, 0.16, color=colour, label=label)
     gains.axvline(0, color=GREY, linewidth=1)
     gains.plot([], [], "o", c="black", label="each seed")
-    gains.plot([], [], "D", c="black", fillstyle="none", label="with no method tuned")
+    gains.plot([], [], "D", c="black", fillstyle="none", label="as the recipe comes")
     gains.set_yticks(range(len(cases)), list(cases))
     gains.invert_yaxis()
     style_axes(gains, "points", None, "Accuracy over plain training")

@@ -13,6 +13,7 @@ from keras_mixcal.errors import some_of
 
 FEW_MISTAKES = 10
 PURE_ALPHA = 0.2  # with which most blends are nearly pure, so λ-mixup trains where it predicts
+LONG_RUN = 30  # the epochs from which it needs no such help
 CALIBRATOR, RATE = "<calibrator>", "<rate>"
 _NAMED = 3
 
@@ -36,7 +37,7 @@ class Commands:
         again: Repeats what has just been done, once its inputs are mended.
         refit: Fits the calibrator on more rows than it had.
         abstain: Answers new rows at an error rate, for which it has a place.
-        mix_less: Trains λ-mixup again with a smaller α, if that is how the model was trained.
+        mix_less: Trains λ-mixup again with a smaller α, after a short run of a network.
     """
 
     calibrate: str

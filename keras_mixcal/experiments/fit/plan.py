@@ -14,7 +14,6 @@ from keras_mixcal.data import Dataset, Split, data_warnings
 from keras_mixcal.data.preparation import Preparation
 from keras_mixcal.data.readers import DATA_OPTIONS
 from keras_mixcal.experiments import machine
-from keras_mixcal.experiments.fit.methods import DEFAULT_METHOD
 from keras_mixcal.experiments.fit.recipe import Recipe
 from keras_mixcal.experiments.fit.settings import RunSettings
 from keras_mixcal.experiments.provenance import command_line
@@ -30,14 +29,15 @@ class RunPlan(Generic[KindOfRecipe]):
 
     Attributes:
         recipe_note: Why this recipe was taken and how to get the other; empty if it was asked for.
-        method_note: Why the method suits the amount of data; empty if that did not choose it.
+        method_name: The method that trains: the user's, or else one that suits the data.
+        method_note: Why that method was chosen; empty if the data did not choose it.
         picks_precision: Whether the device, and not the user or the recipe, decides the precision.
         trained_on: The fingerprints of the rows that the backbone has learned from.
         inherited: What open settings stand for in the run that this one goes on with or joins,
             where that is not the usual. `recipe_of_a_method` is the recipe where only a method is
             named, and `method_of_heads` the method where none is. `network` and `head` have fields
             of the backbone and of either kind of recipe. With `flips_own_images` all data is
-            mirrored, and with `same_for_any_data` no setting follows from its size or classes.
+            mirrored, and with `same_for_any_data` no setting follows from the `Task`.
         usual_augment: The augmentation that suits the data, where none is named.
     """
 
@@ -46,6 +46,7 @@ class RunPlan(Generic[KindOfRecipe]):
     recipe_name: str
     recipe: KindOfRecipe
     backbone: Backbone
+    method_name: str
     method_options: Mapping[str, Any]
     recipe_note: str = ""
     method_note: str = ""
@@ -62,13 +63,12 @@ class RunPlan(Generic[KindOfRecipe]):
     @property
     def method(self) -> str:
         """What the run's files and its summary call the method."""
-        return "auto" if self.chooses_method else self.settings.method_name
+        return "auto" if self.chooses_method else self.method_name
 
     @property
     def label(self) -> str:
         """The name of the run's default folder, which is the same whatever is chosen."""
-        method = DEFAULT_METHOD if self.method_note else self.settings.method_name
-        return f"{self.dataset.name}-{method}"
+        return f"{self.dataset.name}-{self.settings.method_name}"
 
     @functools.cached_property
     def warnings(self) -> list[str]:
@@ -102,8 +102,6 @@ class RunPlan(Generic[KindOfRecipe]):
         """Return the command line with only what was asked, which suits more data too."""
         flags = self.settings.given()
         flags["seed"] = self.settings.seed or None
-        if self.method_note:
-            del flags["method"]
         data, options = flags.pop("data"), flags.pop("method_options")
         return command_line("fit", [data], {**flags, **options})
 

@@ -23,10 +23,10 @@ from keras_mixcal.experiments.fit.methods import METHODS
 from keras_mixcal.experiments.fit.plan import RunPlan
 from keras_mixcal.experiments.fit.recipe import augmentation_for
 from keras_mixcal.experiments.fit.recipes import (
+    ADJUSTMENTS,
     RECIPES,
     RECIPES_OF_METHODS,
-    for_its_classes,
-    for_its_length,
+    Task,
     method_for,
 )
 from keras_mixcal.experiments.fit.settings import RunSettings, check_settings
@@ -74,14 +74,15 @@ def plan_run(
         name, reason = from_scratch(dataset)
     if holds_out and reason and reader_for(settings.data).reads_files:
         reason += " For a few hundred photos, `recipe='transfer'` is far more accurate."
-    follows_data, method_note = "same_for_any_data" not in inherited, ""
-    if follows_data and name in ("tuned", "thorough") and _leaves_method_open(settings, backbone):
-        chosen, method_note = method_for(len(dataset.train))
-        settings = replace(settings, method=chosen)
-    method = METHODS[settings.method_name]
+    follows_task, rows = "same_for_any_data" not in inherited, len(dataset.train)
+    chosen, method_note = None, ""
+    if follows_task and _leaves_method_open(settings):
+        chosen, method_note = method_for(name, backbone, rows)
+    method_name = chosen or settings.method_name
+    method = METHODS[method_name]
     if "paper" in (name, settings.recipe):
         name = paper_recipe or method.paper_recipe
-    recipe = RECIPES_OF_METHODS.get((name, settings.method_name), RECIPES[name])
+    recipe = RECIPES_OF_METHODS.get((name, method_name), RECIPES[name])
     if recipe.model and not settings.model:  # the papers' recipes each have their own
         backbone = replace(backbone, model=recipe.model)
 
@@ -94,11 +95,11 @@ def plan_run(
         defaults = {**defaults, "calibrator": "temperature-bias"}
     is_known = dataset.name in PAPER_DATASETS or reader_for(settings.data).is_published
     augment = augmentation_for(dataset.name, is_known or "flips_own_images" in inherited)
-    if follows_data and name == "tuned" and not backbone.file:
-        epochs = settings.epochs or recipe.epochs_for(len(dataset.train))
-        recipe = for_its_length(recipe, settings.method_name, epochs)
-    if follows_data and (name, backbone.model) == ("thorough", "wide"):
-        recipe = for_its_classes(recipe, settings.method_name, len(dataset.class_names))
+    if follows_task:
+        epochs = settings.epochs or recipe.epochs_for(rows)
+        task = Task(method_name, backbone, rows, len(dataset.class_names), epochs)
+        for adjusted in ADJUSTMENTS.get(name, ()):
+            recipe = adjusted(recipe, task)
     asked = {"augment": augment, **defaults, **settings.given(), "model": backbone.model}
     options = {**method.options, **recipe.method_options, **asked.pop("method_options")}
     recipe = recipe.adapted(dataset, _fields(recipe, asked))
@@ -106,7 +107,7 @@ def plan_run(
     if picks_precision:
         precision = "float32"
         if holds_out and backbone.takes_precision:
-            precision = speed_choices.choose_precision(recipe.epochs * len(dataset.train))
+            precision = speed_choices.choose_precision(recipe.epochs * rows)
         recipe = replace(recipe, precision=precision)
     return RunPlan(
         settings,
@@ -114,6 +115,7 @@ def plan_run(
         name,
         recipe,
         backbone,
+        method_name,
         method_options={key: options[key] for key in method.options},
         recipe_note=advice(reason),
         method_note=method_note,
@@ -124,10 +126,10 @@ def plan_run(
     )
 
 
-def _leaves_method_open(settings: RunSettings, backbone: Backbone) -> bool:
-    """An option without a method stands for MIT-A. So do the papers' recipes, and old weights."""
+def _leaves_method_open(settings: RunSettings) -> bool:
+    """An option without a method stands for MIT-A. So do the papers' recipes."""
     is_named = settings.method or settings.method_options or settings.refresh_batch_norm
-    return not (is_named or settings.recipe == "paper" or backbone.is_trained)
+    return not (is_named or settings.recipe == "paper")
 
 
 def kind_and_rows(settings: RunSettings) -> tuple[InputKind, Dataset | None]:

@@ -1,10 +1,13 @@
-"""The table of recipes."""
+"""The table of recipes, and how their defaults follow the task."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from keras_mixcal.calibration.findings import PURE_ALPHA
+import numpy as np
+
+from keras_mixcal.calibration.findings import LONG_RUN, PURE_ALPHA
 from keras_mixcal.experiments.fit.recipe import HeadRecipe, NetworkRecipe
+from keras_mixcal.models.backbone import Backbone
 
 TRANSFER = HeadRecipe(
     model="",  # the kind of input names its encoder
@@ -14,6 +17,7 @@ TRANSFER = HeadRecipe(
     batch_size=64,
     warmup=0.1,
 )
+_TUNED_MUON = {"kernel_rate": 0.2, "kernel_decay": 0.015}
 _THOROUGH_MUON = {
     "kernel_rate": 0.4,
     "kernel_decay": 0.0,
@@ -30,7 +34,7 @@ RECIPES: dict[str, Any] = {
         momentum=0.8,
         nesterov=True,
         warmup=0.05,
-        muon={"kernel_rate": 0.2, "kernel_decay": 0.015},
+        muon=_TUNED_MUON,
         full_shift_epochs=40,
         triangle=True,
     ),
@@ -97,35 +101,70 @@ RECIPES_OF_METHODS = {
     ("thorough", "one-mixup"): _THOROUGH_WITH_GATES,
 }
 _FEW_IMAGES = 15_000
+# By the training images: the factor on the weight decays of `tuned`, in a run of `LONG_RUN` epochs.
+_DECAY_FACTORS = {1_000: 24, 5_120: 6, _FEW_IMAGES: 1}
 _MANY_CLASSES = 32  # which is as far from 10 as from 100, by their ratio
-_LONG_RUN = 30  # epochs, which `tuned` takes on few images
 
 
-def method_for(rows: int) -> tuple[str, str]:
-    """Return the method for a network that starts from scratch on so many images, and why."""
+def method_for(recipe_name: str, backbone: Backbone, rows: int) -> tuple[str | None, str]:
+    """Return the method that suits so many images, and why. Only a start from scratch has one."""
+    if recipe_name not in ("tuned", "thorough") or backbone.is_trained:
+        return None, ""
     if rows <= _FEW_IMAGES:
         return "mit-a", f"a network overfits {_FEW_IMAGES:,} images or fewer, and mixing then pays."
     merits = "it is as accurate as any, and hardly needs calibrating"
     return "lambda", f"on over {_FEW_IMAGES:,} images {merits}."
 
 
-def for_its_classes(recipe: NetworkRecipe, method: str, classes: int) -> NetworkRecipe:
-    """Return the recipe `thorough`, which was tuned on ten classes, as it suits more."""
-    if recipe.muon is None or classes <= 10:
-        return recipe
-    # Each class's weights get only its share of the gradient. Over 100 classes are unmeasured.
-    recipe = replace(recipe, muon={**recipe.muon, "dense_rate": min(classes, 100) / 10})
-    if classes < _MANY_CLASSES:
-        return recipe
-    options = {"alpha": PURE_ALPHA} if method in ("mixup", "mit-a") else recipe.method_options
-    return replace(recipe, l2=RECIPES["thorough"].l2 / 4, method_options=options)
+@dataclass(frozen=True)
+class Task:
+    """What a recipe's defaults may follow from."""
+
+    method: str
+    backbone: Backbone
+    rows: int
+    classes: int
+    epochs: int
 
 
-def for_its_length(recipe: NetworkRecipe, method: str, epochs: int) -> NetworkRecipe:
-    """Return the recipe `tuned` with what a method needs in a run of so many epochs."""
-    # In a short run, too few of α = 1's blends are near λ = 1, where the model predicts.
-    if method in ("lambda", "one-mixup") and epochs < _LONG_RUN:
+def _purer_in_a_short_run(recipe: NetworkRecipe, task: Task) -> NetworkRecipe:
+    """Too few of α = 1's blends are then near λ = 1, where the model predicts."""
+    if task.method in ("lambda", "one-mixup") and task.epochs < LONG_RUN:
         return replace(recipe, method_options={"alpha": PURE_ALPHA})
-    if method == "mit-a" and epochs >= _LONG_RUN:
+    return recipe
+
+
+def _refreshed_after_a_long_run(recipe: NetworkRecipe, task: Task) -> NetworkRecipe:
+    if task.method == "mit-a" and task.epochs >= LONG_RUN and not task.backbone.file:
         return replace(recipe, refresh_batch_norm=True)
     return recipe
+
+
+def _more_decay_on_few_images(recipe: NetworkRecipe, task: Task) -> NetworkRecipe:
+    """Decay acts once a step, and few images make few steps. A longer run spreads it out."""
+    if task.backbone.model != recipe.model:
+        return recipe
+    factor = np.interp(task.rows, list(_DECAY_FACTORS), list(_DECAY_FACTORS.values()))
+    factor = max(round(factor * min(LONG_RUN / task.epochs, 1)), 1)
+    muon = {**_TUNED_MUON, "kernel_decay": factor * _TUNED_MUON["kernel_decay"]}
+    return replace(recipe, l2=factor * recipe.l2, muon=muon)
+
+
+def _for_many_classes(recipe: NetworkRecipe, task: Task) -> NetworkRecipe:
+    """`thorough` was tuned on ten classes. Over 100 are unmeasured."""
+    if task.backbone.model != recipe.model or task.classes <= 10:
+        return recipe
+    # Each class's weights get only its share of the gradient.
+    muon = {**(recipe.muon or {}), "dense_rate": min(task.classes, 100) / 10}
+    if task.classes < _MANY_CLASSES:
+        return replace(recipe, muon=muon)
+    options = {"alpha": PURE_ALPHA} if task.method in ("mixup", "mit-a") else recipe.method_options
+    return replace(recipe, muon=muon, l2=_THOROUGH_WITH_GATES.l2, method_options=options)
+
+
+# By a recipe's name. The baseline and the papers' recipes are the same for any task.
+ADJUSTMENTS = {
+    "tuned": (_purer_in_a_short_run, _refreshed_after_a_long_run, _more_decay_on_few_images),
+    "thorough": (_for_many_classes,),
+    "finetune": (_purer_in_a_short_run,),
+}

@@ -91,7 +91,7 @@ def wrapped_model(plan: RunPlan[NetworkRecipe]) -> keras.Model:
     keras.config.set_dtype_policy(plan.recipe.precision)
     try:
         network = new_network(plan)
-        method, options = METHODS[plan.settings.method_name], dict(plan.method_options)
+        method, options = METHODS[plan.method_name], dict(plan.method_options)
         if plan.recipe.lambda_per_batch and method.takes_per_sample:
             options["per_sample"] = False
         return method.wrap(network, **options)

@@ -148,7 +148,7 @@ def candidates_of_run(
     if recipe.unfreeze:  # the other settings of the recipe are for the blocks
         shared = {name: getattr(recipe, name) for name in ("folds", "calibrator", "unfreeze")}
         recipe = replace(TRANSFER.adapted(plan.dataset, {}), **shared)
-    method = None if plan.chooses_method else plan.settings.method_name
+    method = None if plan.chooses_method else plan.method_name
     options = None if plan.chooses_method else plan.method_options
     width, seed = encoder.last_layer_width, plan.settings.seed
     return candidates_for(examples, recipe, width, seed, method, options, roles=encoder.roles)
@@ -158,8 +158,8 @@ def unfrozen_blocks(
     plan: RunPlan[HeadRecipe], transformer: LastBlocks, frozen: Candidates, tried: OutOfFold
 ) -> UnfrozenBlocks:
     """Return the last blocks, ready to be trained by the plan's method."""
-    settings, tokens = plan.settings, transformer.below.outputs(plan.dataset.train)
-    training = HeadTraining(plan.recipe, settings.method_name, plan.method_options, settings.seed)
+    tokens = transformer.below.outputs(plan.dataset.train)
+    training = HeadTraining(plan.recipe, plan.method_name, plan.method_options, plan.settings.seed)
     return UnfrozenBlocks(transformer, tokens, frozen, tried, training)
 
 
@@ -168,7 +168,7 @@ def _check_options(plan: RunPlan[HeadRecipe]) -> None:
     if plan.settings.method_options:
         network = keras.Sequential([keras.Input((1,)), keras.layers.Dense(2)])
         with ignoring(UserWarning):  # that it has no cut
-            METHODS[plan.settings.method_name].wrap(network, **plan.method_options)
+            METHODS[plan.method_name].wrap(network, **plan.method_options)
 
 
 def _with_every_class_learned(held_out: HeldOut, tried: OutOfFold, by_row: OutOfFold) -> HeldOut:

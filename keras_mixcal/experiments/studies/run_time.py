@@ -57,7 +57,7 @@ def estimate_seconds(study: Study) -> list[tuple[Job, bool, float]]:
     costs: dict[tuple[str, str], _Costs] = {}
 
     def timed(plan: RunPlan) -> _Costs:
-        key = plan.recipe.model, f"{plan.settings.method_name} {plan.method_options.get('pairing')}"
+        key = plan.recipe.model, f"{plan.method_name} {plan.method_options.get('pairing')}"
         if key not in costs:
             costs[key] = _time_a_network(plan)
         return costs[key]
@@ -72,8 +72,8 @@ def estimate_seconds(study: Study) -> list[tuple[Job, bool, float]]:
             estimates.append((job, False, 0.0))
             continue
         settings, recipe, data = plan.settings, plan.recipe, plan.dataset
-        plain = replace(plan, settings=replace(settings, method="erm"), method_options={})
-        cost, passes = timed(plain), METHODS[settings.method_name].passes
+        plain = replace(plan, method_name="erm", method_options={})
+        cost, passes = timed(plain), METHODS[plan.method_name].passes
         if plan.method_options.get("pairing") == "permutation":
             passes *= 2
         if not cost.is_large:

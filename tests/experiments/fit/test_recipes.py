@@ -15,7 +15,7 @@ from keras_mixcal.experiments.next_steps import after_fit
 from keras_mixcal.experiments.store.run_data import StoredRun
 from keras_mixcal.models.backbones import stage_ends
 from keras_mixcal.training import ConvMuon, CoupledSGD
-from support import FIXTURES, mlp, reloaded, to_numpy
+from support import FIXTURES, mlp, reloaded, to_numpy, write_transformer
 
 
 @pytest.fixture
@@ -104,12 +104,15 @@ def test_a_users_own_images_are_flipped_only_on_request(plan, augment, flips, tm
         ("lambda", {"epochs": 10}, 0.2, False),
         ("lambda", {"epochs": 30}, 1, False),
         ("lambda", {"epochs": 10, "recipe": "quick"}, 1, False),
+        ("lambda", {"recipe": "finetune", "model": "small"}, 0.2, False),
+        ("lambda", {"recipe": "finetune", "model": "small", "epochs": 30}, 1, False),
+        ("mit-a", {"recipe": "finetune", "model": "small", "epochs": 30}, 1, False),
         ("mit-a", {"epochs": 10}, 1, False),
         ("mit-a", {"epochs": 30}, 1, True),
         ("mit-a", {"epochs": 30, "refresh_batch_norm": False}, 1, False),
     ],
 )
-def test_tuned_suits_a_method_to_the_length_of_its_run(plan, method, settings, alpha, refreshes):
+def test_a_recipe_suits_a_method_to_the_length_of_its_run(plan, method, settings, alpha, refreshes):
     planned = plan("cifar10", method, **settings)
     assert (planned.method_options["alpha"], planned.recipe.refresh_batch_norm) == (
         alpha,
@@ -216,11 +219,32 @@ def test_thorough_decays_and_mixes_less_on_many_classes(plan, method, classes, l
     assert (planned.recipe.l2, planned.method_options.get("alpha")) == (l2, alpha)
 
 
+@pytest.mark.parametrize(
+    ("rows", "settings", "factor"),
+    [
+        (100, {}, 24),
+        (3_060, {}, 15),
+        (5_120, {}, 6),
+        (5_120, {"epochs": 8}, 6),
+        (5_120, {"epochs": 60}, 3),
+        (5_120, {"epochs": 600}, 1),
+        (5_120, {"model": "small"}, 1),
+        (15_000, {}, 1),
+        (45_000, {}, 1),
+    ],
+)
+def test_tuned_decays_more_on_few_images(plan, rows, settings, factor):
+    optimizer = plan("beans", rows=rows, **settings).recipe.make_optimizer(rows)
+    assert (optimizer.l2, optimizer.kernel_decay) == pytest.approx((factor * 2e-4, factor * 0.015))
+
+
 def test_a_run_of_format_1_goes_on_with_the_method_and_the_rates_that_it_had(plan):
     earlier = StoredRun(store.config.read(FIXTURES / "format-1/stopped"), b"")
     planned = plan("beans", None, rows=15_001, classes=35, earlier=earlier, recipe="thorough")
     assert (planned.method, planned.recipe.muon) == ("mit-a", RECIPES["thorough"].muon)
     assert (planned.recipe.l2, planned.method_options["alpha"]) == (3e-3, 1)
+    planned = plan("beans", "lambda", earlier=earlier, recipe="tuned", epochs=10)
+    assert (planned.recipe.l2, planned.method_options["alpha"]) == (2e-4, 1)
 
 
 def test_thorough_gives_lambda_mixup_alone_a_smaller_alpha(plan):
@@ -253,20 +277,27 @@ def test_under_thorough_a_shift_before_a_norm_moves_only_where_lambda_varies(pla
 
 
 @pytest.mark.parametrize(
-    ("method", "alpha", "scale", "is_named"),
+    ("settings", "scale", "is_named"),
     [
-        ("lambda", 1, 0.6, True),
-        ("lambda", 1, 1, False),
-        ("lambda", 1, 2, False),
-        ("lambda", 0.2, 0.6, False),
-        ("mixup", 1, 0.6, False),
+        ({}, 0.6, True),
+        ({}, 1, False),
+        ({}, 2, False),
+        ({"method_options": {}}, 0.6, False),
+        ({"method": "mixup"}, 0.6, False),
+        ({"epochs": 30}, 0.6, False),
+        ({"recipe": "transfer", "model": "dino"}, 0.6, False),
     ],
 )
-def test_an_under_confident_lambda_run_is_told_its_remedy(plan, method, alpha, scale, is_named):
+def test_an_under_confident_lambda_run_is_told_its_remedy_where_it_is_one(
+    plan, monkeypatch, tmp_path, settings, scale, is_named
+):
+    monkeypatch.chdir(tmp_path)
+    write_transformer("dino")
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (4000, 3))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    command = plan("cifar10", method, method_options={"alpha": alpha}).command()
+    usual = {"method": "lambda", "epochs": 29, "method_options": {"alpha": 1}}
+    command = plan("cifar10", **usual | settings).command()
     evaluation = evaluate_predictions(labels, scale * logits, from_logits=True)
     findings = evaluation.with_commands(after_fit(command, Path("run"))).metrics["verdict"][
         "findings"
