@@ -24,11 +24,13 @@ def broken_names(release):
     return surface.breaks(promised, {owner: surface.items_of(owner) for owner in promised})
 
 
-def broken_outputs(release, lines):
-    labels = [["output", label] for label in lines]
-    promised = {owner: items for owner, items in release.items() if owner.split()[:2] in labels}
-    assert promised
-    return surface.breaks(promised, surface.outputs_of(lines))
+def broken_outputs(releases, lines):
+    labels, present, broken = [["output", label] for label in lines], surface.outputs_of(lines), []
+    for release in releases:
+        promised = {owner: items for owner, items in release.items() if owner.split()[:2] in labels}
+        assert promised
+        broken += surface.breaks(promised, present)
+    return broken
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -37,13 +39,12 @@ def test_every_name_parameter_config_key_command_flag_and_choice_is_still_there(
 
 
 @pytest.mark.tensorflow  # `versions` names the backend in a key
-@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize(
     "lines",
     [pytest.param(surface.QUICK, id="quick"), pytest.param(surface.SLOW, marks=pytest.mark.slow)],
 )
-def test_every_file_key_column_and_exit_status_is_still_there(release, lines):
-    assert broken_outputs(release, lines) == []
+def test_every_file_key_column_and_exit_status_is_still_there(lines):
+    assert broken_outputs(RELEASES, lines) == []
 
 
 def about(word):
@@ -117,7 +118,7 @@ def test_a_lost_key_column_array_or_file_is_noticed(monkeypatch):
         return SimpleNamespace(exit_code=1, stdout=result.stdout.replace('"conformal"', '"x"'))
 
     monkeypatch.setitem(surface.outputs_of.__globals__, "run_cli", damaging)
-    said = broken_outputs(RELEASES[0], {"calibrate": surface.QUICK["calibrate"]})
+    said = broken_outputs(RELEASES[:1], {"calibrate": surface.QUICK["calibrate"]})
     assert {line.removeprefix("output calibrate ") for line in said} >= {
         *("lacks exit 0", "lacks report.html", "stdout lacks conformal"),
         *("metrics.json.test lacks aurc", "classes.csv lacks recall"),

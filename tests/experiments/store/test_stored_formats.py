@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("undrawn_reports")
 MODELS = sorted(FIXTURES.glob("format-*/models/*.keras"))
 
 
-@pytest.fixture(params=range(1, store.json_file.FORMAT))
+@pytest.fixture(params=range(1, store.json_file.FORMAT + 1))
 def in_a_copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "copy"))
 
@@ -169,8 +169,19 @@ ANSWERS = {
 @pytest.mark.usefixtures("in_a_copy")
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_folder_gives_the_answers_that_it_gave(name):
+    assert_stored_answers(name, ANSWERS[name])
+
+
+@pytest.mark.parametrize("in_a_copy", range(2, store.json_file.FORMAT + 1), indirect=True)
+@pytest.mark.parametrize("name", ["messages", "customers"])
+def test_a_run_on_texts_or_a_table_gives_the_answers_that_it_gave(in_a_copy, name):
+    shutil.rmtree("bert")  # the model holds its encoder
+    assert_stored_answers(name, f"{name}-run {name}.csv --coverage 0.8")
+
+
+def assert_stored_answers(name, arguments):
     stored = read_json(f"{name}-answers.json")["predictions"]
-    found = as_json("predict", *ANSWERS[name].split())["predictions"]
+    found = as_json("predict", *arguments.split())["predictions"]
     assert len(found) == len(stored) > 0
     for new, old in zip(found, stored, strict=True):
         assert Path(new["path"]) == Path(old.pop("path"))
@@ -197,8 +208,8 @@ def test_an_export_that_decides_gives_the_answers_of_its_run(suffix):
             assert found[key][row] == int(stored[key])
 
 
-@pytest.mark.usefixtures("in_a_copy")
-def test_a_study_that_began_without_a_recipe_gets_its_split_and_its_recipe_for_new_runs():
+@pytest.mark.parametrize("in_a_copy", [1], indirect=True)
+def test_a_study_that_began_without_a_recipe_gets_its_split_and_recipe_for_new_runs(in_a_copy):
     for run in Path("copies-study/runs").iterdir():
         config = read_json(run / "config.json")
         tested = list(np.load(run / "predictions.npz")["test_names"])
