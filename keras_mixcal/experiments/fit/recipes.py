@@ -144,8 +144,8 @@ def _more_decay_on_few_images(recipe: NetworkRecipe, task: Task) -> NetworkRecip
     """Decay acts once a step, and few images make few steps. A longer run spreads it out."""
     if task.backbone.model != recipe.model:
         return recipe
-    factor = np.interp(task.rows, list(_DECAY_FACTORS), list(_DECAY_FACTORS.values()))
-    factor = max(round(factor * min(LONG_RUN / task.epochs, 1)), 1)
+    by_rows = np.interp(task.rows, list(_DECAY_FACTORS), list(_DECAY_FACTORS.values()))
+    factor = max(round(by_rows * min(LONG_RUN / task.epochs, 1)), 1)
     muon = {**_TUNED_MUON, "kernel_decay": factor * _TUNED_MUON["kernel_decay"]}
     return replace(recipe, l2=factor * recipe.l2, muon=muon)
 
