@@ -1,13 +1,17 @@
 """The table of recipes, and how their defaults follow the task."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keras_mixcal.calibration.findings import LONG_RUN, PURE_ALPHA
 from keras_mixcal.experiments.fit.recipe import HeadRecipe, NetworkRecipe
-from keras_mixcal.models.backbone import Backbone
+
+if TYPE_CHECKING:
+    from keras_mixcal.models.backbone import Backbone
 
 TRANSFER = HeadRecipe(
     model="",  # the kind of input names its encoder
