@@ -13,7 +13,6 @@ from keras_mixcal.errors import some_of
 
 FEW_MISTAKES = 10
 PURE_ALPHA = 0.2  # with which most blends are nearly pure, so λ-mixup trains where it predicts
-LONG_RUN = 30  # the epochs from which it needs no such help
 CALIBRATOR, RATE = "<calibrator>", "<rate>"
 _NAMED = 3
 
@@ -37,7 +36,7 @@ class Commands:
         again: Repeats what has just been done, once its inputs are mended.
         refit: Fits the calibrator on more rows than it had.
         abstain: Answers new rows at an error rate, for which it has a place.
-        mix_less: Trains λ-mixup again with a smaller α, after a short run of a network.
+        mix_less: Trains λ-mixup again with a smaller α, if that is how the model was trained.
     """
 
     calibrate: str
@@ -223,7 +222,8 @@ def _of_the_mixing(metrics: Mapping[str, Any], commands: Commands) -> Iterator[F
             "lambda_under_confident",
             f"λ-mixup should need no calibrator, but without one this model is {fault}. Few rows "
             "were trained near λ = 1, where it predicts.",
-            f"If you need the raw confidence, train on purer blends: {commands.mix_less}",
+            "If you need the raw confidence, train on purer blends, which may cost accuracy in a "
+            f"long run: {commands.mix_less}",
         )
 
 

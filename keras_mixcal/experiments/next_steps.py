@@ -4,14 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from keras_mixcal.calibration.findings import (
-    CALIBRATOR,
-    IN_PYTHON,
-    LONG_RUN,
-    PURE_ALPHA,
-    RATE,
-    Commands,
-)
+from keras_mixcal.calibration.findings import CALIBRATOR, IN_PYTHON, PURE_ALPHA, RATE, Commands
 from keras_mixcal.experiments import store
 
 _DECIDE = "--coverage 0.9 --per-class"
@@ -47,10 +40,9 @@ def after_calibrate(command: str, file: Path, out: Path | None) -> Commands:
 def after_fit(command: str, folder: Path) -> Commands:
     """Return the next steps for a run."""
     run = shlex.quote(str(folder))
-    # Purer blends mend neither heads nor a long run.
-    of_lambda = r" --method lambda --recipe (?!transfer).* --epochs (\d+).* --alpha (\S+)"
-    found = re.search(of_lambda, command)
-    mixes_much = found is not None and int(found[1]) < LONG_RUN and float(found[2]) > PURE_ALPHA
+    # Purer blends do not mend the heads of `transfer`.
+    alpha = re.search(r" --method lambda --recipe (?!transfer).* --alpha (\S+)", command)
+    mixes_much = alpha is not None and float(alpha[1]) > PURE_ALPHA
     return Commands(
         calibrate=f"{_without(command, 'calibrator|objective')} --calibrator {CALIBRATOR}",
         evaluate=f"mixcal-cli evaluate {run} --data NEW-DATA",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_mixcal.calibration.findings import LONG_RUN, PURE_ALPHA
+from keras_mixcal.calibration.findings import PURE_ALPHA
 from keras_mixcal.experiments.fit.recipe import HeadRecipe, NetworkRecipe
 
 if TYPE_CHECKING:
@@ -105,7 +105,8 @@ RECIPES_OF_METHODS = {
     ("thorough", "one-mixup"): _THOROUGH_WITH_GATES,
 }
 _FEW_IMAGES = 15_000
-# By the training images: the factor on the weight decays of `tuned`, in a run of `LONG_RUN` epochs.
+_LONG_RUN = 30  # epochs, which `tuned` takes on few images
+# By the training images: the factor on the weight decays of `tuned`, in a run of that length.
 _DECAY_FACTORS = {1_000: 24, 5_120: 6, _FEW_IMAGES: 1}
 _MANY_CLASSES = 32  # which is as far from 10 as from 100, by their ratio
 
@@ -133,23 +134,24 @@ class Task:
 
 def _purer_in_a_short_run(recipe: NetworkRecipe, task: Task) -> NetworkRecipe:
     """Too few of α = 1's blends are then near λ = 1, where the model predicts."""
-    if task.method in ("lambda", "one-mixup") and task.epochs < LONG_RUN:
+    if task.method in ("lambda", "one-mixup") and task.epochs < _LONG_RUN:
         return replace(recipe, method_options={"alpha": PURE_ALPHA})
     return recipe
 
 
 def _refreshed_after_a_long_run(recipe: NetworkRecipe, task: Task) -> NetworkRecipe:
-    if task.method == "mit-a" and task.epochs >= LONG_RUN and not task.backbone.file:
+    if task.method == "mit-a" and task.epochs >= _LONG_RUN and not task.backbone.file:
         return replace(recipe, refresh_batch_norm=True)
     return recipe
 
 
 def _more_decay_on_few_images(recipe: NetworkRecipe, task: Task) -> NetworkRecipe:
     """Decay acts once a step, and few images make few steps. A longer run spreads it out."""
-    if task.backbone.model != recipe.model:
+    # A short run hardly overfits, and more decay would only leave it under-confident.
+    if task.backbone.model != recipe.model or task.epochs < _LONG_RUN:
         return recipe
     by_rows = np.interp(task.rows, list(_DECAY_FACTORS), list(_DECAY_FACTORS.values()))
-    factor = max(round(by_rows * min(LONG_RUN / task.epochs, 1)), 1)
+    factor = max(round(by_rows * _LONG_RUN / task.epochs), 1)
     muon = {**_TUNED_MUON, "kernel_decay": factor * _TUNED_MUON["kernel_decay"]}
     return replace(recipe, l2=factor * recipe.l2, muon=muon)
 

@@ -225,7 +225,7 @@ def test_thorough_decays_and_mixes_less_on_many_classes(plan, method, classes, l
         (100, {}, 24),
         (3_060, {}, 15),
         (5_120, {}, 6),
-        (5_120, {"epochs": 8}, 6),
+        (5_120, {"epochs": 29}, 1),
         (5_120, {"epochs": 60}, 3),
         (5_120, {"epochs": 600}, 1),
         (5_120, {"model": "small"}, 1),
@@ -243,8 +243,9 @@ def test_a_run_of_format_1_goes_on_with_the_method_and_the_rates_that_it_had(pla
     planned = plan("beans", None, rows=15_001, classes=35, earlier=earlier, recipe="thorough")
     assert (planned.method, planned.recipe.muon) == ("mit-a", RECIPES["thorough"].muon)
     assert (planned.recipe.l2, planned.method_options["alpha"]) == (3e-3, 1)
-    planned = plan("beans", "lambda", earlier=earlier, recipe="tuned", epochs=10)
-    assert (planned.recipe.l2, planned.method_options["alpha"]) == (2e-4, 1)
+    for epochs in (10, 30):
+        planned = plan("beans", "lambda", earlier=earlier, recipe="tuned", epochs=epochs)
+        assert (planned.recipe.l2, planned.method_options["alpha"]) == (2e-4, 1)
 
 
 def test_thorough_gives_lambda_mixup_alone_a_smaller_alpha(plan):
@@ -284,7 +285,7 @@ def test_under_thorough_a_shift_before_a_norm_moves_only_where_lambda_varies(pla
         ({}, 2, False),
         ({"method_options": {}}, 0.6, False),
         ({"method": "mixup"}, 0.6, False),
-        ({"epochs": 30}, 0.6, False),
+        ({"epochs": 30}, 0.6, True),
         ({"recipe": "transfer", "model": "dino"}, 0.6, False),
     ],
 )
