@@ -73,7 +73,7 @@ def frozen(photos, new, methods, seeds, alpha):
     from keras_mixcal.experiments import EvaluationSettings, evaluate_saved, store
 
     keys = ("calibrated_accuracy", "ece", "calibrated_ece", "calibrated_nll")
-    options = {"verbose": False, "alpha": alpha} if alpha else {"verbose": False}
+    options = {"verbose": False, "alpha": alpha}
     for seed in seeds:
         for method in methods:
             with tempfile.TemporaryDirectory() as work:

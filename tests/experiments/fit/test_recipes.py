@@ -283,6 +283,7 @@ def test_under_thorough_a_shift_before_a_norm_moves_only_where_lambda_varies(pla
         ({}, 0.6, True),
         ({}, 1, False),
         ({}, 2, False),
+        ({"method_options": {"alpha": 0.2}}, 0.6, False),
         ({"method_options": {}}, 0.6, False),
         ({"method": "mixup"}, 0.6, False),
         ({"epochs": 30}, 0.6, True),
